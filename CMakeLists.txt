@@ -1,0 +1,62 @@
+cmake_minimum_required(VERSION 3.18)
+project(trellis-dist VERSION 0.1.0 LANGUAGES C)
+
+option(TRELLIS_WERROR "Treat compiler warnings as errors" OFF)
+option(TRELLIS_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(TRELLIS_TESTS "Build the tests, which need CUnit" ON)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+# Assertions stay on: they guard our own invariants and none sits in an inner loop.
+set(CMAKE_C_FLAGS_RELEASE "-O2")
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# A contracted multiply-add would make results depend on the compiler.
+add_compile_options(-ffp-contract=off -fno-math-errno
+  -Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wformat=2)
+add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64 TRELLIS_VERSION="${PROJECT_VERSION}")
+include_directories(${PROJECT_SOURCE_DIR})
+if(TRELLIS_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(TRELLIS_SANITIZE)
+  add_compile_options(-g -fno-omit-frame-pointer -fsanitize=address,undefined
+    -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+find_package(Threads REQUIRED)
+find_package(MPI REQUIRED COMPONENTS C)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+find_package(CURL REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
+pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
+
+# Builds the C files of a folder as the library trellis_<folder>, linked to the remaining arguments.
+function(add_folder folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c)
+  list(FILTER sources EXCLUDE REGEX "/main\\.c$")
+  if(sources)
+    add_library(trellis_${folder} STATIC ${sources})
+    target_link_libraries(trellis_${folder} PUBLIC ${ARGN})
+  else()
+    add_library(trellis_${folder} INTERFACE)
+    target_link_libraries(trellis_${folder} INTERFACE ${ARGN})
+  endif()
+endfunction()
+
+add_folder(base PkgConfig::JANSSON PkgConfig::UTF8PROC OpenSSL::Crypto Threads::Threads m)
+add_folder(shard trellis_base CURL::libcurl)
+add_folder(comm trellis_base MPI::MPI_C)
+add_folder(text trellis_base PkgConfig::PCRE2)
+
+if(TRELLIS_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,37 @@
+/* How a fallible function reports: it returns false and fills a struct error with what failed,
+ * the offending value and the remedy. */
+#ifndef TRELLIS_BASE_ERROR_H
+#define TRELLIS_BASE_ERROR_H
+
+#include <stdbool.h>
+
+#define MUST_CHECK __attribute__((warn_unused_result))
+#define PRINTF_LIKE(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
+
+/* The values are the process's exit codes. */
+enum error_kind { ERROR_RUNTIME = 1, ERROR_INPUT = 2 };
+
+struct error {
+    enum error_kind kind;
+    char message[1536];
+};
+
+void error_fill(struct error *err, enum error_kind kind, const char *format, ...) PRINTF_LIKE(3, 4);
+
+/* Puts "<context>: " in front of the message. */
+void error_prefix(struct error *err, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* Puts "; <remedy>" after the message. */
+void error_advise(struct error *err, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* Both yield false, for `return error_input(err, ...)`. They are macros so that the static
+ * analyser sees that value. */
+#define error_input(err, ...) (error_fill(err, ERROR_INPUT, __VA_ARGS__), error_false())
+#define error_runtime(err, ...) (error_fill(err, ERROR_RUNTIME, __VA_ARGS__), error_false())
+
+static inline bool error_false(void)
+{
+    return false;
+}
+
+#endif

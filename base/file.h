@@ -1,0 +1,65 @@
+/* Files and folders. Every error names the path. */
+#ifndef TRELLIS_BASE_FILE_H
+#define TRELLIS_BASE_FILE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+bool path_exists(const char *path);
+bool path_is_folder(const char *path);
+
+/* True for a relative path with no empty, "." or ".." part: one that stays inside its folder. */
+bool path_stays_inside(const char *name);
+
+/* The folder that holds `path`. Release with free(). */
+char *path_parent(const char *path);
+
+/* Makes the folder and any missing parents. */
+MUST_CHECK bool folder_make(const char *path, struct error *err);
+
+/* Removes a folder and all that it holds, as far as it can. Follows no links. */
+void folder_remove(const char *path);
+
+/* $XDG_CACHE_HOME or ~/.cache, or NULL when there is no home. Release with free(). */
+char *folder_user_cache(void);
+
+/* Appends the whole of a file, pipe or device to `out`, and refuses more than max_bytes. */
+MUST_CHECK bool file_read_all(struct buffer *out, const char *path, size_t max_bytes,
+                              struct error *err);
+
+/* The same for an open descriptor, which `name` describes. */
+MUST_CHECK bool file_read_stream(struct buffer *out, int fd, const char *name, size_t max_bytes,
+                                 struct error *err);
+
+/* Opens a regular file for file_read_at(). Anything else, which might block, is refused. */
+MUST_CHECK bool file_open_regular(int *fd, int64_t *size_bytes, const char *path,
+                                  struct error *err);
+
+/* Reads exactly n bytes; an early end of file is an error. */
+MUST_CHECK bool file_read_at(void *out, int fd, const char *path, int64_t offset, size_t n,
+                             struct error *err);
+
+MUST_CHECK bool file_write(int fd, const char *path, const void *bytes, size_t n,
+                           struct error *err);
+
+/* A file that appears under its name whole or not at all. */
+struct file_draft {
+    int fd;
+    char *path, *draft_path;
+};
+
+MUST_CHECK bool file_draft_open(struct file_draft *draft, const char *path, struct error *err);
+
+/* Flushes the file to disk and gives it its name. */
+MUST_CHECK bool file_draft_publish(struct file_draft *draft, struct error *err);
+
+/* Removes the file unless it was published. Accepts a zeroed draft. */
+void file_draft_close(struct file_draft *draft);
+
+/* A draft that is opened, written and published in one call. */
+MUST_CHECK bool file_replace(const char *path, const void *bytes, size_t n, struct error *err);
+
+#endif

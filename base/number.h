@@ -1,0 +1,98 @@
+/* The number formats of weights and caches, and conversions between them and f32.
+ *
+ * Narrowing rounds to nearest, ties to even, and keeps NaN. The conversions have no branches, so
+ * that loops over them vectorise. */
+#ifndef TRELLIS_BASE_NUMBER_H
+#define TRELLIS_BASE_NUMBER_H
+
+#include <stdint.h>
+#include <string.h>
+
+enum dtype { DTYPE_F32, DTYPE_F16, DTYPE_BF16, DTYPE_INT8, DTYPE_FP8 };
+
+static inline const char *dtype_name(enum dtype type)
+{
+    static const char *const names[] = {"f32", "f16", "bf16", "int8", "fp8"};
+    return names[type];
+}
+
+static inline int32_t dtype_bytes(enum dtype type)
+{
+    return type == DTYPE_F32 ? 4 : type == DTYPE_F16 || type == DTYPE_BF16 ? 2 : 1;
+}
+
+static inline uint32_t f32_bits(float x)
+{
+    uint32_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    return bits;
+}
+
+static inline float f32_from_bits(uint32_t bits)
+{
+    float x;
+    memcpy(&x, &bits, sizeof x);
+    return x;
+}
+
+static inline uint32_t pick_bits(int condition, uint32_t if_true, uint32_t if_false)
+{
+    uint32_t mask = 0U - (uint32_t)condition;
+    return (if_true & mask) | (if_false & ~mask);
+}
+
+static inline float bf16_to_f32(uint16_t h)
+{
+    return f32_from_bits((uint32_t)h << 16);
+}
+
+static inline uint16_t bf16_from_f32(float x)
+{
+    uint32_t bits = f32_bits(x);
+    uint32_t rounded = bits + 0x7FFF + (bits >> 16 & 1);
+    return (uint16_t)(pick_bits((bits & 0x7FFFFFFF) > 0x7F800000, bits | 0x400000, rounded) >> 16);
+}
+
+/* The magnitude of x in a format with the given mantissa bits and exponent bias, at most
+ * `largest`, or `nan`. Adding a power of two whose last place is the format's subnormal step
+ * rounds the values below its normal range. */
+static inline uint32_t narrow_magnitude(float x, uint32_t n_mantissa, uint32_t bias,
+                                        uint32_t largest, uint32_t nan)
+{
+    uint32_t bits = f32_bits(x) & 0x7FFFFFFF, n_dropped = 23 - n_mantissa;
+    uint32_t step_holder = (128 - bias + n_dropped) << 23;
+    uint32_t subnormal = f32_bits(f32_from_bits(bits) + f32_from_bits(step_holder)) - step_holder;
+    uint32_t rounding = (1U << (n_dropped - 1)) - 1 + (bits >> n_dropped & 1);
+    uint32_t normal = (bits - ((127 - bias) << 23) + rounding) >> n_dropped;
+    uint32_t code = pick_bits(bits < (128 - bias) << 23, subnormal, normal);
+    return pick_bits(bits > 0x7F800000, nan, code < largest ? code : largest);
+}
+
+static inline float f16_to_f32(uint16_t h)
+{
+    uint32_t magnitude = h & 0x7FFFU;
+    uint32_t normal = (magnitude << 13) + pick_bits(magnitude >= 0x7C00, 224U << 23, 112U << 23);
+    uint32_t subnormal = f32_bits((float)(int32_t)magnitude * 0x1p-24F);
+    return f32_from_bits((h & 0x8000U) << 16 | pick_bits(magnitude < 0x400, subnormal, normal));
+}
+
+/* Overflows to infinity. */
+static inline uint16_t f16_from_f32(float x)
+{
+    return (uint16_t)((f32_bits(x) >> 16 & 0x8000) | narrow_magnitude(x, 10, 15, 0x7C00, 0x7E00));
+}
+
+/* fp8 is e4m3fn: no infinity, 448 at most, and NaN when all seven magnitude bits are set. */
+static inline float fp8_to_f32(uint8_t code)
+{
+    uint32_t half = (code & 0x80U) << 8 | (code & 0x7FU) << 7;
+    return 256 * f16_to_f32((uint16_t)pick_bits((code & 0x7F) == 0x7F, half | 0x7E00, half));
+}
+
+/* Saturates at 448. */
+static inline uint8_t fp8_from_f32(float x)
+{
+    return (uint8_t)((f32_bits(x) >> 24 & 0x80) | narrow_magnitude(x, 3, 7, 0x7E, 0x7F));
+}
+
+#endif

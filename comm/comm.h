@@ -1,0 +1,68 @@
+/* The ranks of a job, and the control plane between them: MPI, on the main thread.
+ *
+ * A process that no MPI launcher started is a job of one rank, and never initialises MPI.
+ *
+ * Start-up calls (agree, share, collect) wait as long as a peer needs, since it may be loading or
+ * downloading, and sleep meanwhile. Waits inside a run have the deadline of comm_set_timeout(). */
+#ifndef TRELLIS_COMM_COMM_H
+#define TRELLIS_COMM_COMM_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "base/sha256.h"
+
+struct comm;
+
+/* Where a rank runs. Hosts are numbered in the order of their lowest ranks, and seats number the
+ * ranks in host order, so rank 0 is seat 0 on host 0. */
+struct comm_place {
+    int32_t world_rank, seat;
+    int32_t host, local_rank, n_local_ranks;
+    char host_name[64];
+};
+
+/* Collective. Fails when Slurm started several tasks that MPI does not connect. */
+MUST_CHECK bool comm_open(struct comm **out, struct error *err);
+
+/* Collective. Accepts NULL. */
+void comm_close(struct comm *comm);
+
+int32_t comm_size(const struct comm *comm);
+const struct comm_place *comm_self(const struct comm *comm);
+const struct comm_place *comm_place_of_rank(const struct comm *comm, int32_t world_rank);
+const struct comm_place *comm_place_of_seat(const struct comm *comm, int32_t seat);
+
+void comm_set_timeout(struct comm *comm, double seconds);
+
+/* Collective. True if `ok` is true on every rank. Otherwise every rank holds the error of the
+ * lowest rank that failed, led by that rank and its host unless all ranks failed alike. */
+MUST_CHECK bool comm_agree(struct comm *comm, bool ok, struct error *err);
+
+/* Collective. Fails on every rank, as bad input, unless all hold rank 0's digest. The message
+ * reads "rank 3 on n2 has a different <what> from rank 0 on n1". */
+MUST_CHECK bool comm_agree_on(struct comm *comm, struct digest digest, const char *what,
+                              struct error *err);
+
+/* Collective. Replaces every rank's bytes with rank 0's. */
+void comm_share(struct comm *comm, struct buffer *bytes);
+
+/* Collective. `all` receives each rank's n bytes, in world-rank order. */
+void comm_collect(struct comm *comm, void *all, const void *mine, size_t n);
+
+/* Rank 0 sends a copy of a block to every other rank, and does not wait for them. It waits only
+ * when more than `depth` earlier blocks are still on their way. */
+MUST_CHECK bool comm_post(struct comm *comm, const void *block, size_t n, int32_t depth,
+                          struct error *err);
+
+/* Every other rank takes those blocks, in order. It spins briefly, then sleeps. */
+MUST_CHECK bool comm_take(struct comm *comm, void *block, size_t capacity, size_t *n,
+                          struct error *err);
+
+/* For a failure that the other ranks cannot be told of: logs it with this rank and host, and ends
+ * the whole job with the error's exit code. */
+_Noreturn void comm_abort(struct comm *comm, const struct error *err);
+
+#endif

@@ -1,0 +1,42 @@
+/* What config.json and generation_config.json say about a model. */
+#ifndef TRELLIS_SHARD_CONFIG_H
+#define TRELLIS_SHARD_CONFIG_H
+
+#include <jansson.h>
+#include <stdint.h>
+
+#include "base/error.h"
+#include "base/number.h"
+
+enum { MAX_HEAD_DIM = 256, MAX_STOP_IDS = 64 };
+
+struct rope_config {
+    enum rope_kind { ROPE_PLAIN, ROPE_LINEAR, ROPE_LLAMA3 } kind;
+    double base, factor;
+    double low_freq_factor, high_freq_factor; /* llama3 only, as is the next */
+    int32_t original_max_positions;
+};
+
+/* Plain data: copy it freely. */
+struct model_config {
+    char model_type[32];
+    int32_t n_layers, dim, ffn_dim, vocab_size;
+    int32_t n_heads, n_kv_heads; /* query head h reads KV head h / (n_heads / n_kv_heads) */
+    int32_t head_dim;            /* even, and at most MAX_HEAD_DIM */
+    int32_t max_positions;
+    float norm_eps;
+    bool tied_head;
+    enum dtype dtype; /* as the config declares it: f32, f16 or bf16, and f16 when it is silent */
+    struct rope_config rope;
+    int32_t bos_id; /* -1 for none */
+    int32_t stop_ids[MAX_STOP_IDS], n_stop_ids;
+};
+
+/* Refuses by name whatever we do not implement. The caller adds the file to an error. */
+MUST_CHECK bool config_parse(struct model_config *config, const json_t *json, struct error *err);
+
+/* Adds the stop ids of generation_config.json. */
+MUST_CHECK bool config_add_generation(struct model_config *config, const json_t *json,
+                                      struct error *err);
+
+#endif

@@ -1,0 +1,47 @@
+/* The planner: who holds which layers, heads and rows. Pure, so that every rank, and the plan
+ * command with no MPI, reach the same answer.
+ *
+ * Every matrix is cut by output rows, so no sum crosses a rank. Any range may be empty.
+ *
+ * Ranks are addressed by seat: their place when sorted by host, in which rank 0 is seat 0. A stage
+ * is a run of `tp` seats. The first run is the last stage, so that logits arrive where the requests
+ * live, and the other runs are stages 0, 1, ... in order. */
+#ifndef TRELLIS_SHARD_PLAN_H
+#define TRELLIS_SHARD_PLAN_H
+
+#include <stdint.h>
+
+#include "base/error.h"
+#include "base/range.h"
+#include "shard/config.h"
+#include "shard/tensors.h"
+
+struct layout {
+    int32_t tp, pp;
+};
+
+struct plan {
+    struct layout layout;
+    int32_t stage, tp_rank;
+    struct range layers;
+    struct range q_heads, kv_heads;              /* kv_heads: every one that q_heads reads */
+    struct range dim_rows, ffn_rows, vocab_rows; /* cut between tiles; the last may end in one */
+};
+
+/* Completes a layout in which 0 means "not given". With neither given, tp is `default_tp`, which
+ * must divide n_ranks. An impossible layout is an error that lists possible ones. */
+MUST_CHECK bool layout_resolve(struct layout *layout, int32_t n_ranks, int32_t default_tp,
+                               struct error *err);
+
+int32_t layout_seat(struct layout layout, int32_t stage, int32_t tp_rank);
+
+/* Heads go in contiguous runs that minimise the largest KV count, then the largest query count.
+ * Layers go in contiguous runs that minimise the largest stage's weights, with the embedding and
+ * the output head counted. */
+struct plan plan_make(const struct model_config *config, struct layout layout, int32_t seat);
+
+/* The rows of a tensor that the rank needs. It reads the tiles that cover them. */
+struct range plan_rows(const struct plan *plan, const struct model_config *config,
+                       const struct tensor_spec *tensor);
+
+#endif

@@ -1,0 +1,96 @@
+/* A model wherever it lies: a pack, a Hugging Face checkpoint, or files held in memory.
+ *
+ * Whatever the source, matrices come out as tiles (base/tile.h), and a checkpoint that is quantised
+ * while loading gives the same bytes as its pack. Nothing here communicates. Not thread-safe. */
+#ifndef TRELLIS_SHARD_SOURCE_H
+#define TRELLIS_SHARD_SOURCE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "base/range.h"
+#include "base/sha256.h"
+#include "shard/config.h"
+#include "shard/plan.h"
+#include "shard/tensors.h"
+
+struct source;
+
+struct memory_file {
+    const char *name;
+    const void *bytes;
+    size_t size;
+};
+
+/* `path` is a pack's folder or manifest, or a checkpoint's folder or config.json. Only a manifest
+ * is read here, so a folder with just a tokenizer or just a config opens too. */
+MUST_CHECK bool source_open(struct source **out, const char *path, struct error *err);
+
+/* A checkpoint whose files are borrowed for the life of the source. */
+struct source *source_open_memory(const char *name, const struct memory_file *files,
+                                  int32_t n_files);
+
+void source_close(struct source *source);
+
+/* The folder, or the name given to source_open_memory(), for messages. */
+const char *source_name(const struct source *source);
+bool source_is_pack(const struct source *source);
+
+/* Reads a small file such as tokenizer.json, checked against its digest in a pack. A file that the
+ * model lacks is no error, and leaves out->data NULL. */
+MUST_CHECK bool source_read_file(struct buffer *out, struct source *source, const char *name,
+                                 struct error *err);
+
+/* config.json, with generation_config.json if there is one. */
+MUST_CHECK bool source_read_config(struct model_config *config, struct source *source,
+                                   struct error *err);
+
+enum quantization { QUANTIZE_NONE, QUANTIZE_INT8 };
+
+struct weight_options {
+    enum quantization quantization; /* asking a pack for what it is not is an error */
+    bool dummy;     /* seeded random weights, the same on any layout, from the config alone */
+    bool plan_only; /* a checkpoint without weights, or a manifest without shards, will do */
+};
+
+/* Indexes the weights and checks that every tensor of the config is there, with its shape and
+ * inside its file. Reads headers only, and opens none of a pack's shards. Logs when f32 is
+ * narrowed. All that follows needs this call first. */
+MUST_CHECK bool source_open_weights(struct source *source, const struct model_config *config,
+                                    struct weight_options options, struct error *err);
+
+/* The one type of all the matrices as they come out: int8, bf16 or f16. */
+enum dtype source_matrix_type(const struct source *source);
+
+/* The 16-bit type that suits the model's range: bf16 if its matrices were bf16 before any
+ * quantising, else f16. The same for a checkpoint and for its packs. */
+enum dtype source_half_type(const struct source *source);
+
+/* Equal on two hosts that see the same model, whatever its path. For a pack it covers every byte;
+ * for a checkpoint, the config and the tensor headers. */
+struct digest source_identity(const struct source *source);
+
+/* The bytes that a rank holds in memory: whole tiles, their scales, and vectors as f32. */
+int64_t source_share_bytes(const struct source *source, const struct plan *plan);
+
+/* Appends to `names`, a JSON array, the weight files that the rank reads, each once. */
+void source_share_files(json_t *names, const struct source *source, const struct plan *plan);
+
+/* Brackets the reads of a rank's share. A pack's bytes are checked against their digests as they
+ * are read, unless a stamp in the user's cache shows that this share of these very files passed
+ * before; source_end_share() leaves that stamp. Reads outside a bracket are always checked. */
+MUST_CHECK bool source_begin_share(struct source *source, const struct plan *plan,
+                                   struct error *err);
+void source_end_share(struct source *source);
+
+/* Reads only the bytes of these tiles, into `data` and, for int8, `scales`. */
+MUST_CHECK bool source_read_tiles(void *data, void *scales, struct source *source,
+                                  const struct tensor_spec *tensor, struct range tiles,
+                                  struct error *err);
+
+MUST_CHECK bool source_read_vector(float *out, struct source *source,
+                                   const struct tensor_spec *tensor, struct error *err);
+
+#endif

@@ -1,0 +1,41 @@
+/* The tensors that a config implies, in execution order. The planner, the pack writer and the
+ * loader all work from this one list. */
+#ifndef TRELLIS_SHARD_TENSORS_H
+#define TRELLIS_SHARD_TENSORS_H
+
+#include <stdint.h>
+
+#include "shard/config.h"
+
+enum tensor_role {
+    ROLE_EMBEDDING,
+    ROLE_ATTN_NORM,
+    ROLE_Q,
+    ROLE_K,
+    ROLE_V,
+    ROLE_OUT,
+    ROLE_FFN_NORM,
+    ROLE_GATE,
+    ROLE_UP,
+    ROLE_DOWN,
+    ROLE_FINAL_NORM,
+    ROLE_HEAD,
+};
+
+struct tensor_spec {
+    char name[96]; /* as in a Hugging Face checkpoint */
+    enum tensor_role role;
+    int32_t layer; /* -1 outside the layers */
+    int32_t n_rows;
+    int32_t n_columns; /* 0 for a vector of n_rows */
+};
+
+/* `layer` is ignored outside the layers. A tied model's ROLE_HEAD gives its embedding. */
+struct tensor_spec tensor_of(const struct model_config *config, enum tensor_role role,
+                             int32_t layer);
+
+/* The list, in which a tied head does not appear. */
+int32_t tensor_count(const struct model_config *config);
+struct tensor_spec tensor_at(const struct model_config *config, int32_t index);
+
+#endif

@@ -1,0 +1,50 @@
+pkg_check_modules(CUNIT IMPORTED_TARGET cunit)
+if(NOT CUNIT_FOUND)
+  message(WARNING "CUnit was not found, so the tests are not built")
+  return()
+endif()
+
+file(GLOB support CONFIGURE_DEPENDS support/*.c)
+add_library(test_support STATIC ${support})
+target_link_libraries(test_support PUBLIC trellis_base PkgConfig::CUNIT)
+target_compile_definitions(test_support PRIVATE TRELLIS_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
+
+# tests/<folder>/test_<name>.c is a CUnit program, and probe_<name>.c is a program that a Python
+# test drives. The folder's other C files are shared between them.
+foreach(folder base shard comm text kernels kv model engine launcher)
+  file(GLOB programs CONFIGURE_DEPENDS ${folder}/test_*.c ${folder}/probe_*.c)
+  file(GLOB shared CONFIGURE_DEPENDS ${folder}/*.c)
+  list(FILTER shared EXCLUDE REGEX "/(test|probe)_[^/]*$")
+  foreach(program ${programs})
+    get_filename_component(name ${program} NAME_WE)
+    add_executable(${folder}_${name} ${program} ${shared})
+    target_link_libraries(${folder}_${name} PRIVATE trellis_${folder} test_support)
+    if(name MATCHES "^test_")
+      add_test(NAME ${folder}/${name} COMMAND ${folder}_${name})
+      set_tests_properties(${folder}/${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
+    endif()
+  endforeach()
+endforeach()
+
+# The system's interpreter comes first, because the set-up script installs the modules there.
+foreach(candidate /usr/bin/python3 python3)
+  execute_process(COMMAND ${candidate} -c "import numpy, pytest"
+    RESULT_VARIABLE missing OUTPUT_QUIET ERROR_QUIET)
+  if(NOT missing)
+    set(python ${candidate})
+    break()
+  endif()
+endforeach()
+if(NOT python)
+  message(WARNING "No Python with numpy and pytest was found, so only the C tests will run")
+  return()
+endif()
+
+file(GLOB scripts CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.py)
+foreach(script ${scripts})
+  string(REGEX REPLACE "\\.py$" "" name ${script})
+  add_test(NAME ${name} COMMAND ${python} -B -m pytest -q -rs -p no:cacheprovider ${script}
+    WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+  set_tests_properties(${name} PROPERTIES
+    ENVIRONMENT "TRELLIS_BUILD_DIR=${PROJECT_BINARY_DIR}" SKIP_RETURN_CODE 77 TIMEOUT 900)
+endforeach()

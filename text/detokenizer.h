@@ -1,0 +1,30 @@
+/* Turns ids into text as they arrive. The text is always valid UTF-8: a character spread over
+ * several tokens is held back until it is whole, and a fragment becomes U+FFFD. */
+#ifndef TRELLIS_TEXT_DETOKENIZER_H
+#define TRELLIS_TEXT_DETOKENIZER_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/buffer.h"
+#include "text/tokenizer.h"
+
+/* Plain data that borrows the tokenizer. */
+struct detokenizer {
+    const struct tokenizer *tokenizer;
+    bool keep_special;
+    bool at_start; /* no text yet, so a SentencePiece model's leading space is still to drop */
+    uint8_t held[4];
+    int32_t n_held;
+};
+
+struct detokenizer detokenizer_start(const struct tokenizer *tokenizer, bool keep_special);
+
+/* Appends to `text` what this id completes. An id that the tokenizer lacks adds nothing. To decode
+ * a continuation, push the prompt's ids first and discard their text. */
+void detokenizer_push(struct buffer *text, struct detokenizer *stream, int32_t id);
+
+/* Appends what is still held. */
+void detokenizer_finish(struct buffer *text, struct detokenizer *stream);
+
+#endif

@@ -1,0 +1,30 @@
+/* Text to token ids and back, as a Hugging Face tokenizer.json describes. Not thread-safe. */
+#ifndef TRELLIS_TEXT_TOKENIZER_H
+#define TRELLIS_TEXT_TOKENIZER_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+struct tokenizer;
+
+/* `json` is tokenizer.json and `config` is tokenizer_config.json, whose data may be NULL; neither
+ * is kept. `folder` is for messages. A step that we do not implement is refused by name. */
+MUST_CHECK bool tokenizer_open(struct tokenizer **out, const struct buffer *json,
+                               const struct buffer *config, const char *folder, struct error *err);
+void tokenizer_close(struct tokenizer *tokenizer);
+
+/* One more than the largest id. */
+int32_t tokenizer_size(const struct tokenizer *tokenizer);
+
+/* The id of the config's eos_token, or -1. */
+int32_t tokenizer_eos_id(const struct tokenizer *tokenizer);
+
+/* Appends the ids of a UTF-8 text, which may hold NULs. `add_special` adds what the tokenizer puts
+ * around a prompt, such as BOS. */
+MUST_CHECK bool tokenizer_encode(struct id_list *ids, struct tokenizer *tokenizer, const char *text,
+                                 size_t n, bool add_special, struct error *err);
+
+#endif
