@@ -5,6 +5,7 @@
 
 #include <stdint.h>
 
+#include "base/range.h"
 #include "shard/config.h"
 
 enum tensor_role {
@@ -37,5 +38,9 @@ struct tensor_spec tensor_of(const struct model_config *config, enum tensor_role
 /* The list, in which a tied head does not appear. */
 int32_t tensor_count(const struct model_config *config);
 struct tensor_spec tensor_at(const struct model_config *config, int32_t index);
+int32_t tensor_index(const struct model_config *config, const struct tensor_spec *tensor);
+
+/* All of its tiles. A vector is read whole, and counts as one. */
+struct range tensor_tiles(const struct tensor_spec *tensor);
 
 #endif

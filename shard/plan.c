@@ -1,0 +1,213 @@
+#include "shard/plan.h"
+
+#include <assert.h>
+
+#include "base/buffer.h"
+#include "base/tile.h"
+
+enum { MAX_LISTED_LAYOUTS = 16 };
+
+static bool refuse_layout(struct layout asked, int32_t n_ranks, struct error *err)
+{
+    struct buffer text = {0};
+    if (asked.tp != 0)
+        buffer_format(&text, "--tp %d ", asked.tp);
+    if (asked.pp != 0)
+        buffer_format(&text, "--pp %d ", asked.pp);
+    buffer_format(&text, "does not fit %d rank%s, because tp x pp must equal the rank count; ",
+                  n_ranks, n_ranks == 1 ? "" : "s");
+    buffer_format(&text, "start another number of ranks, or use --tp %d --pp 1", n_ranks);
+    for (int32_t pp = 2, n_listed = 1; pp <= n_ranks / 2 && n_listed < MAX_LISTED_LAYOUTS; pp++)
+        if (n_ranks % pp == 0) {
+            buffer_format(&text, ", --tp %d --pp %d", n_ranks / pp, pp);
+            n_listed++;
+        }
+    if (n_ranks > 1)
+        buffer_format(&text, " or --tp 1 --pp %d", n_ranks);
+    error_input(err, "%s", text.data);
+    buffer_close(&text);
+    return false;
+}
+
+bool layout_resolve(struct layout *layout, int32_t n_ranks, int32_t default_tp, struct error *err)
+{
+    if (n_ranks < 1)
+        return error_input(err, "the rank count is %d, but must be at least 1", n_ranks);
+    struct layout asked = *layout;
+    if (asked.tp == 0 && asked.pp == 0)
+        asked.tp = default_tp;
+    struct layout full = asked;
+    if (asked.tp == 0 && asked.pp > 0)
+        full.tp = n_ranks / asked.pp;
+    if (asked.pp == 0 && asked.tp > 0)
+        full.pp = n_ranks / asked.tp;
+    if (full.tp < 1 || (int64_t)full.tp * full.pp != n_ranks)
+        return refuse_layout(asked, n_ranks, err);
+    *layout = full;
+    return true;
+}
+
+int32_t layout_seat(struct layout layout, int32_t stage, int32_t tp_rank)
+{
+    return (stage + 1) % layout.pp * layout.tp + tp_rank;
+}
+
+/* What one rank may hold of the heads. `group` query heads share a KV head. */
+struct head_limits {
+    int32_t n_heads, group, max_q, max_kv;
+};
+
+static int32_t furthest_end(const struct head_limits *limits, int32_t begin)
+{
+    int32_t kv_end = (begin / limits->group + limits->max_kv) * limits->group;
+    return min_i32(limits->n_heads, min_i32(begin + limits->max_q, kv_end));
+}
+
+/* Fills reach[0 .. n_ranks] with the most heads that so many ranks can hold, counted from either
+ * end of the row of heads, and tells whether n_ranks hold them all. */
+static bool fill_reach(int32_t *reach, const struct head_limits *limits, int32_t n_ranks)
+{
+    reach[0] = 0;
+    for (int32_t i = 0; i < n_ranks; i++)
+        reach[i + 1] = furthest_end(limits, reach[i]);
+    return reach[n_ranks] == limits->n_heads;
+}
+
+static struct range share_heads(const struct model_config *config, int32_t tp_rank, int32_t tp)
+{
+    int32_t n_heads = config->n_heads, reach[MAX_HEADS + 1];
+    assert(n_heads <= MAX_HEADS);
+    if (tp >= n_heads)
+        return range_share(n_heads, tp_rank, tp);
+
+    /* Whole groups always reach the least KV count, which bounds the search for max_q. */
+    struct head_limits limits = {.n_heads = n_heads,
+                                 .group = n_heads / config->n_kv_heads,
+                                 .max_q = (int32_t)ceil_div(n_heads, tp),
+                                 .max_kv = (int32_t)ceil_div(config->n_kv_heads, tp)};
+    while (!fill_reach(reach, &limits, tp))
+        limits.max_q++;
+
+    /* Within the limits, each rank takes an even share of what is left, or more if the ranks after
+     * it could not hold the rest. */
+    struct range heads = {0, 0};
+    for (int32_t n_left = tp; n_left >= tp - tp_rank && n_left > 0; n_left--) {
+        int32_t begin = heads.end, even = begin + (int32_t)ceil_div(n_heads - begin, n_left);
+        int32_t wanted = max_i32(even, n_heads - reach[n_left - 1]);
+        heads = (struct range){begin, min_i32(wanted, furthest_end(&limits, begin))};
+    }
+    return heads;
+}
+
+static int64_t count_parameters(const struct model_config *config, enum tensor_role first,
+                                enum tensor_role last)
+{
+    int64_t n = 0;
+    for (enum tensor_role role = first; role <= last; role++) {
+        struct tensor_spec tensor = tensor_of(config, role, 0);
+        n += (int64_t)tensor.n_rows * max_i32(tensor.n_columns, 1);
+    }
+    return n;
+}
+
+/* Layers weigh the same, so dealing each to the lightest stage is optimal. The stages between the
+ * first and the last start equal, and are counted together. */
+static struct range share_layers(const struct model_config *config, int32_t stage, int32_t pp)
+{
+    if (pp == 1)
+        return (struct range){0, config->n_layers};
+    int64_t layer = count_parameters(config, ROLE_ATTN_NORM, ROLE_DOWN);
+    int64_t embedding = count_parameters(config, ROLE_EMBEDDING, ROLE_EMBEDDING);
+    int64_t head = count_parameters(config, ROLE_FINAL_NORM, ROLE_HEAD);
+    int32_t n_first = 0, n_middle = 0, n_last = 0;
+    for (int32_t i = 0; i < config->n_layers; i++) {
+        int64_t first = embedding + n_first * layer, last = head + n_last * layer;
+        int64_t middle = pp > 2 ? n_middle / (pp - 2) * layer : INT64_MAX;
+        if (middle <= min_i64(first, last))
+            n_middle++;
+        else if (first <= last)
+            n_first++;
+        else
+            n_last++;
+    }
+    if (stage == 0)
+        return (struct range){0, n_first};
+    if (stage >= pp - 1 || pp <= 2)
+        return (struct range){n_first + n_middle, config->n_layers};
+    struct range run = range_share(n_middle, stage - 1, pp - 2);
+    return (struct range){n_first + run.begin, n_first + run.end};
+}
+
+static struct range share_rows(int32_t n_rows, int32_t tp_rank, int32_t tp)
+{
+    struct range tiles = range_share((int32_t)ceil_div(n_rows, TILE_ROWS), tp_rank, tp);
+    return (struct range){min_i32(tiles.begin * TILE_ROWS, n_rows),
+                          min_i32(tiles.end * TILE_ROWS, n_rows)};
+}
+
+struct plan plan_make(const struct model_config *config, struct layout layout, int32_t seat)
+{
+    assert(layout.tp > 0 && layout.pp > 0 && seat >= 0 && seat / layout.tp < layout.pp);
+    int32_t run = seat / layout.tp, tp_rank = seat % layout.tp;
+    int32_t stage = run == 0 ? layout.pp - 1 : run - 1;
+    int32_t group = config->n_heads / config->n_kv_heads;
+    struct range q_heads = share_heads(config, tp_rank, layout.tp);
+    int32_t kv_end = (int32_t)ceil_div(q_heads.end, group);
+    return (struct plan){
+        .layout = layout,
+        .stage = stage,
+        .tp_rank = tp_rank,
+        .layers = share_layers(config, stage, layout.pp),
+        .q_heads = q_heads,
+        .kv_heads = {range_size(q_heads) > 0 ? q_heads.begin / group : kv_end, kv_end},
+        .dim_rows = share_rows(config->dim, tp_rank, layout.tp),
+        .ffn_rows = share_rows(config->ffn_dim, tp_rank, layout.tp),
+        .vocab_rows = share_rows(config->vocab_size, tp_rank, layout.tp),
+    };
+}
+
+static bool stage_holds(const struct plan *plan, const struct model_config *config,
+                        const struct tensor_spec *tensor)
+{
+    bool last = plan->stage == plan->layout.pp - 1;
+    if (tensor->role == ROLE_EMBEDDING)
+        return plan->stage == 0 || (last && config->tied_head);
+    return tensor->layer < 0 ? last : range_has(plan->layers, tensor->layer);
+}
+
+struct range plan_rows(const struct plan *plan, const struct model_config *config,
+                       const struct tensor_spec *tensor)
+{
+    if (!stage_holds(plan, config, tensor))
+        return (struct range){0, 0};
+    int32_t head_dim = config->head_dim;
+    switch (tensor->role) {
+    case ROLE_EMBEDDING:
+    case ROLE_HEAD:
+        return plan->vocab_rows;
+    case ROLE_Q:
+        return (struct range){plan->q_heads.begin * head_dim, plan->q_heads.end * head_dim};
+    case ROLE_K:
+    case ROLE_V:
+        return (struct range){plan->kv_heads.begin * head_dim, plan->kv_heads.end * head_dim};
+    case ROLE_OUT:
+    case ROLE_DOWN:
+        return plan->dim_rows;
+    case ROLE_GATE:
+    case ROLE_UP:
+        return plan->ffn_rows;
+    case ROLE_ATTN_NORM:
+    case ROLE_FFN_NORM:
+    case ROLE_FINAL_NORM:
+        break;
+    }
+    return (struct range){0, tensor->n_rows};
+}
+
+struct range plan_tiles(const struct plan *plan, const struct model_config *config,
+                        const struct tensor_spec *tensor)
+{
+    struct range rows = plan_rows(plan, config, tensor);
+    return tensor->n_columns == 0 && range_size(rows) > 0 ? tensor_tiles(tensor)
+                                                          : tiles_covering(rows);
+}
