@@ -3,7 +3,8 @@
  * A process that no MPI launcher started is a job of one rank, and never initialises MPI.
  *
  * Start-up calls (agree, share, collect) wait as long as a peer needs, since it may be loading or
- * downloading, and sleep meanwhile. Waits inside a run have the deadline of comm_set_timeout(). */
+ * downloading, and sleep meanwhile. Waits inside a run have the deadline of comm_set_timeout().
+ * A timeout is fatal: pass it to comm_abort(), as any later start-up call or comm_close() would. */
 #ifndef TRELLIS_COMM_COMM_H
 #define TRELLIS_COMM_COMM_H
 
@@ -35,6 +36,7 @@ const struct comm_place *comm_self(const struct comm *comm);
 const struct comm_place *comm_place_of_rank(const struct comm *comm, int32_t world_rank);
 const struct comm_place *comm_place_of_seat(const struct comm *comm, int32_t seat);
 
+/* 300 seconds until it is set. */
 void comm_set_timeout(struct comm *comm, double seconds);
 
 /* Collective. True if `ok` is true on every rank. Otherwise every rank holds the error of the
@@ -57,7 +59,8 @@ void comm_collect(struct comm *comm, void *all, const void *mine, size_t n);
 MUST_CHECK bool comm_post(struct comm *comm, const void *block, size_t n, int32_t depth,
                           struct error *err);
 
-/* Every other rank takes those blocks, in order. It spins briefly, then sleeps. */
+/* Every other rank takes those blocks, in order. It spins briefly, then sleeps. The deadline holds
+ * here too, so a rank 0 that idles for longer must post something meanwhile; n may be 0. */
 MUST_CHECK bool comm_take(struct comm *comm, void *block, size_t capacity, size_t *n,
                           struct error *err);
 

@@ -1,0 +1,95 @@
+/* The collectives of start-up. They are non-blocking underneath, because a blocking MPI call
+ * burns a core for as long as the slowest rank loads. */
+#include "comm/comm.h"
+
+#include <assert.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "base/range.h"
+#include "comm/job.h"
+#include "comm/wait.h"
+
+/* MPI counts are ints, and a wait polls less often the longer it has lasted. */
+enum { PIECE_BYTES = 4 << 20 };
+
+static int64_t least_of_all(struct comm *comm, int64_t mine)
+{
+    int64_t least = mine;
+    MPI_Request request;
+    MPI_Iallreduce(&mine, &least, 1, MPI_INT64_T, MPI_MIN, MPI_COMM_WORLD, &request);
+    wait_at_start_up(comm, &request);
+    return least;
+}
+
+static void broadcast(struct comm *comm, void *bytes, int64_t n, int32_t root)
+{
+    for (int64_t at = 0; at < n; at += PIECE_BYTES) {
+        MPI_Request request;
+        MPI_Ibcast((char *)bytes + at, (int)min_i64(n - at, PIECE_BYTES), MPI_BYTE, root,
+                   MPI_COMM_WORLD, &request);
+        wait_at_start_up(comm, &request);
+    }
+}
+
+bool comm_agree(struct comm *comm, bool ok, struct error *err)
+{
+    if (comm->size == 1)
+        return ok;
+    int32_t culprit = (int32_t)least_of_all(comm, ok ? comm->size : comm->world_rank);
+    if (culprit == comm->size)
+        return true;
+
+    struct error first = {0};
+    if (culprit == comm->world_rank)
+        error_fill(&first, err->kind, "%s", err->message);
+    broadcast(comm, &first, sizeof first, culprit);
+    bool all_alike = least_of_all(comm, !ok && strcmp(err->message, first.message) == 0);
+    *err = first;
+    if (!all_alike)
+        error_prefix(err, "rank %d on %s", culprit, comm->places[culprit].host_name);
+    return false;
+}
+
+bool comm_agree_on(struct comm *comm, struct digest digest, const char *what, struct error *err)
+{
+    if (comm->size == 1)
+        return true;
+    struct digest first = digest;
+    broadcast(comm, &first, sizeof first, 0);
+    int32_t culprit =
+        (int32_t)least_of_all(comm, digest_equal(digest, first) ? comm->size : comm->world_rank);
+    return culprit == comm->size ||
+           error_input(err, "rank %d on %s has a different %s from rank 0 on %s", culprit,
+                       comm->places[culprit].host_name, what, comm->places[0].host_name);
+}
+
+void comm_share(struct comm *comm, struct buffer *bytes)
+{
+    if (comm->size > 1) {
+        bool is_source = comm->world_rank == 0;
+        /* A reduction, so that every rank is present and awake when the bytes start to move. */
+        size_t n = (size_t)least_of_all(comm, is_source ? (int64_t)bytes->size : INT64_MAX);
+        if (!is_source) {
+            buffer_close(bytes);
+            *bytes = (struct buffer){memory_zeroed(n + 1, 1), n, n + 1};
+        }
+        broadcast(comm, bytes->data, (int64_t)n, 0);
+    }
+    buffer_append(bytes, "", 0);
+}
+
+void comm_collect(struct comm *comm, void *all, const void *mine, size_t n)
+{
+    assert(n <= INT_MAX);
+    if (n == 0)
+        return;
+    memmove((char *)all + (size_t)comm->world_rank * n, mine, n);
+    if (comm->size == 1)
+        return;
+    MPI_Request request;
+    MPI_Iallgather(MPI_IN_PLACE, 0, MPI_BYTE, all, (int)n, MPI_BYTE, MPI_COMM_WORLD, &request);
+    wait_at_start_up(comm, &request);
+}

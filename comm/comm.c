@@ -1,0 +1,167 @@
+/* The life of a job: starting MPI, finding where the ranks are, and the two ways to end. */
+#include "comm/comm.h"
+
+#include <assert.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/memory.h"
+#include "comm/job.h"
+#include "comm/launch.h"
+#include "comm/wait.h"
+
+static const double DEFAULT_TIMEOUT_S = 300;
+
+/* For MPI's error handler, which takes no argument of ours. MPI starts once in a process. */
+static struct comm *running_job;
+
+static void on_mpi_error(MPI_Comm *mpi_comm, int *code, ...)
+{
+    (void)mpi_comm;
+    char text[MPI_MAX_ERROR_STRING] = "";
+    int length = 0;
+    MPI_Error_string(*code, text, &length);
+    struct error err;
+    error_fill(&err, ERROR_RUNTIME, "MPI failed: %s", text);
+    comm_abort(running_job, &err);
+}
+
+static bool start_mpi(struct comm *comm, struct launch launch, struct error *err)
+{
+    /* The other layers probe for network hardware, which doubles the time to start. */
+    if (launch.on_one_host)
+        setenv("OMPI_MCA_pml", "ob1", 0);
+    int provided = MPI_THREAD_SINGLE;
+    MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided);
+    comm->uses_mpi = true;
+    MPI_Comm_size(MPI_COMM_WORLD, &comm->size);
+    MPI_Comm_rank(MPI_COMM_WORLD, &comm->world_rank);
+    return provided >= MPI_THREAD_FUNNELED ||
+           error_input(err, "this MPI library allows no threads; use one with MPI_THREAD_FUNNELED");
+}
+
+static void catch_mpi_errors(struct comm *comm)
+{
+    running_job = comm;
+    MPI_Errhandler handler;
+    MPI_Comm_create_errhandler(on_mpi_error, &handler);
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, handler);
+    MPI_Errhandler_free(&handler);
+}
+
+/* MPI is asked, because names mislead: containers on one host differ, and hosts may share one. */
+static int32_t lowest_rank_on_host(struct comm *comm)
+{
+    int32_t lowest = comm->world_rank;
+    if (comm->size == 1)
+        return lowest;
+    MPI_Comm host;
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, lowest, MPI_INFO_NULL, &host);
+    MPI_Request request;
+    MPI_Ibcast(&lowest, 1, MPI_INT32_T, 0, host, &request);
+    wait_at_start_up(comm, &request);
+    MPI_Comm_free(&host);
+    return lowest;
+}
+
+static void find_places(struct comm *comm)
+{
+    size_t n = (size_t)comm->size;
+    struct comm_place *places = comm->places = memory_zeroed(n, sizeof *places);
+    comm->rank_of_seat = memory_zeroed(n, sizeof *comm->rank_of_seat);
+    int32_t *lowest = memory_zeroed(n, sizeof *lowest), my_lowest = lowest_rank_on_host(comm);
+    struct comm_place mine = {.world_rank = comm->world_rank};
+    gethostname(mine.host_name, sizeof mine.host_name - 1);
+    comm_collect(comm, places, &mine, sizeof mine);
+    comm_collect(comm, lowest, &my_lowest, sizeof my_lowest);
+
+    for (int32_t first = 0, host = 0, seat = 0; first < comm->size; first++) {
+        if (lowest[first] != first)
+            continue;
+        int32_t first_seat = seat;
+        for (int32_t rank = first; rank < comm->size; rank++)
+            if (lowest[rank] == first)
+                comm->rank_of_seat[seat++] = rank;
+        for (int32_t s = first_seat; s < seat; s++) {
+            struct comm_place *place = &places[comm->rank_of_seat[s]];
+            place->seat = s;
+            place->host = host;
+            place->local_rank = s - first_seat;
+            place->n_local_ranks = seat - first_seat;
+        }
+        host++;
+    }
+    free(lowest);
+}
+
+bool comm_open(struct comm **out, struct error *err)
+{
+    *out = NULL;
+    struct comm *comm = memory_zeroed(1, sizeof *comm);
+    *comm = (struct comm){.size = 1, .timeout_s = DEFAULT_TIMEOUT_S, .next_tag = TAG_FIRST_FREE};
+    struct launch launch = launch_detect();
+    if ((launch.needs_mpi && !start_mpi(comm, launch, err)) ||
+        !launch_check(launch, comm->size, err)) {
+        comm_close(comm);
+        return false;
+    }
+    find_places(comm);
+    if (comm->uses_mpi)
+        catch_mpi_errors(comm);
+    *out = comm;
+    return true;
+}
+
+void comm_close(struct comm *comm)
+{
+    if (!comm)
+        return;
+    if (comm->timed_out || !posts_drain(comm, 0, &comm->timeout))
+        comm_abort(comm, &comm->timeout);
+    if (comm->uses_mpi)
+        MPI_Finalize();
+    running_job = NULL;
+    posts_close(comm);
+    free(comm->places);
+    free(comm->rank_of_seat);
+    free(comm);
+}
+
+int32_t comm_size(const struct comm *comm)
+{
+    return comm->size;
+}
+
+const struct comm_place *comm_self(const struct comm *comm)
+{
+    return &comm->places[comm->world_rank];
+}
+
+const struct comm_place *comm_place_of_rank(const struct comm *comm, int32_t world_rank)
+{
+    assert(world_rank >= 0 && world_rank < comm->size);
+    return &comm->places[world_rank];
+}
+
+const struct comm_place *comm_place_of_seat(const struct comm *comm, int32_t seat)
+{
+    assert(seat >= 0 && seat < comm->size);
+    return &comm->places[comm->rank_of_seat[seat]];
+}
+
+void comm_set_timeout(struct comm *comm, double seconds)
+{
+    assert(seconds > 0);
+    comm->timeout_s = seconds;
+}
+
+_Noreturn void comm_abort(struct comm *comm, const struct error *err)
+{
+    fflush(stdout);
+    log_error("rank %d on %s: %s", comm->world_rank, comm_self(comm)->host_name, err->message);
+    if (comm->uses_mpi)
+        MPI_Abort(MPI_COMM_WORLD, (int)err->kind);
+    _Exit((int)err->kind);
+}

@@ -1,0 +1,44 @@
+/* Private to comm/: the state behind struct comm, and what its files ask of each other.
+ *
+ * All traffic is on MPI_COMM_WORLD, told apart by tag. A failed MPI call ends the job through the
+ * handler that comm_open() installs, so no caller checks a return code. */
+#ifndef TRELLIS_COMM_JOB_H
+#define TRELLIS_COMM_JOB_H
+
+#include <mpi.h>
+
+#include "comm/comm.h"
+#include "comm/transport.h"
+
+enum { TAG_NEVER_SENT, TAG_POST, TAG_FIRST_FREE };
+
+struct comm {
+    bool uses_mpi;
+    int32_t size, world_rank;
+    struct comm_place *places; /* [world rank] */
+    int32_t *rank_of_seat;
+    double timeout_s;
+
+    /* Each group and link takes a tag. They open collectively, so all ranks count alike. */
+    int next_tag;
+
+    struct post *posts;
+    int32_t n_posts, n_posts_pending;
+
+    /* After a timeout the ranks are out of step, and a wait with no deadline would never end. */
+    bool timed_out;
+    struct error timeout;
+};
+
+/* Lets MPI move the pending posts, and retires those that have arrived. Does not wait. */
+void posts_advance(struct comm *comm);
+
+/* Waits, with the deadline, until at most n_allowed posts are pending. */
+MUST_CHECK bool posts_drain(struct comm *comm, int32_t n_allowed, struct error *err);
+void posts_close(struct comm *comm);
+
+/* Resolves `*transport` for boxes of box_bytes that pass between the two seats. Local. */
+MUST_CHECK bool transport_choose(enum transport *transport, const struct comm *comm, int32_t seat,
+                                 int32_t other_seat, size_t box_bytes, struct error *err);
+
+#endif
