@@ -86,6 +86,7 @@ adapt_tree() {
     done
     link_alternative "$lib/blas/libblas.so.3" "$lib/libblas.so.3"
     link_alternative "$lib/lapack/liblapack.so.3" "$lib/liblapack.so.3"
+    link_alternative usr/lib/libpsm1/libpsm_infinipath.so.1.16 "$lib/libpsm_infinipath.so.1"
     repair_links
     # Some .so and .a files are linker scripts.
     while IFS= read -r -d '' file; do
@@ -119,6 +120,7 @@ print_activate() {
     fi
     if [[ -d $lib/pmix2/share ]]; then
         echo "export PMIX_DESTDIR=$tree"
+        echo "export PMIX_MCA_mca_base_component_path=$lib/pmix2/lib/pmix"
     fi
     if [[ -d $lib/hwloc ]]; then
         echo "export HWLOC_PLUGINS_PATH=$lib/hwloc"
@@ -149,6 +151,7 @@ unpack_packages() {
     print_activate "$lib" >"$private_packages/activate"
     # Recorded last, so that an interrupted run is done again.
     printf '%s\n' "$names" >>"$private_packages/unpacked"
+    rm -r "$private_packages/apt"
     trap - EXIT
     say "to build or run by hand, first: source $private_packages/activate"
 }
