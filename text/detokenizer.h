@@ -13,7 +13,8 @@
 struct detokenizer {
     const struct tokenizer *tokenizer;
     bool keep_special;
-    bool at_start; /* no text yet, so a SentencePiece model's leading space is still to drop */
+    bool at_start;      /* no token yet; some decoders spell the first one differently */
+    int32_t n_to_strip; /* leading spaces that a SentencePiece model has still to drop */
     uint8_t held[4];
     int32_t n_held;
 };
@@ -24,7 +25,7 @@ struct detokenizer detokenizer_start(const struct tokenizer *tokenizer, bool kee
  * a continuation, push the prompt's ids first and discard their text. */
 void detokenizer_push(struct buffer *text, struct detokenizer *stream, int32_t id);
 
-/* Appends what is still held. */
+/* Appends what is still held. After this or a push, text->data is never NULL. */
 void detokenizer_finish(struct buffer *text, struct detokenizer *stream);
 
 #endif

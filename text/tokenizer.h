@@ -23,7 +23,7 @@ int32_t tokenizer_size(const struct tokenizer *tokenizer);
 int32_t tokenizer_eos_id(const struct tokenizer *tokenizer);
 
 /* Appends the ids of a UTF-8 text, which may hold NULs. `add_special` adds what the tokenizer puts
- * around a prompt, such as BOS. */
+ * around a prompt, such as BOS. On failure the list keeps its length. */
 MUST_CHECK bool tokenizer_encode(struct id_list *ids, struct tokenizer *tokenizer, const char *text,
                                  size_t n, bool add_special, struct error *err);
 
