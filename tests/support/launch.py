@@ -16,7 +16,9 @@ MPI_ENVIRONMENT = {
     "OMPI_MCA_btl_tcp_if_include": "lo",
     "OMPI_MCA_plm_rsh_agent": "false",
 }
-MPIRUN = ["mpirun", "--oversubscribe", "--bind-to", "none"]
+# Open MPI leaks from plug-ins that it has unloaded by exit, which no suppression can name. So
+# sanitized builds look for leaks only in runs without mpirun.
+MPIRUN = ["mpirun", "--oversubscribe", "--bind-to", "none", "-x", "LSAN_OPTIONS=detect_leaks=0"]
 
 
 def environment(extra=None):

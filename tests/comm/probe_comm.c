@@ -1,0 +1,295 @@
+/* Runs one scenario on every rank: probe_comm SCENARIO [TRANSPORT [NUMBER]].
+ *
+ * Each rank prints one line, "<world rank> <result>". Payloads are a function of the sender and the
+ * round, so every receiver checks every byte by itself. */
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "base/random.h"
+#include "base/range.h"
+#include "comm/comm.h"
+#include "comm/group.h"
+#include "comm/link.h"
+
+enum { BOX_BYTES = 100003, POST_BYTES = 3 << 20, N_ROUNDS = 300, MAX_RANKS = 16 };
+
+static struct comm *comm;
+static int32_t n_ranks, rank, seat;
+static enum transport transport;
+static long long number;
+static struct error err;
+static char result[256] = "ok";
+
+static void must(bool ok)
+{
+    if (!ok)
+        comm_abort(comm, &err);
+}
+
+/* Empty, tiny, full, or anything between. */
+static size_t size_of(int32_t sender, int32_t round, size_t most)
+{
+    uint64_t bits = random_bits((uint64_t)sender, (uint64_t)round);
+    size_t sizes[] = {0, (bits >> 8) % 100, (bits >> 8) % 5000, (bits >> 8) % most, most};
+    return sizes[bits % 5];
+}
+
+static uint8_t byte_of(int32_t sender, int32_t round, size_t at)
+{
+    return (uint8_t)(at % 251 + (at >> 12) + (size_t)(37 * sender + round));
+}
+
+static void fill(void *box, int32_t sender, int32_t round, size_t n)
+{
+    for (size_t at = 0; at < n; at++)
+        ((uint8_t *)box)[at] = byte_of(sender, round, at);
+}
+
+static void check(const void *box, int32_t sender, int32_t round, size_t n)
+{
+    for (size_t at = 0; at < n; at++)
+        must(((const uint8_t *)box)[at] == byte_of(sender, round, at) ||
+             error_runtime(&err, "byte %zu from %d in round %d is wrong", at, sender, round));
+}
+
+static void check_box(const void *box, int32_t sender, int32_t round)
+{
+    must((uintptr_t)box % 64 == 0 || error_runtime(&err, "a box is not aligned"));
+    check(box, sender, round, size_of(sender, round, BOX_BYTES));
+}
+
+/* The outbox is refilled before the inboxes are read, which the contract allows. */
+static void gather(struct group *group, int32_t round)
+{
+    int32_t first_seat = seat - group_index(group);
+    size_t bytes[MAX_RANKS];
+    for (int32_t i = 0; i < group_size(group); i++)
+        bytes[i] = size_of(first_seat + i, round, BOX_BYTES);
+    if (round == 0)
+        fill(group_outbox(group), seat, 0, size_of(seat, 0, BOX_BYTES));
+    must(group_exchange(group, bytes, &err));
+    fill(group_outbox(group), seat, round + 1, size_of(seat, round + 1, BOX_BYTES));
+    for (int32_t i = 0; i < group_size(group); i++)
+        check_box(group_inbox(group, i), first_seat + i, round);
+}
+
+static void receive(struct link *link, int32_t from_seat, int32_t round)
+{
+    const void *box = NULL;
+    must(link_receive(link, &box, size_of(from_seat, round, BOX_BYTES), &err));
+    check_box(box, from_seat, round);
+    link_release(link);
+}
+
+static void send(struct link *link, int32_t round)
+{
+    void *box = NULL;
+    must(link_reserve(link, &box, &err));
+    fill(box, seat, round, size_of(seat, round, BOX_BYTES));
+    must(link_send(link, size_of(seat, round, BOX_BYTES), &err));
+}
+
+/* Rank 0 reuses its block at once, so the post must have copied it. */
+static void post_or_take(char *block, int32_t round)
+{
+    size_t n = size_of(-1, round, POST_BYTES), n_taken = 0;
+    if (rank == 0) {
+        fill(block, -1, round, n);
+        must(comm_post(comm, block, n, 2, &err));
+        memset(block, 0, n);
+        return;
+    }
+    must(comm_take(comm, block, POST_BYTES, &n_taken, &err));
+    must(n_taken == n || error_runtime(&err, "took %zu bytes, not %zu", n_taken, n));
+    check(block, -1, round, n);
+}
+
+/* Stages of NUMBER ranks, as the engine has them: rank 0 posts, and is in the last stage. */
+static bool run_steps(void)
+{
+    int32_t size = (int32_t)number;
+    int32_t from_seat = seat + size < n_ranks ? seat + size : -1;
+    int32_t to_seat = max_i32(seat - size, -1);
+    struct group *group = NULL;
+    struct link *link = NULL;
+    bool ok = group_open(&group, comm, size, BOX_BYTES, transport, &err) &&
+              link_open(&link, comm, from_seat, to_seat, BOX_BYTES, transport, &err);
+    char *block = memory_zeroed(POST_BYTES, 1);
+    for (int32_t round = 0; ok && round < N_ROUNDS; round++) {
+        if (round % 20 == 0)
+            post_or_take(block, round / 20);
+        if (random_bits((uint64_t)seat + 99, (uint64_t)round) % 64 == 0)
+            clock_sleep(1e-3);
+        if (from_seat >= 0)
+            receive(link, from_seat, round);
+        gather(group, round);
+        if (to_seat >= 0)
+            send(link, round);
+    }
+    if (ok)
+        snprintf(result, sizeof result, "group=%s link=%s", transport_name(group_transport(group)),
+                 to_seat < 0 ? "none" : transport_name(link_send_transport(link)));
+    free(block);
+    link_close(link);
+    group_close(group);
+    return ok;
+}
+
+/* Three posts must return while their receivers are held in a collective. */
+static bool run_posts(void)
+{
+    char *block = memory_zeroed(POST_BYTES, 1);
+    int32_t round = 0;
+    for (; rank == 0 && round < 3; round++)
+        post_or_take(block, round);
+    must(comm_agree(comm, true, &err));
+    for (; round < 25; round++)
+        post_or_take(block, round);
+    free(block);
+    return true;
+}
+
+static bool run_places(void)
+{
+    const struct comm_place *me = comm_place_of_seat(comm, seat);
+    const char *pml = getenv("OMPI_MCA_pml");
+    snprintf(result, sizeof result, "seat=%d host=%d local=%d/%d name=%s pml=%s", me->seat,
+             me->host, me->local_rank, me->n_local_ranks, me->host_name, pml ? pml : "unset");
+    return me == comm_place_of_rank(comm, rank) || error_runtime(&err, "seats and ranks disagree");
+}
+
+static bool run_share(void)
+{
+    size_t n = (size_t)number, n_before = rank == 0 ? n : 10;
+    struct buffer bytes = {memory_zeroed(n_before + 1, 1), n_before, n_before + 1};
+    fill(bytes.data, rank, 0, n_before);
+    comm_share(comm, &bytes);
+    must((bytes.size == n && !bytes.data[n]) || error_runtime(&err, "got %zu bytes", bytes.size));
+    check(bytes.data, 0, 0, n);
+    buffer_close(&bytes);
+
+    char mine[77], all[MAX_RANKS][sizeof mine];
+    fill(mine, rank, 1, sizeof mine);
+    comm_collect(comm, all, mine, sizeof mine);
+    for (int32_t i = 0; i < n_ranks; i++)
+        check(all[i], i, 1, sizeof mine);
+    return true;
+}
+
+/* Ranks from NUMBER up fail, each in its own words. */
+static bool run_fail_from(void)
+{
+    return comm_agree(comm, rank < number || error_input(&err, "file %d is bad", rank), &err);
+}
+
+static bool run_fail_alike(void)
+{
+    return comm_agree(comm, error_runtime(&err, "the disk is full"), &err);
+}
+
+static bool run_differ_from(void)
+{
+    return comm_agree_on(comm, sha256_of(rank < number ? "a" : "b", 1), "model", &err);
+}
+
+/* Opens boxes of NUMBER bytes, and writes all of one. */
+static bool run_open(void)
+{
+    struct group *group = NULL;
+    if (!group_open(&group, comm, n_ranks, (size_t)number, transport, &err))
+        return false;
+    memset(group_outbox(group), 1, (size_t)number);
+    group_close(group);
+    return true;
+}
+
+/* Rank 0 is late for an agreement by several deadlines. */
+static bool run_slow_start(void)
+{
+    comm_set_timeout(comm, 0.05);
+    if (rank == 0)
+        clock_sleep(0.4);
+    return comm_agree(comm, true, &err);
+}
+
+enum awaited { IN_GATHER, IN_RECEIVE, IN_SEND, IN_POST, IN_TAKE, IN_CLOSE, IN_KILL };
+
+/* One rank stops, and another times out in the call that NUMBER names. IN_CLOSE passes the error
+ * up to main(), where the others abort at once. */
+static bool run_silence(void)
+{
+    int32_t silent = number == IN_TAKE ? 0 : n_ranks - 1, other = seat == 0 ? silent : -1;
+    struct group *group = NULL;
+    struct link *link = NULL;
+    if (number != IN_TAKE && rank == silent)
+        other = 0;
+    must(group_open(&group, comm, n_ranks, BOX_BYTES, transport, &err));
+    must(link_open(&link, comm, other, other, BOX_BYTES, transport, &err));
+    if (rank == silent)
+        raise(number == IN_KILL ? SIGKILL : SIGSTOP);
+    if (rank == (number == IN_TAKE) && number != IN_KILL)
+        comm_set_timeout(comm, 0.25);
+
+    char *block = memory_zeroed(POST_BYTES, 1);
+    for (int32_t round = 0; number != IN_CLOSE && round < N_ROUNDS; round++) {
+        if (number == IN_POST || number == IN_TAKE)
+            post_or_take(block, round);
+        else if (number == IN_RECEIVE && rank == 0)
+            receive(link, silent, round);
+        else if (number == IN_SEND && rank == 0)
+            send(link, round);
+        else
+            gather(group, round);
+    }
+    free(block);
+    return group_exchange(group, (size_t[MAX_RANKS]){0}, &err);
+}
+
+static const struct scenario {
+    const char *name;
+    bool (*run)(void);
+} SCENARIOS[] = {
+    {"steps", run_steps},
+    {"posts", run_posts},
+    {"places", run_places},
+    {"share", run_share},
+    {"fail-from", run_fail_from},
+    {"fail-alike", run_fail_alike},
+    {"differ-from", run_differ_from},
+    {"open", run_open},
+    {"slow-start", run_slow_start},
+    {"silence", run_silence},
+};
+
+int main(int argc, char **argv)
+{
+    const struct scenario *scenario = NULL;
+    for (int32_t i = 0; argc > 1 && i < COUNT_OF(SCENARIOS); i++)
+        if (strcmp(argv[1], SCENARIOS[i].name) == 0)
+            scenario = &SCENARIOS[i];
+    if (!scenario)
+        return 64;
+    for (enum transport t = TRANSPORT_AUTO; argc > 2 && t <= TRANSPORT_MPI; t++)
+        if (strcmp(argv[2], transport_name(t)) == 0)
+            transport = t;
+    number = argc > 3 ? strtoll(argv[3], NULL, 10) : 0;
+
+    bool ok = comm_open(&comm, &err);
+    if (ok) {
+        n_ranks = comm_size(comm);
+        rank = comm_self(comm)->world_rank;
+        seat = comm_self(comm)->seat;
+        ok = scenario->run();
+    }
+    if (ok)
+        dprintf(STDOUT_FILENO, "%d %s\n", rank, result);
+    else
+        dprintf(STDOUT_FILENO, "%d exit %d: %s\n", rank, (int)err.kind, err.message);
+    comm_close(comm);
+    return ok ? 0 : (int)err.kind;
+}
