@@ -53,6 +53,7 @@ endfunction()
 
 add_folder(base PkgConfig::JANSSON PkgConfig::UTF8PROC OpenSSL::Crypto Threads::Threads m)
 add_folder(shard trellis_base CURL::libcurl)
+set_source_files_properties(shard/tiling.c PROPERTIES COMPILE_OPTIONS -O3)
 add_folder(comm trellis_base MPI::MPI_C)
 add_folder(text trellis_base PkgConfig::PCRE2)
 

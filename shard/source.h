@@ -13,16 +13,12 @@
 #include "base/range.h"
 #include "base/sha256.h"
 #include "shard/config.h"
+#include "shard/model_files.h"
 #include "shard/plan.h"
 #include "shard/tensors.h"
 
+struct pack;
 struct source;
-
-struct memory_file {
-    const char *name;
-    const void *bytes;
-    size_t size;
-};
 
 /* `path` is a pack's folder or manifest, or a checkpoint's folder or config.json. Only a manifest
  * is read here, so a folder with just a tokenizer or just a config opens too. */
@@ -38,8 +34,12 @@ void source_close(struct source *source);
 const char *source_name(const struct source *source);
 bool source_is_pack(const struct source *source);
 
+/* The folder, or NULL for files in memory; and the pack, or NULL for a checkpoint. */
+const char *source_folder(const struct source *source);
+struct pack *source_pack(struct source *source);
+
 /* Reads a small file such as tokenizer.json, checked against its digest in a pack. A file that the
- * model lacks is no error, and leaves out->data NULL. */
+ * model lacks is no error, and leaves out->data NULL. `out` is overwritten. */
 MUST_CHECK bool source_read_file(struct buffer *out, struct source *source, const char *name,
                                  struct error *err);
 
@@ -50,7 +50,7 @@ MUST_CHECK bool source_read_config(struct model_config *config, struct source *s
 enum quantization { QUANTIZE_NONE, QUANTIZE_INT8 };
 
 struct weight_options {
-    enum quantization quantization; /* asking a pack for what it is not is an error */
+    enum quantization quantization; /* an int8 pack stays int8 whatever is asked */
     bool dummy;     /* seeded random weights, the same on any layout, from the config alone */
     bool plan_only; /* a checkpoint without weights, or a manifest without shards, will do */
 };
@@ -69,7 +69,7 @@ enum dtype source_matrix_type(const struct source *source);
 enum dtype source_half_type(const struct source *source);
 
 /* Equal on two hosts that see the same model, whatever its path. For a pack it covers every byte;
- * for a checkpoint, the config and the tensor headers. */
+ * for a checkpoint, the config and the tensor headers. Both cover the matrix type. */
 struct digest source_identity(const struct source *source);
 
 /* The bytes that a rank holds in memory: whole tiles, their scales, and vectors as f32. */
@@ -80,7 +80,8 @@ void source_share_files(json_t *names, const struct source *source, const struct
 
 /* Brackets the reads of a rank's share. A pack's bytes are checked against their digests as they
  * are read, unless a stamp in the user's cache shows that this share of these very files passed
- * before; source_end_share() leaves that stamp. Reads outside a bracket are always checked. */
+ * before; source_end_share() leaves that stamp if all of the share was read and passed, so it may
+ * follow a failure. Reads outside a bracket, or outside the share, are always checked. */
 MUST_CHECK bool source_begin_share(struct source *source, const struct plan *plan,
                                    struct error *err);
 void source_end_share(struct source *source);
@@ -92,5 +93,9 @@ MUST_CHECK bool source_read_tiles(void *data, void *scales, struct source *sourc
 
 MUST_CHECK bool source_read_vector(float *out, struct source *source,
                                    const struct tensor_spec *tensor, struct error *err);
+
+/* The same in the type in which it is stored. `out` has room for f32. */
+MUST_CHECK bool source_read_stored_vector(void *out, enum dtype *type, struct source *source,
+                                          const struct tensor_spec *tensor, struct error *err);
 
 #endif

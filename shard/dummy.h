@@ -1,0 +1,10 @@
+/* Random weights of the right shapes, for benchmarks. A tile depends on its tensor and its number
+ * alone, so every layout sees the same model. Matrices have an rms near 0.02; norms are near 1. */
+#ifndef TRELLIS_SHARD_DUMMY_H
+#define TRELLIS_SHARD_DUMMY_H
+
+#include "shard/weights.h"
+
+struct weights *dummy_open(enum dtype matrix_type, enum dtype half_type);
+
+#endif

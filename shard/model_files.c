@@ -1,0 +1,108 @@
+#include "shard/model_files.h"
+
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/memory.h"
+
+enum { MAX_POINTER_BYTES = 1024 };
+
+static const struct memory_file *find_in_memory(const struct model_files *files, const char *name)
+{
+    for (int32_t i = 0; i < files->n_memory; i++)
+        if (strcmp(files->memory[i].name, name) == 0)
+            return &files->memory[i];
+    return NULL;
+}
+
+/* A dangling link counts, so that opening it reports the fault. */
+bool model_files_have(const struct model_files *files, const char *name)
+{
+    if (files->memory)
+        return find_in_memory(files, name) != NULL;
+    char *path = string_format("%s/%s", files->name, name), target;
+    bool found = path_exists(path) || readlink(path, &target, 1) > 0;
+    free(path);
+    return found;
+}
+
+static bool open_any(struct file_view *view, const struct model_files *files, const char *name,
+                     struct error *err)
+{
+    *view = (struct file_view){.path = string_format("%s/%s", files->name, name), .fd = -1};
+    if (!files->memory)
+        return file_open_regular(&view->fd, &view->size, view->path, err);
+    const struct memory_file *file = find_in_memory(files, name);
+    if (!file)
+        return error_input(err, "%s is missing", view->path);
+    view->bytes = file->bytes;
+    view->size = (int64_t)file->size;
+    return true;
+}
+
+static bool holds_pointer(const struct file_view *view)
+{
+    static const char opening[] = "version https://git-lfs.";
+    char start[sizeof opening - 1];
+    struct error ignored;
+    return view->size >= (int64_t)sizeof start && view->size < MAX_POINTER_BYTES &&
+           file_view_read(start, view, 0, sizeof start, &ignored) &&
+           memcmp(start, opening, sizeof start) == 0;
+}
+
+bool model_files_is_pointer(const struct model_files *files, const char *name)
+{
+    struct file_view view;
+    struct error ignored;
+    bool pointer = open_any(&view, files, name, &ignored) && holds_pointer(&view);
+    file_view_close(&view);
+    return pointer;
+}
+
+bool file_view_open(struct file_view *view, const struct model_files *files, const char *name,
+                    struct error *err)
+{
+    bool ok = open_any(view, files, name, err);
+    if (!ok)
+        error_advise(err, "copy or download the model again");
+    else if (holds_pointer(view))
+        ok = error_input(err, "%s is a Git LFS pointer, not the file itself; run `git lfs pull`",
+                         view->path);
+    if (!ok)
+        file_view_close(view);
+    return ok;
+}
+
+void file_view_close(struct file_view *view)
+{
+    if (view->path && view->fd >= 0)
+        close(view->fd);
+    free(view->path);
+    *view = (struct file_view){0};
+}
+
+bool file_view_read(void *out, const struct file_view *view, int64_t offset, int64_t n,
+                    struct error *err)
+{
+    assert(offset >= 0 && n >= 0 && n <= view->size - offset);
+    if (!view->bytes)
+        return file_read_at(out, view->fd, view->path, offset, (size_t)n, err);
+    memcpy(out, view->bytes + offset, (size_t)n);
+    return true;
+}
+
+bool model_files_read(struct buffer *out, const struct model_files *files, const char *name,
+                      struct error *err)
+{
+    struct file_view view;
+    bool ok = file_view_open(&view, files, name, err);
+    if (ok && view.bytes)
+        buffer_append(out, view.bytes, (size_t)view.size);
+    else if (ok)
+        ok = file_read_stream(out, view.fd, view.path, MAX_SMALL_FILE_BYTES, err);
+    file_view_close(&view);
+    return ok;
+}

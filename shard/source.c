@@ -1,0 +1,301 @@
+#include "shard/source.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "base/tile.h"
+#include "shard/checkpoint.h"
+#include "shard/checkpoint_index.h"
+#include "shard/dummy.h"
+#include "shard/pack_weights.h"
+#include "shard/tiling.h"
+
+struct source {
+    struct model_files files;
+    struct pack pack; /* zeroed for a checkpoint */
+
+    /* Set by source_open_weights(). */
+    struct model_config config;
+    struct tensor_spec *tensors; /* kept, because a plan may be costed for thousands of ranks */
+    struct weights *weights;
+};
+
+/* A checkpoint may carry some other program's manifest.json. */
+static bool open_folder(struct source *source, const char *path, struct error *err)
+{
+    char *name = source->files.name = string_copy(path);
+    for (size_t n = strlen(name); n > 1 && name[n - 1] == '/'; n--)
+        name[n - 1] = '\0';
+    if (!model_files_have(&source->files, MANIFEST_NAME) || checkpoint_is_present(&source->files))
+        return true;
+    char *manifest_path = string_format("%s/%s", name, MANIFEST_NAME);
+    bool ok = pack_open(&source->pack, manifest_path, err);
+    free(manifest_path);
+    return ok;
+}
+
+static bool open_path(struct source *source, const char *path, struct error *err)
+{
+    if (!path_exists(path))
+        return error_input(err, "cannot open %s: %s; name a pack or a checkpoint's folder", path,
+                           strerror(errno));
+    if (path_is_folder(path))
+        return open_folder(source, path, err);
+    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    const char *suffix = strrchr(name, '.');
+    if (strcmp(name, "config.json") == 0) {
+        char *folder = path_parent(path);
+        bool ok = open_folder(source, folder, err);
+        free(folder);
+        return ok;
+    }
+    if (suffix && strcmp(suffix, ".gguf") == 0)
+        return error_input(err, "%s: GGUF is not supported; use the model's safetensors release",
+                           path);
+    if (!suffix || strcmp(suffix, ".json") != 0)
+        return error_input(
+            err, "%s is neither a config.json nor a manifest; name the model's folder", path);
+    source->files.name = path_parent(path);
+    return pack_open(&source->pack, path, err);
+}
+
+bool source_open(struct source **out, const char *path, struct error *err)
+{
+    *out = memory_zeroed(1, sizeof **out);
+    if (open_path(*out, path, err))
+        return true;
+    source_close(*out);
+    *out = NULL;
+    return false;
+}
+
+struct source *source_open_memory(const char *name, const struct memory_file *files,
+                                  int32_t n_files)
+{
+    assert(files);
+    struct source *source = memory_zeroed(1, sizeof *source);
+    source->files = (struct model_files){string_copy(name), files, n_files};
+    return source;
+}
+
+void source_close(struct source *source)
+{
+    if (!source)
+        return;
+    weights_close(source->weights);
+    free(source->tensors);
+    pack_close(&source->pack);
+    free(source->files.name);
+    free(source);
+}
+
+const char *source_name(const struct source *source)
+{
+    return source->files.name;
+}
+
+bool source_is_pack(const struct source *source)
+{
+    return source->pack.manifest.path != NULL;
+}
+
+struct pack *source_pack(struct source *source)
+{
+    return source_is_pack(source) ? &source->pack : NULL;
+}
+
+const char *source_folder(const struct source *source)
+{
+    return source->files.memory ? NULL : source->files.name;
+}
+
+bool source_read_file(struct buffer *out, struct source *source, const char *name,
+                      struct error *err)
+{
+    *out = (struct buffer){0};
+    bool present = model_files_have(&source->files, name), ok = true;
+    const struct pack_file *listed = manifest_file(&source->pack.manifest, name);
+    if (listed && listed->text && !present)
+        buffer_append(out, listed->text, strlen(listed->text));
+    else if (listed)
+        ok = pack_read_file(out, &source->pack, listed, err);
+    else if (present && source_is_pack(source))
+        log_warning("%s/%s is not used, because the manifest does not list it; add it to the "
+                    "checkpoint and pack that",
+                    source->files.name, name);
+    else if (present)
+        ok = model_files_read(out, &source->files, name, err);
+    if (!ok)
+        buffer_close(out);
+    return ok;
+}
+
+typedef bool config_reader(struct model_config *config, const json_t *json, struct error *err);
+
+static bool apply_file(struct model_config *config, struct source *source, const char *name,
+                       enum json_need need, config_reader *apply, struct error *err)
+{
+    struct buffer text;
+    if (!source_read_file(&text, source, name, err))
+        return false;
+    if (!text.data)
+        return need == JSON_OPTIONAL ||
+               error_input(err,
+                           "%s has no %s; name a pack, or the folder of a Hugging Face checkpoint "
+                           "in safetensors (GGUF and PyTorch .bin are not supported)",
+                           source->files.name, name);
+    char *path = string_format("%s/%s", source->files.name, name);
+    json_t *json = NULL;
+    bool ok = json_parse(&json, text.data, text.size, path, err);
+    if (ok && !apply(config, json, err)) {
+        error_prefix(err, "%s", path);
+        ok = false;
+    }
+    json_decref(json);
+    free(path);
+    buffer_close(&text);
+    return ok;
+}
+
+bool source_read_config(struct model_config *config, struct source *source, struct error *err)
+{
+    return apply_file(config, source, "config.json", JSON_REQUIRED, config_parse, err) &&
+           apply_file(config, source, "generation_config.json", JSON_OPTIONAL,
+                      config_add_generation, err);
+}
+
+static bool open_kind(struct source *source, struct weight_options options, struct error *err)
+{
+    const struct model_config *config = &source->config;
+    bool int8 = options.quantization == QUANTIZE_INT8;
+    if (source_is_pack(source)) {
+        struct pack *pack = &source->pack;
+        if (!pack_match(pack, config, err))
+            return false;
+        source->weights = options.dummy ? dummy_open(int8 ? DTYPE_INT8 : pack->matrix_type,
+                                                     pack->manifest.half_type)
+                                        : pack_weights_open(pack, config, int8);
+        return true;
+    }
+    if (!options.dummy && (!options.plan_only || checkpoint_is_downloaded(&source->files)))
+        return checkpoint_open(&source->weights, &source->files, config, int8, err);
+    if (!options.dummy && checkpoint_is_present(&source->files))
+        log_info("%s lacks some of its weights, so the plan follows config.json alone",
+                 source->files.name);
+    enum dtype half_type = config->dtype == DTYPE_BF16 ? DTYPE_BF16 : DTYPE_F16;
+    source->weights = dummy_open(int8 ? DTYPE_INT8 : half_type, half_type);
+    return true;
+}
+
+bool source_open_weights(struct source *source, const struct model_config *config,
+                         struct weight_options options, struct error *err)
+{
+    weights_close(source->weights);
+    source->weights = NULL;
+    source->config = *config;
+    int32_t n_tensors = tensor_count(config);
+    source->tensors = memory_resize(source->tensors, (size_t)n_tensors, sizeof *source->tensors);
+    for (int32_t i = 0; i < n_tensors; i++)
+        source->tensors[i] = tensor_at(config, i);
+    return open_kind(source, options, err);
+}
+
+enum dtype source_matrix_type(const struct source *source)
+{
+    return source->weights->matrix_type;
+}
+
+enum dtype source_half_type(const struct source *source)
+{
+    return source->weights->half_type;
+}
+
+struct digest source_identity(const struct source *source)
+{
+    const struct digest parts[] = {config_digest(&source->config), source->weights->identity};
+    const char *type = dtype_name(source->weights->matrix_type);
+    struct sha256 hash = {0};
+    sha256_add(&hash, parts, sizeof parts);
+    sha256_add(&hash, type, strlen(type));
+    return sha256_finish(&hash);
+}
+
+int64_t source_share_bytes(const struct source *source, const struct plan *plan)
+{
+    enum dtype type = source->weights->matrix_type;
+    int64_t bytes = 0;
+    for (int32_t i = 0, n = tensor_count(&source->config); i < n; i++) {
+        const struct tensor_spec *tensor = &source->tensors[i];
+        int32_t n_columns = tensor->n_columns;
+        int64_t tile_bytes =
+            n_columns > 0 ? tile_data_bytes(type, n_columns) + tile_scale_bytes(type, n_columns)
+                          : tensor->n_rows * (int64_t)sizeof(float);
+        bytes += range_size(plan_tiles(plan, &source->config, tensor)) * tile_bytes;
+    }
+    return bytes;
+}
+
+void source_share_files(json_t *names, const struct source *source, const struct plan *plan)
+{
+    const struct weights *weights = source->weights;
+    if (!weights->ops->file_of)
+        return;
+    json_t *seen = json_object();
+    for (int32_t i = 0, n = tensor_count(&source->config); i < n; i++) {
+        const struct tensor_spec *tensor = &source->tensors[i];
+        if (range_size(plan_rows(plan, &source->config, tensor)) == 0)
+            continue;
+        const char *name = weights->ops->file_of(weights, tensor);
+        if (!json_object_get(seen, name)) {
+            json_object_set_new(seen, name, json_true());
+            json_array_append_new(names, json_string(name));
+        }
+    }
+    json_decref(seen);
+}
+
+bool source_begin_share(struct source *source, const struct plan *plan, struct error *err)
+{
+    struct weights *weights = source->weights;
+    return !weights->ops->begin_share || weights->ops->begin_share(weights, plan, err);
+}
+
+void source_end_share(struct source *source)
+{
+    if (source->weights->ops->end_share)
+        source->weights->ops->end_share(source->weights);
+}
+
+bool source_read_tiles(void *data, void *scales, struct source *source,
+                       const struct tensor_spec *tensor, struct range tiles, struct error *err)
+{
+    if (range_size(tiles) == 0)
+        return true;
+    assert(tensor->n_columns > 0 && tiles.begin >= 0 && tiles.begin < tiles.end &&
+           tiles.end <= tensor_tiles(tensor).end);
+    return source->weights->ops->read_tiles(data, scales, source->weights, tensor, tiles, err);
+}
+
+bool source_read_stored_vector(void *out, enum dtype *type, struct source *source,
+                               const struct tensor_spec *tensor, struct error *err)
+{
+    assert(tensor->n_columns == 0);
+    return source->weights->ops->read_vector(out, type, source->weights, tensor, err);
+}
+
+bool source_read_vector(float *out, struct source *source, const struct tensor_spec *tensor,
+                        struct error *err)
+{
+    void *stored = memory_zeroed((size_t)tensor->n_rows, sizeof(float));
+    enum dtype type = DTYPE_F32;
+    bool ok = source_read_stored_vector(stored, &type, source, tensor, err);
+    if (ok)
+        tiling_widen(out, stored, type, tensor->n_rows);
+    free(stored);
+    return ok;
+}

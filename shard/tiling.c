@@ -1,0 +1,199 @@
+/* This is on the start-up path. The inner loops have fixed lengths and no branches, and take maxima
+ * on integers, so that the compiler vectorises them with no more than SSE2. */
+#include "shard/tiling.h"
+
+#include <assert.h>
+#include <math.h>
+#include <string.h>
+
+#include "base/tile.h"
+
+enum { INT8_WORDS = GROUP_COLUMNS / WORD_BYTES, HALF_WORDS = 2 * INT8_WORDS };
+
+/* The least magnitude that rounds to infinity in f16. */
+static const float F16_OVERFLOW = 65520;
+
+/* One row of one group. */
+union group_row {
+    float f32[GROUP_COLUMNS];
+    uint16_t half[GROUP_COLUMNS];
+};
+
+/* One group of a tile, converted but still row by row. */
+union group_block {
+    uint8_t int8[TILE_ROWS][GROUP_COLUMNS];
+    uint16_t half[TILE_ROWS][GROUP_COLUMNS];
+    uint32_t words[TILE_ROWS * HALF_WORDS];
+};
+
+static inline void widen(float *restrict out, const void *restrict values, enum dtype type,
+                         int32_t n)
+{
+    const uint16_t *half = values;
+    if (type == DTYPE_F32)
+        memcpy(out, values, (size_t)n * sizeof *out);
+    else if (type == DTYPE_BF16)
+        for (int32_t i = 0; i < n; i++)
+            out[i] = bf16_to_f32(half[i]);
+    else
+        for (int32_t i = 0; i < n; i++)
+            out[i] = f16_to_f32(half[i]);
+}
+
+void tiling_widen(float *out, const void *values, enum dtype type, int32_t n)
+{
+    widen(out, values, type, n);
+}
+
+/* The 64 values of a row's group: in place, or in `spare` where they need padding. */
+static inline const void *group_values(union group_row *spare, const struct row_block *rows,
+                                       int32_t row, int32_t group)
+{
+    int64_t size = dtype_bytes(rows->type), column = (int64_t)group * GROUP_COLUMNS;
+    if (row >= rows->n_rows)
+        return memset(spare, 0, sizeof *spare);
+    const char *values =
+        (const char *)rows->values + ((int64_t)row * rows->n_columns + column) * size;
+    if (column + GROUP_COLUMNS <= rows->n_columns)
+        return values;
+    memset(spare, 0, sizeof *spare);
+    return memcpy(spare, values, (size_t)((rows->n_columns - column) * size));
+}
+
+/* Magnitudes order as their bits do, with NaN above infinity. */
+static inline float largest_magnitude(const void *values, enum dtype type)
+{
+    if (type == DTYPE_F32) {
+        int32_t top = 0;
+        for (int i = 0; i < GROUP_COLUMNS; i++)
+            top = max_i32(top, (int32_t)(f32_bits(((const float *)values)[i]) & 0x7FFFFFFF));
+        return f32_from_bits((uint32_t)top);
+    }
+    int16_t top = 0;
+    for (int i = 0; i < GROUP_COLUMNS; i++) {
+        int16_t magnitude = (int16_t)(((const uint16_t *)values)[i] & 0x7FFF);
+        top = magnitude > top ? magnitude : top;
+    }
+    return type == DTYPE_BF16 ? bf16_to_f32((uint16_t)top) : f16_to_f32((uint16_t)top);
+}
+
+/* Adding 1.5 * 2^23 rounds to nearest even and leaves the integer in the low bits. Only a subnormal
+ * scale needs the clamp, and even then |w / scale| is below 192. */
+static inline void quantise_row(uint8_t *restrict out, const void *values, enum dtype type,
+                                float scale)
+{
+    float w[GROUP_COLUMNS], divisor = scale > 0 ? scale : 1;
+    widen(w, values, type, GROUP_COLUMNS);
+    for (int i = 0; i < GROUP_COLUMNS; i++) {
+        int16_t q = (int16_t)(f32_bits(w[i] / divisor + 0x1.8p23F) & 0xFFFF);
+        q = (int16_t)(q < -127 ? -127 : q);
+        q = (int16_t)(q > 127 ? 127 : q);
+        out[i] = (uint8_t)(q + 128);
+    }
+}
+
+static inline void narrow_row(uint16_t *restrict out, const void *restrict values, enum dtype type)
+{
+    if (type != DTYPE_F32)
+        memcpy(out, values, GROUP_COLUMNS * sizeof *out);
+    else
+        for (int i = 0; i < GROUP_COLUMNS; i++)
+            out[i] = f16_from_f32(((const float *)values)[i]);
+}
+
+/* [16 rows][n_words] to [n_words][16 rows], in blocks of 4 x 4. */
+static inline void interleave(char *restrict out, const uint32_t *restrict words, int n_words)
+{
+    for (int row = 0; row < TILE_ROWS; row += 4)
+        for (int word = 0; word < n_words; word += 4) {
+            const uint32_t *in = words + row * n_words + word;
+            for (int i = 0; i < 4; i++) {
+                uint32_t column[4] = {in[i], in[n_words + i], in[2 * n_words + i],
+                                      in[3 * n_words + i]};
+                memcpy(out + (word + i) * LINE_BYTES + row * WORD_BYTES, column, sizeof column);
+            }
+        }
+}
+
+static bool refuse_value(float magnitude, int32_t row, enum dtype type, struct error *err)
+{
+    if (!isfinite(magnitude))
+        return error_input(err, "row %d holds %s; the weights are damaged, so get them again", row,
+                           isnan(magnitude) ? "NaN" : "infinity");
+    return error_input(err,
+                       "row %d holds a value of size %g, which overflows %s; save the model as "
+                       "bfloat16 and run it at 16 bits",
+                       row, (double)magnitude,
+                       type == DTYPE_INT8 ? "the f16 scale of int8" : "f16");
+}
+
+static bool quantise_group(char *data, char *scales_out, const struct row_block *rows,
+                           int32_t first, int32_t group, struct error *err)
+{
+    union group_row spare[TILE_ROWS];
+    const void *values[TILE_ROWS];
+    float top[TILE_ROWS], wide_scales[TILE_ROWS];
+    for (int32_t i = 0; i < TILE_ROWS; i++) {
+        values[i] = group_values(&spare[i], rows, first + i, group);
+        top[i] = largest_magnitude(values[i], rows->type);
+    }
+    uint16_t scales[TILE_ROWS];
+    for (int32_t i = 0; i < TILE_ROWS; i++) {
+        scales[i] = f16_from_f32(top[i] / 127);
+        wide_scales[i] = f16_to_f32(scales[i]);
+    }
+    union group_block block;
+    for (int32_t i = 0; i < TILE_ROWS; i++) {
+        if (!isfinite(wide_scales[i]))
+            return refuse_value(top[i], rows->first_row + first + i, DTYPE_INT8, err);
+        quantise_row(block.int8[i], values[i], rows->type, wide_scales[i]);
+    }
+    interleave(data, block.words, INT8_WORDS);
+    memcpy(scales_out, scales, sizeof scales);
+    return true;
+}
+
+static bool narrow_group(char *data, const struct row_block *rows, int32_t first, int32_t group,
+                         struct error *err)
+{
+    float limit = rows->type == DTYPE_F32 ? F16_OVERFLOW : INFINITY;
+    union group_block block;
+    for (int32_t i = 0; i < TILE_ROWS; i++) {
+        union group_row spare;
+        const void *values = group_values(&spare, rows, first + i, group);
+        float top = largest_magnitude(values, rows->type);
+        if (!(top < limit))
+            return refuse_value(top, rows->first_row + first + i, DTYPE_F16, err);
+        narrow_row(block.half[i], values, rows->type);
+    }
+    interleave(data, block.words, HALF_WORDS);
+    return true;
+}
+
+bool tiling_convert(void *data, void *scales, enum dtype type, struct row_block rows,
+                    struct error *err)
+{
+    assert(type == DTYPE_INT8 || type == (rows.type == DTYPE_F32 ? DTYPE_F16 : rows.type));
+    int64_t data_bytes = tile_data_bytes(type, 1), scale_bytes = tile_scale_bytes(type, 1);
+    int32_t n_groups = tile_groups(rows.n_columns);
+    int64_t at = 0;
+    for (int32_t first = 0; first < rows.n_rows; first += TILE_ROWS)
+        for (int32_t group = 0; group < n_groups; group++, at++) {
+            char *out = (char *)data + at * data_bytes;
+            bool ok = type == DTYPE_INT8 ? quantise_group(out, (char *)scales + at * scale_bytes,
+                                                          &rows, first, group, err)
+                                         : narrow_group(out, &rows, first, group, err);
+            if (!ok)
+                return false;
+        }
+    return true;
+}
+
+void tiling_to_rows(void *rows, const void *tile, int32_t n_columns)
+{
+    int64_t n_words = (int64_t)tile_groups(n_columns) * HALF_WORDS;
+    for (int64_t word = 0; word < n_words; word++)
+        for (int64_t row = 0; row < TILE_ROWS; row++)
+            memcpy((char *)rows + (row * n_words + word) * WORD_BYTES,
+                   (const char *)tile + word * LINE_BYTES + row * WORD_BYTES, WORD_BYTES);
+}

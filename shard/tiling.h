@@ -1,0 +1,32 @@
+/* Turns rows of a matrix into tiles (base/tile.h), narrowing or quantising on the way.
+ *
+ * int8, for each row and group of 64 columns: scale = f16(max |w| / 127), and q = w / scale in f32,
+ * rounded to nearest even and clamped to [-127, 127]. A group whose scale is 0 has q = 0. */
+#ifndef TRELLIS_SHARD_TILING_H
+#define TRELLIS_SHARD_TILING_H
+
+#include <stdint.h>
+
+#include "base/error.h"
+#include "base/number.h"
+
+/* [n_rows][n_columns] of f32, f16 or bf16, with no padding. */
+struct row_block {
+    const void *values;
+    enum dtype type;
+    int32_t first_row; /* in the whole matrix, for messages */
+    int32_t n_rows, n_columns;
+};
+
+/* Writes the tiles that cover the rows. `type` is int8, the rows' own 16-bit type, or f16 for f32
+ * rows; `scales` is used for int8 only. A value that is not finite, or too large for the type, is
+ * an error, to which the caller adds the tensor. */
+MUST_CHECK bool tiling_convert(void *data, void *scales, enum dtype type, struct row_block rows,
+                               struct error *err);
+
+/* The inverse for one 16-bit tile: writes [16][tile_groups(n_columns) * 64]. */
+void tiling_to_rows(void *rows, const void *tile, int32_t n_columns);
+
+void tiling_widen(float *out, const void *values, enum dtype type, int32_t n);
+
+#endif
