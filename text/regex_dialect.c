@@ -93,7 +93,9 @@ static bool translate_in_class(struct translation *t, struct error *err)
     }
     if (at[0] == ']' && --t->class_depth > 0)
         return at[1] == '-' ? refuse(t, 2, err) : emit(t, "", 1);
-    return at[0] == '^' ? emit(t, "\\^", 1) : keep(t, 1);
+    /* Without the brackets beside them, these could turn into operators. */
+    bool needs_escape = at[0] == '^' || (at[0] == '-' && at[1] == ']');
+    return emit(t, needs_escape ? "\\" : "", 0) && keep(t, 1);
 }
 
 static bool translate_outside_class(struct translation *t, struct error *err)
