@@ -1,0 +1,165 @@
+/* Files and texts that the tokenizer must refuse, naming the cause. */
+#include <string.h>
+
+#include "tests/text/toy.h"
+
+#define REGEX(source)                                                                              \
+    "`pre_tokenizer`:{`type`:`Split`,`behavior`:`Isolated`,`pattern`:{`Regex`:`" source "`}}"
+#define TEMPLATE(single)                                                                           \
+    "{`type`:`TemplateProcessing`,`special_tokens`:{`S`:{`ids`:[3]}},`single`:[" single "]}"
+#define TEXT_A "{`Sequence`:{`id`:`A`}}"
+#define AFTER_FUSE(step) "`decoder`:{`type`:`Sequence`,`decoders`:[{`type`:`Fuse`}," step "]}"
+
+struct refusal {
+    const char *members, *cause;
+};
+
+static void check_refused(struct toy toy, const char *file, const char *cause)
+{
+    struct error err;
+    struct tokenizer *t = NULL;
+    CHECK_REFUSED(toy_try(&t, toy, &err), &err, cause, file);
+    CHECK(t == NULL);
+    tokenizer_close(t);
+}
+
+static void check_sections(const struct refusal *cases, int32_t n)
+{
+    for (int32_t i = 0; i < n; i++)
+        check_refused((struct toy){.sections = cases[i].members}, "toy/tokenizer.json",
+                      cases[i].cause);
+}
+
+static void test_bad_models_are_refused(void)
+{
+    static const struct refusal cases[] = {
+        {"`type`:`Unigram`", "Unigram"},
+        {"`type`:`WordPiece`", "WordPiece"},
+        {"`dropout`:0.1", "dropout"},
+        {"`continuing_subword_prefix`:`##`", "continuing_subword_prefix"},
+        {"`end_of_word_suffix`:`</w>`", "end_of_word_suffix"},
+        {"`byte_fallback`:1", "byte_fallback"},
+        {"`unk_token`:0", "unk_token"},
+        {"`vocab`:[`a`]", "vocab"},
+        {"`vocab`:{}", "vocab"},
+        {"`vocab`:{`a`:-1}", "\"a\" is -1"},
+        {"`vocab`:{`a`:1e30}", "\"a\" is 1e+30"},
+        {"`vocab`:{`a`:2000000000}", "2000000000"},
+        {"`vocab`:{`a`:0.5}", "0.5"},
+        {"`vocab`:{`a`:`0`}", "whole number"},
+        {"`vocab`:{`a`:0,`b`:0}", "both have the id 0"},
+        {"`merges`:null", "merges"},
+        {"`merges`:[`a z`]", "\"z\" is not in the vocabulary"},
+        {"`merges`:[`b a`]", "\"ba\" is not in the vocabulary"},
+        {"`merges`:[`ab`]", "merge \"ab\""},
+        {"`merges`:[[`a`,1]]", "must be"},
+        {"`merges`:[[`a`,`b`,`a`]]", "must be"},
+    };
+    for (int32_t i = 0; i < COUNT_OF(cases); i++)
+        check_refused((struct toy){.model = cases[i].members}, "toy/tokenizer.json",
+                      cases[i].cause);
+}
+
+static void test_unsupported_steps_are_refused_by_name(void)
+{
+    static const struct refusal cases[] = {
+        {"`normalizer`:{`type`:`Sequence`,`normalizers`:[{`type`:`NFC`},{`type`:`Lowercase`}]}",
+         "normalizer: step \"Lowercase\": not supported"},
+        {"`pre_tokenizer`:{`type`:`Whitespace`}", "pre_tokenizer: step \"Whitespace\""},
+        {"`post_processor`:{`type`:`RobertaProcessing`}", "RobertaProcessing"},
+        {"`decoder`:{`type`:`WordPiece`}", "decoder: step \"WordPiece\""},
+        {AFTER_FUSE("{`type`:`ByteFallback`}"), "step \"ByteFallback\": not supported after"},
+        {AFTER_FUSE("{`type`:`Strip`,`content`:` `,`start`:0,`stop`:1}"), "\"stop\""},
+        {"`post_processor`:{`type`:`Sequence`,`processors`:[" TEMPLATE(TEXT_A) "," TEMPLATE(
+             TEXT_A) "]}",
+         "second template"},
+        {REGEX("\\\\bx"), "construct \\b"},
+        {REGEX("\\\\C"), "construct \\C"},
+        {REGEX("\\\\xC3"), "construct \\x"},
+        {REGEX("[a-z&&b]"), "construct &&"},
+        {REGEX("[[:alpha:]]"), "construct [:"},
+        {REGEX("a{1,3}+"), "construct {1,3}+"},
+        {REGEX("(?m:.)"), "construct (?m:"},
+    };
+    check_sections(cases, COUNT_OF(cases));
+}
+
+static void test_malformed_sections_are_refused(void)
+{
+    static const struct refusal cases[] = {
+        {"`model`:null", "\"model\" is missing"},
+        {"`normalizer`:`NFC`", "must be an object"},
+        {"`normalizer`:{}", "\"type\" is missing"},
+        {"`normalizer`:{`type`:`Sequence`}", "normalizers"},
+        {"`normalizer`:{`type`:`Prepend`}", "prepend"},
+        {"`normalizer`:{`type`:`Replace`,`pattern`:` `,`content`:``}", "pattern"},
+        {"`pre_tokenizer`:{`type`:`Split`,`pattern`:{`String`:` `},`behavior`:`Odd`}", "Odd"},
+        {"`pre_tokenizer`:{`type`:`Metaspace`,`replacement`:`ab`}", "one character"},
+        {"`pre_tokenizer`:{`type`:`Metaspace`,`replacement`:`_`,`prepend_scheme`:`last`}", "last"},
+        {REGEX("(a"), "pattern \"(a\""},
+        {REGEX("[a\\\\"), "pattern"},
+        {REGEX("\\\\p{L"), "pattern"},
+        {"`added_tokens`:{}", "added_tokens"},
+        {"`added_tokens`:[{`id`:1e12,`content`:`x`}]", "added_tokens[0]: \"id\""},
+        {"`added_tokens`:[{`id`:3}]", "content"},
+        {"`added_tokens`:[{`id`:3,`content`:``}]", "empty"},
+        {"`added_tokens`:[{`id`:3,`content`:`x`},{`id`:4,`content`:`x`}]", "listed twice"},
+        {"`model`:{`vocab`:{`a`:1},`merges`:[]},`added_tokens`:[{`id`:0,`content`:`x`}]",
+         "not free"},
+        {"`post_processor`:" TEMPLATE("{`SpecialToken`:{`id`:`S`}}," TEXT_A), "from 0 to 2"},
+        {"`post_processor`:" TEMPLATE("{`SpecialToken`:{`id`:`T`}}," TEXT_A), "no ids for \"T\""},
+        {"`post_processor`:" TEMPLATE(TEXT_A "," TEXT_A), "the text once"},
+        {"`post_processor`:" TEMPLATE(""), "no place for the text"},
+    };
+    check_sections(cases, COUNT_OF(cases));
+}
+
+static void test_too_many_steps_are_refused(void)
+{
+    struct buffer sections = {0};
+    buffer_format(&sections, "`normalizer`:{`type`:`Sequence`,`normalizers`:[");
+    repeat_into(&sections, "{`type`:`NFC`},", 32);
+    buffer_format(&sections, "{`type`:`NFC`}]}");
+    check_refused((struct toy){.sections = sections.data}, "toy/tokenizer.json", "more than 32");
+    buffer_close(&sections);
+}
+
+static void test_broken_files_are_named(void)
+{
+    const char *config = "toy/tokenizer_config.json";
+    check_refused((struct toy){.config = "{`eos_token`:"}, config, "line 1");
+    check_refused((struct toy){.config = "[]"}, config, "object");
+    check_refused((struct toy){.config = "{`eos_token`:2}"}, config, "eos_token");
+    struct error err;
+    struct tokenizer *t = NULL;
+    struct buffer empty = {0};
+    CHECK_REFUSED(tokenizer_open(&t, &empty, &empty, "toy", &err), &err, "toy/tokenizer.json");
+}
+
+static void check_text_refused(struct toy toy, const char *text, const char *cause)
+{
+    struct error err;
+    struct tokenizer *t = toy_open(toy);
+    struct id_list ids = {0};
+    id_list_push(&ids, 7);
+    CHECK_REFUSED(tokenizer_encode(&ids, t, text, strlen(text), true, &err), &err, cause);
+    CHECK(ids.n == 1);
+    CHECK_IDS(t, "b", "1");
+    id_list_close(&ids);
+    tokenizer_close(t);
+}
+
+static void test_bad_texts_are_refused_and_add_no_ids(void)
+{
+    check_text_refused((struct toy){0}, "aé\xFF", "offset 3 (byte 0xFF)");
+    check_text_refused((struct toy){0}, "ab\xE6\xAD", "offset 2");
+    check_text_refused((struct toy){0}, "\xED\xA0\x80", "offset 0");
+    check_text_refused((struct toy){.model = "`unk_token`:`<unk>`"}, "az", "neither \"z\"");
+    check_text_refused((struct toy){.sections = REGEX("b|(a|aa)+$")},
+                       "baaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaab",
+                       "match limit");
+}
+
+TEST_MAIN(TEST(test_bad_models_are_refused), TEST(test_unsupported_steps_are_refused_by_name),
+          TEST(test_malformed_sections_are_refused), TEST(test_too_many_steps_are_refused),
+          TEST(test_broken_files_are_named), TEST(test_bad_texts_are_refused_and_add_no_ids))
