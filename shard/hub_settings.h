@@ -1,0 +1,20 @@
+/* What the environment says about the hub, read as other Hugging Face clients read it. */
+#ifndef TRELLIS_SHARD_HUB_SETTINGS_H
+#define TRELLIS_SHARD_HUB_SETTINGS_H
+
+#include "base/error.h"
+
+struct hub_settings {
+    char *cache_root;
+    char *endpoint;                  /* with no slash at its end */
+    char *token;                     /* NULL, or printable ASCII with no blanks */
+    const char *ca_file, *ca_folder; /* NULL for the system's */
+    bool offline;
+    long answer_timeout_s, stall_timeout_s;
+};
+
+/* Close the settings after a failure too. */
+MUST_CHECK bool hub_settings_open(struct hub_settings *settings, struct error *err);
+void hub_settings_close(struct hub_settings *settings);
+
+#endif
