@@ -62,7 +62,7 @@ static bool parse_file(struct pack_file *file, struct arena *arena, const json_t
 {
     const char *name = "", *text = NULL;
     if (!json_get_string(&name, json, "file", JSON_REQUIRED, err) ||
-        !json_get_i64(&file->bytes, json, "bytes", 0, INT64_C(1) << 48, JSON_REQUIRED, err) ||
+        !json_get_i64(&file->bytes, json, "bytes", 0, INT64_C(1) << 41, JSON_REQUIRED, err) ||
         !get_digest(&file->digest, json, "sha256", err) ||
         !json_get_string(&text, json, "text", JSON_OPTIONAL, err))
         return false;
