@@ -1,0 +1,186 @@
+/* The planner, against exhaustive searches. */
+#include <string.h>
+
+#include "base/tile.h"
+#include "shard/plan.h"
+#include "tests/support/check.h"
+
+static const struct model_config SMALL = {.n_layers = 7,
+                                          .dim = 72,
+                                          .ffn_dim = 172,
+                                          .vocab_size = 1001,
+                                          .n_heads = 9,
+                                          .n_kv_heads = 3,
+                                          .head_dim = 8};
+
+static bool is(struct range range, int32_t begin, int32_t end)
+{
+    return range.begin == begin && range.end == end;
+}
+
+static void test_nine_heads_on_two_ranks_share_a_kv_head(void)
+{
+    struct plan a = plan_make(&SMALL, (struct layout){2, 1}, 0);
+    struct plan b = plan_make(&SMALL, (struct layout){2, 1}, 1);
+    CHECK(is(a.q_heads, 0, 5) && is(a.kv_heads, 0, 2));
+    CHECK(is(b.q_heads, 5, 9) && is(b.kv_heads, 1, 3));
+}
+
+/* The least (largest KV count, largest query count), as 100 * KV + query, over every way to cut. */
+static int32_t best_head_cost(int32_t n_heads, int32_t group, int32_t tp)
+{
+    int32_t best = INT32_MAX;
+    for (uint32_t cuts = 0; cuts < 1U << (n_heads - 1); cuts++) {
+        if (__builtin_popcount(cuts) >= tp)
+            continue;
+        int32_t max_q = 0, max_kv = 0;
+        for (int32_t begin = 0, last = 0; last < n_heads; last++)
+            if (last == n_heads - 1 || cuts >> last & 1) {
+                max_q = max_i32(max_q, last + 1 - begin);
+                max_kv = max_i32(max_kv, last / group - begin / group + 1);
+                begin = last + 1;
+            }
+        best = min_i32(best, 100 * max_kv + max_q);
+    }
+    return best;
+}
+
+static void check_heads(const struct model_config *config, int32_t tp)
+{
+    int32_t group = config->n_heads / config->n_kv_heads, next = 0, max_q = 0, max_kv = 0;
+    for (int32_t seat = 0; seat < tp; seat++) {
+        struct plan plan = plan_make(config, (struct layout){tp, 1}, seat);
+        CHECK(plan.q_heads.begin == next && plan.q_heads.end >= next);
+        next = plan.q_heads.end;
+        CHECK(range_size(plan.q_heads) == 0
+                  ? range_size(plan.kv_heads) == 0
+                  : is(plan.kv_heads, plan.q_heads.begin / group, (next - 1) / group + 1));
+        max_q = max_i32(max_q, range_size(plan.q_heads));
+        max_kv = max_i32(max_kv, range_size(plan.kv_heads));
+    }
+    CHECK(next == config->n_heads);
+    CHECK_MSG(100 * max_kv + max_q == best_head_cost(config->n_heads, group, tp),
+              "%d/%d heads on %d ranks", config->n_heads, config->n_kv_heads, tp);
+}
+
+static void test_no_cut_of_the_heads_is_better(void)
+{
+    struct model_config config = SMALL;
+    for (config.n_heads = 1; config.n_heads <= 16; config.n_heads++)
+        for (config.n_kv_heads = 1; config.n_kv_heads <= config.n_heads; config.n_kv_heads++)
+            for (int32_t tp = 1; config.n_heads % config.n_kv_heads == 0 && tp <= 18; tp++)
+                check_heads(&config, tp);
+}
+
+static int64_t stage_weight(const struct model_config *c, int32_t n_layers, int32_t stage,
+                            int32_t pp)
+{
+    int64_t layer = 2 + 2 * (c->n_heads + c->n_kv_heads) * c->head_dim + 3 * c->ffn_dim;
+    return c->dim * (n_layers * layer + (stage == 0 ? c->vocab_size : 0) +
+                     (stage == pp - 1 ? c->vocab_size + 1 : 0));
+}
+
+static int64_t best_stage_weight(const struct model_config *c, int32_t n_left, int32_t stage,
+                                 int32_t pp)
+{
+    if (stage == pp - 1)
+        return stage_weight(c, n_left, stage, pp);
+    int64_t best = INT64_MAX;
+    for (int32_t n = 0; n <= n_left; n++)
+        best = min_i64(best, max_i64(stage_weight(c, n, stage, pp),
+                                     best_stage_weight(c, n_left - n, stage + 1, pp)));
+    return best;
+}
+
+static void test_no_cut_of_the_layers_is_better(void)
+{
+    struct model_config config = SMALL;
+    for (config.vocab_size = 1; config.vocab_size < 9000; config.vocab_size += 353)
+        for (int32_t pp = 2; pp <= 9; pp++) {
+            struct layout layout = {1, pp};
+            int64_t heaviest = 0;
+            for (int32_t stage = 0; stage < pp; stage++) {
+                struct range layers =
+                    plan_make(&config, layout, layout_seat(layout, stage, 0)).layers;
+                heaviest = max_i64(heaviest, stage_weight(&config, range_size(layers), stage, pp));
+            }
+            CHECK(heaviest == best_stage_weight(&config, config.n_layers, 0, pp));
+        }
+}
+
+/* Returns how many stages hold the tensor; each of them must hold all of it. */
+static int32_t check_rows(const struct model_config *config, struct layout layout,
+                          const struct tensor_spec *tensor)
+{
+    bool copied = tensor->n_columns == 0 || tensor->role == ROLE_K || tensor->role == ROLE_V;
+    int32_t n_holders = 0;
+    for (int32_t stage = 0; stage < layout.pp; stage++) {
+        int32_t next = 0;
+        for (int32_t tp_rank = 0; tp_rank < layout.tp; tp_rank++) {
+            struct plan plan = plan_make(config, layout, layout_seat(layout, stage, tp_rank));
+            struct range rows = plan_rows(&plan, config, tensor);
+            CHECK(plan.stage == stage && plan.tp_rank == tp_rank);
+            if (range_size(rows) == 0)
+                continue;
+            CHECK(copied ? rows.begin <= next : rows.begin == next);
+            if (!copied && tensor->role != ROLE_Q) {
+                CHECK(rows.begin % TILE_ROWS == 0);
+                CHECK(range_size(tiles_covering(rows)) <=
+                      ceil_div(tensor_tiles(tensor).end, layout.tp));
+            }
+            next = rows.end;
+        }
+        CHECK(next == 0 || next == tensor->n_rows);
+        n_holders += next > 0;
+    }
+    return n_holders;
+}
+
+static void test_every_row_has_an_owner_on_any_layout(void)
+{
+    static const struct layout layouts[] = {{1, 1}, {2, 2},  {3, 1},  {1, 3},
+                                            {5, 2}, {12, 1}, {2, 11}, {70, 1}};
+    struct model_config config = SMALL;
+    for (int32_t i = 0; i < 2 * COUNT_OF(layouts); i++) {
+        struct layout layout = layouts[i / 2];
+        config.tied_head = i % 2;
+        CHECK(plan_make(&config, layout, 0).stage == layout.pp - 1);
+        for (int32_t index = 0; index < tensor_count(&config); index++) {
+            struct tensor_spec tensor = tensor_at(&config, index);
+            bool at_both_ends = index == 0 && config.tied_head && layout.pp > 1;
+            CHECK(tensor_index(&config, &tensor) == index);
+            CHECK(check_rows(&config, layout, &tensor) == 1 + at_both_ends);
+        }
+    }
+}
+
+static void test_a_tied_head_is_the_embedding(void)
+{
+    struct model_config tied = SMALL;
+    tied.tied_head = true;
+    CHECK(strcmp(tensor_of(&tied, ROLE_HEAD, 0).name, "model.embed_tokens.weight") == 0);
+    CHECK(strcmp(tensor_of(&SMALL, ROLE_HEAD, 0).name, "lm_head.weight") == 0);
+    CHECK(tensor_count(&tied) == 7 * 9 + 2 && tensor_count(&SMALL) == 7 * 9 + 3);
+}
+
+static void test_layouts_are_completed_or_refused(void)
+{
+    static const struct layout asked[] = {{0, 0}, {2, 0}, {0, 6}, {6, 1}};
+    static const int32_t expected_tp[] = {3, 2, 1, 6};
+    struct error err;
+    for (int32_t i = 0; i < COUNT_OF(asked); i++) {
+        struct layout layout = asked[i];
+        CHECK(layout_resolve(&layout, 6, 3, &err));
+        CHECK(layout.tp == expected_tp[i] && layout.tp * layout.pp == 6);
+    }
+    CHECK_REFUSED(layout_resolve(&(struct layout){4, 0}, 6, 6, &err), &err, "--tp 4", "6 ranks",
+                  "--tp 3 --pp 2", "--tp 1 --pp 6");
+    CHECK_REFUSED(layout_resolve(&(struct layout){0, 7}, 6, 6, &err), &err, "--pp 7");
+    CHECK_REFUSED(layout_resolve(&(struct layout){-2, -3}, 6, 6, &err), &err, "--tp -2");
+    CHECK_REFUSED(layout_resolve(&(struct layout){65536, 65536}, 1, 1, &err), &err, "1 rank");
+}
+
+TEST_MAIN(TEST(test_nine_heads_on_two_ranks_share_a_kv_head),
+          TEST(test_no_cut_of_the_heads_is_better), TEST(test_no_cut_of_the_layers_is_better),
+          TEST(test_every_row_has_an_owner_on_any_layout), TEST(test_a_tied_head_is_the_embedding),
+          TEST(test_layouts_are_completed_or_refused))
