@@ -64,7 +64,8 @@ static bool read_tiles(void *data, void *scales, struct weights *weights,
         char *tile_data = (char *)data + i * data_bytes;
         char *tile_scales = scale_bytes > 0 ? (char *)scales + i * scale_bytes : NULL;
         fill(tile_data, data_bytes, seed, patterns[type]);
-        fill(tile_scales, scale_bytes, ~seed, scale_pattern);
+        if (tile_scales)
+            fill(tile_scales, scale_bytes, ~seed, scale_pattern);
         clear_padding(tile_data, tile_scales, type, tensor->n_rows - tile * TILE_ROWS,
                       tensor->n_columns);
     }

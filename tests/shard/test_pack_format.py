@@ -123,7 +123,8 @@ def test_a_pack_holds_the_documented_bytes(tmp_path, dtype, bits):
         first_in_shard = not shards[shard]
         for key, content in blobs.items():
             shards[shard] += bytes(-len(shards[shard]) % 256)
-            assert entry[key] == {"shard": shard, "offset": len(shards[shard]), "bytes": len(content)}
+            offset = len(shards[shard])
+            assert entry[key] == {"shard": shard, "offset": offset, "bytes": len(content)}
             shards[shard] += content
         assert first_in_shard or len(shards[shard]) <= SHARD_BYTES
         described = hashlib.sha256(blobs.get("digests", blobs["data"])).hexdigest()
