@@ -95,4 +95,22 @@ static inline uint8_t fp8_from_f32(float x)
     return (uint8_t)((f32_bits(x) >> 24 & 0x80) | narrow_magnitude(x, 3, 7, 0x7E, 0x7F));
 }
 
+/* The value stored at `bytes` in a floating-point type. */
+static inline float number_load(enum dtype type, const void *bytes)
+{
+    uint8_t code = 0;
+    uint16_t half = 0;
+    float full = 0;
+    if (type == DTYPE_F32) {
+        memcpy(&full, bytes, sizeof full);
+        return full;
+    }
+    if (type == DTYPE_FP8) {
+        memcpy(&code, bytes, sizeof code);
+        return fp8_to_f32(code);
+    }
+    memcpy(&half, bytes, sizeof half);
+    return type == DTYPE_BF16 ? bf16_to_f32(half) : f16_to_f32(half);
+}
+
 #endif

@@ -41,6 +41,12 @@ static inline int64_t round_up(int64_t n, int64_t unit)
     return ceil_div(n, unit) * unit;
 }
 
+/* The greatest; that of 0 and n is n. */
+static inline int32_t common_divisor(int32_t a, int32_t b)
+{
+    return b == 0 ? a : common_divisor(b, a % b);
+}
+
 static inline int32_t range_size(struct range r)
 {
     return r.end - r.begin;

@@ -1,0 +1,24 @@
+file(GLOB sources CONFIGURE_DEPENDS *.c cpu/*.c)
+add_library(trellis_kernels STATIC ${sources})
+target_link_libraries(trellis_kernels PUBLIC trellis_comm)
+
+# Compiles the innermost kernels for one instruction set, from cpu/<folder> and cpu/each_isa. Only
+# these files get its flags, so the binary starts on any processor.
+function(add_isa name folder)
+  file(GLOB sources CONFIGURE_DEPENDS cpu/${folder}/*.c cpu/each_isa/*.c)
+  string(REPLACE "-" "_" symbol ${name})
+  add_library(isa_${symbol} OBJECT ${sources})
+  target_compile_definitions(isa_${symbol} PRIVATE ISA=${symbol} ISA_NAME="${name}")
+  target_compile_options(isa_${symbol} PRIVATE $<$<NOT:$<BOOL:${TRELLIS_SANITIZE}>>:-O3> ${ARGN})
+  target_sources(trellis_kernels PRIVATE $<TARGET_OBJECTS:isa_${symbol}>)
+endfunction()
+
+add_isa(portable portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx2 -mavx2 -mfma -mf16c)
+  set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni
+    -mprefer-vector-width=512)
+  add_isa(avx2 simd ${avx2})
+  add_isa(avx512 simd ${avx512})
+  add_isa(avx512-bf16 simd ${avx512} -mavx512bf16 -mavx512vbmi)
+endif()

@@ -1,0 +1,35 @@
+#include "kernels/backend.h"
+
+#include "base/tile.h"
+
+bool backend_alloc_weight(struct backend *b, struct weight *w, enum dtype type, int32_t n_tiles,
+                          int32_t n_columns, struct error *err)
+{
+    *w = (struct weight){.type = type, .n_tiles = n_tiles, .n_columns = n_columns};
+    return b->alloc(b, &w->data, n_tiles * tile_data_bytes(type, n_columns), err) &&
+           b->alloc(b, &w->scales, n_tiles * tile_scale_bytes(type, n_columns), err);
+}
+
+/* An odd number of cache lines, so that the rows of a column do not share a cache set. */
+static int32_t row_stride(int32_t n_columns)
+{
+    return (int32_t)(ceil_div(n_columns, TILE_ROWS) | 1) * TILE_ROWS;
+}
+
+int64_t backend_tensor_bytes(int32_t n_rows, int32_t n_columns)
+{
+    return (int64_t)n_rows * row_stride(n_columns) * (int64_t)sizeof(float);
+}
+
+bool backend_alloc_tensor(struct backend *b, struct tensor *t, int32_t n_rows, int32_t n_columns,
+                          struct error *err)
+{
+    t->stride = row_stride(n_columns);
+    return b->alloc(b, &t->data, backend_tensor_bytes(n_rows, n_columns), err);
+}
+
+bool backend_upload(struct backend *b, struct dev_ptr *out, const void *bytes, size_t n,
+                    struct error *err)
+{
+    return b->alloc(b, out, (int64_t)n, err) && b->write(b, *out, bytes, n, err);
+}

@@ -1,0 +1,82 @@
+/* The seam between the engine and whatever runs ops. All calls belong to the main thread, and all
+ * that a back end hands out lives until it is closed. */
+#ifndef TRELLIS_KERNELS_BACKEND_H
+#define TRELLIS_KERNELS_BACKEND_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/dev_ptr.h"
+#include "base/error.h"
+#include "comm/comm.h"
+#include "comm/transport.h"
+#include "kernels/op.h"
+
+/* A program as one back end runs it. */
+struct executable;
+
+/* Supplies tiles into host memory of the back end's choosing, so that the CPU loads with no copy
+ * and a device can load through a small staging area. `tiles` counts from the first of a load. */
+struct tile_reader {
+    bool (*read)(void *data, void *scales, struct range tiles, void *context, struct error *err);
+    void *context;
+};
+
+/* Who a rank exchanges activations with. */
+struct wiring {
+    struct comm *comm;
+    enum transport transport;
+    int32_t group_size;               /* each run of this many seats gathers together */
+    int32_t from_seat, to_seat;       /* its neighbours in the pipeline, or -1 */
+    int64_t gather_bytes, link_bytes; /* the largest messages of any rank */
+};
+
+struct backend {
+    char description[96];                  /* such as "cpu (avx2, 4 threads)" */
+    const char *gathers_over, *sends_over; /* the transports that connect() chose, or NULL */
+
+    void (*close)(struct backend *b); /* collective over the job, once connected */
+
+    /* How much more this rank may allocate. */
+    int64_t (*room_bytes)(struct backend *b);
+
+    /* Zeroed, and aligned to 64 bytes. */
+    bool (*alloc)(struct backend *b, struct dev_ptr *out, int64_t bytes, struct error *err);
+
+    /* Both come after all that was submitted, and have finished when they return. */
+    bool (*write)(struct backend *b, struct dev_ptr to, const void *from, size_t n,
+                  struct error *err);
+    bool (*read)(struct backend *b, void *to, struct dev_ptr from, size_t n, struct error *err);
+
+    /* Fills these tiles of an allocated weight. */
+    bool (*load)(struct backend *b, const struct weight *w, struct range tiles,
+                 struct tile_reader reader, struct error *err);
+
+    /* Collective over the job, and fails on every rank alike. */
+    bool (*connect)(struct backend *b, const struct wiring *wiring, struct error *err);
+
+    /* Borrows the program. */
+    bool (*compile)(struct backend *b, struct executable **out, const struct program *program,
+                    struct error *err);
+
+    /* Starts a step, after those before it; the block may be reused on return. Collective over the
+     * ranks that the ops name. An error names the op, and the job cannot go on after one. */
+    bool (*submit)(struct backend *b, struct executable *executable, const struct step *step,
+                   struct error *err);
+    bool (*wait)(struct backend *b, struct error *err);
+};
+
+/* Allocates a weight's tiles, for load() to fill. */
+MUST_CHECK bool backend_alloc_weight(struct backend *b, struct weight *w, enum dtype type,
+                                     int32_t n_tiles, int32_t n_columns, struct error *err);
+
+/* Rows are aligned to 64 bytes and have room for whole tiles. */
+MUST_CHECK bool backend_alloc_tensor(struct backend *b, struct tensor *t, int32_t n_rows,
+                                     int32_t n_columns, struct error *err);
+int64_t backend_tensor_bytes(int32_t n_rows, int32_t n_columns);
+
+/* Allocates a copy of host memory. */
+MUST_CHECK bool backend_upload(struct backend *b, struct dev_ptr *out, const void *bytes, size_t n,
+                               struct error *err);
+
+#endif

@@ -1,0 +1,218 @@
+/* The CPU back end's side of the seam. A step wakes the threads once, and they walk the op list
+ * together. */
+#include "kernels/cpu/cpu.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/arena.h"
+#include "kernels/cpu/heap.h"
+#include "kernels/cpu/task.h"
+
+struct cpu {
+    struct backend backend; /* first, so that the two pointers convert */
+    const struct isa *isa;
+    int32_t n_threads;
+    int64_t room_bytes;
+    struct pool *pool;
+    struct heap heap;
+    struct arena arena;
+    struct exchange exchange;
+};
+
+struct executable {
+    const struct program *program;
+    uint8_t *shared, *own; /* scratch; `own` has own_bytes for each thread */
+    int64_t own_bytes;
+};
+
+struct walk {
+    struct cpu *cpu;
+    const struct executable *executable;
+    const struct step *step;
+};
+
+static bool run_op(const struct task *task, struct exchange *x, const struct op *op)
+{
+    switch (op->kind) {
+    case OP_EMBED:
+        run_embed(task, &op->embed);
+        break;
+    case OP_LINEAR:
+        run_linear(task, &op->linear);
+        break;
+    case OP_APPEND:
+        run_append(task, &op->attention);
+        break;
+    case OP_ATTEND:
+        run_attend(task, &op->attention);
+        break;
+    case OP_SELECT:
+        run_select(task, &op->move);
+        break;
+    case OP_GATHER:
+        return run_gather(task, x, &op->gather);
+    case OP_SEND:
+        return run_send(task, x, &op->move);
+    case OP_RECV:
+        return run_recv(task, x, &op->move);
+    }
+    return true;
+}
+
+static void walk_ops(void *context, int32_t thread)
+{
+    const struct walk *walk = context;
+    struct cpu *cpu = walk->cpu;
+    const struct executable *e = walk->executable;
+    struct task task = {cpu->isa,   cpu->pool, thread,    cpu->n_threads,
+                        walk->step, 0,         e->shared, e->own + thread * e->own_bytes};
+    for (int32_t i = 0; i < e->program->n_ops; i++) {
+        const struct op *op = &e->program->ops[i];
+        task.n_rows = op_count_rows(op, walk->step);
+        if (task.n_rows == 0)
+            continue;
+        if (!run_op(&task, &cpu->exchange, op)) {
+            if (thread == 0)
+                error_prefix(&cpu->exchange.error, "op %d (%s)", i, op_name(op->kind));
+            return;
+        }
+        pool_barrier(cpu->pool);
+    }
+}
+
+static bool cpu_submit(struct backend *b, struct executable *executable, const struct step *step,
+                       struct error *err)
+{
+    struct cpu *cpu = (struct cpu *)b;
+    pool_run(cpu->pool, walk_ops, &(struct walk){cpu, executable, step});
+    if (!cpu->exchange.ok)
+        *err = cpu->exchange.error;
+    return cpu->exchange.ok;
+}
+
+/* A step has finished when submit() returns. */
+static bool cpu_wait(struct backend *b, struct error *err)
+{
+    (void)b, (void)err;
+    return true;
+}
+
+static bool cpu_compile(struct backend *b, struct executable **out, const struct program *program,
+                        struct error *err)
+{
+    struct cpu *cpu = (struct cpu *)b;
+    struct scratch_need most = {0};
+    for (int32_t i = 0; i < program->n_ops; i++) {
+        const struct op *op = &program->ops[i];
+        struct scratch_need need = {0};
+        if (op->kind == OP_LINEAR)
+            need = linear_scratch(cpu->isa, &op->linear, op_count_rows(op, &program->largest));
+        else if (op->kind == OP_ATTEND)
+            need = attend_scratch(&op->attention, program, cpu->n_threads);
+        most.shared_bytes = max_i64(most.shared_bytes, need.shared_bytes);
+        most.own_bytes = max_i64(most.own_bytes, round_up(need.own_bytes, LINE_BYTES));
+    }
+    void *shared = NULL, *own = NULL;
+    if (!heap_take(&cpu->heap, &shared, most.shared_bytes, err) ||
+        !heap_take(&cpu->heap, &own, most.own_bytes * cpu->n_threads, err))
+        return false;
+    *out = arena_take(&cpu->arena, 1, sizeof **out);
+    **out = (struct executable){program, shared, own, most.own_bytes};
+    return true;
+}
+
+static bool cpu_connect(struct backend *b, const struct wiring *w, struct error *err)
+{
+    struct cpu *cpu = (struct cpu *)b;
+    struct exchange *x = &cpu->exchange;
+    x->bytes = arena_take(&cpu->arena, (size_t)w->group_size, sizeof *x->bytes);
+    if (!group_open(&x->group, w->comm, w->group_size, (size_t)w->gather_bytes, w->transport,
+                    err) ||
+        !link_open(&x->link, w->comm, w->from_seat, w->to_seat, (size_t)w->link_bytes, w->transport,
+                   err))
+        return false;
+    b->gathers_over = w->group_size > 1 ? transport_name(group_transport(x->group)) : NULL;
+    b->sends_over = w->to_seat >= 0 ? transport_name(link_send_transport(x->link)) : NULL;
+    return true;
+}
+
+static int64_t cpu_room_bytes(struct backend *b)
+{
+    const struct cpu *cpu = (struct cpu *)b;
+    return max_i64(cpu->room_bytes - cpu->heap.taken_bytes, 0);
+}
+
+static bool cpu_alloc(struct backend *b, struct dev_ptr *out, int64_t bytes, struct error *err)
+{
+    void *memory = NULL;
+    bool ok = heap_take(&((struct cpu *)b)->heap, &memory, bytes, err);
+    out->addr = (uintptr_t)memory;
+    return ok;
+}
+
+static bool cpu_write(struct backend *b, struct dev_ptr to, const void *from, size_t n,
+                      struct error *err)
+{
+    (void)b, (void)err;
+    memcpy(host_pointer(to), from, n);
+    return true;
+}
+
+static bool cpu_read(struct backend *b, void *to, struct dev_ptr from, size_t n, struct error *err)
+{
+    (void)b, (void)err;
+    memcpy(to, host_pointer(from), n);
+    return true;
+}
+
+static bool cpu_load(struct backend *b, const struct weight *w, struct range tiles,
+                     struct tile_reader reader, struct error *err)
+{
+    (void)b;
+    return reader.read(host_pointer(weight_tile(w, tiles.begin)),
+                       host_pointer(weight_tile_scales(w, tiles.begin)),
+                       (struct range){0, range_size(tiles)}, reader.context, err);
+}
+
+static void cpu_close(struct backend *b)
+{
+    struct cpu *cpu = (struct cpu *)b;
+    link_close(cpu->exchange.link);
+    group_close(cpu->exchange.group);
+    pool_close(cpu->pool);
+    heap_close(&cpu->heap);
+    arena_close(&cpu->arena);
+    free(cpu);
+}
+
+bool cpu_open(struct backend **out, const struct cpu_options *options, struct error *err)
+{
+    const struct isa *isa = NULL;
+    struct pool *pool = NULL;
+    if (!isa_choose(&isa, options->isa, err) || !pool_open(&pool, options->n_threads, err))
+        return false;
+    struct cpu *cpu = memory_zeroed(1, sizeof *cpu);
+    *cpu = (struct cpu){
+        .backend = {.close = cpu_close,
+                    .room_bytes = cpu_room_bytes,
+                    .alloc = cpu_alloc,
+                    .write = cpu_write,
+                    .read = cpu_read,
+                    .load = cpu_load,
+                    .connect = cpu_connect,
+                    .compile = cpu_compile,
+                    .submit = cpu_submit,
+                    .wait = cpu_wait},
+        .isa = isa,
+        .n_threads = options->n_threads,
+        .room_bytes = options->room_bytes,
+        .pool = pool,
+        .exchange = {.ok = true},
+    };
+    snprintf(cpu->backend.description, sizeof cpu->backend.description, "cpu (%s, %d thread%s)",
+             isa->name, options->n_threads, options->n_threads == 1 ? "" : "s");
+    *out = &cpu->backend;
+    return true;
+}

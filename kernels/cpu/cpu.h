@@ -1,0 +1,22 @@
+/* The CPU back end. */
+#ifndef TRELLIS_KERNELS_CPU_CPU_H
+#define TRELLIS_KERNELS_CPU_CPU_H
+
+#include <stdint.h>
+
+#include "base/error.h"
+#include "kernels/backend.h"
+
+struct cpu_options {
+    const char *isa; /* NULL or "auto" for the best that this processor has */
+    int32_t n_threads;
+    int64_t room_bytes; /* this rank's share of the host's free memory */
+};
+
+MUST_CHECK bool cpu_open(struct backend **out, const struct cpu_options *options,
+                         struct error *err);
+
+/* The instruction sets that this processor runs, "portable" first; NULL after the last. */
+const char *cpu_isa_name(int32_t index);
+
+#endif

@@ -1,0 +1,83 @@
+/* One instruction set's struct isa, with the members that are plain elementwise loops: they have no
+ * sum to reorder, so the compiler may vectorise them as it likes. */
+#include <string.h>
+
+#include "kernels/cpu/each_isa/exp2.h"
+#include "kernels/cpu/each_isa/kernels.h"
+
+static void operands(void *restrict out, enum dtype type, const float *restrict x, int32_t n)
+{
+    if (type == DTYPE_F16)
+        memcpy(out, x, (size_t)n * sizeof *x);
+    else if (BF16_OPERAND_BYTES == sizeof(uint16_t))
+        for (int32_t i = 0; i < n; i++)
+            ((uint16_t *)out)[i] = bf16_from_f32(x[i]);
+    else
+        for (int32_t i = 0; i < n; i++)
+            ((float *)out)[i] = bf16_to_f32(bf16_from_f32(x[i]));
+}
+
+static void rotate_halves(float *restrict low, float *restrict high, const float *restrict cos,
+                          const float *restrict sin, int32_t n)
+{
+    for (int32_t i = 0; i < n; i++) {
+        float a = low[i], b = high[i];
+        low[i] = a * cos[i] - b * sin[i];
+        high[i] = b * cos[i] + a * sin[i];
+    }
+}
+
+static void rotate(float *x, const float *cos_sin, int32_t head_dim)
+{
+    int32_t half = head_dim / 2;
+    rotate_halves(x, x + half, cos_sin, cos_sin + half, half);
+}
+
+static void encode(void *restrict out, enum dtype type, const float *restrict x, float scale,
+                   int32_t n)
+{
+    if (type == DTYPE_FP8)
+        for (int32_t i = 0; i < n; i++)
+            ((uint8_t *)out)[i] = fp8_from_f32(x[i] / scale);
+    else if (type == DTYPE_BF16)
+        for (int32_t i = 0; i < n; i++)
+            ((uint16_t *)out)[i] = bf16_from_f32(x[i]);
+    else
+        for (int32_t i = 0; i < n; i++)
+            ((uint16_t *)out)[i] = f16_from_f32(x[i]);
+}
+
+static void merge(struct attention_sum *restrict sum, const struct attention_sum *restrict next,
+                  float factor, int32_t head_dim)
+{
+    float max = next->max > sum->max ? next->max : sum->max;
+    float old_share = exp2_scalar((sum->max - max) * factor);
+    float new_share = exp2_scalar((next->max - max) * factor);
+    for (int32_t i = 0; i < head_dim; i++)
+        sum->values[i] = fmaf(next->values[i], new_share, sum->values[i] * old_share);
+    sum->total = fmaf(next->total, new_share, sum->total * old_share);
+    sum->max = max;
+}
+
+static void finish(float *restrict out, const struct attention_sum *restrict sum, float scale,
+                   int32_t head_dim)
+{
+    float share = scale / sum->total;
+    for (int32_t i = 0; i < head_dim; i++)
+        out[i] = sum->values[i] * share;
+}
+
+const struct isa FOR_ISA(isa) = {
+    .name = ISA_NAME,
+    .bf16_operand_bytes = BF16_OPERAND_BYTES,
+    .normalize = FOR_ISA(normalize),
+    .quantize = FOR_ISA(quantize),
+    .panel = FOR_ISA(panel),
+    .attend = FOR_ISA(attend),
+    .widen = FOR_ISA(widen),
+    .operands = operands,
+    .rotate = rotate,
+    .encode = encode,
+    .merge = merge,
+    .finish = finish,
+};

@@ -1,0 +1,98 @@
+/* The ops that cross ranks. All threads copy between tensors and the transport's boxes, in which
+ * rows lie end to end, and thread 0 drives the transport between barriers. */
+#include <string.h>
+
+#include "kernels/cpu/task.h"
+
+enum direction { INTO_BOX, OUT_OF_BOX };
+
+/* Copies this thread's share of some columns of the rows, or only of rows whose token is in
+ * `tokens`. */
+static void copy_part(const struct task *task, enum direction direction, void *box, struct tensor x,
+                      struct range columns, const struct range *tokens)
+{
+    size_t row_bytes = (size_t)range_size(columns) * sizeof(float);
+    struct range mine = task_share(task, task->n_rows);
+    uint8_t *packed = box;
+    for (int32_t row = 0; row < mine.end; row++) {
+        if (tokens && !range_has(*tokens, step_tokens(task->step)[row]))
+            continue;
+        float *values = tensor_row(x, row) + columns.begin;
+        if (row >= mine.begin && direction == INTO_BOX)
+            memcpy(packed, values, row_bytes);
+        else if (row >= mine.begin)
+            memcpy(values, packed, row_bytes);
+        packed += row_bytes;
+    }
+}
+
+static void copy_member(const struct task *task, enum direction direction, void *box,
+                        const struct gather *op, int32_t member)
+{
+    if (op->by == GATHER_COLUMNS)
+        copy_part(task, direction, box, op->x, op->cut[member], NULL);
+    else
+        copy_part(task, direction, box, op->x, (struct range){0, op->n_columns}, &op->cut[member]);
+}
+
+static size_t member_bytes(const struct task *task, const struct gather *op, int32_t member)
+{
+    if (op->by == GATHER_COLUMNS)
+        return (size_t)task->n_rows * (size_t)range_size(op->cut[member]) * sizeof(float);
+    size_t n_rows = 0;
+    for (int32_t row = 0; row < task->n_rows; row++)
+        n_rows += range_has(op->cut[member], step_tokens(task->step)[row]);
+    return n_rows * (size_t)op->n_columns * sizeof(float);
+}
+
+bool run_gather(const struct task *task, struct exchange *x, const struct gather *op)
+{
+    int32_t self = group_index(x->group);
+    copy_member(task, INTO_BOX, group_outbox(x->group), op, self);
+    pool_barrier(task->pool);
+    if (task->thread == 0) {
+        for (int32_t member = 0; member < op->n_members; member++)
+            x->bytes[member] = member_bytes(task, op, member);
+        x->ok = group_exchange(x->group, x->bytes, &x->error);
+    }
+    pool_barrier(task->pool);
+    for (int32_t member = 0; x->ok && member < op->n_members; member++)
+        if (member != self)
+            copy_member(task, OUT_OF_BOX, (void *)group_inbox(x->group, member), op, member);
+    return x->ok;
+}
+
+static size_t move_bytes(const struct task *task, const struct move *op)
+{
+    return (size_t)task->n_rows * (size_t)op->n_columns * sizeof(float);
+}
+
+bool run_send(const struct task *task, struct exchange *x, const struct move *op)
+{
+    if (task->thread == 0)
+        x->ok = link_reserve(x->link, &x->outgoing, &x->error);
+    pool_barrier(task->pool);
+    if (!x->ok)
+        return false;
+    copy_part(task, INTO_BOX, x->outgoing, op->in, (struct range){0, op->n_columns}, NULL);
+    pool_barrier(task->pool);
+    if (task->thread == 0)
+        x->ok = link_send(x->link, move_bytes(task, op), &x->error);
+    pool_barrier(task->pool);
+    return x->ok;
+}
+
+bool run_recv(const struct task *task, struct exchange *x, const struct move *op)
+{
+    if (task->thread == 0)
+        x->ok = link_receive(x->link, &x->incoming, move_bytes(task, op), &x->error);
+    pool_barrier(task->pool);
+    if (!x->ok)
+        return false;
+    copy_part(task, OUT_OF_BOX, (void *)x->incoming, op->out, (struct range){0, op->n_columns},
+              NULL);
+    pool_barrier(task->pool);
+    if (task->thread == 0)
+        link_release(x->link);
+    return true;
+}

@@ -1,0 +1,101 @@
+/* The innermost kernels, which exist once for each instruction set. They know nothing of threads,
+ * steps or pages. portable/ is the definition, and simd/ gives the same bits, except that the bf16
+ * instructions flush values below 2^-126 to zero.
+ *
+ * A "line" is 64 bytes: a 4-byte word for each of 16 lanes. Weight tiles and cache blocks are both
+ * runs of lines, so one dot product serves linears, scores and values. Within a pair of values it
+ * adds the odd one first, as the bf16 instruction does.
+ *
+ * The other side of a floating-point dot is an "operand": rounded to bf16 against bf16 or fp8
+ * lines, and left in f32 against f16 ones. */
+#ifndef TRELLIS_KERNELS_CPU_ISA_H
+#define TRELLIS_KERNELS_CPU_ISA_H
+
+#include <stdalign.h>
+#include <stdint.h>
+
+#include "base/error.h"
+#include "base/tile.h"
+#include "kernels/op.h"
+
+enum {
+    BLOCK_ROWS = 6, /* the tokens, or queries, whose sums stay in registers together */
+    SEGMENT_PAGES = SEGMENT_TOKENS / PAGE_TOKENS,
+    QUERY_BYTES = HEAD_DIM_LIMIT * sizeof(float) + LINE_BYTES, /* from one query to the next */
+};
+
+/* One group of columns of a block of tokens, quantised. */
+struct q8_group {
+    alignas(LINE_BYTES) int8_t q[BLOCK_ROWS][GROUP_COLUMNS];
+    float scale[BLOCK_ROWS];
+    int32_t offset[BLOCK_ROWS]; /* -128 * sum(q), which cancels the +128 in stored weights */
+};
+
+/* Two tiles of a linear, against prepared tokens. */
+struct panel {
+    enum dtype type;
+    enum then then;
+    int32_t n_groups, n_tokens;
+    const uint8_t *tiles[2];
+    const uint16_t *scales[2];
+    const uint8_t *x; /* [block][group] of struct q8_group, or of operands [6 tokens][64] */
+    float *out[2];    /* the second is NULL for a lone tile, and under THEN_SWIGLU */
+    int64_t out_stride;
+};
+
+/* Attention over some keys, not yet divided by `total`: with p = 2^((score - max) * factor),
+ * total = sum(p) and values = sum(p * v). */
+struct attention_sum {
+    alignas(LINE_BYTES) float values[HEAD_DIM_LIMIT];
+    float max, total;
+};
+
+/* The cache blocks of one head in one segment.
+ *   keys    [word of the head][16 positions][4 bytes]
+ *   values  [word of the 16 positions][head_dim][4 bytes]
+ * Values past the last position written must be finite, because they are multiplied by zero. */
+struct segment {
+    enum dtype key_type, value_type;
+    int32_t head_dim;
+    float factor;
+    const uint8_t *keys[SEGMENT_PAGES], *values[SEGMENT_PAGES];
+};
+
+struct isa {
+    const char *name;
+    int32_t bf16_operand_bytes; /* 2, or 4 where operands are kept as rounded f32 */
+
+    /* RMS norm of a row that is zero-padded to whole groups. `out` may be `x`. */
+    void (*normalize)(float *out, const float *x, const float *gain, int32_t n, float eps);
+    void (*quantize)(struct q8_group *out, int32_t token, const float *x, int32_t n_groups);
+    void (*panel)(const struct panel *p);
+
+    /* Query r, an operand at queries + r * QUERY_BYTES that is zero-padded to whole words, attends
+     * to the segment's first n_keys[r] keys. n_keys ascends, from 1 at least. */
+    void (*attend)(struct attention_sum *out, const struct segment *s, const uint8_t *queries,
+                   const int32_t *n_keys, int32_t n_queries);
+
+    /* Rewrites runs of fp8 words as twice as many runs of bf16 words. It may read and write a line
+     * past the end. */
+    void (*widen)(uint8_t *out, const uint8_t *in, int32_t n_runs, int32_t run_words);
+
+    void (*operands)(void *out, enum dtype type, const float *x, int32_t n);
+    void (*rotate)(float *x, const float *cos_sin, int32_t head_dim);
+    void (*encode)(void *out, enum dtype type, const float *x, float scale, int32_t n);
+
+    /* Adds the next segment's sum to that of all the segments before it. */
+    void (*merge)(struct attention_sum *sum, const struct attention_sum *next, float factor,
+                  int32_t head_dim);
+    void (*finish)(float *out, const struct attention_sum *sum, float scale, int32_t head_dim);
+};
+
+static inline int32_t isa_operand_bytes(const struct isa *isa, enum dtype type)
+{
+    return type == DTYPE_F16 ? (int32_t)sizeof(float) : isa->bf16_operand_bytes;
+}
+
+MUST_CHECK bool isa_choose(const struct isa **out, const char *name, struct error *err);
+
+extern const struct isa isa_portable, isa_avx2, isa_avx512, isa_avx512_bf16;
+
+#endif

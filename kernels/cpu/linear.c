@@ -1,0 +1,98 @@
+/* OP_LINEAR: prepare the tokens once, then share out the panels.
+ *
+ * A panel pairs tile i with tile i + n/2. That is the gate and the up tile under SwiGLU, and
+ * otherwise gives each thread two long streams of weights, which suits the memory system best. */
+#include <string.h>
+
+#include "kernels/cpu/task.h"
+
+static int64_t prepared_group_bytes(const struct isa *isa, enum dtype type)
+{
+    return type == DTYPE_INT8 ? (int64_t)sizeof(struct q8_group)
+                              : BLOCK_ROWS * GROUP_COLUMNS * isa_operand_bytes(isa, type);
+}
+
+static int64_t block_bytes(const struct isa *isa, const struct weight *w)
+{
+    return tile_groups(w->n_columns) * prepared_group_bytes(isa, w->type);
+}
+
+static int64_t padded_row_bytes(const struct weight *w)
+{
+    return (int64_t)tile_groups(w->n_columns) * GROUP_COLUMNS * (int64_t)sizeof(float);
+}
+
+struct scratch_need linear_scratch(const struct isa *isa, const struct linear *op, int32_t n_rows)
+{
+    return (struct scratch_need){ceil_div(n_rows, BLOCK_ROWS) * block_bytes(isa, &op->w),
+                                 padded_row_bytes(&op->w) + block_bytes(isa, &op->w)};
+}
+
+static void prepare_token(uint8_t *prepared, const struct task *task, const struct linear *op,
+                          int32_t token)
+{
+    const struct isa *isa = task->isa;
+    int32_t n = op->w.n_columns, n_groups = tile_groups(n);
+    const float *x = tensor_row(op->in, token);
+    float *padded = (float *)task->own;
+    if (n % GROUP_COLUMNS != 0) {
+        memcpy(padded, x, (size_t)n * sizeof *x);
+        memset(padded + n, 0, (size_t)(GROUP_COLUMNS - n % GROUP_COLUMNS) * sizeof *x);
+        x = padded;
+    }
+    if (op->norm.gain.addr) {
+        isa->normalize(padded, x, host_pointer(op->norm.gain), n, op->norm.eps);
+        x = padded;
+    }
+    uint8_t *block = prepared + token / BLOCK_ROWS * block_bytes(isa, &op->w);
+    if (op->w.type == DTYPE_INT8) {
+        isa->quantize((struct q8_group *)block, token % BLOCK_ROWS, x, n_groups);
+        return;
+    }
+    int64_t row_bytes = GROUP_COLUMNS * isa_operand_bytes(isa, op->w.type);
+    for (int32_t g = 0; g < n_groups; g++)
+        isa->operands(block + (g * BLOCK_ROWS + token % BLOCK_ROWS) * row_bytes, op->w.type,
+                      x + g * GROUP_COLUMNS, GROUP_COLUMNS);
+}
+
+static const uint8_t *prepare_tokens(const struct task *task, const struct linear *op)
+{
+    /* For one block, doing it all in each thread is quicker than a barrier. */
+    if (task->n_rows <= BLOCK_ROWS) {
+        uint8_t *prepared = task->own + padded_row_bytes(&op->w);
+        for (int32_t t = 0; t < task->n_rows; t++)
+            prepare_token(prepared, task, op, t);
+        return prepared;
+    }
+    struct range blocks = task_share(task, (int32_t)ceil_div(task->n_rows, BLOCK_ROWS));
+    int32_t end = min_i32(blocks.end * BLOCK_ROWS, task->n_rows);
+    for (int32_t t = blocks.begin * BLOCK_ROWS; t < end; t++)
+        prepare_token(task->shared, task, op, t);
+    pool_barrier(task->pool);
+    return task->shared;
+}
+
+void run_linear(const struct task *task, const struct linear *op)
+{
+    const struct weight *w = &op->w;
+    struct panel panel = {.type = w->type,
+                          .then = op->then,
+                          .n_groups = tile_groups(w->n_columns),
+                          .n_tokens = task->n_rows,
+                          .x = prepare_tokens(task, op),
+                          .out_stride = op->out.stride};
+    int32_t n_panels = (w->n_tiles + 1) / 2;
+    struct range mine = task_share(task, n_panels);
+    for (int32_t i = mine.begin; i < mine.end; i++) {
+        bool paired = i + n_panels < w->n_tiles;
+        int32_t tiles[2] = {i, paired ? i + n_panels : i};
+        for (int32_t v = 0; v < 2; v++) {
+            panel.tiles[v] = host_pointer(weight_tile(w, tiles[v]));
+            panel.scales[v] = host_pointer(weight_tile_scales(w, tiles[v]));
+            panel.out[v] = tensor_row(op->out, 0) + tiles[v] * TILE_ROWS;
+        }
+        if (!paired || op->then == THEN_SWIGLU)
+            panel.out[1] = NULL;
+        task->isa->panel(&panel);
+    }
+}

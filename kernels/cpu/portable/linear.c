@@ -1,0 +1,82 @@
+/* The definition of a linear's arithmetic, one output at a time. */
+#include "kernels/cpu/each_isa/exp2.h"
+#include "kernels/cpu/portable/lanes.h"
+
+void FOR_ISA(normalize)(float *out, const float *x, const float *gain, int32_t n, float eps)
+{
+    int32_t n_padded = tile_groups(n) * GROUP_COLUMNS;
+    float squares[TILE_ROWS] = {0};
+    for (int32_t i = 0; i < n_padded; i++)
+        squares[i % TILE_ROWS] = fmaf(x[i], x[i], squares[i % TILE_ROWS]);
+    float shrink = 1 / sqrtf(fold_lanes(squares) / (float)n + eps);
+    for (int32_t i = 0; i < n_padded; i++)
+        out[i] = x[i] * shrink * gain[i];
+}
+
+void FOR_ISA(quantize)(struct q8_group *out, int32_t token, const float *x, int32_t n_groups)
+{
+    for (int32_t g = 0; g < n_groups; g++, x += GROUP_COLUMNS) {
+        /* Compared as integers, so that a NaN reaches the scale. */
+        int32_t largest_bits = 0, sum = 0;
+        for (int32_t i = 0; i < GROUP_COLUMNS; i++)
+            largest_bits = max_i32(largest_bits, (int32_t)f32_bits(fabsf(x[i])));
+        float largest = f32_from_bits((uint32_t)largest_bits);
+        float stretch = largest > SMALLEST_QUANTIZED ? 127 / largest : 0;
+        for (int32_t i = 0; i < GROUP_COLUMNS; i++) {
+            out[g].q[token][i] = (int8_t)lrintf(x[i] * stretch);
+            sum += out[g].q[token][i];
+        }
+        out[g].scale[token] = largest / 127;
+        out[g].offset[token] = -128 * sum;
+    }
+}
+
+static float sum_int8(const struct panel *p, int32_t tile, int32_t row, int32_t token)
+{
+    const struct q8_group *x = (const struct q8_group *)p->x + token / BLOCK_ROWS * p->n_groups;
+    int32_t t = token % BLOCK_ROWS;
+    float total = 0;
+    for (int32_t first = 0; first < p->n_groups; first += CHUNK_GROUPS) {
+        float chunk = 0;
+        for (int32_t g = first; g < min_i32(first + CHUNK_GROUPS, p->n_groups); g++) {
+            const uint8_t *w = p->tiles[tile] + tile_offset(DTYPE_INT8, row, g * GROUP_COLUMNS);
+            int32_t dot = 0;
+            for (int32_t k = 0; k < GROUP_COLUMNS; k++)
+                dot += (w[tile_offset(DTYPE_INT8, 0, k)] - 128) * x[g].q[t][k];
+            float scale = f16_to_f32(p->scales[tile][g * TILE_ROWS + row]) * x[g].scale[t];
+            chunk = fmaf((float)dot, scale, chunk);
+        }
+        total += chunk;
+    }
+    return total;
+}
+
+static float sum_16_bit(const struct panel *p, int32_t tile, int32_t row, int32_t token)
+{
+    const float(*x)[BLOCK_ROWS][GROUP_COLUMNS] = (const float(*)[BLOCK_ROWS][GROUP_COLUMNS])p->x;
+    x += token / BLOCK_ROWS * p->n_groups;
+    float sum = 0;
+    for (int32_t g = 0; g < p->n_groups; g++)
+        sum = dot_lane(sum, p->type, p->tiles[tile] + tile_offset(p->type, row, g * GROUP_COLUMNS),
+                       LINE_BYTES, x[g][token % BLOCK_ROWS], GROUP_COLUMNS);
+    return sum;
+}
+
+static float sum_of(const struct panel *p, int32_t tile, int32_t row, int32_t token)
+{
+    return p->type == DTYPE_INT8 ? sum_int8(p, tile, row, token) : sum_16_bit(p, tile, row, token);
+}
+
+void FOR_ISA(panel)(const struct panel *p)
+{
+    for (int32_t tile = 0; tile < 2 && p->out[tile]; tile++)
+        for (int32_t token = 0; token < p->n_tokens; token++)
+            for (int32_t row = 0; row < TILE_ROWS; row++) {
+                float *out = p->out[tile] + token * p->out_stride + row;
+                float sum = sum_of(p, tile, row, token);
+                if (p->then == THEN_SWIGLU)
+                    *out = sum / (1 + exp2_scalar(sum * -LOG2_E)) * sum_of(p, 1, row, token);
+                else
+                    *out = p->then == THEN_ADD ? *out + sum : sum;
+            }
+}

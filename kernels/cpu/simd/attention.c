@@ -1,0 +1,152 @@
+/* The tuned twin of portable/attention.c.
+ *
+ * Keys lie across lanes for the scores, and the head's dimensions for the values, so one query
+ * fills a vector as well as many do, and decode and prefill are the same code. */
+#include "kernels/cpu/simd/dot.h"
+
+/* One query's scores, and then its probabilities as operands, in place. */
+struct score_row {
+    alignas(LINE_BYTES) float scores[SEGMENT_TOKENS + MAX_LINES * LANES];
+};
+
+INLINE void score_pages(struct score_row *rows, const struct segment *s, const uint8_t *queries,
+                        int32_t n_pages, enum dtype type, int32_t n_rows)
+{
+    int32_t n_lines = lines_at_once(n_rows);
+    int32_t n_words = (int32_t)ceil_div(s->head_dim * dtype_bytes(type), WORD_BYTES);
+    for (int32_t page = 0; page < n_pages; page += n_lines) {
+        const uint8_t *keys[MAX_LINES];
+        UNROLL
+        for (int32_t v = 0; v < n_lines; v++)
+            keys[v] = s->keys[min_i32(page + v, n_pages - 1)];
+        vec sums[MAX_LINES][BLOCK_ROWS];
+        clear_sums(sums, n_lines, n_rows);
+        for (int64_t word = 0; word < n_words; word++)
+            dot_lines(sums, type, keys, word * LINE_BYTES, n_lines,
+                      queries + word * slices_per_line(type) * WORD_BYTES, QUERY_BYTES, n_rows);
+        store_sums(rows->scores + page * PAGE_TOKENS, sizeof *rows, sums, n_lines, n_rows);
+    }
+}
+
+INLINE void store_probabilities(struct score_row *row, enum dtype type, int32_t page, vec p)
+{
+    uint8_t *out = (uint8_t *)row->scores + page * PAGE_TOKENS * operand_bytes(type);
+    if (type == DTYPE_F16)
+        vec_store(out, p);
+    else
+        store_bf16_operands(out, p);
+}
+
+INLINE float largest_score(const struct score_row *row, int32_t n_keys)
+{
+    int32_t last = (n_keys - 1) / PAGE_TOKENS;
+    vec max = vec_first(vec_load(row->scores + last * PAGE_TOKENS), n_keys - last * PAGE_TOKENS,
+                        vec_set(-INFINITY));
+    for (int32_t page = 0; page < last; page++)
+        max = vec_max(max, vec_load(row->scores + page * PAGE_TOKENS));
+    return vec_fold_max(max);
+}
+
+INLINE void soften(struct attention_sum *out, struct score_row *row, const struct segment *s,
+                   int32_t n_keys, int32_t n_pages)
+{
+    vec max = vec_set(out->max), factor = vec_set(s->factor), total = vec_set(0);
+    enum dtype type = s->value_type;
+    int32_t page = 0;
+    for (; n_keys > 0; page++, n_keys -= PAGE_TOKENS) {
+        vec p = vec_exp2(vec_mul(vec_sub(vec_load(row->scores + page * PAGE_TOKENS), max), factor));
+        if (n_keys < PAGE_TOKENS)
+            p = vec_first(p, n_keys, vec_set(0));
+        total = vec_add(total, p);
+        store_probabilities(row, type, page, p);
+    }
+    for (; page < n_pages; page++)
+        store_probabilities(row, type, page, vec_set(0));
+    out->total = vec_fold_sum(total);
+}
+
+/* Dimensions first to first + 16 * n_lines. Lanes past the head hold the next word's bytes, and
+ * their sums are never read. */
+INLINE void mix_dimensions(struct attention_sum *out, const struct segment *s,
+                           const struct score_row *rows, int32_t n_pages, enum dtype type,
+                           int32_t n_rows, int32_t first, int32_t n_lines)
+{
+    int32_t n_words = PAGE_TOKENS * dtype_bytes(type) / WORD_BYTES;
+    int64_t word_stride = s->head_dim * WORD_BYTES;
+    const uint8_t *p = (const uint8_t *)rows->scores;
+    vec sums[MAX_LINES][BLOCK_ROWS];
+    clear_sums(sums, n_lines, n_rows);
+    for (int32_t page = 0; page < n_pages; page++) {
+        const uint8_t *values[MAX_LINES];
+        UNROLL
+        for (int32_t v = 0; v < n_lines; v++)
+            values[v] = s->values[page] + (first + v * LANES) * WORD_BYTES;
+        _Pragma("GCC unroll 1") for (int32_t word = 0; word < n_words;
+                                     word++, p += slices_per_line(type) * WORD_BYTES)
+            dot_lines(sums, type, values, word * word_stride, n_lines, p, sizeof *rows, n_rows);
+    }
+    store_sums(out->values + first, sizeof *out, sums, n_lines, n_rows);
+}
+
+INLINE void mix_values(struct attention_sum *out, const struct segment *s,
+                       const struct score_row *rows, int32_t n_pages, enum dtype type,
+                       int32_t n_rows)
+{
+    /* Even passes: a head of 72 is 3 + 2 vectors, since a pass of one cannot hide its latency. */
+    int32_t widest = lines_at_once(n_rows), n_vecs = (int32_t)ceil_div(s->head_dim, LANES);
+    int32_t n_passes = (int32_t)ceil_div(n_vecs, widest);
+    for (int32_t pass = 0; pass < n_passes; pass++) {
+        struct range vecs = range_share(n_vecs, pass, n_passes);
+        UNROLL
+        for (int32_t n_lines = 1; n_lines <= widest; n_lines++)
+            if (n_lines == range_size(vecs))
+                mix_dimensions(out, s, rows, n_pages, type, n_rows, vecs.begin * LANES, n_lines);
+    }
+}
+
+static void score(struct score_row *rows, const struct segment *s, const uint8_t *queries,
+                  int32_t n_pages, int32_t n_rows)
+{
+    if (s->key_type == DTYPE_BF16)
+        WITH_ROWS(n_rows, score_pages, rows, s, queries, n_pages, DTYPE_BF16);
+    else if (s->key_type == DTYPE_FP8)
+        WITH_ROWS(n_rows, score_pages, rows, s, queries, n_pages, DTYPE_FP8);
+    else
+        WITH_ROWS(n_rows, score_pages, rows, s, queries, n_pages, DTYPE_F16);
+}
+
+static void mix(struct attention_sum *out, const struct segment *s, const struct score_row *rows,
+                int32_t n_pages, int32_t n_rows)
+{
+    if (s->value_type == DTYPE_BF16)
+        WITH_ROWS(n_rows, mix_values, out, s, rows, n_pages, DTYPE_BF16);
+    else if (s->value_type == DTYPE_FP8)
+        WITH_ROWS(n_rows, mix_values, out, s, rows, n_pages, DTYPE_FP8);
+    else
+        WITH_ROWS(n_rows, mix_values, out, s, rows, n_pages, DTYPE_F16);
+}
+
+void FOR_ISA(attend)(struct attention_sum *out, const struct segment *s, const uint8_t *queries,
+                     const int32_t *n_keys, int32_t n_queries)
+{
+    struct score_row rows[BLOCK_ROWS];
+    int32_t n_pages = (int32_t)ceil_div(n_keys[n_queries - 1], PAGE_TOKENS);
+    score(rows, s, queries, n_pages, n_queries);
+    for (int32_t r = 0; r < n_queries; r++)
+        out[r].max = largest_score(&rows[r], n_keys[r]);
+    for (int32_t r = 0; r < n_queries; r++)
+        soften(&out[r], &rows[r], s, n_keys[r], n_pages);
+    mix(out, s, rows, n_pages, n_queries);
+}
+
+void FOR_ISA(widen)(uint8_t *out, const uint8_t *in, int32_t n_runs, int32_t run_words)
+{
+    int64_t run_bytes = run_words * WORD_BYTES;
+    for (int32_t run = 0; run < n_runs; run++, in += run_bytes, out += 2 * run_bytes)
+        /* Backwards, so that a last vector that spills out of one run is then overwritten. */
+        for (int64_t at = (run_bytes - 1) / LINE_BYTES * LINE_BYTES; at >= 0; at -= LINE_BYTES) {
+            ivec words = vec_bits(vec_load(in + at));
+            vec_store(out + at, vec_from_bits(fp8_pairs(words, 0)));
+            vec_store(out + run_bytes + at, vec_from_bits(fp8_pairs(words, 1)));
+        }
+}

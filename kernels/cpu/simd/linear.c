@@ -1,0 +1,203 @@
+/* The tuned twin of portable/linear.c.
+ *
+ * A panel's two tiles stay in the L2 cache while the tokens pass six at a time, with all sums in
+ * registers. With one block of tokens the same code is a matrix-vector product over two streams. */
+#include "kernels/cpu/simd/dot.h"
+
+enum { PANEL_ROWS = 2 * TILE_ROWS, GROUP_VECS = GROUP_COLUMNS / LANES, STREAM_AHEAD_BYTES = 2048 };
+
+/* One block of tokens against a panel. */
+struct block {
+    alignas(LINE_BYTES) float sums[BLOCK_ROWS][PANEL_ROWS];
+    const struct panel *panel;
+    const uint8_t *x;
+    int64_t ahead_bytes; /* for each group, prefetch n_ahead lines from this far past its start */
+    int32_t n_ahead;
+};
+
+void FOR_ISA(normalize)(float *out, const float *x, const float *gain, int32_t n, float eps)
+{
+    int32_t n_padded = tile_groups(n) * GROUP_COLUMNS;
+    vec squares = vec_set(0);
+    for (int32_t i = 0; i < n_padded; i += LANES)
+        squares = vec_fma(vec_load(x + i), vec_load(x + i), squares);
+    vec shrink = vec_set(1 / sqrtf(vec_fold_sum(squares) / (float)n + eps));
+    for (int32_t i = 0; i < n_padded; i += LANES)
+        vec_store(out + i, vec_mul(vec_mul(vec_load(x + i), shrink), vec_load(gain + i)));
+}
+
+void FOR_ISA(quantize)(struct q8_group *out, int32_t token, const float *x, int32_t n_groups)
+{
+    for (int32_t g = 0; g < n_groups; g++, x += GROUP_COLUMNS) {
+        ivec sizes = ivec_set(0), sums = ivec_set(0);
+        UNROLL
+        for (int32_t v = 0; v < GROUP_VECS; v++)
+            sizes =
+                ivec_max(sizes, ivec_and(vec_bits(vec_load(x + v * LANES)), ivec_set(INT32_MAX)));
+        float largest = f32_from_bits((uint32_t)ivec_fold_max(sizes));
+        vec stretch = vec_set(largest > SMALLEST_QUANTIZED ? 127 / largest : 0);
+        UNROLL
+        for (int32_t v = 0; v < GROUP_VECS; v++) {
+            ivec q = vec_round(vec_mul(vec_load(x + v * LANES), stretch));
+            ivec_store_int8(&out[g].q[token][v * LANES], q);
+            sums = ivec_add(sums, q);
+        }
+        out[g].scale[token] = largest / 127;
+        /* Small integers, so their sum in f32 is exact. */
+        out[g].offset[token] = (int32_t)lrintf(-128 * vec_fold_sum(vec_from_integers(sums)));
+    }
+}
+
+INLINE void prefetch_group(const struct block *b, const uint8_t *group)
+{
+    for (int32_t line = 0; line < b->n_ahead; line++)
+        __builtin_prefetch(group + b->ahead_bytes + line * LINE_BYTES, 0, 2);
+}
+
+/* chunk[v][t] += group g of tile first_tile + v, against token first + t. */
+INLINE void int8_group(vec chunk[MAX_LINES][BLOCK_ROWS], const struct block *b, int32_t g,
+                       int32_t first_tile, int32_t n_tiles, int32_t first, int32_t n_tokens)
+{
+    const struct q8_group *x = (const struct q8_group *)b->x + g;
+    const uint8_t *const *tiles = b->panel->tiles + first_tile;
+    int64_t offset = (int64_t)g * GROUP_COLUMNS * TILE_ROWS;
+    ivec dots[2][BLOCK_ROWS];
+    UNROLL
+    for (int32_t v = 0; v < n_tiles; v++) {
+        prefetch_group(b, tiles[v] + offset);
+        UNROLL
+        for (int32_t t = 0; t < n_tokens; t++)
+            dots[v][t] = q8_start(x->offset[first + t]);
+    }
+    UNROLL
+    for (int32_t word = 0; word < GROUP_COLUMNS / WORD_BYTES; word++) {
+        q8_line w[2];
+        UNROLL
+        for (int32_t v = 0; v < n_tiles; v++)
+            w[v] = q8_load(tiles[v] + offset + word * LINE_BYTES);
+        UNROLL
+        for (int32_t t = 0; t < n_tokens; t++) {
+            ivec q = ivec_set(load_word(&x->q[first + t][word * WORD_BYTES]));
+            UNROLL
+            for (int32_t v = 0; v < n_tiles; v++)
+                dots[v][t] = q8_dot(dots[v][t], w[v], q);
+        }
+    }
+    UNROLL
+    for (int32_t v = 0; v < n_tiles; v++) {
+        vec scales = vec_load_f16(b->panel->scales[first_tile + v] + g * TILE_ROWS);
+        UNROLL
+        for (int32_t t = 0; t < n_tokens; t++)
+            chunk[v][t] = vec_fma(vec_from_integers(dots[v][t]),
+                                  vec_mul(scales, vec_set(x->scale[first + t])), chunk[v][t]);
+    }
+}
+
+INLINE void int8_sums(struct block *b, int32_t first_tile, int32_t n_tiles, int32_t first,
+                      int32_t n_tokens)
+{
+    vec chunk[MAX_LINES][BLOCK_ROWS];
+    float *totals = &b->sums[first][first_tile * TILE_ROWS];
+    clear_sums(chunk, n_tiles, n_tokens);
+    store_sums(totals, sizeof b->sums[0], chunk, n_tiles, n_tokens);
+    int32_t n_groups = b->panel->n_groups;
+    for (int32_t begin = 0; begin < n_groups; begin += CHUNK_GROUPS) {
+        clear_sums(chunk, n_tiles, n_tokens);
+        for (int32_t g = begin; g < min_i32(begin + CHUNK_GROUPS, n_groups); g++)
+            int8_group(chunk, b, g, first_tile, n_tiles, first, n_tokens);
+        UNROLL
+        for (int32_t v = 0; v < n_tiles; v++) {
+            UNROLL
+            for (int32_t t = 0; t < n_tokens; t++) {
+                float *total = totals + t * PANEL_ROWS + v * TILE_ROWS;
+                vec_store(total, vec_add(vec_load(total), chunk[v][t]));
+            }
+        }
+    }
+}
+
+INLINE void int8_block(struct block *b, int32_t n_tokens)
+{
+    /* Each sum is held twice: as an integer within a group, and as a float across groups. */
+    int32_t n_tiles = 4 * n_tokens <= MAX_SUMS ? 2 : 1;
+    for (int32_t tile = 0; tile < 2; tile += n_tiles) {
+        int8_sums(b, tile, n_tiles, 0, min_i32(n_tokens, Q8_ROWS));
+        if (n_tokens > Q8_ROWS)
+            int8_sums(b, tile, n_tiles, Q8_ROWS, n_tokens - Q8_ROWS);
+    }
+}
+
+INLINE void float_block(struct block *b, enum dtype type, int32_t n_tokens)
+{
+    enum { GROUP_LINES = GROUP_COLUMNS / 2 };
+    int32_t n_tiles = min_i32(2, lines_at_once(n_tokens));
+    int64_t row_bytes = GROUP_COLUMNS * operand_bytes(type);
+    for (int32_t tile = 0; tile < 2; tile += n_tiles) {
+        const uint8_t *const *tiles = b->panel->tiles + tile;
+        vec sums[MAX_LINES][BLOCK_ROWS];
+        clear_sums(sums, n_tiles, n_tokens);
+        for (int64_t g = 0; g < b->panel->n_groups; g++) {
+            const uint8_t *x = b->x + g * BLOCK_ROWS * row_bytes;
+            UNROLL
+            for (int32_t v = 0; v < n_tiles; v++)
+                prefetch_group(b, tiles[v] + g * GROUP_LINES * LINE_BYTES);
+            _Pragma("GCC unroll 4") for (int32_t line = 0; line < GROUP_LINES; line++)
+                dot_lines(sums, type, tiles, (g * GROUP_LINES + line) * LINE_BYTES, n_tiles,
+                          x + line * slices_per_line(type) * WORD_BYTES, row_bytes, n_tokens);
+        }
+        store_sums(&b->sums[0][tile * TILE_ROWS], sizeof b->sums[0], sums, n_tiles, n_tokens);
+    }
+}
+
+static void multiply_block(struct block *b, int32_t n_tokens)
+{
+    if (b->panel->type == DTYPE_INT8)
+        WITH_ROWS(n_tokens, int8_block, b);
+    else if (b->panel->type == DTYPE_BF16)
+        WITH_ROWS(n_tokens, float_block, b, DTYPE_BF16);
+    else
+        WITH_ROWS(n_tokens, float_block, b, DTYPE_F16);
+}
+
+INLINE void finish_token(const struct panel *p, const float *sums, int64_t offset)
+{
+    if (p->then == THEN_SWIGLU) {
+        vec gate = vec_load(sums);
+        vec decay = vec_exp2(vec_min(vec_set(EXP2_LIMIT), vec_mul(gate, vec_set(-LOG2_E))));
+        vec silu = vec_div(gate, vec_add(vec_set(1), decay));
+        vec_store(p->out[0] + offset, vec_mul(silu, vec_load(sums + TILE_ROWS)));
+        return;
+    }
+    for (int32_t v = 0; v < 2 && p->out[v]; v++) {
+        vec sum = vec_load(sums + v * TILE_ROWS);
+        float *out = p->out[v] + offset;
+        vec_store(out, p->then == THEN_ADD ? vec_add(vec_load(out), sum) : sum);
+    }
+}
+
+void FOR_ISA(panel)(const struct panel *p)
+{
+    int64_t x_bytes = p->type == DTYPE_INT8 ? (int64_t)sizeof(struct q8_group)
+                                            : BLOCK_ROWS * GROUP_COLUMNS * operand_bytes(p->type);
+    int32_t group_lines = GROUP_COLUMNS * dtype_bytes(p->type) / WORD_BYTES;
+    int32_t n_blocks = (int32_t)ceil_div(p->n_tokens, BLOCK_ROWS);
+    int32_t lines_a_block = (int32_t)ceil_div(group_lines, n_blocks);
+    /* The next panel's tiles follow these in memory, and the blocks share fetching them. */
+    int64_t ahead_bytes =
+        n_blocks > 1 ? (int64_t)p->n_groups * group_lines * LINE_BYTES : STREAM_AHEAD_BYTES;
+
+    struct block b;
+    b.panel = p;
+    for (int32_t i = 0; i < n_blocks; i++) {
+        int32_t first = i * BLOCK_ROWS, n_tokens = min_i32(BLOCK_ROWS, p->n_tokens - first);
+        b.x = p->x + (int64_t)i * p->n_groups * x_bytes;
+        b.ahead_bytes = ahead_bytes + i * lines_a_block * LINE_BYTES;
+        b.n_ahead = min_i32(lines_a_block, group_lines - i * lines_a_block);
+        for (int32_t v = 0; v < 2 && p->out[v]; v++)
+            for (int32_t t = 0; t < n_tokens; t++)
+                __builtin_prefetch(p->out[v] + (first + t) * p->out_stride, 1);
+        multiply_block(&b, n_tokens);
+        for (int32_t t = 0; t < n_tokens; t++)
+            finish_token(p, b.sums[t], (first + t) * p->out_stride);
+    }
+}

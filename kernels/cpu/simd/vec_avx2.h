@@ -1,0 +1,148 @@
+/* simd/vec.h on AVX2: a vector is two registers. vec_avx512.h describes each function. */
+#ifndef TRELLIS_KERNELS_CPU_SIMD_VEC_AVX2_H
+#define TRELLIS_KERNELS_CPU_SIMD_VEC_AVX2_H
+
+typedef struct {
+    __m256 low, high;
+} vec;
+
+typedef struct {
+    __m256i low, high;
+} ivec;
+
+enum { MAX_SUMS = 6, MAX_LINES = 2, Q8_ROWS = 3 };
+
+/* clang-format off */
+#define EACH(type, f, v) ((type){f((v).low), f((v).high)})
+#define BOTH(type, f, a, b) ((type){f((a).low, (b).low), f((a).high, (b).high)})
+
+INLINE vec vec_set(float x) { return (vec){_mm256_set1_ps(x), _mm256_set1_ps(x)}; }
+INLINE vec vec_add(vec a, vec b) { return BOTH(vec, _mm256_add_ps, a, b); }
+INLINE vec vec_sub(vec a, vec b) { return BOTH(vec, _mm256_sub_ps, a, b); }
+INLINE vec vec_mul(vec a, vec b) { return BOTH(vec, _mm256_mul_ps, a, b); }
+INLINE vec vec_div(vec a, vec b) { return BOTH(vec, _mm256_div_ps, a, b); }
+INLINE vec vec_max(vec a, vec b) { return BOTH(vec, _mm256_max_ps, a, b); }
+INLINE vec vec_min(vec a, vec b) { return BOTH(vec, _mm256_min_ps, a, b); }
+INLINE ivec vec_bits(vec v) { return EACH(ivec, _mm256_castps_si256, v); }
+INLINE vec vec_from_bits(ivec v) { return EACH(vec, _mm256_castsi256_ps, v); }
+INLINE ivec vec_round(vec v) { return EACH(ivec, _mm256_cvtps_epi32, v); }
+INLINE vec vec_from_integers(ivec v) { return EACH(vec, _mm256_cvtepi32_ps, v); }
+INLINE float vec_fold_sum(vec v) { return fold_sum_8(_mm256_add_ps(v.low, v.high)); }
+
+INLINE ivec ivec_set(int32_t x) { return (ivec){_mm256_set1_epi32(x), _mm256_set1_epi32(x)}; }
+INLINE ivec ivec_add(ivec a, ivec b) { return BOTH(ivec, _mm256_add_epi32, a, b); }
+INLINE ivec ivec_max(ivec a, ivec b) { return BOTH(ivec, _mm256_max_epi32, a, b); }
+INLINE ivec ivec_and(ivec a, ivec b) { return BOTH(ivec, _mm256_and_si256, a, b); }
+INLINE ivec ivec_or(ivec a, ivec b) { return BOTH(ivec, _mm256_or_si256, a, b); }
+/* clang-format on */
+
+INLINE vec vec_load(const void *p)
+{
+    return (vec){_mm256_loadu_ps(p), _mm256_loadu_ps((const float *)p + 8)};
+}
+
+INLINE vec vec_load_f16(const void *p)
+{
+    const __m128i_u *halves = p;
+    return (vec){_mm256_cvtph_ps(_mm_loadu_si128(halves)),
+                 _mm256_cvtph_ps(_mm_loadu_si128(halves + 1))};
+}
+
+INLINE void vec_store(void *p, vec v)
+{
+    _mm256_storeu_ps(p, v.low);
+    _mm256_storeu_ps((float *)p + 8, v.high);
+}
+
+INLINE vec vec_fma(vec a, vec b, vec c)
+{
+    return (vec){_mm256_fmadd_ps(a.low, b.low, c.low), _mm256_fmadd_ps(a.high, b.high, c.high)};
+}
+
+INLINE ivec ivec_shift_left(ivec v, int n)
+{
+    return (ivec){_mm256_slli_epi32(v.low, n), _mm256_slli_epi32(v.high, n)};
+}
+
+INLINE ivec ivec_shift_right(ivec v, int n)
+{
+    return (ivec){_mm256_srli_epi32(v.low, n), _mm256_srli_epi32(v.high, n)};
+}
+
+INLINE float vec_fold_max(vec v)
+{
+    __m256 both = _mm256_max_ps(v.low, v.high);
+    __m128 m = _mm_max_ps(_mm256_castps256_ps128(both), _mm256_extractf128_ps(both, 1));
+    m = _mm_max_ps(m, _mm_movehl_ps(m, m));
+    return _mm_cvtss_f32(_mm_max_ss(m, _mm_movehdup_ps(m)));
+}
+
+INLINE int32_t ivec_fold_max(ivec v)
+{
+    __m256i both = _mm256_max_epi32(v.low, v.high);
+    __m128i m = _mm_max_epi32(_mm256_castsi256_si128(both), _mm256_extracti128_si256(both, 1));
+    m = _mm_max_epi32(m, _mm_unpackhi_epi64(m, m));
+    return _mm_cvtsi128_si32(_mm_max_epi32(m, _mm_srli_epi64(m, 32)));
+}
+
+/* Packing works within each half of a register, so the quarters need putting back in order. */
+INLINE __m256i in_lane_order(__m256i packed)
+{
+    return _mm256_permute4x64_epi64(packed, 0xD8);
+}
+
+INLINE void ivec_store_int8(void *p, ivec v)
+{
+    __m256i halves = in_lane_order(_mm256_packs_epi32(v.low, v.high));
+    _mm_storeu_si128(
+        p, _mm_packs_epi16(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1)));
+}
+
+INLINE vec vec_first(vec v, int32_t n, vec rest)
+{
+    ivec index = {_mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7),
+                  _mm256_setr_epi32(8, 9, 10, 11, 12, 13, 14, 15)};
+    ivec count = ivec_set(n);
+    vec keep = vec_from_bits(BOTH(ivec, _mm256_cmpgt_epi32, count, index));
+    return (vec){_mm256_blendv_ps(rest.low, v.low, keep.low),
+                 _mm256_blendv_ps(rest.high, v.high, keep.high)};
+}
+
+INLINE vec vec_from_f16_pairs(ivec words, int32_t which)
+{
+    words = which ? ivec_shift_right(words, 16) : ivec_and(words, ivec_set(0xFFFF));
+    __m256i halves = in_lane_order(_mm256_packus_epi32(words.low, words.high));
+    return (vec){_mm256_cvtph_ps(_mm256_castsi256_si128(halves)),
+                 _mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1))};
+}
+
+/* The stored q + 128 would saturate the instruction's 16-bit sums, so the weight's sign moves onto
+ * the activation, and no offset is needed. */
+typedef struct {
+    ivec value, size;
+} q8_line;
+
+INLINE q8_line q8_load(const uint8_t *line)
+{
+    ivec stored = vec_bits(vec_load(line)), bias = ivec_set((int32_t)0x80808080U);
+    ivec value = BOTH(ivec, _mm256_xor_si256, stored, bias);
+    return (q8_line){value, EACH(ivec, _mm256_abs_epi8, value)};
+}
+
+INLINE ivec q8_start(int32_t offset)
+{
+    (void)offset;
+    return ivec_set(0);
+}
+
+INLINE ivec q8_dot(ivec sum, q8_line w, ivec x)
+{
+    ivec signed_x = BOTH(ivec, _mm256_sign_epi8, x, w.value), ones = ivec_set(0x10001);
+    ivec pairs = BOTH(ivec, _mm256_maddubs_epi16, w.size, signed_x);
+    sum = ivec_add(sum, BOTH(ivec, _mm256_madd_epi16, pairs, ones));
+    /* Keeps the compiler from regrouping a long sum into more registers than there are. */
+    __asm__("" : "+x"(sum.low), "+x"(sum.high));
+    return sum;
+}
+
+#endif

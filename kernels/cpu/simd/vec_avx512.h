@@ -1,0 +1,79 @@
+/* simd/vec.h on AVX-512 with VNNI: a vector is one register. */
+#ifndef TRELLIS_KERNELS_CPU_SIMD_VEC_AVX512_H
+#define TRELLIS_KERNELS_CPU_SIMD_VEC_AVX512_H
+
+typedef __m512 vec;
+typedef __m512i ivec;
+
+/* How many vectors of sums a kernel may hold, and how many tokens an int8 kernel takes at once. */
+enum { MAX_SUMS = 24, MAX_LINES = 4, Q8_ROWS = 6 };
+
+/* clang-format off */
+INLINE vec vec_set(float x) { return _mm512_set1_ps(x); }
+INLINE vec vec_load(const void *p) { return _mm512_loadu_ps(p); }
+INLINE vec vec_load_f16(const void *p) { return _mm512_cvtph_ps(_mm256_loadu_si256(p)); }
+INLINE void vec_store(void *p, vec v) { _mm512_storeu_ps(p, v); }
+INLINE vec vec_add(vec a, vec b) { return _mm512_add_ps(a, b); }
+INLINE vec vec_sub(vec a, vec b) { return _mm512_sub_ps(a, b); }
+INLINE vec vec_mul(vec a, vec b) { return _mm512_mul_ps(a, b); }
+INLINE vec vec_div(vec a, vec b) { return _mm512_div_ps(a, b); }
+INLINE vec vec_fma(vec a, vec b, vec c) { return _mm512_fmadd_ps(a, b, c); }
+
+/* These two give b when either is NaN. */
+INLINE vec vec_max(vec a, vec b) { return _mm512_max_ps(a, b); }
+INLINE vec vec_min(vec a, vec b) { return _mm512_min_ps(a, b); }
+
+INLINE ivec vec_bits(vec v) { return _mm512_castps_si512(v); }
+INLINE vec vec_from_bits(ivec v) { return _mm512_castsi512_ps(v); }
+INLINE ivec vec_round(vec v) { return _mm512_cvtps_epi32(v); }
+INLINE vec vec_from_integers(ivec v) { return _mm512_cvtepi32_ps(v); }
+INLINE float vec_fold_max(vec v) { return _mm512_reduce_max_ps(v); }
+
+INLINE ivec ivec_set(int32_t x) { return _mm512_set1_epi32(x); }
+INLINE ivec ivec_add(ivec a, ivec b) { return _mm512_add_epi32(a, b); }
+INLINE ivec ivec_max(ivec a, ivec b) { return _mm512_max_epi32(a, b); }
+INLINE ivec ivec_and(ivec a, ivec b) { return _mm512_and_si512(a, b); }
+INLINE ivec ivec_or(ivec a, ivec b) { return _mm512_or_si512(a, b); }
+INLINE ivec ivec_shift_left(ivec v, int n) { return _mm512_slli_epi32(v, (unsigned)n); }
+INLINE ivec ivec_shift_right(ivec v, int n) { return _mm512_srli_epi32(v, (unsigned)n); }
+INLINE int32_t ivec_fold_max(ivec v) { return _mm512_reduce_max_epi32(v); }
+INLINE void ivec_store_int8(void *p, ivec v) { _mm_storeu_si128(p, _mm512_cvtsepi32_epi8(v)); }
+/* clang-format on */
+
+INLINE float vec_fold_sum(vec v)
+{
+    return fold_sum_8(_mm256_add_ps(_mm512_castps512_ps256(v), _mm512_extractf32x8_ps(v, 1)));
+}
+
+/* The first n lanes of v, where n is 0 to 16, and the others of `rest`. */
+INLINE vec vec_first(vec v, int32_t n, vec rest)
+{
+    return _mm512_mask_mov_ps(rest, (__mmask16)((1U << n) - 1), v);
+}
+
+/* Each word's low or high f16. */
+INLINE vec vec_from_f16_pairs(ivec words, int32_t which)
+{
+    return _mm512_cvtph_ps(_mm512_cvtepi32_epi16(which ? ivec_shift_right(words, 16) : words));
+}
+
+typedef ivec q8_line;
+
+INLINE q8_line q8_load(const uint8_t *line)
+{
+    return _mm512_load_si512(line);
+}
+
+INLINE ivec q8_start(int32_t offset)
+{
+    return ivec_set(offset);
+}
+
+/* Assembly, because GCC 12 copies the sum to another register around the intrinsic. */
+INLINE ivec q8_dot(ivec sum, q8_line w, ivec x)
+{
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(w), "v"(x));
+    return sum;
+}
+
+#endif

@@ -1,0 +1,77 @@
+/* The ops of the CPU back end. Every thread calls each op, which divides the work among them and
+ * may hold barriers; the caller adds one more after it. Threads divide outputs, never sums. */
+#ifndef TRELLIS_KERNELS_CPU_TASK_H
+#define TRELLIS_KERNELS_CPU_TASK_H
+
+#include <stdint.h>
+
+#include "base/error.h"
+#include "comm/group.h"
+#include "comm/link.h"
+#include "kernels/cpu/isa.h"
+#include "kernels/cpu/pool.h"
+#include "kernels/op.h"
+
+/* One thread's view of the op in hand. */
+struct task {
+    const struct isa *isa;
+    struct pool *pool;
+    int32_t thread, n_threads;
+    const struct step *step;
+    int32_t n_rows;
+    uint8_t *shared, *own; /* scratch, aligned to 64 bytes */
+};
+
+struct scratch_need {
+    int64_t shared_bytes, own_bytes;
+};
+
+static inline void *host_pointer(struct dev_ptr p)
+{
+    return (void *)(uintptr_t)p.addr; /* NOLINT(performance-no-int-to-ptr) */
+}
+
+static inline float *tensor_row(struct tensor t, int64_t row)
+{
+    return host_pointer(tensor_at_row(t, row));
+}
+
+static inline float kv_head_scale(const struct kv_stream *stream, int32_t head)
+{
+    return ((const float *)host_pointer(stream->scales))[head];
+}
+
+static inline struct range task_share(const struct task *task, int32_t n)
+{
+    return range_share(n, task->thread, task->n_threads);
+}
+
+void run_embed(const struct task *task, const struct embed *op);
+void run_select(const struct task *task, const struct move *op);
+
+struct scratch_need linear_scratch(const struct isa *isa, const struct linear *op, int32_t n_rows);
+void run_linear(const struct task *task, const struct linear *op);
+
+void run_append(const struct task *task, const struct attention *op);
+
+struct scratch_need attend_scratch(const struct attention *op, const struct program *program,
+                                   int32_t n_threads);
+void run_attend(const struct task *task, const struct attention *op);
+
+/* What the threads share of this rank's connections. Only thread 0 calls into comm/. */
+struct exchange {
+    struct group *group;
+    struct link *link;
+    size_t *bytes; /* one for each member of the group */
+    void *outgoing;
+    const void *incoming;
+    bool ok;
+    struct error error;
+};
+
+/* These give every thread the same verdict; on failure, x->error has the cause. */
+MUST_CHECK bool run_gather(const struct task *task, struct exchange *x, const struct gather *op);
+MUST_CHECK bool run_send(const struct task *task, struct exchange *x, const struct move *op);
+MUST_CHECK bool run_recv(const struct task *task, struct exchange *x, const struct move *op);
+
+#endif

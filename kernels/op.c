@@ -1,0 +1,92 @@
+#include "kernels/op.h"
+
+#include <stdlib.h>
+
+#include "base/memory.h"
+
+const char *op_name(enum op_kind kind)
+{
+    static const char *const names[] = {"embed",  "linear", "append", "attend",
+                                        "select", "gather", "send",   "receive"};
+    return names[kind];
+}
+
+static void record(struct program *p, struct op op)
+{
+    op.rows = p->rows;
+    p->ops = memory_resize(p->ops, (size_t)p->n_ops + 1, sizeof op);
+    p->ops[p->n_ops++] = op;
+}
+
+void op_embed(struct program *p, struct embed embed)
+{
+    if (embed.w.n_tiles > 0)
+        record(p, (struct op){.kind = OP_EMBED, .embed = embed});
+}
+
+void op_linear(struct program *p, struct linear linear)
+{
+    if (linear.w.n_tiles > 0)
+        record(p, (struct op){.kind = OP_LINEAR, .linear = linear});
+}
+
+void op_append(struct program *p, struct attention attention)
+{
+    if (range_size(attention.q_heads) > 0)
+        record(p, (struct op){.kind = OP_APPEND, .attention = attention});
+}
+
+void op_attend(struct program *p, struct attention attention)
+{
+    if (range_size(attention.q_heads) > 0)
+        record(p, (struct op){.kind = OP_ATTEND, .attention = attention});
+}
+
+void op_select(struct program *p, struct tensor out, struct tensor in, int32_t n_columns)
+{
+    record(p, (struct op){.kind = OP_SELECT, .move = {out, in, n_columns}});
+}
+
+void op_gather(struct program *p, struct gather gather)
+{
+    if (gather.n_members > 1)
+        record(p, (struct op){.kind = OP_GATHER, .gather = gather});
+}
+
+void op_send(struct program *p, struct tensor in, int32_t n_columns)
+{
+    record(p, (struct op){.kind = OP_SEND, .move = {.in = in, .n_columns = n_columns}});
+}
+
+void op_recv(struct program *p, struct tensor out, int32_t n_columns)
+{
+    record(p, (struct op){.kind = OP_RECV, .move = {.out = out, .n_columns = n_columns}});
+}
+
+int32_t gather_widest_part(const struct gather *gather)
+{
+    if (gather->by == GATHER_TOKENS)
+        return gather->n_columns;
+    int32_t widest = 0;
+    for (int32_t i = 0; i < gather->n_members; i++)
+        widest = max_i32(widest, range_size(gather->cut[i]));
+    return widest;
+}
+
+int64_t program_largest_message(const struct program *p, enum op_kind kind)
+{
+    int64_t n_floats = 0;
+    for (const struct op *op = p->ops; op < p->ops + p->n_ops; op++) {
+        if (op->kind != kind)
+            continue;
+        int64_t width = kind == OP_GATHER ? gather_widest_part(&op->gather) : op->move.n_columns;
+        n_floats = max_i64(n_floats, width * op_count_rows(op, &p->largest));
+    }
+    return n_floats * (int64_t)sizeof(float);
+}
+
+void program_close(struct program *p)
+{
+    free(p->ops);
+    *p = (struct program){0};
+}

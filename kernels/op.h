@@ -1,0 +1,170 @@
+/* The op list: what model/ records once, and every back end runs for each step.
+ *
+ * Addresses are fixed when the list is recorded. What varies (row counts, tokens, positions, pages)
+ * comes from the step. The order of every sum is part of an op's meaning, and never depends on the
+ * step or on how a matrix is cut; docs/architecture.md states it. */
+#ifndef TRELLIS_KERNELS_OP_H
+#define TRELLIS_KERNELS_OP_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/dev_ptr.h"
+#include "base/kv_stream.h"
+#include "base/number.h"
+#include "base/range.h"
+#include "base/tile.h"
+#include "kernels/step.h"
+
+enum {
+    ARITHMETIC_VERSION = 1, /* raised when a release changes any bit of any result */
+    CHUNK_GROUPS = 8,       /* an int8 sum is a chain over 8 groups, then a sum of such chunks */
+    SEGMENT_TOKENS = 256,   /* attention merges segments of keys that start at multiples of this */
+    HEAD_DIM_LIMIT = 256,
+};
+
+/* f32 activations, a row for each token. */
+struct tensor {
+    struct dev_ptr data;
+    int32_t stride; /* in floats */
+};
+
+static inline struct tensor tensor_from_column(struct tensor t, int32_t column)
+{
+    return (struct tensor){dev_ptr_at(t.data, (int64_t)column * (int64_t)sizeof(float)), t.stride};
+}
+
+static inline struct dev_ptr tensor_at_row(struct tensor t, int64_t row)
+{
+    return dev_ptr_at(t.data, row * t.stride * (int64_t)sizeof(float));
+}
+
+/* Whole tiles (base/tile.h) of one matrix, or of several with the same input, end to end. */
+struct weight {
+    enum dtype type; /* int8, bf16 or f16 */
+    int32_t n_tiles, n_columns;
+    struct dev_ptr data, scales;
+};
+
+static inline struct dev_ptr weight_tile(const struct weight *w, int32_t tile)
+{
+    return dev_ptr_at(w->data, tile * tile_data_bytes(w->type, w->n_columns));
+}
+
+static inline struct dev_ptr weight_tile_scales(const struct weight *w, int32_t tile)
+{
+    return dev_ptr_at(w->scales, tile * tile_scale_bytes(w->type, w->n_columns));
+}
+
+/* out[t] = the weight's row for token t, for tokens in `vocab_rows`. Other rows are left alone. */
+struct embed {
+    struct tensor out;
+    struct weight w;
+    struct range vocab_rows; /* starts at the weight's first row */
+};
+
+/* out = then(w * norm(in)). Whole tiles of columns are written. */
+struct linear {
+    struct tensor out, in;
+    struct norm {
+        struct dev_ptr gain; /* f32, zero-padded to whole groups; without it there is no norm */
+        float eps;
+    } norm;
+    struct weight w;
+    enum then {
+        THEN_STORE,
+        THEN_ADD,
+        THEN_SWIGLU, /* silu(the first half of the tiles) * the second half */
+    } then;
+};
+
+/* OP_APPEND rotates q and k, and stores k and v in the cache. OP_ATTEND then reads only q and the
+ * cache, so that prefill sees the same rounding as decode. The tensors start at this rank's first
+ * head, and the streams hold the KV heads that q_heads read. */
+struct attention {
+    struct tensor out, q, k, v;
+    struct range q_heads;
+    int32_t heads_per_kv;
+    struct kv_stream keys, values;
+    struct dev_ptr rope; /* f32 [position][cos, sin][head_dim / 2] */
+};
+
+/* The query heads that read one of this rank's KV heads, counted from its first query head. */
+static inline struct range attention_readers(const struct attention *a, int32_t local_kv_head)
+{
+    int32_t first = (a->q_heads.begin / a->heads_per_kv + local_kv_head) * a->heads_per_kv;
+    return (struct range){max_i32(first, a->q_heads.begin) - a->q_heads.begin,
+                          min_i32(first + a->heads_per_kv, a->q_heads.end) - a->q_heads.begin};
+}
+
+/* OP_SELECT: out[i] = in[the step's outputs[i]], where out and in are apart.
+ * OP_SEND passes `in` to the next stage, and OP_RECV fills `out` from the stage before. */
+struct move {
+    struct tensor out, in;
+    int32_t n_columns;
+};
+
+/* Completes a tensor of which each member of the stage has computed a part. */
+struct gather {
+    struct tensor x;
+    int32_t n_columns; /* for GATHER_TOKENS */
+    enum gather_by {
+        GATHER_COLUMNS, /* member i has the columns cut[i] of every row */
+        GATHER_TOKENS,  /* member i has the whole rows of the tokens whose ids are in cut[i] */
+    } by;
+    const struct range *cut; /* borrowed for the life of the program */
+    int32_t n_members;
+};
+
+enum op_kind { OP_EMBED, OP_LINEAR, OP_APPEND, OP_ATTEND, OP_SELECT, OP_GATHER, OP_SEND, OP_RECV };
+
+/* Whether an op runs on a row for each of the step's tokens, or for each of its outputs. */
+enum op_rows { ROWS_TOKENS, ROWS_OUTPUTS };
+
+struct op {
+    enum op_kind kind;
+    enum op_rows rows;
+    union {
+        struct embed embed;
+        struct linear linear;
+        struct attention attention;
+        struct move move;
+        struct gather gather;
+    };
+};
+
+static inline int32_t op_count_rows(const struct op *op, const struct step *step)
+{
+    return op->rows == ROWS_TOKENS ? step->n_tokens : step->n_outputs;
+}
+
+const char *op_name(enum op_kind kind);
+
+/* A zeroed program is empty and ready. */
+struct program {
+    struct op *ops;
+    int32_t n_ops;
+    enum op_rows rows;     /* given to the ops that are recorded next */
+    struct step largest;   /* no step has a larger count */
+    int32_t max_positions; /* nor a longer sequence */
+};
+
+/* Ops that would do nothing on this rank, such as a linear with no tiles, are left out. */
+void op_embed(struct program *p, struct embed embed);
+void op_linear(struct program *p, struct linear linear);
+void op_append(struct program *p, struct attention attention);
+void op_attend(struct program *p, struct attention attention);
+void op_select(struct program *p, struct tensor out, struct tensor in, int32_t n_columns);
+void op_gather(struct program *p, struct gather gather);
+void op_send(struct program *p, struct tensor in, int32_t n_columns);
+void op_recv(struct program *p, struct tensor out, int32_t n_columns);
+
+/* The most floats that any member contributes to one row of a gather. */
+int32_t gather_widest_part(const struct gather *gather);
+
+/* The most bytes that a rank sends in one op of this kind: OP_GATHER or OP_SEND. */
+int64_t program_largest_message(const struct program *p, enum op_kind kind);
+
+void program_close(struct program *p);
+
+#endif
