@@ -1,0 +1,179 @@
+#include "engine/engine.h"
+
+#include <stddef.h>
+#include <stdlib.h>
+
+#include "base/memory.h"
+
+void engine_open(struct engine *e, struct worker *worker)
+{
+    size_t vocab_size = (size_t)worker->setup.config->vocab_size;
+    *e = (struct engine){.worker = worker,
+                         .n_stages = worker->setup.plan.layout.pp,
+                         .logits = memory_zeroed(vocab_size, sizeof *e->logits),
+                         .candidates = memory_zeroed(vocab_size, sizeof *e->candidates)};
+    scheduler_open(&e->scheduler, &worker->setup.limits, e->n_stages);
+    e->batches = memory_zeroed((size_t)e->n_stages, sizeof *e->batches);
+    for (int32_t i = 0; i < e->n_stages; i++)
+        batch_open(&e->batches[i], &e->scheduler);
+}
+
+static void post(const struct engine *e, const struct step *step)
+{
+    struct error err;
+    if (!comm_post(e->worker->setup.comm, step, step_bytes(step), e->n_stages, &err))
+        comm_abort(e->worker->setup.comm, &err);
+}
+
+void engine_close(struct engine *e)
+{
+    post(e, &(struct step){0});
+    for (int32_t i = 0; i < e->n_stages; i++)
+        batch_close(&e->batches[i]);
+    scheduler_close(&e->scheduler);
+    free(e->batches);
+    free(e->logits);
+    free(e->candidates);
+    *e = (struct engine){0};
+}
+
+/* The last token chosen is never fed back. */
+static int64_t count_positions(const struct request *r)
+{
+    return (int64_t)r->n_prompt + max_i32(r->max_tokens - 1, 0);
+}
+
+bool engine_check_ids(const struct model_config *config, const int32_t *ids, int32_t n,
+                      struct error *err)
+{
+    for (int32_t i = 0; i < n; i++)
+        if (ids[i] < 0 || ids[i] >= config->vocab_size)
+            return error_input(err,
+                               "token id %d is outside the model's vocabulary of %d; use ids and a "
+                               "tokenizer that belong to this model",
+                               ids[i], config->vocab_size);
+    return true;
+}
+
+static bool check_request(const struct engine *e, const struct request *r, struct error *err)
+{
+    const struct worker_setup *setup = &e->worker->setup;
+    if (r->n_prompt == 0 || count_positions(r) > setup->limits.max_positions)
+        return error_input(err,
+                           "a prompt of %d tokens and %d more does not fit in 1 to %d positions",
+                           r->n_prompt, r->max_tokens, setup->limits.max_positions);
+    return engine_check_ids(setup->config, r->prompt, r->n_prompt, err);
+}
+
+bool engine_repeat(struct engine *e, struct request *r, int32_t n_cached, struct error *err)
+{
+    if (!check_request(e, r, err))
+        return false;
+    struct sequence *seq = &r->sequence;
+    if (!seq->pages) {
+        seq->n_pages = pages_for(r->holds_cache ? e->worker->setup.limits.max_positions
+                                                : (int32_t)count_positions(r));
+        seq->pages = memory_zeroed((size_t)seq->n_pages, sizeof *seq->pages);
+    }
+    seq->tokens.n = 0;
+    for (int32_t i = 0; i < r->n_prompt; i++)
+        id_list_push(&seq->tokens, r->prompt[i]);
+    seq->n_scheduled = n_cached;
+    seq->first_output = r->on_logits ? 0 : r->n_prompt - 1;
+    r->finish = FINISH_NOT_YET;
+    scheduler_add(&e->scheduler, seq);
+    return true;
+}
+
+bool engine_add(struct engine *e, struct request *r, struct error *err)
+{
+    return engine_repeat(e, r, 0, err);
+}
+
+void request_close(struct request *r)
+{
+    id_list_close(&r->sequence.tokens);
+    free(r->sequence.pages);
+    r->sequence = (struct sequence){0};
+}
+
+static bool choose_token(struct engine *e, struct request *r, int32_t position, struct error *err)
+{
+    if (r->max_tokens == 0) {
+        r->finish = FINISH_LENGTH;
+        return true;
+    }
+    int32_t id = logits_sample(e->logits, e->worker->setup.config->vocab_size, &r->sampling,
+                               position, e->candidates);
+    id_list_push(&r->sequence.tokens, id);
+    if (r->stop_ids && id_list_has(r->stop_ids, id))
+        r->finish = FINISH_STOP;
+    else if (r->sequence.tokens.n - r->n_prompt == r->max_tokens)
+        r->finish = FINISH_LENGTH;
+    return !r->on_token || r->on_token(r, id, e->logits, err);
+}
+
+static bool use_logits(struct engine *e, struct request *r, int32_t position, struct error *err)
+{
+    if (!logits_are_finite(e->logits, e->worker->setup.config->vocab_size))
+        return error_runtime(err,
+                             "the logits at position %d hold NaN or infinity; the weights of %s "
+                             "are damaged, or an f16 cache overflowed (try --kv-cache-dtype bf16)",
+                             position, source_name(e->worker->setup.source));
+    if (r->on_logits && !r->on_logits(r, position, e->logits, err))
+        return false;
+    if (position == r->sequence.tokens.n - 1 && !choose_token(e, r, position, err))
+        return false;
+    if (r->finish != FINISH_NOT_YET) {
+        scheduler_retire(&e->scheduler, &r->sequence);
+        if (!r->holds_cache)
+            scheduler_release(&e->scheduler, &r->sequence);
+    }
+    return true;
+}
+
+/* Only the back end's failure is returned. A request's is kept for later, because the other ranks
+ * still need this one to finish the steps in flight. */
+static bool take_logits(void *context, struct range outputs, struct error *err)
+{
+    struct engine *e = context;
+    const struct batch *batch = &e->batches[e->oldest];
+    const struct step_seq *seqs = step_seqs(batch->step);
+    struct backend *b = e->worker->setup.backend;
+    size_t row_bytes = (size_t)e->worker->setup.config->vocab_size * sizeof(float);
+    for (int32_t i = outputs.begin, s = 0; i < outputs.end && !e->failed; i++) {
+        int32_t token = step_outputs(batch->step)[i];
+        while (token >= seqs[s].first_token + seqs[s].n_tokens)
+            s++;
+        if (!b->read(b, e->logits, tensor_at_row(e->worker->llama.logits, i - outputs.begin),
+                     row_bytes, err))
+            return false;
+        struct request *r =
+            (struct request *)((char *)batch->seqs[s] - offsetof(struct request, sequence));
+        int32_t position = seqs[s].first_position + token - seqs[s].first_token;
+        e->failed = !use_logits(e, r, position, &e->failure);
+    }
+    return true;
+}
+
+static void fill_pipeline(struct engine *e)
+{
+    for (; !e->failed && e->n_in_flight < e->n_stages; e->n_in_flight++) {
+        struct batch *batch = &e->batches[(e->oldest + e->n_in_flight) % e->n_stages];
+        if (!scheduler_next(&e->scheduler, batch))
+            return;
+        post(e, batch->step);
+    }
+}
+
+bool engine_run(struct engine *e, struct error *err)
+{
+    for (fill_pipeline(e); e->n_in_flight > 0; fill_pipeline(e)) {
+        worker_run_step(e->worker, e->batches[e->oldest].step, take_logits, e);
+        e->oldest = (e->oldest + 1) % e->n_stages;
+        e->n_in_flight--;
+    }
+    if (e->failed)
+        *err = e->failure;
+    return !e->failed;
+}

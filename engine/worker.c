@@ -1,0 +1,151 @@
+#include "engine/worker.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/memory.h"
+
+struct memory_need worker_memory_need(const struct worker_setup *s)
+{
+    struct step largest = limits_largest_step(&s->limits);
+    int64_t rope_bytes = (int64_t)s->limits.max_positions * s->config->head_dim * 4;
+    /* A back end's scratch and the transports' boxes come to about as much as the activations. */
+    return (struct memory_need){source_share_bytes(s->source, &s->plan),
+                                kv_bytes_per_token(s->config, &s->plan, s->kv_type) * PAGE_TOKENS *
+                                    limits_pages(&s->limits),
+                                2 * llama_activation_bytes(s->config, &largest) + rope_bytes};
+}
+
+static bool check_room(const struct worker_setup *s, struct error *err)
+{
+    struct memory_need need = worker_memory_need(s);
+    int64_t total = need.weight_bytes + need.cache_bytes + need.work_bytes;
+    int64_t room = s->backend->room_bytes(s->backend);
+    if (total <= room)
+        return true;
+    error_input(err,
+                "%s needs %s of memory on each rank (weights %s, KV cache %s, activations %s), and "
+                "%s is free",
+                source_name(s->source), size_text(total).text, size_text(need.weight_bytes).text,
+                size_text(need.cache_bytes).text, size_text(need.work_bytes).text,
+                size_text(room).text);
+    error_advise(err, need.weight_bytes > room
+                          ? "spread it over more hosts or devices, or quantise it to int8"
+                          : "use --kv-cache-dtype fp8, or fewer or shorter sequences "
+                            "(--max-num-seqs, --max-model-len, --max-num-batched-tokens)");
+    return false;
+}
+
+/* Local: may fail on one rank alone, so it must not communicate. */
+static bool build_share(struct worker *w, struct error *err)
+{
+    const struct worker_setup *s = &w->setup;
+    struct backend *b = s->backend;
+    struct step largest = limits_largest_step(&s->limits);
+    return llama_weights_load(&w->weights, b, s->source, s->config, &s->plan,
+                              s->limits.max_positions, err) &&
+           kv_cache_open(&w->cache, b, s->config, &s->plan, s->kv_type, s->kv_scales,
+                         (int32_t)limits_pages(&s->limits), err) &&
+           llama_record(&w->llama, b, s->config, &s->plan, &w->weights, &w->cache, &largest,
+                        s->limits.max_positions, err);
+}
+
+static int64_t largest_anywhere(struct worker *w, enum op_kind kind)
+{
+    struct comm *comm = w->setup.comm;
+    int64_t largest = max_i64(program_largest_message(&w->llama.body, kind),
+                              program_largest_message(&w->llama.head, kind));
+    int64_t *all = memory_zeroed((size_t)comm_size(comm), sizeof *all);
+    comm_collect(comm, all, &largest, sizeof largest);
+    for (int32_t rank = 0; rank < comm_size(comm); rank++)
+        largest = max_i64(largest, all[rank]);
+    free(all);
+    return largest;
+}
+
+static int32_t seat_in_stage(const struct plan *plan, int32_t stage)
+{
+    bool exists = stage >= 0 && stage < plan->layout.pp;
+    return exists ? layout_seat(plan->layout, stage, plan->tp_rank) : -1;
+}
+
+static bool connect_ranks(struct worker *w, struct error *err)
+{
+    const struct plan *plan = &w->setup.plan;
+    struct wiring wiring = {.comm = w->setup.comm,
+                            .transport = w->setup.transport,
+                            .group_size = plan->layout.tp,
+                            .from_seat = seat_in_stage(plan, plan->stage - 1),
+                            .to_seat = seat_in_stage(plan, plan->stage + 1)};
+    wiring.gather_bytes = largest_anywhere(w, OP_GATHER);
+    wiring.link_bytes = largest_anywhere(w, OP_SEND);
+    return w->setup.backend->connect(w->setup.backend, &wiring, err);
+}
+
+static bool compile_programs(struct worker *w, struct error *err)
+{
+    struct backend *b = w->setup.backend;
+    w->head_step = memory_zeroed(1, step_bytes(&w->llama.head.largest));
+    return b->compile(b, &w->body, &w->llama.body, err) &&
+           b->compile(b, &w->head, &w->llama.head, err);
+}
+
+bool worker_open(struct worker *w, const struct worker_setup *setup, struct error *err)
+{
+    *w = (struct worker){.setup = *setup};
+    return comm_agree(setup->comm, check_room(setup, err), err) &&
+           comm_agree(setup->comm, build_share(w, err), err) && connect_ranks(w, err) &&
+           comm_agree(setup->comm, compile_programs(w, err), err);
+}
+
+void worker_close(struct worker *w)
+{
+    free(w->head_step);
+    llama_close(&w->llama);
+    kv_cache_close(&w->cache);
+    llama_weights_close(&w->weights);
+    *w = (struct worker){0};
+}
+
+static bool run_head(struct worker *w, struct range outputs, struct error *err)
+{
+    *w->head_step = (struct step){.n_outputs = range_size(outputs)};
+    for (int32_t i = outputs.begin; i < outputs.end; i++)
+        step_outputs(w->head_step)[i - outputs.begin] = i;
+    return w->setup.backend->submit(w->setup.backend, w->head, w->head_step, err);
+}
+
+void worker_run_step(struct worker *w, const struct step *step, logits_ready *on_logits,
+                     void *context)
+{
+    struct backend *b = w->setup.backend;
+    struct error err;
+    int32_t n_outputs = w->llama.head.n_ops > 0 ? step->n_outputs : 0;
+    bool ok = b->submit(b, w->body, step, &err);
+    for (int32_t first = 0; ok && first < n_outputs; first += HEAD_ROWS) {
+        struct range outputs = {first, min_i32(first + HEAD_ROWS, n_outputs)};
+        ok = run_head(w, outputs, &err) && (!on_logits || on_logits(context, outputs, &err));
+    }
+    if (!ok || !b->wait(b, &err)) {
+        error_prefix(&err, "step %" PRId64, w->n_steps);
+        comm_abort(w->setup.comm, &err);
+    }
+    w->n_steps++;
+}
+
+void worker_serve(struct worker *w)
+{
+    size_t capacity = step_bytes(&w->llama.body.largest), n = 0;
+    struct step *step = memory_zeroed(1, capacity);
+    for (;;) {
+        struct error err;
+        if (!comm_take(w->setup.comm, step, capacity, &n, &err)) {
+            error_prefix(&err, "before step %" PRId64, w->n_steps);
+            comm_abort(w->setup.comm, &err);
+        }
+        if (step->n_tokens == 0)
+            break;
+        worker_run_step(w, step, NULL, NULL);
+    }
+    free(step);
+}

@@ -1,0 +1,61 @@
+/* What every rank is: a share of the model that runs the steps that rank 0 posts. A worker holds no
+ * state of any request. */
+#ifndef TRELLIS_ENGINE_WORKER_H
+#define TRELLIS_ENGINE_WORKER_H
+
+#include <stdint.h>
+
+#include "base/error.h"
+#include "comm/comm.h"
+#include "engine/limits.h"
+#include "kernels/backend.h"
+#include "kv/cache.h"
+#include "model/llama.h"
+#include "shard/source.h"
+
+/* All of it is borrowed. */
+struct worker_setup {
+    struct comm *comm;
+    struct backend *backend;
+    struct source *source; /* with its weights open */
+    const struct model_config *config;
+    struct plan plan;
+    enum transport transport;
+    enum dtype kv_type;
+    const struct kv_scales *kv_scales;
+    struct limits limits;
+};
+
+struct worker {
+    struct worker_setup setup;
+    struct llama_weights weights;
+    struct kv_cache cache;
+    struct llama llama;
+    struct executable *body, *head;
+    struct step *head_step;
+    int64_t n_steps;
+};
+
+struct memory_need {
+    int64_t weight_bytes, cache_bytes, work_bytes;
+};
+
+/* Needs no comm and no back end. */
+struct memory_need worker_memory_need(const struct worker_setup *setup);
+
+/* Collective: every rank succeeds, or every rank holds the same error. */
+MUST_CHECK bool worker_open(struct worker *w, const struct worker_setup *setup, struct error *err);
+void worker_close(struct worker *w);
+
+/* Called on rank 0 with the step's outputs a few at a time, while their logits are in the first
+ * rows of w->llama.logits. */
+typedef bool logits_ready(void *context, struct range outputs, struct error *err);
+
+/* Collective: runs this rank's part of a step. A failure here ends the whole job. */
+void worker_run_step(struct worker *w, const struct step *step, logits_ready *on_logits,
+                     void *context);
+
+/* The life of every rank but 0: runs posted steps until one with no tokens. */
+void worker_serve(struct worker *w);
+
+#endif

@@ -1,0 +1,34 @@
+/* The scales of an fp8 cache, by layer and global KV head.
+ *
+ * A scale file is keyed by the tensor-parallel ranks of the run that measured it. Reading resolves
+ * those to heads, so a head has the same scale on any layout. docs/kv-cache.md has the format. */
+#ifndef TRELLIS_KV_SCALES_H
+#define TRELLIS_KV_SCALES_H
+
+#include <stdint.h>
+
+#include "base/error.h"
+#include "base/sha256.h"
+#include "shard/config.h"
+
+enum kv_side { KV_KEYS, KV_VALUES };
+
+struct kv_scales {
+    int32_t n_layers, n_heads;
+    int32_t n_file_ranks; /* 0 without a file */
+    float *table;         /* [layer][side][head] */
+};
+
+/* A NULL path gives 1 everywhere. */
+MUST_CHECK bool kv_scales_open(struct kv_scales *scales, const char *path,
+                               const struct model_config *config, struct error *err);
+void kv_scales_close(struct kv_scales *scales);
+
+static inline float *kv_scales_of(const struct kv_scales *scales, int32_t layer, enum kv_side side)
+{
+    return scales->table + ((int64_t)layer * 2 + side) * scales->n_heads;
+}
+
+struct digest kv_scales_digest(const struct kv_scales *scales);
+
+#endif

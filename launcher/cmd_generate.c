@@ -1,0 +1,218 @@
+/* generate, and the bare command, which is generate on the built-in model. */
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/npy.h"
+#include "launcher/commands.h"
+#include "launcher/job.h"
+#include "launcher/output.h"
+#include "launcher/prompt.h"
+#include "launcher/rank_map.h"
+#include "launcher/sampling_arg.h"
+#include "model/builtin.h"
+#include "text/detokenizer.h"
+#include "text/stop_strings.h"
+
+struct generation {
+    const struct options *options;
+    bool is_demo;
+    int32_t vocab_size;
+    struct tokenizer *tokenizer; /* NULL for a model that has none */
+    struct id_list prompt, stop_ids;
+    struct request request;
+    struct npy_writer logits_file;
+
+    struct detokenizer stream;
+    struct buffer text;
+    size_t n_shown; /* the rest of the text may yet turn out to be a stop string */
+    json_t *logprobs;
+    double first_token_s;
+};
+
+static bool write_logits(struct request *r, int32_t position, const float *logits,
+                         struct error *err)
+{
+    (void)position;
+    return npy_add_row(&((struct generation *)r->context)->logits_file, logits, err);
+}
+
+static bool show(const struct generation *g, size_t begin, size_t end, struct error *err)
+{
+    if (g->options->json || begin == end)
+        return true;
+    fwrite(g->text.data + begin, 1, end - begin, stdout);
+    return output_flush(err);
+}
+
+static bool take_token(struct request *r, int32_t id, const float *logits, struct error *err)
+{
+    struct generation *g = r->context;
+    int32_t n_generated = r->sequence.tokens.n - r->n_prompt;
+    if (n_generated == 1)
+        g->first_token_s = clock_seconds();
+    if (g->options->json)
+        json_array_append_new(g->logprobs, json_real(logits_logprob(logits, g->vocab_size, id)));
+    if (!g->tokenizer) {
+        if (!g->options->json)
+            printf("%s%d", n_generated > 1 ? "," : "", id);
+        return output_flush(err);
+    }
+    if (r->finish != FINISH_STOP)
+        detokenizer_push(&g->text, &g->stream, id);
+    if (r->finish != FINISH_NOT_YET)
+        detokenizer_finish(&g->text, &g->stream);
+    size_t begin = g->n_shown;
+    if (stop_strings_scan(&g->text, &g->n_shown, g->options->stop.strings, g->options->stop.n))
+        r->finish = FINISH_STOP;
+    return show(g, begin, r->finish == FINISH_NOT_YET ? g->n_shown : g->text.size, err);
+}
+
+/* The prompt and its continuation share the context, but a full prompt still predicts one token. */
+static bool fit_context(struct generation *g, const struct model *model, struct error *err)
+{
+    const struct options *o = g->options;
+    if (g->prompt.n == 0)
+        return error_input(err,
+                           "the prompt from %s is empty, and this model has no token to start "
+                           "from; give it some text",
+                           prompt_origin(o));
+    if (g->prompt.n > model->context)
+        return error_input(err,
+                           "the prompt from %s has %d tokens, and the context holds %d; shorten "
+                           "it, or raise --max-model-len",
+                           prompt_origin(o), g->prompt.n, model->context);
+    g->request.max_tokens = min_i32(o->max_tokens, max_i32(model->context - g->prompt.n, 1));
+    return true;
+}
+
+static bool prepare(struct limits *limits, const struct job *job, void *context, struct error *err)
+{
+    struct generation *g = context;
+    const struct options *o = g->options;
+    const struct model *model = &job->model;
+    struct request *r = &g->request;
+    g->vocab_size = model->config.vocab_size;
+    bool reads_text = o->prompt || o->prompt_file || o->stop.n > 0;
+    if (!model_open_tokenizer(&g->tokenizer, model->source, reads_text, err) ||
+        !prompt_read(&g->prompt, g->tokenizer, o, err) || !fit_context(g, model, err) ||
+        !engine_check_ids(&model->config, g->prompt.ids, g->prompt.n, err) ||
+        !sampling_resolve(&r->sampling, o, model->source, err) ||
+        (o->logits_out && !npy_open(&g->logits_file, o->logits_out, g->vocab_size, err)) ||
+        !model_limits(limits, o, job->layout, 1, g->prompt.n + r->max_tokens, err))
+        return false;
+    limits->prompt_logits = o->logits_out != NULL;
+
+    for (int32_t i = 0; i < model->config.n_stop_ids; i++)
+        id_list_push(&g->stop_ids, model->config.stop_ids[i]);
+    if (g->tokenizer)
+        id_list_push(&g->stop_ids, tokenizer_eos_id(g->tokenizer));
+    r->prompt = g->prompt.ids;
+    r->n_prompt = g->prompt.n;
+    r->stop_ids = o->ignore_eos ? NULL : &g->stop_ids;
+    r->on_logits = o->logits_out ? write_logits : NULL;
+    r->on_token = take_token;
+    r->context = g;
+    return true;
+}
+
+/* The prompt passes through the detokenizer first, so the continuation keeps its leading space. */
+static bool start_text(struct generation *g, struct error *err)
+{
+    buffer_append(&g->text, "", 0);
+    if (!g->tokenizer)
+        return true;
+    g->stream = detokenizer_start(g->tokenizer, false);
+    for (int32_t i = 0; i < g->prompt.n; i++)
+        detokenizer_push(&g->text, &g->stream, g->prompt.ids[i]);
+    bool ok = !g->options->echo || show(g, 0, g->text.size, err);
+    buffer_truncate(&g->text, 0);
+    return ok;
+}
+
+static void print_rank_map(const json_t *ranks)
+{
+    struct buffer lines = {0};
+    for (size_t rank = 0; rank < json_array_size(ranks); rank++) {
+        rank_map_describe(&lines, json_array_get(ranks, rank));
+        buffer_append(&lines, "\n", 1);
+    }
+    puts(lines.data);
+    buffer_close(&lines);
+}
+
+static bool print_result(const struct generation *g, const struct job *job, struct error *err)
+{
+    const struct request *r = &g->request;
+    if (!g->options->json) {
+        puts(g->is_demo ? "\n\nThat was the tiny built-in model. To run a real one, see "
+                          "trellis-dist --help"
+                        : "");
+        return output_flush(err);
+    }
+    return output_json(json_pack("{s:o, s:o, s:o, s:O, s:s, s:O}", "prompt_ids",
+                                 json_from_ids(r->prompt, r->n_prompt), "ids",
+                                 json_from_ids(r->sequence.tokens.ids + r->n_prompt,
+                                               r->sequence.tokens.n - r->n_prompt),
+                                 "text", json_text(g->text.data, g->text.size), "logprobs",
+                                 g->logprobs, "finish_reason",
+                                 r->finish == FINISH_STOP ? "stop" : "length", "ranks", job->ranks),
+                       err);
+}
+
+static void log_outcome(const struct generation *g, int32_t context, double start_s, double end_s)
+{
+    const struct request *r = &g->request;
+    int32_t n_generated = r->sequence.tokens.n - r->n_prompt;
+    if (r->finish == FINISH_LENGTH && n_generated < g->options->max_tokens)
+        log_warning("the text ended because the context of %d tokens is full", context);
+    if (n_generated > 1 && !g->is_demo)
+        log_info("%d prompt tokens at %.0f a second, then %d tokens at %.1f a second", r->n_prompt,
+                 r->n_prompt / (g->first_token_s - start_s), n_generated,
+                 (n_generated - 1) / (end_s - g->first_token_s));
+}
+
+static bool run(struct job *job, void *context, struct error *err)
+{
+    struct generation *g = context;
+    if (g->is_demo && !g->options->json)
+        print_rank_map(job->ranks);
+    double start_s = clock_seconds();
+    if (!start_text(g, err) || !engine_add(&job->engine, &g->request, err) ||
+        !engine_run(&job->engine, err))
+        return false;
+    double end_s = clock_seconds();
+    if ((g->options->logits_out && !npy_publish(&g->logits_file, err)) ||
+        !print_result(g, job, err))
+        return false;
+    log_outcome(g, job->model.context, start_s, end_s);
+    return true;
+}
+
+static bool generate(const struct options *o, bool is_demo, struct comm *comm, struct error *err)
+{
+    struct generation g = {.options = o, .is_demo = is_demo, .logprobs = json_array()};
+    bool ok = job_run(o, comm, &(struct job_work){true, is_demo, prepare, run, &g}, err);
+    json_decref(g.logprobs);
+    buffer_close(&g.text);
+    npy_close(&g.logits_file);
+    request_close(&g.request);
+    id_list_close(&g.stop_ids);
+    id_list_close(&g.prompt);
+    tokenizer_close(g.tokenizer);
+    return ok;
+}
+
+bool command_generate(const struct options *o, struct comm *comm, struct error *err)
+{
+    return generate(o, false, comm, err);
+}
+
+bool command_bare(const struct options *o, struct comm *comm, struct error *err)
+{
+    struct options demo = *o;
+    demo.model = BUILTIN_NAME;
+    demo.prompt = "Once upon a time";
+    demo.echo = true;
+    return generate(&demo, true, comm, err);
+}

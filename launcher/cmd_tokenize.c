@@ -1,0 +1,55 @@
+/* tokenize: needs the tokenizer's files and nothing else. */
+#include <stdio.h>
+
+#include "launcher/commands.h"
+#include "launcher/model_arg.h"
+#include "launcher/output.h"
+#include "launcher/prompt.h"
+#include "text/detokenizer.h"
+
+/* Special tokens stay in the text, so that it shows all that the model would be fed. */
+static bool decode(struct buffer *text, const struct tokenizer *tokenizer,
+                   const struct id_list *ids, struct error *err)
+{
+    struct detokenizer stream = detokenizer_start(tokenizer, true);
+    for (int32_t i = 0; i < ids->n; i++) {
+        if (ids->ids[i] >= tokenizer_size(tokenizer))
+            return error_input(err, "token id %d is outside the tokenizer's %d; use its own ids",
+                               ids->ids[i], tokenizer_size(tokenizer));
+        detokenizer_push(text, &stream, ids->ids[i]);
+    }
+    detokenizer_finish(text, &stream);
+    return true;
+}
+
+static bool print_result(const struct options *o, const struct id_list *ids,
+                         const struct buffer *text, struct error *err)
+{
+    if (o->json)
+        return output_json(json_pack("{s:o, s:o}", "ids", json_from_ids(ids->ids, ids->n), "text",
+                                     json_text(text->data, text->size)),
+                           err);
+    if (o->prompt_ids)
+        fwrite(text->data, 1, text->size, stdout);
+    for (int32_t i = 0; !o->prompt_ids && i < ids->n; i++)
+        printf("%s%d", i > 0 ? "," : "", ids->ids[i]);
+    putchar('\n');
+    return true;
+}
+
+bool command_tokenize(const struct options *o, struct error *err)
+{
+    struct source *source = NULL;
+    struct tokenizer *tokenizer = NULL;
+    struct id_list ids = {0};
+    struct buffer text = {0};
+    bool ok = model_find_source(&source, o->model, HUB_TOKENIZER, err) &&
+              model_open_tokenizer(&tokenizer, source, true, err) &&
+              prompt_read(&ids, tokenizer, o, err) && decode(&text, tokenizer, &ids, err) &&
+              print_result(o, &ids, &text, err);
+    buffer_close(&text);
+    id_list_close(&ids);
+    tokenizer_close(tokenizer);
+    source_close(source);
+    return ok;
+}

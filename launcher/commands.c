@@ -1,0 +1,21 @@
+#include "launcher/commands.h"
+
+const struct command commands[] = {
+    {"generate", "MODEL", "Continues a prompt", 1, FLAGS_PROMPT | FLAGS_GENERATE | FLAGS_MODEL,
+     .run_everywhere = command_generate},
+    {"perplexity", "MODEL --text F", "Scores a text in separate windows", 1,
+     FLAGS_PERPLEXITY | FLAGS_MODEL, .run_everywhere = command_perplexity},
+    {"tokenize", "MODEL", "Encodes a prompt, or decodes ids", 1, FLAGS_PROMPT,
+     .run_on_rank_0 = command_tokenize},
+    {"pack", "MODEL OUT", "Writes a pack, which serves every layout", 2, FLAGS_PACK | FLAGS_SOURCE,
+     .run_on_rank_0 = command_pack},
+    {"verify", "PACK", "Checks every digest and range of a pack", 1, 0,
+     .run_on_rank_0 = command_verify},
+    {"plan", "MODEL --ranks N", "Shows who would hold what, and whether it fits", 1,
+     FLAGS_PLAN | FLAGS_MODEL, .run_on_rank_0 = command_plan},
+    {"bench", "MODEL", "Times prefill and decode", 1, FLAGS_BENCH | FLAGS_MODEL,
+     .run_everywhere = command_bench},
+    {0},
+};
+
+const struct command bare_command = {.flag_groups = FLAGS_MODEL, .run_everywhere = command_bare};

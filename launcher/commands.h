@@ -1,0 +1,30 @@
+/* The commands. Each has a file of its own. */
+#ifndef TRELLIS_LAUNCHER_COMMANDS_H
+#define TRELLIS_LAUNCHER_COMMANDS_H
+
+#include "base/error.h"
+#include "comm/comm.h"
+#include "launcher/options.h"
+
+/* A command has one of the two functions. Either way, main() then agrees on the outcome. */
+struct command {
+    const char *name, *operands, *summary;
+    int32_t n_operands;
+    unsigned flag_groups;
+    bool (*run_everywhere)(const struct options *o, struct comm *comm, struct error *err);
+    bool (*run_on_rank_0)(const struct options *o, struct error *err);
+};
+
+extern const struct command commands[]; /* ends with a NULL name */
+extern const struct command bare_command;
+
+bool command_bare(const struct options *o, struct comm *comm, struct error *err);
+bool command_generate(const struct options *o, struct comm *comm, struct error *err);
+bool command_perplexity(const struct options *o, struct comm *comm, struct error *err);
+bool command_bench(const struct options *o, struct comm *comm, struct error *err);
+bool command_tokenize(const struct options *o, struct error *err);
+bool command_pack(const struct options *o, struct error *err);
+bool command_verify(const struct options *o, struct error *err);
+bool command_plan(const struct options *o, struct error *err);
+
+#endif

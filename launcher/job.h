@@ -1,0 +1,37 @@
+/* The start-up and shut-down that every command which runs a model shares.
+ *
+ * Local phases alternate with agreements, so a failure anywhere reaches every rank. Rank 0 reads
+ * the user's input before any weight is loaded, and the engine is sized for just that work. */
+#ifndef TRELLIS_LAUNCHER_JOB_H
+#define TRELLIS_LAUNCHER_JOB_H
+
+#include "engine/engine.h"
+#include "launcher/model_arg.h"
+
+struct job {
+    const struct options *options;
+    struct comm *comm;
+    struct model model;
+    struct layout layout;
+    struct backend *backend;
+    struct worker worker;
+    struct engine engine; /* on rank 0 */
+    json_t *ranks;        /* on rank 0: what each rank holds, for JSON results */
+};
+
+/* A command's own part, which runs on rank 0 alone. */
+struct job_work {
+    bool uses_tokenizer;
+    bool shows_ranks; /* so they need not be logged */
+
+    /* Reads the input and sets the limits. Only the model and the layout are ready. */
+    bool (*prepare)(struct limits *limits, const struct job *job, void *context, struct error *err);
+    bool (*run)(struct job *job, void *context, struct error *err);
+    void *context;
+};
+
+/* Collective. A failure of `run` is returned on rank 0 alone. */
+MUST_CHECK bool job_run(const struct options *o, struct comm *comm, const struct job_work *work,
+                        struct error *err);
+
+#endif

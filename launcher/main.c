@@ -1,0 +1,56 @@
+/* Every rank parses the same command line, runs the command, and leaves with the same exit code.
+ * Only rank 0 speaks. */
+#include <signal.h>
+#include <stdio.h>
+
+#include "base/log.h"
+#include "kernels/op.h"
+#include "launcher/commands.h"
+#include "launcher/output.h"
+
+static bool print_version(const struct options *o, struct error *err)
+{
+    if (o->json)
+        return output_json(json_pack("{s:s, s:i}", "version", TRELLIS_VERSION, "arithmetic_version",
+                                     ARITHMETIC_VERSION),
+                           err);
+    printf("trellis-dist %s\narithmetic version %d\n", TRELLIS_VERSION, ARITHMETIC_VERSION);
+    return true;
+}
+
+static bool run(const struct options *o, struct comm *comm, struct error *err)
+{
+    bool speaks = comm_self(comm)->world_rank == 0;
+    log_set_level(!speaks ? LOG_ERRORS : o->quiet ? LOG_WARNINGS : LOG_EVERYTHING);
+    comm_set_timeout(comm, o->timeout_s);
+    if (o->command->run_everywhere && !o->help && !o->version)
+        return o->command->run_everywhere(o, comm, err);
+    if (!speaks)
+        return true;
+    if (o->help) {
+        options_print_help(o->command);
+        return true;
+    }
+    return o->version ? print_version(o, err) : o->command->run_on_rank_0(o, err);
+}
+
+int main(int argc, char **argv)
+{
+    /* A closed pipe or a file size limit becomes a write error, which ends every rank in order. */
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+
+    struct error err;
+    struct comm *comm = NULL;
+    if (!comm_open(&comm, &err)) {
+        log_error("%s", err.message);
+        return (int)err.kind;
+    }
+    struct options options;
+    bool ok = comm_agree(comm, options_parse(&options, argv + (argc > 0), &err), &err) &&
+              comm_agree(comm, run(&options, comm, &err) && output_flush(&err), &err);
+    if (!ok && comm_self(comm)->world_rank == 0)
+        log_error("%s", err.message);
+    comm_close(comm);
+    return ok ? 0 : (int)err.kind;
+}

@@ -1,0 +1,105 @@
+#include "launcher/model_arg.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "model/builtin.h"
+
+/* A pipeline takes smaller steps, so that one prompt keeps several stages busy. */
+enum { STEP_TOKENS = 512, PIPELINE_STEP_TOKENS = 128 };
+
+bool model_locate(struct buffer *location, const char *argument, unsigned hub_needs,
+                  struct error *err)
+{
+    char *folder = NULL;
+    if (!path_exists(argument) && hub_is_name(argument) &&
+        !hub_fetch(&folder, argument, hub_needs, err))
+        return false;
+    buffer_format(location, "%s", folder ? folder : argument);
+    free(folder);
+    return true;
+}
+
+bool model_open_source(struct source **out, const char *location, struct error *err)
+{
+    if (strcmp(location, BUILTIN_NAME) != 0)
+        return source_open(out, location, err);
+    *out = builtin_open();
+    return true;
+}
+
+bool model_find_source(struct source **out, const char *argument, unsigned hub_needs,
+                       struct error *err)
+{
+    struct buffer location = {0};
+    bool ok = model_locate(&location, argument, hub_needs, err) &&
+              model_open_source(out, location.data, err);
+    buffer_close(&location);
+    return ok;
+}
+
+bool model_open_tokenizer(struct tokenizer **out, struct source *source, bool needed,
+                          struct error *err)
+{
+    struct buffer json = {0}, config = {0};
+    bool ok = source_read_file(&json, source, "tokenizer.json", err) &&
+              source_read_file(&config, source, "tokenizer_config.json", err);
+    if (ok && json.data)
+        ok = tokenizer_open(out, &json, &config, source_name(source), err);
+    else if (ok && needed)
+        ok = error_input(err, "%s has no tokenizer.json, so it cannot read text; add that file",
+                         source_name(source));
+    buffer_close(&json);
+    buffer_close(&config);
+    return ok;
+}
+
+static bool choose_kv_type(struct model *m, const struct options *o, struct error *err)
+{
+    m->kv_type = o->kv_cache == KV_BF16                  ? DTYPE_BF16
+                 : o->kv_cache == KV_F16                 ? DTYPE_F16
+                 : o->kv_cache == KV_FP8 || o->kv_scales ? DTYPE_FP8
+                                                         : source_half_type(m->source);
+    if (o->kv_scales && m->kv_type != DTYPE_FP8)
+        return error_input(err, "%s holds fp8 scales, but --kv-cache-dtype is %s; drop one of them",
+                           o->kv_scales, dtype_name(m->kv_type));
+    return kv_scales_open(&m->kv_scales, o->kv_scales, &m->config, err);
+}
+
+bool model_configure(struct model *m, const struct options *o, bool plan_only, struct error *err)
+{
+    struct weight_options weights = {o->quantization, o->dummy_weights, plan_only};
+    if (!source_read_config(&m->config, m->source, err) ||
+        !source_open_weights(m->source, &m->config, weights, err))
+        return false;
+    m->context = o->max_model_len ? o->max_model_len : m->config.max_positions;
+    if (m->context > m->config.max_positions)
+        log_warning("--max-model-len %d is past the %d positions that the model was made for",
+                    m->context, m->config.max_positions);
+    return choose_kv_type(m, o, err);
+}
+
+void model_close(struct model *m)
+{
+    kv_scales_close(&m->kv_scales);
+    source_close(m->source);
+    *m = (struct model){0};
+}
+
+bool model_limits(struct limits *limits, const struct options *o, struct layout layout,
+                  int32_t n_seqs, int32_t n_positions, struct error *err)
+{
+    int32_t step_tokens = o->max_num_batched_tokens ? o->max_num_batched_tokens
+                          : layout.pp > 1           ? PIPELINE_STEP_TOKENS
+                                                    : STEP_TOKENS;
+    n_seqs = o->max_num_seqs ? min_i32(n_seqs, o->max_num_seqs) : n_seqs;
+    *limits =
+        (struct limits){.max_positions = n_positions,
+                        .max_seqs = n_seqs,
+                        .max_tokens = (int32_t)min_i64(step_tokens, (int64_t)n_seqs * n_positions)};
+    return limits_pages(limits) <= INT32_MAX / PAGE_TOKENS ||
+           error_input(err, "%d sequences of %d tokens are more than a cache can hold; use fewer",
+                       n_seqs, n_positions);
+}

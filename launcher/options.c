@@ -1,0 +1,240 @@
+#include "launcher/options.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/buffer.h"
+#include "base/memory.h"
+#include "launcher/commands.h"
+#include "launcher/flags.h"
+
+enum { MAX_NAME = 48 };
+
+/* The best match so far for a mistyped word. */
+struct suggestion {
+    const char *typed, *name;
+    int32_t distance;
+};
+
+static int32_t edit_distance(const char *a, const char *b)
+{
+    int32_t row[MAX_NAME + 1] = {0}, n = (int32_t)strnlen(b, MAX_NAME);
+    for (int32_t j = 0; j <= n; j++)
+        row[j] = j;
+    for (int32_t i = 0; i < MAX_NAME && a[i]; i++) {
+        int32_t diagonal = row[0]++;
+        for (int32_t j = 1; j <= n; j++) {
+            int32_t best = min_i32(diagonal + (a[i] != b[j - 1]), min_i32(row[j], row[j - 1]) + 1);
+            diagonal = row[j];
+            row[j] = best;
+        }
+    }
+    return row[n];
+}
+
+static void consider(struct suggestion *s, const char *name)
+{
+    bool starts_it = strlen(s->typed) > 3 && strncmp(name, s->typed, strlen(s->typed)) == 0;
+    int32_t distance = min_i32(edit_distance(s->typed, name), starts_it ? 2 : INT32_MAX);
+    if (distance <= 1 + (int32_t)strlen(s->typed) / 4 && (!s->name || distance < s->distance))
+        *s = (struct suggestion){s->typed, name, distance};
+}
+
+static bool refuse_word(const char *what, const struct suggestion *s, struct error *err)
+{
+    if (s->name)
+        return error_input(err, "unknown %s \"%s\"; did you mean %s?", what, s->typed, s->name);
+    return error_input(err, "unknown %s \"%s\"; --help lists them", what, s->typed);
+}
+
+static bool find_command(struct options *o, const char *name, struct error *err)
+{
+    struct suggestion suggestion = {.typed = name};
+    for (const struct command *c = commands; c->name; c++) {
+        if (strcmp(c->name, name) == 0) {
+            o->command = c;
+            return true;
+        }
+        consider(&suggestion, c->name);
+    }
+    return refuse_word("command", &suggestion, err);
+}
+
+static bool takes(const struct command *command, const struct flag *flag)
+{
+    return (command->flag_groups | FLAGS_ALWAYS) & flag->group;
+}
+
+static const struct flag *find_flag(const struct command *command, const char *name,
+                                    struct error *err)
+{
+    struct suggestion suggestion = {.typed = name};
+    for (const struct flag *flag = flags; flag->name; flag++) {
+        bool named = strcmp(flag->name, name) == 0 || (flag->alias && !strcmp(flag->alias, name));
+        if (named && takes(command, flag))
+            return flag;
+        if (named) {
+            error_input(err, "%s does not apply %s%s; --help lists what does", name,
+                        command->name ? "to " : "without a command, which goes first",
+                        command->name ? command->name : "");
+            return NULL;
+        }
+        if (takes(command, flag))
+            consider(&suggestion, flag->name);
+        if (takes(command, flag) && flag->alias)
+            consider(&suggestion, flag->alias);
+    }
+    refuse_word("flag", &suggestion, err);
+    return NULL;
+}
+
+static bool set_number(void *field, const struct flag *flag, const char *value, struct error *err)
+{
+    char *end = NULL;
+    errno = 0;
+    int64_t whole = flag->kind == REAL ? 0 : strtoll(value, &end, 10);
+    double number = flag->kind == REAL ? strtod(value, &end) : (double)whole;
+    if (end == value || *end || errno || !(number >= flag->min && number <= flag->max))
+        return error_input(err, "%s is \"%s\", but must be a %snumber from %.10g to %.10g",
+                           flag->name, value, flag->kind == REAL ? "" : "whole ", flag->min,
+                           flag->max);
+    if (flag->kind == REAL)
+        *(double *)field = number;
+    else if (flag->kind == INT64)
+        *(int64_t *)field = whole;
+    else
+        *(int32_t *)field = (int32_t)whole;
+    return true;
+}
+
+static bool set_choice(int32_t *field, const struct flag *flag, const char *value,
+                       struct error *err)
+{
+    for (const struct choice *c = flag->choices; c->name; c++) {
+        if (strcmp(c->name, value) == 0) {
+            *field = c->value;
+            return true;
+        }
+    }
+    struct buffer names = {0};
+    for (const struct choice *c = flag->choices; c->name; c++)
+        buffer_format(&names, "%s%s", c == flag->choices ? "" : c[1].name ? ", " : " or ", c->name);
+    error_input(err, "%s is \"%s\", but must be %s", flag->name, value, names.data);
+    buffer_close(&names);
+    return false;
+}
+
+static bool add_stop(struct stop_strings *stop, const char *value, struct error *err)
+{
+    if (*value == '\0' || stop->n == MAX_STOP_STRINGS)
+        return error_input(err, "--stop takes up to %d texts, none of them empty",
+                           MAX_STOP_STRINGS);
+    stop->strings[stop->n++] = value;
+    return true;
+}
+
+static bool set_flag(struct options *o, const struct flag *flag, const char *value,
+                     struct error *err)
+{
+    void *field = (char *)o + flag->offset;
+    if (flag->kind == SWITCH) {
+        *(bool *)field = true;
+        return !value || error_input(err, "%s takes no value, but has \"%s\"", flag->name, value);
+    }
+    if (!value)
+        return error_input(err, "%s needs a value: %s %s", flag->name, flag->name,
+                           flag->value_name);
+    if (flag->kind == TEXT) {
+        const char **text = field;
+        if (*text)
+            return error_input(err, "%s is given twice; give it once", flag->name);
+        *text = value;
+        return true;
+    }
+    return flag->kind == STOPS    ? add_stop(field, value, err)
+           : flag->kind == CHOICE ? set_choice(field, flag, value, err)
+                                  : set_number(field, flag, value, err);
+}
+
+/* Reads the flag at **words, and its value, and moves past them. */
+static bool read_flag(struct options *o, char ***words, struct error *err)
+{
+    const char *word = *(*words)++, *equals = strchr(word, '=');
+    char *name = string_format("%.*s", (int)strcspn(word, "="), word);
+    const struct flag *flag = find_flag(o->command, name, err);
+    free(name);
+    if (!flag)
+        return false;
+    const char *value = equals ? equals + 1 : NULL;
+    if (!value && flag->kind != SWITCH && **words)
+        value = *(*words)++;
+    return set_flag(o, flag, value, err);
+}
+
+static bool read_operand(struct options *o, const char *word, struct error *err)
+{
+    const char **slot = !o->model ? &o->model : &o->out;
+    if (*slot || (o->model != NULL) >= o->command->n_operands)
+        return error_input(err,
+                           "\"%s\" is one argument too many; quote a value that has spaces, and "
+                           "put the command first",
+                           word);
+    *slot = word;
+    return *word || error_input(err, "an argument of %s is empty; give it %s", o->command->name,
+                                o->command->operands);
+}
+
+bool options_parse(struct options *o, char **words, struct error *err)
+{
+    *o = default_options;
+    o->command = &bare_command;
+    if (*words && **words != '-' && !find_command(o, *words++, err))
+        return false;
+    for (bool only_operands = false; *words;) {
+        bool is_flag = !only_operands && **words == '-';
+        if (is_flag && strcmp(*words, "--") == 0) {
+            only_operands = true;
+            words++;
+        } else if (is_flag ? !read_flag(o, &words, err) : !read_operand(o, *words++, err)) {
+            return false;
+        }
+    }
+    int32_t n_given = (o->model != NULL) + (o->out != NULL);
+    return n_given == o->command->n_operands || o->help || o->version ||
+           error_input(err, "an argument is missing; write trellis-dist %s %s", o->command->name,
+                       o->command->operands);
+}
+
+static void print_flags(unsigned groups)
+{
+    for (const struct flag *flag = flags; flag->name; flag++) {
+        if (!(flag->group & groups))
+            continue;
+        char usage[MAX_NAME];
+        snprintf(usage, sizeof usage, "%s %s", flag->name,
+                 flag->value_name ? flag->value_name : "");
+        printf("%s  %-28s%s\n", flag == flags || flag[-1].group != flag->group ? "\n" : "", usage,
+               flag->help);
+        if (flag->alias)
+            printf("  %-28sAlso %s\n", "", flag->alias);
+    }
+}
+
+void options_print_help(const struct command *command)
+{
+    if (command->name) {
+        printf("Usage: trellis-dist %s %s [FLAGS]\n%s\n", command->name, command->operands,
+               command->summary);
+        print_flags(command->flag_groups | FLAGS_ALWAYS);
+    } else {
+        puts("Usage: [mpirun -np N] trellis-dist COMMAND MODEL [FLAGS]\n"
+             "Runs a language model across MPI ranks, with the same bits on any number of them.\n");
+        for (const struct command *c = commands; c->name; c++)
+            printf("  %-11s%-18s%s\n", c->name, c->operands, c->summary);
+        puts("\nCOMMAND --help lists a command's flags. With no command, it runs a short demo.");
+        print_flags(FLAGS_ALWAYS);
+    }
+    puts("\nMODEL is a pack, a Hugging Face checkpoint folder, a hub name (org/name), or builtin.");
+}

@@ -1,0 +1,79 @@
+/* The command line. docs/commands.md describes every flag. */
+#ifndef TRELLIS_LAUNCHER_OPTIONS_H
+#define TRELLIS_LAUNCHER_OPTIONS_H
+
+#include <stdint.h>
+
+#include "base/error.h"
+#include "shard/plan.h"
+
+enum { MAX_STOP_STRINGS = 32, MAX_RANKS = 1 << 16 };
+
+/* A command takes the flags of the groups that it lists. */
+enum flag_group {
+    FLAGS_ALWAYS = 1 << 0,
+    FLAGS_PROMPT = 1 << 1,
+    FLAGS_GENERATE = 1 << 2,
+    FLAGS_PERPLEXITY = 1 << 3,
+    FLAGS_PACK = 1 << 4,
+    FLAGS_PLAN = 1 << 5,
+    FLAGS_BENCH = 1 << 6,
+    FLAGS_LAYOUT = 1 << 7,
+    FLAGS_SOURCE = 1 << 8,
+    FLAGS_MODEL = FLAGS_LAYOUT | FLAGS_SOURCE,
+};
+
+enum device_choice { DEVICE_AUTO, DEVICE_CPU, DEVICE_CUDA };
+enum kv_choice { KV_AUTO, KV_FP8, KV_BF16, KV_F16 };
+
+/* Strings point into argv. Where a comment gives no default, 0 or NULL means "not given". */
+struct options {
+    const struct command *command;
+    const char *model, *out;
+    bool help, version, json, quiet;
+
+    const char *prompt, *prompt_file, *prompt_ids;
+    bool no_bos;
+
+    int32_t max_tokens;
+    double temperature, top_p; /* -1 when not given, as is top_k */
+    int32_t top_k;
+    int64_t seed;
+    struct stop_strings {
+        const char *strings[MAX_STOP_STRINGS];
+        int32_t n;
+    } stop;
+    bool ignore_eos, echo;
+    const char *logits_out;
+
+    const char *text;
+    int32_t context, max_windows;
+
+    int32_t bits, shard_mb;
+    bool overwrite;
+
+    int32_t n_ranks, ranks_per_host;
+    double rank_memory_gib;
+
+    int32_t prefill, decode, seqs, depth, repeats;
+    const char *by_position;
+
+    struct layout layout;
+    int32_t device;       /* enum device_choice */
+    int32_t transport;    /* enum transport */
+    int32_t quantization; /* enum quantization */
+    int32_t kv_cache;     /* enum kv_choice */
+    int32_t dummy_weights;
+    int32_t n_threads;
+    const char *cpu_isa, *kv_scales;
+    int32_t max_model_len, max_num_seqs, max_num_batched_tokens;
+    double timeout_s;
+};
+
+/* `words` are the arguments after the program's name, and end with NULL. */
+MUST_CHECK bool options_parse(struct options *o, char **words, struct error *err);
+
+/* To standard output: the command's flags, or the list of commands. */
+void options_print_help(const struct command *command);
+
+#endif

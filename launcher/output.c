@@ -1,0 +1,36 @@
+#include "launcher/output.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+bool output_json(json_t *value, struct error *err)
+{
+    if (!value)
+        return error_runtime(err, "the result holds a number that JSON cannot express");
+    json_dumpf(value, stdout, 0);
+    json_decref(value);
+    putchar('\n');
+    return output_flush(err);
+}
+
+bool output_flush(struct error *err)
+{
+    return (fflush(stdout) == 0 && !ferror(stdout)) ||
+           error_runtime(err, "cannot write to standard output: %s", strerror(errno));
+}
+
+json_t *json_from_range(struct range range)
+{
+    return json_pack("[i, i]", range.begin, range.end);
+}
+
+struct range_text range_text(struct range range)
+{
+    struct range_text out = {"none"};
+    if (range_size(range) == 1)
+        snprintf(out.text, sizeof out.text, "%d", range.begin);
+    else if (range_size(range) > 1)
+        snprintf(out.text, sizeof out.text, "%d-%d", range.begin, range.end - 1);
+    return out;
+}

@@ -1,0 +1,18 @@
+/* Who holds what: the same record for a running job and for a plan. */
+#ifndef TRELLIS_LAUNCHER_RANK_MAP_H
+#define TRELLIS_LAUNCHER_RANK_MAP_H
+
+#include "base/buffer.h"
+#include "base/json.h"
+#include "engine/worker.h"
+
+/* The record of the rank that has setup->plan. Needs no comm and no back end. */
+json_t *rank_map_entry(const struct worker_setup *setup, int32_t world_rank);
+
+/* Collective. Rank 0 gets every rank's record, with its host, device and transports. */
+json_t *rank_map_collect(const struct worker_setup *setup);
+
+/* Appends a record as one line of text, without the newline. */
+void rank_map_describe(struct buffer *line, const json_t *entry);
+
+#endif

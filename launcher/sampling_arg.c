@@ -1,0 +1,57 @@
+#include "launcher/sampling_arg.h"
+
+#include <stdlib.h>
+
+#include "base/json.h"
+#include "base/log.h"
+#include "base/memory.h"
+
+static bool read_settings(struct sampling *s, bool *samples, const json_t *json, struct error *err)
+{
+    if (!json_get_bool(samples, json, "do_sample", JSON_OPTIONAL, err))
+        return false;
+    if (!*samples)
+        return true;
+    return json_get_double(&s->temperature, json, "temperature", JSON_OPTIONAL, err) &&
+           json_get_double(&s->top_p, json, "top_p", JSON_OPTIONAL, err) &&
+           json_get_i32(&s->top_k, json, "top_k", -1, INT32_MAX, JSON_OPTIONAL, err) &&
+           ((s->temperature >= 0 && s->top_p > 0 && s->top_p <= 1) ||
+            error_input(err, "temperature %g and top_p %g must be at least 0 and in (0, 1]",
+                        s->temperature, s->top_p));
+}
+
+static bool read_model_settings(struct sampling *s, bool *samples, struct source *source,
+                                struct error *err)
+{
+    static const char file[] = "generation_config.json";
+    struct buffer bytes = {0};
+    json_t *json = NULL;
+    char *path = string_format("%s/%s", source_name(source), file);
+    bool ok = source_read_file(&bytes, source, file, err) &&
+              (!bytes.data || json_parse(&json, bytes.data, bytes.size, path, err));
+    if (ok && !read_settings(s, samples, json, err)) {
+        error_prefix(err, "%s", path);
+        ok = false;
+    }
+    free(path);
+    json_decref(json);
+    buffer_close(&bytes);
+    return ok;
+}
+
+bool sampling_resolve(struct sampling *s, const struct options *o, struct source *source,
+                      struct error *err)
+{
+    bool samples = false;
+    *s = (struct sampling){.temperature = 1, .top_p = 1, .seed = (uint64_t)o->seed};
+    if (!read_model_settings(s, &samples, source, err))
+        return false;
+    samples = samples || o->top_p >= 0 || o->top_k >= 0;
+    s->temperature = o->temperature >= 0 ? o->temperature : samples ? s->temperature : 0;
+    s->top_p = o->top_p >= 0 ? o->top_p : s->top_p;
+    s->top_k = max_i32(o->top_k >= 0 ? o->top_k : s->top_k, 0);
+    if (s->temperature > 0)
+        log_info("sampling with temperature %g, top-p %g, top-k %d and seed %lld", s->temperature,
+                 s->top_p, s->top_k, (long long)o->seed);
+    return true;
+}

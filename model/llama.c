@@ -1,0 +1,206 @@
+/* Every matrix is cut by output rows: a rank computes whole sums for its own columns of a result,
+ * and a gather brings in the rest.
+ *
+ *   x [rows][dim]    heads [rows][n_heads * head_dim]    hidden [rows][ffn_dim]
+ *
+ * After the last layer's attention, only the tokens whose logits are wanted still matter. They are
+ * copied to the first rows of `kept` and `kept_heads`, and the remaining ops run on those alone. */
+#include "model/llama.h"
+
+#include <stdlib.h>
+
+#include "base/memory.h"
+
+enum buffer_name { X, QKV, HEADS, HIDDEN, KEPT, KEPT_HEADS, LOGITS, N_BUFFERS };
+enum cut_name { CUT_HEADS, CUT_DIM, CUT_FFN, CUT_VOCAB, N_CUTS };
+
+struct shape {
+    int32_t n_rows, n_columns;
+};
+
+struct pass {
+    struct program *p;
+    const struct model_config *config;
+    const struct plan *plan;
+    const struct range *cuts; /* [cut_name][tp_rank] */
+    struct tensor buffers[N_BUFFERS];
+    struct tensor x, heads; /* where those stand at this point of the pass */
+    struct dev_ptr rope;
+};
+
+static struct shape buffer_shape(enum buffer_name name, const struct model_config *c,
+                                 const struct step *largest)
+{
+    int32_t n = largest->n_tokens, n_heads = c->n_heads * c->head_dim;
+    int32_t n_qkv = n_heads + 2 * c->n_kv_heads * c->head_dim + 3 * TILE_ROWS;
+    const struct shape shapes[N_BUFFERS] = {
+        [X] = {n, c->dim},
+        [QKV] = {n, n_qkv},
+        [HEADS] = {n, n_heads},
+        [HIDDEN] = {n, c->ffn_dim},
+        [KEPT] = {largest->n_outputs, c->dim},
+        [KEPT_HEADS] = {largest->n_outputs, n_heads},
+        [LOGITS] = {min_i32(largest->n_outputs, HEAD_ROWS), c->vocab_size},
+    };
+    return shapes[name];
+}
+
+int64_t llama_activation_bytes(const struct model_config *config, const struct step *largest)
+{
+    int64_t bytes = 0;
+    for (enum buffer_name name = X; name < N_BUFFERS; name++) {
+        struct shape shape = buffer_shape(name, config, largest);
+        bytes += backend_tensor_bytes(shape.n_rows, shape.n_columns);
+    }
+    return bytes;
+}
+
+static struct range head_columns(struct range heads, const struct model_config *config)
+{
+    return (struct range){heads.begin * config->head_dim, heads.end * config->head_dim};
+}
+
+static struct range *make_cuts(const struct model_config *config, const struct plan *plan)
+{
+    int32_t tp = plan->layout.tp;
+    struct range *cuts = memory_zeroed((size_t)tp * N_CUTS, sizeof *cuts);
+    for (int32_t i = 0; i < tp; i++) {
+        struct plan peer =
+            plan_make(config, plan->layout, layout_seat(plan->layout, plan->stage, i));
+        cuts[CUT_HEADS * tp + i] = head_columns(peer.q_heads, config);
+        cuts[CUT_DIM * tp + i] = peer.dim_rows;
+        cuts[CUT_FFN * tp + i] = peer.ffn_rows;
+        cuts[CUT_VOCAB * tp + i] = peer.vocab_rows;
+    }
+    return cuts;
+}
+
+static const struct range *cut_of(const struct pass *f, enum cut_name name)
+{
+    return f->cuts + name * f->plan->layout.tp;
+}
+
+/* This rank's own columns of a result. */
+static struct tensor own(const struct pass *f, struct tensor t, enum cut_name name)
+{
+    return tensor_from_column(t, cut_of(f, name)[f->plan->tp_rank].begin);
+}
+
+static void gather(const struct pass *f, struct tensor t, enum cut_name name)
+{
+    op_gather(f->p, (struct gather){t, 0, GATHER_COLUMNS, cut_of(f, name), f->plan->layout.tp});
+}
+
+/* q, k and v each fill whole tiles of the qkv buffer, and a head may start inside a tile. */
+static struct attention attention_of(const struct pass *f, const struct kv_layer *kv)
+{
+    struct range q = head_columns(f->plan->q_heads, f->config);
+    struct range k = head_columns(f->plan->kv_heads, f->config);
+    int32_t k_column = range_size(tiles_covering(q)) * TILE_ROWS + k.begin % TILE_ROWS;
+    int32_t v_column = k_column + range_size(tiles_covering(k)) * TILE_ROWS;
+    return (struct attention){.out = own(f, f->heads, CUT_HEADS),
+                              .q = tensor_from_column(f->buffers[QKV], q.begin % TILE_ROWS),
+                              .k = tensor_from_column(f->buffers[QKV], k_column),
+                              .v = tensor_from_column(f->buffers[QKV], v_column),
+                              .q_heads = f->plan->q_heads,
+                              .heads_per_kv = f->config->n_heads / f->config->n_kv_heads,
+                              .keys = kv->keys,
+                              .values = kv->values,
+                              .rope = f->rope};
+}
+
+static void keep_only_outputs(struct pass *f)
+{
+    f->p->rows = ROWS_OUTPUTS;
+    op_select(f->p, f->buffers[KEPT], f->x, f->config->dim);
+    op_select(f->p, f->buffers[KEPT_HEADS], f->heads, f->config->n_heads * f->config->head_dim);
+    f->x = f->buffers[KEPT];
+    f->heads = f->buffers[KEPT_HEADS];
+}
+
+static void record_layer(struct pass *f, const struct layer_weights *w, const struct kv_layer *kv,
+                         bool is_last)
+{
+    struct program *p = f->p;
+    struct tensor qkv = f->buffers[QKV], hidden = f->buffers[HIDDEN];
+
+    op_linear(p, (struct linear){.out = qkv, .in = f->x, .norm = w->attn_norm, .w = w->qkv});
+    op_append(p, attention_of(f, kv));
+    op_attend(p, attention_of(f, kv));
+    if (is_last)
+        keep_only_outputs(f);
+    gather(f, f->heads, CUT_HEADS);
+    op_linear(p, (struct linear){own(f, f->x, CUT_DIM), f->heads, .w = w->out, .then = THEN_ADD});
+    gather(f, f->x, CUT_DIM);
+
+    op_linear(p,
+              (struct linear){own(f, hidden, CUT_FFN), f->x, w->ffn_norm, w->gate_up, THEN_SWIGLU});
+    gather(f, hidden, CUT_FFN);
+    op_linear(p, (struct linear){own(f, f->x, CUT_DIM), hidden, .w = w->down, .then = THEN_ADD});
+    gather(f, f->x, CUT_DIM);
+}
+
+static void record_body(struct pass *f, const struct llama_weights *w, const struct kv_cache *cache)
+{
+    const struct plan *plan = f->plan;
+    int32_t dim = f->config->dim, n_layers = f->config->n_layers;
+    bool past_the_layers = plan->layers.begin == n_layers;
+    f->p->rows = past_the_layers ? ROWS_OUTPUTS : ROWS_TOKENS;
+    f->x = f->buffers[past_the_layers ? KEPT : X];
+    f->heads = f->buffers[HEADS];
+
+    if (plan->stage == 0) {
+        op_embed(f->p, (struct embed){f->x, w->embedding, plan->vocab_rows});
+        op_gather(f->p,
+                  (struct gather){f->x, dim, GATHER_TOKENS, cut_of(f, CUT_VOCAB), plan->layout.tp});
+    } else {
+        op_recv(f->p, f->x, dim);
+    }
+    for (int32_t i = 0; i < range_size(plan->layers); i++)
+        record_layer(f, &w->layers[i], &cache->layers[i], plan->layers.begin + i == n_layers - 1);
+    if (plan->stage < plan->layout.pp - 1)
+        op_send(f->p, f->x, dim);
+}
+
+static void record_head(struct pass *f, const struct llama_weights *w)
+{
+    struct tensor x = f->buffers[X], logits = f->buffers[LOGITS];
+    f->p->rows = ROWS_OUTPUTS;
+    op_select(f->p, x, f->buffers[KEPT], f->config->dim);
+    op_linear(f->p,
+              (struct linear){own(f, logits, CUT_VOCAB), x, w->final_norm, w->head, THEN_STORE});
+    gather(f, logits, CUT_VOCAB);
+}
+
+bool llama_record(struct llama *llama, struct backend *backend, const struct model_config *config,
+                  const struct plan *plan, const struct llama_weights *weights,
+                  const struct kv_cache *cache, const struct step *largest, int32_t max_positions,
+                  struct error *err)
+{
+    *llama = (struct llama){
+        .body = {.largest = *largest, .max_positions = max_positions},
+        .head = {.largest = {.n_outputs = buffer_shape(LOGITS, config, largest).n_rows}},
+        .cuts = make_cuts(config, plan),
+    };
+    struct pass f = {.config = config, .plan = plan, .cuts = llama->cuts, .rope = weights->rope};
+    for (enum buffer_name name = X; name < N_BUFFERS; name++) {
+        struct shape shape = buffer_shape(name, config, largest);
+        if (!backend_alloc_tensor(backend, &f.buffers[name], shape.n_rows, shape.n_columns, err))
+            return false;
+    }
+    llama->logits = f.buffers[LOGITS];
+    f.p = &llama->body;
+    record_body(&f, weights, cache);
+    f.p = &llama->head;
+    if (plan->stage == plan->layout.pp - 1)
+        record_head(&f, weights);
+    return true;
+}
+
+void llama_close(struct llama *llama)
+{
+    program_close(&llama->body);
+    program_close(&llama->head);
+    free(llama->cuts);
+    *llama = (struct llama){0};
+}

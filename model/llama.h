@@ -1,0 +1,33 @@
+/* The Llama forward pass, recorded once for one rank and for any back end.
+ *
+ * It is two programs. `body` takes a step's tokens through this stage's layers. On the last stage,
+ * `head` then makes logits for a few of the step's outputs at a time, because a row of logits is
+ * far larger than a row of anything else. A step for `head` lists, as its outputs, indices into the
+ * outputs of the step that `body` ran. */
+#ifndef TRELLIS_MODEL_LLAMA_H
+#define TRELLIS_MODEL_LLAMA_H
+
+#include "base/error.h"
+#include "kernels/backend.h"
+#include "kv/cache.h"
+#include "model/llama_weights.h"
+#include "shard/plan.h"
+
+enum { HEAD_ROWS = 48 };
+
+struct llama {
+    struct program body, head;
+    struct tensor logits; /* [HEAD_ROWS at most][vocab_size], after `head` */
+    struct range *cuts;   /* what the gathers borrow */
+};
+
+/* An upper bound on the activations that llama_record() allocates. */
+int64_t llama_activation_bytes(const struct model_config *config, const struct step *largest);
+
+MUST_CHECK bool llama_record(struct llama *llama, struct backend *backend,
+                             const struct model_config *config, const struct plan *plan,
+                             const struct llama_weights *weights, const struct kv_cache *cache,
+                             const struct step *largest, int32_t max_positions, struct error *err);
+void llama_close(struct llama *llama);
+
+#endif

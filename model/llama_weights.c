@@ -1,0 +1,139 @@
+#include "model/llama_weights.h"
+
+#include <stdlib.h>
+
+#include "base/memory.h"
+#include "base/progress.h"
+#include "model/rope.h"
+
+enum { ROPE_POSITIONS_AT_ONCE = 1024 };
+
+struct loader {
+    struct backend *backend;
+    struct source *source;
+    const struct model_config *config;
+    const struct plan *plan;
+    struct progress progress;
+    struct error *err;
+};
+
+/* The tiles of one tensor that this rank holds. */
+struct part {
+    struct source *source;
+    struct tensor_spec tensor;
+    struct range tiles;
+};
+
+static struct part part_of(const struct loader *l, enum tensor_role role, int32_t layer)
+{
+    struct tensor_spec tensor = tensor_of(l->config, role, layer);
+    return (struct part){l->source, tensor, tiles_covering(plan_rows(l->plan, l->config, &tensor))};
+}
+
+static bool read_part(void *data, void *scales, struct range tiles, void *context,
+                      struct error *err)
+{
+    const struct part *part = context;
+    tiles = (struct range){part->tiles.begin + tiles.begin, part->tiles.begin + tiles.end};
+    return source_read_tiles(data, scales, part->source, &part->tensor, tiles, err);
+}
+
+/* Loads the matrices from role `first` to role `last` end to end, as one weight. */
+static bool load_matrix(struct weight *w, struct loader *l, enum tensor_role first,
+                        enum tensor_role last, int32_t layer)
+{
+    int32_t n_tiles = 0, n_columns = tensor_of(l->config, first, layer).n_columns;
+    for (enum tensor_role role = first; role <= last; role++)
+        n_tiles += range_size(part_of(l, role, layer).tiles);
+    if (!backend_alloc_weight(l->backend, w, source_matrix_type(l->source), n_tiles, n_columns,
+                              l->err))
+        return false;
+    struct range filled = {0, 0};
+    for (enum tensor_role role = first; role <= last; role++) {
+        struct part part = part_of(l, role, layer);
+        filled = (struct range){filled.end, filled.end + range_size(part.tiles)};
+        if (range_size(filled) > 0 &&
+            !l->backend->load(l->backend, w, filled, (struct tile_reader){read_part, &part},
+                              l->err))
+            return false;
+    }
+    progress_update(&l->progress, l->progress.done + n_tiles * tile_data_bytes(w->type, n_columns));
+    return true;
+}
+
+static bool load_norm(struct norm *norm, struct loader *l, enum tensor_role role, int32_t layer)
+{
+    struct tensor_spec tensor = tensor_of(l->config, role, layer);
+    size_t n_padded = (size_t)round_up(tensor.n_rows, GROUP_COLUMNS);
+    float *gain = memory_zeroed(n_padded, sizeof *gain);
+    norm->eps = l->config->norm_eps;
+    bool ok = source_read_vector(gain, l->source, &tensor, l->err) &&
+              backend_upload(l->backend, &norm->gain, gain, n_padded * sizeof *gain, l->err);
+    free(gain);
+    return ok;
+}
+
+static bool load_layer(struct layer_weights *w, struct loader *l, int32_t layer)
+{
+    return load_norm(&w->attn_norm, l, ROLE_ATTN_NORM, layer) &&
+           load_matrix(&w->qkv, l, ROLE_Q, ROLE_V, layer) &&
+           load_matrix(&w->out, l, ROLE_OUT, ROLE_OUT, layer) &&
+           load_norm(&w->ffn_norm, l, ROLE_FFN_NORM, layer) &&
+           load_matrix(&w->gate_up, l, ROLE_GATE, ROLE_UP, layer) &&
+           load_matrix(&w->down, l, ROLE_DOWN, ROLE_DOWN, layer);
+}
+
+static bool load_tensors(struct llama_weights *w, struct loader *l)
+{
+    const struct plan *plan = l->plan;
+    bool first = plan->stage == 0, last = plan->stage == plan->layout.pp - 1;
+    if (first && !load_matrix(&w->embedding, l, ROLE_EMBEDDING, ROLE_EMBEDDING, -1))
+        return false;
+    for (int32_t layer = plan->layers.begin; layer < plan->layers.end; layer++)
+        if (!load_layer(&w->layers[layer - plan->layers.begin], l, layer))
+            return false;
+    if (!last)
+        return true;
+    w->head = w->embedding;
+    return load_norm(&w->final_norm, l, ROLE_FINAL_NORM, -1) &&
+           ((first && l->config->tied_head) || load_matrix(&w->head, l, ROLE_HEAD, ROLE_HEAD, -1));
+}
+
+static bool load_rope(struct dev_ptr *table, const struct loader *l, int32_t n_positions)
+{
+    int64_t row_bytes = l->config->head_dim * (int64_t)sizeof(float);
+    float *rows = memory_zeroed(ROPE_POSITIONS_AT_ONCE, (size_t)row_bytes);
+    bool ok = l->backend->alloc(l->backend, table, n_positions * row_bytes, l->err);
+    for (int32_t first = 0; ok && first < n_positions; first += ROPE_POSITIONS_AT_ONCE) {
+        struct range positions = {first, min_i32(first + ROPE_POSITIONS_AT_ONCE, n_positions)};
+        rope_table(rows, &l->config->rope, l->config->head_dim, positions);
+        ok = l->backend->write(l->backend, dev_ptr_at(*table, first * row_bytes), rows,
+                               (size_t)(range_size(positions) * row_bytes), l->err);
+    }
+    free(rows);
+    return ok;
+}
+
+bool llama_weights_load(struct llama_weights *weights, struct backend *backend,
+                        struct source *source, const struct model_config *config,
+                        const struct plan *plan, int32_t max_positions, struct error *err)
+{
+    int64_t bytes = source_share_bytes(source, plan);
+    struct loader l = {
+        backend, source, config, plan, progress_start("loading", PROGRESS_BYTES, 0, bytes), err};
+    *weights = (struct llama_weights){
+        .layers = memory_zeroed((size_t)range_size(plan->layers), sizeof *weights->layers)};
+    bool ok = source_begin_share(source, plan, err) && load_tensors(weights, &l);
+    if (ok) {
+        source_end_share(source);
+        progress_update(&l.progress, bytes);
+    }
+    progress_finish(&l.progress);
+    return ok && load_rope(&weights->rope, &l, max_positions);
+}
+
+void llama_weights_close(struct llama_weights *weights)
+{
+    free(weights->layers);
+    *weights = (struct llama_weights){0};
+}

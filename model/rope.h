@@ -1,0 +1,15 @@
+/* The table of RoPE's cosines and sines. It uses only IEEE arithmetic, so hosts with different
+ * maths libraries get the same bits. */
+#ifndef TRELLIS_MODEL_ROPE_H
+#define TRELLIS_MODEL_ROPE_H
+
+#include <stdint.h>
+
+#include "base/range.h"
+#include "shard/config.h"
+
+/* Fills `out` as [position][cos, sin][head_dim / 2]. */
+void rope_table(float *out, const struct rope_config *rope, int32_t head_dim,
+                struct range positions);
+
+#endif
