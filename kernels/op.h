@@ -114,6 +114,10 @@ struct gather {
     } by;
     const struct range *cut; /* borrowed for the life of the program */
     int32_t n_members;
+
+    /* Only the next op, an int8 linear without a norm, reads the result, and every cut lies between
+     * groups. A back end may then pass quantised parts to that linear and leave x incomplete. */
+    bool may_quantize;
 };
 
 enum op_kind { OP_EMBED, OP_LINEAR, OP_APPEND, OP_ATTEND, OP_SELECT, OP_GATHER, OP_SEND, OP_RECV };

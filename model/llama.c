@@ -91,6 +91,17 @@ static void gather(const struct pass *f, struct tensor t, enum cut_name name)
     op_gather(f->p, (struct gather){t, 0, GATHER_COLUMNS, cut_of(f, name), f->plan->layout.tp});
 }
 
+/* A gather whose result only the next linear reads, with these weights and no norm. */
+static void gather_for(const struct pass *f, struct tensor t, enum cut_name name,
+                       const struct weight *w)
+{
+    struct gather op = {
+        t, 0, GATHER_COLUMNS, cut_of(f, name), f->plan->layout.tp, w->type == DTYPE_INT8};
+    for (int32_t i = 0; i < op.n_members; i++)
+        op.may_quantize &= op.cut[i].end % GROUP_COLUMNS == 0;
+    op_gather(f->p, op);
+}
+
 /* q, k and v each fill whole tiles of the qkv buffer, and a head may start inside a tile. */
 static struct attention attention_of(const struct pass *f, const struct kv_layer *kv)
 {
@@ -129,13 +140,13 @@ static void record_layer(struct pass *f, const struct layer_weights *w, const st
     op_attend(p, attention_of(f, kv));
     if (is_last)
         keep_only_outputs(f);
-    gather(f, f->heads, CUT_HEADS);
+    gather_for(f, f->heads, CUT_HEADS, &w->out);
     op_linear(p, (struct linear){own(f, f->x, CUT_DIM), f->heads, .w = w->out, .then = THEN_ADD});
     gather(f, f->x, CUT_DIM);
 
     op_linear(p,
               (struct linear){own(f, hidden, CUT_FFN), f->x, w->ffn_norm, w->gate_up, THEN_SWIGLU});
-    gather(f, hidden, CUT_FFN);
+    gather_for(f, hidden, CUT_FFN, &w->down);
     op_linear(p, (struct linear){own(f, f->x, CUT_DIM), hidden, .w = w->down, .then = THEN_ADD});
     gather(f, f->x, CUT_DIM);
 }

@@ -111,12 +111,8 @@ static void attend_segment(struct attention_sum *sums, bool merges, const struct
     int32_t n_pages = (int32_t)min_i64(
         ceil_div(work->n_keys[n_queries - 1] - first_key, PAGE_TOKENS), SEGMENT_PAGES);
     const int32_t *pages = step_pages(task->step) + u->seq->first_page + index * SEGMENT_PAGES;
-    struct segment s = {op->keys.type,
-                        op->values.type,
-                        op->keys.head_dim,
-                        softmax_factor(op, u->kv_head),
-                        {0},
-                        {0}};
+    struct segment s = {op->keys.type, op->values.type, op->keys.head_dim,
+                        softmax_factor(op, u->kv_head), n_queries <= BLOCK_ROWS};
     for (int32_t i = 0; i < n_pages; i++) {
         s.keys[i] = host_pointer(kv_block(&op->keys, u->kv_head, pages[i]));
         s.values[i] = host_pointer(kv_block(&op->values, u->kv_head, pages[i]));

@@ -66,8 +66,13 @@ static void walk_ops(void *context, int32_t thread)
     const struct walk *walk = context;
     struct cpu *cpu = walk->cpu;
     const struct executable *e = walk->executable;
-    struct task task = {cpu->isa,   cpu->pool, thread,    cpu->n_threads,
-                        walk->step, 0,         e->shared, e->own + thread * e->own_bytes};
+    struct task task = {.isa = cpu->isa,
+                        .pool = cpu->pool,
+                        .thread = thread,
+                        .n_threads = cpu->n_threads,
+                        .step = walk->step,
+                        .shared = e->shared,
+                        .own = e->own + thread * e->own_bytes};
     for (int32_t i = 0; i < e->program->n_ops; i++) {
         const struct op *op = &e->program->ops[i];
         task.n_rows = op_count_rows(op, walk->step);
@@ -78,6 +83,7 @@ static void walk_ops(void *context, int32_t thread)
                 error_prefix(&cpu->exchange.error, "op %d (%s)", i, op_name(op->kind));
             return;
         }
+        task.is_prepared = op->kind == OP_GATHER && gather_quantizes(&op->gather, task.n_rows);
         pool_barrier(cpu->pool);
     }
 }
@@ -111,6 +117,8 @@ static bool cpu_compile(struct backend *b, struct executable **out, const struct
             need = linear_scratch(cpu->isa, &op->linear, op_count_rows(op, &program->largest));
         else if (op->kind == OP_ATTEND)
             need = attend_scratch(&op->attention, program, cpu->n_threads);
+        else if (op->kind == OP_GATHER)
+            need = gather_scratch(&op->gather, op_count_rows(op, &program->largest));
         most.shared_bytes = max_i64(most.shared_bytes, need.shared_bytes);
         most.own_bytes = max_i64(most.own_bytes, round_up(need.own_bytes, LINE_BYTES));
     }

@@ -35,20 +35,61 @@ static void copy_member(const struct task *task, enum direction direction, void 
         copy_part(task, direction, box, op->x, (struct range){0, op->n_columns}, &op->cut[member]);
 }
 
+static size_t quantized_bytes(int32_t n_blocks, int32_t n_columns)
+{
+    return (size_t)n_blocks * (size_t)(n_columns / GROUP_COLUMNS) * sizeof(struct q8_group);
+}
+
+static int32_t count_blocks(int32_t n_rows)
+{
+    return (int32_t)ceil_div(n_rows, BLOCK_ROWS);
+}
+
+struct scratch_need gather_scratch(const struct gather *op, int32_t n_rows)
+{
+    size_t bytes = quantized_bytes(count_blocks(n_rows), op->cut[op->n_members - 1].end);
+    return (struct scratch_need){gather_quantizes(op, n_rows) ? (int64_t)bytes : 0, 0};
+}
+
+/* Puts a member's groups where the next linear expects its prepared input. */
+static void place_quantized(const struct task *task, const uint8_t *box, const struct gather *op,
+                            int32_t member)
+{
+    struct range blocks = task_share(task, count_blocks(task->n_rows)), cut = op->cut[member];
+    int32_t n_columns = op->cut[op->n_members - 1].end;
+    for (int32_t block = blocks.begin; block < blocks.end; block++)
+        memcpy(task->shared + quantized_bytes(block, n_columns) + quantized_bytes(1, cut.begin),
+               box + quantized_bytes(block, range_size(cut)), quantized_bytes(1, range_size(cut)));
+}
+
 static size_t member_bytes(const struct task *task, const struct gather *op, int32_t member)
 {
+    int32_t width = range_size(op->cut[member]);
+    if (gather_quantizes(op, task->n_rows))
+        return quantized_bytes(count_blocks(task->n_rows), width);
     if (op->by == GATHER_COLUMNS)
-        return (size_t)task->n_rows * (size_t)range_size(op->cut[member]) * sizeof(float);
+        return (size_t)task->n_rows * (size_t)width * sizeof(float);
     size_t n_rows = 0;
     for (int32_t row = 0; row < task->n_rows; row++)
         n_rows += range_has(op->cut[member], step_tokens(task->step)[row]);
     return n_rows * (size_t)op->n_columns * sizeof(float);
 }
 
+static void pack_own_part(const struct task *task, void *box, const struct gather *op, int32_t self)
+{
+    if (!gather_quantizes(op, task->n_rows)) {
+        copy_member(task, INTO_BOX, box, op, self);
+        return;
+    }
+    struct range cut = op->cut[self];
+    quantize_blocks(box, task, tensor_from_column(op->x, cut.begin), range_size(cut));
+    place_quantized(task, box, op, self);
+}
+
 bool run_gather(const struct task *task, struct exchange *x, const struct gather *op)
 {
     int32_t self = group_index(x->group);
-    copy_member(task, INTO_BOX, group_outbox(x->group), op, self);
+    pack_own_part(task, group_outbox(x->group), op, self);
     pool_barrier(task->pool);
     if (task->thread == 0) {
         for (int32_t member = 0; member < op->n_members; member++)
@@ -56,9 +97,15 @@ bool run_gather(const struct task *task, struct exchange *x, const struct gather
         x->ok = group_exchange(x->group, x->bytes, &x->error);
     }
     pool_barrier(task->pool);
-    for (int32_t member = 0; x->ok && member < op->n_members; member++)
-        if (member != self)
-            copy_member(task, OUT_OF_BOX, (void *)group_inbox(x->group, member), op, member);
+    for (int32_t member = 0; x->ok && member < op->n_members; member++) {
+        if (member == self)
+            continue;
+        const void *box = group_inbox(x->group, member);
+        if (gather_quantizes(op, task->n_rows))
+            place_quantized(task, box, op, member);
+        else
+            copy_member(task, OUT_OF_BOX, (void *)box, op, member);
+    }
     return x->ok;
 }
 

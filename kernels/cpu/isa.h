@@ -58,6 +58,7 @@ struct segment {
     enum dtype key_type, value_type;
     int32_t head_dim;
     float factor;
+    bool is_cold; /* read just once, from memory, so worth fetching ahead */
     const uint8_t *keys[SEGMENT_PAGES], *values[SEGMENT_PAGES];
 };
 

@@ -55,8 +55,23 @@ static void prepare_token(uint8_t *prepared, const struct task *task, const stru
                       x + g * GROUP_COLUMNS, GROUP_COLUMNS);
 }
 
+static void prepare_blocks(void *prepared, const struct task *task, const struct linear *op)
+{
+    struct range blocks = task_share(task, (int32_t)ceil_div(task->n_rows, BLOCK_ROWS));
+    int32_t end = min_i32(blocks.end * BLOCK_ROWS, task->n_rows);
+    for (int32_t t = blocks.begin * BLOCK_ROWS; t < end; t++)
+        prepare_token(prepared, task, op, t);
+}
+
+void quantize_blocks(void *out, const struct task *task, struct tensor in, int32_t n_columns)
+{
+    prepare_blocks(out, task, &(struct linear){.in = in, .w = {DTYPE_INT8, 0, n_columns}});
+}
+
 static const uint8_t *prepare_tokens(const struct task *task, const struct linear *op)
 {
+    if (task->is_prepared)
+        return task->shared;
     /* For one block, doing it all in each thread is quicker than a barrier. */
     if (task->n_rows <= BLOCK_ROWS) {
         uint8_t *prepared = task->own + padded_row_bytes(&op->w);
@@ -64,10 +79,7 @@ static const uint8_t *prepare_tokens(const struct task *task, const struct linea
             prepare_token(prepared, task, op, t);
         return prepared;
     }
-    struct range blocks = task_share(task, (int32_t)ceil_div(task->n_rows, BLOCK_ROWS));
-    int32_t end = min_i32(blocks.end * BLOCK_ROWS, task->n_rows);
-    for (int32_t t = blocks.begin * BLOCK_ROWS; t < end; t++)
-        prepare_token(task->shared, task, op, t);
+    prepare_blocks(task->shared, task, op);
     pool_barrier(task->pool);
     return task->shared;
 }

@@ -19,6 +19,7 @@ struct task {
     int32_t thread, n_threads;
     const struct step *step;
     int32_t n_rows;
+    bool is_prepared;      /* the gather before this linear left its quantised input in `shared` */
     uint8_t *shared, *own; /* scratch, aligned to 64 bytes */
 };
 
@@ -52,6 +53,9 @@ void run_select(const struct task *task, const struct move *op);
 struct scratch_need linear_scratch(const struct isa *isa, const struct linear *op, int32_t n_rows);
 void run_linear(const struct task *task, const struct linear *op);
 
+/* Quantises this thread's share of the blocks of tokens, to [block][group] of struct q8_group. */
+void quantize_blocks(void *out, const struct task *task, struct tensor in, int32_t n_columns);
+
 void run_append(const struct task *task, const struct attention *op);
 
 struct scratch_need attend_scratch(const struct attention *op, const struct program *program,
@@ -68,6 +72,14 @@ struct exchange {
     bool ok;
     struct error error;
 };
+
+/* A few rows are not worth it: their time goes in latency. */
+static inline bool gather_quantizes(const struct gather *op, int32_t n_rows)
+{
+    return op->may_quantize && n_rows > BLOCK_ROWS;
+}
+
+struct scratch_need gather_scratch(const struct gather *op, int32_t n_rows);
 
 /* These give every thread the same verdict; on failure, x->error has the cause. */
 MUST_CHECK bool run_gather(const struct task *task, struct exchange *x, const struct gather *op);

@@ -9,6 +9,17 @@ struct score_row {
     alignas(LINE_BYTES) float scores[SEGMENT_TOKENS + MAX_LINES * LANES];
 };
 
+/* Scoring fetches the segment's values, and mixing fetches the next segment's keys. Both guess that
+ * pages are consecutive, as they mostly are. */
+INLINE void fetch_ahead(const struct segment *s, const uint8_t *bytes, int32_t n_lines)
+{
+    if (!s->is_cold)
+        return;
+    UNROLL
+    for (int32_t v = 0; v < n_lines; v++)
+        __builtin_prefetch(bytes + v * LINE_BYTES, 0, 2);
+}
+
 INLINE void score_pages(struct score_row *rows, const struct segment *s, const uint8_t *queries,
                         int32_t n_pages, enum dtype type, int32_t n_rows)
 {
@@ -21,9 +32,11 @@ INLINE void score_pages(struct score_row *rows, const struct segment *s, const u
             keys[v] = s->keys[min_i32(page + v, n_pages - 1)];
         vec sums[MAX_LINES][BLOCK_ROWS];
         clear_sums(sums, n_lines, n_rows);
-        for (int64_t word = 0; word < n_words; word++)
+        for (int64_t word = 0; word < n_words; word++) {
+            fetch_ahead(s, s->values[page] + word * n_lines * LINE_BYTES, n_lines);
             dot_lines(sums, type, keys, word * LINE_BYTES, n_lines,
                       queries + word * slices_per_line(type) * WORD_BYTES, QUERY_BYTES, n_rows);
+        }
         store_sums(rows->scores + page * PAGE_TOKENS, sizeof *rows, sums, n_lines, n_rows);
     }
 }
@@ -78,12 +91,17 @@ INLINE void mix_dimensions(struct attention_sum *out, const struct segment *s,
     clear_sums(sums, n_lines, n_rows);
     for (int32_t page = 0; page < n_pages; page++) {
         const uint8_t *values[MAX_LINES];
+        const uint8_t *next_keys =
+            s->keys[page] + SEGMENT_PAGES * n_words * word_stride + first * WORD_BYTES;
         UNROLL
         for (int32_t v = 0; v < n_lines; v++)
             values[v] = s->values[page] + (first + v * LANES) * WORD_BYTES;
         _Pragma("GCC unroll 1") for (int32_t word = 0; word < n_words;
                                      word++, p += slices_per_line(type) * WORD_BYTES)
+        {
+            fetch_ahead(s, next_keys + word * word_stride, n_lines);
             dot_lines(sums, type, values, word * word_stride, n_lines, p, sizeof *rows, n_rows);
+        }
     }
     store_sums(out->values + first, sizeof *out, sums, n_lines, n_rows);
 }

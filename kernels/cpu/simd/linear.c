@@ -102,6 +102,8 @@ INLINE void int8_sums(struct block *b, int32_t first_tile, int32_t n_tiles, int3
     store_sums(totals, sizeof b->sums[0], chunk, n_tiles, n_tokens);
     int32_t n_groups = b->panel->n_groups;
     for (int32_t begin = 0; begin < n_groups; begin += CHUNK_GROUPS) {
+        /* Keeps the totals in memory, or the compiler spills the chunk to make room for them. */
+        __asm__ volatile("" : : "r"(totals) : "memory");
         clear_sums(chunk, n_tiles, n_tokens);
         for (int32_t g = begin; g < min_i32(begin + CHUNK_GROUPS, n_groups); g++)
             int8_group(chunk, b, g, first_tile, n_tiles, first, n_tokens);
