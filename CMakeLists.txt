@@ -59,7 +59,7 @@ file(GLOB builtin_files model/builtin/*)
 set_source_files_properties(model/builtin.c PROPERTIES OBJECT_DEPENDS "${builtin_files}"
   COMPILE_DEFINITIONS BUILTIN_FOLDER="${PROJECT_SOURCE_DIR}/model/builtin/")
 add_folder(engine trellis_model)
-set_source_files_properties(engine/sampler.c model/rope.c PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(model/rope.c PROPERTIES COMPILE_OPTIONS -O3)
 add_folder(launcher trellis_engine trellis_text)
 
 add_executable(trellis-dist launcher/main.c)

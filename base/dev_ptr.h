@@ -4,11 +4,13 @@
 
 #include <stdint.h>
 
+#include "base/inline.h"
+
 struct dev_ptr {
     uint64_t addr; /* 0 for none */
 };
 
-static inline struct dev_ptr dev_ptr_at(struct dev_ptr base, int64_t offset_bytes)
+SHARED_INLINE struct dev_ptr dev_ptr_at(struct dev_ptr base, int64_t offset_bytes)
 {
     return (struct dev_ptr){base.addr + (uint64_t)offset_bytes};
 }

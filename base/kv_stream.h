@@ -24,12 +24,12 @@ struct kv_stream {
     struct dev_ptr scales; /* f32 [n_heads]: x is stored as x / scale; 1 for the 16-bit types */
 };
 
-static inline int64_t kv_block_bytes(enum dtype type, int32_t head_dim)
+SHARED_INLINE int64_t kv_block_bytes(enum dtype type, int32_t head_dim)
 {
     return PAGE_TOKENS * round_up(head_dim * dtype_bytes(type), 4);
 }
 
-static inline struct dev_ptr kv_block(const struct kv_stream *stream, int32_t local_head,
+SHARED_INLINE struct dev_ptr kv_block(const struct kv_stream *stream, int32_t local_head,
                                       int32_t page)
 {
     int64_t index = (int64_t)local_head * stream->n_pages + page;

@@ -8,6 +8,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "base/inline.h"
+
 enum dtype { DTYPE_F32, DTYPE_F16, DTYPE_BF16, DTYPE_INT8, DTYPE_FP8 };
 
 static inline const char *dtype_name(enum dtype type)
@@ -16,37 +18,37 @@ static inline const char *dtype_name(enum dtype type)
     return names[type];
 }
 
-static inline int32_t dtype_bytes(enum dtype type)
+SHARED_INLINE int32_t dtype_bytes(enum dtype type)
 {
     return type == DTYPE_F32 ? 4 : type == DTYPE_F16 || type == DTYPE_BF16 ? 2 : 1;
 }
 
-static inline uint32_t f32_bits(float x)
+SHARED_INLINE uint32_t f32_bits(float x)
 {
     uint32_t bits;
     memcpy(&bits, &x, sizeof bits);
     return bits;
 }
 
-static inline float f32_from_bits(uint32_t bits)
+SHARED_INLINE float f32_from_bits(uint32_t bits)
 {
     float x;
     memcpy(&x, &bits, sizeof x);
     return x;
 }
 
-static inline uint32_t pick_bits(int condition, uint32_t if_true, uint32_t if_false)
+SHARED_INLINE uint32_t pick_bits(int condition, uint32_t if_true, uint32_t if_false)
 {
     uint32_t mask = 0U - (uint32_t)condition;
     return (if_true & mask) | (if_false & ~mask);
 }
 
-static inline float bf16_to_f32(uint16_t h)
+SHARED_INLINE float bf16_to_f32(uint16_t h)
 {
     return f32_from_bits((uint32_t)h << 16);
 }
 
-static inline uint16_t bf16_from_f32(float x)
+SHARED_INLINE uint16_t bf16_from_f32(float x)
 {
     uint32_t bits = f32_bits(x);
     uint32_t rounded = bits + 0x7FFF + (bits >> 16 & 1);
@@ -56,7 +58,7 @@ static inline uint16_t bf16_from_f32(float x)
 /* The magnitude of x in a format with the given mantissa bits and exponent bias, at most
  * `largest`, or `nan`. Adding a power of two whose last place is the format's subnormal step
  * rounds the values below its normal range. */
-static inline uint32_t narrow_magnitude(float x, uint32_t n_mantissa, uint32_t bias,
+SHARED_INLINE uint32_t narrow_magnitude(float x, uint32_t n_mantissa, uint32_t bias,
                                         uint32_t largest, uint32_t nan)
 {
     uint32_t bits = f32_bits(x) & 0x7FFFFFFF, n_dropped = 23 - n_mantissa;
@@ -68,7 +70,7 @@ static inline uint32_t narrow_magnitude(float x, uint32_t n_mantissa, uint32_t b
     return pick_bits(bits > 0x7F800000, nan, code < largest ? code : largest);
 }
 
-static inline float f16_to_f32(uint16_t h)
+SHARED_INLINE float f16_to_f32(uint16_t h)
 {
     uint32_t magnitude = h & 0x7FFFU;
     uint32_t normal = (magnitude << 13) + pick_bits(magnitude >= 0x7C00, 224U << 23, 112U << 23);
@@ -77,26 +79,26 @@ static inline float f16_to_f32(uint16_t h)
 }
 
 /* Overflows to infinity. */
-static inline uint16_t f16_from_f32(float x)
+SHARED_INLINE uint16_t f16_from_f32(float x)
 {
     return (uint16_t)((f32_bits(x) >> 16 & 0x8000) | narrow_magnitude(x, 10, 15, 0x7C00, 0x7E00));
 }
 
 /* fp8 is e4m3fn: no infinity, 448 at most, and NaN when all seven magnitude bits are set. */
-static inline float fp8_to_f32(uint8_t code)
+SHARED_INLINE float fp8_to_f32(uint8_t code)
 {
     uint32_t half = (code & 0x80U) << 8 | (code & 0x7FU) << 7;
     return 256 * f16_to_f32((uint16_t)pick_bits((code & 0x7F) == 0x7F, half | 0x7E00, half));
 }
 
 /* Saturates at 448. */
-static inline uint8_t fp8_from_f32(float x)
+SHARED_INLINE uint8_t fp8_from_f32(float x)
 {
     return (uint8_t)((f32_bits(x) >> 24 & 0x80) | narrow_magnitude(x, 3, 7, 0x7E, 0x7F));
 }
 
 /* The value stored at `bytes` in a floating-point type. */
-static inline float number_load(enum dtype type, const void *bytes)
+SHARED_INLINE float number_load(enum dtype type, const void *bytes)
 {
     uint8_t code = 0;
     uint16_t half = 0;

@@ -17,30 +17,30 @@
 
 enum { TILE_ROWS = 16, GROUP_COLUMNS = 64, WORD_BYTES = 4, LINE_BYTES = TILE_ROWS * WORD_BYTES };
 
-static inline int32_t tile_groups(int32_t n_columns)
+SHARED_INLINE int32_t tile_groups(int32_t n_columns)
 {
     return (int32_t)ceil_div(n_columns, GROUP_COLUMNS);
 }
 
-static inline int64_t tile_data_bytes(enum dtype type, int32_t n_columns)
+SHARED_INLINE int64_t tile_data_bytes(enum dtype type, int32_t n_columns)
 {
     return (int64_t)tile_groups(n_columns) * GROUP_COLUMNS * TILE_ROWS * dtype_bytes(type);
 }
 
-static inline int64_t tile_scale_bytes(enum dtype type, int32_t n_columns)
+SHARED_INLINE int64_t tile_scale_bytes(enum dtype type, int32_t n_columns)
 {
     return type == DTYPE_INT8 ? (int64_t)tile_groups(n_columns) * TILE_ROWS * 2 : 0;
 }
 
 /* Where a value starts in its tile, in bytes. */
-static inline int64_t tile_offset(enum dtype type, int32_t row_in_tile, int32_t column)
+SHARED_INLINE int64_t tile_offset(enum dtype type, int32_t row_in_tile, int32_t column)
 {
     int64_t byte = (int64_t)column * dtype_bytes(type);
     return byte / WORD_BYTES * LINE_BYTES + row_in_tile * WORD_BYTES + byte % WORD_BYTES;
 }
 
 /* The tiles that hold these rows; none for no rows. */
-static inline struct range tiles_covering(struct range rows)
+SHARED_INLINE struct range tiles_covering(struct range rows)
 {
     int32_t begin = rows.begin / TILE_ROWS;
     return (struct range){begin,

@@ -97,32 +97,33 @@ void request_close(struct request *r)
     r->sequence = (struct sequence){0};
 }
 
-static bool choose_token(struct engine *e, struct request *r, int32_t position, struct error *err)
+static bool choose_token(struct engine *e, struct request *r, int32_t position,
+                         const struct logits *logits, struct error *err)
 {
     if (r->max_tokens == 0) {
         r->finish = FINISH_LENGTH;
         return true;
     }
-    int32_t id = logits_sample(e->logits, e->worker->setup.config->vocab_size, &r->sampling,
-                               position, e->candidates);
+    int32_t id = logits_sample(logits, &r->sampling, position, e->candidates);
     id_list_push(&r->sequence.tokens, id);
     if (r->stop_ids && id_list_has(r->stop_ids, id))
         r->finish = FINISH_STOP;
     else if (r->sequence.tokens.n - r->n_prompt == r->max_tokens)
         r->finish = FINISH_LENGTH;
-    return !r->on_token || r->on_token(r, id, e->logits, err);
+    return !r->on_token || r->on_token(r, id, logits, err);
 }
 
-static bool use_logits(struct engine *e, struct request *r, int32_t position, struct error *err)
+static bool use_logits(struct engine *e, struct request *r, int32_t position,
+                       const struct logits *logits, struct error *err)
 {
-    if (!logits_are_finite(e->logits, e->worker->setup.config->vocab_size))
+    if (logits->best < 0)
         return error_runtime(err,
                              "the logits at position %d hold NaN or infinity; the weights of %s "
                              "are damaged, or an f16 cache overflowed (try --kv-cache-dtype bf16)",
                              position, source_name(e->worker->setup.source));
-    if (r->on_logits && !r->on_logits(r, position, e->logits, err))
+    if (r->on_logits && !r->on_logits(r, position, logits, err))
         return false;
-    if (position == r->sequence.tokens.n - 1 && !choose_token(e, r, position, err))
+    if (position == r->sequence.tokens.n - 1 && !choose_token(e, r, position, logits, err))
         return false;
     if (r->finish != FINISH_NOT_YET) {
         scheduler_retire(&e->scheduler, &r->sequence);
@@ -140,18 +141,23 @@ static bool take_logits(void *context, struct range outputs, struct error *err)
     const struct batch *batch = &e->batches[e->oldest];
     const struct step_seq *seqs = step_seqs(batch->step);
     struct backend *b = e->worker->setup.backend;
-    size_t row_bytes = (size_t)e->worker->setup.config->vocab_size * sizeof(float);
-    for (int32_t i = outputs.begin, s = 0; i < outputs.end && !e->failed; i++) {
-        int32_t token = step_outputs(batch->step)[i];
+    const struct llama *llama = &e->worker->llama;
+    int32_t best_ids[HEAD_ROWS], vocab_size = e->worker->setup.config->vocab_size;
+    if (!b->read(b, best_ids, llama->best_ids, (size_t)range_size(outputs) * sizeof(int32_t), err))
+        return false;
+    for (int32_t row = 0, s = 0; row < range_size(outputs) && !e->failed; row++) {
+        int32_t token = step_outputs(batch->step)[outputs.begin + row];
         while (token >= seqs[s].first_token + seqs[s].n_tokens)
             s++;
-        if (!b->read(b, e->logits, tensor_at_row(e->worker->llama.logits, i - outputs.begin),
-                     row_bytes, err))
-            return false;
         struct request *r =
             (struct request *)((char *)batch->seqs[s] - offsetof(struct request, sequence));
+        bool needs_values = r->on_logits || r->reads_logits || r->sampling.temperature > 0;
+        if (needs_values && !b->read(b, e->logits, tensor_at_row(llama->logits, row),
+                                     (size_t)vocab_size * sizeof(float), err))
+            return false;
+        struct logits logits = {needs_values ? e->logits : NULL, vocab_size, best_ids[row]};
         int32_t position = seqs[s].first_position + token - seqs[s].first_token;
-        e->failed = !use_logits(e, r, position, &e->failure);
+        e->failed = !use_logits(e, r, position, &logits, &e->failure);
     }
     return true;
 }

@@ -25,11 +25,13 @@ struct request {
     const struct id_list *stop_ids; /* may be NULL */
 
     /* If set, called for every position that is fed to the model, in order. */
-    bool (*on_logits)(struct request *r, int32_t position, const float *logits, struct error *err);
+    bool (*on_logits)(struct request *r, int32_t position, const struct logits *logits,
+                      struct error *err);
 
     /* If set, called for each token chosen. `finish` is set for the last; the callback may set it.
      */
-    bool (*on_token)(struct request *r, int32_t id, const float *logits, struct error *err);
+    bool (*on_token)(struct request *r, int32_t id, const struct logits *logits, struct error *err);
+    bool reads_logits; /* on_token needs their values, which may have to leave a device */
     void *context;
 
     /* Keeps the cache after finishing, with room for the longest sequence, for engine_repeat(). */

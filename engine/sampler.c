@@ -3,50 +3,16 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "base/number.h"
 #include "base/random.h"
 #include "base/range.h"
 
-bool logits_are_finite(const float *logits, int32_t n)
+double logits_logprob(const struct logits *logits, int32_t id)
 {
-    uint32_t any_infinite = 0;
-    for (int32_t i = 0; i < n; i++)
-        any_infinite |= (f32_bits(logits[i]) & 0x7F800000) == 0x7F800000;
-    return !any_infinite;
-}
-
-/* An integer that orders as the float does, with -0 equal to 0; a maximum of these vectorises. */
-static int32_t order_key(float x)
-{
-    int32_t size = (int32_t)(f32_bits(x) & 0x7FFFFFFF), sign = -(int32_t)(f32_bits(x) >> 31);
-    return (size ^ sign) - sign;
-}
-
-static int32_t most_likely(const float *logits, int32_t n)
-{
-    enum { RUN = 256 };
-    int32_t best = INT32_MIN, id = 0;
-    for (int32_t first = 0; first < n; first += RUN) {
-        int32_t largest = INT32_MIN;
-        for (int32_t i = first; i < min_i32(first + RUN, n); i++)
-            largest = max_i32(largest, order_key(logits[i]));
-        if (largest > best) {
-            best = largest;
-            id = first;
-        }
-    }
-    while (order_key(logits[id]) != best)
-        id++;
-    return id;
-}
-
-double logits_logprob(const float *logits, int32_t n, int32_t id)
-{
-    float max = logits[most_likely(logits, n)];
+    float max = logits->values[logits->best];
     double total = 0;
-    for (int32_t i = 0; i < n; i++)
-        total += expf(logits[i] - max);
-    return (double)logits[id] - max - log(total);
+    for (int32_t i = 0; i < logits->n; i++)
+        total += expf(logits->values[i] - max);
+    return (double)logits->values[id] - max - log(total);
 }
 
 static int compare_candidates(const void *a, const void *b)
@@ -91,16 +57,16 @@ static int32_t count_to_pass(const struct candidate *c, int32_t n, double weight
     return count;
 }
 
-int32_t logits_sample(const float *logits, int32_t n, const struct sampling *sampling,
+int32_t logits_sample(const struct logits *logits, const struct sampling *sampling,
                       int32_t position, struct candidate *scratch)
 {
-    int32_t best = most_likely(logits, n);
     if (sampling->temperature == 0)
-        return best;
-    for (int32_t i = 0; i < n; i++) {
-        float exponent = (float)(((double)logits[i] - logits[best]) / sampling->temperature);
-        scratch[i] = (struct candidate){expf(exponent), i};
-    }
+        return logits->best;
+    int32_t n = logits->n;
+    double max = logits->values[logits->best];
+    for (int32_t i = 0; i < n; i++)
+        scratch[i] =
+            (struct candidate){expf((float)((logits->values[i] - max) / sampling->temperature)), i};
     if (sampling->top_k > 0 && sampling->top_k < n)
         n = sort_likeliest(scratch, n, sampling->top_k, INFINITY);
     if (sampling->top_p < 1) {

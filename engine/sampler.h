@@ -3,7 +3,6 @@
 #ifndef TRELLIS_ENGINE_SAMPLER_H
 #define TRELLIS_ENGINE_SAMPLER_H
 
-#include <stdbool.h>
 #include <stdint.h>
 
 struct sampling {
@@ -18,15 +17,17 @@ struct candidate {
     int32_t id;
 };
 
-bool logits_are_finite(const float *logits, int32_t n);
-
-/* The next two need finite logits. */
+/* Finite logits, of which `best` is the largest. */
+struct logits {
+    const float *values;
+    int32_t n, best;
+};
 
 /* The log of a token's probability at temperature 1, with nothing cut off. */
-double logits_logprob(const float *logits, int32_t n, int32_t id);
+double logits_logprob(const struct logits *logits, int32_t id);
 
-/* `scratch` has room for n candidates. */
-int32_t logits_sample(const float *logits, int32_t n, const struct sampling *sampling,
+/* `scratch` has room for n candidates. A greedy choice reads no values. */
+int32_t logits_sample(const struct logits *logits, const struct sampling *sampling,
                       int32_t position, struct candidate *scratch);
 
 #endif

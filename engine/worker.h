@@ -48,7 +48,7 @@ MUST_CHECK bool worker_open(struct worker *w, const struct worker_setup *setup, 
 void worker_close(struct worker *w);
 
 /* Called on rank 0 with the step's outputs a few at a time, while their logits are in the first
- * rows of w->llama.logits. */
+ * rows of w->llama.logits and best_ids. */
 typedef bool logits_ready(void *context, struct range outputs, struct error *err);
 
 /* Collective: runs this rank's part of a step. A failure here ends the whole job. */

@@ -6,8 +6,8 @@
 
 const char *op_name(enum op_kind kind)
 {
-    static const char *const names[] = {"embed",  "linear", "append", "attend",
-                                        "select", "gather", "send",   "receive"};
+    static const char *const names[] = {"embed",  "linear", "append", "attend", "select",
+                                        "argmax", "gather", "send",   "receive"};
     return names[kind];
 }
 
@@ -45,6 +45,11 @@ void op_attend(struct program *p, struct attention attention)
 void op_select(struct program *p, struct tensor out, struct tensor in, int32_t n_columns)
 {
     record(p, (struct op){.kind = OP_SELECT, .move = {out, in, n_columns}});
+}
+
+void op_argmax(struct program *p, struct argmax argmax)
+{
+    record(p, (struct op){.kind = OP_ARGMAX, .argmax = argmax});
 }
 
 void op_gather(struct program *p, struct gather gather)

@@ -29,12 +29,12 @@ struct tensor {
     int32_t stride; /* in floats */
 };
 
-static inline struct tensor tensor_from_column(struct tensor t, int32_t column)
+SHARED_INLINE struct tensor tensor_from_column(struct tensor t, int32_t column)
 {
     return (struct tensor){dev_ptr_at(t.data, (int64_t)column * (int64_t)sizeof(float)), t.stride};
 }
 
-static inline struct dev_ptr tensor_at_row(struct tensor t, int64_t row)
+SHARED_INLINE struct dev_ptr tensor_at_row(struct tensor t, int64_t row)
 {
     return dev_ptr_at(t.data, row * t.stride * (int64_t)sizeof(float));
 }
@@ -44,14 +44,15 @@ struct weight {
     enum dtype type; /* int8, bf16 or f16 */
     int32_t n_tiles, n_columns;
     struct dev_ptr data, scales;
+    struct dev_ptr bias; /* f32 for each row of the tiles, added to its finished sum; or none */
 };
 
-static inline struct dev_ptr weight_tile(const struct weight *w, int32_t tile)
+SHARED_INLINE struct dev_ptr weight_tile(const struct weight *w, int32_t tile)
 {
     return dev_ptr_at(w->data, tile * tile_data_bytes(w->type, w->n_columns));
 }
 
-static inline struct dev_ptr weight_tile_scales(const struct weight *w, int32_t tile)
+SHARED_INLINE struct dev_ptr weight_tile_scales(const struct weight *w, int32_t tile)
 {
     return dev_ptr_at(w->scales, tile * tile_scale_bytes(w->type, w->n_columns));
 }
@@ -63,19 +64,24 @@ struct embed {
     struct range vocab_rows; /* starts at the weight's first row */
 };
 
+/* An RMS norm. */
+struct norm {
+    struct dev_ptr gain; /* f32, zero-padded to whole groups; without it there is no norm */
+    float eps;
+};
+
+enum then {
+    THEN_STORE,
+    THEN_ADD,
+    THEN_SWIGLU, /* silu(the first half of the tiles) * the second half */
+};
+
 /* out = then(w * norm(in)). Whole tiles of columns are written. */
 struct linear {
     struct tensor out, in;
-    struct norm {
-        struct dev_ptr gain; /* f32, zero-padded to whole groups; without it there is no norm */
-        float eps;
-    } norm;
+    struct norm norm;
     struct weight w;
-    enum then {
-        THEN_STORE,
-        THEN_ADD,
-        THEN_SWIGLU, /* silu(the first half of the tiles) * the second half */
-    } then;
+    enum then then;
 };
 
 /* OP_APPEND rotates q and k, and stores k and v in the cache. OP_ATTEND then reads only q and the
@@ -90,7 +96,7 @@ struct attention {
 };
 
 /* The query heads that read one of this rank's KV heads, counted from its first query head. */
-static inline struct range attention_readers(const struct attention *a, int32_t local_kv_head)
+SHARED_INLINE struct range attention_readers(const struct attention *a, int32_t local_kv_head)
 {
     int32_t first = (a->q_heads.begin / a->heads_per_kv + local_kv_head) * a->heads_per_kv;
     return (struct range){max_i32(first, a->q_heads.begin) - a->q_heads.begin,
@@ -104,14 +110,34 @@ struct move {
     int32_t n_columns;
 };
 
+/* ids[row], an int32, is the lowest column that holds the row's largest value, or -1 if the row
+ * holds NaN or infinity. */
+struct argmax {
+    struct dev_ptr ids;
+    struct tensor in;
+    int32_t n_columns;
+};
+
+/* An integer that orders as a finite float does, with -0 equal to 0, and is ARGMAX_NOT_FINITE or
+ * more for any other. */
+enum { ARGMAX_NOT_FINITE = 0x7F800000 };
+SHARED_INLINE int32_t argmax_key(float x)
+{
+    int32_t size = (int32_t)(f32_bits(x) & 0x7FFFFFFF);
+    return (int32_t)pick_bits(f32_bits(x) >> 31 & (size < ARGMAX_NOT_FINITE), (uint32_t)-size,
+                              (uint32_t)size);
+}
+
+enum gather_by {
+    GATHER_COLUMNS, /* member i has the columns cut[i] of every row */
+    GATHER_TOKENS,  /* member i has the whole rows of the tokens whose ids are in cut[i] */
+};
+
 /* Completes a tensor of which each member of the stage has computed a part. */
 struct gather {
     struct tensor x;
     int32_t n_columns; /* for GATHER_TOKENS */
-    enum gather_by {
-        GATHER_COLUMNS, /* member i has the columns cut[i] of every row */
-        GATHER_TOKENS,  /* member i has the whole rows of the tokens whose ids are in cut[i] */
-    } by;
+    enum gather_by by;
     const struct range *cut; /* borrowed for the life of the program */
     int32_t n_members;
 
@@ -120,7 +146,17 @@ struct gather {
     bool may_quantize;
 };
 
-enum op_kind { OP_EMBED, OP_LINEAR, OP_APPEND, OP_ATTEND, OP_SELECT, OP_GATHER, OP_SEND, OP_RECV };
+enum op_kind {
+    OP_EMBED,
+    OP_LINEAR,
+    OP_APPEND,
+    OP_ATTEND,
+    OP_SELECT,
+    OP_ARGMAX,
+    OP_GATHER,
+    OP_SEND,
+    OP_RECV
+};
 
 /* Whether an op runs on a row for each of the step's tokens, or for each of its outputs. */
 enum op_rows { ROWS_TOKENS, ROWS_OUTPUTS };
@@ -133,11 +169,12 @@ struct op {
         struct linear linear;
         struct attention attention;
         struct move move;
+        struct argmax argmax;
         struct gather gather;
     };
 };
 
-static inline int32_t op_count_rows(const struct op *op, const struct step *step)
+SHARED_INLINE int32_t op_count_rows(const struct op *op, const struct step *step)
 {
     return op->rows == ROWS_TOKENS ? step->n_tokens : step->n_outputs;
 }
@@ -159,6 +196,7 @@ void op_linear(struct program *p, struct linear linear);
 void op_append(struct program *p, struct attention attention);
 void op_attend(struct program *p, struct attention attention);
 void op_select(struct program *p, struct tensor out, struct tensor in, int32_t n_columns);
+void op_argmax(struct program *p, struct argmax argmax);
 void op_gather(struct program *p, struct gather gather);
 void op_send(struct program *p, struct tensor in, int32_t n_columns);
 void op_recv(struct program *p, struct tensor out, int32_t n_columns);

@@ -8,38 +8,41 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/inline.h"
+
 struct step {
     int32_t n_seqs, n_tokens, n_outputs, n_pages;
 };
 
-/* Sequences lie in token order. Position p lives in page pages[first_page + p / PAGE_TOKENS]. */
+/* Sequences lie in the same order in `tokens` and in `pages`, and share no entry of either.
+ * Position p lives in page pages[first_page + p / PAGE_TOKENS]. */
 struct step_seq {
     int32_t first_token, n_tokens;
     int32_t first_position, first_page;
 };
 
-static inline struct step_seq *step_seqs(const struct step *step)
+SHARED_INLINE struct step_seq *step_seqs(const struct step *step)
 {
     return (struct step_seq *)(step + 1);
 }
 
-static inline int32_t *step_tokens(const struct step *step)
+SHARED_INLINE int32_t *step_tokens(const struct step *step)
 {
     return (int32_t *)(step_seqs(step) + step->n_seqs);
 }
 
 /* The indices, ascending, of the tokens whose logits are wanted. */
-static inline int32_t *step_outputs(const struct step *step)
+SHARED_INLINE int32_t *step_outputs(const struct step *step)
 {
     return step_tokens(step) + step->n_tokens;
 }
 
-static inline int32_t *step_pages(const struct step *step)
+SHARED_INLINE int32_t *step_pages(const struct step *step)
 {
     return step_outputs(step) + step->n_outputs;
 }
 
-static inline size_t step_bytes(const struct step *step)
+SHARED_INLINE size_t step_bytes(const struct step *step)
 {
     return sizeof *step + (size_t)step->n_seqs * sizeof(struct step_seq) +
            ((size_t)step->n_tokens + (size_t)step->n_outputs + (size_t)step->n_pages) *

@@ -38,7 +38,8 @@ static double median(double *values, int32_t n)
     return (values[(n - 1) / 2] + values[n / 2]) / 2;
 }
 
-static bool time_token(struct request *r, int32_t id, const float *logits, struct error *err)
+static bool time_token(struct request *r, int32_t id, const struct logits *logits,
+                       struct error *err)
 {
     (void)id, (void)logits, (void)err;
     struct bench *b = r->context;

@@ -17,7 +17,6 @@
 struct generation {
     const struct options *options;
     bool is_demo;
-    int32_t vocab_size;
     struct tokenizer *tokenizer; /* NULL for a model that has none */
     struct id_list prompt, stop_ids;
     struct request request;
@@ -30,11 +29,11 @@ struct generation {
     double first_token_s;
 };
 
-static bool write_logits(struct request *r, int32_t position, const float *logits,
+static bool write_logits(struct request *r, int32_t position, const struct logits *logits,
                          struct error *err)
 {
     (void)position;
-    return npy_add_row(&((struct generation *)r->context)->logits_file, logits, err);
+    return npy_add_row(&((struct generation *)r->context)->logits_file, logits->values, err);
 }
 
 static bool show(const struct generation *g, size_t begin, size_t end, struct error *err)
@@ -45,14 +44,15 @@ static bool show(const struct generation *g, size_t begin, size_t end, struct er
     return output_flush(err);
 }
 
-static bool take_token(struct request *r, int32_t id, const float *logits, struct error *err)
+static bool take_token(struct request *r, int32_t id, const struct logits *logits,
+                       struct error *err)
 {
     struct generation *g = r->context;
     int32_t n_generated = r->sequence.tokens.n - r->n_prompt;
     if (n_generated == 1)
         g->first_token_s = clock_seconds();
     if (g->options->json)
-        json_array_append_new(g->logprobs, json_real(logits_logprob(logits, g->vocab_size, id)));
+        json_array_append_new(g->logprobs, json_real(logits_logprob(logits, id)));
     if (!g->tokenizer) {
         if (!g->options->json)
             printf("%s%d", n_generated > 1 ? "," : "", id);
@@ -92,13 +92,13 @@ static bool prepare(struct limits *limits, const struct job *job, void *context,
     const struct options *o = g->options;
     const struct model *model = &job->model;
     struct request *r = &g->request;
-    g->vocab_size = model->config.vocab_size;
     bool reads_text = o->prompt || o->prompt_file || o->stop.n > 0;
     if (!model_open_tokenizer(&g->tokenizer, model->source, reads_text, err) ||
         !prompt_read(&g->prompt, g->tokenizer, o, err) || !fit_context(g, model, err) ||
         !engine_check_ids(&model->config, g->prompt.ids, g->prompt.n, err) ||
         !sampling_resolve(&r->sampling, o, model->source, err) ||
-        (o->logits_out && !npy_open(&g->logits_file, o->logits_out, g->vocab_size, err)) ||
+        (o->logits_out &&
+         !npy_open(&g->logits_file, o->logits_out, model->config.vocab_size, err)) ||
         !model_limits(limits, o, job->layout, 1, g->prompt.n + r->max_tokens, err))
         return false;
     limits->prompt_logits = o->logits_out != NULL;
@@ -112,6 +112,7 @@ static bool prepare(struct limits *limits, const struct job *job, void *context,
     r->stop_ids = o->ignore_eos ? NULL : &g->stop_ids;
     r->on_logits = o->logits_out ? write_logits : NULL;
     r->on_token = take_token;
+    r->reads_logits = o->json;
     r->context = g;
     return true;
 }

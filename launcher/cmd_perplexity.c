@@ -20,17 +20,18 @@ struct window {
 };
 
 struct scoring {
-    int32_t vocab_size, window_size, n_windows, n_scored;
+    int32_t window_size, n_windows, n_scored;
     struct id_list ids; /* the windows, end to end */
     struct window *windows;
     struct progress progress;
 };
 
-static bool score_token(struct request *r, int32_t position, const float *logits, struct error *err)
+static bool score_token(struct request *r, int32_t position, const struct logits *logits,
+                        struct error *err)
 {
     (void)err;
     struct window *w = r->context;
-    w->loss -= logits_logprob(logits, w->scoring->vocab_size, r->prompt[position + 1]);
+    w->loss -= logits_logprob(logits, r->prompt[position + 1]);
     progress_update(&w->scoring->progress, w->scoring->progress.done + 1);
     return true;
 }
@@ -76,7 +77,6 @@ static bool prepare(struct limits *limits, const struct job *job, void *context,
 {
     struct scoring *s = context;
     const struct options *o = job->options;
-    s->vocab_size = job->model.config.vocab_size;
     s->window_size =
         o->context ? o->context : max_i32(min_i32(DEFAULT_WINDOW, job->model.context), 2);
     if (s->window_size > job->model.context)

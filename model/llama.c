@@ -173,7 +173,7 @@ static void record_body(struct pass *f, const struct llama_weights *w, const str
         op_send(f->p, f->x, dim);
 }
 
-static void record_head(struct pass *f, const struct llama_weights *w)
+static void record_head(struct pass *f, const struct llama_weights *w, struct dev_ptr best_ids)
 {
     struct tensor x = f->buffers[X], logits = f->buffers[LOGITS];
     f->p->rows = ROWS_OUTPUTS;
@@ -181,6 +181,8 @@ static void record_head(struct pass *f, const struct llama_weights *w)
     op_linear(f->p,
               (struct linear){own(f, logits, CUT_VOCAB), x, w->final_norm, w->head, THEN_STORE});
     gather(f, logits, CUT_VOCAB);
+    if (f->plan->tp_rank == 0)
+        op_argmax(f->p, (struct argmax){best_ids, logits, f->config->vocab_size});
 }
 
 bool llama_record(struct llama *llama, struct backend *backend, const struct model_config *config,
@@ -199,12 +201,14 @@ bool llama_record(struct llama *llama, struct backend *backend, const struct mod
         if (!backend_alloc_tensor(backend, &f.buffers[name], shape.n_rows, shape.n_columns, err))
             return false;
     }
+    if (!backend->alloc(backend, &llama->best_ids, HEAD_ROWS * sizeof(int32_t), err))
+        return false;
     llama->logits = f.buffers[LOGITS];
     f.p = &llama->body;
     record_body(&f, weights, cache);
     f.p = &llama->head;
     if (plan->stage == plan->layout.pp - 1)
-        record_head(&f, weights);
+        record_head(&f, weights, llama->best_ids);
     return true;
 }
 

@@ -17,8 +17,9 @@ enum { HEAD_ROWS = 48 };
 
 struct llama {
     struct program body, head;
-    struct tensor logits; /* [HEAD_ROWS at most][vocab_size], after `head` */
-    struct range *cuts;   /* what the gathers borrow */
+    struct tensor logits;    /* [HEAD_ROWS at most][vocab_size], after `head` */
+    struct dev_ptr best_ids; /* int32 for each of those rows, as OP_ARGMAX gives them */
+    struct range *cuts;      /* what the gathers borrow */
 };
 
 /* An upper bound on the activations that llama_record() allocates. */

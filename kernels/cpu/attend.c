@@ -6,8 +6,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "kernels/cpu/each_isa/exp2.h"
 #include "kernels/cpu/task.h"
+#include "kernels/exp2.h"
 
 enum {
     UNIT_QUERIES = 16 * BLOCK_ROWS,

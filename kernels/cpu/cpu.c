@@ -51,6 +51,9 @@ static bool run_op(const struct task *task, struct exchange *x, const struct op 
     case OP_SELECT:
         run_select(task, &op->move);
         break;
+    case OP_ARGMAX:
+        run_argmax(task, &op->argmax);
+        break;
     case OP_GATHER:
         return run_gather(task, x, &op->gather);
     case OP_SEND:

@@ -38,8 +38,9 @@ struct panel {
     int32_t n_groups, n_tokens;
     const uint8_t *tiles[2];
     const uint16_t *scales[2];
-    const uint8_t *x; /* [block][group] of struct q8_group, or of operands [6 tokens][64] */
-    float *out[2];    /* the second is NULL for a lone tile, and under THEN_SWIGLU */
+    const float *bias[2]; /* or NULL */
+    const uint8_t *x;     /* [block][group] of struct q8_group, or of operands [6 tokens][64] */
+    float *out[2];        /* the second is NULL for a lone tile, and under THEN_SWIGLU */
     int64_t out_stride;
 };
 
@@ -80,6 +81,7 @@ struct isa {
      * past the end. */
     void (*widen)(uint8_t *out, const uint8_t *in, int32_t n_runs, int32_t run_words);
 
+    int32_t (*argmax)(const float *x, int32_t n);
     void (*operands)(void *out, enum dtype type, const float *x, int32_t n);
     void (*rotate)(float *x, const float *cos_sin, int32_t head_dim);
     void (*encode)(void *out, enum dtype type, const float *x, float scale, int32_t n);

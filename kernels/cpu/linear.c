@@ -101,6 +101,8 @@ void run_linear(const struct task *task, const struct linear *op)
         for (int32_t v = 0; v < 2; v++) {
             panel.tiles[v] = host_pointer(weight_tile(w, tiles[v]));
             panel.scales[v] = host_pointer(weight_tile_scales(w, tiles[v]));
+            if (w->bias.addr)
+                panel.bias[v] = (const float *)host_pointer(w->bias) + tiles[v] * TILE_ROWS;
             panel.out[v] = tensor_row(op->out, 0) + tiles[v] * TILE_ROWS;
         }
         if (!paired || op->then == THEN_SWIGLU)

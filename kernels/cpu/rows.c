@@ -1,4 +1,4 @@
-/* The ops that only fetch rows: from the embedding, and from another tensor. */
+/* The ops that take one row at a time and hold no sum. */
 #include <string.h>
 
 #include "kernels/cpu/task.h"
@@ -37,4 +37,12 @@ void run_select(const struct task *task, const struct move *op)
     for (int32_t i = mine.begin; i < mine.end; i++)
         memcpy(tensor_row(op->out, i), tensor_row(op->in, outputs[i]),
                (size_t)op->n_columns * sizeof(float));
+}
+
+void run_argmax(const struct task *task, const struct argmax *op)
+{
+    int32_t *ids = host_pointer(op->ids);
+    struct range mine = task_share(task, task->n_rows);
+    for (int32_t i = mine.begin; i < mine.end; i++)
+        ids[i] = task->isa->argmax(tensor_row(op->in, i), op->n_columns);
 }

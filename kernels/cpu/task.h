@@ -49,6 +49,7 @@ static inline struct range task_share(const struct task *task, int32_t n)
 
 void run_embed(const struct task *task, const struct embed *op);
 void run_select(const struct task *task, const struct move *op);
+void run_argmax(const struct task *task, const struct argmax *op);
 
 struct scratch_need linear_scratch(const struct isa *isa, const struct linear *op, int32_t n_rows);
 void run_linear(const struct task *task, const struct linear *op);

@@ -2,8 +2,27 @@
  * sum to reorder, so the compiler may vectorise them as it likes. */
 #include <string.h>
 
-#include "kernels/cpu/each_isa/exp2.h"
 #include "kernels/cpu/each_isa/kernels.h"
+#include "kernels/exp2.h"
+
+/* By runs, so that only the winning one is searched for the index. */
+static int32_t argmax(const float *x, int32_t n)
+{
+    enum { RUN = 512 };
+    int32_t best = INT32_MIN, at = 0;
+    for (int32_t first = 0; first < n; first += RUN) {
+        int32_t largest = INT32_MIN, end = min_i32(first + RUN, n);
+        for (int32_t i = first; i < end; i++)
+            largest = max_i32(largest, argmax_key(x[i]));
+        if (largest > best) {
+            best = largest;
+            at = first;
+        }
+    }
+    while (argmax_key(x[at]) != best)
+        at++;
+    return best >= ARGMAX_NOT_FINITE ? -1 : at;
+}
 
 static void operands(void *restrict out, enum dtype type, const float *restrict x, int32_t n)
 {
@@ -75,6 +94,7 @@ const struct isa FOR_ISA(isa) = {
     .panel = FOR_ISA(panel),
     .attend = FOR_ISA(attend),
     .widen = FOR_ISA(widen),
+    .argmax = argmax,
     .operands = operands,
     .rotate = rotate,
     .encode = encode,

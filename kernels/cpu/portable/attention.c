@@ -1,6 +1,6 @@
 /* The definition of attention's arithmetic within a segment, one query at a time. */
-#include "kernels/cpu/each_isa/exp2.h"
 #include "kernels/cpu/portable/lanes.h"
+#include "kernels/exp2.h"
 
 static void attend_one(struct attention_sum *out, const struct segment *s, const float *query,
                        int32_t n_keys)

@@ -1,6 +1,6 @@
 /* The definition of a linear's arithmetic, one output at a time. */
-#include "kernels/cpu/each_isa/exp2.h"
 #include "kernels/cpu/portable/lanes.h"
+#include "kernels/exp2.h"
 
 void FOR_ISA(normalize)(float *out, const float *x, const float *gain, int32_t n, float eps)
 {
@@ -64,7 +64,9 @@ static float sum_16_bit(const struct panel *p, int32_t tile, int32_t row, int32_
 
 static float sum_of(const struct panel *p, int32_t tile, int32_t row, int32_t token)
 {
-    return p->type == DTYPE_INT8 ? sum_int8(p, tile, row, token) : sum_16_bit(p, tile, row, token);
+    float sum =
+        p->type == DTYPE_INT8 ? sum_int8(p, tile, row, token) : sum_16_bit(p, tile, row, token);
+    return p->bias[tile] ? sum + p->bias[tile][row] : sum;
 }
 
 void FOR_ISA(panel)(const struct panel *p)
@@ -75,7 +77,7 @@ void FOR_ISA(panel)(const struct panel *p)
                 float *out = p->out[tile] + token * p->out_stride + row;
                 float sum = sum_of(p, tile, row, token);
                 if (p->then == THEN_SWIGLU)
-                    *out = sum / (1 + exp2_scalar(sum * -LOG2_E)) * sum_of(p, 1, row, token);
+                    *out = swiglu_scalar(sum, sum_of(p, 1, row, token));
                 else
                     *out = p->then == THEN_ADD ? *out + sum : sum;
             }

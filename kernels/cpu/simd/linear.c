@@ -161,17 +161,23 @@ static void multiply_block(struct block *b, int32_t n_tokens)
         WITH_ROWS(n_tokens, float_block, b, DTYPE_F16);
 }
 
+INLINE vec biased_sum(const struct panel *p, const float *sums, int32_t tile)
+{
+    vec sum = vec_load(sums + tile * TILE_ROWS);
+    return p->bias[tile] ? vec_add(sum, vec_load(p->bias[tile])) : sum;
+}
+
 INLINE void finish_token(const struct panel *p, const float *sums, int64_t offset)
 {
     if (p->then == THEN_SWIGLU) {
-        vec gate = vec_load(sums);
+        vec gate = biased_sum(p, sums, 0);
         vec decay = vec_exp2(vec_min(vec_set(EXP2_LIMIT), vec_mul(gate, vec_set(-LOG2_E))));
         vec silu = vec_div(gate, vec_add(vec_set(1), decay));
-        vec_store(p->out[0] + offset, vec_mul(silu, vec_load(sums + TILE_ROWS)));
+        vec_store(p->out[0] + offset, vec_mul(silu, biased_sum(p, sums, 1)));
         return;
     }
     for (int32_t v = 0; v < 2 && p->out[v]; v++) {
-        vec sum = vec_load(sums + v * TILE_ROWS);
+        vec sum = biased_sum(p, sums, v);
         float *out = p->out[v] + offset;
         vec_store(out, p->then == THEN_ADD ? vec_add(vec_load(out), sum) : sum);
     }

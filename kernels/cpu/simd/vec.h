@@ -8,8 +8,8 @@
 
 #include <immintrin.h>
 
-#include "kernels/cpu/each_isa/exp2.h"
 #include "kernels/cpu/each_isa/kernels.h"
+#include "kernels/exp2.h"
 
 #ifdef __SANITIZE_ADDRESS__ /* instrumenting every variant would take minutes */
 #define INLINE static inline
@@ -54,13 +54,14 @@ INLINE int32_t load_word(const void *p)
 /* exp2_scalar() for x up to EXP2_LIMIT. */
 INLINE vec vec_exp2(vec x)
 {
+    const float terms[] = EXP2_TERMS;
     x = vec_max(vec_set(-EXP2_LIMIT), x);
     vec rounded = vec_add(x, vec_set(EXP2_ROUNDER));
     vec fraction = vec_sub(x, vec_sub(rounded, vec_set(EXP2_ROUNDER)));
-    vec p = vec_set(exp2_terms[0]);
+    vec p = vec_set(terms[0]);
     UNROLL
     for (int i = 1; i < 6; i++)
-        p = vec_fma(p, fraction, vec_set(exp2_terms[i]));
+        p = vec_fma(p, fraction, vec_set(terms[i]));
     return vec_mul(p, vec_from_bits(ivec_shift_left(vec_bits(rounded), 23)));
 }
 

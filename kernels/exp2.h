@@ -1,6 +1,6 @@
 /* Our own 2^x, so that results do not depend on a maths library. Relative error: 2e-7. */
-#ifndef TRELLIS_KERNELS_CPU_EACH_ISA_EXP2_H
-#define TRELLIS_KERNELS_CPU_EACH_ISA_EXP2_H
+#ifndef TRELLIS_KERNELS_EXP2_H
+#define TRELLIS_KERNELS_EXP2_H
 
 #include <math.h>
 
@@ -15,18 +15,26 @@
 #define EXP2_ROUNDER (0x1.8p23F + 127)
 
 /* A minimax fit on [-1/2, 1/2], highest power first. */
-static const float exp2_terms[] = {0x1.5bba14p-10F, 0x1.3cea88p-7F, 0x1.c6b752p-5F,
-                                   0x1.ebf9bcp-3F,  0x1.62e42ap-1F, 1};
+#define EXP2_TERMS                                                                                 \
+    {                                                                                              \
+        0x1.5bba14p-10F, 0x1.3cea88p-7F, 0x1.c6b752p-5F, 0x1.ebf9bcp-3F, 0x1.62e42ap-1F, 1         \
+    }
 
-static inline float exp2_scalar(float x)
+SHARED_INLINE float exp2_scalar(float x)
 {
+    const float terms[] = EXP2_TERMS;
     x = x < -EXP2_LIMIT ? -EXP2_LIMIT : x > EXP2_LIMIT ? EXP2_LIMIT : x;
     float rounded = x + EXP2_ROUNDER;
     float fraction = x - (rounded - EXP2_ROUNDER);
-    float p = exp2_terms[0];
+    float p = terms[0];
     for (int i = 1; i < 6; i++)
-        p = fmaf(p, fraction, exp2_terms[i]);
+        p = fmaf(p, fraction, terms[i]);
     return p * f32_from_bits(f32_bits(rounded) << 23);
+}
+
+SHARED_INLINE float swiglu_scalar(float gate, float up)
+{
+    return gate / (1 + exp2_scalar(gate * -LOG2_E)) * up;
 }
 
 #endif
