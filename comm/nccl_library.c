@@ -1,0 +1,40 @@
+#include "comm/nccl_library.h"
+
+#include "base/library.h"
+
+struct nccl_library nccl;
+
+bool nccl_library_load(struct error *err)
+{
+    void *library = dlopen("libnccl.so.2", RTLD_NOW | RTLD_LOCAL);
+    if (!library)
+        return error_input(err, "NCCL cannot be loaded (%s); add its folder to LD_LIBRARY_PATH",
+                           dlerror());
+    const char *missing = NULL;
+#define FIND(function)                                                                             \
+    if (!library_find(&nccl.function, library, SYMBOL_OF(function)))                               \
+        missing = SYMBOL_OF(function);
+    NCCL_FUNCTIONS(FIND)
+#undef FIND
+    int version = 0;
+    if (nccl.ncclGetVersion)
+        nccl.ncclGetVersion(&version);
+    if (version < NCCL_VERSION(2, 14, 0))
+        return error_input(err, "NCCL is too old (version code %d); install 2.14 or later",
+                           version);
+    return !missing || error_input(err, "libnccl.so.2 lacks %s; install NCCL again", missing);
+}
+
+bool nccl_accepted(ncclResult_t result, const char *what, struct error *err)
+{
+    if (result == ncclSuccess || result == ncclInProgress)
+        return true;
+    /* NCCL keeps one last message for the process, and ignores the communicator. */
+    const char *detail = nccl.ncclGetLastError(NULL);
+    int n_detail = detail ? (int)strcspn(detail, "\n") : 0;
+    return error_runtime(err,
+                         "%s failed: %s%s%.*s; NCCL_DEBUG=INFO shows more, and --transport mpi "
+                         "does without NCCL",
+                         what, nccl.ncclGetErrorString(result), n_detail > 0 ? ": " : "", n_detail,
+                         detail ? detail : "");
+}
