@@ -9,6 +9,11 @@ add_library(test_support STATIC ${support})
 target_link_libraries(test_support PUBLIC trellis_base PkgConfig::CUNIT)
 target_compile_definitions(test_support PRIVATE TRELLIS_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 
+# Whoever links the conformance suite supplies the back ends, so it brings in neither CUnit nor MPI.
+file(GLOB conformance CONFIGURE_DEPENDS conformance/*.c)
+add_library(conformance STATIC ${conformance})
+target_link_libraries(conformance PUBLIC trellis_base)
+
 # tests/<folder>/test_<name>.c is a CUnit program, and probe_<name>.c is a program that a Python
 # test drives. The folder's other C files are shared between them.
 foreach(folder base shard comm text kernels kv model engine launcher)
@@ -18,7 +23,7 @@ foreach(folder base shard comm text kernels kv model engine launcher)
   foreach(program ${programs})
     get_filename_component(name ${program} NAME_WE)
     add_executable(${folder}_${name} ${program} ${shared})
-    target_link_libraries(${folder}_${name} PRIVATE trellis_${folder} test_support)
+    target_link_libraries(${folder}_${name} PRIVATE conformance trellis_${folder} test_support)
     if(name MATCHES "^test_")
       add_test(NAME ${folder}/${name} COMMAND ${folder}_${name})
       set_tests_properties(${folder}/${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)

@@ -1,0 +1,39 @@
+/* The op conformance suite: every op that stays on one rank, on any back end, at awkward sizes.
+ *
+ * A case gives each back end the same inputs, through struct backend alone, and checks that
+ *   - every result is within a derived tolerance of a formula in double precision;
+ *   - it has the reference's bits, where the mode asks for them;
+ *   - nothing around it was written, and the NaN around the inputs was not used;
+ *   - it keeps its bits when the batch, the chunks or the neighbouring rows and heads change.
+ *
+ * It needs base/, kernels/op.c and kernels/backend.c, and neither CUnit nor MPI. */
+#ifndef TRELLIS_TESTS_CONFORMANCE_CONFORMANCE_H
+#define TRELLIS_TESTS_CONFORMANCE_CONFORMANCE_H
+
+#include <stdio.h>
+
+#include "kernels/backend.h"
+
+enum conformance_mode {
+    CONFORMANCE_SAME_BITS,
+    CONFORMANCE_GPU, /* same bits for embed, select, argmax and int8 linears without a norm */
+};
+
+struct conformance {
+    struct backend *reference; /* the portable CPU back end */
+    struct backend *const *subjects;
+    int32_t n_subjects;
+    enum conformance_mode mode;
+    const char *filter; /* only cases whose name contains this, such as "linear/int8"; or NULL */
+    FILE *log;          /* a line for each case, with its worst error, and one for each failure */
+};
+
+struct conformance_tally {
+    int32_t n_cases, n_failed;
+};
+
+/* Takes about 100 MiB from each back end, and leaves them holding executables whose programs are
+ * gone. After an error from a back end, its remaining cases are still tried. */
+struct conformance_tally conformance_run(const struct conformance *conformance);
+
+#endif

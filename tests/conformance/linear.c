@@ -1,0 +1,185 @@
+/* Cases for OP_LINEAR. */
+#include "tests/conformance/linear.h"
+
+#include <string.h>
+
+enum { SEED_IN = 30, SEED_RESIDUAL, SEED_GAIN };
+enum { NORM = 1, BIAS = 2, OUTPUTS = 4 /* runs on ROWS_OUTPUTS */, VARIED = 8 };
+
+struct linear_case {
+    int32_t n_tokens, n_tiles, n_columns; /* under SwiGLU, the weight has twice the tiles */
+    enum then then;
+    unsigned flags;
+};
+
+/* Each runs with every type of weight. */
+static const struct linear_case cases[] = {
+    {1, 1, 2, THEN_STORE, 0},
+    {1, 9, 1100, THEN_ADD, BIAS},
+    {1, 3, 513, THEN_SWIGLU, NORM},
+    {1, 2, 4700, THEN_STORE, NORM | OUTPUTS},
+    {2, 37, 64, THEN_STORE, NORM | BIAS},
+    {3, 7, 511, THEN_SWIGLU, BIAS},
+    {4, 8, 512, THEN_ADD, 0},
+    {5, 2, 63, THEN_ADD, NORM | OUTPUTS},
+    {6, 7, 65, THEN_STORE, 0},
+    {7, 3, 512, THEN_STORE, NORM},
+    {8, 1, 1100, THEN_SWIGLU, 0},
+    {9, 9, 513, THEN_ADD, BIAS},
+    {31, 8, 64, THEN_SWIGLU, NORM | BIAS | OUTPUTS},
+    {32, 2, 511, THEN_STORE, BIAS},
+    {33, 1, 2600, THEN_ADD, 0},
+    {64, 3, 2, THEN_ADD, NORM},
+    {65, 9, 65, THEN_SWIGLU, 0},
+    {127, 7, 63, THEN_STORE, NORM},
+    {128, 8, 64, THEN_ADD, 0},
+    {0, 2, 64, THEN_STORE, OUTPUTS},
+    {7, 0, 64, THEN_STORE, NORM},
+    {129, 3, 577, THEN_ADD, BIAS | VARIED},
+    {129, 9, 65, THEN_STORE, NORM | VARIED},
+    {33, 2, 1100, THEN_SWIGLU, NORM | VARIED},
+};
+
+/* Tokens differ in size, up to gates that pass the limit of 2^x. Among them are a token of zeros, a
+ * group of zeros, outliers, and a group of equal values, which all quantise to the extreme. */
+static float input_at(int32_t token, int32_t column)
+{
+    static const float sizes[] = {1, 0.003F, 60, 0.4F, 5};
+    int32_t group = column / GROUP_COLUMNS;
+    if (token == 4 || (token + group) % 11 == 3)
+        return 0;
+    if ((token + group) % 7 == 5)
+        return token % 2 ? 0.7F : -0.7F;
+    float outlier = (column + token) % 197 == 9 ? 20 : 1;
+    return random_bell(SEED_IN, token, column) * sizes[token % COUNT_OF(sizes)] * outlier;
+}
+
+static struct linear_problem make_problem(struct arena *arena, const struct linear_case *c,
+                                          enum dtype type)
+{
+    int32_t n = c->n_columns, n_out = c->n_tiles * TILE_ROWS;
+    struct linear_problem p = {
+        .then = c->then,
+        .rows = c->flags & OUTPUTS ? ROWS_OUTPUTS : ROWS_TOKENS,
+        .n_tokens = c->n_tokens,
+        .n_out = n_out,
+        .w = matrix_make(arena, type, c->n_tiles << (c->then == THEN_SWIGLU), n, c->flags & BIAS),
+        .in = arena_take(arena, (size_t)c->n_tokens * n, sizeof(float)),
+        .residual = arena_take(arena, (size_t)c->n_tokens * n_out, sizeof(float)),
+        .gain = c->flags & NORM ? arena_take(arena, round_up(n, GROUP_COLUMNS), sizeof(float)) : 0,
+    };
+    for (int32_t i = 0; i < c->n_tokens * n; i++)
+        p.in[i] = input_at(i / n, i % n);
+    for (int32_t i = 0; i < c->n_tokens * n_out; i++)
+        p.residual[i] = random_bell(SEED_RESIDUAL, 0, i);
+    for (int32_t i = 0; p.gain && i < n; i++)
+        p.gain[i] = 1 + random_bell(SEED_GAIN, 0, i) / 2;
+    return p;
+}
+
+/* Some of a problem's output tiles, compiled on one back end. */
+struct loaded {
+    const struct linear_problem *p;
+    struct range columns; /* of the problem's result */
+    struct sheet in, out; /* the result starts one tile into `out` */
+    struct executable *executable;
+};
+
+static struct loaded load(struct rig *rig, const struct linear_problem *p, struct range tiles)
+{
+    int32_t n_rows = p->n_tokens + 1, n_gates = p->n_out / TILE_ROWS;
+    struct loaded l = {p, {tiles.begin * TILE_ROWS, tiles.end * TILE_ROWS}};
+    l.in = sheet_open(rig, SHEET_IN, n_rows, p->w.n_columns);
+    l.out = sheet_open(rig, SHEET_OUT, n_rows, range_size(l.columns) + 2 * TILE_ROWS);
+
+    struct range runs[] = {tiles, {n_gates + tiles.begin, n_gates + tiles.end}};
+    struct linear op = {tensor_from_column(l.out.tensor, TILE_ROWS), l.in.tensor,
+                        .w = matrix_load(rig, &p->w, runs, p->then == THEN_SWIGLU ? 2 : 1),
+                        .then = p->then};
+    size_t gain_bytes = (size_t)round_up(p->w.n_columns, GROUP_COLUMNS) * sizeof(float);
+    if (p->gain)
+        op.norm = (struct norm){rig_upload(rig, p->gain, gain_bytes), LINEAR_NORM_EPS};
+    struct program program =
+        plain_program(p->rows, n_rows + 40 * (p->rows == ROWS_OUTPUTS), n_rows);
+    op_linear(&program, op);
+    l.executable = rig_compile(rig, &program);
+    return l;
+}
+
+/* The step's other count, which the op must ignore, differs from its rows. */
+static void apply(float *result, struct rig *rig, const struct loaded *l, struct range tokens)
+{
+    const struct linear_problem *p = l->p;
+    int32_t n = range_size(tokens), width = range_size(l->columns);
+    sheet_clear(&l->in);
+    sheet_clear(&l->out);
+    for (int32_t t = 0; t < n; t++) {
+        memcpy(sheet_row(&l->in, t), p->in + (tokens.begin + t) * p->w.n_columns,
+               (size_t)p->w.n_columns * sizeof(float));
+        if (p->then == THEN_ADD)
+            memcpy(sheet_row(&l->out, t) + TILE_ROWS,
+                   p->residual + (tokens.begin + t) * p->n_out + l->columns.begin,
+                   (size_t)width * sizeof(float));
+    }
+    sheet_write(rig, &l->in);
+    sheet_write(rig, &l->out);
+    rig_run(rig, l->executable,
+            p->rows == ROWS_TOKENS ? rig_plain_step(rig, n, n / 2)
+                                   : rig_plain_step(rig, n + 40, n));
+    sheet_collect(result, rig, &l->out, n, (struct range){TILE_ROWS, TILE_ROWS + width});
+}
+
+static void run(float *result, struct rig *rig, const void *problem)
+{
+    const struct linear_problem *p = problem;
+    struct loaded l = load(rig, p, (struct range){0, p->n_out / TILE_ROWS});
+    apply(result, rig, &l, (struct range){0, p->n_tokens});
+}
+
+/* Batches end at the last token, so that a token's place in its batch changes too. */
+static void expect_same(const float *whole, struct rig *rig, const struct loaded *l, int32_t n)
+{
+    int32_t first = l->p->n_tokens - n, width = range_size(l->columns);
+    float *part = arena_take(&rig->arena, (size_t)n * width, sizeof *part);
+    apply(part, rig, l, (struct range){first, first + n});
+    for (int32_t t = 0; t < n; t++)
+        rig_expect_bits(rig, part + t * width, whole + (first + t) * l->p->n_out + l->columns.begin,
+                        width, "token %d changed in a batch of %d, with rows [%d, %d)", first + t,
+                        n, l->columns.begin, l->columns.end);
+}
+
+static void vary(const float *whole, struct rig *rig, const void *problem)
+{
+    static const int32_t batches[] = {1, 2, 5, 7, 8, 9, 17, 32, 33, 65};
+    const struct linear_problem *p = problem;
+    int32_t n_tiles = p->n_out / TILE_ROWS;
+    struct loaded all = load(rig, p, (struct range){0, n_tiles});
+    for (int32_t i = 0; i < COUNT_OF(batches) && batches[i] < p->n_tokens; i++)
+        expect_same(whole, rig, &all, batches[i]);
+
+    const struct range cuts[] = {{0, 1}, {1, n_tiles}};
+    for (int32_t i = 0; i < COUNT_OF(cuts); i++) {
+        struct loaded some = load(rig, p, cuts[i]);
+        expect_same(whole, rig, &some, 1);
+        expect_same(whole, rig, &some, i == 0 ? p->n_tokens : 10);
+    }
+}
+
+void linear_cases(struct suite *suite)
+{
+    static const enum dtype types[] = {DTYPE_INT8, DTYPE_BF16, DTYPE_F16};
+    static const char *const thens[] = {"store", "add", "swiglu"};
+    for (int32_t i = 0; i < COUNT_OF(types) * COUNT_OF(cases); i++) {
+        enum dtype type = types[i / COUNT_OF(cases)];
+        const struct linear_case *c = &cases[i % COUNT_OF(cases)];
+        if (!suite_admits(suite, "linear/%s/%s=%d/tiles=%d/columns=%d/%s%s%s%s", dtype_name(type),
+                          c->flags & OUTPUTS ? "outputs" : "tokens", c->n_tokens, c->n_tiles,
+                          c->n_columns, thens[c->then], c->flags & NORM ? "/norm" : "",
+                          c->flags & BIAS ? "/bias" : "", c->flags & VARIED ? "/varied" : ""))
+            continue;
+        struct linear_problem p = make_problem(&suite->arena, c, type);
+        suite_try(suite, &(struct trial){&p, p.n_tokens, p.n_out, linear_formula(&suite->arena, &p),
+                                         .same_bits_on_gpu = type == DTYPE_INT8 && !p.gain,
+                                         .run = run, .vary = c->flags & VARIED ? vary : NULL});
+    }
+}

@@ -1,0 +1,226 @@
+/* Cases for the ops that hold no sum, and so have no tolerance: embed, select and argmax. */
+#include <math.h>
+
+#include "tests/conformance/matrix.h"
+#include "tests/conformance/suite.h"
+
+enum { SEED_TOKENS = 20, SEED_ROWS, VOCAB_SIZE = 200, UNTOUCHED = 7 };
+
+static void try_exact(struct suite *suite, struct trial trial,
+                      double (*formula)(const void *problem, int32_t row, int32_t column))
+{
+    int32_t n = trial.n_rows * trial.n_columns;
+    struct expected *expected = arena_take(&suite->arena, (size_t)n, sizeof *expected);
+    for (int32_t i = 0; i < n; i++)
+        expected[i].value = formula(trial.problem, i / trial.n_columns, i % trial.n_columns);
+    trial.expected = expected;
+    trial.same_bits_on_gpu = true;
+    suite_try(suite, &trial);
+}
+
+struct embed_case {
+    enum dtype type;
+    int32_t n_tokens, n_columns;
+    struct range vocab_rows;
+    struct matrix matrix;
+};
+
+/* The ids at both edges of the range come first. */
+static int32_t token_at(const struct embed_case *c, int32_t index)
+{
+    struct range rows = c->vocab_rows;
+    const int32_t edges[] = {rows.begin, max_i32(rows.end - 1, 0), rows.end,
+                             max_i32(rows.begin - 1, 0)};
+    return index < COUNT_OF(edges) ? edges[index]
+                                   : (int32_t)(random_bits(SEED_TOKENS, index) % VOCAB_SIZE);
+}
+
+static double embed_formula(const void *problem, int32_t row, int32_t column)
+{
+    const struct embed_case *c = problem;
+    int32_t token = token_at(c, row);
+    if (!range_has(c->vocab_rows, token))
+        return UNTOUCHED;
+    return c->matrix.values[(token - c->vocab_rows.begin) * c->n_columns + column];
+}
+
+static void embed_run(float *result, struct rig *rig, const void *problem)
+{
+    const struct embed_case *c = problem;
+    struct sheet out = sheet_open(rig, SHEET_OUT, c->n_tokens + 1, c->n_columns);
+    struct weight w = matrix_load(rig, &c->matrix, &(struct range){0, c->matrix.n_tiles}, 1);
+    struct program program = plain_program(ROWS_TOKENS, c->n_tokens + 1, 0);
+    op_embed(&program, (struct embed){out.tensor, w, c->vocab_rows});
+
+    struct step *step = rig_plain_step(rig, c->n_tokens, 0);
+    for (int32_t t = 0; t < c->n_tokens; t++) {
+        step_tokens(step)[t] = token_at(c, t);
+        for (int32_t column = 0; column < c->n_columns; column++)
+            sheet_row(&out, t)[column] = UNTOUCHED;
+    }
+    sheet_write(rig, &out);
+    rig_run(rig, rig_compile(rig, &program), step);
+    sheet_collect(result, rig, &out, c->n_tokens, (struct range){0, c->n_columns});
+}
+
+static void embed_cases(struct suite *suite)
+{
+    static const struct embed_case cases[] = {
+        {DTYPE_INT8, 1, 2, {0, 1}},      {DTYPE_INT8, 33, 65, {48, 171}},
+        {DTYPE_INT8, 7, 1100, {0, 200}}, {DTYPE_INT8, 5, 64, {32, 32}},
+        {DTYPE_BF16, 129, 63, {0, 200}}, {DTYPE_BF16, 6, 513, {112, 128}},
+        {DTYPE_F16, 9, 512, {160, 193}}, {DTYPE_F16, 65, 2, {16, 100}},
+    };
+    for (int32_t i = 0; i < COUNT_OF(cases); i++) {
+        struct embed_case c = cases[i];
+        if (!suite_admits(suite, "embed/%s/tokens=%d/columns=%d/rows=%d-%d", dtype_name(c.type),
+                          c.n_tokens, c.n_columns, c.vocab_rows.begin, c.vocab_rows.end))
+            continue;
+        c.matrix = matrix_make(&suite->arena, c.type, range_size(tiles_covering(c.vocab_rows)),
+                               c.n_columns, false);
+        try_exact(suite, (struct trial){&c, c.n_tokens, c.n_columns, .run = embed_run},
+                  embed_formula);
+    }
+}
+
+/* The outputs are evenly spaced, and end at the last row. */
+struct select_case {
+    int32_t n_rows, n_outputs, n_columns;
+    bool has_tokens; /* a step for the output head has none */
+};
+
+static int32_t selected_row(const struct select_case *c, int32_t output)
+{
+    return (output + 1) * c->n_rows / c->n_outputs - 1;
+}
+
+static double select_formula(const void *problem, int32_t row, int32_t column)
+{
+    return random_bell(SEED_ROWS, selected_row(problem, row), column);
+}
+
+static void select_run(float *result, struct rig *rig, const void *problem)
+{
+    const struct select_case *c = problem;
+    int32_t n_tokens = c->has_tokens ? c->n_rows : 0;
+    struct sheet in = sheet_open(rig, SHEET_IN, c->n_rows, c->n_columns + 2 * TILE_ROWS);
+    struct sheet out = sheet_open(rig, SHEET_OUT, c->n_outputs + 1, c->n_columns);
+    struct program program = plain_program(ROWS_OUTPUTS, n_tokens, c->n_outputs + 1);
+    op_select(&program, out.tensor, in.tensor, c->n_columns);
+
+    for (int32_t row = 0; row < c->n_rows; row++)
+        for (int32_t column = 0; column < in.tensor.stride; column++)
+            sheet_row(&in, row)[column] = random_bell(SEED_ROWS, row, column);
+    struct step *step = rig_plain_step(rig, n_tokens, c->n_outputs);
+    for (int32_t i = 0; i < c->n_outputs; i++)
+        step_outputs(step)[i] = selected_row(c, i);
+    sheet_write(rig, &in);
+    sheet_write(rig, &out);
+    rig_run(rig, rig_compile(rig, &program), step);
+    sheet_collect(result, rig, &out, c->n_outputs, (struct range){0, c->n_columns});
+}
+
+static void select_cases(struct suite *suite)
+{
+    static const struct select_case cases[] = {
+        {1, 1, 2, true},    {9, 0, 64, true},     {129, 5, 63, true},
+        {33, 33, 65, true}, {65, 31, 513, false}, {7, 1, 1100, false},
+    };
+    for (const struct select_case *c = cases; c < cases + COUNT_OF(cases); c++)
+        if (suite_admits(suite, "select/%s=%d/outputs=%d/columns=%d",
+                         c->has_tokens ? "tokens" : "rows", c->n_rows, c->n_outputs, c->n_columns))
+            try_exact(suite, (struct trial){c, c->n_outputs, c->n_columns, .run = select_run},
+                      select_formula);
+}
+
+struct argmax_case {
+    int32_t n_rows, n_columns;
+};
+
+/* Row r is of kind r % N_KINDS: a background, with two values planted a third of the way from each
+ * end. The last two kinds put the winner in the first and the last column. */
+static float argmax_input(const struct argmax_case *c, int32_t row, int32_t column)
+{
+    static const struct {
+        float background, first, second;
+    } kinds[] = {
+        {0, 0, 0},
+        {0, 9, 9},
+        {-9, -0.0F, 0},
+        {-9, 0, -0.0F},
+        {-9, -1, -1},
+        {0, 9, 0x1.200002p3F},
+        {0, NAN, 9},
+        {0, 9, -NAN},
+        {0, 9, INFINITY},
+        {0, -INFINITY, 9},
+        {-9, -0x1p-149F, 0x1p-149F},
+        {0, 3e38F, -3e38F},
+    };
+    enum { N_KINDS = COUNT_OF(kinds) + 2 };
+    int32_t kind = row % N_KINDS, last = c->n_columns - 1;
+    if (kind >= COUNT_OF(kinds))
+        return kind == COUNT_OF(kinds) ? -5.0F : (float)column;
+    if (column == last / 3)
+        return kinds[kind].first;
+    if (column == last - last / 3)
+        return kinds[kind].second;
+    return kinds[kind].background + random_bell(SEED_ROWS, row, column);
+}
+
+static double argmax_formula(const void *problem, int32_t row, int32_t column)
+{
+    (void)column;
+    const struct argmax_case *c = problem;
+    int32_t best = 0;
+    float largest = -INFINITY;
+    for (int32_t i = 0; i < c->n_columns; i++) {
+        float x = argmax_input(c, row, i);
+        if (!isfinite(x))
+            return -1;
+        best = x > largest ? i : best;
+        largest = fmaxf(x, largest);
+    }
+    return best;
+}
+
+static void argmax_run(float *result, struct rig *rig, const void *problem)
+{
+    const struct argmax_case *c = problem;
+    struct sheet in = sheet_open(rig, SHEET_IN, c->n_rows + 1, c->n_columns);
+    struct sheet ids = sheet_open(rig, SHEET_OUT, 1, c->n_rows + 1);
+    struct program program = plain_program(ROWS_OUTPUTS, 0, c->n_rows + 1);
+    op_argmax(&program, (struct argmax){ids.tensor.data, in.tensor, c->n_columns});
+    struct executable *executable = rig_compile(rig, &program);
+
+    /* A back end that keeps a running maximum between steps would hold on to the first step's. */
+    for (int32_t pass = 0; pass < 2; pass++) {
+        for (int32_t row = 0; row < c->n_rows; row++)
+            for (int32_t column = 0; column < c->n_columns; column++)
+                sheet_row(&in, row)[column] = pass ? argmax_input(c, row, column) : 1e9F;
+        sheet_write(rig, &in);
+        sheet_write(rig, &ids);
+        rig_run(rig, executable, rig_plain_step(rig, 0, c->n_rows));
+    }
+    sheet_collect(result, rig, &ids, 1, (struct range){0, c->n_rows});
+    for (int32_t row = 0; row < c->n_rows; row++)
+        result[row] = (float)(int32_t)f32_bits(result[row]);
+}
+
+static void argmax_cases(struct suite *suite)
+{
+    static const struct argmax_case cases[] = {
+        {0, 64},   {14, 1},   {14, 2},    {48, 63},    {14, 511},
+        {14, 512}, {33, 513}, {14, 1100}, {14, 20001}, {1, 128256},
+    };
+    for (const struct argmax_case *c = cases; c < cases + COUNT_OF(cases); c++)
+        if (suite_admits(suite, "argmax/outputs=%d/columns=%d", c->n_rows, c->n_columns))
+            try_exact(suite, (struct trial){c, c->n_rows, 1, .run = argmax_run}, argmax_formula);
+}
+
+void row_cases(struct suite *suite)
+{
+    embed_cases(suite);
+    select_cases(suite);
+    argmax_cases(suite);
+}
