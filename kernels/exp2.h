@@ -20,16 +20,34 @@
         0x1.5bba14p-10F, 0x1.3cea88p-7F, 0x1.c6b752p-5F, 0x1.ebf9bcp-3F, 0x1.62e42ap-1F, 1         \
     }
 
-SHARED_INLINE float exp2_scalar(float x)
+/* For x within the limit. */
+SHARED_INLINE float exp2_within_limit(float x)
 {
     const float terms[] = EXP2_TERMS;
-    x = x < -EXP2_LIMIT ? -EXP2_LIMIT : x > EXP2_LIMIT ? EXP2_LIMIT : x;
     float rounded = x + EXP2_ROUNDER;
     float fraction = x - (rounded - EXP2_ROUNDER);
     float p = terms[0];
     for (int i = 1; i < 6; i++)
         p = fmaf(p, fraction, terms[i]);
     return p * f32_from_bits(f32_bits(rounded) << 23);
+}
+
+SHARED_INLINE float exp2_scalar(float x)
+{
+    return exp2_within_limit(x < -EXP2_LIMIT ? -EXP2_LIMIT : x > EXP2_LIMIT ? EXP2_LIMIT : x);
+}
+
+/* The weight of a score against a maximum that is no smaller. */
+SHARED_INLINE float softmax_weight(float score, float max, float factor)
+{
+    float x = (score - max) * factor;
+    return exp2_within_limit(x < -EXP2_LIMIT ? -EXP2_LIMIT : x);
+}
+
+/* The key scale rides on the softmax, as the value scale does on the output. */
+SHARED_INLINE float softmax_factor(float key_scale, int32_t head_dim)
+{
+    return key_scale * (LOG2_E / sqrtf((float)head_dim));
 }
 
 SHARED_INLINE float swiglu_scalar(float gate, float up)

@@ -64,6 +64,13 @@ struct embed {
     struct range vocab_rows; /* starts at the weight's first row */
 };
 
+/* What takes a group of activations to [-127, 127]. Its scale is largest / 127. A group too small
+ * for that quotient to be safe becomes zeros. */
+SHARED_INLINE float quantize_stretch(float largest)
+{
+    return largest > 1e-30F ? 127 / largest : 0;
+}
+
 /* An RMS norm. */
 struct norm {
     struct dev_ptr gain; /* f32, zero-padded to whole groups; without it there is no norm */

@@ -3,7 +3,6 @@
  * Each segment of keys gives a query a sum of its own, and the sums merge left to right. A thread
  * normally takes a unit of queries through all their segments. When a decode step has too few units
  * to go round, threads take single segments instead, and the same merges follow a barrier. */
-#include <math.h>
 #include <string.h>
 
 #include "kernels/cpu/task.h"
@@ -51,10 +50,9 @@ struct scratch_need attend_scratch(const struct attention *op, const struct prog
                                  sizeof(struct workspace)};
 }
 
-/* The key scale rides on the softmax, and the value scale on the output. */
-static float softmax_factor(const struct attention *op, int32_t kv_head)
+static float head_factor(const struct attention *op, int32_t kv_head)
 {
-    return kv_head_scale(&op->keys, kv_head) * (LOG2_E / sqrtf((float)op->keys.head_dim));
+    return softmax_factor(kv_head_scale(&op->keys, kv_head), op->keys.head_dim);
 }
 
 static float *query_in(struct tensor t, const struct attention *op, const struct unit *u, int32_t i)
@@ -112,7 +110,7 @@ static void attend_segment(struct attention_sum *sums, bool merges, const struct
         ceil_div(work->n_keys[n_queries - 1] - first_key, PAGE_TOKENS), SEGMENT_PAGES);
     const int32_t *pages = step_pages(task->step) + u->seq->first_page + index * SEGMENT_PAGES;
     struct segment s = {op->keys.type, op->values.type, op->keys.head_dim,
-                        softmax_factor(op, u->kv_head), n_queries <= BLOCK_ROWS};
+                        head_factor(op, u->kv_head), n_queries <= BLOCK_ROWS};
     for (int32_t i = 0; i < n_pages; i++) {
         s.keys[i] = host_pointer(kv_block(&op->keys, u->kv_head, pages[i]));
         s.values[i] = host_pointer(kv_block(&op->values, u->kv_head, pages[i]));
@@ -199,7 +197,7 @@ static void attend_by_segments(const struct task *task, const struct attention *
             if (n_passed++ % task->n_threads != task->thread)
                 continue;
             for (int32_t index = 1; index < n_segments; index++)
-                task->isa->merge(&sums[r], &sums[index * n + r], softmax_factor(op, u.kv_head),
+                task->isa->merge(&sums[r], &sums[index * n + r], head_factor(op, u.kv_head),
                                  op->values.head_dim);
             store_query(task, op, &u, r, &sums[r]);
         }

@@ -15,9 +15,6 @@ enum { BF16_OPERAND_BYTES = 2 };
 enum { BF16_OPERAND_BYTES = 4 };
 #endif
 
-/* A group whose largest value is below this quantises to zeros; its reciprocal might overflow. */
-#define SMALLEST_QUANTIZED 1e-30F
-
 void FOR_ISA(normalize)(float *out, const float *x, const float *gain, int32_t n, float eps);
 void FOR_ISA(quantize)(struct q8_group *out, int32_t token, const float *x, int32_t n_groups);
 void FOR_ISA(panel)(const struct panel *p);

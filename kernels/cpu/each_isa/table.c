@@ -70,8 +70,8 @@ static void merge(struct attention_sum *restrict sum, const struct attention_sum
                   float factor, int32_t head_dim)
 {
     float max = next->max > sum->max ? next->max : sum->max;
-    float old_share = exp2_scalar((sum->max - max) * factor);
-    float new_share = exp2_scalar((next->max - max) * factor);
+    float old_share = softmax_weight(sum->max, max, factor);
+    float new_share = softmax_weight(next->max, max, factor);
     for (int32_t i = 0; i < head_dim; i++)
         sum->values[i] = fmaf(next->values[i], new_share, sum->values[i] * old_share);
     sum->total = fmaf(next->total, new_share, sum->total * old_share);

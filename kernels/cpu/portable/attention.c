@@ -13,7 +13,7 @@ static void attend_one(struct attention_sum *out, const struct segment *s, const
         out->max = p[j] > out->max ? p[j] : out->max;
     }
     for (int32_t j = 0; j < n_keys; j++) {
-        p[j] = exp2_scalar((p[j] - out->max) * s->factor);
+        p[j] = softmax_weight(p[j], out->max, s->factor);
         totals[j % TILE_ROWS] += p[j];
         if (s->value_type != DTYPE_F16)
             p[j] = bf16_to_f32(bf16_from_f32(p[j]));

@@ -21,7 +21,7 @@ void FOR_ISA(quantize)(struct q8_group *out, int32_t token, const float *x, int3
         for (int32_t i = 0; i < GROUP_COLUMNS; i++)
             largest_bits = max_i32(largest_bits, (int32_t)f32_bits(fabsf(x[i])));
         float largest = f32_from_bits((uint32_t)largest_bits);
-        float stretch = largest > SMALLEST_QUANTIZED ? 127 / largest : 0;
+        float stretch = quantize_stretch(largest);
         for (int32_t i = 0; i < GROUP_COLUMNS; i++) {
             out[g].q[token][i] = (int8_t)lrintf(x[i] * stretch);
             sum += out[g].q[token][i];

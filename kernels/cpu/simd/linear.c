@@ -35,7 +35,7 @@ void FOR_ISA(quantize)(struct q8_group *out, int32_t token, const float *x, int3
             sizes =
                 ivec_max(sizes, ivec_and(vec_bits(vec_load(x + v * LANES)), ivec_set(INT32_MAX)));
         float largest = f32_from_bits((uint32_t)ivec_fold_max(sizes));
-        vec stretch = vec_set(largest > SMALLEST_QUANTIZED ? 127 / largest : 0);
+        vec stretch = vec_set(quantize_stretch(largest));
         UNROLL
         for (int32_t v = 0; v < GROUP_VECS; v++) {
             ivec q = vec_round(vec_mul(vec_load(x + v * LANES), stretch));

@@ -1,0 +1,160 @@
+/* What the host and the kernels share: each kernel's one argument, and the sizes that shape its
+ * grid, shared memory and scratch.
+ *
+ * No kernel has static shared memory, so each may opt in to the same dynamic maximum. */
+#ifndef TRELLIS_KERNELS_CUDA_ARGS_H
+#define TRELLIS_KERNELS_CUDA_ARGS_H
+
+#include "kernels/op.h"
+
+enum {
+    WARP = 32,
+    PIECE_BYTES = 16,     /* one thread's copy, and one row of an ldmatrix */
+    FRAGMENT_BYTES = 512, /* one mma's share of a tile: 8 words of 16 rows */
+    SLAB_BYTES = 1024,   /* 16 words of a tile: a group of int8, or half a group of 16-bit values */
+    SLAB_ROW_BYTES = 64, /* the same columns of one token */
+    MMA_TOKENS = 8,
+    CHUNK_COLUMNS = CHUNK_GROUPS * GROUP_COLUMNS,
+
+    ROW_THREADS = 256,
+    ARGMAX_THREADS = 1024,
+    GATHER_COLUMNS_A_BLOCK = 2048,
+};
+
+/* Where a kernel finds the step, and which of its counts is this op's number of rows. A grid may be
+ * larger than the step needs, so that one graph serves many steps. */
+struct rows {
+    struct dev_ptr step;
+    enum op_rows counts;
+};
+
+struct embed_args {
+    struct rows rows;
+    struct embed op;
+};
+
+struct select_args {
+    struct rows rows;
+    struct move op;
+};
+
+struct argmax_args {
+    struct rows rows;
+    struct argmax op;
+};
+
+/* The box is [member][bound on the rows][width]. */
+struct gather_args {
+    struct rows rows;
+    struct tensor x;
+    enum gather_by by;
+    struct dev_ptr box, cut;
+    int32_t self, width;
+};
+
+struct reorder_args {
+    struct dev_ptr data, scales;
+    enum dtype type;
+    int64_t n_fragments;
+};
+
+enum {
+    PREPARE_THREADS = 128,
+    FEW_TOKENS = 32, /* of a block */
+    FEW_MAX_THREADS = 128,
+    MANY_THREADS = 256,
+    MANY_PANELS = 4,
+    NARROW_TOKENS = 32,
+    NARROW_STAGES = 6,
+    WIDE_TOKENS = 128,
+    WIDE_STAGES = 4,
+
+    /* The counters of linear_few, of which the first three have a cache line each. */
+    COUNTER_CLAIMED = 0,
+    COUNTER_PREPARED = 32,
+    COUNTER_FINISHED = 64,
+    COUNTER_FIRST_BLOCK = 96,
+};
+
+struct linear_args {
+    struct rows rows;
+    struct linear op;
+    int32_t n_slabs, n_chunks;
+
+    /* The prepared input: normed, then quantised or narrowed. */
+    struct dev_ptr x;        /* [slab][token_stride][SLAB_ROW_BYTES] */
+    struct dev_ptr x_scales; /* f32 [slab][token_stride], for int8 */
+    int32_t token_stride;
+
+    /* For linear_few. */
+    struct dev_ptr partials; /* f32 [chunk][token_stride][row] */
+    struct dev_ptr counters;
+    int32_t n_row_blocks, chunks_a_claim;
+};
+
+SHARED_INLINE int32_t slabs_in_chunk(int32_t value_bytes)
+{
+    return CHUNK_GROUPS * value_bytes;
+}
+
+/* Shared memory for a slab of some tiles and some tokens, with their scales. */
+SHARED_INLINE int32_t slab_shared_bytes(int32_t n_tiles, int32_t n_tokens)
+{
+    return n_tiles * (SLAB_BYTES + TILE_ROWS * 2) + n_tokens * (SLAB_ROW_BYTES + 4);
+}
+
+enum {
+    ATTEND_THREADS = 128,
+    TILE_PAGES = ATTEND_THREADS / WARP,
+    TILE_KEYS = TILE_PAGES * PAGE_TOKENS,
+    MMA_QUERIES = 16,
+    MMA_DIMS = 16,
+    PREFILL_QUERIES = MMA_QUERIES * ATTEND_THREADS / WARP,
+    DEEP_RING = 4,
+    SHALLOW_RING = 2,
+    SEQ_NOTE_BYTES = 128,
+    SCORE_BYTES = MMA_QUERIES * TILE_KEYS * 4,
+};
+
+/* On this back end a cache block is [head_dim][16 positions], for keys and values alike. */
+struct attention_args {
+    struct rows rows;
+    struct attention op;
+    int32_t padded_dim;                       /* head_dim, rounded up to MMA_DIMS */
+    int32_t readers_a_block, n_reader_blocks; /* how the query heads of a KV head are divided */
+
+    /* Offsets in shared memory, which starts with the note of the block's sequence. */
+    int32_t queries_at, scores_at, wide_at, ring_at;
+    int32_t n_slots, slot_bytes;
+
+    /* For decode: each segment's sums, until the last to finish merges them. */
+    struct dev_ptr values; /* f32 [unit][query head][padded_dim] */
+    struct dev_ptr norms;  /* f32 [unit][query head][max, total] */
+    struct dev_ptr counters;
+};
+
+/* An odd number of pieces, so that an ldmatrix meets every bank once. */
+SHARED_INLINE int32_t query_row_bytes(int32_t padded_dim)
+{
+    return padded_dim * 2 + PIECE_BYTES;
+}
+
+/* Work is numbered without a list. If a sequence owns a run of items that starts at `first`, and
+ * a unit is `size` items, then its units start at this number, and end before the next sequence's.
+ * With the totals as arguments, it is the number of units. */
+SHARED_INLINE int32_t first_unit(int32_t first, int32_t size, int32_t seq_index)
+{
+    return first / size + seq_index;
+}
+
+union kernel_args {
+    struct embed_args embed;
+    struct select_args select;
+    struct argmax_args argmax;
+    struct gather_args gather;
+    struct reorder_args reorder;
+    struct linear_args linear;
+    struct attention_args attention;
+};
+
+#endif

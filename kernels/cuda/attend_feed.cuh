@@ -1,0 +1,166 @@
+/* Brings attention's operands into shared memory: the block's sequence, its queries, and its keys
+ * and values, a tile of 4 pages at a time. */
+#ifndef TRELLIS_KERNELS_CUDA_ATTEND_FEED_CUH
+#define TRELLIS_KERNELS_CUDA_ATTEND_FEED_CUH
+
+#include "kernels/cuda/device.cuh"
+
+constexpr int32_t SEGMENT_PAGES = SEGMENT_TOKENS / PAGE_TOKENS;
+constexpr int32_t SEGMENT_TILES = SEGMENT_TOKENS / TILE_KEYS;
+constexpr int32_t DIM_TILE_BYTES = MMA_DIMS * PAGE_TOKENS * 2; /* 16 dimensions of a page */
+
+/* The sequence that a unit of work belongs to, and the block's heads. */
+struct assignment {
+    step_seq seq;
+    int32_t seq_index, unit_in_seq;
+    int32_t kv_head;
+    range heads; /* may be empty or reversed, when this KV head has fewer readers than others */
+};
+
+/* Collective over a block, and a barrier. start(seq, index) is a sequence's first unit. */
+template <typename Start>
+DEVICE assignment find_assignment(const attention_args &a, int32_t unit, Start start)
+{
+    static_assert(sizeof(assignment) <= SEQ_NOTE_BYTES);
+    const step *s = global<step>(a.rows.step);
+    if (warp_index() == 0) {
+        int32_t index = find_seq(s, unit, start), kv_head = blockIdx.y / a.n_reader_blocks;
+        range readers = attention_readers(&a.op, kv_head);
+        int32_t first = readers.begin + blockIdx.y % a.n_reader_blocks * a.readers_a_block;
+        if (lane_index() == 0) {
+            step_seq seq = step_seqs(s)[index];
+            shared<assignment>(0) = {seq,
+                                     index,
+                                     unit - start(seq, index),
+                                     kv_head,
+                                     {first, min(first + a.readers_a_block, readers.end)}};
+        }
+    }
+    __syncthreads();
+    return shared<assignment>(0);
+}
+
+/* Collective over a block. query_of(row) gives a row's f32 query, or nullptr for zeros. */
+template <dtype TYPE, typename QueryOf>
+DEVICE void load_queries(const attention_args &a, int32_t n_rows, QueryOf query_of)
+{
+#pragma unroll 4
+    for (int32_t row = warp_index(); row < n_rows; row += ATTEND_THREADS / WARP) {
+        const float *query = query_of(row);
+        for (int32_t dim = 2 * lane_index(); dim < a.padded_dim; dim += 2 * WARP) {
+            bool wanted = query && dim < a.op.keys.head_dim;
+            float2 pair = wanted ? *reinterpret_cast<const float2 *>(query + dim) : float2{};
+            shared<uint32_t>(a.queries_at + row * query_row_bytes(a.padded_dim) + dim * 2) =
+                narrow_pair<TYPE>(pair.x, pair.y);
+        }
+    }
+}
+
+/* A 16-bit page in shared memory is [padded_dim][2 pieces of 8 positions]. Every other run of 8
+ * pieces has its pairs swapped, so that one piece of 8 dimensions meets every bank once. */
+DEVICE int32_t page_piece_offset(int32_t index)
+{
+    return (index ^ (index / 8 % 2)) * PIECE_BYTES;
+}
+
+DEVICE int32_t page_bytes(const attention_args &a)
+{
+    return a.padded_dim * PAGE_TOKENS * 2;
+}
+
+/* Two of the four fp8 values in a word, as bf16. With its bits moved into place a value reads as
+ * 2^-120 times itself, subnormals included. */
+DEVICE uint32_t widen_fp8_pair(uint32_t word, uint32_t selector)
+{
+    uint32_t top = __byte_perm(word, 0, selector), pair;
+    uint32_t moved = (top & 0x80008000) | (top >> 4 & 0x07F007F0);
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;"
+        : "=r"(pair)
+        : "r"(moved), "r"(0x7B807B80), "r"(0x80008000));
+    return pair;
+}
+
+/* Items, which are a tile's keys and then its values, pass through a ring of slots. Warp w fetches
+ * page w of each, and zeros past the last page and past the head's last dimension. */
+struct kv_feeder {
+    const attention_args &a;
+    const int32_t *pages;
+    int32_t kv_head, n_pages;
+    int32_t n_requested, n_taken;
+    int32_t page, next_page; /* of the tile being requested, and of the one after; -1 for none */
+
+    __device__ __forceinline__ kv_feeder(const attention_args &args, const assignment &job,
+                                         int32_t first_page, int32_t count)
+        : a(args),
+          pages(step_pages(global<step>(args.rows.step)) + job.seq.first_page + first_page),
+          kv_head(job.kv_head), n_pages(count), n_requested(0), n_taken(0), page(-1),
+          next_page(page_of_tile(0))
+    {
+        for (int32_t i = 0; i < a.n_slots - 1; i++)
+            request();
+    }
+
+    __device__ __forceinline__ int32_t page_of_tile(int32_t tile) const
+    {
+        int32_t index = tile * TILE_PAGES + warp_index();
+        return index < n_pages ? pages[index] : -1;
+    }
+
+    __device__ __forceinline__ int32_t slot_of(int32_t item) const
+    {
+        return a.ring_at + (item & (a.n_slots - 1)) * a.slot_bytes;
+    }
+
+    __device__ __forceinline__ void request()
+    {
+        int32_t item = n_requested++, tile = item / 2;
+        if (item % 2 == 0) {
+            page = next_page;
+            next_page = page_of_tile(tile + 1);
+        }
+        if (tile * TILE_PAGES < n_pages) {
+            kv_stream stream = item % 2 ? a.op.values : a.op.keys;
+            const uint4 *block = global<uint4>(kv_block(&stream, kv_head, max(page, 0)));
+            int32_t size = dtype_bytes(stream.type), n_pieces = a.padded_dim * size;
+            int32_t n_stored = page < 0 ? 0 : stream.head_dim * size;
+            int32_t at = slot_of(item) + warp_index() * n_pieces * PIECE_BYTES;
+            for (int32_t i = lane_index(); i < n_pieces; i += WARP)
+                copy_piece(at + (size == 2 ? page_piece_offset(i) : i * PIECE_BYTES),
+                           block + (i < n_stored ? i : 0), i < n_stored);
+        }
+        commit_copies();
+    }
+
+    __device__ __forceinline__ void widen(int32_t slot) const
+    {
+        int32_t from = slot + warp_index() * page_bytes(a) / 2;
+        int32_t to = a.wide_at + warp_index() * page_bytes(a);
+#pragma unroll 4
+        for (int32_t i = lane_index(); i < 2 * a.padded_dim; i += WARP) {
+            uint2 codes = shared<uint2>(from + i * sizeof codes);
+            shared<uint4>(to + page_piece_offset(i)) = {
+                widen_fp8_pair(codes.x, 0x1404), widen_fp8_pair(codes.x, 0x3424),
+                widen_fp8_pair(codes.y, 0x1404), widen_fp8_pair(codes.y, 0x3424)};
+        }
+    }
+
+    /* Collective over the block, and a barrier. Gives where the next item's four 16-bit pages lie,
+     * until the next call. */
+    __device__ __forceinline__ int32_t take(dtype type)
+    {
+        if (a.n_slots == DEEP_RING)
+            wait_for_copies<DEEP_RING - 2>();
+        else
+            wait_for_copies<SHALLOW_RING - 2>();
+        __syncthreads();
+        request();
+        int32_t slot = slot_of(n_taken++);
+        if (type != DTYPE_FP8)
+            return slot;
+        widen(slot);
+        __syncthreads();
+        return a.wide_at;
+    }
+};
+
+#endif

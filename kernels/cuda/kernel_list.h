@@ -1,0 +1,43 @@
+/* Every kernel, as X(name). Those that come in several types lie in the order bf16, f16, int8. */
+#ifndef TRELLIS_KERNELS_CUDA_KERNEL_LIST_H
+#define TRELLIS_KERNELS_CUDA_KERNEL_LIST_H
+
+#include "kernels/cuda/launch.h"
+
+/* clang-format off */
+#define IN_16_BITS(X, name) X(name##_bf16) X(name##_f16)
+#define IN_ALL_TYPES(X, name) IN_16_BITS(X, name) X(name##_int8)
+
+#define EACH_KERNEL(X) \
+    X(embed_rows) X(select_rows) X(argmax_rows) X(gather_pack) X(gather_unpack) X(reorder_tiles) \
+    IN_ALL_TYPES(X, linear_prepare) IN_ALL_TYPES(X, linear_few) \
+    IN_ALL_TYPES(X, linear_narrow) IN_ALL_TYPES(X, linear_wide) \
+    X(append_kv) IN_16_BITS(X, attend_decode) \
+    IN_16_BITS(X, attend_prefill_32) IN_16_BITS(X, attend_prefill_64) \
+    IN_16_BITS(X, attend_prefill_80) IN_16_BITS(X, attend_prefill_128)
+
+#define AS_NUMBER(name) KERNEL_##name,
+enum { EACH_KERNEL(AS_NUMBER) N_KERNELS };
+/* clang-format on */
+
+/* An fp8 cache is read as bf16. */
+static inline int32_t kernel_of_type(int32_t bf16_kernel, enum dtype type)
+{
+    return bf16_kernel + (type == DTYPE_F16 ? 1 : type == DTYPE_INT8 ? 2 : 0);
+}
+
+/* launch_linear.c and launch_attention.c. Each `needs` covers every step up to `largest`. */
+
+MUST_CHECK bool linear_needs(struct launch_needs *needs, const struct op *op,
+                             const struct step *largest, int32_t n_sms, struct error *err);
+int32_t launch_linear(struct launch out[MAX_OP_LAUNCHES], const struct op *op,
+                      const struct step *bound, const struct launch_space *space);
+
+MUST_CHECK bool attend_needs(struct launch_needs *needs, const struct op *op,
+                             const struct step *largest, struct error *err);
+struct launch launch_append(const struct op *op, const struct step *bound,
+                            const struct launch_space *space);
+struct launch launch_attend(const struct op *op, const struct step_class *steps,
+                            const struct launch_space *space);
+
+#endif

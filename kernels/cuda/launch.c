@@ -1,0 +1,114 @@
+/* The launches of the simple ops, and the way to those of the others. */
+#include "kernels/cuda/launch.h"
+
+#include "kernels/cuda/kernel_list.h"
+
+const char *kernel_name(int32_t kernel)
+{
+#define AS_NAME(name) #name,
+    static const char *const names[] = {EACH_KERNEL(AS_NAME)};
+    return kernel < N_KERNELS ? names[kernel] : NULL;
+}
+
+bool launch_needs_of(struct launch_needs *needs, const struct program *program, int32_t n_sms,
+                     struct error *err)
+{
+    *needs = (struct launch_needs){0};
+    for (int32_t i = 0; i < program->n_ops; i++) {
+        const struct op *op = &program->ops[i];
+        struct launch_needs one = {0};
+        if ((op->kind == OP_LINEAR && !linear_needs(&one, op, &program->largest, n_sms, err)) ||
+            (op->kind == OP_ATTEND && !attend_needs(&one, op, &program->largest, err)))
+            return false;
+        needs->scratch_bytes = max_i64(needs->scratch_bytes, one.scratch_bytes);
+        needs->n_counters = max_i64(needs->n_counters, one.n_counters);
+    }
+    return true;
+}
+
+int32_t launch_op(struct launch out[MAX_OP_LAUNCHES], const struct op *op,
+                  const struct step_class *steps, const struct launch_space *space)
+{
+    struct rows rows = {space->step, op->rows};
+    out[0] = (struct launch){.grid = {(uint32_t)op_count_rows(op, &steps->bound), 1, 1},
+                             .n_threads = ROW_THREADS};
+    switch (op->kind) {
+    case OP_EMBED:
+        out[0].kernel = KERNEL_embed_rows;
+        out[0].args.embed = (struct embed_args){rows, op->embed};
+        return 1;
+    case OP_SELECT:
+        out[0].kernel = KERNEL_select_rows;
+        out[0].args.select = (struct select_args){rows, op->move};
+        return 1;
+    case OP_ARGMAX:
+        out[0].kernel = KERNEL_argmax_rows;
+        out[0].n_threads = ARGMAX_THREADS;
+        out[0].shared_bytes = ARGMAX_THREADS / WARP * sizeof(int64_t);
+        out[0].args.argmax = (struct argmax_args){rows, op->argmax};
+        return 1;
+    case OP_LINEAR:
+        return launch_linear(out, op, &steps->bound, space);
+    case OP_APPEND:
+        out[0] = launch_append(op, &steps->bound, space);
+        return 1;
+    case OP_ATTEND:
+        out[0] = launch_attend(op, steps, space);
+        return 1;
+    case OP_GATHER:
+    case OP_SEND:
+    case OP_RECV:
+        break;
+    }
+    return 0;
+}
+
+int64_t gather_block_floats(const struct op *op, const struct step *bound)
+{
+    return (int64_t)op_count_rows(op, bound) * gather_widest_part(&op->gather);
+}
+
+static struct launch launch_gather(int32_t kernel, int32_t n_members, const struct op *op,
+                                   const struct step *bound, const struct gather_space *gather,
+                                   const struct launch_space *space)
+{
+    int32_t width = gather_widest_part(&op->gather);
+    return (struct launch){
+        .kernel = kernel,
+        .grid = {(uint32_t)op_count_rows(op, bound), (uint32_t)n_members,
+                 (uint32_t)max_i64(ceil_div(width, GATHER_COLUMNS_A_BLOCK), 1)},
+        .n_threads = ROW_THREADS,
+        .args.gather = {{space->step, op->rows},
+                        op->gather.x,
+                        op->gather.by,
+                        gather->box,
+                        gather->cut,
+                        gather->self,
+                        width},
+    };
+}
+
+struct launch launch_pack(const struct op *op, const struct step *bound,
+                          const struct gather_space *gather, const struct launch_space *space)
+{
+    return launch_gather(KERNEL_gather_pack, 1, op, bound, gather, space);
+}
+
+struct launch launch_unpack(const struct op *op, const struct step *bound,
+                            const struct gather_space *gather, const struct launch_space *space)
+{
+    return launch_gather(KERNEL_gather_unpack, op->gather.n_members - 1, op, bound, gather, space);
+}
+
+struct launch launch_reorder(const struct weight *w, struct range tiles)
+{
+    int64_t n_fragments =
+        range_size(tiles) * tile_data_bytes(w->type, w->n_columns) / FRAGMENT_BYTES;
+    return (struct launch){
+        .kernel = KERNEL_reorder_tiles,
+        .grid = {(uint32_t)ceil_div(n_fragments, ROW_THREADS / WARP), 1, 1},
+        .n_threads = ROW_THREADS,
+        .args.reorder = {weight_tile(w, tiles.begin), weight_tile_scales(w, tiles.begin), w->type,
+                         n_fragments},
+    };
+}

@@ -1,0 +1,185 @@
+/* OP_LINEAR for many tokens: linear_prepare, then a product with bias and what follows fused in.
+ *
+ * Bound by  the tensor cores, and for int8 by the three f32 instructions that scale each group's
+ * dot. Grid      (runs of tokens, runs of 4 panels). Tokens go fastest, so the blocks that are
+ * resident together share their weights in L2. A panel is tiles i and i + n/2, as on the CPU. Block
+ * 4 x 2 warps, each with a panel and half of the tokens. Slabs pass through a ring of stages in
+ * shared memory, filled by cp.async. */
+#ifndef TRELLIS_KERNELS_CUDA_LINEAR_MANY_CUH
+#define TRELLIS_KERNELS_CUDA_LINEAR_MANY_CUH
+
+#include "kernels/cuda/linear_prepare.cuh"
+#include "kernels/cuda/linear_slab.cuh"
+
+constexpr int32_t MANY_TILES = 2 * MANY_PANELS;
+
+/* The layout of a stage. */
+template <int N_TOKENS> struct stage {
+    static constexpr int32_t W = 0, X = MANY_TILES * SLAB_BYTES,
+                             W_SCALES = X + N_TOKENS * SLAB_ROW_BYTES,
+                             X_SCALES = W_SCALES + MANY_TILES * SCALE_BYTES,
+                             BYTES = X_SCALES + N_TOKENS * 4;
+};
+
+DEVICE int32_t count_panels(const linear_args &a)
+{
+    return (a.op.w.n_tiles + 1) / 2;
+}
+
+/* The block's tile number `index`. Past the end it repeats the last, whose sums are dropped. */
+DEVICE int32_t block_tile(const linear_args &a, int32_t index)
+{
+    int32_t panel = blockIdx.y * MANY_PANELS + index / 2;
+    return min(panel + index % 2 * count_panels(a), a.op.w.n_tiles - 1);
+}
+
+/* One thread's copies, which move on by a slab each time. Tokens past the step's last hold whatever
+ * the scratch held; their sums are dropped too. */
+template <dtype TYPE, int N_TOKENS> struct slab_feeder {
+    using layout = stage<N_TOKENS>;
+    static constexpr int32_t W_COPIES = MANY_TILES * SLAB_PIECES / MANY_THREADS;
+    static constexpr int32_t X_PIECES = N_TOKENS * ROW_PIECES;
+    static constexpr int32_t W_SCALE_PIECES = MANY_TILES * SCALE_BYTES / PIECE_BYTES;
+    static constexpr int32_t SCALE_PIECES = W_SCALE_PIECES + N_TOKENS * 4 / PIECE_BYTES;
+    const uint4 *w[W_COPIES], *x, *scales;
+    int32_t x_step, scale_step;
+
+    __device__ explicit slab_feeder(const linear_args &a)
+    {
+        int32_t thread = threadIdx.x, first_token = blockIdx.x * N_TOKENS;
+        UNROLL
+        for (int32_t i = 0; i < W_COPIES; i++) {
+            int32_t piece = i * MANY_THREADS + thread;
+            w[i] = global<uint4>(weight_tile(&a.op.w, block_tile(a, piece / SLAB_PIECES))) +
+                   piece % SLAB_PIECES;
+        }
+        x = global<uint4>(a.x) + first_token * ROW_PIECES + thread;
+        x_step = a.token_stride * ROW_PIECES;
+        /* The first threads take the weights' scales, and the next ones the tokens'. */
+        bool for_weights = thread < W_SCALE_PIECES;
+        scales =
+            for_weights
+                ? global<uint4>(weight_tile_scales(&a.op.w, block_tile(a, thread / 2))) + thread % 2
+                : global<uint4>(a.x_scales) + first_token / 4 + thread - W_SCALE_PIECES;
+        scale_step = for_weights ? SCALE_BYTES / PIECE_BYTES : a.token_stride / 4;
+    }
+
+    __device__ __forceinline__ void request(int32_t at)
+    {
+        int32_t thread = threadIdx.x;
+        UNROLL
+        for (int32_t i = 0; i < W_COPIES; i++) {
+            copy_piece(at + layout::W + (i * MANY_THREADS + thread) * PIECE_BYTES, w[i]);
+            w[i] += SLAB_PIECES;
+        }
+        UNROLL
+        for (int32_t first = 0; first < X_PIECES; first += MANY_THREADS)
+            if (X_PIECES >= MANY_THREADS || thread < X_PIECES)
+                copy_piece(at + layout::X + first * PIECE_BYTES + token_piece_offset(thread),
+                           x + first);
+        x += x_step;
+        if (TYPE == DTYPE_INT8 && thread < SCALE_PIECES)
+            copy_piece(at + layout::W_SCALES + thread * PIECE_BYTES, scales);
+        scales += scale_step;
+    }
+};
+
+/* Every load comes before the first store, or each would wait for the one before it. */
+template <int N_RUNS>
+DEVICE void finish_panel(const linear_args &a, float (&totals)[2][N_RUNS][4], int32_t panel,
+                         int32_t first_token, int32_t n_rows)
+{
+    int32_t first_row = panel * TILE_ROWS + lane_index() / 4, second = count_panels(a) * TILE_ROWS;
+    int32_t n_tiles = panel + count_panels(a) < a.op.w.n_tiles ? 2 : 1;
+    first_token += lane_index() % 4 * 2;
+    auto for_each_sum = [&](int32_t n_tiles_wanted, auto visit) {
+        UNROLL
+        for (int32_t n = 0; n < 2 * N_RUNS * 4; n++) {
+            int32_t tile = n / 4 / N_RUNS, run = n / 4 % N_RUNS, i = n % 4;
+            int32_t token = first_token + run * MMA_TOKENS + i % 2;
+            int32_t row = first_row + tile * second + i / 2 * 8;
+            if (token < n_rows && tile < n_tiles_wanted)
+                visit(totals[tile][run][i], totals[1][run][i], row,
+                      tensor_row(a.op.out, token) + row);
+        }
+    };
+    if (a.op.w.bias.addr)
+        for_each_sum(n_tiles, [&](float &sum, float, int32_t row, float *) {
+            sum += global<float>(a.op.w.bias)[row];
+        });
+    if (a.op.then == THEN_ADD)
+        for_each_sum(n_tiles, [](float &sum, float, int32_t, float *out) { sum = *out + sum; });
+    if (a.op.then == THEN_SWIGLU)
+        for_each_sum(
+            1, [](float gate, float up, int32_t, float *out) { *out = swiglu_scalar(gate, up); });
+    else
+        for_each_sum(n_tiles, [](float sum, float, int32_t, float *out) { *out = sum; });
+}
+
+template <dtype TYPE, int N_TOKENS, int N_STAGES> DEVICE void linear_many(const linear_args &a)
+{
+    using layout = stage<N_TOKENS>;
+    constexpr int32_t N_RUNS = N_TOKENS / 2 / MMA_TOKENS;
+    int32_t n_rows = count_rows(a.rows), first_token = blockIdx.x * N_TOKENS;
+    if (first_token >= n_rows)
+        return;
+    slab_feeder<TYPE, N_TOKENS> feeder(a);
+    for (int32_t s = 0; s < N_STAGES - 1; s++) {
+        if (s < a.n_slabs)
+            feeder.request(s * layout::BYTES);
+        commit_copies();
+    }
+
+    int32_t tile = warp_index() % MANY_PANELS * 2,
+            token = warp_index() / MANY_PANELS * (N_TOKENS / 2);
+    float totals[2][N_RUNS][4] = {};
+    int32_t at = 0, free_at = (N_STAGES - 1) * layout::BYTES;
+    for (int32_t s = 0; s < a.n_slabs;) {
+        float chunk[2][N_RUNS][4] = {};
+#pragma unroll 1
+        for (int32_t end = min(s + slabs_in_chunk(dtype_bytes(TYPE)), a.n_slabs); s < end; s++) {
+            /* The barrier shows everyone this slab, and shows that everyone has left the last. */
+            wait_for_copies<N_STAGES - 2>();
+            __syncthreads();
+            multiply_slab<TYPE>(
+                chunk,
+                {at + layout::W + tile * SLAB_BYTES, at + layout::W_SCALES + tile * SCALE_BYTES,
+                 at + layout::X + token * SLAB_ROW_BYTES, at + layout::X_SCALES + token * 4},
+                n_rows - first_token - token);
+            if (s + N_STAGES - 1 < a.n_slabs)
+                feeder.request(free_at);
+            commit_copies();
+            free_at = at;
+            at = at == (N_STAGES - 1) * layout::BYTES ? 0 : at + layout::BYTES;
+        }
+        UNROLL
+        for (int32_t i = 0; i < 2 * N_RUNS * 4; i++)
+            totals[i / 4 / N_RUNS][i / 4 % N_RUNS][i % 4] +=
+                chunk[i / 4 / N_RUNS][i / 4 % N_RUNS][i % 4];
+    }
+    int32_t panel = blockIdx.y * MANY_PANELS + tile / 2;
+    if (panel < count_panels(a))
+        finish_panel(a, totals, panel, first_token + token, n_rows);
+}
+
+#define DEFINE_LINEAR_MANY(name, TYPE)                                                             \
+    KERNEL(PREPARE_THREADS) linear_prepare_##name(const linear_args a)                             \
+    {                                                                                              \
+        int32_t token = blockIdx.x * (PREPARE_THREADS / WARP) + warp_index();                      \
+        if (token < count_rows(a.rows))                                                            \
+            prepare_chunks<TYPE>(a, token, {0, a.n_chunks});                                       \
+    }                                                                                              \
+    KERNEL(MANY_THREADS, 2) linear_narrow_##name(const linear_args a)                              \
+    {                                                                                              \
+        linear_many<TYPE, NARROW_TOKENS, NARROW_STAGES>(a);                                        \
+    }                                                                                              \
+    KERNEL(MANY_THREADS, 1) linear_wide_##name(const linear_args a)                                \
+    {                                                                                              \
+        linear_many<TYPE, WIDE_TOKENS, WIDE_STAGES>(a);                                            \
+    }
+
+DEFINE_LINEAR_MANY(bf16, DTYPE_BF16)
+DEFINE_LINEAR_MANY(f16, DTYPE_F16)
+DEFINE_LINEAR_MANY(int8, DTYPE_INT8)
+
+#endif

@@ -1,0 +1,85 @@
+/* The arithmetic that all linear kernels share, so that no choice among them changes a bit.
+ *
+ * Order  int8: each group's exact dot joins an fmaf chain over its chunk, as on the CPU. 16-bit:
+ * one chain of mma instructions over the chunk. The caller adds chunks left to right, from zero.
+ * Twin   cpu/portable/linear.c. */
+#ifndef TRELLIS_KERNELS_CUDA_LINEAR_SLAB_CUH
+#define TRELLIS_KERNELS_CUDA_LINEAR_SLAB_CUH
+
+#include "kernels/cuda/device.cuh"
+
+constexpr int32_t SLAB_PIECES = SLAB_BYTES / PIECE_BYTES;
+constexpr int32_t ROW_PIECES = SLAB_ROW_BYTES / PIECE_BYTES;
+constexpr int32_t SCALE_BYTES = TILE_ROWS * sizeof(uint16_t); /* of a tile's slab */
+
+/* Where a warp's operands for one slab start in shared memory. Its tiles, and its tokens, are
+ * consecutive in each. */
+struct slab {
+    int32_t w, w_scales, x, x_scales;
+};
+
+/* The place of piece `index` of a slab's [token][4 pieces]. The pieces of a row are permuted, so
+ * that the same piece of 8 tokens meets every bank once. */
+DEVICE int32_t token_piece_offset(int32_t index)
+{
+    return (index ^ (index / 8 % ROW_PIECES)) * PIECE_BYTES;
+}
+
+/* A dot that starts from these bits, and stays below 2^22, reads as the float 1.5 * 2^23 + dot. An
+ * addition then replaces a conversion, which runs at a quarter of the rate. */
+constexpr uint32_t DOT_START = 0x4B400000;
+
+DEVICE void add_int8_group(float (&sums)[4], const uint4 (&w)[2], uint4 x, float2 w_scale,
+                           float2 x_scale)
+{
+    uint32_t dots[4] = {DOT_START, DOT_START, DOT_START, DOT_START};
+    mma_int8(dots, w[0], x.x, x.y);
+    mma_int8(dots, w[1], x.z, x.w);
+    UNROLL
+    for (int32_t i = 0; i < 4; i++)
+        sums[i] = fmaf(__uint_as_float(dots[i]) - __uint_as_float(DOT_START),
+                       (i < 2 ? w_scale.x : w_scale.y) * (i % 2 ? x_scale.y : x_scale.x), sums[i]);
+}
+
+/* sums[tile][run of 8 tokens] += this slab, for the first n_tokens at least. Collective over a
+ * warp. */
+template <dtype TYPE, int N_TILES, int N_RUNS>
+DEVICE void multiply_slab(float (&sums)[N_TILES][N_RUNS][4], slab at, int32_t n_tokens)
+{
+    int32_t lane = lane_index();
+    uint4 w[N_TILES][2];
+    float2 w_scale[N_TILES];
+    UNROLL
+    for (int32_t tile = 0; tile < N_TILES; tile++) {
+        int32_t offset = at.w + tile * SLAB_BYTES + lane * PIECE_BYTES;
+        w[tile][0] = shared<uint4>(offset);
+        w[tile][1] = shared<uint4>(offset + FRAGMENT_BYTES);
+        if constexpr (TYPE == DTYPE_INT8) {
+            uint32_t pair = shared<uint32_t>(at.w_scales + tile * SCALE_BYTES + lane / 4 * 4);
+            w_scale[tile] = {widen_f16(pair), widen_f16(pair >> 16)};
+        }
+    }
+    int32_t lane_piece = token_piece_offset(lane % 8 * ROW_PIECES + lane / 8);
+    UNROLL
+    for (int32_t run = 0; run < N_RUNS; run++) {
+        /* The branch also keeps the assembler from starting every dot at once, which takes more
+         * registers than there are. */
+        if (TYPE == DTYPE_INT8 && run == 4 && n_tokens <= run * MMA_TOKENS)
+            return;
+        uint4 x = load_matrices(at.x + run * MMA_TOKENS * SLAB_ROW_BYTES + lane_piece);
+        if constexpr (TYPE == DTYPE_INT8) {
+            float2 x_scale = shared<float2>(at.x_scales + (run * MMA_TOKENS + lane % 4 * 2) * 4);
+            UNROLL
+            for (int32_t tile = 0; tile < N_TILES; tile++)
+                add_int8_group(sums[tile][run], w[tile], x, w_scale[tile], x_scale);
+        } else {
+            UNROLL
+            for (int32_t tile = 0; tile < N_TILES; tile++) {
+                mma<TYPE>(sums[tile][run], w[tile][0], x.x, x.y);
+                mma<TYPE>(sums[tile][run], w[tile][1], x.z, x.w);
+            }
+        }
+    }
+}
+
+#endif

@@ -1,0 +1,58 @@
+/* Weights on the device. Each 512 bytes of a tile are rewritten as one mma's A operand, 16 bytes a
+ * lane, and int8 becomes signed. A group's scales are paired as rows g and g + 8. */
+#ifndef TRELLIS_KERNELS_CUDA_WEIGHT_ORDER_CUH
+#define TRELLIS_KERNELS_CUDA_WEIGHT_ORDER_CUH
+
+#include "kernels/cuda/device.cuh"
+
+/* One warp for each fragment, in place. */
+KERNEL(ROW_THREADS) reorder_tiles(const reorder_args a)
+{
+    int64_t index = int64_t{blockIdx.x} * (ROW_THREADS / WARP) + warp_index();
+    if (index >= a.n_fragments)
+        return;
+    int32_t lane = lane_index(), first = lane % 4 * TILE_ROWS + lane / 4;
+    uint32_t *words = global<uint32_t>(dev_ptr_at(a.data, index * FRAGMENT_BYTES));
+    uint32_t flip = a.type == DTYPE_INT8 ? 0x80808080 : 0;
+    uint4 fragment = {words[first] ^ flip, words[first + 8] ^ flip,
+                      words[first + 4 * TILE_ROWS] ^ flip, words[first + 4 * TILE_ROWS + 8] ^ flip};
+
+    bool moves_scale = a.type == DTYPE_INT8 && index % 2 == 0 && lane < TILE_ROWS;
+    uint16_t *scales = global<uint16_t>(a.scales) + index / 2 * TILE_ROWS;
+    uint16_t scale = moves_scale ? scales[lane] : 0;
+    __syncwarp();
+    reinterpret_cast<uint4 *>(words)[lane] = fragment;
+    if (moves_scale)
+        scales[lane % 8 * 2 + lane / 8] = scale;
+}
+
+DEVICE float weight_at(const weight &w, int32_t row, int32_t column)
+{
+    int32_t tile = row / TILE_ROWS, g = row % 8, is_lower = row % TILE_ROWS / 8;
+    int32_t byte = column * dtype_bytes(w.type), word = byte / WORD_BYTES;
+    const uint8_t *stored = global<uint8_t>(weight_tile(&w, tile)) + word / 8 * FRAGMENT_BYTES +
+                            (g * 4 + word % 4) * PIECE_BYTES +
+                            (word % 8 / 4 * 2 + is_lower) * WORD_BYTES + byte % WORD_BYTES;
+    if (w.type != DTYPE_INT8) {
+        uint16_t half = *reinterpret_cast<const uint16_t *>(stored);
+        return w.type == DTYPE_BF16 ? bf16_to_f32(half) : widen_f16(half);
+    }
+    const uint16_t *scales = global<uint16_t>(weight_tile_scales(&w, tile));
+    return static_cast<int8_t>(*stored) *
+           widen_f16(scales[column / GROUP_COLUMNS * TILE_ROWS + g * 2 + is_lower]);
+}
+
+/* OP_EMBED: one block for each token. */
+KERNEL(ROW_THREADS) embed_rows(const embed_args a)
+{
+    int32_t row = blockIdx.x;
+    if (row >= count_rows(a.rows))
+        return;
+    int32_t token = step_tokens(global<step>(a.rows.step))[row];
+    if (!range_has(a.op.vocab_rows, token))
+        return;
+    for (int32_t c = threadIdx.x; c < a.op.w.n_columns; c += ROW_THREADS)
+        tensor_row(a.op.out, row)[c] = weight_at(a.op.w, token - a.op.vocab_rows.begin, c);
+}
+
+#endif
