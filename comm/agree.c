@@ -15,9 +15,11 @@
 /* MPI counts are ints, and a wait polls less often the longer it has lasted. */
 enum { PIECE_BYTES = 4 << 20 };
 
-static int64_t least_of_all(struct comm *comm, int64_t mine)
+int64_t comm_least(struct comm *comm, int64_t mine)
 {
     int64_t least = mine;
+    if (comm->size == 1)
+        return least;
     MPI_Request request;
     MPI_Iallreduce(&mine, &least, 1, MPI_INT64_T, MPI_MIN, MPI_COMM_WORLD, &request);
     wait_at_start_up(comm, &request);
@@ -38,7 +40,7 @@ bool comm_agree(struct comm *comm, bool ok, struct error *err)
 {
     if (comm->size == 1)
         return ok;
-    int32_t culprit = (int32_t)least_of_all(comm, ok ? comm->size : comm->world_rank);
+    int32_t culprit = (int32_t)comm_least(comm, ok ? comm->size : comm->world_rank);
     if (culprit == comm->size)
         return true;
 
@@ -46,7 +48,7 @@ bool comm_agree(struct comm *comm, bool ok, struct error *err)
     if (culprit == comm->world_rank)
         error_fill(&first, err->kind, "%s", err->message);
     broadcast(comm, &first, sizeof first, culprit);
-    bool all_alike = least_of_all(comm, !ok && strcmp(err->message, first.message) == 0);
+    bool all_alike = comm_least(comm, !ok && strcmp(err->message, first.message) == 0);
     *err = first;
     if (!all_alike)
         error_prefix(err, "rank %d on %s", culprit, comm->places[culprit].host_name);
@@ -60,7 +62,7 @@ bool comm_agree_on(struct comm *comm, struct digest digest, const char *what, st
     struct digest first = digest;
     broadcast(comm, &first, sizeof first, 0);
     int32_t culprit =
-        (int32_t)least_of_all(comm, digest_equal(digest, first) ? comm->size : comm->world_rank);
+        (int32_t)comm_least(comm, digest_equal(digest, first) ? comm->size : comm->world_rank);
     return culprit == comm->size ||
            error_input(err, "rank %d on %s has a different %s from rank 0 on %s", culprit,
                        comm->places[culprit].host_name, what, comm->places[0].host_name);
@@ -71,7 +73,7 @@ void comm_share(struct comm *comm, struct buffer *bytes)
     if (comm->size > 1) {
         bool is_source = comm->world_rank == 0;
         /* A reduction, so that every rank is present and awake when the bytes start to move. */
-        size_t n = (size_t)least_of_all(comm, is_source ? (int64_t)bytes->size : INT64_MAX);
+        size_t n = (size_t)comm_least(comm, is_source ? (int64_t)bytes->size : INT64_MAX);
         if (!is_source) {
             buffer_close(bytes);
             *bytes = (struct buffer){memory_zeroed(n + 1, 1), n, n + 1};

@@ -1,12 +1,10 @@
-/* The life of a job: starting MPI, finding where the ranks are, and the two ways to end. */
+/* The life of a job: starting MPI, finding where the ranks are, and closing. */
 #include "comm/comm.h"
 
 #include <assert.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/log.h"
 #include "base/memory.h"
 #include "comm/job.h"
 #include "comm/launch.h"
@@ -25,6 +23,7 @@ static void on_mpi_error(MPI_Comm *mpi_comm, int *code, ...)
     MPI_Error_string(*code, text, &length);
     struct error err;
     error_fill(&err, ERROR_RUNTIME, "MPI failed: %s", text);
+    running_job->mpi_failed = true;
     comm_abort(running_job, &err);
 }
 
@@ -155,13 +154,4 @@ void comm_set_timeout(struct comm *comm, double seconds)
 {
     assert(seconds > 0);
     comm->timeout_s = seconds;
-}
-
-_Noreturn void comm_abort(struct comm *comm, const struct error *err)
-{
-    fflush(stdout);
-    log_error("rank %d on %s: %s", comm->world_rank, comm_self(comm)->host_name, err->message);
-    if (comm->uses_mpi)
-        MPI_Abort(MPI_COMM_WORLD, (int)err->kind);
-    _Exit((int)err->kind);
 }

@@ -48,6 +48,9 @@ MUST_CHECK bool comm_agree(struct comm *comm, bool ok, struct error *err);
 MUST_CHECK bool comm_agree_on(struct comm *comm, struct digest digest, const char *what,
                               struct error *err);
 
+/* Collective. The least of all ranks' values. */
+int64_t comm_least(struct comm *comm, int64_t mine);
+
 /* Collective. Replaces every rank's bytes with rank 0's. */
 void comm_share(struct comm *comm, struct buffer *bytes);
 
@@ -64,8 +67,14 @@ MUST_CHECK bool comm_post(struct comm *comm, const void *block, size_t n, int32_
 MUST_CHECK bool comm_take(struct comm *comm, void *block, size_t capacity, size_t *n,
                           struct error *err);
 
-/* For a failure that the other ranks cannot be told of: logs it with this rank and host, and ends
- * the whole job with the error's exit code. */
+/* Waits for a device, while MPI keeps moving: calls `poll` until that fails or sets `done`. The
+ * deadline holds only if the awaited work needs other ranks. */
+typedef bool comm_poll(void *context, bool *done, struct error *err);
+MUST_CHECK bool comm_await(struct comm *comm, comm_poll *poll, void *context, bool needs_peers,
+                           struct error *err);
+
+/* For a failure that the ranks cannot agree on: logs it with this rank and host, unless another
+ * rank has just logged one, and ends the whole job with the error's exit code. */
 _Noreturn void comm_abort(struct comm *comm, const struct error *err);
 
 #endif

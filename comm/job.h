@@ -10,10 +10,15 @@
 #include "comm/comm.h"
 #include "comm/transport.h"
 
-enum { TAG_NEVER_SENT, TAG_POST, TAG_FIRST_FREE };
+enum { TAG_NEVER_SENT, TAG_POST, TAG_REPORTED, TAG_FIRST_FREE };
+
+struct abort_hook {
+    void (*run)(void *context);
+    void *context;
+};
 
 struct comm {
-    bool uses_mpi;
+    bool uses_mpi, mpi_failed;
     int32_t size, world_rank;
     struct comm_place *places; /* [world rank] */
     int32_t *rank_of_seat;
@@ -28,6 +33,8 @@ struct comm {
     /* After a timeout the ranks are out of step, and a wait with no deadline would never end. */
     bool timed_out;
     struct error timeout;
+
+    struct abort_hook before_abort;
 };
 
 /* Lets MPI move the pending posts, and retires those that have arrived. Does not wait. */

@@ -15,6 +15,9 @@ static const struct pace {
     double awake_s, sleep_share;
 } IN_RUN = {5e-3, 1.0 / 128}, AT_START_UP = {2e-4, 1.0 / 16};
 
+/* A rank with a device has no other use for its core, and no decode step should end in a sleep. */
+static const struct pace ON_DEVICE = {0.1, 1.0 / 256};
+
 static const double LONGEST_SLEEP_S = 5e-3;
 
 /* A longer gap between two turns means that this rank was suspended, as a whole job may be. That
@@ -41,7 +44,7 @@ static void pass_time(struct wait *wait)
 
     /* The awaited rank may itself be waiting for a post from this one. */
     posts_advance(wait->comm);
-    const struct pace *pace = wait->at_start_up ? &AT_START_UP : &IN_RUN;
+    const struct pace *pace = wait->pace;
     if (wait->waited_s < pace->awake_s) {
         sched_yield();
     } else if (wait->n_turns % POLLS_PER_SLEEP == 0) {
@@ -54,7 +57,14 @@ struct wait wait_begin(struct comm *comm)
 {
     /* A rank that is always the last to arrive takes no turns, yet its posts must move. */
     posts_advance(comm);
-    return (struct wait){.comm = comm};
+    return (struct wait){.comm = comm, .pace = &IN_RUN};
+}
+
+static bool time_out(struct comm *comm, const struct error *err)
+{
+    comm->timed_out = true;
+    comm->timeout = *err;
+    return false;
 }
 
 bool wait_turn(struct wait *wait, int32_t world_rank, struct error *err)
@@ -67,8 +77,25 @@ bool wait_turn(struct wait *wait, int32_t world_rank, struct error *err)
                "rank %d on %s has been silent for %g s; check that it still runs and can be "
                "reached, or raise --timeout if it is only slow",
                world_rank, comm->places[world_rank].host_name, comm->timeout_s);
-    comm->timed_out = true;
-    comm->timeout = *err;
+    return time_out(comm, err);
+}
+
+bool comm_await(struct comm *comm, comm_poll *poll, void *context, bool needs_peers,
+                struct error *err)
+{
+    struct wait wait = wait_begin(comm);
+    wait.pace = &ON_DEVICE;
+    for (bool done = false; poll(context, &done, err); pass_time(&wait)) {
+        if (done)
+            return true;
+        if (needs_peers && wait.waited_s > comm->timeout_s) {
+            error_fill(err, ERROR_RUNTIME,
+                       "NCCL has waited %g s for another rank; check that all still run and can be "
+                       "reached, or raise --timeout if one is only slow",
+                       comm->timeout_s);
+            return time_out(comm, err);
+        }
+    }
     return false;
 }
 
@@ -101,7 +128,7 @@ void wait_at_start_up(struct comm *comm, MPI_Request *request)
 {
     if (comm->timed_out)
         comm_abort(comm, &comm->timeout);
-    struct wait wait = {.comm = comm, .at_start_up = true};
+    struct wait wait = {.comm = comm, .pace = &AT_START_UP};
     while (!request_done(request))
         pass_time(&wait);
 }

@@ -17,7 +17,7 @@
 
 struct wait {
     struct comm *comm;
-    bool at_start_up;
+    const struct pace *pace;
     int64_t n_turns;
     double last_turn_s, waited_s;
 };

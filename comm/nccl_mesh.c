@@ -1,0 +1,230 @@
+/* A rank is in up to two communicators: its group's, and that of the ranks with its index in every
+ * group. Both use one stream, and activations only flow forwards, so no order of calls can
+ * deadlock.
+ *
+ * They are non-blocking, as only those can be aborted. NCCL then makes each call on a thread of its
+ * own, and the stream is left alone until that has finished. */
+#include "comm/nccl_mesh.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "comm/job.h"
+#include "comm/nccl_library.h"
+#include "comm/watchdog.h"
+
+enum team { GROUP, PIPELINE, N_TEAMS };
+
+static const double ABORT_S = 5, GUARD_MARGIN_S = 5, START_POLL_S = 2e-3;
+
+struct nccl_mesh {
+    struct nccl_mesh_setup setup;
+    ncclComm_t teams[N_TEAMS]; /* NULL for a team of one */
+    struct watchdog *watchdog;
+};
+
+static void *device_pointer(struct dev_ptr p)
+{
+    return (void *)(uintptr_t)p.addr; /* NOLINT(performance-no-int-to-ptr) */
+}
+
+static bool poll_calls(void *context, bool *done, struct error *err)
+{
+    struct nccl_mesh *mesh = context;
+    *done = true;
+    for (enum team team = GROUP; team < N_TEAMS; team++) {
+        ncclResult_t state = ncclSuccess;
+        if (mesh->teams[team] &&
+            !(nccl_accepted(nccl.ncclCommGetAsyncError(mesh->teams[team], &state), "NCCL", err) &&
+              nccl_accepted(state, "NCCL", err)))
+            return false;
+        *done &= state == ncclSuccess;
+    }
+    return true;
+}
+
+static bool complete(struct nccl_mesh *mesh, ncclResult_t result, const char *call,
+                     struct error *err)
+{
+    return nccl_accepted(result, call, err) &&
+           (result == ncclSuccess || comm_await(mesh->setup.comm, poll_calls, mesh, true, err));
+}
+
+bool nccl_mesh_gather(struct nccl_mesh *mesh, struct dev_ptr box, int64_t block_floats,
+                      struct error *err)
+{
+    int32_t self = comm_self(mesh->setup.comm)->seat % mesh->setup.group_size;
+    struct dev_ptr own = dev_ptr_at(box, self * block_floats * (int64_t)sizeof(float));
+    ncclResult_t result =
+        nccl.ncclAllGather(device_pointer(own), device_pointer(box), (size_t)block_floats,
+                           ncclFloat32, mesh->teams[GROUP], mesh->setup.stream);
+    return complete(mesh, result, "ncclAllGather", err);
+}
+
+static int pipeline_index(const struct nccl_mesh *mesh, int32_t seat)
+{
+    int32_t n = mesh->setup.group_size;
+    assert(seat >= 0 && seat % n == comm_self(mesh->setup.comm)->seat % n);
+    return seat / n;
+}
+
+bool nccl_mesh_send(struct nccl_mesh *mesh, struct dev_ptr from, int64_t n_floats,
+                    struct error *err)
+{
+    ncclResult_t result = nccl.ncclSend(device_pointer(from), (size_t)n_floats, ncclFloat32,
+                                        pipeline_index(mesh, mesh->setup.to_seat),
+                                        mesh->teams[PIPELINE], mesh->setup.stream);
+    return complete(mesh, result, "ncclSend", err);
+}
+
+bool nccl_mesh_receive(struct nccl_mesh *mesh, struct dev_ptr to, int64_t n_floats,
+                       struct error *err)
+{
+    ncclResult_t result = nccl.ncclRecv(device_pointer(to), (size_t)n_floats, ncclFloat32,
+                                        pipeline_index(mesh, mesh->setup.from_seat),
+                                        mesh->teams[PIPELINE], mesh->setup.stream);
+    return complete(mesh, result, "ncclRecv", err);
+}
+
+bool nccl_mesh_check(struct nccl_mesh *mesh, struct error *err)
+{
+    bool done = false;
+    return poll_calls(mesh, &done, err);
+}
+
+void nccl_mesh_guard(struct nccl_mesh *mesh, bool on)
+{
+    if (on)
+        watchdog_watch(mesh->watchdog, "a call to the CUDA driver or NCCL",
+                       mesh->setup.comm->timeout_s + GUARD_MARGIN_S);
+    else
+        watchdog_rest(mesh->watchdog);
+}
+
+/* An abort waits for the communicator's kernels, which may stand behind a stuck one of the other
+ * communicator. In a group, both are told to stop before either waits. */
+static void abort_teams(void *context)
+{
+    struct nccl_mesh *mesh = context;
+    watchdog_watch(mesh->watchdog, "ncclCommAbort", ABORT_S);
+    mesh->setup.destroy_graphs(mesh->setup.context);
+    bool both = mesh->teams[GROUP] && mesh->teams[PIPELINE];
+    if (both)
+        nccl.ncclGroupStart();
+    for (enum team team = GROUP; team < N_TEAMS; team++) {
+        if (mesh->teams[team])
+            nccl.ncclCommAbort(mesh->teams[team]);
+        mesh->teams[team] = NULL;
+    }
+    if (both)
+        nccl.ncclGroupEnd();
+    watchdog_rest(mesh->watchdog);
+}
+
+/* Collective. The ranks compare notes as they wait, so that one's failure ends it for all. */
+static bool complete_together(struct nccl_mesh *mesh, ncclResult_t result, const char *call,
+                              struct error *err)
+{
+    struct comm *comm = mesh->setup.comm;
+    bool ok = nccl_accepted(result, call, err), done = false;
+    for (double start_s = clock_seconds();; clock_sleep(START_POLL_S)) {
+        ok = ok && poll_calls(mesh, &done, err);
+        if (ok && !done && clock_seconds() - start_s > comm->timeout_s)
+            ok = error_runtime(err,
+                               "%s has not finished after %g s; check that the hosts reach each "
+                               "other (NCCL_SOCKET_IFNAME), or raise --timeout",
+                               call, comm->timeout_s);
+        if (!comm_agree(comm, ok, err))
+            return false;
+        if (comm_least(comm, done))
+            return true;
+    }
+}
+
+/* Collective. */
+static bool join_team(struct nccl_mesh *mesh, enum team team, struct error *err)
+{
+    struct comm *comm = mesh->setup.comm;
+    int32_t n = mesh->setup.group_size, seat = comm_self(comm)->seat;
+    int32_t size = team == GROUP ? n : comm->size / n, index = team == GROUP ? seat % n : seat / n;
+    int32_t first_seat = team == GROUP ? seat - index : seat % n;
+    if (size == 1)
+        return true;
+    /* Making an id starts a listener, so only a team's first member makes one. */
+    ncclUniqueId id = {0};
+    if (!comm_agree(comm,
+                    index > 0 || nccl_accepted(nccl.ncclGetUniqueId(&id), "ncclGetUniqueId", err),
+                    err))
+        return false;
+    ncclUniqueId *ids = memory_zeroed((size_t)comm->size, sizeof *ids);
+    comm_collect(comm, ids, &id, sizeof id);
+    id = ids[comm->rank_of_seat[first_seat]];
+    free(ids);
+
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    nccl_mesh_guard(mesh, true);
+    ncclResult_t result = nccl.ncclCommInitRankConfig(&mesh->teams[team], size, id, index, &config);
+    nccl_mesh_guard(mesh, false);
+    return complete_together(mesh, result, "ncclCommInitRankConfig", err);
+}
+
+static void release(struct nccl_mesh *mesh)
+{
+    mesh->setup.comm->before_abort = (struct abort_hook){0};
+    watchdog_close(mesh->watchdog);
+    free(mesh);
+}
+
+bool nccl_mesh_prepare(struct error *err)
+{
+    return nccl_library_load(err);
+}
+
+bool nccl_mesh_open(struct nccl_mesh **out, const struct nccl_mesh_setup *setup, struct error *err)
+{
+    struct comm *comm = setup->comm;
+    struct nccl_mesh *mesh = memory_zeroed(1, sizeof *mesh);
+    mesh->setup = *setup;
+    if (!comm_agree(comm, nccl_library_load(err) && watchdog_open(&mesh->watchdog, comm, err),
+                    err)) {
+        release(mesh);
+        return false;
+    }
+    comm->before_abort = (struct abort_hook){abort_teams, mesh};
+    if (!join_team(mesh, GROUP, err) || !join_team(mesh, PIPELINE, err)) {
+        abort_teams(mesh);
+        release(mesh);
+        return false;
+    }
+    *out = mesh;
+    return true;
+}
+
+void nccl_mesh_close(struct nccl_mesh *mesh)
+{
+    mesh->setup.destroy_graphs(mesh->setup.context);
+    /* A send that has left the stream may still be on its way to a stage that lags. */
+    struct error err;
+    bool ok = comm_agree(mesh->setup.comm, true, &err);
+    for (enum team team = GROUP; ok && team < N_TEAMS; team++) {
+        if (!mesh->teams[team])
+            continue;
+        ok = complete_together(mesh, nccl.ncclCommFinalize(mesh->teams[team]), "ncclCommFinalize",
+                               &err);
+        if (!ok)
+            break;
+        nccl_mesh_guard(mesh, true);
+        nccl.ncclCommDestroy(mesh->teams[team]);
+        nccl_mesh_guard(mesh, false);
+        mesh->teams[team] = NULL;
+    }
+    if (!ok) {
+        log_warning("the results stand, but NCCL did not close: %s", err.message);
+        abort_teams(mesh);
+    }
+    release(mesh);
+}
