@@ -52,15 +52,9 @@ static bool build_share(struct worker *w, struct error *err)
 
 static int64_t largest_anywhere(struct worker *w, enum op_kind kind)
 {
-    struct comm *comm = w->setup.comm;
     int64_t largest = max_i64(program_largest_message(&w->llama.body, kind),
                               program_largest_message(&w->llama.head, kind));
-    int64_t *all = memory_zeroed((size_t)comm_size(comm), sizeof *all);
-    comm_collect(comm, all, &largest, sizeof largest);
-    for (int32_t rank = 0; rank < comm_size(comm); rank++)
-        largest = max_i64(largest, all[rank]);
-    free(all);
-    return largest;
+    return -comm_least(w->setup.comm, -largest);
 }
 
 static int32_t seat_in_stage(const struct plan *plan, int32_t stage)
@@ -71,6 +65,8 @@ static int32_t seat_in_stage(const struct plan *plan, int32_t stage)
 
 static bool connect_ranks(struct worker *w, struct error *err)
 {
+    if (comm_size(w->setup.comm) == 1)
+        return true;
     const struct plan *plan = &w->setup.plan;
     struct wiring wiring = {.comm = w->setup.comm,
                             .transport = w->setup.transport,

@@ -1,6 +1,10 @@
+# trellis_backends runs ops on one rank, and needs no MPI. trellis_kernels adds the exchanges.
 file(GLOB sources CONFIGURE_DEPENDS *.c cpu/*.c)
-add_library(trellis_kernels STATIC ${sources})
-target_link_libraries(trellis_kernels PUBLIC trellis_comm)
+list(FILTER sources EXCLUDE REGEX "/exchange\\.c$")
+add_library(trellis_backends STATIC ${sources})
+target_link_libraries(trellis_backends PUBLIC trellis_base)
+add_library(trellis_kernels STATIC cpu/exchange.c)
+target_link_libraries(trellis_kernels PUBLIC trellis_backends trellis_comm)
 
 # Compiles the innermost kernels for one instruction set, from cpu/<folder> and cpu/each_isa. Only
 # these files get its flags, so the binary starts on any processor.
@@ -10,7 +14,7 @@ function(add_isa name folder)
   add_library(isa_${symbol} OBJECT ${sources})
   target_compile_definitions(isa_${symbol} PRIVATE ISA=${symbol} ISA_NAME="${name}")
   target_compile_options(isa_${symbol} PRIVATE $<$<NOT:$<BOOL:${TRELLIS_SANITIZE}>>:-O3> ${ARGN})
-  target_sources(trellis_kernels PRIVATE $<TARGET_OBJECTS:isa_${symbol}>)
+  target_sources(trellis_backends PRIVATE $<TARGET_OBJECTS:isa_${symbol}>)
 endfunction()
 
 add_isa(portable portable)

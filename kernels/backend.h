@@ -31,8 +31,14 @@ struct wiring {
     int64_t gather_bytes, link_bytes; /* the largest messages of any rank */
 };
 
+struct backend;
+
+/* Collective over the job, and fails on every rank alike. */
+typedef bool backend_connect(struct backend *b, const struct wiring *wiring, struct error *err);
+
 struct backend {
-    char description[96];                  /* such as "cpu (avx2, 4 threads)" */
+    char description[160];                 /* such as "cpu (avx2, 4 threads)" */
+    const char *room_flag;                 /* the flag that limits room_bytes(), or NULL */
     const char *gathers_over, *sends_over; /* the transports that connect() chose, or NULL */
 
     void (*close)(struct backend *b); /* collective over the job, once connected */
@@ -52,8 +58,9 @@ struct backend {
     bool (*load)(struct backend *b, const struct weight *w, struct range tiles,
                  struct tile_reader reader, struct error *err);
 
-    /* Collective over the job, and fails on every rank alike. */
-    bool (*connect)(struct backend *b, const struct wiring *wiring, struct error *err);
+    /* Comes before compile(), in a job of several ranks. Whoever opens the back end sets it, so
+     * that a program with one rank need not link MPI. */
+    backend_connect *connect;
 
     /* Borrows the program. */
     bool (*compile)(struct backend *b, struct executable **out, const struct program *program,

@@ -13,5 +13,8 @@ bool device_open(struct backend **out, const struct options *o, struct comm *com
     int32_t n_cores = cores_of_rank(comm, o->n_threads);
     struct cpu_options cpu = {o->cpu_isa, o->n_threads ? o->n_threads : n_cores,
                               memory_available_bytes() / comm_self(comm)->n_local_ranks};
-    return comm_agree(comm, cpu_open(out, &cpu, err), err);
+    if (!comm_agree(comm, cpu_open(out, &cpu, err), err))
+        return false;
+    (*out)->connect = cpu_connect;
+    return true;
 }

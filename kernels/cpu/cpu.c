@@ -55,11 +55,9 @@ static bool run_op(const struct task *task, struct exchange *x, const struct op 
         run_argmax(task, &op->argmax);
         break;
     case OP_GATHER:
-        return run_gather(task, x, &op->gather);
     case OP_SEND:
-        return run_send(task, x, &op->move);
     case OP_RECV:
-        return run_recv(task, x, &op->move);
+        return x->run(task, x, op);
     }
     return true;
 }
@@ -121,7 +119,7 @@ static bool cpu_compile(struct backend *b, struct executable **out, const struct
         else if (op->kind == OP_ATTEND)
             need = attend_scratch(&op->attention, program, cpu->n_threads);
         else if (op->kind == OP_GATHER)
-            need = gather_scratch(&op->gather, op_count_rows(op, &program->largest));
+            need = cpu->exchange.gather_scratch(&op->gather, op_count_rows(op, &program->largest));
         most.shared_bytes = max_i64(most.shared_bytes, need.shared_bytes);
         most.own_bytes = max_i64(most.own_bytes, round_up(need.own_bytes, LINE_BYTES));
     }
@@ -134,19 +132,9 @@ static bool cpu_compile(struct backend *b, struct executable **out, const struct
     return true;
 }
 
-static bool cpu_connect(struct backend *b, const struct wiring *w, struct error *err)
+struct exchange *cpu_exchange(struct backend *b)
 {
-    struct cpu *cpu = (struct cpu *)b;
-    struct exchange *x = &cpu->exchange;
-    x->bytes = arena_take(&cpu->arena, (size_t)w->group_size, sizeof *x->bytes);
-    if (!group_open(&x->group, w->comm, w->group_size, (size_t)w->gather_bytes, w->transport,
-                    err) ||
-        !link_open(&x->link, w->comm, w->from_seat, w->to_seat, (size_t)w->link_bytes, w->transport,
-                   err))
-        return false;
-    b->gathers_over = w->group_size > 1 ? transport_name(group_transport(x->group)) : NULL;
-    b->sends_over = w->to_seat >= 0 ? transport_name(link_send_transport(x->link)) : NULL;
-    return true;
+    return &((struct cpu *)b)->exchange;
 }
 
 static int64_t cpu_room_bytes(struct backend *b)
@@ -190,8 +178,8 @@ static bool cpu_load(struct backend *b, const struct weight *w, struct range til
 static void cpu_close(struct backend *b)
 {
     struct cpu *cpu = (struct cpu *)b;
-    link_close(cpu->exchange.link);
-    group_close(cpu->exchange.group);
+    if (cpu->exchange.close)
+        cpu->exchange.close(&cpu->exchange);
     pool_close(cpu->pool);
     heap_close(&cpu->heap);
     arena_close(&cpu->arena);
@@ -212,7 +200,6 @@ bool cpu_open(struct backend **out, const struct cpu_options *options, struct er
                     .write = cpu_write,
                     .read = cpu_read,
                     .load = cpu_load,
-                    .connect = cpu_connect,
                     .compile = cpu_compile,
                     .submit = cpu_submit,
                     .wait = cpu_wait},

@@ -16,6 +16,9 @@ struct cpu_options {
 MUST_CHECK bool cpu_open(struct backend **out, const struct cpu_options *options,
                          struct error *err);
 
+/* For the back end's `connect`. */
+backend_connect cpu_connect;
+
 /* The instruction sets that this processor runs, "portable" first; NULL after the last. */
 const char *cpu_isa_name(int32_t index);
 

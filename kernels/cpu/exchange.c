@@ -1,7 +1,12 @@
 /* The ops that cross ranks. All threads copy between tensors and the transport's boxes, in which
  * rows lie end to end, and thread 0 drives the transport between barriers. */
+#include <stdlib.h>
 #include <string.h>
 
+#include "base/memory.h"
+#include "comm/group.h"
+#include "comm/link.h"
+#include "kernels/cpu/cpu.h"
 #include "kernels/cpu/task.h"
 
 enum direction { INTO_BOX, OUT_OF_BOX };
@@ -45,7 +50,7 @@ static int32_t count_blocks(int32_t n_rows)
     return (int32_t)ceil_div(n_rows, BLOCK_ROWS);
 }
 
-struct scratch_need gather_scratch(const struct gather *op, int32_t n_rows)
+static struct scratch_need gather_scratch(const struct gather *op, int32_t n_rows)
 {
     size_t bytes = quantized_bytes(count_blocks(n_rows), op->cut[op->n_members - 1].end);
     return (struct scratch_need){gather_quantizes(op, n_rows) ? (int64_t)bytes : 0, 0};
@@ -86,7 +91,7 @@ static void pack_own_part(const struct task *task, void *box, const struct gathe
     place_quantized(task, box, op, self);
 }
 
-bool run_gather(const struct task *task, struct exchange *x, const struct gather *op)
+static bool run_gather(const struct task *task, struct exchange *x, const struct gather *op)
 {
     int32_t self = group_index(x->group);
     pack_own_part(task, group_outbox(x->group), op, self);
@@ -114,7 +119,7 @@ static size_t move_bytes(const struct task *task, const struct move *op)
     return (size_t)task->n_rows * (size_t)op->n_columns * sizeof(float);
 }
 
-bool run_send(const struct task *task, struct exchange *x, const struct move *op)
+static bool run_send(const struct task *task, struct exchange *x, const struct move *op)
 {
     if (task->thread == 0)
         x->ok = link_reserve(x->link, &x->outgoing, &x->error);
@@ -129,7 +134,7 @@ bool run_send(const struct task *task, struct exchange *x, const struct move *op
     return x->ok;
 }
 
-bool run_recv(const struct task *task, struct exchange *x, const struct move *op)
+static bool run_recv(const struct task *task, struct exchange *x, const struct move *op)
 {
     if (task->thread == 0)
         x->ok = link_receive(x->link, &x->incoming, move_bytes(task, op), &x->error);
@@ -141,5 +146,36 @@ bool run_recv(const struct task *task, struct exchange *x, const struct move *op
     pool_barrier(task->pool);
     if (task->thread == 0)
         link_release(x->link);
+    return true;
+}
+
+static bool run_exchange(const struct task *task, struct exchange *x, const struct op *op)
+{
+    if (op->kind == OP_GATHER)
+        return run_gather(task, x, &op->gather);
+    return op->kind == OP_SEND ? run_send(task, x, &op->move) : run_recv(task, x, &op->move);
+}
+
+static void close_exchange(struct exchange *x)
+{
+    link_close(x->link);
+    group_close(x->group);
+    free(x->bytes);
+}
+
+bool cpu_connect(struct backend *b, const struct wiring *w, struct error *err)
+{
+    struct exchange *x = cpu_exchange(b);
+    x->run = run_exchange;
+    x->gather_scratch = gather_scratch;
+    x->close = close_exchange;
+    x->bytes = memory_zeroed((size_t)w->group_size, sizeof *x->bytes);
+    if (!group_open(&x->group, w->comm, w->group_size, (size_t)w->gather_bytes, w->transport,
+                    err) ||
+        !link_open(&x->link, w->comm, w->from_seat, w->to_seat, (size_t)w->link_bytes, w->transport,
+                   err))
+        return false;
+    b->gathers_over = w->group_size > 1 ? transport_name(group_transport(x->group)) : NULL;
+    b->sends_over = w->to_seat >= 0 ? transport_name(link_send_transport(x->link)) : NULL;
     return true;
 }

@@ -6,8 +6,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
-#include "comm/group.h"
-#include "comm/link.h"
+#include "kernels/backend.h"
 #include "kernels/cpu/isa.h"
 #include "kernels/cpu/pool.h"
 #include "kernels/op.h"
@@ -63,8 +62,14 @@ struct scratch_need attend_scratch(const struct attention *op, const struct prog
                                    int32_t n_threads);
 void run_attend(const struct task *task, const struct attention *op);
 
-/* What the threads share of this rank's connections. Only thread 0 calls into comm/. */
+/* What the threads share of this rank's connections. Only thread 0 calls into comm/. The functions
+ * are set by cpu_connect(), so that a program that never calls it needs no MPI. */
 struct exchange {
+    /* Gives every thread the same verdict; on failure, `error` has the cause. */
+    bool (*run)(const struct task *task, struct exchange *x, const struct op *op);
+    struct scratch_need (*gather_scratch)(const struct gather *op, int32_t n_rows);
+    void (*close)(struct exchange *x);
+
     struct group *group;
     struct link *link;
     size_t *bytes; /* one for each member of the group */
@@ -74,17 +79,12 @@ struct exchange {
     struct error error;
 };
 
+struct exchange *cpu_exchange(struct backend *b);
+
 /* A few rows are not worth it: their time goes in latency. */
 static inline bool gather_quantizes(const struct gather *op, int32_t n_rows)
 {
     return op->may_quantize && n_rows > BLOCK_ROWS;
 }
-
-struct scratch_need gather_scratch(const struct gather *op, int32_t n_rows);
-
-/* These give every thread the same verdict; on failure, x->error has the cause. */
-MUST_CHECK bool run_gather(const struct task *task, struct exchange *x, const struct gather *op);
-MUST_CHECK bool run_send(const struct task *task, struct exchange *x, const struct move *op);
-MUST_CHECK bool run_recv(const struct task *task, struct exchange *x, const struct move *op);
 
 #endif
