@@ -9,14 +9,26 @@
 
 struct limits {
     int32_t max_positions; /* of one sequence */
-    int32_t max_seqs;      /* running at once; the cache holds this many of the longest */
+    int32_t max_seqs;      /* running at once */
     int32_t max_tokens;    /* in one step */
     bool prompt_logits;    /* whether any sequence wants logits for its prompt */
+
+    /* The cache is made for max_seqs of the longest sequences. If memory is short, worker_open()
+     * sets max_pages, and sequences wait for pages. Those that never give theirs back cannot. */
+    int32_t max_pages; /* 0 for no limit */
+    bool seqs_hold_pages;
 };
 
 static inline int64_t limits_pages(const struct limits *limits)
 {
-    return (int64_t)limits->max_seqs * pages_for(limits->max_positions);
+    int64_t n_wanted = (int64_t)limits->max_seqs * pages_for(limits->max_positions);
+    return limits->max_pages > 0 ? min_i64(n_wanted, limits->max_pages) : n_wanted;
+}
+
+/* The smallest cache with which the work can be done. */
+static inline int32_t limits_fewest_pages(const struct limits *limits)
+{
+    return (limits->seqs_hold_pages ? limits->max_seqs : 1) * pages_for(limits->max_positions);
 }
 
 static inline struct step limits_largest_step(const struct limits *limits)

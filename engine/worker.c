@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/log.h"
 #include "base/memory.h"
 
 struct memory_need worker_memory_need(const struct worker_setup *s)
@@ -18,7 +19,9 @@ struct memory_need worker_memory_need(const struct worker_setup *s)
 
 static bool check_room(const struct worker_setup *s, struct error *err)
 {
-    struct memory_need need = worker_memory_need(s);
+    struct worker_setup least = *s;
+    least.limits.max_pages = limits_fewest_pages(&s->limits);
+    struct memory_need need = worker_memory_need(&least);
     int64_t total = need.weight_bytes + need.cache_bytes + need.work_bytes;
     int64_t room = s->backend->room_bytes(s->backend);
     if (total <= room)
@@ -33,7 +36,28 @@ static bool check_room(const struct worker_setup *s, struct error *err)
                           ? "spread it over more hosts or devices, or quantise it to int8"
                           : "use --kv-cache-dtype fp8, or fewer or shorter sequences "
                             "(--max-num-seqs, --max-model-len, --max-num-batched-tokens)");
+    if (s->backend->room_remedy)
+        error_advise(err, "or %s", s->backend->room_remedy);
     return false;
+}
+
+/* Collective. The cache gets at most what weights and activations leave, on the tightest rank. */
+static bool fit_cache(struct worker_setup *s, struct error *err)
+{
+    if (!comm_agree(s->comm, check_room(s, err), err))
+        return false;
+    struct memory_need need = worker_memory_need(s);
+    int64_t rest = s->backend->room_bytes(s->backend) - need.weight_bytes - need.work_bytes;
+    int64_t n_wanted = limits_pages(&s->limits);
+    int64_t n_pages = comm_least(
+        s->comm, need.cache_bytes <= rest ? n_wanted : rest / (need.cache_bytes / n_wanted));
+    if (n_pages < n_wanted) {
+        s->limits.max_pages = (int32_t)n_pages;
+        log_info("memory leaves room to cache %" PRId64 " of %" PRId64
+                 " tokens, so fewer sequences run at once",
+                 n_pages * PAGE_TOKENS, n_wanted * PAGE_TOKENS);
+    }
+    return true;
 }
 
 /* Local: may fail on one rank alone, so it must not communicate. */
@@ -89,9 +113,8 @@ static bool compile_programs(struct worker *w, struct error *err)
 bool worker_open(struct worker *w, const struct worker_setup *setup, struct error *err)
 {
     *w = (struct worker){.setup = *setup};
-    return comm_agree(setup->comm, check_room(setup, err), err) &&
-           comm_agree(setup->comm, build_share(w, err), err) && connect_ranks(w, err) &&
-           comm_agree(setup->comm, compile_programs(w, err), err);
+    return fit_cache(&w->setup, err) && comm_agree(setup->comm, build_share(w, err), err) &&
+           connect_ranks(w, err) && comm_agree(setup->comm, compile_programs(w, err), err);
 }
 
 void worker_close(struct worker *w)

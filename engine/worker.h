@@ -43,7 +43,8 @@ struct memory_need {
 /* Needs no comm and no back end. */
 struct memory_need worker_memory_need(const struct worker_setup *setup);
 
-/* Collective: every rank succeeds, or every rank holds the same error. */
+/* Collective: every rank succeeds, or every rank holds the same error. The limits in w->setup are
+ * those that hold afterwards. */
 MUST_CHECK bool worker_open(struct worker *w, const struct worker_setup *setup, struct error *err);
 void worker_close(struct worker *w);
 

@@ -38,7 +38,7 @@ typedef bool backend_connect(struct backend *b, const struct wiring *wiring, str
 
 struct backend {
     char description[160];                 /* such as "cpu (avx2, 4 threads)" */
-    const char *room_flag;                 /* the flag that limits room_bytes(), or NULL */
+    const char *room_remedy;               /* how a user gets more room_bytes(), or NULL */
     const char *gathers_over, *sends_over; /* the transports that connect() chose, or NULL */
 
     void (*close)(struct backend *b); /* collective over the job, once connected */

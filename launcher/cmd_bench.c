@@ -61,8 +61,10 @@ static bool prepare(struct limits *limits, const struct job *job, void *context,
                            "the benchmark reaches %d positions, and the context holds %d; lower "
                            "--depth, --prefill or --decode, or raise --max-model-len",
                            b->n_positions, job->model.context);
-    return (!o->by_position || file_draft_open(&b->curve_file, o->by_position, err)) &&
-           model_limits(limits, o, job->layout, o->seqs, b->n_positions, err);
+    bool ok = (!o->by_position || file_draft_open(&b->curve_file, o->by_position, err)) &&
+              model_limits(limits, o, job->layout, o->seqs, b->n_positions, err);
+    limits->seqs_hold_pages = true;
+    return ok;
 }
 
 /* Feeds every sequence n_fed tokens after its first n_cached, and then has it choose n_chosen. */
