@@ -26,3 +26,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_isa(avx512 simd ${avx512})
   add_isa(avx512-bf16 simd ${avx512} -mavx512bf16 -mavx512vbmi)
 endif()
+
+if(TRELLIS_NVCC)
+  add_subdirectory(cuda)
+endif()

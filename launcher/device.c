@@ -1,20 +1,63 @@
 #include "launcher/device.h"
 
+#include "base/log.h"
 #include "base/memory.h"
 #include "kernels/cpu/cpu.h"
 #include "launcher/cores.h"
+#include "launcher/cuda_device.h"
 
-bool device_open(struct backend **out, const struct options *o, struct comm *comm,
-                 struct error *err)
+const char *device_features(void)
 {
-    if (o->device == DEVICE_CUDA)
-        return error_input(err, "--device is cuda, but this build has no CUDA back end; use "
-                                "--device cpu");
+#if defined(TRELLIS_HAS_NCCL)
+    return "cpu cuda nccl";
+#elif defined(TRELLIS_HAS_CUDA)
+    return "cpu cuda";
+#else
+    return "cpu";
+#endif
+}
+
+static bool open_cpu(struct device *device, const struct options *o, struct comm *comm,
+                     struct error *err)
+{
+    if (o->transport == TRANSPORT_NCCL)
+        return error_input(err, "--transport is nccl, which joins only GPUs, and the device is the "
+                                "CPU; use --transport auto");
     int32_t n_cores = cores_of_rank(comm, o->n_threads);
     struct cpu_options cpu = {o->cpu_isa, o->n_threads ? o->n_threads : n_cores,
                               memory_available_bytes() / comm_self(comm)->n_local_ranks};
-    if (!comm_agree(comm, cpu_open(out, &cpu, err), err))
+    if (!comm_agree(comm, cpu_open(&device->backend, &cpu, err), err))
         return false;
-    (*out)->connect = cpu_connect;
+    device->backend->connect = cpu_connect;
     return true;
+}
+
+bool device_open(struct device *device, const struct options *o, struct comm *comm,
+                 struct error *err)
+{
+    *device = (struct device){.transport = o->transport};
+    if (o->device == DEVICE_CPU)
+        return open_cpu(device, o, comm, err);
+#ifdef TRELLIS_HAS_CUDA
+    enum gpu_verdict verdict = cuda_device_open(device, o, comm, err);
+#else
+    enum gpu_verdict verdict = GPUS_ABSENT;
+    error_fill(err, ERROR_INPUT, "this build has no CUDA back end");
+#endif
+    if (verdict == GPUS_OPEN && o->device == DEVICE_AUTO)
+        log_info("--device auto chose cuda: every rank has a GPU");
+    if (verdict == GPUS_OPEN || verdict == GPUS_REFUSE_TRANSPORT)
+        return verdict == GPUS_OPEN;
+    if (o->device == DEVICE_CUDA) {
+        error_prefix(err, "--device is cuda");
+        error_advise(err, "--device cpu needs no GPU");
+        return false;
+    }
+    if (verdict == GPUS_ABSENT)
+        log_info("--device auto chose the CPU: %s", err->message);
+    else
+        log_warning("--device auto chose the CPU, because not every rank has a GPU that it can "
+                    "use: %s",
+                    err->message);
+    return open_cpu(device, o, comm, err);
 }

@@ -6,8 +6,17 @@
 #include "kernels/backend.h"
 #include "launcher/options.h"
 
-/* Collective, and fails on every rank alike. */
-MUST_CHECK bool device_open(struct backend **out, const struct options *o, struct comm *comm,
+struct device {
+    struct backend *backend;
+    enum transport transport; /* for the back end's connect() */
+};
+
+/* What this build has of CUDA and NCCL. Ranks that differ in it cannot choose together. */
+const char *device_features(void);
+
+/* Collective, and fails on every rank alike. All ranks get the same kind of back end, which the
+ * caller closes in either case. */
+MUST_CHECK bool device_open(struct device *device, const struct options *o, struct comm *comm,
                             struct error *err);
 
 #endif

@@ -16,14 +16,18 @@ const struct options default_options = {
     .decode = 128,
     .seqs = 1,
     .repeats = 5,
+    .gpu_memory_utilization = 0.9,
     .timeout_s = 300,
 };
 
 static const struct choice bits[] = {{"8", 8}, {"16", 16}, {0}};
 static const struct choice devices[] = {
     {"auto", DEVICE_AUTO}, {"cpu", DEVICE_CPU}, {"cuda", DEVICE_CUDA}, {0}};
-static const struct choice transports[] = {
-    {"auto", TRANSPORT_AUTO}, {"shm", TRANSPORT_SHM}, {"mpi", TRANSPORT_MPI}, {0}};
+static const struct choice transports[] = {{"auto", TRANSPORT_AUTO},
+                                           {"nccl", TRANSPORT_NCCL},
+                                           {"shm", TRANSPORT_SHM},
+                                           {"mpi", TRANSPORT_MPI},
+                                           {0}};
 static const struct choice quantizations[] = {
     {"none", QUANTIZE_NONE}, {"int8", QUANTIZE_INT8}, {0}};
 static const struct choice kv_types[] = {
@@ -93,8 +97,12 @@ const struct flag flags[] = {
      1, 1024},
     {"--cpu-isa", FLAGS_LAYOUT, TEXT, AT(cpu_isa), "NAME",
      "portable, avx2, avx512 or avx512-bf16 (the best there is)"},
-    {"--transport", FLAGS_LAYOUT, CHOICE, AT(transport), "auto|shm|mpi",
-     "How activations travel (shared memory inside a host)", .choices = transports},
+    {"--transport", FLAGS_LAYOUT, CHOICE, AT(transport), "auto|nccl|shm|mpi",
+     "How activations travel (NCCL between GPUs, else shm inside a host)", .choices = transports},
+    {"--gpu-memory-utilization", FLAGS_LAYOUT, REAL, AT(gpu_memory_utilization), "X",
+     "The share of a GPU's memory that the job may take (0.9)", 1e-9, 1},
+    {"--no-cuda-graphs", FLAGS_LAYOUT, SWITCH, AT(no_cuda_graphs), NULL,
+     "Launch decode steps kernel by kernel", .alias = "--enforce-eager"},
     {"--quantization", FLAGS_LAYOUT, CHOICE, AT(quantization), "int8",
      "Quantise a checkpoint while loading", .choices = quantizations},
     {"--kv-cache-dtype", FLAGS_LAYOUT, CHOICE, AT(kv_cache), "TYPE",

@@ -44,11 +44,11 @@ static bool open_model(struct job *job, bool uses_tokenizer, struct error *err)
 /* Collective. Ranks that differ in any of these would compute nonsense, or wait for each other. */
 static bool check_sameness(const struct job *job, struct error *err)
 {
-    char *build = string_format("%s %d", TRELLIS_VERSION, ARITHMETIC_VERSION);
+    char *build = string_format("%s %d %s", TRELLIS_VERSION, ARITHMETIC_VERSION, device_features());
     struct digest build_digest = sha256_of(build, strlen(build));
     free(build);
     int32_t settings[] = {job->layout.tp, job->model.kv_type, job->options->transport,
-                          job->options->device};
+                          job->options->device, job->options->no_cuda_graphs};
     return comm_agree_on(job->comm, build_digest, "version of trellis-dist", err) &&
            comm_agree_on(job->comm, sha256_of(settings, sizeof settings), "command line", err) &&
            comm_agree_on(job->comm, source_identity(job->model.source), "model", err) &&
@@ -92,8 +92,12 @@ static bool start(struct job *job, const struct job_work *work, struct error *er
     if (!comm_agree(comm, layout_resolve(&job->layout, comm_size(comm), default_tp(comm), err),
                     err) ||
         !open_model(job, work->uses_tokenizer, err) || !check_sameness(job, err) ||
-        !agree_on_limits(&limits, job, work, err) ||
-        !device_open(&job->backend, job->options, comm, err))
+        !agree_on_limits(&limits, job, work, err))
+        return false;
+    struct device device;
+    bool has_device = device_open(&device, job->options, comm, err);
+    job->backend = device.backend;
+    if (!has_device)
         return false;
     log_model(job);
     struct model *m = &job->model;
@@ -102,7 +106,7 @@ static bool start(struct job *job, const struct job_work *work, struct error *er
                                  m->source,
                                  &m->config,
                                  plan_make(&m->config, job->layout, comm_self(comm)->seat),
-                                 job->options->transport,
+                                 device.transport,
                                  m->kv_type,
                                  &m->kv_scales,
                                  limits};

@@ -9,7 +9,7 @@
 
 struct report {
     char device[sizeof((struct backend *)0)->description];
-    char gathers_over[16], sends_over[16];
+    char gathers_over[24], sends_over[24];
 };
 
 json_t *rank_map_entry(const struct worker_setup *setup, int32_t world_rank)

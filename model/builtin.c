@@ -1,16 +1,13 @@
 #include "model/builtin.h"
 
-/* The assembler copies the file in. */
-#define EMBED(symbol, file)                                                                        \
-    __asm__(".pushsection .rodata\n.balign 64\n" #symbol ":\n.incbin \"" BUILTIN_FOLDER file       \
-            "\"\n" #symbol "_end:\n.popsection");                                                  \
-    extern const char symbol[] __attribute__((visibility("hidden"))),                              \
-        symbol##_end[] __attribute__((visibility("hidden")))
+#include "base/embed.h"
+
+#define EMBED(symbol, file) EMBED_FILE(symbol, BUILTIN_FOLDER file)
 
 #define EMBEDDED(symbol, file)                                                                     \
     (struct memory_file)                                                                           \
     {                                                                                              \
-        file, symbol, (uintptr_t)symbol##_end - (uintptr_t)(symbol)                                \
+        file, symbol, EMBEDDED_BYTES(symbol)                                                       \
     }
 
 EMBED(builtin_config, "config.json");

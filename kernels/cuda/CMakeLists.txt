@@ -1,0 +1,60 @@
+# Only two PTX are generated, and all machine code is made from them, so every GPU runs the very
+# PTX that the simulator tests. Both are embedded too, for chips that have no machine code here.
+execute_process(COMMAND ${TRELLIS_NVCC} --list-gpu-code OUTPUT_VARIABLE known)
+set(code_80 compute_80)
+set(code_90 compute_90)
+foreach(arch ${TRELLIS_CUDA_ARCHS})
+  if(arch STREQUAL "none")
+    continue()
+  elseif(NOT arch MATCHES "^[0-9]+$" OR arch LESS 80)
+    message(FATAL_ERROR "TRELLIS_CUDA_ARCHS holds '${arch}'; give numbers from 80 on, or none")
+  elseif(NOT known MATCHES "sm_${arch}(\n|$)")
+    message(STATUS "This nvcc cannot make machine code for sm_${arch}, which will run PTX")
+  elseif(arch LESS 90)
+    string(APPEND code_80 ",sm_${arch}")
+  else()
+    string(APPEND code_90 ",sm_${arch}")
+  endif()
+endforeach()
+
+set(fat_binary ${CMAKE_CURRENT_BINARY_DIR}/kernels.fatbin)
+set(nvcc_command ${TRELLIS_NVCC} -fatbin --no-compress --fmad=false -std=c++17 -Xptxas=-v
+  -I${PROJECT_SOURCE_DIR} -MD -MF ${fat_binary}.d -MT ${fat_binary} -o ${fat_binary}
+  ${CMAKE_CURRENT_SOURCE_DIR}/kernels.cu)
+foreach(ptx 80 90)
+  string(REPLACE "," ";" codes ${code_${ptx}})
+  foreach(code ${codes})
+    list(APPEND nvcc_command -gencode=arch=compute_${ptx},code=${code})
+  endforeach()
+endforeach()
+if(TRELLIS_WERROR)
+  list(APPEND nvcc_command -Werror=all-warnings)
+endif()
+list(JOIN nvcc_command "|" nvcc_command)
+
+if(CMAKE_VERSION VERSION_LESS 3.20)
+  file(GLOB_RECURSE headers *.cu *.cuh ${PROJECT_SOURCE_DIR}/kernels/*.h
+    ${PROJECT_SOURCE_DIR}/base/*.h)
+  set(dependencies ${headers})
+else()
+  cmake_policy(SET CMP0116 NEW)
+  set(dependencies DEPFILE ${fat_binary}.d)
+endif()
+add_custom_command(OUTPUT ${fat_binary} BYPRODUCTS ptxas.txt
+  COMMAND ${CMAKE_COMMAND} -DNVCC_COMMAND=${nvcc_command}
+    -DREPORT=${CMAKE_CURRENT_BINARY_DIR}/ptxas.txt
+    -P ${PROJECT_SOURCE_DIR}/cmake/compile_kernels.cmake
+  DEPENDS kernels.cu ${dependencies}
+  COMMENT "Compiling the CUDA kernels" VERBATIM)
+
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_library(cuda_host OBJECT ${sources} ${fat_binary})
+target_link_libraries(cuda_host PRIVATE trellis_base)
+set_source_files_properties(module.c PROPERTIES OBJECT_DEPENDS ${fat_binary}
+  COMPILE_DEFINITIONS FAT_BINARY_PATH="${fat_binary}")
+target_sources(trellis_backends PRIVATE $<TARGET_OBJECTS:cuda_host>)
+
+target_sources(trellis_kernels PRIVATE exchange/connect.c exchange/staged.c)
+if(TRELLIS_NCCL_INCLUDE)
+  target_sources(trellis_kernels PRIVATE exchange/direct.c)
+endif()

@@ -1,0 +1,90 @@
+/* Opens and closes the CUDA back end. */
+#include "kernels/cuda/cuda.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "base/memory.h"
+#include "kernels/cuda/state.h"
+
+static bool cuda_wait(struct backend *b, struct error *err)
+{
+    return queue_finish(&((struct cuda *)b)->queue, err);
+}
+
+/* Freeing memory waits for the whole GPU, so the wait that has a deadline comes first. */
+static void cuda_close(struct backend *b)
+{
+    struct cuda *cuda = (struct cuda *)b;
+    struct error err;
+    if (!cuda_wait(b, &err) && cuda->exchange)
+        log_warning("the GPU did not finish: %s", err.message);
+    cuda->queue.waiter = NULL;
+    if (cuda->exchange)
+        cuda->exchange->close(cuda->exchange);
+    cuda_close_executables(cuda);
+    cuda_memory_close(cuda);
+    queue_close(&cuda->queue);
+    module_close(&cuda->module);
+    if (cuda->context) {
+        cuda_driver.cuCtxSetCurrent(NULL);
+        cuda_driver.cuDevicePrimaryCtxRelease(cuda->device);
+    }
+    free(cuda);
+}
+
+/* The primary context is the one that NCCL and cuBLAS use too. */
+static bool enter_context(struct cuda *cuda, struct error *err)
+{
+    CUcontext context = NULL;
+    if (!CUDA_CALL(err, cuDeviceGet, &cuda->device, cuda->gpu.ordinal) ||
+        !CUDA_CALL(err, cuDeviceGetAttribute, &cuda->n_sms,
+                   CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, cuda->device))
+        return false;
+    if (!CUDA_CALL(err, cuDevicePrimaryCtxRetain, &context, cuda->device)) {
+        error_advise(err, "another process may hold its memory, or hold it exclusively (see "
+                          "nvidia-smi)");
+        return false;
+    }
+    cuda->context = context;
+    return CUDA_CALL(err, cuCtxSetCurrent, context);
+}
+
+void cuda_describe(struct cuda *cuda)
+{
+    const struct gpu *gpu = &cuda->gpu;
+    snprintf(cuda->backend.description, sizeof cuda->backend.description,
+             "cuda:%d (%s, sm_%d%d%s%s)", gpu->ordinal, gpu->name, gpu->major, gpu->minor,
+             cuda->no_graphs ? ", graphs off: " : "", cuda->no_graphs ? cuda->no_graphs : "");
+}
+
+bool cuda_open(struct backend **out, const struct cuda_options *options, struct error *err)
+{
+    struct gpu gpu;
+    if (!cuda_find_gpu(&gpu, options->local_rank, err))
+        return false;
+    struct cuda *cuda = memory_zeroed(1, sizeof *cuda);
+    *cuda = (struct cuda){
+        .backend = {.close = cuda_close,
+                    .compile = cuda_compile,
+                    .submit = cuda_submit,
+                    .wait = cuda_wait},
+        .gpu = gpu,
+        .no_graphs = options->no_graphs ? "as asked" : NULL,
+    };
+    if (!enter_context(cuda, err) || !module_open(&cuda->module, cuda->device, err) ||
+        !queue_open(&cuda->queue, &cuda->module, err) || !cuda_memory_open(cuda, options, err)) {
+        error_prefix(err, "GPU %d (%s)", gpu.ordinal, gpu.name);
+        cuda_close(&cuda->backend);
+        return false;
+    }
+    cuda_describe(cuda);
+    *out = &cuda->backend;
+    return true;
+}
+
+struct CUstream_st *cuda_stream(struct backend *b)
+{
+    return ((struct cuda *)b)->queue.stream;
+}

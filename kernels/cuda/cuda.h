@@ -1,0 +1,49 @@
+/* The CUDA back end. A process drives one GPU, from its main thread. */
+#ifndef TRELLIS_KERNELS_CUDA_CUDA_H
+#define TRELLIS_KERNELS_CUDA_CUDA_H
+
+#include <stdint.h>
+
+#include "base/error.h"
+#include "kernels/backend.h"
+
+/* Plain data, so that ranks can compare theirs. */
+struct gpu {
+    bool is_absent; /* there is no driver, or no GPU is visible */
+    int32_t ordinal, n_visible;
+    int32_t major, minor; /* the compute capability */
+    char uuid[16], name[64];
+};
+
+/* The visible GPUs go to local ranks in turn. Fails unless the back end can run on this rank's. */
+MUST_CHECK bool cuda_find_gpu(struct gpu *gpu, int32_t local_rank, struct error *err);
+
+struct cuda_options {
+    int32_t local_rank;
+    double memory_share;   /* of the GPU's memory, for room_bytes(); 0 means all */
+    int32_t n_other_ranks; /* that divide that share with this one */
+    bool no_graphs;        /* ranks that exchange must agree on this */
+};
+
+MUST_CHECK bool cuda_open(struct backend **out, const struct cuda_options *options,
+                          struct error *err);
+
+/* For the back end's `connect`, once NCCL has been chosen or not: any other transport, the
+ * automatic one included, passes through host memory. */
+backend_connect cuda_connect;
+
+/* The stream on which all of the back end's work runs. Its context is current. */
+struct CUstream_st *cuda_stream(struct backend *b);
+
+/* Queues some work on that stream. */
+typedef bool cuda_work(void *context, struct error *err);
+
+/* The GPU's mean time for one of n_runs runs in a row, after two that are not timed. */
+MUST_CHECK bool cuda_time(double *seconds, struct backend *b, cuda_work *work, void *context,
+                          int32_t n_runs, struct error *err);
+
+/* The same for a step of a program, without the upload of its block. */
+MUST_CHECK bool cuda_time_step(double *seconds, struct backend *b, struct executable *executable,
+                               const struct step *step, int32_t n_runs, struct error *err);
+
+#endif

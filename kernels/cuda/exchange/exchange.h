@@ -1,0 +1,14 @@
+/* The two ways in which a GPU's activations cross ranks. Both are collective over the job, fail on
+ * every rank alike, and leave their state in cuda->exchange. */
+#ifndef TRELLIS_KERNELS_CUDA_EXCHANGE_EXCHANGE_H
+#define TRELLIS_KERNELS_CUDA_EXCHANGE_EXCHANGE_H
+
+#include "kernels/cuda/state.h"
+
+/* From GPU to GPU. Only in a build with NCCL. */
+MUST_CHECK bool connect_direct(struct cuda *cuda, const struct wiring *wiring, struct error *err);
+
+/* Through host memory, and from there over shared memory or MPI. */
+MUST_CHECK bool connect_staged(struct cuda *cuda, const struct wiring *wiring, struct error *err);
+
+#endif

@@ -1,0 +1,217 @@
+/* Runs a program: op by op, or for a decoding step as a graph.
+ *
+ * A bucket's first step runs op by op at the bucket's sizes, so that NCCL makes every connection
+ * that those sizes need. Its second step is captured. */
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "kernels/cuda/bucket.h"
+#include "kernels/cuda/state.h"
+
+/* How many steps may be submitted before the first has left the host. */
+enum { N_BLOCKS = 4 };
+
+struct bucket {
+    struct step bound;
+    CUgraphExec graph; /* NULL until its second step */
+};
+
+struct executable {
+    struct executable *next;
+    const struct program *program;
+    struct launch_space space;
+    struct pinned blocks[N_BLOCKS]; /* a ring of steps on their way to space.step */
+    uint64_t n_submitted;
+
+    bool needs_peers;
+    struct dev_ptr box;
+    struct dev_ptr *cuts; /* [op], for gathers */
+
+    struct bucket *buckets;
+    int32_t n_buckets;
+};
+
+static bool crosses_ranks(const struct op *op)
+{
+    return op->kind == OP_GATHER || op->kind == OP_SEND || op->kind == OP_RECV;
+}
+
+static bool upload_cut(struct backend *b, struct executable *e, int32_t index, struct error *err)
+{
+    const struct op *ops = e->program->ops;
+    const struct gather *gather = &ops[index].gather;
+    for (int32_t i = 0; i < index; i++) {
+        if (ops[i].kind == OP_GATHER && ops[i].gather.cut == gather->cut) {
+            e->cuts[index] = e->cuts[i];
+            return true;
+        }
+    }
+    return backend_upload(b, &e->cuts[index], gather->cut,
+                          (size_t)gather->n_members * sizeof *gather->cut, err);
+}
+
+static bool prepare_exchanges(struct cuda *cuda, struct executable *e, struct error *err)
+{
+    const struct program *p = e->program;
+    int64_t box_floats = 0;
+    for (int32_t i = 0; i < p->n_ops; i++) {
+        const struct op *op = &p->ops[i];
+        e->needs_peers |= crosses_ranks(op);
+        if (op->kind != OP_GATHER)
+            continue;
+        box_floats =
+            max_i64(box_floats, op->gather.n_members * gather_block_floats(op, &p->largest));
+        if (!upload_cut(&cuda->backend, e, i, err))
+            return false;
+    }
+    assert(cuda->exchange || !e->needs_peers);
+    return cuda->backend.alloc(&cuda->backend, &e->box, box_floats * (int64_t)sizeof(float), err);
+}
+
+bool cuda_compile(struct backend *b, struct executable **out, const struct program *program,
+                  struct error *err)
+{
+    struct cuda *cuda = (struct cuda *)b;
+    struct executable *e = memory_zeroed(1, sizeof *e);
+    *e = (struct executable){.next = cuda->executables,
+                             .program = program,
+                             .space = {.n_sms = cuda->n_sms},
+                             .cuts = memory_zeroed((size_t)program->n_ops, sizeof *e->cuts)};
+    *out = cuda->executables = e;
+
+    struct launch_needs needs = {0};
+    int64_t block_bytes = round_up((int64_t)step_bytes(&program->largest), LINE_BYTES);
+    char *blocks = NULL;
+    if (!launch_needs_of(&needs, program, cuda->n_sms, err) ||
+        !cuda_pin(cuda, &blocks, (size_t)(N_BLOCKS * block_bytes), err))
+        return false;
+    for (int32_t i = 0; i < N_BLOCKS; i++)
+        e->blocks[i].bytes = blocks + i * block_bytes;
+    return b->alloc(b, &e->space.step, (int64_t)step_bytes(&program->largest), err) &&
+           b->alloc(b, &e->space.scratch, needs.scratch_bytes, err) &&
+           b->alloc(b, &e->space.counters, needs.n_counters * (int64_t)sizeof(int32_t), err) &&
+           prepare_exchanges(cuda, e, err) && queue_finish(&cuda->queue, err);
+}
+
+static bool run_gather(struct cuda *cuda, const struct executable *e, int32_t index,
+                       const struct step *bound, struct error *err)
+{
+    const struct op *op = &e->program->ops[index];
+    struct device_exchange *x = cuda->exchange;
+    struct gather_space space = {e->box, e->cuts[index], x->self};
+    struct launch pack = launch_pack(op, bound, &space, &e->space);
+    struct launch unpack = launch_unpack(op, bound, &space, &e->space);
+    return queue_launch(&cuda->queue, &pack, err) &&
+           x->gather(x, e->box, gather_block_floats(op, bound), err) &&
+           queue_launch(&cuda->queue, &unpack, err);
+}
+
+/* Rows travel with the gaps between them, which every stage lays out alike. */
+static int64_t count_floats(struct tensor t, int32_t n_rows, int32_t n_columns)
+{
+    return (int64_t)(n_rows - 1) * t.stride + n_columns;
+}
+
+static bool run_op(struct cuda *cuda, const struct executable *e, int32_t index,
+                   const struct step_class *steps, struct error *err)
+{
+    const struct op *op = &e->program->ops[index];
+    const struct move *m = &op->move;
+    struct device_exchange *x = cuda->exchange;
+    int32_t n_rows = op_count_rows(op, &steps->bound);
+    if (n_rows == 0)
+        return true;
+    if (op->kind == OP_GATHER)
+        return run_gather(cuda, e, index, &steps->bound, err);
+    if (op->kind == OP_SEND)
+        return x->send(x, m->in.data, count_floats(m->in, n_rows, m->n_columns), err);
+    if (op->kind == OP_RECV)
+        return x->receive(x, m->out.data, count_floats(m->out, n_rows, m->n_columns), err);
+    struct launch launches[MAX_OP_LAUNCHES];
+    int32_t n_launches = launch_op(launches, op, steps, &e->space);
+    for (int32_t i = 0; i < n_launches; i++)
+        if (!queue_launch(&cuda->queue, &launches[i], err))
+            return false;
+    return true;
+}
+
+static bool run_ops(struct cuda *cuda, const struct executable *e, struct step bound,
+                    struct error *err)
+{
+    struct step_class steps = {bound, step_decodes(&bound)};
+    struct label outer = cuda->queue.label;
+    bool ok = true;
+    for (int32_t i = 0; ok && i < e->program->n_ops; i++) {
+        cuda->queue.label = (struct label){op_name(e->program->ops[i].kind), i};
+        ok = run_op(cuda, e, i, &steps, err);
+    }
+    cuda->queue.label = outer;
+    return ok;
+}
+
+static bool replay(struct cuda *cuda, const struct executable *e, struct bucket *bucket,
+                   struct error *err)
+{
+    struct queue *q = &cuda->queue;
+    q->label = (struct label){.n_graph_ops = e->program->n_ops};
+    bool ok = bucket->graph ||
+              (queue_begin_capture(q, err) &&
+               queue_end_capture(q, &bucket->graph, run_ops(cuda, e, bucket->bound, err), err));
+    ok = ok && queue_replay(q, bucket->graph, e->needs_peers, err);
+    q->label = (struct label){0};
+    return ok;
+}
+
+bool cuda_run(struct cuda *cuda, struct executable *e, const struct step *step, struct error *err)
+{
+    if (cuda->no_graphs || !step_decodes(step) || e->program->n_ops == 0)
+        return run_ops(cuda, e, *step, err);
+    struct step bound = bucket_of(step, &e->program->largest);
+    for (int32_t i = 0; i < e->n_buckets; i++)
+        if (memcmp(&e->buckets[i].bound, &bound, sizeof bound) == 0)
+            return replay(cuda, e, &e->buckets[i], err);
+    e->buckets = memory_resize(e->buckets, (size_t)e->n_buckets + 1, sizeof *e->buckets);
+    e->buckets[e->n_buckets++] = (struct bucket){bound, NULL};
+    return run_ops(cuda, e, bound, err);
+}
+
+bool cuda_submit(struct backend *b, struct executable *e, const struct step *step,
+                 struct error *err)
+{
+    struct cuda *cuda = (struct cuda *)b;
+    struct queue *q = &cuda->queue;
+    struct pinned *block = &e->blocks[e->n_submitted++ % N_BLOCKS];
+    assert(step_bytes(step) <= step_bytes(&e->program->largest));
+    if (!queue_await(q, block->busy_until, err))
+        return false;
+    memcpy(block->bytes, step, step_bytes(step));
+    bool ok = queue_upload(q, e->space.step, block->bytes, step_bytes(step), err) &&
+              cuda_run(cuda, e, step, err) && queue_mark(q, &block->busy_until, err);
+    if (!ok)
+        err->kind = ERROR_RUNTIME; /* even a lack of memory, now that the job has started */
+    return ok;
+}
+
+void cuda_destroy_graphs(struct cuda *cuda)
+{
+    for (struct executable *e = cuda->executables; e; e = e->next) {
+        for (int32_t i = 0; i < e->n_buckets; i++)
+            if (e->buckets[i].graph)
+                cuda_driver.cuGraphExecDestroy(e->buckets[i].graph);
+        e->n_buckets = 0;
+    }
+}
+
+void cuda_close_executables(struct cuda *cuda)
+{
+    cuda_destroy_graphs(cuda);
+    while (cuda->executables) {
+        struct executable *e = cuda->executables;
+        cuda->executables = e->next;
+        free(e->buckets);
+        free(e->cuts);
+        free(e);
+    }
+}

@@ -1,0 +1,16 @@
+/* The kernels, loaded from the fat binary inside this program. */
+#ifndef TRELLIS_KERNELS_CUDA_MODULE_H
+#define TRELLIS_KERNELS_CUDA_MODULE_H
+
+#include "base/cuda_driver.h"
+
+struct module {
+    CUmodule handle;
+    CUfunction *kernels; /* as launch.h numbers them */
+};
+
+/* Into the current context. Close the module in either case. */
+MUST_CHECK bool module_open(struct module *module, CUdevice device, struct error *err);
+void module_close(struct module *module);
+
+#endif

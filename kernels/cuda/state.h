@@ -1,0 +1,70 @@
+/* Private to the CUDA back end: its state, and what its host files ask of each other. */
+#ifndef TRELLIS_KERNELS_CUDA_STATE_H
+#define TRELLIS_KERNELS_CUDA_STATE_H
+
+#include <stdint.h>
+
+#include "kernels/cuda/cuda.h"
+#include "kernels/cuda/queue.h"
+
+/* Pinned host memory, and the mark after which the stream no longer uses it. */
+struct pinned {
+    char *bytes;
+    uint64_t busy_until;
+};
+
+/* How device memory crosses ranks. Only cuda_connect() makes one, so nothing else needs MPI. */
+struct device_exchange {
+    struct waiter waiter; /* first, so that the pointers convert */
+    int32_t self;         /* this rank's index in its group */
+
+    /* The box has a block for each member, and this rank has filled its own. */
+    bool (*gather)(struct device_exchange *x, struct dev_ptr box, int64_t block_floats,
+                   struct error *err);
+    bool (*send)(struct device_exchange *x, struct dev_ptr from, int64_t n_floats,
+                 struct error *err);
+    bool (*receive)(struct device_exchange *x, struct dev_ptr to, int64_t n_floats,
+                    struct error *err);
+    void (*close)(struct device_exchange *x);
+};
+
+struct cuda {
+    struct backend backend; /* first, so that the two pointers convert */
+    struct gpu gpu;
+    CUdevice device;
+    CUcontext context;
+    int32_t n_sms;
+    const char *no_graphs; /* why steps are not replayed as graphs, or NULL */
+    struct module module;
+    struct queue queue;
+    struct device_exchange *exchange;
+    struct executable *executables; /* a list */
+
+    int64_t room_bytes;
+    struct allocation *allocations; /* a list */
+    struct pinned staging[2];
+    int32_t next_staging;
+};
+
+/* Writes the back end's description. */
+void cuda_describe(struct cuda *cuda);
+
+/* memory.c. All memory lasts until cuda_memory_close(). */
+MUST_CHECK bool cuda_memory_open(struct cuda *cuda, const struct cuda_options *options,
+                                 struct error *err);
+void cuda_memory_close(struct cuda *cuda);
+MUST_CHECK bool cuda_pin(struct cuda *cuda, char **out, size_t bytes, struct error *err);
+
+/* executable.c */
+MUST_CHECK bool cuda_compile(struct backend *b, struct executable **out,
+                             const struct program *program, struct error *err);
+MUST_CHECK bool cuda_submit(struct backend *b, struct executable *e, const struct step *step,
+                            struct error *err);
+
+/* Runs the step whose block is already on the device. */
+MUST_CHECK bool cuda_run(struct cuda *cuda, struct executable *e, const struct step *step,
+                         struct error *err);
+void cuda_destroy_graphs(struct cuda *cuda);
+void cuda_close_executables(struct cuda *cuda);
+
+#endif
