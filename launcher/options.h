@@ -65,10 +65,10 @@ struct options {
     int32_t kv_cache;     /* enum kv_choice */
     int32_t dummy_weights;
     int32_t n_threads;
+    bool no_cuda_graphs;
     const char *cpu_isa, *kv_scales;
     int32_t max_model_len, max_num_seqs, max_num_batched_tokens;
     double gpu_memory_utilization;
-    bool no_cuda_graphs;
     double timeout_s;
 };
 
