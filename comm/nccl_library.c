@@ -1,11 +1,15 @@
 #include "comm/nccl_library.h"
 
+#include <stdlib.h>
+
 #include "base/library.h"
 
 struct nccl_library nccl;
 
 bool nccl_library_load(struct error *err)
 {
+    /* NCCL logs to standard output, which is for results. */
+    setenv("NCCL_DEBUG_FILE", "/dev/stderr", 0);
     void *library = dlopen("libnccl.so.2", RTLD_NOW | RTLD_LOCAL);
     if (!library)
         return error_input(err, "NCCL cannot be loaded (%s); add its folder to LD_LIBRARY_PATH",
@@ -19,8 +23,10 @@ bool nccl_library_load(struct error *err)
     int version = 0;
     if (nccl.ncclGetVersion)
         nccl.ncclGetVersion(&version);
-    if (version < NCCL_VERSION(2, 14, 0))
-        return error_input(err, "NCCL is too old (version code %d); install 2.14 or later",
+    /* Before this, a start that fails frees a non-blocking communicator while it is being polled.
+     */
+    if (version < NCCL_VERSION(2, 18, 0))
+        return error_input(err, "NCCL is too old (version code %d); install 2.18 or later",
                            version);
     return !missing || error_input(err, "libnccl.so.2 lacks %s; install NCCL again", missing);
 }

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 
-/* Only what NCCL 2.14, the first with non-blocking communicators, has. The one group that is ever
+/* Only what NCCL 2.18 has. The one group that is ever
  * opened holds the aborts of a rank's communicators. */
 #define NCCL_FUNCTIONS(X)                                                                          \
     X(ncclGetVersion)                                                                              \

@@ -65,9 +65,9 @@ struct options {
     int32_t kv_cache;     /* enum kv_choice */
     int32_t dummy_weights;
     int32_t n_threads;
-    bool no_cuda_graphs;
     const char *cpu_isa, *kv_scales;
     int32_t max_model_len, max_num_seqs, max_num_batched_tokens;
+    bool no_cuda_graphs;
     double gpu_memory_utilization;
     double timeout_s;
 };
