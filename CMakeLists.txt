@@ -81,6 +81,9 @@ add_folder(launcher trellis_engine trellis_text)
 
 add_executable(trellis-dist launcher/main.c)
 target_link_libraries(trellis-dist PRIVATE trellis_launcher)
+if(TRELLIS_NVCC)
+  add_subdirectory(tests/gpu_check)
+endif()
 
 if(TRELLIS_TESTS)
   enable_testing()
