@@ -69,3 +69,17 @@ find_sources() {
         \( -name '.*' ! -name .ci \) -o -exec test -e '{}/CMakeCache.txt' \; \) -prune -o \
         -type f \( "$@" \) -printf '%P\0' | sort -z
 }
+
+# Arguments: a folder and a requirements file. Does nothing if the folder has those already.
+make_venv() {
+    local wheels=("$private_packages"/tree/usr/share/python-wheels/pip-*.whl)
+    local options=(--clear) pip=(-m pip)
+    ! cmp -s "$2" "$1/pins" || return 0
+    # venv looks for pip only where root would have installed it, but pip runs from its wheel.
+    if [[ -f ${wheels[0]} ]]; then
+        options+=(--without-pip)
+        pip=("${wheels[0]}/pip")
+    fi
+    python3 -m venv "${options[@]}" "$1" &&
+        "$1/bin/python" "${pip[@]}" install --quiet --requirement "$2" && cp "$2" "$1/pins"
+}
