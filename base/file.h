@@ -10,6 +10,7 @@
 
 bool path_exists(const char *path);
 bool path_is_folder(const char *path);
+bool path_is_same_file(const char *a, const char *b);
 
 /* True for a relative path with no empty, "." or ".." part: one that stays inside its folder. */
 bool path_stays_inside(const char *name);
@@ -45,10 +46,11 @@ MUST_CHECK bool file_read_at(void *out, int fd, const char *path, int64_t offset
 MUST_CHECK bool file_write(int fd, const char *path, const void *bytes, size_t n,
                            struct error *err);
 
-/* A file that appears under its name whole or not at all. */
+/* A file that appears under its name whole or not at all. A link is written through. */
 struct file_draft {
     int fd;
     char *path, *draft_path;
+    bool is_named; /* whether there is a file at draft_path */
 };
 
 MUST_CHECK bool file_draft_open(struct file_draft *draft, const char *path, struct error *err);

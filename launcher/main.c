@@ -1,7 +1,10 @@
 /* Every rank parses the same command line, runs the command, and leaves with the same exit code.
  * Only rank 0 speaks. */
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
+#include <unistd.h>
 
 #include "base/log.h"
 #include "kernels/op.h"
@@ -16,6 +19,22 @@ static bool print_version(const struct options *o, struct error *err)
                            err);
     printf("trellis-dist %s\narithmetic version %d\n", TRELLIS_VERSION, ARITHMETIC_VERSION);
     return true;
+}
+
+/* Collective. Ranks with different commands would wait for each other for ever. */
+static bool agree_on_command(const struct options *o, struct comm *comm, struct error *err)
+{
+    const char *name = o->help || o->version ? "--help" : o->command->name ? o->command->name : "";
+    return comm_agree_on(comm, sha256_of(name, strlen(name)), "command", err);
+}
+
+/* A file opened later would otherwise take a closed stream's number, and receive its text. The
+ * stand-in is open the wrong way, so using the stream is still an error. */
+static void hold_closed_streams(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0)
+            open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY);
 }
 
 static bool run(const struct options *o, struct comm *comm, struct error *err)
@@ -39,6 +58,7 @@ int main(int argc, char **argv)
     /* A closed pipe or a file size limit becomes a write error, which ends every rank in order. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
+    hold_closed_streams();
 
     struct error err;
     struct comm *comm = NULL;
@@ -48,6 +68,7 @@ int main(int argc, char **argv)
     }
     struct options options;
     bool ok = comm_agree(comm, options_parse(&options, argv + (argc > 0), &err), &err) &&
+              agree_on_command(&options, comm, &err) &&
               comm_agree(comm, run(&options, comm, &err) && output_flush(&err), &err);
     if (!ok && comm_self(comm)->world_rank == 0)
         log_error("%s", err.message);

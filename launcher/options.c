@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/buffer.h"
+#include "base/file.h"
 #include "base/memory.h"
 #include "launcher/commands.h"
 #include "launcher/flags.h"
@@ -151,7 +152,8 @@ static bool set_flag(struct options *o, const struct flag *flag, const char *val
         if (*text)
             return error_input(err, "%s is given twice; give it once", flag->name);
         *text = value;
-        return true;
+        return *value || strcmp(flag->value_name, "FILE") != 0 ||
+               error_input(err, "%s is empty; give it a file's name", flag->name);
     }
     return flag->kind == STOPS    ? add_stop(field, value, err)
            : flag->kind == CHOICE ? set_choice(field, flag, value, err)
@@ -177,13 +179,25 @@ static bool read_operand(struct options *o, const char *word, struct error *err)
 {
     const char **slot = !o->model ? &o->model : &o->out;
     if (*slot || (o->model != NULL) >= o->command->n_operands)
-        return error_input(err,
-                           "\"%s\" is one argument too many; quote a value that has spaces, and "
-                           "put the command first",
-                           word);
+        return error_input(err, "\"%s\" is one argument too many; %s", word,
+                           !o->command->name ? "put the command first"
+                           : o->command->flag_groups & FLAGS_PROMPT
+                               ? "give a prompt with --prompt, and quote a value that has spaces"
+                               : "quote a value that has spaces");
     *slot = word;
     return *word || error_input(err, "an argument of %s is empty; give it %s", o->command->name,
                                 o->command->operands);
+}
+
+static bool spares_inputs(const struct options *o, struct error *err)
+{
+    const char *output = o->logits_out ? o->logits_out : o->by_position;
+    const char *inputs[] = {o->model, o->prompt_file, o->kv_scales};
+    for (int32_t i = 0; output && i < COUNT_OF(inputs); i++)
+        if (inputs[i] && path_is_same_file(inputs[i], output))
+            return error_input(err, "writing %s would replace the input %s; name another file",
+                               output, inputs[i]);
+    return true;
 }
 
 bool options_parse(struct options *o, char **words, struct error *err)
@@ -202,9 +216,10 @@ bool options_parse(struct options *o, char **words, struct error *err)
         }
     }
     int32_t n_given = (o->model != NULL) + (o->out != NULL);
-    return n_given == o->command->n_operands || o->help || o->version ||
-           error_input(err, "an argument is missing; write trellis-dist %s %s", o->command->name,
-                       o->command->operands);
+    if (n_given < o->command->n_operands && !o->help && !o->version)
+        return error_input(err, "an argument is missing; write trellis-dist %s %s",
+                           o->command->name, o->command->operands);
+    return spares_inputs(o, err);
 }
 
 static void print_flags(unsigned groups)
@@ -215,10 +230,10 @@ static void print_flags(unsigned groups)
         char usage[MAX_NAME];
         snprintf(usage, sizeof usage, "%s %s", flag->name,
                  flag->value_name ? flag->value_name : "");
-        printf("%s  %-28s%s\n", flag == flags || flag[-1].group != flag->group ? "\n" : "", usage,
+        printf("%s  %-29s %s\n", flag == flags || flag[-1].group != flag->group ? "\n" : "", usage,
                flag->help);
         if (flag->alias)
-            printf("  %-28sAlso %s\n", "", flag->alias);
+            printf("  %-29s Also %s\n", "", flag->alias);
     }
 }
 

@@ -7,6 +7,7 @@
 
 #include "base/encoding.h"
 #include "base/file.h"
+#include "base/log.h"
 
 enum { MAX_TEXT_BYTES = 1 << 30 };
 
@@ -44,6 +45,8 @@ bool prompt_encode_file(struct id_list *ids, struct tokenizer *tokenizer, const 
                                  : file_read_all(&bytes, path, MAX_TEXT_BYTES, err)) &&
         encoding_to_utf8(&text, bytes.data, bytes.size, name, err) &&
         encode(ids, tokenizer, text.data, text.size, name, add_special, err);
+    if (ok && text.size == 0)
+        log_warning("%s is empty", name);
     buffer_close(&bytes);
     buffer_close(&text);
     return ok;
