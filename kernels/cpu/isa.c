@@ -41,13 +41,13 @@ const char *cpu_isa_name(int32_t index)
 
 bool isa_choose(const struct isa **out, const char *name, struct error *err)
 {
-    int32_t n_usable = count_usable();
-    *out = !name || strcmp(name, "auto") == 0 ? ladder[n_usable - 1] : NULL;
+    bool wants_best = !name || strcmp(name, "auto") == 0;
     struct buffer usable = {0};
-    for (int32_t i = 0; !*out && i < n_usable; i++) {
-        if (strcmp(name, ladder[i]->name) == 0)
-            *out = ladder[i];
+    *out = NULL;
+    for (int32_t i = 0; i < count_usable(); i++) {
         buffer_format(&usable, ", %s", ladder[i]->name);
+        if (wants_best || strcmp(name, ladder[i]->name) == 0)
+            *out = ladder[i];
     }
     if (!*out)
         error_input(err, "--cpu-isa is \"%s\", which this processor does not run; use auto%s", name,

@@ -25,7 +25,8 @@ struct member {
     int32_t index;
 };
 
-struct pool {
+/* The padding keeps counters that are written at different times on different cache lines. */
+struct pool { /* NOLINT(clang-analyzer-optin.performance.Padding) */
     int32_t n_threads, n_started;
     struct member *members;
     void (*job)(void *context, int32_t thread); /* NULL to stop */

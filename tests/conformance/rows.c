@@ -22,7 +22,7 @@ struct embed_case {
     enum dtype type;
     int32_t n_tokens, n_columns;
     struct range vocab_rows;
-    struct matrix matrix;
+    const struct matrix *matrix;
 };
 
 /* The ids at both edges of the range come first. */
@@ -41,14 +41,14 @@ static double embed_formula(const void *problem, int32_t row, int32_t column)
     int32_t token = token_at(c, row);
     if (!range_has(c->vocab_rows, token))
         return UNTOUCHED;
-    return c->matrix.values[(token - c->vocab_rows.begin) * c->n_columns + column];
+    return c->matrix->values[(token - c->vocab_rows.begin) * c->n_columns + column];
 }
 
 static void embed_run(float *result, struct rig *rig, const void *problem)
 {
     const struct embed_case *c = problem;
     struct sheet out = sheet_open(rig, SHEET_OUT, c->n_tokens + 1, c->n_columns);
-    struct weight w = matrix_load(rig, &c->matrix, &(struct range){0, c->matrix.n_tiles}, 1);
+    struct weight w = matrix_load(rig, c->matrix, &(struct range){0, c->matrix->n_tiles}, 1);
     struct program program = plain_program(ROWS_TOKENS, c->n_tokens + 1, 0);
     op_embed(&program, (struct embed){out.tensor, w, c->vocab_rows});
 
@@ -76,8 +76,9 @@ static void embed_cases(struct suite *suite)
         if (!suite_admits(suite, "embed/%s/tokens=%d/columns=%d/rows=%d-%d", dtype_name(c.type),
                           c.n_tokens, c.n_columns, c.vocab_rows.begin, c.vocab_rows.end))
             continue;
-        c.matrix = matrix_make(&suite->arena, c.type, range_size(tiles_covering(c.vocab_rows)),
-                               c.n_columns, false);
+        struct matrix matrix = matrix_make(
+            &suite->arena, c.type, range_size(tiles_covering(c.vocab_rows)), c.n_columns, false);
+        c.matrix = &matrix;
         try_exact(suite, (struct trial){&c, c.n_tokens, c.n_columns, .run = embed_run},
                   embed_formula);
     }
