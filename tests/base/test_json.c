@@ -1,0 +1,118 @@
+/* JSON and text as users' editors leave them. */
+#include <string.h>
+
+#include "base/encoding.h"
+#include "base/json.h"
+#include "tests/support/check.h"
+
+#define BYTES(literal) literal, sizeof(literal) - 1
+
+static struct error err;
+
+static bool holds_a_of_7(const char *bytes, size_t n)
+{
+    json_t *json = NULL;
+    int32_t a = 0;
+    bool ok = json_parse(&json, bytes, n, "f.json", &err) &&
+              json_get_i32(&a, json, "a", 0, 9, JSON_REQUIRED, &err) && a == 7;
+    json_decref(json);
+    return ok;
+}
+
+static void test_title_lines_are_passed_over(void)
+{
+    CHECK(holds_a_of_7(BYTES("some/path/scales.json\n\n{\"a\": 7}")));
+    CHECK(holds_a_of_7(BYTES("\r\nScales, \"final\"\r\nsecond line\r\n  {\"a\": 7.0}\r\n")));
+    CHECK(holds_a_of_7(BYTES("title\r{\"a\": 7}")));
+}
+
+static void test_errors_count_the_title_among_the_lines(void)
+{
+    CHECK_REFUSED(holds_a_of_7(BYTES("title\n\n{\n\"a\": NaN}")), &err, "f.json, line 4", "NaN");
+}
+
+static void test_a_damaged_document_is_not_taken_for_a_title(void)
+{
+    CHECK_REFUSED(holds_a_of_7(BYTES("\"outer\":\n{\"a\": 7}")), &err, "line 1");
+    CHECK_REFUSED(holds_a_of_7(BYTES("1\n2\n3\n4\n5\n{\"a\": 7}")), &err, "line 1");
+    CHECK_REFUSED(holds_a_of_7(BYTES("{\"a\": 7}\n{\"a\": 8}")), &err, "line 2");
+    CHECK_REFUSED(holds_a_of_7(BYTES("{\"a\": 7, \"a\": 7}")), &err, "duplicate");
+    CHECK_REFUSED(holds_a_of_7(BYTES("only a title")), &err, "f.json");
+    CHECK_REFUSED(holds_a_of_7(BYTES("")), &err, "f.json");
+}
+
+static void test_byte_order_marks_choose_the_encoding(void)
+{
+    CHECK(holds_a_of_7(BYTES("\xEF\xBB\xBF{\"a\":7}")));
+    CHECK(holds_a_of_7(BYTES("\xFF\xFE{\0\"\0a\0\"\0:\0007\0}\0")));
+    CHECK(holds_a_of_7(BYTES("\xFE\xFF\0{\0\"\0a\0\"\0:\0007\0}")));
+}
+
+static bool converts_to(const char *bytes, size_t n, const char *want, size_t n_want)
+{
+    struct buffer text = {0};
+    bool ok = encoding_to_utf8(&text, bytes, n, "f.txt", &err) && text.size == n_want &&
+              memcmp(text.data, want, n_want + 1) == 0;
+    buffer_close(&text);
+    return ok;
+}
+
+static void test_text_keeps_every_character(void)
+{
+    CHECK(converts_to(BYTES("a\r\n\0\xC3\xA9\n"), BYTES("a\r\n\0\xC3\xA9\n")));
+    CHECK(converts_to(BYTES("\xFF\xFE\x3D\xD8\x00\xDE"), BYTES("\xF0\x9F\x98\x80")));
+    CHECK(converts_to(BYTES("\xFF\xFE"), BYTES("")));
+    CHECK(converts_to(BYTES(""), BYTES("")));
+
+    enum { N = 5000 }; /* more than one block of the converter */
+    static char wide[2 + 2 * N] = "\xFF\xFE", narrow[N + 1];
+    for (int32_t i = 0; i < N; i++)
+        wide[2 + 2 * i] = narrow[i] = (char)('a' + i % 26);
+    CHECK(converts_to(wide, sizeof wide, narrow, N));
+}
+
+static void test_broken_text_is_refused_with_its_line(void)
+{
+    CHECK_REFUSED(converts_to(BYTES("a\ncaf\xE9!"), "", 0), &err, "f.txt, line 2", "0xE9", "UTF-8");
+    CHECK_REFUSED(converts_to(BYTES("\xED\xA0\x80"), "", 0), &err, "0xED");
+    CHECK_REFUSED(converts_to(BYTES("\xE2\x82"), "", 0), &err, "0xE2");
+    CHECK_REFUSED(converts_to(BYTES("\xFF\xFE\n\0\x3D\xD8"), "", 0), &err, "line 2", "UTF-16");
+}
+
+static void test_getters_name_the_key_and_the_value(void)
+{
+    json_t *json = NULL;
+    REQUIRE_OK(json_parse(&json,
+                          BYTES("{\"huge\": 1000000000000000000000000000000, \"half\": 0.5,"
+                                " \"word\": \"3\", \"none\": null, \"nul\": \"a\\u0000b\"}"),
+                          "f.json", &err),
+               &err);
+    int32_t n = 5;
+    bool flag = false;
+    const char *text = NULL;
+    CHECK_REFUSED(json_get_i32(&n, json, "huge", 0, 9, JSON_OPTIONAL, &err), &err, "1e+30",
+                  "0 to 9");
+    CHECK_REFUSED(json_get_i32(&n, json, "half", 0, 9, JSON_OPTIONAL, &err), &err,
+                  "\"half\" is 0.5");
+    CHECK_REFUSED(json_get_i32(&n, json, "word", 0, 9, JSON_OPTIONAL, &err), &err, "\"3\"");
+    CHECK_REFUSED(json_get_i32(&n, json, "none", 0, 9, JSON_REQUIRED, &err), &err, "missing");
+    CHECK_REFUSED(json_get_bool(&flag, json, "half", JSON_OPTIONAL, &err), &err, "true or false");
+    CHECK_REFUSED(json_get_string(&text, json, "nul", JSON_OPTIONAL, &err), &err, "a string");
+    CHECK(json_get_i32(&n, json, "none", 0, 9, JSON_OPTIONAL, &err) && n == 5);
+    json_decref(json);
+}
+
+static void test_any_bytes_become_a_valid_string(void)
+{
+    static const char want[] = "a\xEF\xBF\xBD\0\xC3\xA9\xEF\xBF\xBD";
+    json_t *text = json_text(BYTES("a\xFF\0\xC3\xA9\xC3"));
+    REQUIRE(json_string_length(text) == sizeof want - 1);
+    CHECK(memcmp(json_string_value(text), want, sizeof want) == 0);
+    json_decref(text);
+}
+
+TEST_MAIN(TEST(test_title_lines_are_passed_over), TEST(test_errors_count_the_title_among_the_lines),
+          TEST(test_a_damaged_document_is_not_taken_for_a_title),
+          TEST(test_byte_order_marks_choose_the_encoding), TEST(test_text_keeps_every_character),
+          TEST(test_broken_text_is_refused_with_its_line),
+          TEST(test_getters_name_the_key_and_the_value), TEST(test_any_bytes_become_a_valid_string))
