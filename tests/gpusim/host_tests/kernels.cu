@@ -1,0 +1,20 @@
+/* The few kernels that the host-side cases launch. */
+
+extern "C" __global__ void __launch_bounds__(256) add(int *to, const int *from, int addend)
+{
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    to[i] = from[i] + addend;
+}
+
+extern "C" __global__ void store_arch(int *to)
+{
+#ifdef __CUDA_ARCH__
+    *to = __CUDA_ARCH__;
+#endif
+}
+
+/* Lists the blocks in the order in which they run. */
+extern "C" __global__ void take_turns(int *turns, int *n_taken)
+{
+    turns[atomicAdd(n_taken, 1)] = blockIdx.x;
+}
