@@ -7,10 +7,9 @@
 
 struct context {
     CUdevice ordinal;
-    int32_t device, n_retains;
+    int32_t device, n_retains, n_held_streams;
     struct queue queue;
     struct stream null_stream;
-    int32_t n_held_streams;
     uint64_t used_bytes;
 };
 
