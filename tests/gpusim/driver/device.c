@@ -94,8 +94,9 @@ bool device_find(int32_t *device, struct call *call, CUdevice ordinal)
 CUresult cuDriverGetVersion(int *driverVersion)
 {
     DRIVER_CALL(call);
-    if (call_needs(&call, driverVersion))
-        *driverVersion = CUDA_VERSION;
+    struct error err;
+    if (call_needs(&call, driverVersion) && !settings_read_driver(driverVersion, &err))
+        violation("settings", "%s", err.message);
     return call.result;
 }
 

@@ -11,6 +11,7 @@
 struct settings settings;
 
 static const struct card cards[] = {
+    {"Simulated T4", 75, 40, 64 << 10, 4 << 20, 1590000, 5001000, 16 << 10},
     {"Simulated A100", 80, 108, 163 << 10, 40 << 20, 1410000, 1593000, 80 << 10},
     {"Simulated H100", 90, 132, 227 << 10, 50 << 20, 1980000, 2619000, 80 << 10},
 };
@@ -82,8 +83,16 @@ static bool read_card(struct error *err)
         for (int32_t i = 0; i < COUNT_OF(cards); i++)
             if (cards[i].arch == (int32_t)arch)
                 settings.card = &cards[i];
-    return settings.card ||
-           error_input(err, "GPUSIM_ARCH is '%s', but must be 80 or 90", variable("GPUSIM_ARCH"));
+    return settings.card || error_input(err, "GPUSIM_ARCH is '%s', but must be 75, 80 or 90",
+                                        variable("GPUSIM_ARCH"));
+}
+
+bool settings_read_driver(int *version, struct error *err)
+{
+    uint64_t number = CUDA_VERSION;
+    bool ok = read_number(&number, "GPUSIM_DRIVER", INT32_MAX, err);
+    *version = (int)number;
+    return ok;
 }
 
 bool settings_read(struct error *err)

@@ -24,6 +24,9 @@ extern struct settings settings;
 
 MUST_CHECK bool settings_read(struct error *err);
 
+/* Apart from the rest, because programs ask for it before cuInit(). */
+MUST_CHECK bool settings_read_driver(int *version, struct error *err);
+
 /* Counts one chance for the fault, and says whether GPUSIM_FAULT names it. */
 bool fault_is_due(enum fault fault, int32_t device);
 

@@ -115,7 +115,7 @@ def test_no_visible_device_is_an_ordinary_error(visible):
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        ("GPUSIM_ARCH", "75"),
+        ("GPUSIM_ARCH", "70"),
         ("GPUSIM_DEVICES", "65"),
         ("GPUSIM_MEMORY_MB", "1G"),
         ("GPUSIM_ORDER_SEED", "-1"),
