@@ -46,6 +46,11 @@ if(NOT python)
 endif()
 
 file(GLOB scripts CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.py)
+if(NOT TRELLIS_NVCC)
+  list(FILTER scripts EXCLUDE REGEX "^cuda/")
+elseif(NOT TRELLIS_NCCL_INCLUDE)
+  list(FILTER scripts EXCLUDE REGEX "^cuda/test_(choice|faults|same_bits)")
+endif()
 foreach(script ${scripts})
   string(REGEX REPLACE "\\.py$" "" name ${script})
   add_test(NAME ${name} COMMAND ${python} -B -m pytest -q -rs -p no:cacheprovider ${script}
