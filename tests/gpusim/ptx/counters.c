@@ -1,0 +1,73 @@
+/* Counts what an access would cost a GPU: sectors of global memory, and bank conflicts. */
+#include "tests/gpusim/ptx/access.h"
+
+enum { SECTOR_BYTES = 32, N_BANKS = 32, BANK_BYTES = 4 };
+
+/* Adds a value to a set, unless it is there. Neighbours are the likeliest to be equal. */
+static bool insert(uint64_t *set, uint32_t *n, uint64_t value)
+{
+    for (uint32_t i = *n; i > 0; i--)
+        if (set[i - 1] == value)
+            return false;
+    set[(*n)++] = value;
+    return true;
+}
+
+/* An aligned access of at most 16 bytes lies in one sector. */
+static void count_sectors(struct machine *m, const struct access *a, uint32_t directions)
+{
+    struct ptx_counts *counts = m->launch->counts;
+    bool reads = directions & COUNT_READ, writes = directions & COUNT_WRITE;
+    uint64_t sectors[N_LANES];
+    uint32_t n = 0;
+    FOR_LANES(lane, a->lanes_in[SPACE_GLOBAL])
+    {
+        if (!insert(sectors, &n, a->addresses[lane] / SECTOR_BYTES))
+            continue;
+        struct ptx_region *region = global_find_region(m, a->addresses[lane]);
+        region->n_sectors_read += reads;
+        region->n_sectors_written += writes;
+        counts->n_sectors_read += reads;
+        counts->n_sectors_written += writes;
+    }
+}
+
+/* A pass serves one word from each bank. Wide accesses are aligned, so two of them share either
+ * all their banks or none, and their first words decide. */
+static uint32_t count_passes(const struct access *a, uint32_t lanes)
+{
+    uint64_t words[N_BANKS][N_LANES];
+    uint32_t n_words[N_BANKS] = {0}, n_passes = 1;
+    FOR_LANES(lane, lanes)
+    {
+        uint64_t word = a->addresses[lane] / BANK_BYTES, bank = word % N_BANKS;
+        insert(words[bank], &n_words[bank], word);
+        n_passes = n_words[bank] > n_passes ? n_words[bank] : n_passes;
+    }
+    return n_passes;
+}
+
+/* Lanes are served in groups that ask for 128 bytes: the warp, its halves or its quarters. */
+static void count_conflicts(struct ptx_counts *counts, const struct instruction *in,
+                            const struct access *a)
+{
+    uint32_t group = a->width <= BANK_BYTES ? N_LANES : N_BANKS * BANK_BYTES / a->width;
+    counts->n_shared_accesses++;
+    for (uint32_t first = 0; first < N_LANES; first += group) {
+        uint32_t lanes = a->lanes_in[SPACE_SHARED] & (uint32_t)low_bits(group) << first;
+        uint32_t n_conflicts = count_passes(a, lanes) - 1;
+        counts->n_bank_conflicts += n_conflicts;
+        if (n_conflicts && !counts->first_conflict_line)
+            counts->first_conflict_line = in->line;
+    }
+}
+
+void count_access(struct machine *m, const struct instruction *in, const struct access *a,
+                  uint32_t directions)
+{
+    if (!m->launch->counts)
+        return;
+    count_sectors(m, a, directions);
+    if (a->lanes_in[SPACE_SHARED])
+        count_conflicts(m->launch->counts, in, a);
+}

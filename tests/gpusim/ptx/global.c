@@ -1,0 +1,113 @@
+/* Global memory: which allocation an address is in, and which of its bytes have been written. */
+#include "tests/gpusim/ptx/access.h"
+
+static bool holds(const struct ptx_region *region, uint64_t address)
+{
+    return region && address - region->address < region->bytes;
+}
+
+struct ptx_region *global_find_region(struct machine *m, uint64_t address)
+{
+    for (int32_t i = 0; i < N_CACHED_REGIONS; i++)
+        if (holds(m->regions[i], address))
+            return m->regions[i];
+    struct ptx_region *region = NULL;
+    if (address < WINDOWS_BEGIN)
+        region = m->launch->find_region(m->launch->context, address);
+    for (struct variable *v = m->kernel->module->variables; v && !region; v = v->next)
+        if (v->space == SPACE_GLOBAL && holds(&v->region, address))
+            region = &v->region;
+    if (!holds(region, address))
+        return NULL;
+    m->regions[m->n_regions_found++ % N_CACHED_REGIONS] = region;
+    return region;
+}
+
+/* Moves the first bytes of a run, those that lie in one allocation, into *part. */
+static struct ptx_region *take_part(struct warp *w, const struct instruction *in, struct run *run,
+                                    struct run *part, const char *verb)
+{
+    struct ptx_region *region = global_find_region(w->machine, run->address);
+    if (!region) {
+        fault_fill(w, in, run->lane,
+                   "out of bounds: a %u-byte %s of global memory at %#llx, in no allocation",
+                   in->width, verb, (unsigned long long)run->address);
+        return NULL;
+    }
+    uint64_t room = region->address + region->bytes - run->address;
+    *part = *run;
+    if (room >= run->bytes) {
+        run->bytes = 0;
+        return region;
+    }
+    uint32_t n_lanes = (uint32_t)room / in->width;
+    if (n_lanes == 0) {
+        fault_fill(w, in, run->lane,
+                   "out of bounds: a %u-byte %s of global memory at offset %llu of an allocation "
+                   "of %llu bytes",
+                   run->bytes < in->width ? run->bytes : in->width, verb,
+                   (unsigned long long)(run->address - region->address),
+                   (unsigned long long)region->bytes);
+        return NULL;
+    }
+    part->bytes = n_lanes * in->width;
+    *run = (struct run){run->address + part->bytes, run->bytes - part->bytes, run->lane + n_lanes,
+                        run->data + part->bytes};
+    return region;
+}
+
+/* The first clear bit of [at, end), or end. */
+static uint64_t first_unwritten(const uint8_t *written, uint64_t at, uint64_t end)
+{
+    while (at < end) {
+        uint32_t clear = (uint8_t)~written[at / 8] >> at % 8;
+        if (clear)
+            return at + first_lane(clear) < end ? at + first_lane(clear) : end;
+        at = (at | 7) + 1;
+    }
+    return end;
+}
+
+static void mark_written(uint8_t *written, uint64_t at, uint64_t end)
+{
+    for (; at < end; at = (at | 7) + 1)
+        written[at / 8] |= (uint8_t)(low_bits(end - at) << at % 8);
+}
+
+bool global_read(struct warp *w, const struct instruction *in, struct run run)
+{
+    while (run.bytes) {
+        struct run part;
+        const struct ptx_region *region = take_part(w, in, &run, &part, "read");
+        if (!region || !ledger_read(w, in, part))
+            return false;
+        uint64_t begin = part.address - region->address, end = begin + part.bytes;
+        uint64_t hole = region->written ? first_unwritten(region->written, begin, end) : end;
+        if (hole < end)
+            return fault(w, in, part.lane + (uint32_t)(hole - begin) / in->width,
+                         "a read of never-written global memory, at offset %llu of the allocation "
+                         "of %llu bytes at %#llx",
+                         (unsigned long long)hole, (unsigned long long)region->bytes,
+                         (unsigned long long)region->address);
+        copy_bytes(part.data, region->data + begin, part.bytes);
+    }
+    return true;
+}
+
+bool global_write(struct warp *w, const struct instruction *in, struct run run)
+{
+    w->machine->has_stored = true;
+    while (run.bytes) {
+        struct run part;
+        struct ptx_region *region = take_part(w, in, &run, &part, "write");
+        if (!region)
+            return false;
+        uint64_t begin = part.address - region->address;
+        if (!ledger_write(w, in, part, region->data + begin))
+            return false;
+        if (region->written)
+            mark_written(region->written, begin, begin + part.bytes);
+        copy_bytes(region->data + begin, part.data, part.bytes);
+    }
+    return true;
+}

@@ -1,0 +1,250 @@
+/* Races in global memory, within one launch.
+ *
+ * For every byte that the launch stores, the ledger keeps which warp did so and when. Another block
+ * may touch it only if a device-wide fence and then a strong write followed the store, and if that
+ * block has since read a flag. A read that comes before the racing write is not seen as such; it
+ * shows under another order of blocks. */
+#include <stdlib.h>
+
+#include "tests/gpusim/ptx/access.h"
+#include "tests/gpusim/ptx/grow.h"
+
+enum { PAGE_BYTES = 4096, CHUNK_BYTES = 64, FIRST_TABLE_SIZE = 256, BY_STRONG_WRITE = -1 };
+
+/* The stores of one warp between two ticks of the clock. */
+struct batch {
+    uint64_t time;
+    uint32_t block[3], warp;
+    bool is_published;
+};
+
+struct page {
+    uint64_t stored[PAGE_BYTES / CHUNK_BYTES];      /* a bit for each byte */
+    uint64_t read_via_nc[PAGE_BYTES / CHUNK_BYTES]; /* likewise */
+    int32_t *batches;                               /* [PAGE_BYTES], valid where stored */
+};
+
+struct entry {
+    uint64_t number, launch;
+    struct page *page;
+};
+
+/* Blocks of one size, which each launch takes anew. */
+struct pool {
+    void **blocks;
+    int32_t n_blocks, n_taken;
+};
+
+struct ledger {
+    uint64_t launch;
+    struct entry *table;
+    uint32_t table_size;
+    struct pool pages, batch_rows;
+    struct batch *batches;
+    int32_t n_batches, first_of_block;
+};
+
+/* Part of a run that lies in one chunk. */
+struct piece {
+    uint32_t chunk, at, bytes; /* within the page */
+    uint64_t bits;
+};
+
+static void *pool_take(struct pool *pool, size_t bytes)
+{
+    if (pool->n_taken == pool->n_blocks)
+        APPEND(pool->blocks, pool->n_blocks, memory_zeroed(1, bytes));
+    return pool->blocks[pool->n_taken++];
+}
+
+static void pool_close(struct pool *pool)
+{
+    for (int32_t i = 0; i < pool->n_blocks; i++)
+        free(pool->blocks[i]);
+    free(pool->blocks);
+}
+
+void ledger_start_launch(struct machine *m)
+{
+    if (!m->ledger) {
+        m->ledger = memory_zeroed(1, sizeof *m->ledger);
+        m->ledger->table = memory_zeroed(FIRST_TABLE_SIZE, sizeof(struct entry));
+        m->ledger->table_size = FIRST_TABLE_SIZE;
+    }
+    struct ledger *l = m->ledger;
+    l->launch++;
+    l->pages.n_taken = l->batch_rows.n_taken = l->n_batches = l->first_of_block = 0;
+}
+
+void ledger_end_block(struct machine *m)
+{
+    struct ledger *l = m->ledger;
+    for (; l->first_of_block < l->n_batches; l->first_of_block++) {
+        struct batch *batch = &l->batches[l->first_of_block];
+        batch->is_published = batch->time < m->published[batch->warp];
+    }
+}
+
+void ledger_close(struct ledger *ledger)
+{
+    if (!ledger)
+        return;
+    pool_close(&ledger->pages);
+    pool_close(&ledger->batch_rows);
+    free(ledger->table);
+    free(ledger->batches);
+    free(ledger);
+}
+
+/* The page's entry, or the free one where it belongs. */
+static struct entry *find_entry(const struct ledger *l, uint64_t number)
+{
+    for (uint64_t i = number * 0x9E3779B97F4A7C15U >> 32;; i++) {
+        struct entry *entry = &l->table[i & (l->table_size - 1)];
+        if (entry->launch != l->launch || entry->number == number)
+            return entry;
+    }
+}
+
+static void double_table(struct ledger *l)
+{
+    struct entry *old = l->table;
+    uint32_t old_size = l->table_size;
+    l->table_size *= 2;
+    l->table = memory_zeroed(l->table_size, sizeof *l->table);
+    for (uint32_t i = 0; i < old_size; i++)
+        if (old[i].launch == l->launch)
+            *find_entry(l, old[i].number) = old[i];
+    free(old);
+}
+
+static struct page *find_page(struct ledger *l, uint64_t address, bool creates)
+{
+    struct entry *entry = find_entry(l, address / PAGE_BYTES);
+    if (entry->launch == l->launch)
+        return entry->page;
+    if (!creates)
+        return NULL;
+    struct page *page = pool_take(&l->pages, sizeof *page);
+    *page = (struct page){0};
+    *entry = (struct entry){address / PAGE_BYTES, l->launch, page};
+    if ((uint32_t)l->pages.n_taken > l->table_size / 2)
+        double_table(l);
+    return page;
+}
+
+static struct piece piece_at(struct run run, uint32_t done)
+{
+    uint32_t at = (run.address + done) % PAGE_BYTES, room = CHUNK_BYTES - at % CHUNK_BYTES;
+    uint32_t bytes = run.bytes - done < room ? run.bytes - done : room;
+    return (struct piece){at / CHUNK_BYTES, at, bytes, low_bits(bytes) << at % CHUNK_BYTES};
+}
+
+/* Why the warp may not yet touch what a batch stored, or NULL. */
+static const char *missing_order(const struct warp *w, const struct batch *batch, bool uses_l1)
+{
+    const struct machine *m = w->machine;
+    if (batch->time >= m->block_began)
+        return batch->warp == w->index || batch->time < m->last_barrier ||
+                       batch->time < w->view.seen[batch->warp]
+                   ? NULL
+                   : "with no barrier since";
+    if (!batch->is_published)
+        return "and did not follow with a fence and then an atomic";
+    if (!w->view.has_observed)
+        return "and this thread has not learnt of that through an atomic or acquiring load";
+    if (uses_l1 && !w->view.has_acquired)
+        return "and this load may hit a stale L1, as no fence or acquire precedes it";
+    return NULL;
+}
+
+/* `old` is what a write replaces, and NULL for a read. Writing the same value again is harmless. */
+static bool check_stored(struct warp *w, const struct instruction *in, struct run run,
+                         uint32_t done, const struct page *page, const uint8_t *old)
+{
+    struct piece piece = piece_at(run, done);
+    bool uses_l1 = !old && !(in->flags & (STRONG | SKIPS_L1));
+    int32_t cleared = BY_STRONG_WRITE;
+    for (uint32_t i = done, at = piece.at; i < done + piece.bytes; i++, at++) {
+        int32_t index = page->batches[at];
+        if (index == cleared || index == BY_STRONG_WRITE ||
+            !(page->stored[piece.chunk] >> at % CHUNK_BYTES & 1) || (old && old[i] == run.data[i]))
+            continue;
+        const struct batch *batch = &w->machine->ledger->batches[index];
+        const char *why = missing_order(w, batch, uses_l1);
+        if (why)
+            return fault(w, in, run.lane + i / in->width,
+                         "global-memory race: a %s at %#llx, which warp %u of block %u,%u,%u "
+                         "wrote, %s",
+                         old ? "write" : "read", (unsigned long long)(run.address + i), batch->warp,
+                         batch->block[0], batch->block[1], batch->block[2], why);
+        cleared = index;
+    }
+    return true;
+}
+
+static bool fault_non_coherent(struct warp *w, const struct instruction *in, struct run run,
+                               uint32_t done, uint64_t clash)
+{
+    uint64_t address = (run.address + done) / CHUNK_BYTES * CHUNK_BYTES;
+    address += (uint64_t)__builtin_ctzll(clash);
+    return fault(w, in, run.lane + (uint32_t)(address - run.address) / in->width,
+                 "ld.global.nc reads memory at %#llx that the same launch writes",
+                 (unsigned long long)address);
+}
+
+bool ledger_read(struct warp *w, const struct instruction *in, struct run run)
+{
+    bool is_nc = in->flags & NON_COHERENT;
+    struct page *page = NULL;
+    for (uint32_t done = 0; done < run.bytes;) {
+        struct piece piece = piece_at(run, done);
+        if (done == 0 || piece.at == 0)
+            page = find_page(w->machine->ledger, run.address + done, is_nc);
+        if (!page) {
+            done += PAGE_BYTES - piece.at;
+            continue;
+        }
+        uint64_t clash = page->stored[piece.chunk] & piece.bits;
+        if (clash && is_nc)
+            return fault_non_coherent(w, in, run, done, clash);
+        if (clash && !check_stored(w, in, run, done, page, NULL))
+            return false;
+        page->read_via_nc[piece.chunk] |= is_nc ? piece.bits : 0;
+        done += piece.bytes;
+    }
+    return true;
+}
+
+static int32_t current_batch(const struct warp *w)
+{
+    const struct machine *m = w->machine;
+    struct ledger *l = m->ledger;
+    const struct batch *last = l->n_batches ? &l->batches[l->n_batches - 1] : NULL;
+    if (!last || last->time != m->clock || last->warp != w->index)
+        APPEND(l->batches, l->n_batches,
+               (struct batch){m->clock, {m->block[0], m->block[1], m->block[2]}, w->index});
+    return l->n_batches - 1;
+}
+
+bool ledger_write(struct warp *w, const struct instruction *in, struct run run, const uint8_t *old)
+{
+    struct ledger *l = w->machine->ledger;
+    int32_t batch = in->flags & STRONG ? BY_STRONG_WRITE : current_batch(w);
+    for (uint32_t done = 0; done < run.bytes;) {
+        struct piece piece = piece_at(run, done);
+        struct page *page = find_page(l, run.address + done, true);
+        if (!page->batches)
+            page->batches = pool_take(&l->batch_rows, PAGE_BYTES * sizeof *page->batches);
+        if (page->read_via_nc[piece.chunk] & piece.bits)
+            return fault_non_coherent(w, in, run, done,
+                                      page->read_via_nc[piece.chunk] & piece.bits);
+        if (page->stored[piece.chunk] & piece.bits && !check_stored(w, in, run, done, page, old))
+            return false;
+        page->stored[piece.chunk] |= piece.bits;
+        for (uint32_t i = 0; i < piece.bytes; i++)
+            page->batches[piece.at + i] = batch;
+        done += piece.bytes;
+    }
+    return true;
+}

@@ -1,0 +1,252 @@
+/* ldmatrix and mma.sync.
+ *
+ * Lane 4g + t holds a part of rows g and g + 8 of A and of the sums, and of column g of B:
+ *   A     register 2j + r has row g + 8r, and piece t of half j of k
+ *   B     register j has piece t of half j of k
+ *   sums  register 2r + h has row g + 8r and column 2t + h
+ * A piece is the two 16-bit or four 8-bit values of one register.
+ *
+ * Floating point is modelled on what tensor cores are known to do: exact products, added to the
+ * accumulator in a wider format, here double, and then truncated once to f32. Hardware keeps fewer
+ * extra bits, so its last bits differ; as here, an output depends on its own row and column only.
+ */
+#include "tests/gpusim/ptx/access.h"
+#include "tests/gpusim/ptx/decoder.h"
+#include "tests/gpusim/ptx/lanes.h"
+
+/* The first source of each operand, and the bits of `variant` for integers. */
+enum { A = 0, B = 4, C = 6, N_COLUMNS = 8 };
+enum { A_IS_SIGNED = 1, B_IS_SIGNED = 2 };
+
+/* These steer the compiler to vectors across the columns. */
+#define KEEP_LOOP _Pragma("GCC unroll 1")
+#define UNROLL_LOOP _Pragma("GCC unroll 32")
+
+ALWAYS_INLINE uint32_t truncate_to_f32(double x)
+{
+    uint64_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    bits &= ~low_bits(52 - 23);
+    memcpy(&x, &bits, sizeof x);
+    return canonical_f32((float)x);
+}
+
+/* Puts piece t of column n at [t][n]. */
+ALWAYS_INLINE void transpose_b(uint32_t *restrict out, const uint32_t *restrict row)
+{
+    for (int32_t n = 0; n < N_COLUMNS; n++)
+        for (int32_t t = 0; t < 4; t++)
+            out[t * N_COLUMNS + n] = row[4 * n + t];
+}
+
+/* From registers to a matrix of 16 rows, and back. */
+ALWAYS_INLINE void gather_sums(uint32_t *restrict sums, const struct warp *w,
+                               const struct instruction *in)
+{
+    for (int32_t r = 0; r < 2; r++) {
+        const uint32_t *even = source_row(w, in, C + 2 * r),
+                       *odd = source_row(w, in, C + 2 * r + 1);
+        for (int32_t lane = 0; lane < N_LANES; lane++) {
+            sums[64 * r + 2 * lane] = even[lane];
+            sums[64 * r + 2 * lane + 1] = odd[lane];
+        }
+    }
+}
+
+ALWAYS_INLINE void scatter_sums(const uint32_t *restrict sums, struct warp *w,
+                                const struct instruction *in)
+{
+    for (int32_t r = 0; r < 2; r++) {
+        lane_row even, odd;
+        for (int32_t lane = 0; lane < N_LANES; lane++) {
+            even[lane] = sums[64 * r + 2 * lane];
+            odd[lane] = sums[64 * r + 2 * lane + 1];
+        }
+        memcpy(w->rows[in->results[2 * r]], even, sizeof even);
+        memcpy(w->rows[in->results[2 * r + 1]], odd, sizeof odd);
+    }
+}
+
+ALWAYS_INLINE void widen_halves(double (*restrict out)[N_LANES], const uint32_t *restrict row,
+                                enum type type)
+{
+    for (int32_t h = 0; h < 2; h++) {
+        if (type == F16)
+            for (int32_t lane = 0; lane < N_LANES; lane++)
+                out[h][lane] = f16_to_f32((uint16_t)(row[lane] >> 16 * h));
+        else
+            for (int32_t lane = 0; lane < N_LANES; lane++)
+                out[h][lane] = real(row[lane] >> 16 * h << 16);
+    }
+}
+
+VECTORISED static void multiply_floats(struct warp *w, const struct instruction *in)
+{
+    double a[4][2][N_LANES], b[2][2][N_LANES], wide_sums[16 * N_COLUMNS];
+    uint32_t sums[16 * N_COLUMNS];
+    for (int32_t i = 0; i < 4; i++)
+        widen_halves(a[i], source_row(w, in, A + i), in->type);
+    for (int32_t j = 0; j < 2; j++) {
+        lane_row by_piece;
+        transpose_b(by_piece, source_row(w, in, B + j));
+        widen_halves(b[j], by_piece, in->type);
+    }
+    gather_sums(sums, w, in);
+    for (int32_t i = 0; i < 16 * N_COLUMNS; i++)
+        wide_sums[i] = real(sums[i]);
+    for (int32_t m = 0; m < 16; m++) {
+        KEEP_LOOP
+        for (int32_t n = 0; n < N_COLUMNS; n++) {
+            double sum = wide_sums[m * N_COLUMNS + n];
+            UNROLL_LOOP
+            for (int32_t k = 0; k < 16; k++) {
+                int32_t j = k / 8, t = k / 2 % 4, h = k % 2;
+                sum += a[2 * j + m / 8][h][m % 8 * 4 + t] * b[j][h][t * N_COLUMNS + n];
+            }
+            wide_sums[m * N_COLUMNS + n] = sum;
+        }
+    }
+    for (int32_t i = 0; i < 16 * N_COLUMNS; i++)
+        sums[i] = truncate_to_f32(wide_sums[i]);
+    scatter_sums(sums, w, in);
+}
+
+ALWAYS_INLINE void widen_bytes(float (*restrict out)[N_LANES], const uint32_t *restrict row,
+                               bool is_signed)
+{
+    int32_t sign = is_signed ? 0x80 : 0;
+    for (int32_t i = 0; i < 4; i++)
+        for (int32_t lane = 0; lane < N_LANES; lane++)
+            out[i][lane] = (float)(((int32_t)(row[lane] >> 8 * i & 0xFF) ^ sign) - sign);
+}
+
+/* 32 products of bytes sum to less than 2^24, so floats hold them exactly, and are faster. */
+VECTORISED static void multiply_bytes(struct warp *w, const struct instruction *in)
+{
+    float a[4][4][N_LANES], b[2][4][N_LANES], dots[16 * N_COLUMNS];
+    uint32_t sums[16 * N_COLUMNS];
+    for (int32_t i = 0; i < 4; i++)
+        widen_bytes(a[i], source_row(w, in, A + i), in->variant & A_IS_SIGNED);
+    for (int32_t j = 0; j < 2; j++) {
+        lane_row by_piece;
+        transpose_b(by_piece, source_row(w, in, B + j));
+        widen_bytes(b[j], by_piece, in->variant & B_IS_SIGNED);
+    }
+    for (int32_t m = 0; m < 16; m++) {
+        KEEP_LOOP
+        for (int32_t n = 0; n < N_COLUMNS; n++) {
+            float dot = 0;
+            UNROLL_LOOP
+            for (int32_t k = 0; k < 32; k++) {
+                int32_t j = k / 16, t = k / 4 % 4, i = k % 4;
+                dot += a[2 * j + m / 8][i][m % 8 * 4 + t] * b[j][i][t * N_COLUMNS + n];
+            }
+            dots[m * N_COLUMNS + n] = dot;
+        }
+    }
+    gather_sums(sums, w, in);
+    for (int32_t i = 0; i < 16 * N_COLUMNS; i++)
+        sums[i] += (uint32_t)(int32_t)dots[i];
+    scatter_sums(sums, w, in);
+}
+
+static void need_whole_warp(struct decoder *d)
+{
+    need_choice(d, "sync");
+    need_choice(d, "aligned");
+    d->in->kind = KIND_COLLECTIVE;
+    d->in->flags |= ALIGNED;
+    d->in->members = d->in->n_sources;
+    add_constant(d, B32, ALL_LANES);
+}
+
+static void decode_mma(struct decoder *d, uint32_t which)
+{
+    (void)which;
+    struct instruction *in = d->in;
+    bool has_bytes = need_choice(d, "m16n8k16 m16n8k32");
+    need_choice(d, "row");
+    need_choice(d, "col");
+    enum type sum = take_type(d, has_bytes ? S32 : F32);
+    in->type = take_type(d, has_bytes ? S8 | U8 : F16 | BF16);
+    enum type b_type = take_type(d, has_bytes ? S8 | U8 : in->type);
+    take_type(d, sum);
+    in->variant = (in->type == S8 ? A_IS_SIGNED : 0) | (b_type == S8 ? B_IS_SIGNED : 0);
+    in->flags |= MOVES_BITS;
+    take_result_vector(d, sum, 4);
+    take_source_vector(d, B32, 4);
+    take_source_vector(d, B32, 2);
+    take_source_vector(d, sum, 4);
+    need_whole_warp(d);
+    use_functions(d, has_bytes ? multiply_bytes : multiply_floats, NULL);
+}
+
+/* Half h of a lane's register j is element `at` of the row that lane `owner` names. */
+struct place {
+    uint32_t owner, at;
+};
+
+ALWAYS_INLINE struct place place_of(bool transposes, uint32_t j, uint32_t lane, uint32_t h)
+{
+    uint32_t g = lane / 4, other = lane % 4 * 2 + h;
+    return (struct place){8 * j + (transposes ? other : g), transposes ? g : other};
+}
+
+static void taint_matrix(struct warp *w, const struct instruction *in, const struct access *a,
+                         uint32_t j)
+{
+    for (uint32_t lane = 0; lane < N_LANES; lane++) {
+        uint32_t bytes = 0;
+        for (uint32_t h = 0; h < 2; h++) {
+            struct place place = place_of(in->flags & TRANSPOSES, j, lane, h);
+            bytes |= (access_unknown_bytes(a, place.owner) >> 2 * place.at & 3) << 2 * h;
+        }
+        slot_taint(w, in->results[j], lane, bits_of_bytes(bytes), (struct origin){in, FROM_SHARED});
+    }
+}
+
+/* Only the lanes that name a row need a good address. */
+static bool load_matrices(struct warp *w, const struct instruction *in, uint32_t lanes)
+{
+    struct access *a = &w->machine->access;
+    uint32_t owners = (uint32_t)low_bits(8 * in->n_results);
+    if (!access_begin(a, w, in, (struct address_operand){in->space, 0, in->offset}, owners))
+        return false;
+    if (a->lanes_in[SPACE_SHARED] != owners)
+        return fault(w, in, first_lane(owners & ~a->lanes_in[SPACE_SHARED]),
+                     "out of bounds: ldmatrix of an address outside shared memory");
+    if (!shared_load(a, w, in, owners))
+        return false;
+    count_access(w->machine, in, a, COUNT_READ);
+    for (uint32_t j = 0; j < in->n_results; j++) {
+        uint16_t matrix[8][8];
+        lane_row row;
+        memcpy(matrix, access_data(a, 8 * j), sizeof matrix);
+        memcpy(row, matrix, sizeof row);
+        if (in->flags & TRANSPOSES)
+            for (uint32_t lane = 0; lane < N_LANES; lane++)
+                row[lane] = matrix[lane % 4 * 2][lane / 4] |
+                            (uint32_t)matrix[lane % 4 * 2 + 1][lane / 4] << 16;
+        slot_write(w, in->results[j], row, lanes);
+        if (a->tainted)
+            taint_matrix(w, in, a, j);
+    }
+    return true;
+}
+
+static void decode_ldmatrix(struct decoder *d, uint32_t which)
+{
+    (void)which;
+    struct instruction *in = d->in;
+    need_choice(d, "m8n8");
+    take_type(d, B16);
+    take_flag(d, "trans", TRANSPOSES);
+    in->space = take_modifier(d, "shared shared::cta") ? SPACE_SHARED : SPACE_GENERIC;
+    in->width = 16;
+    take_result_vector(d, B32, 1 << need_choice(d, "x1 x2 x4"));
+    take_address(d);
+    use_effect(d, load_matrices);
+    need_whole_warp(d);
+}
+
+const struct opcode tensor_opcodes[] = {{"mma", decode_mma}, {"ldmatrix", decode_ldmatrix}, {NULL}};

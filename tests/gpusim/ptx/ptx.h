@@ -1,0 +1,81 @@
+/* The PTX interpreter, as the stand-in for the CUDA driver sees it. It runs a kernel to its end on
+ * the calling thread, and stops at the first thing that would be a fault, a race or undefined on a
+ * GPU. Calls must not overlap. */
+#ifndef TRELLIS_TESTS_GPUSIM_PTX_PTX_H
+#define TRELLIS_TESTS_GPUSIM_PTX_PTX_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+struct ptx_module;
+struct ptx_kernel;
+
+/* Indexes the text, which is copied. A kernel is decoded when it first runs, and an instruction
+ * that the interpreter does not know is an error then, whether or not it is reached. */
+MUST_CHECK bool ptx_open(struct ptx_module **out, const char *text, size_t n, struct error *err);
+void ptx_close(struct ptx_module *module);
+
+/* Decodes every kernel now, so that a test finds unknown instructions without running them. */
+MUST_CHECK bool ptx_decode_all(struct ptx_module *module, struct error *err);
+
+/* NULL if there is none. */
+struct ptx_kernel *ptx_find_kernel(struct ptx_module *module, const char *name);
+
+enum { PTX_MAX_PARAMS = 64 };
+
+struct ptx_signature {
+    int32_t n_params;
+    struct ptx_param {
+        uint32_t offset, bytes;
+    } params[PTX_MAX_PARAMS];
+    uint32_t param_bytes;
+    uint32_t static_shared_bytes;
+    uint32_t max_threads; /* from .maxntid or .reqntid; 0 for no limit */
+};
+
+const struct ptx_signature *ptx_signature_of(const struct ptx_kernel *kernel);
+
+/* One allocation that a kernel may touch. */
+struct ptx_region {
+    uint64_t address, bytes;
+    uint8_t *data;
+    uint8_t *written; /* a bit for each byte, lowest first; NULL once all have been written */
+    uint64_t n_sectors_read, n_sectors_written; /* raised by ptx_run() when it counts */
+};
+
+/* Sectors are 32 bytes, and are counted once for each warp instruction that touches them. A bank
+ * conflict is one pass through shared memory beyond the fewest that the access's width needs. */
+struct ptx_counts {
+    uint64_t n_warp_instructions;
+    uint64_t n_sectors_read, n_sectors_written; /* atomics count as both */
+    uint64_t n_shared_accesses, n_bank_conflicts;
+    uint64_t n_working_blocks; /* those that stored to global memory */
+    int32_t first_conflict_line;
+};
+
+struct ptx_launch {
+    uint32_t grid[3], block[3], dynamic_shared_bytes;
+    const void *params; /* laid out as the signature says */
+
+    /* The allocation that holds an address, or NULL. Regions do not change during a run. */
+    struct ptx_region *(*find_region)(void *context, uint64_t address);
+    void *context;
+
+    /* Blocks run one at a time, and warps one at a time between barriers. 0 takes them in
+     * ascending order, and any other value seeds a shuffle of both. */
+    uint64_t order_seed;
+
+    struct ptx_counts *counts; /* added to; NULL spares the work of counting */
+
+    /* The warp instructions after which a block is taken to spin for ever; 0 for 500 million. */
+    uint64_t block_budget;
+};
+
+/* The caller has checked the launch's limits. An error names the fault, the kernel, the block and
+ * thread, and the line and text of the instruction. */
+MUST_CHECK bool ptx_run(struct ptx_kernel *kernel, const struct ptx_launch *launch,
+                        struct error *err);
+
+#endif
