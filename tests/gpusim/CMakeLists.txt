@@ -3,6 +3,10 @@
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set_target_properties(trellis_base PROPERTIES POSITION_INDEPENDENT_CODE ON)
 add_subdirectory(ptx)
+if(TRELLIS_SANITIZE)
+  # The product's tests spend nearly all of their time in the interpreter.
+  target_compile_options(gpusim_ptx PRIVATE -fno-sanitize=all)
+endif()
 
 # Builds <folder>/*.c as <build>/gpusim/lib<name>.so.<version>. It stays loaded after dlclose,
 # because it leaves a thread, a signal handler and an exit handler behind.
