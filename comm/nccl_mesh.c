@@ -46,11 +46,12 @@ static bool poll_calls(void *context, bool *done, struct error *err)
     return true;
 }
 
+/* Before 2.24, a send or a receive reports success while it is still in progress. */
 static bool complete(struct nccl_mesh *mesh, ncclResult_t result, const char *call,
                      struct error *err)
 {
     return nccl_accepted(result, call, err) &&
-           (result == ncclSuccess || comm_await(mesh->setup.comm, poll_calls, mesh, true, err));
+           comm_await(mesh->setup.comm, poll_calls, mesh, true, err);
 }
 
 bool nccl_mesh_gather(struct nccl_mesh *mesh, struct dev_ptr box, int64_t block_floats,
