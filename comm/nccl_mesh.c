@@ -46,12 +46,21 @@ static bool poll_calls(void *context, bool *done, struct error *err)
     return true;
 }
 
+/* From 2.19 to 2.25, a finished call stays in this thread's state until its own communicator is
+ * next used, and a call on the other one trips over it. Any query clears it. */
+static bool retire_call(struct nccl_mesh *mesh, enum team team, struct error *err)
+{
+    int size = 0;
+    return nccl_accepted(nccl.ncclCommCount(mesh->teams[team], &size), "ncclCommCount", err);
+}
+
 /* Before 2.24, a send or a receive reports success while it is still in progress. */
-static bool complete(struct nccl_mesh *mesh, ncclResult_t result, const char *call,
+static bool complete(struct nccl_mesh *mesh, enum team team, ncclResult_t result, const char *call,
                      struct error *err)
 {
     return nccl_accepted(result, call, err) &&
-           comm_await(mesh->setup.comm, poll_calls, mesh, true, err);
+           comm_await(mesh->setup.comm, poll_calls, mesh, true, err) &&
+           retire_call(mesh, team, err);
 }
 
 bool nccl_mesh_gather(struct nccl_mesh *mesh, struct dev_ptr box, int64_t block_floats,
@@ -62,7 +71,7 @@ bool nccl_mesh_gather(struct nccl_mesh *mesh, struct dev_ptr box, int64_t block_
     ncclResult_t result =
         nccl.ncclAllGather(device_pointer(own), device_pointer(box), (size_t)block_floats,
                            ncclFloat32, mesh->teams[GROUP], mesh->setup.stream);
-    return complete(mesh, result, "ncclAllGather", err);
+    return complete(mesh, GROUP, result, "ncclAllGather", err);
 }
 
 static int pipeline_index(const struct nccl_mesh *mesh, int32_t seat)
@@ -78,7 +87,7 @@ bool nccl_mesh_send(struct nccl_mesh *mesh, struct dev_ptr from, int64_t n_float
     ncclResult_t result = nccl.ncclSend(device_pointer(from), (size_t)n_floats, ncclFloat32,
                                         pipeline_index(mesh, mesh->setup.to_seat),
                                         mesh->teams[PIPELINE], mesh->setup.stream);
-    return complete(mesh, result, "ncclSend", err);
+    return complete(mesh, PIPELINE, result, "ncclSend", err);
 }
 
 bool nccl_mesh_receive(struct nccl_mesh *mesh, struct dev_ptr to, int64_t n_floats,
@@ -87,7 +96,7 @@ bool nccl_mesh_receive(struct nccl_mesh *mesh, struct dev_ptr to, int64_t n_floa
     ncclResult_t result = nccl.ncclRecv(device_pointer(to), (size_t)n_floats, ncclFloat32,
                                         pipeline_index(mesh, mesh->setup.from_seat),
                                         mesh->teams[PIPELINE], mesh->setup.stream);
-    return complete(mesh, result, "ncclRecv", err);
+    return complete(mesh, PIPELINE, result, "ncclRecv", err);
 }
 
 bool nccl_mesh_check(struct nccl_mesh *mesh, struct error *err)
@@ -170,7 +179,8 @@ static bool join_team(struct nccl_mesh *mesh, enum team team, struct error *err)
     nccl_mesh_guard(mesh, true);
     ncclResult_t result = nccl.ncclCommInitRankConfig(&mesh->teams[team], size, id, index, &config);
     nccl_mesh_guard(mesh, false);
-    return complete_together(mesh, result, "ncclCommInitRankConfig", err);
+    return complete_together(mesh, result, "ncclCommInitRankConfig", err) &&
+           comm_agree(comm, retire_call(mesh, team, err), err);
 }
 
 static void release(struct nccl_mesh *mesh)
