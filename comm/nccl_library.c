@@ -10,6 +10,9 @@ bool nccl_library_load(struct error *err)
 {
     /* NCCL logs to standard output, which is for results. */
     setenv("NCCL_DEBUG_FILE", "/dev/stderr", 0);
+    /* Buffers that a capture registers with the network can hang a graph of small and large
+     * messages. Those of a decoding step gain little from it. */
+    setenv("NCCL_GRAPH_REGISTER", "0", 0);
     void *library = dlopen("libnccl.so.2", RTLD_NOW | RTLD_LOCAL);
     if (!library)
         return error_input(err, "NCCL cannot be loaded (%s); add its folder to LD_LIBRARY_PATH",
