@@ -1,6 +1,8 @@
 #include "comm/nccl_library.h"
 
 #include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/library.h"
 
@@ -8,8 +10,11 @@ struct nccl_library nccl;
 
 bool nccl_library_load(struct error *err)
 {
-    /* NCCL logs to standard output, which is for results. */
-    setenv("NCCL_DEBUG_FILE", "/dev/stderr", 0);
+    /* NCCL logs to standard output, which is for results. It empties the file that it is given,
+     * so a standard error that is a file cannot take the log. */
+    struct stat status;
+    bool is_file = fstat(STDERR_FILENO, &status) == 0 && S_ISREG(status.st_mode);
+    setenv("NCCL_DEBUG_FILE", is_file ? "nccl-%h-%p.log" : "/dev/stderr", 0);
     /* Buffers that a capture registers with the network can hang a graph of small and large
      * messages. Those of a decoding step gain little from it. */
     setenv("NCCL_GRAPH_REGISTER", "0", 0);
