@@ -22,6 +22,9 @@ struct kv_stream {
     int32_t n_heads, head_dim, n_pages;
     struct dev_ptr blocks;
     struct dev_ptr scales; /* f32 [n_heads]: x is stored as x / scale; 1 for the 16-bit types */
+
+    /* f32 [n_heads], or none. Appending raises each to the largest |x| so far, NaN above all. */
+    struct dev_ptr peaks;
 };
 
 SHARED_INLINE int64_t kv_block_bytes(enum dtype type, int32_t head_dim)

@@ -69,7 +69,7 @@ static bool build_share(struct worker *w, struct error *err)
     return llama_weights_load(&w->weights, b, s->source, s->config, &s->plan,
                               s->limits.max_positions, err) &&
            kv_cache_open(&w->cache, b, s->config, &s->plan, s->kv_type, s->kv_scales,
-                         (int32_t)limits_pages(&s->limits), err) &&
+                         (int32_t)limits_pages(&s->limits), s->keeps_peaks, err) &&
            llama_record(&w->llama, b, s->config, &s->plan, &w->weights, &w->cache, &largest,
                         s->limits.max_positions, err);
 }

@@ -24,6 +24,7 @@ struct worker_setup {
     enum dtype kv_type;
     const struct kv_scales *kv_scales;
     struct limits limits;
+    bool keeps_peaks;
 };
 
 struct worker {

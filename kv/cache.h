@@ -16,6 +16,7 @@ struct kv_layer {
 
 struct kv_cache {
     struct kv_layer *layers; /* by local layer */
+    struct dev_ptr peaks;    /* f32 [local layer][side][local head], or none */
 };
 
 int64_t kv_bytes_per_token(const struct model_config *config, const struct plan *plan,
@@ -25,7 +26,12 @@ int64_t kv_bytes_per_token(const struct model_config *config, const struct plan 
 MUST_CHECK bool kv_cache_open(struct kv_cache *cache, struct backend *backend,
                               const struct model_config *config, const struct plan *plan,
                               enum dtype type, const struct kv_scales *scales, int32_t n_pages,
-                              struct error *err);
+                              bool keeps_peaks, struct error *err);
 void kv_cache_close(struct kv_cache *cache);
+
+/* Fills in this rank's layers and heads of a table of peaks (kv/peaks.h). */
+MUST_CHECK bool kv_cache_read_peaks(struct kv_scales *peaks, const struct kv_cache *cache,
+                                    struct backend *backend, const struct plan *plan,
+                                    struct error *err);
 
 #endif

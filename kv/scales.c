@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/file.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -14,11 +15,6 @@
 enum { MAX_FILE_BYTES = 64 << 20 };
 
 static const char FILE_DTYPE[] = "float8_e4m3fn";
-
-static size_t count_scales(const struct kv_scales *scales)
-{
-    return (size_t)scales->n_layers * 2 * (size_t)scales->n_heads;
-}
 
 static const json_t *numbered_member(const json_t *object, int32_t number)
 {
@@ -118,32 +114,92 @@ static void warn_of_doubts(const struct kv_scales *scales, const json_t *root, c
     if (model_type && strcmp(model_type, config->model_type) != 0)
         log_warning("%s is for model_type \"%s\", and this model is \"%s\"", path, model_type,
                     config->model_type);
-    if (!divide_evenly(scales->n_heads, scales->n_file_ranks))
+    const json_t *ranks = json_member(json_member(root, "kv_cache"), "scaling_factor");
+    bool ranks_differ = false;
+    for (int32_t rank = 1; rank < scales->n_file_ranks; rank++)
+        ranks_differ |= !json_equal(numbered_member(ranks, rank), numbered_member(ranks, 0));
+    if (ranks_differ && !divide_evenly(scales->n_heads, scales->n_file_ranks))
         log_warning("the %d ranks of %s do not map onto %d KV heads, so every head takes its "
                     "layer's largest scale",
                     scales->n_file_ranks, path, scales->n_heads);
 }
 
-bool kv_scales_open(struct kv_scales *scales, const char *path, const struct model_config *config,
-                    struct error *err)
+void kv_scales_fill(struct kv_scales *scales, const struct model_config *config, float value)
 {
     *scales = (struct kv_scales){.n_layers = config->n_layers, .n_heads = config->n_kv_heads};
-    scales->table = memory_zeroed(count_scales(scales), sizeof(float));
-    if (!path) {
-        for (size_t i = 0; i < count_scales(scales); i++)
-            scales->table[i] = 1;
-        return true;
-    }
+    scales->table = memory_zeroed(kv_scales_count(scales), sizeof(float));
+    for (size_t i = 0; i < kv_scales_count(scales); i++)
+        scales->table[i] = value;
+}
+
+bool kv_scales_parse(struct kv_scales *scales, const struct buffer *bytes, const char *name,
+                     const struct model_config *config, struct error *err)
+{
+    kv_scales_fill(scales, config, 0);
     json_t *root = NULL;
-    if (!json_read_file(&root, path, MAX_FILE_BYTES, err))
+    if (!json_parse(&root, bytes->data, bytes->size, name, err))
         return false;
     bool ok = read_document(scales, root, err);
     if (ok)
-        warn_of_doubts(scales, root, path, config);
+        warn_of_doubts(scales, root, name, config);
     else
-        error_prefix(err, "%s", path);
+        error_prefix(err, "%s", name);
     json_decref(root);
     return ok;
+}
+
+bool kv_scales_open(struct kv_scales *scales, const char *path, const struct model_config *config,
+                    struct error *err)
+{
+    *scales = (struct kv_scales){0};
+    if (!path) {
+        kv_scales_fill(scales, config, 1);
+        return true;
+    }
+    struct buffer bytes = {0};
+    bool ok = file_read_all(&bytes, path, MAX_FILE_BYTES, err) &&
+              kv_scales_parse(scales, &bytes, path, config, err);
+    buffer_close(&bytes);
+    return ok;
+}
+
+static json_t *make_entry(const struct kv_scales *scales, int32_t layer, struct range heads,
+                          bool one_scale)
+{
+    float k = 0, v = 0;
+    for (int32_t head = heads.begin; head < heads.end; head++) {
+        k = fmaxf(k, kv_scales_of(scales, layer, KV_KEYS)[head]);
+        v = fmaxf(v, kv_scales_of(scales, layer, KV_VALUES)[head]);
+    }
+    return one_scale ? json_real(fmaxf(k, v)) : json_pack("{s:f, s:f}", "k_scale", k, "v_scale", v);
+}
+
+static void add_numbered(json_t *object, json_t *member)
+{
+    char key[24];
+    snprintf(key, sizeof key, "%zu", json_object_size(object));
+    json_object_set_new(object, key, member);
+}
+
+void kv_scales_format(struct buffer *out, const struct kv_scales *scales, const char *model_type,
+                      int32_t n_ranks, bool one_scale)
+{
+    json_t *ranks = json_object();
+    for (int32_t rank = 0; rank < n_ranks; rank++) {
+        json_t *layers = json_object();
+        for (int32_t layer = 0; layer < scales->n_layers; layer++)
+            add_numbered(layers,
+                         make_entry(scales, layer, heads_of_rank(scales->n_heads, rank, n_ranks),
+                                    one_scale));
+        add_numbered(ranks, layers);
+    }
+    json_t *root = json_pack("{s:s, s:{s:s, s:o}}", "model_type", model_type, "kv_cache", "dtype",
+                             FILE_DTYPE, "scaling_factor", ranks);
+    /* Nine digits give back the same f32. */
+    char *text = json_dumps(root, JSON_INDENT(1) | JSON_REAL_PRECISION(9));
+    buffer_format(out, "%s\n", text);
+    free(text);
+    json_decref(root);
 }
 
 void kv_scales_close(struct kv_scales *scales)
@@ -154,5 +210,5 @@ void kv_scales_close(struct kv_scales *scales)
 
 struct digest kv_scales_digest(const struct kv_scales *scales)
 {
-    return sha256_of(scales->table, count_scales(scales) * sizeof(float));
+    return sha256_of(scales->table, kv_scales_count(scales) * sizeof(float));
 }

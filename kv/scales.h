@@ -7,6 +7,7 @@
 
 #include <stdint.h>
 
+#include "base/buffer.h"
 #include "base/error.h"
 #include "base/sha256.h"
 #include "shard/config.h"
@@ -19,10 +20,27 @@ struct kv_scales {
     float *table;         /* [layer][side][head] */
 };
 
+void kv_scales_fill(struct kv_scales *scales, const struct model_config *config, float value);
+
 /* A NULL path gives 1 everywhere. */
 MUST_CHECK bool kv_scales_open(struct kv_scales *scales, const char *path,
                                const struct model_config *config, struct error *err);
+
+/* The same from a file's bytes, which `name` describes. */
+MUST_CHECK bool kv_scales_parse(struct kv_scales *scales, const struct buffer *bytes,
+                                const char *name, const struct model_config *config,
+                                struct error *err);
 void kv_scales_close(struct kv_scales *scales);
+
+/* Appends a scale file of n_ranks ranks, each with the largest scale of the heads that reading
+ * gives it. With `one_scale`, keys and values share the larger of theirs. */
+void kv_scales_format(struct buffer *out, const struct kv_scales *scales, const char *model_type,
+                      int32_t n_ranks, bool one_scale);
+
+static inline size_t kv_scales_count(const struct kv_scales *scales)
+{
+    return (size_t)scales->n_layers * 2 * (size_t)scales->n_heads;
+}
 
 static inline float *kv_scales_of(const struct kv_scales *scales, int32_t layer, enum kv_side side)
 {

@@ -21,6 +21,7 @@ extern const struct command bare_command;
 bool command_bare(const struct options *o, struct comm *comm, struct error *err);
 bool command_generate(const struct options *o, struct comm *comm, struct error *err);
 bool command_perplexity(const struct options *o, struct comm *comm, struct error *err);
+bool command_calibrate(const struct options *o, struct comm *comm, struct error *err);
 bool command_bench(const struct options *o, struct comm *comm, struct error *err);
 bool command_tokenize(const struct options *o, struct error *err);
 bool command_pack(const struct options *o, struct error *err);

@@ -10,6 +10,7 @@ const struct options default_options = {
     .temperature = -1,
     .top_p = -1,
     .top_k = -1,
+    .calibration_tokens = 65536,
     .bits = 8,
     .shard_mb = 512,
     .prefill = 512,
@@ -33,6 +34,7 @@ static const struct choice quantizations[] = {
 static const struct choice kv_types[] = {
     {"auto", KV_AUTO},     {"fp8", KV_FP8}, {"fp8_e4m3", KV_FP8}, {"bf16", KV_BF16},
     {"bfloat16", KV_BF16}, {"f16", KV_F16}, {"float16", KV_F16},  {0}};
+static const struct choice scale_forms[] = {{"separate", false}, {"single", true}, {0}};
 static const struct choice load_formats[] = {{"auto", false}, {"dummy", true}, {0}};
 
 #define AT(field) .offset = offsetof(struct options, field)
@@ -61,11 +63,18 @@ const struct flag flags[] = {
     {"--logits-out", FLAGS_GENERATE, TEXT, AT(logits_out), "FILE",
      "Write the logits of every token fed, as .npy"},
 
-    {"--text", FLAGS_PERPLEXITY, TEXT, AT(text), "FILE", "The text to score; - is standard input"},
-    {"--context", FLAGS_PERPLEXITY, INT32, AT(context), "N",
+    {"--text", FLAGS_WINDOWS, TEXT, AT(text), "FILE", "The text; - is standard input"},
+    {"--context", FLAGS_WINDOWS, INT32, AT(context), "N",
      "Tokens in a window (1024, or the model's context if less)", 2, MAX_POSITIONS},
-    {"--max-windows", FLAGS_PERPLEXITY, INT32, AT(max_windows), "N",
-     "Score only the first windows", 1, INT32_MAX},
+    {"--max-windows", FLAGS_WINDOWS, INT32, AT(max_windows), "N",
+     "Take only the first windows", 1, INT32_MAX},
+
+    {"--kv-scales-out", FLAGS_CALIBRATE, TEXT, AT(kv_scales_out), "FILE",
+     "Where to write fp8 scales"},
+    {"--kv-scales-format", FLAGS_CALIBRATE, CHOICE, AT(one_scale), "FORM",
+     "separate for K and V, or single as vLLM and SGLang read", .choices = scale_forms},
+    {"--max-tokens", FLAGS_CALIBRATE, INT32, AT(calibration_tokens), "N",
+     "The most tokens of the text to use (65536)", 2, INT32_MAX},
 
     {"--bits", FLAGS_PACK, CHOICE, AT(bits), "8|16", "Bits a weight (8)", .choices = bits},
     {"--shard-mb", FLAGS_PACK, INT32, AT(shard_mb), "N", "The size of a shard in MiB (512)",

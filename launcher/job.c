@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "kv/peaks.h"
 #include "launcher/device.h"
 #include "launcher/rank_map.h"
 
@@ -80,8 +81,11 @@ static void log_model(const struct job *job)
     if (job->options->kv_scales)
         log_info("fp8 KV scales: %s, measured on %d rank%s", job->options->kv_scales,
                  m->kv_scales.n_file_ranks, m->kv_scales.n_file_ranks == 1 ? "" : "s");
+    else if (m->kv_scales.n_file_ranks > 0)
+        log_info("fp8 KV scales: those stored in the checkpoint");
     else if (m->kv_type == DTYPE_FP8)
-        log_warning("fp8 KV scales are 1.0, because no --kv-scales file was given");
+        log_warning("fp8 KV scales are 1.0, because the model has none and no --kv-scales file was "
+                    "given; trellis-dist calibrate writes one");
 }
 
 /* Collective. */
@@ -109,7 +113,8 @@ static bool start(struct job *job, const struct job_work *work, struct error *er
                                  device.transport,
                                  m->kv_type,
                                  &m->kv_scales,
-                                 limits};
+                                 limits,
+                                 m->kv_type == DTYPE_FP8 || work->use_peaks};
     if (!worker_open(&job->worker, &setup, err))
         return false;
     job->ranks = rank_map_collect(&setup);
@@ -122,11 +127,41 @@ static bool start(struct job *job, const struct job_work *work, struct error *er
     return true;
 }
 
+static void warn_of_saturation(const struct kv_scales *peaks, const struct kv_scales *scales)
+{
+    struct saturation s = kv_peaks_saturation(peaks, scales);
+    if (s.n_layers > 0)
+        log_warning("the fp8 KV cache saturated in %d of %d layers, worst in the %s of layer %d, "
+                    "KV head %d, at %.3g times what the scale holds; run trellis-dist calibrate on "
+                    "text like this, or use a 16-bit cache",
+                    s.n_layers, peaks->n_layers, s.side == KV_KEYS ? "keys" : "values", s.layer,
+                    s.head, s.excess);
+}
+
+/* Collective. `ok` is this rank's outcome so far. */
+static bool review_peaks(struct job *job, const struct job_work *work, bool ok, struct error *err)
+{
+    struct kv_scales peaks;
+    kv_scales_fill(&peaks, &job->model.config, 0);
+    const struct worker *w = &job->worker;
+    ok = comm_agree(job->comm,
+                    ok && kv_cache_read_peaks(&peaks, &w->cache, job->backend, &w->setup.plan, err),
+                    err);
+    if (ok)
+        kv_peaks_combine(&peaks, job->comm);
+    if (ok && job->model.kv_type == DTYPE_FP8)
+        warn_of_saturation(&peaks, &job->model.kv_scales);
+    if (ok && work->use_peaks && is_rank_0(job))
+        ok = work->use_peaks(job, &peaks, work->context, err);
+    kv_scales_close(&peaks);
+    return ok;
+}
+
 bool job_run(const struct options *o, struct comm *comm, const struct job_work *work,
              struct error *err)
 {
     struct job job = {.options = o, .comm = comm, .layout = o->layout};
-    bool ok = start(&job, work, err);
+    bool started = start(&job, work, err), ok = started;
     if (ok && is_rank_0(&job)) {
         engine_open(&job.engine, &job.worker);
         ok = work->run(&job, work->context, err);
@@ -134,6 +169,8 @@ bool job_run(const struct options *o, struct comm *comm, const struct job_work *
     } else if (ok) {
         worker_serve(&job.worker);
     }
+    if (started && job.worker.setup.keeps_peaks)
+        ok = review_peaks(&job, work, ok, err);
     json_decref(job.ranks);
     if (job.backend)
         job.backend->close(job.backend);

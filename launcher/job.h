@@ -28,6 +28,9 @@ struct job_work {
     bool (*prepare)(struct limits *limits, const struct job *job, void *context, struct error *err);
     bool (*run)(struct job *job, void *context, struct error *err);
     void *context;
+
+    /* If set, follows a successful run, with the peaks of the whole job's cache. */
+    bool (*use_peaks)(struct job *job, struct kv_scales *peaks, void *context, struct error *err);
 };
 
 /* Collective. A failure of `run` is returned on rank 0 alone. */

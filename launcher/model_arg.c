@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "base/memory.h"
 #include "model/builtin.h"
 
 /* A pipeline takes smaller steps, so that one prompt keeps several stages busy. */
@@ -56,7 +57,20 @@ bool model_open_tokenizer(struct tokenizer **out, struct source *source, bool ne
     return ok;
 }
 
-static bool choose_kv_type(struct model *m, const struct options *o, struct error *err)
+static bool read_stored_scales(struct model *m, struct error *err)
+{
+    struct buffer bytes = {0};
+    char *name = string_format("the KV scales stored in %s", source_name(m->source));
+    bool ok = source_read_file(&bytes, m->source, KV_SCALES_FILE, err) &&
+              (bytes.data ? kv_scales_parse(&m->kv_scales, &bytes, name, &m->config, err)
+                          : kv_scales_open(&m->kv_scales, NULL, &m->config, err));
+    free(name);
+    buffer_close(&bytes);
+    return ok;
+}
+
+static bool choose_kv_type(struct model *m, const struct options *o, bool plan_only,
+                           struct error *err)
 {
     m->kv_type = o->kv_cache == KV_BF16                  ? DTYPE_BF16
                  : o->kv_cache == KV_F16                 ? DTYPE_F16
@@ -65,6 +79,8 @@ static bool choose_kv_type(struct model *m, const struct options *o, struct erro
     if (o->kv_scales && m->kv_type != DTYPE_FP8)
         return error_input(err, "%s holds fp8 scales, but --kv-cache-dtype is %s; drop one of them",
                            o->kv_scales, dtype_name(m->kv_type));
+    if (m->kv_type == DTYPE_FP8 && !o->kv_scales && !plan_only)
+        return read_stored_scales(m, err);
     return kv_scales_open(&m->kv_scales, o->kv_scales, &m->config, err);
 }
 
@@ -78,7 +94,7 @@ bool model_configure(struct model *m, const struct options *o, bool plan_only, s
     if (m->context > m->config.max_positions)
         log_warning("--max-model-len %d is past the %d positions that the model was made for",
                     m->context, m->config.max_positions);
-    return choose_kv_type(m, o, err);
+    return choose_kv_type(m, o, plan_only, err);
 }
 
 void model_close(struct model *m)

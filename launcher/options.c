@@ -72,22 +72,24 @@ static const struct flag *find_flag(const struct command *command, const char *n
                                     struct error *err)
 {
     struct suggestion suggestion = {.typed = name};
+    bool is_known = false;
     for (const struct flag *flag = flags; flag->name; flag++) {
-        bool named = strcmp(flag->name, name) == 0 || (flag->alias && !strcmp(flag->alias, name));
+        bool named =
+            strcmp(flag->name, name) == 0 || (flag->alias && strcmp(flag->alias, name) == 0);
         if (named && takes(command, flag))
             return flag;
-        if (named) {
-            error_input(err, "%s does not apply %s%s; --help lists what does", name,
-                        command->name ? "to " : "without a command, which goes first",
-                        command->name ? command->name : "");
-            return NULL;
-        }
+        is_known |= named;
         if (takes(command, flag))
             consider(&suggestion, flag->name);
         if (takes(command, flag) && flag->alias)
             consider(&suggestion, flag->alias);
     }
-    refuse_word("flag", &suggestion, err);
+    if (is_known)
+        error_input(err, "%s does not apply %s%s; --help lists what does", name,
+                    command->name ? "to " : "without a command, which goes first",
+                    command->name ? command->name : "");
+    else
+        refuse_word("flag", &suggestion, err);
     return NULL;
 }
 
@@ -191,8 +193,10 @@ static bool read_operand(struct options *o, const char *word, struct error *err)
 
 static bool spares_inputs(const struct options *o, struct error *err)
 {
-    const char *output = o->logits_out ? o->logits_out : o->by_position;
-    const char *inputs[] = {o->model, o->prompt_file, o->kv_scales};
+    const char *output = o->logits_out    ? o->logits_out
+                         : o->by_position ? o->by_position
+                                          : o->kv_scales_out;
+    const char *inputs[] = {o->model, o->prompt_file, o->text, o->kv_scales};
     for (int32_t i = 0; output && i < COUNT_OF(inputs); i++)
         if (inputs[i] && path_is_same_file(inputs[i], output))
             return error_input(err, "writing %s would replace the input %s; name another file",

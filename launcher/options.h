@@ -14,12 +14,13 @@ enum flag_group {
     FLAGS_ALWAYS = 1 << 0,
     FLAGS_PROMPT = 1 << 1,
     FLAGS_GENERATE = 1 << 2,
-    FLAGS_PERPLEXITY = 1 << 3,
+    FLAGS_WINDOWS = 1 << 3,
     FLAGS_PACK = 1 << 4,
     FLAGS_PLAN = 1 << 5,
     FLAGS_BENCH = 1 << 6,
     FLAGS_LAYOUT = 1 << 7,
     FLAGS_SOURCE = 1 << 8,
+    FLAGS_CALIBRATE = 1 << 9,
     FLAGS_MODEL = FLAGS_LAYOUT | FLAGS_SOURCE,
 };
 
@@ -48,6 +49,9 @@ struct options {
 
     const char *text;
     int32_t context, max_windows;
+
+    const char *kv_scales_out;
+    int32_t one_scale, calibration_tokens;
 
     int32_t bits, shard_mb;
     bool overwrite;

@@ -7,7 +7,7 @@
 
 #include "base/log.h"
 #include "base/tile.h"
-#include "shard/checkpoint_index.h"
+#include "shard/checkpoint_scales.h"
 #include "shard/tiling.h"
 
 struct checkpoint {
@@ -108,6 +108,12 @@ static bool read_vector(void *out, enum dtype *type, struct weights *weights,
     return true;
 }
 
+static bool read_kv_scales(struct buffer *out, struct weights *weights, struct error *err)
+{
+    const struct checkpoint *c = (struct checkpoint *)weights;
+    return checkpoint_scales_read(out, &c->index, c->files, c->config, err);
+}
+
 static const char *file_of(const struct weights *weights, const struct tensor_spec *tensor)
 {
     return place_of((const struct checkpoint *)weights, tensor).file->name;
@@ -176,6 +182,7 @@ bool checkpoint_open(struct weights **out, const struct model_files *files,
 {
     static const struct weights_ops ops = {.read_tiles = read_tiles,
                                            .read_vector = read_vector,
+                                           .read_kv_scales = read_kv_scales,
                                            .file_of = file_of,
                                            .release = release};
     struct checkpoint *c = memory_zeroed(1, sizeof *c);

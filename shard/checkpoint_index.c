@@ -7,6 +7,7 @@
 
 #include "base/file.h"
 #include "base/json.h"
+#include "shard/checkpoint_scales.h"
 #include "shard/tensors.h"
 
 static const char SINGLE_FILE[] = "model.safetensors";
@@ -121,19 +122,11 @@ bool checkpoint_is_downloaded(const struct model_files *files)
     return downloaded;
 }
 
-/* Tables that we compute ourselves, and fp8 KV scales, which leave the weights as they are. */
+/* Tables that we compute ourselves. */
 static bool is_harmless(const char *name)
 {
-    static const char *const suffixes[] = {
-        ".rotary_emb.inv_freq",
-        ".rotary_emb.cos_cached",
-        ".rotary_emb.sin_cached",
-        ".k_scale",
-        ".v_scale",
-        ".kv_scale",
-        ".k_proj.output_scale",
-        ".v_proj.output_scale",
-    };
+    static const char *const suffixes[] = {".rotary_emb.inv_freq", ".rotary_emb.cos_cached",
+                                           ".rotary_emb.sin_cached"};
     for (int32_t i = 0; i < COUNT_OF(suffixes); i++)
         if (ends_with(name, suffixes[i]))
             return true;
@@ -177,6 +170,13 @@ static bool place_tensor(struct search *search, struct placed_tensor found, stru
     const char *mapped = json_string_value(json_object_get(search->listing.weight_map, name));
     if (is_harmless(name) || (mapped && strcmp(mapped, found.file->name) != 0))
         return true;
+    if (checkpoint_is_kv_scale(name)) {
+        struct checkpoint_index *index = search->index;
+        index->kv_scales =
+            memory_resize(index->kv_scales, (size_t)index->n_kv_scales + 1, sizeof found);
+        index->kv_scales[index->n_kv_scales++] = found;
+        return true;
+    }
     const json_t *position = json_object_get(search->positions, name);
     if (!position && strcmp(name, HEAD_NAME) != 0)
         return error_input(err,
@@ -263,6 +263,7 @@ bool checkpoint_index_open(struct checkpoint_index *index, const struct model_fi
 
 void checkpoint_index_close(struct checkpoint_index *index)
 {
+    free(index->kv_scales);
     arena_close(&index->arena);
     *index = (struct checkpoint_index){0};
 }

@@ -23,7 +23,9 @@ struct checkpoint_index {
     struct arena arena;
     struct placed_tensor *tensors;   /* by tensor_index(): floats of the config's shapes */
     struct placed_tensor spare_head; /* the lm_head.weight of a tied model, or zeroed */
-    struct digest digest;            /* of the headers */
+    struct placed_tensor *kv_scales; /* not yet checked */
+    int32_t n_kv_scales;
+    struct digest digest; /* of the headers */
 };
 
 /* Whether the folder has a file by which a checkpoint's weights are found. */

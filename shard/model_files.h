@@ -15,6 +15,10 @@ enum { READ_BYTES = 1 << 20 };
 /* The most that a config, tokenizer, index or manifest may take. */
 enum { MAX_SMALL_FILE_BYTES = 256 << 20 };
 
+/* A pack's copy of the fp8 KV scales that its checkpoint held as tensors. Once a checkpoint's
+ * weights are open, it too seems to have this file, if it has such tensors. */
+#define KV_SCALES_FILE "checkpoint_kv_scales.json"
+
 struct memory_file {
     const char *name;
     const void *bytes;

@@ -13,11 +13,17 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "shard/manifest.h"
+#include "shard/model_files.h"
 
 const char *const pack_small_files[N_SMALL_FILES] = {
-    "config.json",           "generation_config.json",  "tokenizer.json",
-    "tokenizer_config.json", "special_tokens_map.json", "tokenizer.model",
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "tokenizer.model",
     "chat_template.jinja",
+    KV_SCALES_FILE,
 };
 
 static const char DIGITS[] = "0123456789";

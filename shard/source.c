@@ -118,6 +118,9 @@ bool source_read_file(struct buffer *out, struct source *source, const char *nam
                       struct error *err)
 {
     *out = (struct buffer){0};
+    if (strcmp(name, KV_SCALES_FILE) == 0 && source->weights &&
+        source->weights->ops->read_kv_scales)
+        return source->weights->ops->read_kv_scales(out, source->weights, err);
     bool present = model_files_have(&source->files, name), ok = true;
     const struct pack_file *listed = manifest_file(&source->pack.manifest, name);
     if (listed && listed->text && !present)

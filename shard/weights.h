@@ -2,6 +2,7 @@
 #ifndef TRELLIS_SHARD_WEIGHTS_H
 #define TRELLIS_SHARD_WEIGHTS_H
 
+#include "base/buffer.h"
 #include "base/error.h"
 #include "base/number.h"
 #include "base/range.h"
@@ -25,6 +26,7 @@ struct weights_ops {
     bool (*read_vector)(void *out, enum dtype *type, struct weights *weights,
                         const struct tensor_spec *tensor, struct error *err);
 
+    bool (*read_kv_scales)(struct buffer *out, struct weights *weights, struct error *err);
     const char *(*file_of)(const struct weights *weights, const struct tensor_spec *tensor);
     bool (*begin_share)(struct weights *weights, const struct plan *plan, struct error *err);
     void (*end_share)(struct weights *weights);

@@ -1,9 +1,22 @@
 /* OP_APPEND: RoPE, and the writing of keys and values into blocks (see struct segment).
  *
  * A thread takes one KV head of one page at a time, so no two write the same block. */
+#include <stdatomic.h>
 #include <string.h>
 
 #include "kernels/cpu/task.h"
+
+/* Other threads may hold other pages of the same head. */
+static void raise_peak(const struct isa *isa, const struct kv_stream *stream, int32_t head,
+                       const float *x)
+{
+    if (!stream->peaks.addr)
+        return;
+    atomic_uint *peak = (atomic_uint *)host_pointer(stream->peaks) + head;
+    unsigned bits = isa->peak_bits(x, stream->head_dim), seen = atomic_load(peak);
+    while (bits > seen && !atomic_compare_exchange_weak(peak, &seen, bits))
+        continue;
+}
 
 static void store_key(const struct isa *isa, const struct kv_stream *keys, int32_t head,
                       int32_t page, int32_t slot, const float *k)
@@ -11,6 +24,7 @@ static void store_key(const struct isa *isa, const struct kv_stream *keys, int32
     uint32_t words[HEAD_DIM_LIMIT / 2];
     int32_t n_words = (int32_t)(kv_block_bytes(keys->type, keys->head_dim) / LINE_BYTES);
     words[n_words - 1] = 0;
+    raise_peak(isa, keys, head, k);
     isa->encode(words, keys->type, k, kv_head_scale(keys, head), keys->head_dim);
     uint32_t *block = host_pointer(kv_block(keys, head, page));
     for (int32_t i = 0; i < n_words; i++)
@@ -22,6 +36,7 @@ static void store_value(const struct isa *isa, const struct kv_stream *values, i
 {
     uint16_t codes[HEAD_DIM_LIMIT];
     int32_t n = values->head_dim;
+    raise_peak(isa, values, head, v);
     isa->encode(codes, values->type, v, kv_head_scale(values, head), n);
     void *block = host_pointer(kv_block(values, head, page));
     /* The page's last owner may have left a NaN where this one has yet to write. */

@@ -82,6 +82,7 @@ struct isa {
     void (*widen)(uint8_t *out, const uint8_t *in, int32_t n_runs, int32_t run_words);
 
     int32_t (*argmax)(const float *x, int32_t n);
+    uint32_t (*peak_bits)(const float *x, int32_t n); /* of the largest |x|, or of a NaN */
     void (*operands)(void *out, enum dtype type, const float *x, int32_t n);
     void (*rotate)(float *x, const float *cos_sin, int32_t head_dim);
     void (*encode)(void *out, enum dtype type, const float *x, float scale, int32_t n);

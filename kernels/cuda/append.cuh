@@ -18,6 +18,17 @@ DEVICE void store_in_cache(const kv_stream &stream, int32_t head, int32_t page, 
             stream.type == DTYPE_BF16 ? bf16_from_f32(x) : f16_from_f32(x);
 }
 
+/* Collective over a warp. A peak seldom rises, so looking first spares nearly all the atomics. */
+DEVICE void raise_peak(const kv_stream &stream, int32_t head, uint32_t bits)
+{
+    if (!stream.peaks.addr)
+        return;
+    bits = __reduce_max_sync(ALL_LANES, bits);
+    uint32_t *peak = global<uint32_t>(stream.peaks) + head;
+    if (lane_index() == 0 && bits > 0 && bits > *static_cast<volatile uint32_t *>(peak))
+        atomicMax(peak, bits);
+}
+
 KERNEL(ROW_THREADS) append_kv(const attention_args a)
 {
     const attention &op = a.op;
@@ -32,6 +43,7 @@ KERNEL(ROW_THREADS) append_kv(const attention_args a)
     const float *cos_sin = global<float>(op.rope) + int64_t{position} * head_dim;
 
     /* Pairs of the key first, then those of each query head. */
+    uint32_t key_peak = 0, value_peak = 0;
     range readers = attention_readers(&op, head);
     for (int32_t i = threadIdx.x; i < (range_size(readers) + 1) * half; i += ROW_THREADS) {
         int32_t dim = i % half;
@@ -43,6 +55,7 @@ KERNEL(ROW_THREADS) append_kv(const attention_args a)
         x[dim] = new_low;
         x[dim + half] = new_high;
         if (is_key) {
+            key_peak = max(size_bits(new_low), size_bits(new_high));
             store_in_cache(op.keys, head, page, slot, dim, new_low);
             store_in_cache(op.keys, head, page, slot, dim + half, new_high);
         }
@@ -53,12 +66,16 @@ KERNEL(ROW_THREADS) append_kv(const attention_args a)
     bool clears =
         token == seq.first_token + seq.n_tokens - 1 && position - slot >= seq.first_position;
     for (int32_t dim = threadIdx.x; dim < head_dim; dim += ROW_THREADS) {
-        store_in_cache(op.values, head, page, slot, dim,
-                       tensor_row(op.v, token)[head * head_dim + dim]);
+        float value = tensor_row(op.v, token)[head * head_dim + dim];
+        value_peak = size_bits(value);
+        store_in_cache(op.values, head, page, slot, dim, value);
 #pragma unroll 1
         for (int32_t later = slot + 1; clears && later < PAGE_TOKENS; later++)
             store_in_cache(op.values, head, page, later, dim, 0);
     }
+    static_assert(ROW_THREADS >= HEAD_DIM_LIMIT, "a thread meets one key pair and one value");
+    raise_peak(op.keys, head, key_peak);
+    raise_peak(op.values, head, value_peak);
 }
 
 #endif

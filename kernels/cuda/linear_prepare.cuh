@@ -41,9 +41,8 @@ DEVICE float norm_shrink(const float *row, int32_t n, float eps)
 /* Collective over a warp, of which each half holds a group. */
 DEVICE uint32_t quantize_four(float *scale, float4 x)
 {
-    /* Compared as integers, so that a NaN reaches the scale. */
-    auto size = [](float v) { return __float_as_uint(v) & 0x7FFFFFFF; };
-    uint32_t largest_bits = max(max(size(x.x), size(x.y)), max(size(x.z), size(x.w)));
+    uint32_t largest_bits =
+        max(max(size_bits(x.x), size_bits(x.y)), max(size_bits(x.z), size_bits(x.w)));
     UNROLL
     for (int32_t distance = WARP / 4; distance > 0; distance /= 2)
         largest_bits = max(largest_bits, __shfl_xor_sync(ALL_LANES, largest_bits, distance));

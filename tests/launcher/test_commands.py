@@ -112,7 +112,8 @@ def test_the_log_names_the_source_of_the_scales(tmp_path):
         return done.stderr, json.loads(done.stdout)["logprobs"]
 
     assert "scales are 1.0" in run("--kv-cache-dtype", "fp8")[0]
-    paths = [toy_llama.write_scales(tmp_path / f"{x}", np.full((2, 5, 2), x)) for x in (0.05, 1e3)]
+    unlike = np.linspace(0.9, 1, 20).reshape(2, 5, 2)
+    paths = [toy_llama.write_scales(tmp_path / f"{x}", x * unlike) for x in (0.05, 1e3)]
     (log, fine), (_, coarse) = (run("--kv-scales", path) for path in paths)
     assert_names(log, paths[0], "2 ranks", "do not map onto 3 KV heads")
     assert fine != coarse

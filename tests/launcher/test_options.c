@@ -66,11 +66,22 @@ static void test_operands_are_counted(void)
     CHECK(PARSE("pack", "--help") && o.help);
 }
 
+static bool one_command_takes(const struct flag *a, const struct flag *b)
+{
+    for (const struct command *c = commands; c->name; c++) {
+        unsigned groups = c->flag_groups | FLAGS_ALWAYS;
+        if (groups & a->group && groups & b->group)
+            return true;
+    }
+    return false;
+}
+
 static void test_no_flag_shadows_another(void)
 {
     for (const struct flag *a = flags; a->name; a++)
         for (const struct flag *b = a + 1; b->name; b++)
-            REQUIRE(strcmp(a->name, b->name) != 0 && a->offset != b->offset);
+            REQUIRE((strcmp(a->name, b->name) != 0 || !one_command_takes(a, b)) &&
+                    a->offset != b->offset);
 }
 
 static bool reads_as_1_20_3(const char *text)

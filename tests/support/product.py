@@ -13,7 +13,7 @@ from support import launch
 
 BINARY = launch.BUILD / "trellis-dist"
 BATCH_PROBE = launch.BUILD / "tests" / "launcher_probe_batch"
-RUN_A_MODEL = ("generate", "perplexity", "bench")
+RUN_A_MODEL = ("generate", "perplexity", "calibrate", "bench")
 
 
 def words(arguments, device="cpu"):

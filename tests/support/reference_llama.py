@@ -50,8 +50,11 @@ def attend(q, k, v):
     return np.einsum("hts,shd->thd", np.exp(log_softmax(scores)), v).reshape(n_tokens, -1)
 
 
-def logits(config, tensors, ids, int8=False, kv_scales=None):
-    """[position][vocabulary]. `kv_scales`, as [KV head][layer][key, value], makes the cache fp8."""
+def logits(config, tensors, ids, int8=False, kv_scales=None, peaks=None):
+    """[position][vocabulary]. `kv_scales`, as [KV head][layer][key, value], makes the cache fp8.
+
+    `peaks`, of that shape, is raised to the largest magnitudes that are cached.
+    """
 
     def weight(name):
         values = tensors[f"{name}.weight"]
@@ -62,6 +65,8 @@ def logits(config, tensors, ids, int8=False, kv_scales=None):
         return x / np.sqrt(mean_square + config["rms_norm_eps"]) * weight(name)
 
     def cached(x, layer, side):
+        if peaks is not None:
+            peaks[:, layer, side] = np.maximum(peaks[:, layer, side], np.abs(x).max(axis=(0, 2)))
         if kv_scales is None:
             return x
         scales = np.asarray(kv_scales)[:, layer, side, None]

@@ -24,6 +24,14 @@ static int32_t argmax(const float *x, int32_t n)
     return best >= ARGMAX_NOT_FINITE ? -1 : at;
 }
 
+static uint32_t peak_bits(const float *x, int32_t n)
+{
+    int32_t largest = 0;
+    for (int32_t i = 0; i < n; i++)
+        largest = max_i32(largest, (int32_t)(f32_bits(x[i]) & 0x7FFFFFFF));
+    return (uint32_t)largest;
+}
+
 static void operands(void *restrict out, enum dtype type, const float *restrict x, int32_t n)
 {
     if (type == DTYPE_F16)
@@ -95,6 +103,7 @@ const struct isa FOR_ISA(isa) = {
     .attend = FOR_ISA(attend),
     .widen = FOR_ISA(widen),
     .argmax = argmax,
+    .peak_bits = peak_bits,
     .operands = operands,
     .rotate = rotate,
     .encode = encode,
