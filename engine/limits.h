@@ -31,12 +31,14 @@ static inline int32_t limits_fewest_pages(const struct limits *limits)
     return (limits->seqs_hold_pages ? limits->max_seqs : 1) * pages_for(limits->max_positions);
 }
 
+/* No two sequences share a page, so a step lists at most the whole cache. */
 static inline struct step limits_largest_step(const struct limits *limits)
 {
     int32_t n_seqs = min_i32(limits->max_seqs, limits->max_tokens);
+    int64_t n_pages = (int64_t)n_seqs * pages_for(limits->max_positions);
     return (struct step){n_seqs, limits->max_tokens,
                          limits->prompt_logits ? limits->max_tokens : n_seqs,
-                         n_seqs * pages_for(limits->max_positions)};
+                         (int32_t)min_i64(n_pages, limits_pages(limits))};
 }
 
 #endif
