@@ -1,0 +1,128 @@
+"""Which device and transport the ranks choose, and what they say of it."""
+
+import ctypes
+import json
+
+import pytest
+from support import launch, product, simulated
+
+BENCH = ["bench", "builtin", "--prefill", 0, "--decode", 1, "--repeats", 1, "--json"]
+
+
+def start(*flags, before=(), exit_code=0, runner=simulated.run, **options):
+    done = runner([*before, product.BINARY, *BENCH, *flags], **options)
+    assert done.returncode == exit_code, done.stderr
+    return done
+
+
+def column(done, key):
+    return [rank[key] for rank in json.loads(done.stdout)["ranks"]]
+
+
+def devices(done):
+    return [description.split()[0] for description in column(done, "device")]
+
+
+def refusal(*flags, **options):
+    (message,) = simulated.logged(start(*flags, exit_code=2, **options), "error")
+    return message
+
+
+def has_driver():
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
+
+
+def test_ranks_take_the_visible_gpus_in_turn(tmp_path):
+    env = {"CUDA_VISIBLE_DEVICES": "5,2,7", "GPUSIM_REPORT": tmp_path / "%p.jsonl"}
+    done = start(ranks=2, env=env)
+    assert devices(done) == ["cuda:0", "cuda:1"] and column(done, "gathers_over") == ["nccl"] * 2
+    assert {event["device"] for event in simulated.read_reports(tmp_path)} == {5, 2}
+    assert "--device auto chose cuda" in done.stderr and not simulated.logged(done, "warning")
+
+
+def test_one_gpu_a_task_works_and_is_warned_of():
+    done = start(ranks=2, before=simulated.by_rank("CUDA_VISIBLE_DEVICES", 3, 1))
+    assert devices(done) == ["cuda:0"] * 2 and column(done, "gathers_over") == ["nccl"] * 2
+    (warning,) = simulated.logged(done, "warning")
+    product.assert_names(warning, "sees one GPU", "--gpus-per-node")
+
+
+def test_ranks_that_share_a_gpu_stage_through_the_host():
+    done = start(ranks=3, env={"GPUSIM_DEVICES": 2})
+    assert devices(done) == ["cuda:0", "cuda:1", "cuda:0"]
+    assert column(done, "gathers_over") == ["host-staged shm"] * 3
+    assert all("graphs off" in description for description in column(done, "device"))
+    (warning,) = simulated.logged(done, "warning")
+    product.assert_names(warning, "ranks 0 and 2", "share a GPU", "host-staged")
+
+
+def test_nccl_is_refused_on_a_shared_gpu_and_on_the_cpu():
+    message = refusal("--transport", "nccl", ranks=2, env={"GPUSIM_DEVICES": 1})
+    product.assert_names(message, "--transport is nccl", "ranks 0 and 1", "share a GPU")
+    product.assert_names(refusal("--transport", "nccl", "--device", "cpu"), "nccl", "CPU")
+
+
+def test_one_rank_without_nccl_makes_all_stage_unless_nccl_was_asked_for(tmp_path):
+    (tmp_path / "libnccl.so.2").write_text("not a library")
+    simulator = launch.BUILD.resolve() / "gpusim"
+    before = simulated.by_rank("LD_LIBRARY_PATH", simulator, f"{tmp_path}:{simulator}")
+    done = start("--pp", 2, ranks=2, before=before)
+    assert column(done, "sends_over") == [None, "host-staged shm"]
+    (warning,) = simulated.logged(done, "warning")
+    product.assert_names(warning, "rank 1", "NCCL cannot be loaded")
+    assert "NCCL cannot be loaded" in refusal("--transport", "nccl", ranks=2, before=before)
+
+
+def test_different_gpus_are_warned_of():
+    done = start(ranks=2, before=simulated.by_rank("GPUSIM_ARCH", 90, 80))
+    (warning,) = simulated.logged(done, "warning")
+    product.assert_names(warning, "compute capability", "9.0", "8.0")
+
+
+def test_without_a_visible_gpu_only_auto_takes_the_cpu():
+    hidden = {"CUDA_VISIBLE_DEVICES": ""}
+    done = start(env=hidden)
+    assert devices(done) == ["cpu"] and not simulated.logged(done, "warning")
+    assert "--device auto chose the CPU: no GPU is visible" in done.stderr
+    assert "no GPU is visible" in refusal("--device", "cuda", env=hidden)
+
+
+def test_a_gpu_on_only_some_ranks_never_gives_a_mixed_job():
+    before = simulated.by_rank("CUDA_VISIBLE_DEVICES", 0, "")
+    done = start("--threads", 1, ranks=2, before=before)
+    assert devices(done) == ["cpu"] * 2
+    (warning,) = simulated.logged(done, "warning")
+    product.assert_names(warning, "chose the CPU", "rank 1", "no GPU is visible")
+    assert "rank 1" in refusal("--device", "cuda", ranks=2, before=before)
+
+
+@pytest.mark.parametrize(
+    "env, cause",
+    [
+        ({"GPUSIM_ARCH": 75}, "has compute capability 7.5"),
+        ({"GPUSIM_DRIVER": 11080}, "driver is too old: it runs CUDA 11.8"),
+    ],
+)
+def test_a_gpu_that_cannot_be_used_is_named(env, cause):
+    done = start(env=env)
+    (warning,) = simulated.logged(done, "warning")
+    assert devices(done) == ["cpu"] and cause in warning
+    assert cause in refusal("--device", "cuda", env=env)
+
+
+def test_ranks_must_agree_on_graphs():
+    before = [*simulated.by_rank("FLAG", "--quiet", "--enforce-eager"), "bash", "-c"]
+    before += ['exec "$@" "$FLAG"', "rank"]
+    assert "different command line" in refusal(ranks=2, before=before)
+
+
+@pytest.mark.skipif(has_driver(), reason="this host has a driver")
+def test_the_same_binary_starts_without_a_driver():
+    bare = {"runner": launch.run, "env": {"LD_LIBRARY_PATH": None}}
+    done = start(**bare)
+    assert devices(done) == ["cpu"] and "chose the CPU: there is no NVIDIA driver" in done.stderr
+    assert "there is no NVIDIA driver" in refusal("--device", "cuda", **bare)
