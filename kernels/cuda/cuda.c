@@ -28,7 +28,7 @@ static void cuda_close(struct backend *b)
     queue_close(&cuda->queue);
     module_close(&cuda->module);
     if (cuda->context) {
-        cuda_driver.cuCtxSetCurrent(NULL);
+        cuda_driver.cuCtxSetCurrent(cuda->outer_context);
         cuda_driver.cuDevicePrimaryCtxRelease(cuda->device);
     }
     free(cuda);
@@ -48,7 +48,8 @@ static bool enter_context(struct cuda *cuda, struct error *err)
         return false;
     }
     cuda->context = context;
-    return CUDA_CALL(err, cuCtxSetCurrent, context);
+    return CUDA_CALL(err, cuCtxGetCurrent, &cuda->outer_context) &&
+           CUDA_CALL(err, cuCtxSetCurrent, context);
 }
 
 void cuda_describe(struct cuda *cuda)
@@ -79,6 +80,7 @@ bool cuda_open(struct backend **out, const struct cuda_options *options, struct 
         cuda_close(&cuda->backend);
         return false;
     }
+    cuda->n_sms = options->n_sms ? options->n_sms : cuda->n_sms;
     cuda_describe(cuda);
     *out = &cuda->backend;
     return true;

@@ -23,6 +23,7 @@ struct cuda_options {
     double memory_share;   /* of the GPU's memory, for room_bytes(); 0 means all */
     int32_t n_other_ranks; /* that divide that share with this one */
     bool no_graphs;        /* ranks that exchange must agree on this */
+    int32_t n_sms;         /* choose kernels as if the GPU had this many; 0 for its own count */
 };
 
 MUST_CHECK bool cuda_open(struct backend **out, const struct cuda_options *options,

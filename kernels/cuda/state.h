@@ -32,6 +32,7 @@ struct cuda {
     struct backend backend; /* first, so that the two pointers convert */
     struct gpu gpu;
     CUdevice device;
+    CUcontext outer_context; /* what was current before, and is again after closing */
     CUcontext context;
     int32_t n_sms;
     const char *no_graphs; /* why steps are not replayed as graphs, or NULL */

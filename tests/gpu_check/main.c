@@ -63,14 +63,23 @@ static bool parse(enum mode *mode, struct speed_options *o, int argc, char **arg
     return optind == argc || error_input(err, "\"%s\" is no flag; --help lists them", argv[optind]);
 }
 
+/* The suite's shapes are small, so they reach the kernels for large ones only on a GPU that poses
+ * as a tiny one. */
 static bool check_conformance(struct backend *gpu, const char *filter, struct error *err)
 {
-    struct backend *reference = NULL;
-    if (!cpu_open(&reference, &(struct cpu_options){"portable", 1, INT64_MAX}, err))
+    struct backend *reference = NULL, *subjects[] = {gpu, NULL};
+    if (!cuda_open(&subjects[1], &(struct cuda_options){.n_sms = 2}, err))
         return false;
-    struct conformance_tally tally =
-        conformance_run(&(struct conformance){reference, &gpu, 1, CONFORMANCE_GPU, filter, stdout});
-    reference->close(reference);
+    bool ok = cpu_open(&reference, &(struct cpu_options){"portable", 1, INT64_MAX}, err);
+    struct conformance_tally tally = {0};
+    if (ok) {
+        tally = conformance_run(&(struct conformance){reference, subjects, COUNT_OF(subjects),
+                                                      CONFORMANCE_GPU, filter, stdout});
+        reference->close(reference);
+    }
+    subjects[1]->close(subjects[1]);
+    if (!ok)
+        return false;
     printf("conformance: %d passed, %d failed\n", tally.n_cases - tally.n_failed, tally.n_failed);
     if (tally.n_cases == 0)
         return error_input(err, "no conformance case's name contains \"%s\"", filter);
