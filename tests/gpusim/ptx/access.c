@@ -26,8 +26,7 @@ VECTORISED static struct summary add_offset(uint64_t *restrict addresses,
 
 static void sort_generic(struct access *a, uint32_t lanes)
 {
-    FOR_LANES(lane, lanes)
-    {
+    FOR_LANES (lane, lanes) {
         uint64_t space = (a->addresses[lane] - WINDOWS_BEGIN) >> 32;
         if (space == SPACE_GLOBAL || space >= SPACE_GENERIC)
             space = SPACE_GLOBAL;
@@ -49,8 +48,7 @@ static bool check_each_lane(const struct access *a, struct warp *w, const struct
 {
     for (enum space space = SPACE_GLOBAL; space < SPACE_GENERIC; space++) {
         unsigned long long size = space_bytes(w->machine, space);
-        FOR_LANES(lane, a->lanes_in[space])
-        {
+        FOR_LANES (lane, a->lanes_in[space]) {
             unsigned long long address = a->addresses[lane];
             if (address & (a->width - 1))
                 return fault(w, in, lane, "misaligned %u-byte access to %s memory at %#llx",
@@ -101,8 +99,7 @@ static bool transfer_global(struct access *a, struct warp *w, const struct instr
 {
     uint64_t continuing = lanes_that_continue(a->addresses, a->width) & lanes & lanes << 1;
     uint32_t previous = N_LANES;
-    FOR_LANES(lane, lanes & ~(uint32_t)continuing)
-    {
+    FOR_LANES (lane, lanes & ~(uint32_t)continuing) {
         uint32_t n = 1 + (uint32_t)__builtin_ctzll(~(continuing >> (lane + 1)));
         struct run run = {a->addresses[lane], n * a->width, lane, access_data(a, lane)};
         if (!stores && n == 1 && previous < N_LANES && run.address == a->addresses[previous])
@@ -122,10 +119,9 @@ static size_t local_offset(const struct access *a, const struct warp *w, uint32_
 bool access_load(struct access *a, struct warp *w, const struct instruction *in, uint32_t lanes)
 {
     const uint8_t *params = w->machine->launch->params;
-    FOR_LANES(lane, a->lanes_in[SPACE_PARAM] & lanes)
-    copy_bytes(access_data(a, lane), params + a->addresses[lane], a->width);
-    FOR_LANES(lane, a->lanes_in[SPACE_LOCAL] & lanes)
-    {
+    FOR_LANES (lane, a->lanes_in[SPACE_PARAM] & lanes)
+        copy_bytes(access_data(a, lane), params + a->addresses[lane], a->width);
+    FOR_LANES (lane, a->lanes_in[SPACE_LOCAL] & lanes) {
         size_t at = local_offset(a, w, lane);
         copy_bytes(access_data(a, lane), w->local + at, a->width);
         for (uint32_t i = 0; i < a->width; i++)
@@ -142,8 +138,7 @@ bool access_store(struct access *a, struct warp *w, const struct instruction *in
     if (a->lanes_in[SPACE_PARAM] & lanes)
         return fault(w, in, first_lane(a->lanes_in[SPACE_PARAM] & lanes),
                      "a store to a kernel's parameter");
-    FOR_LANES(lane, a->lanes_in[SPACE_LOCAL] & lanes)
-    {
+    FOR_LANES (lane, a->lanes_in[SPACE_LOCAL] & lanes) {
         size_t at = local_offset(a, w, lane);
         copy_bytes(w->local + at, access_data(a, lane), a->width);
         for (uint32_t i = 0; i < a->width; i++)

@@ -100,8 +100,7 @@ void barriers_release(struct machine *m)
             continue;
         if (has_all && !b->n_expected)
             m->last_barrier = ++m->clock;
-        FOR_LANES(index, b->waiting)
-        {
+        FOR_LANES (index, b->waiting) {
             struct warp *w = &m->warps[index];
             order_join(&w->view, &b->view);
             deliver_votes(w, b);

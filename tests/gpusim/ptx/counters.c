@@ -20,8 +20,7 @@ static void count_sectors(struct machine *m, const struct access *a, uint32_t di
     bool reads = directions & COUNT_READ, writes = directions & COUNT_WRITE;
     uint64_t sectors[N_LANES];
     uint32_t n = 0;
-    FOR_LANES(lane, a->lanes_in[SPACE_GLOBAL])
-    {
+    FOR_LANES (lane, a->lanes_in[SPACE_GLOBAL]) {
         if (!insert(sectors, &n, a->addresses[lane] / SECTOR_BYTES))
             continue;
         struct ptx_region *region = global_find_region(m, a->addresses[lane]);
@@ -38,8 +37,7 @@ static uint32_t count_passes(const struct access *a, uint32_t lanes)
 {
     uint64_t words[N_BANKS][N_LANES];
     uint32_t n_words[N_BANKS] = {0}, n_passes = 1;
-    FOR_LANES(lane, lanes)
-    {
+    FOR_LANES (lane, lanes) {
         uint64_t word = a->addresses[lane] / BANK_BYTES, bank = word % N_BANKS;
         insert(words[bank], &n_words[bank], word);
         n_passes = n_words[bank] > n_passes ? n_words[bank] : n_passes;

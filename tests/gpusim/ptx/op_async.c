@@ -18,8 +18,7 @@ static uint32_t bytes_to_read(const struct warp *w, const struct instruction *in
 static bool fetch(struct access *from, struct warp *w, const struct instruction *in, uint32_t lanes)
 {
     uint32_t whole = 0, partial = 0;
-    FOR_LANES(lane, lanes)
-    {
+    FOR_LANES (lane, lanes) {
         uint32_t bytes = bytes_to_read(w, in, lane);
         if (bytes > in->width)
             return fault(w, in, lane, "cp.async reads %u bytes for a copy of %u", bytes, in->width);
@@ -29,8 +28,7 @@ static bool fetch(struct access *from, struct warp *w, const struct instruction 
     struct address_operand origin = {SPACE_GLOBAL, ORIGIN, in->offset};
     if (!access_begin(from, w, in, origin, whole | partial) || !access_load(from, w, in, whole))
         return false;
-    FOR_LANES(lane, lanes & ~whole)
-    {
+    FOR_LANES (lane, lanes & ~whole) {
         struct run run = {from->addresses[lane], bytes_to_read(w, in, lane), lane,
                           access_data(from, lane)};
         memset(run.data, 0, in->width);

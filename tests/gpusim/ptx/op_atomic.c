@@ -79,8 +79,7 @@ static bool atomic(struct warp *w, const struct instruction *in, uint32_t lanes)
         return false;
     if (a->lanes_in[SPACE_LOCAL])
         return fault(w, in, first_lane(a->lanes_in[SPACE_LOCAL]), "an atomic on local memory");
-    FOR_LANES(lane, lanes)
-    {
+    FOR_LANES (lane, lanes) {
         uint64_t old = 0;
         if (!update_lane(w, in, lane, &old))
             return false;

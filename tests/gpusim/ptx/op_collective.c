@@ -25,16 +25,15 @@ static void taint_shuffled(struct warp *w, const struct instruction *in, const u
     struct origin origin = slot_origin(w, in, in->sources[3]);
     lane_row unknown = {0};
     uint32_t orphans = 0;
-    FOR_LANES(lane, lanes)
-    {
+    FOR_LANES (lane, lanes) {
         unknown[lane] = slot_unknown_bits(w, in->sources[3], partners[lane]);
         orphans |= (~(members[lane] & lanes) >> partners[lane] & 1) << lane;
     }
     slot_write(w, in->results[0], values, lanes);
-    FOR_LANES(lane, lanes & ~orphans)
-    slot_taint(w, in->results[0], lane, unknown[lane], origin);
-    FOR_LANES(lane, orphans)
-    slot_taint(w, in->results[0], lane, UINT32_MAX, (struct origin){in, FROM_ABSENT_LANE});
+    FOR_LANES (lane, lanes & ~orphans)
+        slot_taint(w, in->results[0], lane, unknown[lane], origin);
+    FOR_LANES (lane, orphans)
+        slot_taint(w, in->results[0], lane, UINT32_MAX, (struct origin){in, FROM_ABSENT_LANE});
 }
 
 /* The sources are the step, the bounds, the members and the value. */
@@ -125,13 +124,12 @@ static void reduce(struct warp *w, const struct instruction *in)
     const uint32_t *values = source_row(w, in, 0), *members = source_row(w, in, in->members);
     lane_row out = {0};
     uint32_t group = 0, total = 0;
-    FOR_LANES(lane, w->active)
-    {
+    FOR_LANES (lane, w->active) {
         if (group != (members[lane] & w->active)) {
             group = members[lane] & w->active;
             total = values[lane];
-            FOR_LANES(other, group & ~(1U << lane))
-            total = reduce_pair(in, total, values[other]);
+            FOR_LANES (other, group & ~(1U << lane))
+                total = reduce_pair(in, total, values[other]);
         }
         out[lane] = total;
     }

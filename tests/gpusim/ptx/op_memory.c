@@ -54,8 +54,7 @@ static void taint_results(struct warp *w, const struct instruction *in, const st
 {
     for (uint32_t i = 0; i < in->n_results; i++) {
         struct field field = field_of(in, i, in->n_results);
-        FOR_LANES(lane, a->tainted)
-        {
+        FOR_LANES (lane, a->tainted) {
             bool is_local = a->lanes_in[SPACE_LOCAL] >> lane & 1;
             uint32_t bits =
                 bits_of_bytes(a->unknown_bytes[lane] >> field.at & low_bits(field.bytes));
@@ -107,8 +106,7 @@ static bool load_param(struct warp *w, const struct instruction *in, uint32_t la
 static bool pass_on_taint(struct access *a, struct warp *w, const struct instruction *in,
                           int32_t slot, struct field field, uint32_t lanes)
 {
-    FOR_LANES(lane, w->tainted[slot] & lanes)
-    {
+    FOR_LANES (lane, w->tainted[slot] & lanes) {
         uint32_t bits = slot_unknown_bits(w, slot, lane), bytes = 0;
         for (uint32_t i = 0; i < field.bytes; i++)
             bytes |= (uint32_t)((bits >> 8 * i & 0xFF) != 0) << i;

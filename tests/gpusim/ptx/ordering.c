@@ -25,14 +25,13 @@ void order_lanes(struct warp *w, uint32_t lanes)
         return;
     }
     uint64_t seen[N_LANES] = {0};
-    FOR_LANES(lane, lanes)
-    {
+    FOR_LANES (lane, lanes) {
         for (int32_t other = 0; other < N_LANES; other++)
             seen[other] = later(seen[other], w->lanes_seen[lane][other]);
         seen[lane] = now;
     }
-    FOR_LANES(lane, lanes)
-    memcpy(w->lanes_seen[lane], seen, sizeof seen);
+    FOR_LANES (lane, lanes)
+        memcpy(w->lanes_seen[lane], seen, sizeof seen);
 }
 
 static void release(struct warp *w, bool is_block_scope)

@@ -83,8 +83,8 @@ static void trace_bits(struct warp *w, const struct instruction *in, lane_row *c
     for (int32_t i = 0; i < in->n_sources; i++) {
         memcpy(values[i], source_row(w, in, i), sizeof(lane_row));
         memset(unknown[i], 0, sizeof(lane_row));
-        FOR_LANES(lane, w->tainted[in->sources[i]])
-        unknown[i][lane] = slot_unknown_bits(w, in->sources[i], lane);
+        FOR_LANES (lane, w->tainted[in->sources[i]])
+            unknown[i][lane] = slot_unknown_bits(w, in->sources[i], lane);
     }
     for (int32_t trial = 0; trial < 3; trial++) {
         for (int32_t i = 0; i < in->n_sources; i++) {
@@ -129,7 +129,7 @@ void compute_carefully(struct warp *w, const struct instruction *in, uint32_t la
         int32_t slot = in->results[i];
         blend(w->rows[slot], old[i], ~lanes);
         w->tainted[slot] &= ~lanes;
-        FOR_LANES(lane, traces ? lanes : tainted)
-        slot_taint(w, slot, lane, traces ? changed[i][lane] & held : held, origin);
+        FOR_LANES (lane, traces ? lanes : tainted)
+            slot_taint(w, slot, lane, traces ? changed[i][lane] & held : held, origin);
     }
 }

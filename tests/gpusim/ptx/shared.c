@@ -68,13 +68,12 @@ ALWAYS_INLINE bool precedes(const struct visit *v, uint64_t time, uint32_t warp,
 /* A thread, or for another warp its first thread, whose read does not happen before this access. */
 ALWAYS_INLINE int32_t unordered_reader(const struct visit *v, const struct cell *cell)
 {
-    FOR_LANES(warp, cell->reader_warps)
-    {
+    FOR_LANES (warp, cell->reader_warps) {
         if (cell->read_at < v->w->view.seen[warp])
             continue;
-        FOR_LANES(lane, cell->reader_lanes)
-        if (!precedes(v, cell->read_at, warp, lane))
-            return (int32_t)(warp * N_LANES + lane);
+        FOR_LANES (lane, cell->reader_lanes)
+            if (!precedes(v, cell->read_at, warp, lane))
+                return (int32_t)(warp * N_LANES + lane);
     }
     return NOBODY;
 }
@@ -212,8 +211,7 @@ bool shared_load(struct access *a, struct warp *w, const struct instruction *in,
     struct visit v = start_visit(w, in);
     const uint8_t *shared = w->machine->shared;
     const uint32_t width = a->width;
-    FOR_LANES(lane, lanes)
-    {
+    FOR_LANES (lane, lanes) {
         v.lane = lane;
         v.address = (uint32_t)a->addresses[lane];
         v.unknown_bytes = 0;
@@ -229,8 +227,7 @@ bool shared_load(struct access *a, struct warp *w, const struct instruction *in,
 static bool store(struct access *a, struct visit v, uint32_t lanes, uint8_t flags)
 {
     uint8_t *shared = v.w->machine->shared;
-    FOR_LANES(lane, lanes)
-    {
+    FOR_LANES (lane, lanes) {
         uint32_t at = (uint32_t)a->addresses[lane], unknown = access_unknown_bytes(a, lane);
         uint32_t step = unknown == 0 || unknown == low_bits(a->width) ? a->width : 1;
         v.lane = lane;
@@ -258,6 +255,6 @@ bool shared_begin_copy(struct access *a, struct warp *w, const struct instructio
 void shared_end_copy(struct warp *w, const struct pending_copy *copy, uint32_t lanes)
 {
     struct visit v = start_visit(w, NULL);
-    FOR_LANES(lane, lanes)
-    visit(&v, copy->addresses[lane], copy->width, END_COPY);
+    FOR_LANES (lane, lanes)
+        visit(&v, copy->addresses[lane], copy->width, END_COPY);
 }

@@ -91,9 +91,9 @@ static bool check_members(struct warp *w, const struct instruction *in, uint32_t
     const uint32_t *members = source_row(w, in, in->members);
     if (!check_defined(w, in, in->sources[in->members], lanes, "a mask of lanes"))
         return false;
-    FOR_LANES(lane, lanes)
-    if (!(members[lane] >> lane & 1))
-        return fault(w, in, lane, "lane %u is not in its own mask %#x", lane, members[lane]);
+    FOR_LANES (lane, lanes)
+        if (!(members[lane] >> lane & 1))
+            return fault(w, in, lane, "lane %u is not in its own mask %#x", lane, members[lane]);
     return true;
 }
 
@@ -114,8 +114,7 @@ static bool gather_members(struct warp *w, const struct instruction *in, int32_t
         if (w->paths[i].pc == pc && w->paths[i].state == AT_COLLECTIVE)
             here |= remove_path(w, i).lanes;
     struct path parked = {pc, 0, AT_COLLECTIVE};
-    FOR_LANES(lane, here)
-    {
+    FOR_LANES (lane, here) {
         uint32_t absent = members[lane] & w->live & ~here;
         parked.awaited |= absent;
         parked.lanes |= (uint32_t)(absent != 0) << lane;
@@ -144,8 +143,8 @@ static void release_warp_syncs(struct warp *w)
         waiting |= w->paths[i].state == AT_WARP_SYNC ? w->paths[i].lanes : 0;
     while (waiting) {
         uint32_t mask = w->sync_masks[first_lane(waiting)], group = 0;
-        FOR_LANES(lane, waiting)
-        group |= (uint32_t)(w->sync_masks[lane] == mask) << lane;
+        FOR_LANES (lane, waiting)
+            group |= (uint32_t)(w->sync_masks[lane] == mask) << lane;
         waiting &= ~group;
         if (group == (mask & w->live)) {
             order_lanes(w, group);
@@ -177,8 +176,7 @@ static bool jump_by_table(struct warp *w, const struct instruction *in, int32_t 
 {
     const int32_t *targets = w->machine->kernel->code.targets + in->target;
     const uint32_t *index = source_row(w, in, 0);
-    FOR_LANES(lane, lanes)
-    {
+    FOR_LANES (lane, lanes) {
         if (index[lane] >= (uint32_t)in->n_targets)
             return fault(w, in, lane, "branch index %u is out of bounds", index[lane]);
         if (!jump(w, in, pc, (struct path){targets[index[lane]], 1U << lane}))
@@ -203,8 +201,8 @@ static bool run_control(struct warp *w, const struct instruction *in, int32_t pc
         add_path(w, (struct path){pc + 1, lanes});
         return true;
     case KIND_WARP_SYNC:
-        FOR_LANES(lane, lanes)
-        w->sync_masks[lane] = source_row(w, in, in->members)[lane];
+        FOR_LANES (lane, lanes)
+            w->sync_masks[lane] = source_row(w, in, in->members)[lane];
         add_path(w, (struct path){pc, lanes, AT_WARP_SYNC});
         return check_members(w, in, lanes);
     case KIND_BARRIER:
