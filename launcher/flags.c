@@ -94,7 +94,9 @@ const struct flag flags[] = {
     {"--depth", FLAGS_BENCH, INT32, AT(depth), "N", "Tokens already in the cache (0)", 0, 1 << 24},
     {"--repeats", FLAGS_BENCH, INT32, AT(repeats), "N", "Timed runs (5)", 1, 1000},
     {"--by-position", FLAGS_BENCH, TEXT, AT(by_position), "FILE",
-     "Write each decode step's milliseconds, as a JSON array"},
+     "Write decode attention's milliseconds at each position"},
+    {"--compare", FLAGS_BENCH, TEXT, AT(compare), "FILE", "Read such a curve, and name its steps"},
+    {"--plot", FLAGS_BENCH, TEXT, AT(plot), "FILE", "Draw the curves with gnuplot, as .png or .svg"},
 
     {"--tp", FLAGS_LAYOUT, INT32, AT(layout.tp), "N", "Ranks that share each layer (those of a host)",
      1, MAX_RANKS, .alias = "--tensor-parallel-size"},

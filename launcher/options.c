@@ -193,14 +193,13 @@ static bool read_operand(struct options *o, const char *word, struct error *err)
 
 static bool spares_inputs(const struct options *o, struct error *err)
 {
-    const char *output = o->logits_out    ? o->logits_out
-                         : o->by_position ? o->by_position
-                                          : o->kv_scales_out;
-    const char *inputs[] = {o->model, o->prompt_file, o->text, o->kv_scales};
-    for (int32_t i = 0; output && i < COUNT_OF(inputs); i++)
-        if (inputs[i] && path_is_same_file(inputs[i], output))
-            return error_input(err, "writing %s would replace the input %s; name another file",
-                               output, inputs[i]);
+    const char *outputs[] = {o->logits_out, o->by_position, o->plot, o->kv_scales_out};
+    const char *inputs[] = {o->model, o->prompt_file, o->text, o->kv_scales, o->compare};
+    for (int32_t out = 0; out < COUNT_OF(outputs); out++)
+        for (int32_t in = 0; outputs[out] && in < COUNT_OF(inputs); in++)
+            if (inputs[in] && path_is_same_file(inputs[in], outputs[out]))
+                return error_input(err, "writing %s would replace the input %s; name another file",
+                                   outputs[out], inputs[in]);
     return true;
 }
 

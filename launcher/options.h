@@ -60,7 +60,7 @@ struct options {
     double rank_memory_gib;
 
     int32_t prefill, decode, seqs, depth, repeats;
-    const char *by_position;
+    const char *by_position, *compare, *plot;
 
     struct layout layout;
     int32_t device;       /* enum device_choice */

@@ -1,0 +1,9 @@
+#ifndef TRELLIS_BASE_MEDIAN_H
+#define TRELLIS_BASE_MEDIAN_H
+
+#include <stdint.h>
+
+/* Sorts the values, of which there is at least one. */
+double median_sorting(double *values, int32_t n);
+
+#endif
