@@ -85,32 +85,6 @@ bool access_begin(struct access *a, struct warp *w, const struct instruction *in
            check_each_lane(a, w, in);
 }
 
-VECTORISED static uint32_t lanes_that_continue(const uint64_t *addresses, uint64_t step)
-{
-    uint64_t lanes = 0;
-    for (uint64_t lane = 0; lane < N_LANES - 1; lane++)
-        lanes |= (uint64_t)(addresses[lane + 1] == addresses[lane] + step) << lane;
-    return (uint32_t)(lanes << 1);
-}
-
-/* Neighbouring lanes with neighbouring addresses are checked and copied as one. */
-static bool transfer_global(struct access *a, struct warp *w, const struct instruction *in,
-                            uint32_t lanes, bool stores)
-{
-    uint64_t continuing = lanes_that_continue(a->addresses, a->width) & lanes & lanes << 1;
-    uint32_t previous = N_LANES;
-    FOR_LANES (lane, lanes & ~(uint32_t)continuing) {
-        uint32_t n = 1 + (uint32_t)__builtin_ctzll(~(continuing >> (lane + 1)));
-        struct run run = {a->addresses[lane], n * a->width, lane, access_data(a, lane)};
-        if (!stores && n == 1 && previous < N_LANES && run.address == a->addresses[previous])
-            copy_bytes(run.data, access_data(a, previous), run.bytes);
-        else if (!(stores ? global_write(w, in, run) : global_read(w, in, run)))
-            return false;
-        previous = lane;
-    }
-    return true;
-}
-
 static size_t local_offset(const struct access *a, const struct warp *w, uint32_t lane)
 {
     return (size_t)lane * w->machine->kernel->code.local_bytes + a->addresses[lane];
@@ -129,8 +103,7 @@ bool access_load(struct access *a, struct warp *w, const struct instruction *in,
                 access_set_unknown(a, lane, 1U << i);
     }
     uint32_t shared = a->lanes_in[SPACE_SHARED] & lanes, global = a->lanes_in[SPACE_GLOBAL] & lanes;
-    return (!shared || shared_load(a, w, in, shared)) &&
-           (!global || transfer_global(a, w, in, global, false));
+    return (!shared || shared_load(a, w, in, shared)) && (!global || global_load(a, w, in, global));
 }
 
 bool access_store(struct access *a, struct warp *w, const struct instruction *in, uint32_t lanes)
@@ -146,5 +119,5 @@ bool access_store(struct access *a, struct warp *w, const struct instruction *in
     }
     uint32_t shared = a->lanes_in[SPACE_SHARED] & lanes, global = a->lanes_in[SPACE_GLOBAL] & lanes;
     return (!shared || shared_store(a, w, in, shared)) &&
-           (!global || transfer_global(a, w, in, global, true));
+           (!global || global_store(a, w, in, global));
 }

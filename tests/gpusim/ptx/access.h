@@ -67,9 +67,20 @@ struct run {
 /* global.c. */
 struct ptx_region *global_find_region(struct machine *m, uint64_t address);
 MUST_CHECK bool global_read(struct warp *w, const struct instruction *in, struct run run);
-MUST_CHECK bool global_write(struct warp *w, const struct instruction *in, struct run run);
+MUST_CHECK bool global_load(struct access *a, struct warp *w, const struct instruction *in,
+                            uint32_t lanes);
+MUST_CHECK bool global_store(struct access *a, struct warp *w, const struct instruction *in,
+                             uint32_t lanes);
 
 /* ledger.c: who has done what to global memory during this launch. */
+enum { PAGE_BYTES = 4096 };
+
+/* False means that the launch has not stored to the address's page. */
+static inline bool ledger_may_have_stores(const struct machine *m, uint64_t address)
+{
+    return m->page_marks[address / PAGE_BYTES % N_PAGE_MARKS] == m->n_launches;
+}
+
 void ledger_start_launch(struct machine *m);
 void ledger_end_block(struct machine *m);
 void ledger_close(struct ledger *ledger);

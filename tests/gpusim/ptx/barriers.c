@@ -85,7 +85,7 @@ static void deliver_votes(struct warp *w, const struct barrier *b)
 static uint32_t live_warps(const struct machine *m)
 {
     uint32_t live = 0;
-    for (uint32_t i = 0; i < m->n_warps; i++)
+    FOR_LANES (i, (uint32_t)low_bits(m->n_warps))
         live |= (uint32_t)(m->warps[i].live != 0) << i;
     return live;
 }

@@ -18,10 +18,13 @@ static void count_sectors(struct machine *m, const struct access *a, uint32_t di
 {
     struct ptx_counts *counts = m->launch->counts;
     bool reads = directions & COUNT_READ, writes = directions & COUNT_WRITE;
-    uint64_t sectors[N_LANES];
+    uint64_t sectors[N_LANES], highest = 0;
     uint32_t n = 0;
     FOR_LANES (lane, a->lanes_in[SPACE_GLOBAL]) {
-        if (!insert(sectors, &n, a->addresses[lane] / SECTOR_BYTES))
+        uint64_t sector = a->addresses[lane] / SECTOR_BYTES;
+        if (sector > highest)
+            sectors[n++] = highest = sector;
+        else if (!insert(sectors, &n, sector))
             continue;
         struct ptx_region *region = global_find_region(m, a->addresses[lane]);
         region->n_sectors_read += reads;
@@ -35,6 +38,14 @@ static void count_sectors(struct machine *m, const struct access *a, uint32_t di
  * all their banks or none, and their first words decide. */
 static uint32_t count_passes(const struct access *a, uint32_t lanes)
 {
+    uint32_t banks = 0, reused = 0;
+    FOR_LANES (lane, lanes) {
+        uint32_t bank = 1U << a->addresses[lane] / BANK_BYTES % N_BANKS;
+        reused |= banks & bank;
+        banks |= bank;
+    }
+    if (!reused)
+        return 1;
     uint64_t words[N_BANKS][N_LANES];
     uint32_t n_words[N_BANKS] = {0}, n_passes = 1;
     FOR_LANES (lane, lanes) {

@@ -1,5 +1,6 @@
 /* Global memory: which allocation an address is in, and which of its bytes have been written. */
 #include "tests/gpusim/ptx/access.h"
+#include "tests/gpusim/ptx/lanes.h"
 
 static bool holds(const struct ptx_region *region, uint64_t address)
 {
@@ -24,8 +25,8 @@ struct ptx_region *global_find_region(struct machine *m, uint64_t address)
 }
 
 /* Moves the first bytes of a run, those that lie in one allocation, into *part. */
-static struct ptx_region *take_part(struct warp *w, const struct instruction *in, struct run *run,
-                                    struct run *part, const char *verb)
+ALWAYS_INLINE struct ptx_region *take_part(struct warp *w, const struct instruction *in,
+                                           struct run *run, struct run *part, const char *verb)
 {
     struct ptx_region *region = global_find_region(w->machine, run->address);
     if (!region) {
@@ -57,7 +58,7 @@ static struct ptx_region *take_part(struct warp *w, const struct instruction *in
 }
 
 /* The first clear bit of [at, end), or end. */
-static uint64_t first_unwritten(const uint8_t *written, uint64_t at, uint64_t end)
+ALWAYS_INLINE uint64_t first_unwritten(const uint8_t *written, uint64_t at, uint64_t end)
 {
     while (at < end) {
         uint32_t clear = (uint8_t)~written[at / 8] >> at % 8;
@@ -94,7 +95,7 @@ bool global_read(struct warp *w, const struct instruction *in, struct run run)
     return true;
 }
 
-bool global_write(struct warp *w, const struct instruction *in, struct run run)
+static bool global_write(struct warp *w, const struct instruction *in, struct run run)
 {
     w->machine->has_stored = true;
     while (run.bytes) {
@@ -109,5 +110,62 @@ bool global_write(struct warp *w, const struct instruction *in, struct run run)
             mark_written(region->written, begin, begin + part.bytes);
         copy_bytes(region->data + begin, part.data, part.bytes);
     }
+    return true;
+}
+
+/* A bit for each lane whose address is `step` past that of the lane below. */
+VECTORISED static uint32_t lanes_that_follow(const uint64_t *addresses, uint64_t step)
+{
+    uint64_t lanes = 0;
+    for (uint64_t lane = 1; lane < N_LANES; lane++)
+        lanes |= (uint64_t)(addresses[lane] == addresses[lane - 1] + step) << lane;
+    return (uint32_t)lanes;
+}
+
+/* Neighbouring lanes with neighbouring addresses are checked and copied as one. */
+ALWAYS_INLINE struct run run_from(struct access *a, uint32_t lane, uint64_t following)
+{
+    uint32_t n = 1 + (uint32_t)__builtin_ctzll(~(following >> (lane + 1)));
+    return (struct run){a->addresses[lane], n * a->width, lane, access_data(a, lane)};
+}
+
+/* The usual read: inside the same allocation as the last, all written, and by earlier launches. */
+ALWAYS_INLINE bool is_plainly_fine(const struct machine *m, const struct ptx_region *region,
+                                   struct run run)
+{
+    uint64_t last = run.address + run.bytes - 1;
+    if (!holds(region, run.address) || !holds(region, last) ||
+        ledger_may_have_stores(m, run.address) || ledger_may_have_stores(m, last))
+        return false;
+    uint64_t begin = run.address - region->address, end = begin + run.bytes;
+    return !region->written || first_unwritten(region->written, begin, end) == end;
+}
+
+bool global_load(struct access *a, struct warp *w, const struct instruction *in, uint32_t lanes)
+{
+    struct machine *m = w->machine;
+    uint32_t following = lanes_that_follow(a->addresses, a->width) & lanes & lanes << 1;
+    bool is_broadcast = lanes == ALL_LANES && !following && a->width == 4 &&
+                        lanes_that_follow(a->addresses, 0) == ALL_LANES - 1;
+    const struct ptx_region *region =
+        in->flags & NON_COHERENT ? NULL : global_find_region(m, a->addresses[first_lane(lanes)]);
+    FOR_LANES (lane, is_broadcast ? 1 : lanes & ~following) {
+        struct run run = run_from(a, lane, following);
+        if (is_plainly_fine(m, region, run))
+            copy_bytes(run.data, region->data + (run.address - region->address), run.bytes);
+        else if (!global_read(w, in, run))
+            return false;
+    }
+    for (size_t lane = 1; is_broadcast && lane < N_LANES; lane++)
+        memcpy(a->data + 4 * lane, a->data, 4);
+    return true;
+}
+
+bool global_store(struct access *a, struct warp *w, const struct instruction *in, uint32_t lanes)
+{
+    uint32_t following = lanes_that_follow(a->addresses, a->width) & lanes & lanes << 1;
+    FOR_LANES (lane, lanes & ~following)
+        if (!global_write(w, in, run_from(a, lane, following)))
+            return false;
     return true;
 }

@@ -9,7 +9,10 @@
 #include "tests/gpusim/ptx/access.h"
 #include "tests/gpusim/ptx/grow.h"
 
-enum { PAGE_BYTES = 4096, CHUNK_BYTES = 64, FIRST_TABLE_SIZE = 256, BY_STRONG_WRITE = -1 };
+enum { CHUNK_BYTES = 64, N_CHUNKS = PAGE_BYTES / CHUNK_BYTES, FIRST_TABLE_SIZE = 256 };
+
+/* What stands in for the number of a batch. */
+enum { BY_STRONG_WRITE = -1, BY_SEVERAL = -2 };
 
 /* The stores of one warp between two ticks of the clock. */
 struct batch {
@@ -19,9 +22,9 @@ struct batch {
 };
 
 struct page {
-    uint64_t stored[PAGE_BYTES / CHUNK_BYTES];      /* a bit for each byte */
-    uint64_t read_via_nc[PAGE_BYTES / CHUNK_BYTES]; /* likewise */
-    int32_t *batches;                               /* [PAGE_BYTES], valid where stored */
+    uint64_t stored[N_CHUNKS], read_via_nc[N_CHUNKS]; /* a bit for each byte */
+    int32_t chunk_batches[N_CHUNKS];
+    int32_t *byte_batches; /* [PAGE_BYTES], for chunks that were stored BY_SEVERAL */
 };
 
 struct entry {
@@ -72,7 +75,7 @@ void ledger_start_launch(struct machine *m)
         m->ledger->table_size = FIRST_TABLE_SIZE;
     }
     struct ledger *l = m->ledger;
-    l->launch++;
+    l->launch = ++m->n_launches;
     l->pages.n_taken = l->batch_rows.n_taken = l->n_batches = l->first_of_block = 0;
 }
 
@@ -159,14 +162,17 @@ static const char *missing_order(const struct warp *w, const struct batch *batch
 }
 
 /* `old` is what a write replaces, and NULL for a read. Writing the same value again is harmless. */
-static bool check_stored(struct warp *w, const struct instruction *in, struct run run,
-                         uint32_t done, const struct page *page, const uint8_t *old)
+static inline bool check_stored(struct warp *w, const struct instruction *in, struct run run,
+                                uint32_t done, const struct page *page, const uint8_t *old)
 {
     struct piece piece = piece_at(run, done);
     bool uses_l1 = !old && !(in->flags & (STRONG | SKIPS_L1));
-    int32_t cleared = BY_STRONG_WRITE;
+    int32_t cleared = BY_STRONG_WRITE, common = page->chunk_batches[piece.chunk];
+    if (common == BY_STRONG_WRITE ||
+        (common != BY_SEVERAL && !missing_order(w, &w->machine->ledger->batches[common], uses_l1)))
+        return true;
     for (uint32_t i = done, at = piece.at; i < done + piece.bytes; i++, at++) {
-        int32_t index = page->batches[at];
+        int32_t index = common == BY_SEVERAL ? page->byte_batches[at] : common;
         if (index == cleared || index == BY_STRONG_WRITE ||
             !(page->stored[piece.chunk] >> at % CHUNK_BYTES & 1) || (old && old[i] == run.data[i]))
             continue;
@@ -227,6 +233,24 @@ static int32_t current_batch(const struct warp *w)
     return l->n_batches - 1;
 }
 
+static void record(struct ledger *l, struct page *page, struct piece piece, int32_t batch)
+{
+    int32_t *common = &page->chunk_batches[piece.chunk];
+    bool shares_chunk = page->stored[piece.chunk] & ~piece.bits;
+    page->stored[piece.chunk] |= piece.bits;
+    if (!shares_chunk || *common == batch) {
+        *common = batch;
+        return;
+    }
+    if (!page->byte_batches)
+        page->byte_batches = pool_take(&l->batch_rows, PAGE_BYTES * sizeof *page->byte_batches);
+    for (uint32_t i = 0; i < CHUNK_BYTES && *common != BY_SEVERAL; i++)
+        page->byte_batches[piece.chunk * CHUNK_BYTES + i] = *common;
+    *common = BY_SEVERAL;
+    for (uint32_t i = 0; i < piece.bytes; i++)
+        page->byte_batches[piece.at + i] = batch;
+}
+
 bool ledger_write(struct warp *w, const struct instruction *in, struct run run, const uint8_t *old)
 {
     struct ledger *l = w->machine->ledger;
@@ -234,16 +258,13 @@ bool ledger_write(struct warp *w, const struct instruction *in, struct run run, 
     for (uint32_t done = 0; done < run.bytes;) {
         struct piece piece = piece_at(run, done);
         struct page *page = find_page(l, run.address + done, true);
-        if (!page->batches)
-            page->batches = pool_take(&l->batch_rows, PAGE_BYTES * sizeof *page->batches);
+        w->machine->page_marks[(run.address + done) / PAGE_BYTES % N_PAGE_MARKS] = l->launch;
         if (page->read_via_nc[piece.chunk] & piece.bits)
             return fault_non_coherent(w, in, run, done,
                                       page->read_via_nc[piece.chunk] & piece.bits);
         if (page->stored[piece.chunk] & piece.bits && !check_stored(w, in, run, done, page, old))
             return false;
-        page->stored[piece.chunk] |= piece.bits;
-        for (uint32_t i = 0; i < piece.bytes; i++)
-            page->batches[piece.at + i] = batch;
+        record(l, page, piece, batch);
         done += piece.bytes;
     }
     return true;

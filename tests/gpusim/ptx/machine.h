@@ -7,6 +7,9 @@
 
 enum { MAX_WARPS = 32, N_BARRIERS = 16, MAX_ACCESS_BYTES = 16, N_CACHED_REGIONS = 8 };
 
+/* A prime, so that allocations at round addresses do not share marks. */
+enum { N_PAGE_MARKS = 8191 };
+
 #define ALL_LANES UINT32_MAX
 
 #define FOR_LANES(lane, lanes)                                                                     \
@@ -114,6 +117,8 @@ struct machine {
     uint32_t shared_bytes, shared_capacity;
     struct cell *cells[3];
     struct ledger *ledger;
+    uint64_t n_launches;
+    uint64_t page_marks[N_PAGE_MARKS]; /* the last launch that stored to a page of each class */
 };
 
 static inline uint32_t *slot_row(const struct warp *w, int32_t slot)

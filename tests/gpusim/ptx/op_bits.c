@@ -58,7 +58,12 @@ static uint64_t shift(const struct instruction *in, const uint64_t *x)
     return x[1] > 63 ? 0 : goes_right ? x[0] >> x[1] : x[0] << x[1];
 }
 
-LANEWISE(shl_32, (a << (b & 31)) & truth(b < 32))
+ALWAYS_INLINE uint32_t shifted_left(uint32_t x, uint32_t n)
+{
+    return x << (n & 31) & truth(n < 32);
+}
+
+LANEWISE(shl_32, shifted_left(a, b))
 LANEWISE(shr_u32, (a >> (b & 31)) & truth(b < 32))
 LANEWISE(shr_s32, (int32_t)a >> (b < 31 ? b : 31))
 LANEWISE_WIDE(shl_64, (wide(a, b) << (c & 63)) & -(uint64_t)(c < 64))
@@ -145,19 +150,18 @@ static void decode_extract(struct decoder *d, uint32_t which)
     use_functions(d, NULL, extract_field);
 }
 
-ALWAYS_INLINE uint64_t insert(uint64_t field, uint64_t base, uint64_t position, uint64_t length)
-{
-    uint64_t place = (position & 0xFF) > 63 ? 0 : low_bits(length & 0xFF) << (position & 63);
-    return (base & ~place) | (field << (position & 63) & place);
-}
-
 static uint64_t insert_field(const struct instruction *in, const uint64_t *x)
 {
     (void)in;
-    return insert(x[0], x[1], x[2], x[3]);
+    uint64_t position = x[2] & 0xFF;
+    if (position > 63)
+        return x[1];
+    uint64_t place = low_bits(x[3] & 0xFF) << position;
+    return (x[1] & ~place) | (x[0] << position & place);
 }
 
-LANEWISE(bfi_32, insert(a, b, c, d))
+LANEWISE(bfi_32,
+         b ^ ((b ^ a << (c & 31)) & shifted_left(~shifted_left(UINT32_MAX, d & 0xFF), c & 0xFF)))
 
 static void decode_insert(struct decoder *d, uint32_t which)
 {

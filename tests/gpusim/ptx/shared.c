@@ -24,7 +24,7 @@ enum action { READ, WRITE, END_COPY };
 struct visit {
     struct warp *w;
     const struct instruction *in;
-    struct cell *const *cells;
+    struct cell *cells[N_LEVELS];
     uint64_t now, block_began, last_barrier;
     uint32_t lane, address;
     uint32_t unknown_bytes; /* found by a read */
@@ -78,8 +78,8 @@ ALWAYS_INLINE int32_t unordered_reader(const struct visit *v, const struct cell 
     return NOBODY;
 }
 
-static bool check_last_write(const struct visit *v, const struct cell *cell, uint32_t at,
-                             enum action action)
+ALWAYS_INLINE bool check_last_write(const struct visit *v, const struct cell *cell, uint32_t at,
+                                    enum action action)
 {
     const char *verb = action == READ ? "read" : "write";
     if (cell->flags & PENDING && cell->written_at >= v->block_began)
@@ -194,62 +194,70 @@ ALWAYS_INLINE bool visit(struct visit *v, uint32_t at, uint32_t width, enum acti
     return true;
 }
 
-static struct visit start_visit(struct warp *w, const struct instruction *in)
+ALWAYS_INLINE struct visit start_visit(struct warp *w, const struct instruction *in)
 {
     const struct machine *m = w->machine;
-    return (struct visit){w,
-                          in,
-                          m->cells,
-                          m->clock,
-                          m->block_began,
-                          m->last_barrier,
+    return (struct visit){.w = w,
+                          .in = in,
+                          .cells = {m->cells[0], m->cells[1], m->cells[2]},
+                          .now = m->clock,
+                          .block_began = m->block_began,
+                          .last_barrier = m->last_barrier,
                           .is_strong = in && in->flags & STRONG};
+}
+
+ALWAYS_INLINE bool load_lanes(struct access *a, struct visit *v, uint32_t lanes, uint32_t width)
+{
+    const uint8_t *shared = v->w->machine->shared;
+    FOR_LANES (lane, lanes) {
+        uint32_t at = (uint32_t)a->addresses[lane];
+        v->lane = lane;
+        v->address = at;
+        v->unknown_bytes = 0;
+        if (!visit(v, at, width, READ))
+            return false;
+        if (v->unknown_bytes)
+            access_set_unknown(a, lane, v->unknown_bytes);
+        copy_bytes(a->data + (size_t)lane * width, shared + at, width);
+    }
+    return true;
 }
 
 bool shared_load(struct access *a, struct warp *w, const struct instruction *in, uint32_t lanes)
 {
     struct visit v = start_visit(w, in);
-    const uint8_t *shared = w->machine->shared;
-    const uint32_t width = a->width;
-    FOR_LANES (lane, lanes) {
-        v.lane = lane;
-        v.address = (uint32_t)a->addresses[lane];
-        v.unknown_bytes = 0;
-        if (!visit(&v, v.address, width, READ))
-            return false;
-        if (v.unknown_bytes)
-            access_set_unknown(a, lane, v.unknown_bytes);
-        copy_bytes(a->data + (size_t)lane * width, shared + v.address, width);
-    }
-    return true;
+    return a->width == 16 ? load_lanes(a, &v, lanes, 16) : load_lanes(a, &v, lanes, a->width);
 }
 
-static bool store(struct access *a, struct visit v, uint32_t lanes, uint8_t flags)
+static bool store(struct access *a, struct warp *w, const struct instruction *in, uint32_t lanes,
+                  uint8_t flags)
 {
-    uint8_t *shared = v.w->machine->shared;
+    struct visit v = start_visit(w, in);
+    uint8_t *shared = w->machine->shared;
+    const uint32_t width = a->width;
     FOR_LANES (lane, lanes) {
         uint32_t at = (uint32_t)a->addresses[lane], unknown = access_unknown_bytes(a, lane);
-        uint32_t step = unknown == 0 || unknown == low_bits(a->width) ? a->width : 1;
+        uint32_t step = unknown == 0 || unknown == low_bits(width) ? width : 1;
         v.lane = lane;
-        for (uint32_t i = 0; i < a->width; i += step) {
+        for (uint32_t i = 0; i < width; i += step) {
             v.flags = flags | (unknown >> i & 1 ? UNDEFINED : 0);
             if (!visit(&v, at + i, step, WRITE))
                 return false;
         }
-        copy_bytes(shared + at, access_data(a, lane), a->width);
+        copy_bytes(shared + at, a->data + (size_t)lane * width, width);
     }
     return true;
 }
 
 bool shared_store(struct access *a, struct warp *w, const struct instruction *in, uint32_t lanes)
 {
-    return store(a, start_visit(w, in), lanes, in->flags & STRONG ? STRONG_WRITE : 0);
+    return store(a, w, in, lanes, in->flags & STRONG ? STRONG_WRITE : 0);
 }
 
 bool shared_begin_copy(struct access *a, struct warp *w, const struct instruction *in,
                        uint32_t lanes)
 {
-    return store(a, start_visit(w, in), lanes, PENDING);
+    return store(a, w, in, lanes, PENDING);
 }
 
 void shared_end_copy(struct warp *w, const struct pending_copy *copy, uint32_t lanes)

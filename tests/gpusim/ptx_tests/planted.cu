@@ -308,11 +308,11 @@ KERNEL(non_coherent)
     out[T] = scratch[T];
 }
 
-/* On two blocks: each stores half, and the one that comes last reads it all. */
+/* On two blocks: each stores every other item, and the one that comes last reads it all. */
 KERNEL(last_block)
 {
     __shared__ bool is_last;
-    if (T / 32 == blockIdx.x || bug == 4)
+    if (T % 2 == blockIdx.x || bug == 4)
         scratch[T] = in[T] + (bug == 4 ? blockIdx.x : 0);
     if (bug != 1)
         __threadfence();
