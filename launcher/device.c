@@ -44,6 +44,7 @@ bool device_open(struct device *device, const struct options *o, struct comm *co
     enum gpu_verdict verdict = GPUS_ABSENT;
     error_fill(err, ERROR_INPUT, "this build has no CUDA back end");
 #endif
+    device->is_gpu = verdict == GPUS_OPEN;
     if (verdict == GPUS_OPEN && o->device == DEVICE_AUTO)
         log_info("--device auto chose cuda: every rank has a GPU");
     if (verdict == GPUS_OPEN || verdict == GPUS_REFUSE_TRANSPORT)

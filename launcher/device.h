@@ -9,6 +9,7 @@
 struct device {
     struct backend *backend;
     enum transport transport; /* for the back end's connect() */
+    bool is_gpu;
 };
 
 /* What this build has of CUDA and NCCL. Ranks that differ in it cannot choose together. */

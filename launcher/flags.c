@@ -125,7 +125,7 @@ const struct flag flags[] = {
     {"--max-num-seqs", FLAGS_LAYOUT, INT32, AT(max_num_seqs), "N", "The most sequences at once",
      1, MAX_SEQS},
     {"--max-num-batched-tokens", FLAGS_LAYOUT, INT32, AT(max_num_batched_tokens), "N",
-     "The most tokens in a step (512; 128 in a pipeline)", 1, 1 << 20},
+     "The most tokens in a step (512, or 2048 on GPUs; a quarter in a pipeline)", 1, 1 << 20},
     {"--timeout", FLAGS_LAYOUT, REAL, AT(timeout_s), "SECONDS",
      "How long a rank waits for a silent peer (300)", 1e-3, 1e9},
 

@@ -103,6 +103,7 @@ static bool start(struct job *job, const struct job_work *work, struct error *er
     job->backend = device.backend;
     if (!has_device)
         return false;
+    model_size_steps(&limits, job->options, job->layout, device.is_gpu);
     log_model(job);
     struct model *m = &job->model;
     struct worker_setup setup = {comm,

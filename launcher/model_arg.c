@@ -8,8 +8,9 @@
 #include "base/memory.h"
 #include "model/builtin.h"
 
-/* A pipeline takes smaller steps, so that one prompt keeps several stages busy. */
-enum { STEP_TOKENS = 512, PIPELINE_STEP_TOKENS = 128 };
+/* A GPU needs large steps to give every SM several blocks. A pipeline takes smaller ones, so that
+ * one prompt keeps several stages busy. */
+enum { CPU_STEP_TOKENS = 512, GPU_STEP_TOKENS = 2048, PIPELINE_DIVISOR = 4 };
 
 bool model_locate(struct buffer *location, const char *argument, unsigned hub_needs,
                   struct error *err)
@@ -104,17 +105,22 @@ void model_close(struct model *m)
     *m = (struct model){0};
 }
 
+void model_size_steps(struct limits *limits, const struct options *o, struct layout layout,
+                      bool on_gpus)
+{
+    int32_t usual =
+        (on_gpus ? GPU_STEP_TOKENS : CPU_STEP_TOKENS) / (layout.pp > 1 ? PIPELINE_DIVISOR : 1);
+    limits->max_tokens =
+        (int32_t)min_i64(o->max_num_batched_tokens ? o->max_num_batched_tokens : usual,
+                         (int64_t)limits->max_seqs * limits->max_positions);
+}
+
 bool model_limits(struct limits *limits, const struct options *o, struct layout layout,
                   int32_t n_seqs, int32_t n_positions, struct error *err)
 {
-    int32_t step_tokens = o->max_num_batched_tokens ? o->max_num_batched_tokens
-                          : layout.pp > 1           ? PIPELINE_STEP_TOKENS
-                                                    : STEP_TOKENS;
     n_seqs = o->max_num_seqs ? min_i32(n_seqs, o->max_num_seqs) : n_seqs;
-    *limits =
-        (struct limits){.max_positions = n_positions,
-                        .max_seqs = n_seqs,
-                        .max_tokens = (int32_t)min_i64(step_tokens, (int64_t)n_seqs * n_positions)};
+    *limits = (struct limits){.max_positions = n_positions, .max_seqs = n_seqs};
+    model_size_steps(limits, o, layout, o->device == DEVICE_CUDA);
     return limits_pages(limits) <= INT32_MAX / PAGE_TOKENS ||
            error_input(err, "%d sequences of %d tokens are more than a cache can hold; use fewer",
                        n_seqs, n_positions);

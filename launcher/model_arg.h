@@ -43,4 +43,8 @@ void model_close(struct model *m);
 MUST_CHECK bool model_limits(struct limits *limits, const struct options *o, struct layout layout,
                              int32_t n_seqs, int32_t n_positions, struct error *err);
 
+/* Sets the size of a step again, once the device is known. */
+void model_size_steps(struct limits *limits, const struct options *o, struct layout layout,
+                      bool on_gpus);
+
 #endif

@@ -38,3 +38,10 @@ def test_a_latency_curve_has_an_entry_for_each_position(tmp_path):
     assert len(json.loads((tmp_path / "c").read_text())) == 4
     setup = json.loads((tmp_path / "c.setup.json").read_text())
     assert setup["bench"]["ranks"][0]["device"].startswith("cuda:0")
+
+
+def test_gpus_take_larger_steps_than_the_cpu():
+    flags = ("bench", "builtin", "--prefill", 0, "--decode", 1, "--seqs", 600, "--repeats", 1)
+    on_gpu = product.result(*flags, device="auto", runner=simulated.run)
+    assert on_gpu["max_num_batched_tokens"] == 600
+    assert product.result(*flags)["max_num_batched_tokens"] == 512
