@@ -4,7 +4,7 @@
  * registers. With one block of tokens the same code is a matrix-vector product over two streams. */
 #include "kernels/cpu/simd/dot.h"
 
-enum { PANEL_ROWS = 2 * TILE_ROWS, GROUP_VECS = GROUP_COLUMNS / LANES, STREAM_AHEAD_BYTES = 2048 };
+enum { PANEL_ROWS = 2 * TILE_ROWS, GROUP_VECS = GROUP_COLUMNS / LANES };
 
 /* One block of tokens against a panel. */
 struct block {
@@ -189,10 +189,10 @@ void FOR_ISA(panel)(const struct panel *p)
                                             : BLOCK_ROWS * GROUP_COLUMNS * operand_bytes(p->type);
     int32_t group_lines = GROUP_COLUMNS * dtype_bytes(p->type) / WORD_BYTES;
     int32_t n_blocks = (int32_t)ceil_div(p->n_tokens, BLOCK_ROWS);
-    int32_t lines_a_block = (int32_t)ceil_div(group_lines, n_blocks);
-    /* The next panel's tiles follow these in memory, and the blocks share fetching them. */
-    int64_t ahead_bytes =
-        n_blocks > 1 ? (int64_t)p->n_groups * group_lines * LINE_BYTES : STREAM_AHEAD_BYTES;
+    /* The next panel's tiles follow these in memory, and the blocks share fetching them. A lone
+     * block is bound by memory, where bursts of prefetches only hinder the processor's own. */
+    int32_t lines_a_block = n_blocks > 1 ? (int32_t)ceil_div(group_lines, n_blocks) : 0;
+    int64_t ahead_bytes = (int64_t)p->n_groups * group_lines * LINE_BYTES;
 
     struct block b;
     b.panel = p;
