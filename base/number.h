@@ -30,6 +30,12 @@ SHARED_INLINE uint32_t f32_bits(float x)
     return bits;
 }
 
+/* |x| as an integer that orders as it does, with NaN above all. */
+SHARED_INLINE uint32_t f32_size_bits(float x)
+{
+    return f32_bits(x) & 0x7FFFFFFF;
+}
+
 SHARED_INLINE float f32_from_bits(uint32_t bits)
 {
     float x;
@@ -61,7 +67,7 @@ SHARED_INLINE uint16_t bf16_from_f32(float x)
 SHARED_INLINE uint32_t narrow_magnitude(float x, uint32_t n_mantissa, uint32_t bias,
                                         uint32_t largest, uint32_t nan)
 {
-    uint32_t bits = f32_bits(x) & 0x7FFFFFFF, n_dropped = 23 - n_mantissa;
+    uint32_t bits = f32_size_bits(x), n_dropped = 23 - n_mantissa;
     uint32_t step_holder = (128 - bias + n_dropped) << 23;
     uint32_t subnormal = f32_bits(f32_from_bits(bits) + f32_from_bits(step_holder)) - step_holder;
     uint32_t rounding = (1U << (n_dropped - 1)) - 1 + (bits >> n_dropped & 1);

@@ -20,6 +20,7 @@ enum {
     ARITHMETIC_VERSION = 1, /* raised when a release changes any bit of any result */
     CHUNK_GROUPS = 8,       /* an int8 sum is a chain over 8 groups, then a sum of such chunks */
     SEGMENT_TOKENS = 256,   /* attention merges segments of keys that start at multiples of this */
+    SEGMENT_PAGES = SEGMENT_TOKENS / PAGE_TOKENS,
     HEAD_DIM_LIMIT = 256,
 };
 
@@ -130,7 +131,7 @@ struct argmax {
 enum { ARGMAX_NOT_FINITE = 0x7F800000 };
 SHARED_INLINE int32_t argmax_key(float x)
 {
-    int32_t size = (int32_t)(f32_bits(x) & 0x7FFFFFFF);
+    int32_t size = (int32_t)f32_size_bits(x);
     return (int32_t)pick_bits(f32_bits(x) >> 31 & (size < ARGMAX_NOT_FINITE), (uint32_t)-size,
                               (uint32_t)size);
 }

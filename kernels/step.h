@@ -5,6 +5,7 @@
 #ifndef TRELLIS_KERNELS_STEP_H
 #define TRELLIS_KERNELS_STEP_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -40,6 +41,12 @@ SHARED_INLINE int32_t *step_outputs(const struct step *step)
 SHARED_INLINE int32_t *step_pages(const struct step *step)
 {
     return step_outputs(step) + step->n_outputs;
+}
+
+/* Whether each sequence has one token. A step with none, which only lists outputs, counts too. */
+SHARED_INLINE bool step_decodes(const struct step *step)
+{
+    return step->n_tokens == step->n_seqs;
 }
 
 SHARED_INLINE size_t step_bytes(const struct step *step)

@@ -11,6 +11,8 @@
 
 #include "base/memory.h"
 
+_Static_assert((int)MAX_HEAD_DIM <= (int)HEAD_DIM_LIMIT, "the kernels run every head that loads");
+
 enum buffer_name { X, QKV, HEADS, HIDDEN, KEPT, KEPT_HEADS, LOGITS, N_BUFFERS };
 enum cut_name { CUT_HEADS, CUT_DIM, CUT_FFN, CUT_VOCAB, N_CUTS };
 

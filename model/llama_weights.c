@@ -27,7 +27,7 @@ struct part {
 static struct part part_of(const struct loader *l, enum tensor_role role, int32_t layer)
 {
     struct tensor_spec tensor = tensor_of(l->config, role, layer);
-    return (struct part){l->source, tensor, tiles_covering(plan_rows(l->plan, l->config, &tensor))};
+    return (struct part){l->source, tensor, plan_tiles(l->plan, l->config, &tensor)};
 }
 
 static bool read_part(void *data, void *scales, struct range tiles, void *context,

@@ -66,7 +66,7 @@ static inline float largest_magnitude(const void *values, enum dtype type)
     if (type == DTYPE_F32) {
         int32_t top = 0;
         for (int i = 0; i < GROUP_COLUMNS; i++)
-            top = max_i32(top, (int32_t)(f32_bits(((const float *)values)[i]) & 0x7FFFFFFF));
+            top = max_i32(top, (int32_t)f32_size_bits(((const float *)values)[i]));
         return f32_from_bits((uint32_t)top);
     }
     int16_t top = 0;

@@ -209,7 +209,7 @@ void run_attend(const struct task *task, const struct attention *op)
 {
     const struct step *step = task->step;
     int32_t n_pairs = step->n_seqs * op->keys.n_heads;
-    bool splits = step->n_tokens == step->n_seqs && step->n_pages > SEGMENT_PAGES &&
+    bool splits = step_decodes(step) && step->n_pages > SEGMENT_PAGES &&
                   step->n_seqs <= split_limit(op, task->n_threads);
     if (splits)
         attend_by_segments(task, op, n_pairs);

@@ -20,7 +20,6 @@
 
 enum {
     BLOCK_ROWS = 6, /* the tokens, or queries, whose sums stay in registers together */
-    SEGMENT_PAGES = SEGMENT_TOKENS / PAGE_TOKENS,
     QUERY_BYTES = HEAD_DIM_LIMIT * sizeof(float) + LINE_BYTES, /* from one query to the next */
 };
 

@@ -55,7 +55,7 @@ KERNEL(ROW_THREADS) append_kv(const attention_args a)
         x[dim] = new_low;
         x[dim + half] = new_high;
         if (is_key) {
-            key_peak = max(size_bits(new_low), size_bits(new_high));
+            key_peak = max(f32_size_bits(new_low), f32_size_bits(new_high));
             store_in_cache(op.keys, head, page, slot, dim, new_low);
             store_in_cache(op.keys, head, page, slot, dim + half, new_high);
         }
@@ -67,7 +67,7 @@ KERNEL(ROW_THREADS) append_kv(const attention_args a)
         token == seq.first_token + seq.n_tokens - 1 && position - slot >= seq.first_position;
     for (int32_t dim = threadIdx.x; dim < head_dim; dim += ROW_THREADS) {
         float value = tensor_row(op.v, token)[head * head_dim + dim];
-        value_peak = size_bits(value);
+        value_peak = f32_size_bits(value);
         store_in_cache(op.values, head, page, slot, dim, value);
 #pragma unroll 1
         for (int32_t later = slot + 1; clears && later < PAGE_TOKENS; later++)

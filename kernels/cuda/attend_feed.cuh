@@ -5,7 +5,6 @@
 
 #include "kernels/cuda/device.cuh"
 
-constexpr int32_t SEGMENT_PAGES = SEGMENT_TOKENS / PAGE_TOKENS;
 constexpr int32_t SEGMENT_TILES = SEGMENT_TOKENS / TILE_KEYS;
 constexpr int32_t DIM_TILE_BYTES = MMA_DIMS * PAGE_TOKENS * 2; /* 16 dimensions of a page */
 

@@ -8,12 +8,6 @@
 
 enum { FEWEST_BUCKET_PAGES = 64 };
 
-/* A step with no sequences, which only lists outputs, counts too. */
-static inline bool step_decodes(const struct step *step)
-{
-    return step->n_tokens == step->n_seqs;
-}
-
 /* 0, 1, 2, 3, 4, 6, 8, 12, 16, 24 and so on: under a third of a bucket's rows are idle. */
 static inline int64_t bucket_rows(int32_t n)
 {

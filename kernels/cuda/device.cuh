@@ -162,12 +162,6 @@ template <dtype TYPE> DEVICE uint32_t narrow_pair(float low, float high)
     return pair;
 }
 
-/* |x| as an integer that orders as it does, with NaN above all. */
-DEVICE uint32_t size_bits(float x)
-{
-    return __float_as_uint(x) & 0x7FFFFFFF;
-}
-
 DEVICE float widen_f16(uint16_t half)
 {
     float x;

@@ -36,7 +36,7 @@ static uint32_t lay_out_shared(struct attention_args *a, int32_t n_queries, int3
 
 static int32_t count_decode_units(const struct step *bound)
 {
-    return first_unit(bound->n_pages, SEGMENT_TOKENS / PAGE_TOKENS, bound->n_seqs);
+    return first_unit(bound->n_pages, SEGMENT_PAGES, bound->n_seqs);
 }
 
 static int64_t count_decode_sums(const struct op *op, const struct step *bound)

@@ -41,8 +41,8 @@ DEVICE float norm_shrink(const float *row, int32_t n, float eps)
 /* Collective over a warp, of which each half holds a group. */
 DEVICE uint32_t quantize_four(float *scale, float4 x)
 {
-    uint32_t largest_bits =
-        max(max(size_bits(x.x), size_bits(x.y)), max(size_bits(x.z), size_bits(x.w)));
+    uint32_t largest_bits = max(max(f32_size_bits(x.x), f32_size_bits(x.y)),
+                                max(f32_size_bits(x.z), f32_size_bits(x.w)));
     UNROLL
     for (int32_t distance = WARP / 4; distance > 0; distance /= 2)
         largest_bits = max(largest_bits, __shfl_xor_sync(ALL_LANES, largest_bits, distance));

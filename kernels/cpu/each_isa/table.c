@@ -28,7 +28,7 @@ static uint32_t peak_bits(const float *x, int32_t n)
 {
     int32_t largest = 0;
     for (int32_t i = 0; i < n; i++)
-        largest = max_i32(largest, (int32_t)(f32_bits(x[i]) & 0x7FFFFFFF));
+        largest = max_i32(largest, (int32_t)f32_size_bits(x[i]));
     return (uint32_t)largest;
 }
 

@@ -19,7 +19,7 @@ void FOR_ISA(quantize)(struct q8_group *out, int32_t token, const float *x, int3
         /* Compared as integers, so that a NaN reaches the scale. */
         int32_t largest_bits = 0, sum = 0;
         for (int32_t i = 0; i < GROUP_COLUMNS; i++)
-            largest_bits = max_i32(largest_bits, (int32_t)f32_bits(fabsf(x[i])));
+            largest_bits = max_i32(largest_bits, (int32_t)f32_size_bits(x[i]));
         float largest = f32_from_bits((uint32_t)largest_bits);
         float stretch = quantize_stretch(largest);
         for (int32_t i = 0; i < GROUP_COLUMNS; i++) {
