@@ -38,12 +38,15 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
+pkg_check_modules(LIBZIP REQUIRED IMPORTED_TARGET libzip)
+# Only its header is needed: calibration opens the library at run time.
+find_path(LAPACKE_INCLUDE lapacke.h PATH_SUFFIXES lapacke openblas REQUIRED)
 include(cmake/find_cuda.cmake)
 
 # Builds the C files of a folder as the library trellis_<folder>, linked to the remaining arguments.
 # Files named cuda_* and nccl_* are left out of a build without those.
 function(add_folder folder)
-  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.c)
   list(FILTER sources EXCLUDE REGEX "/main\\.c$")
   if(NOT TRELLIS_NVCC)
     list(FILTER sources EXCLUDE REGEX "/cuda_[^/]*$")
@@ -61,7 +64,7 @@ if(TRELLIS_NVCC)
   target_include_directories(trellis_base SYSTEM PUBLIC ${TRELLIS_CUDA_INCLUDE})
   target_compile_definitions(trellis_base PUBLIC TRELLIS_HAS_CUDA)
 endif()
-add_folder(shard trellis_base CURL::libcurl)
+add_folder(shard trellis_base CURL::libcurl PkgConfig::LIBZIP)
 set_source_files_properties(shard/tiling.c PROPERTIES COMPILE_OPTIONS -O3)
 add_folder(comm trellis_base MPI::MPI_C)
 if(TRELLIS_NCCL_INCLUDE)
@@ -76,6 +79,7 @@ file(GLOB builtin_files model/builtin/*)
 set_source_files_properties(model/builtin.c PROPERTIES OBJECT_DEPENDS "${builtin_files}"
   COMPILE_DEFINITIONS BUILTIN_FOLDER="${PROJECT_SOURCE_DIR}/model/builtin/")
 add_folder(engine trellis_model)
+target_include_directories(trellis_engine SYSTEM PUBLIC ${LAPACKE_INCLUDE})
 set_source_files_properties(model/rope.c PROPERTIES COMPILE_OPTIONS -O3)
 add_folder(launcher trellis_engine trellis_text)
 

@@ -10,11 +10,12 @@
 
 #include "base/inline.h"
 
-enum dtype { DTYPE_F32, DTYPE_F16, DTYPE_BF16, DTYPE_INT8, DTYPE_FP8 };
+/* DTYPE_MIXED exists only in caches of latents (base/kv_stream.h). */
+enum dtype { DTYPE_F32, DTYPE_F16, DTYPE_BF16, DTYPE_INT8, DTYPE_FP8, DTYPE_MIXED };
 
 static inline const char *dtype_name(enum dtype type)
 {
-    static const char *const names[] = {"f32", "f16", "bf16", "int8", "fp8"};
+    static const char *const names[] = {"f32", "f16", "bf16", "int8", "fp8", "mixed"};
     return names[type];
 }
 

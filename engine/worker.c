@@ -6,14 +6,18 @@
 #include "base/log.h"
 #include "base/memory.h"
 
+int64_t worker_bytes_per_token(const struct worker_setup *s)
+{
+    return kv_bytes_per_token(s->config, &s->plan, s->kv_type);
+}
+
 struct memory_need worker_memory_need(const struct worker_setup *s)
 {
     struct step largest = limits_largest_step(&s->limits);
     int64_t rope_bytes = (int64_t)s->limits.max_positions * s->config->head_dim * 4;
     /* A back end's scratch and the transports' boxes come to about as much as the activations. */
     return (struct memory_need){source_share_bytes(s->source, &s->plan),
-                                kv_bytes_per_token(s->config, &s->plan, s->kv_type) * PAGE_TOKENS *
-                                    limits_pages(&s->limits),
+                                worker_bytes_per_token(s) * PAGE_TOKENS * limits_pages(&s->limits),
                                 2 * llama_activation_bytes(s->config, &largest) + rope_bytes};
 }
 

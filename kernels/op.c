@@ -6,14 +6,16 @@
 
 const char *op_name(enum op_kind kind)
 {
-    static const char *const names[] = {"embed",  "linear", "append", "attend", "select",
-                                        "argmax", "gather", "send",   "receive"};
+    static const char *const names[] = {"embed",   "linear", "norm",   "squares",
+                                        "project", "append", "attend", "select",
+                                        "argmax",  "gather", "send",   "receive"};
     return names[kind];
 }
 
 static void record(struct program *p, struct op op)
 {
     op.rows = p->rows;
+    op.n_fixed_rows = p->n_fixed_rows;
     p->ops = memory_resize(p->ops, (size_t)p->n_ops + 1, sizeof op);
     p->ops[p->n_ops++] = op;
 }
@@ -28,6 +30,24 @@ void op_linear(struct program *p, struct linear linear)
 {
     if (linear.w.n_tiles > 0)
         record(p, (struct op){.kind = OP_LINEAR, .linear = linear});
+}
+
+void op_norm(struct program *p, struct normalize normalize)
+{
+    if (normalize.n_columns > 0 && normalize.n_runs > 0)
+        record(p, (struct op){.kind = OP_NORM, .normalize = normalize});
+}
+
+void op_squares(struct program *p, struct normalize normalize)
+{
+    if (normalize.n_runs > 0)
+        record(p, (struct op){.kind = OP_SQUARES, .normalize = normalize});
+}
+
+void op_project(struct program *p, struct project project)
+{
+    if (project.n_projections > 0)
+        record(p, (struct op){.kind = OP_PROJECT, .project = project});
 }
 
 void op_append(struct program *p, struct attention attention)

@@ -72,16 +72,26 @@ SHARED_INLINE float quantize_stretch(float largest)
     return largest > 1e-30F ? 127 / largest : 0;
 }
 
-/* An RMS norm. */
+enum norm_kind {
+    NORM_RMS,    /* x * (1 / sqrt(mean(x^2) + eps)) */
+    NORM_LAYER,  /* the same, of x - mean(x) */
+    NORM_AFFINE, /* x as it is */
+};
+
+/* That, times the gain, plus the bias. A step may follow a write to either vector. */
 struct norm {
     struct dev_ptr gain; /* f32, zero-padded to whole groups; without it there is no norm */
     float eps;
+    enum norm_kind kind;
+    struct dev_ptr bias; /* like the gain, or none */
 };
 
 enum then {
     THEN_STORE,
     THEN_ADD,
     THEN_SWIGLU, /* silu(the first half of the tiles) * the second half */
+    THEN_GELU,
+    THEN_SILU,
 };
 
 /* out = then(w * norm(in)). Whole tiles of columns are written. */
@@ -90,18 +100,97 @@ struct linear {
     struct norm norm;
     struct weight w;
     enum then then;
+    struct dev_ptr gate; /* f32 for each row of the tiles, or none: THEN_ADD adds gate * sum */
+};
+
+/* OP_NORM: out = norm(in + offset), for each of n_runs runs of n_columns that lie side by side, all
+ * with the same vectors. It writes no other column, and `out` may be `in`.
+ *
+ * With n_squares > 0, the one run is only a part of a row of n_whole columns, whose RMS comes from
+ * adding that row of `squares` from left to right. OP_SQUARES makes those: out[run] = the sum of
+ * the squares of that run of `in`. It reads only the first four fields. */
+struct normalize {
+    struct tensor out, in;
+    int32_t n_columns, n_runs;
+    struct norm norm;
+    struct dev_ptr offset; /* f32 [n_columns], or none */
+    struct tensor squares;
+    int32_t n_squares, n_whole;
+};
+
+/* One small f32 matrix with a bias. Its lines hold 16 outputs each, padded with zeros, and lie as
+ * [tile of outputs][the bias, then each input]. */
+struct projection {
+    int32_t in_column, n_in, out_column, n_out;
+    int64_t first_line; /* projections may share lines */
+};
+
+SHARED_INLINE int64_t projection_lines(int32_t n_in, int32_t n_out)
+{
+    return ceil_div(n_out, TILE_ROWS) * (1 + n_in);
+}
+
+/* A block-diagonal product, which takes heads to latents and back. Each output is one fmaf chain
+ * that starts at its bias. It writes no other column, and `out` and `in` are apart. */
+struct project {
+    struct tensor out, in;
+    struct dev_ptr projections, lines;
+    int32_t n_projections, most_in, most_out;
 };
 
 /* OP_APPEND rotates q and k, and stores k and v in the cache. OP_ATTEND then reads only q and the
  * cache, so that prefill sees the same rounding as decode. The tensors start at this rank's first
- * head, and the streams hold the KV heads that q_heads read. */
+ * head, and the streams hold the KV heads that q_heads read. If one stream is f16, so is the other.
+ *
+ * For a latent stream, k or v holds latents, each at its unit's column.
+ *   keys    are stored as they come. Attention rebuilds each as scale * (lift * latent) + mean, and
+ *           then rotates it for its position, a few positions at a time.
+ *   values  are summed as latents, so `out` has attention_out_width() columns for each query head,
+ *           of which only its unit's width is written. */
 struct attention {
     struct tensor out, q, k, v;
     struct range q_heads;
     int32_t heads_per_kv;
     struct kv_stream keys, values;
-    struct dev_ptr rope; /* f32 [position][cos, sin][head_dim / 2] */
+
+    /* f32 [position][cos, sin][head_dim / 2], filled before compile(), or none for no rotation.
+     * Latent keys need one whose angles are proportional to the position, because a back end may
+     * turn a key by part of its angle and the query back by the rest. */
+    struct dev_ptr rope;
+
+    /* 0 is causal. Otherwise every query sees the first n_keys positions of its sequence's pages,
+     * whatever its own position, and the streams are dense. */
+    int32_t n_keys;
+
+    /* If not 0, a causal query sees only this many positions, its own being the last. */
+    int32_t window;
+
+    /* For latent keys. A unit's lift starts at value column * head_dim, and is [head_dim][its width
+     * rounded up to LATENT_ALIGN], padded with zeros: f16 for an f16 stream, and otherwise bf16. */
+    struct dev_ptr key_lifts;
+    struct dev_ptr key_means; /* f32 [n_heads][head_dim] */
 };
+
+SHARED_INLINE int32_t attention_out_width(const struct attention *a)
+{
+    return kv_is_latent(&a->values) ? (int32_t)round_up(a->values.latents.widest, LATENT_ALIGN)
+                                    : a->values.head_dim;
+}
+
+/* The unit of values that one of this rank's KV heads reads. */
+SHARED_INLINE int32_t attention_value_unit(const struct attention *a, int32_t local_kv_head)
+{
+    int32_t first = a->q_heads.begin / a->heads_per_kv;
+    int32_t n = max_i32(a->values.latents.heads_per_unit, 1);
+    return (first + local_kv_head) / n - first / n;
+}
+
+/* The positions that a query at this position sees. */
+SHARED_INLINE struct range attention_keys(const struct attention *a, int32_t position)
+{
+    return (struct range){a->window ? max_i32(position + 1 - a->window, 0) : 0,
+                          a->n_keys ? a->n_keys : position + 1};
+}
 
 /* The query heads that read one of this rank's KV heads, counted from its first query head. */
 SHARED_INLINE struct range attention_readers(const struct attention *a, int32_t local_kv_head)
@@ -157,6 +246,9 @@ struct gather {
 enum op_kind {
     OP_EMBED,
     OP_LINEAR,
+    OP_NORM,
+    OP_SQUARES,
+    OP_PROJECT,
     OP_APPEND,
     OP_ATTEND,
     OP_SELECT,
@@ -166,15 +258,20 @@ enum op_kind {
     OP_RECV
 };
 
-/* Whether an op runs on a row for each of the step's tokens, or for each of its outputs. */
-enum op_rows { ROWS_TOKENS, ROWS_OUTPUTS };
+/* Whether an op runs on a row for each of the step's tokens, or for each of its outputs, or on a
+ * number of rows of its own, even in a step with no tokens. The last suits only ops that read
+ * nothing else of the step. */
+enum op_rows { ROWS_TOKENS, ROWS_OUTPUTS, ROWS_FIXED };
 
 struct op {
     enum op_kind kind;
     enum op_rows rows;
+    int32_t n_fixed_rows;
     union {
         struct embed embed;
         struct linear linear;
+        struct normalize normalize;
+        struct project project;
         struct attention attention;
         struct move move;
         struct argmax argmax;
@@ -184,6 +281,8 @@ struct op {
 
 SHARED_INLINE int32_t op_count_rows(const struct op *op, const struct step *step)
 {
+    if (op->rows == ROWS_FIXED)
+        return op->n_fixed_rows;
     return op->rows == ROWS_TOKENS ? step->n_tokens : step->n_outputs;
 }
 
@@ -193,7 +292,8 @@ const char *op_name(enum op_kind kind);
 struct program {
     struct op *ops;
     int32_t n_ops;
-    enum op_rows rows;     /* given to the ops that are recorded next */
+    enum op_rows rows; /* given to the ops that are recorded next, as is n_fixed_rows */
+    int32_t n_fixed_rows;
     struct step largest;   /* no step has a larger count */
     int32_t max_positions; /* nor a longer sequence */
 };
@@ -201,6 +301,9 @@ struct program {
 /* Ops that would do nothing on this rank, such as a linear with no tiles, are left out. */
 void op_embed(struct program *p, struct embed embed);
 void op_linear(struct program *p, struct linear linear);
+void op_norm(struct program *p, struct normalize normalize);
+void op_squares(struct program *p, struct normalize normalize);
+void op_project(struct program *p, struct project project);
 void op_append(struct program *p, struct attention attention);
 void op_attend(struct program *p, struct attention attention);
 void op_select(struct program *p, struct tensor out, struct tensor in, int32_t n_columns);

@@ -10,6 +10,7 @@
 #include "launcher/prompt.h"
 #include "launcher/rank_map.h"
 #include "launcher/sampling_arg.h"
+#include "launcher/tokenizer_arg.h"
 #include "model/builtin.h"
 #include "text/detokenizer.h"
 #include "text/stop_strings.h"

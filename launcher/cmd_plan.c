@@ -14,13 +14,13 @@ struct outlook {
     json_t *ranks;
 };
 
-static void add_rank(struct outlook *out, struct layout layout, int32_t rank)
+static void add_rank(struct outlook *out, int32_t rank)
 {
     struct worker_setup *s = &out->setup;
-    s->plan = plan_make(s->config, layout, rank);
+    s->plan = plan_make(s->config, s->plan.layout, rank);
     struct memory_need need = worker_memory_need(s);
     int64_t fixed = need.weight_bytes + need.work_bytes, total = fixed + need.cache_bytes;
-    int64_t per_token = kv_bytes_per_token(s->config, &s->plan, s->kv_type);
+    int64_t per_token = worker_bytes_per_token(s);
     out->largest_bytes = max_i64(out->largest_bytes, total);
     if (per_token > 0)
         out->cache_tokens = min_i64(out->cache_tokens, (out->room_bytes - fixed) / per_token);
@@ -78,17 +78,18 @@ static bool plan_model(struct model *m, const struct options *o, struct error *e
     int32_t n_ranks = o->n_ranks ? o->n_ranks : max_i32(layout.tp, 1) * max_i32(layout.pp, 1);
     int32_t per_host = o->ranks_per_host ? min_i32(o->ranks_per_host, n_ranks) : n_ranks;
     struct outlook out = {
-        .setup = {.source = m->source, .config = &m->config, .kv_type = m->kv_type},
         .room_bytes = o->rank_memory_gib > 0 ? (int64_t)(o->rank_memory_gib * 0x1p30)
                                              : memory_available_bytes() / per_host,
         .cache_tokens = INT64_MAX,
     };
-    if (!layout_resolve(&layout, n_ranks, common_divisor(n_ranks, per_host), err) ||
-        !model_limits(&out.setup.limits, o, layout, max_i32(o->max_num_seqs, 1), m->context, err))
+    if (!layout_resolve(&layout, n_ranks, common_divisor(n_ranks, per_host), err))
+        return false;
+    out.setup = model_worker_setup(m, layout);
+    if (!model_limits(&out.setup.limits, o, layout, max_i32(o->max_num_seqs, 1), m->context, err))
         return false;
     out.ranks = json_array();
     for (int32_t rank = 0; rank < n_ranks; rank++)
-        add_rank(&out, layout, rank);
+        add_rank(&out, rank);
     bool ok = report(&out, o, err);
     json_decref(out.ranks);
     return ok;

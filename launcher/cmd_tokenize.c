@@ -5,6 +5,7 @@
 #include "launcher/model_arg.h"
 #include "launcher/output.h"
 #include "launcher/prompt.h"
+#include "launcher/tokenizer_arg.h"
 #include "text/detokenizer.h"
 
 /* Special tokens stay in the text, so that it shows all that the model would be fed. */

@@ -163,7 +163,9 @@ bool job_run(const struct options *o, struct comm *comm, const struct job_work *
 {
     struct job job = {.options = o, .comm = comm, .layout = o->layout};
     bool started = start(&job, work, err), ok = started;
-    if (ok && is_rank_0(&job)) {
+    if (ok && work->run_everywhere) {
+        ok = work->run_everywhere(&job, work->context, err);
+    } else if (ok && is_rank_0(&job)) {
         engine_open(&job.engine, &job.worker);
         ok = work->run(&job, work->context, err);
         engine_close(&job.engine);

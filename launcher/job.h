@@ -31,6 +31,10 @@ struct job_work {
 
     /* If set, follows a successful run, with the peaks of the whole job's cache. */
     bool (*use_peaks)(struct job *job, struct kv_scales *peaks, void *context, struct error *err);
+
+    /* If set, every rank calls this in place of `run`, and drives its own worker: no engine is
+     * opened and no step is posted. It must fail on every rank alike. */
+    bool (*run_everywhere)(struct job *job, void *context, struct error *err);
 };
 
 /* Collective. A failure of `run` is returned on rank 0 alone. */

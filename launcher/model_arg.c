@@ -42,22 +42,6 @@ bool model_find_source(struct source **out, const char *argument, unsigned hub_n
     return ok;
 }
 
-bool model_open_tokenizer(struct tokenizer **out, struct source *source, bool needed,
-                          struct error *err)
-{
-    struct buffer json = {0}, config = {0};
-    bool ok = source_read_file(&json, source, "tokenizer.json", err) &&
-              source_read_file(&config, source, "tokenizer_config.json", err);
-    if (ok && json.data)
-        ok = tokenizer_open(out, &json, &config, source_name(source), err);
-    else if (ok && needed)
-        ok = error_input(err, "%s has no tokenizer.json, so it cannot read text; add that file",
-                         source_name(source));
-    buffer_close(&json);
-    buffer_close(&config);
-    return ok;
-}
-
 static bool read_stored_scales(struct model *m, struct error *err)
 {
     struct buffer bytes = {0};
@@ -103,6 +87,15 @@ void model_close(struct model *m)
     kv_scales_close(&m->kv_scales);
     source_close(m->source);
     *m = (struct model){0};
+}
+
+struct worker_setup model_worker_setup(const struct model *m, struct layout layout)
+{
+    return (struct worker_setup){.source = m->source,
+                                 .config = &m->config,
+                                 .plan.layout = layout,
+                                 .kv_type = m->kv_type,
+                                 .kv_scales = &m->kv_scales};
 }
 
 void model_size_steps(struct limits *limits, const struct options *o, struct layout layout,

@@ -4,12 +4,11 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
-#include "engine/limits.h"
+#include "engine/worker.h"
 #include "kv/scales.h"
 #include "launcher/options.h"
 #include "shard/hub.h"
 #include "shard/source.h"
-#include "text/tokenizer.h"
 
 /* Gives a path, or BUILTIN_NAME. A hub name that is not also a path is downloaded. */
 MUST_CHECK bool model_locate(struct buffer *location, const char *argument, unsigned hub_needs,
@@ -19,10 +18,6 @@ MUST_CHECK bool model_open_source(struct source **out, const char *location, str
 /* Both of those, for a command on one rank. */
 MUST_CHECK bool model_find_source(struct source **out, const char *argument, unsigned hub_needs,
                                   struct error *err);
-
-/* A model without a tokenizer leaves *out NULL, or is an error if one is `needed`. */
-MUST_CHECK bool model_open_tokenizer(struct tokenizer **out, struct source *source, bool needed,
-                                     struct error *err);
 
 /* A model as the flags ask for it to run. */
 struct model {
@@ -37,6 +32,9 @@ struct model {
 MUST_CHECK bool model_configure(struct model *m, const struct options *o, bool plan_only,
                                 struct error *err);
 void model_close(struct model *m);
+
+/* What a worker's set-up takes from the model. The plan has only its layout so far. */
+struct worker_setup model_worker_setup(const struct model *m, struct layout layout);
 
 /* The limits for work of at most n_seqs sequences of n_positions each, within what the flags
  * allow. */

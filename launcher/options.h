@@ -21,11 +21,15 @@ enum flag_group {
     FLAGS_LAYOUT = 1 << 7,
     FLAGS_SOURCE = 1 << 8,
     FLAGS_CALIBRATE = 1 << 9,
-    FLAGS_MODEL = FLAGS_LAYOUT | FLAGS_SOURCE,
+    FLAGS_CACHE = 1 << 10,
+    FLAGS_DENOISE = 1 << 11,
+    FLAGS_DIT = 1 << 12,
+    FLAGS_MODEL = FLAGS_LAYOUT | FLAGS_CACHE | FLAGS_SOURCE,
 };
 
 enum device_choice { DEVICE_AUTO, DEVICE_CPU, DEVICE_CUDA };
 enum kv_choice { KV_AUTO, KV_FP8, KV_BF16, KV_F16 };
+enum latent_choice { LATENT_AUTO, LATENT_16_BIT, LATENT_FP8, LATENT_MIXED };
 
 /* Strings point into argv. Where a comment gives no default, 0 or NULL means "not given". */
 struct options {
@@ -34,7 +38,8 @@ struct options {
     bool help, version, json, quiet;
 
     const char *prompt, *prompt_file, *prompt_ids;
-    bool no_bos;
+    bool no_bos, chat;
+    const char *system, *messages, *chat_template;
 
     int32_t max_tokens;
     double temperature, top_p; /* -1 when not given, as is top_k */
@@ -52,6 +57,18 @@ struct options {
 
     const char *kv_scales_out;
     int32_t one_scale, calibration_tokens;
+    const char *low_rank_out, *ranks_from;
+    double keep_k, keep_v;
+    int32_t v_group_heads;
+    int32_t latent_type; /* enum latent_choice */
+    int32_t plain_svd;
+
+    const char *cond, *noise, *output, *method;
+    int32_t steps;
+    double cfg_scale, t_start, latent_mean, latent_std;
+    int32_t exact_frequencies;
+    int32_t n_heads;
+    const char *byte_layout;
 
     int32_t bits, shard_mb;
     bool overwrite;
@@ -69,7 +86,7 @@ struct options {
     int32_t kv_cache;     /* enum kv_choice */
     int32_t dummy_weights;
     int32_t n_threads;
-    const char *cpu_isa, *kv_scales;
+    const char *cpu_isa, *kv_scales, *kv_low_rank, *kv_profile;
     int32_t max_model_len, max_num_seqs, max_num_batched_tokens;
     bool no_cuda_graphs;
     double gpu_memory_utilization;

@@ -1,6 +1,7 @@
 #include "launcher/windows.h"
 
 #include "launcher/prompt.h"
+#include "launcher/tokenizer_arg.h"
 
 enum { DEFAULT_WINDOW = 1024 };
 

@@ -153,13 +153,16 @@ struct plan plan_make(const struct model_config *config, struct layout layout, i
     int32_t group = config->n_heads / config->n_kv_heads;
     struct range q_heads = share_heads(config, tp_rank, layout.tp);
     int32_t kv_end = (int32_t)ceil_div(q_heads.end, group);
+    struct range kv_heads = {range_size(q_heads) > 0 ? q_heads.begin / group : kv_end, kv_end};
+    int32_t together = range_size(kv_heads) > 0 ? max_i32(layout.value_group, 1) : 1;
     return (struct plan){
         .layout = layout,
         .stage = stage,
         .tp_rank = tp_rank,
         .layers = share_layers(config, stage, layout.pp),
         .q_heads = q_heads,
-        .kv_heads = {range_size(q_heads) > 0 ? q_heads.begin / group : kv_end, kv_end},
+        .kv_heads = kv_heads,
+        .v_heads = {kv_heads.begin / together * together, (int32_t)round_up(kv_end, together)},
         .dim_rows = share_rows(config->dim, tp_rank, layout.tp),
         .ffn_rows = share_rows(config->ffn_dim, tp_rank, layout.tp),
         .vocab_rows = share_rows(config->vocab_size, tp_rank, layout.tp),
@@ -188,8 +191,9 @@ struct range plan_rows(const struct plan *plan, const struct model_config *confi
     case ROLE_Q:
         return (struct range){plan->q_heads.begin * head_dim, plan->q_heads.end * head_dim};
     case ROLE_K:
-    case ROLE_V:
         return (struct range){plan->kv_heads.begin * head_dim, plan->kv_heads.end * head_dim};
+    case ROLE_V:
+        return (struct range){plan->v_heads.begin * head_dim, plan->v_heads.end * head_dim};
     case ROLE_OUT:
     case ROLE_DOWN:
         return plan->dim_rows;

@@ -18,6 +18,7 @@
 
 struct layout {
     int32_t tp, pp;
+    int32_t value_group; /* KV heads whose values a rank holds together or not at all; 0 is 1 */
 };
 
 struct plan {
@@ -25,6 +26,7 @@ struct plan {
     int32_t stage, tp_rank;
     struct range layers;
     struct range q_heads, kv_heads;              /* kv_heads: every one that q_heads reads */
+    struct range v_heads;                        /* kv_heads, widened to whole value groups */
     struct range dim_rows, ffn_rows, vocab_rows; /* cut between tiles; the last may end in one */
 };
 

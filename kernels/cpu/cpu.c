@@ -54,6 +54,10 @@ static bool run_op(const struct task *task, struct exchange *x, const struct op 
     case OP_ARGMAX:
         run_argmax(task, &op->argmax);
         break;
+    case OP_NORM:
+    case OP_SQUARES:
+    case OP_PROJECT:
+        abort();
     case OP_GATHER:
     case OP_SEND:
     case OP_RECV:

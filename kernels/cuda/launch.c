@@ -55,6 +55,9 @@ int32_t launch_op(struct launch out[MAX_OP_LAUNCHES], const struct op *op,
     case OP_ATTEND:
         out[0] = launch_attend(op, steps, space);
         return 1;
+    case OP_NORM:
+    case OP_SQUARES:
+    case OP_PROJECT:
     case OP_GATHER:
     case OP_SEND:
     case OP_RECV:
