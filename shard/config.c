@@ -27,18 +27,6 @@ static bool require_off(const json_t *json, const char *key, const char *support
     return !value || json_is_false(value) || unsupported(key, value, supported, err);
 }
 
-/* What llm-compressor writes when it has only measured scales for an fp8 cache. */
-static bool quantizes_only_kv(const json_t *quantization)
-{
-    const json_t *scheme = json_member(quantization, "kv_cache_scheme");
-    return is_text(json_member(quantization, "quant_method"), "compressed-tensors") &&
-           json_object_size(json_member(quantization, "config_groups")) == 0 &&
-           json_object_size(json_member(quantization, "sparsity_config")) == 0 &&
-           json_object_size(json_member(quantization, "transform_config")) == 0 &&
-           is_text(json_member(scheme, "type"), "float") &&
-           json_number_value(json_member(scheme, "num_bits")) == 8;
-}
-
 static bool parse_family(struct model_config *config, const json_t *json, struct error *err)
 {
     const char *type = NULL;
@@ -51,8 +39,7 @@ static bool parse_family(struct model_config *config, const json_t *json, struct
     const json_t *activation = json_member(json, "hidden_act");
     if (activation && !is_text(activation, "silu") && !is_text(activation, "swish"))
         return unsupported("hidden_act", activation, "\"silu\"", err);
-    return (quantizes_only_kv(json_member(json, "quantization_config")) ||
-            require_off(json, "quantization_config", "bf16, f16 or f32 weights", err)) &&
+    return checkpoint_scheme_parse(&config->scheme, json, err) &&
            require_off(json, "attention_bias", "no biases", err) &&
            require_off(json, "mlp_bias", "no biases", err) &&
            require_off(json, "rope_interleaved", "RoPE that pairs the halves of a head", err);
@@ -273,6 +260,8 @@ struct digest config_digest(const struct model_config *c)
                   c->bos_id);
     for (int32_t i = 0; i < c->n_stop_ids; i++)
         buffer_format(&text, " %d", c->stop_ids[i]);
+    if (c->scheme.fp8)
+        buffer_format(&text, " fp8 %d %d", c->scheme.block_rows, c->scheme.block_columns);
     struct digest digest = sha256_of(text.data, text.size);
     buffer_close(&text);
     return digest;

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/number.h"
 #include "base/sha256.h"
+#include "shard/checkpoint_scheme.h"
 
 enum { MAX_HEAD_DIM = 256, MAX_STOP_IDS = 64 };
 
@@ -38,6 +39,7 @@ struct model_config {
     float norm_eps;
     bool tied_head;
     enum dtype dtype; /* as the config declares it: f32, f16 or bf16, and f16 when it is silent */
+    struct checkpoint_scheme scheme;
     struct rope_config rope;
     int32_t bos_id;                             /* -1 for none */
     int32_t stop_ids[MAX_STOP_IDS], n_stop_ids; /* distinct, and inside the vocabulary */

@@ -31,7 +31,9 @@ static const struct wanted {
     {"tokenizer_config.json", HUB_TOKENIZER, USUAL},
     {"special_tokens_map.json", HUB_TOKENIZER, RARE},
     {"tokenizer.model", HUB_TOKENIZER, RARE},
+    {"added_tokens.json", HUB_TOKENIZER, RARE},
     {"chat_template.jinja", HUB_TOKENIZER, RARE},
+    {"chat_template.json", HUB_TOKENIZER, RARE},
 };
 
 struct fetch {
