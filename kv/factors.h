@@ -18,14 +18,15 @@ struct factor {
     float peak; /* the largest |latent| that calibration saw */
 };
 
-/* Checks that the file is whole, and is this model's. A source of random weights gets made-up
- * factors, and needs no file. Borrows the profile. */
+/* Checks that the file is whole, and has every unit of the profile. A source of random weights gets
+ * made-up factors, and needs no file. Borrows the profile and the source. */
 MUST_CHECK bool kv_factors_open(struct kv_factors **out, const struct kv_profile *profile,
                                 struct source *source, const struct model_config *config,
                                 bool is_dummy, struct error *err);
 void kv_factors_close(struct kv_factors *factors);
 
-/* For DTYPE_MIXED, the rotation of each part is already folded in. */
+/* Checks that the unit is this model's, from bytes that a rank which holds it reads anyway. For
+ * DTYPE_MIXED, the rotation of each part is already folded in. */
 MUST_CHECK bool kv_factors_read(struct factor *out, struct kv_factors *factors, int32_t layer,
                                 enum kv_side side, int32_t unit, struct error *err);
 void factor_close(struct factor *factor);
