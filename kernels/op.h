@@ -100,7 +100,8 @@ struct linear {
     struct norm norm;
     struct weight w;
     enum then then;
-    struct dev_ptr gate; /* f32 for each row of the tiles, or none: THEN_ADD adds gate * sum */
+    struct dev_ptr
+        gate; /* f32 for each row of the tiles, or none: THEN_ADD is fmaf(gate, sum, out) */
 };
 
 /* OP_NORM: out = norm(in + offset), for each of n_runs runs of n_columns that lie side by side, all

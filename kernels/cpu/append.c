@@ -5,67 +5,126 @@
 #include <string.h>
 
 #include "kernels/cpu/task.h"
+#include "kernels/mixed.h"
 
-/* Other threads may hold other pages of the same head. */
-static void raise_peak(const struct isa *isa, const struct kv_stream *stream, int32_t head,
-                       const float *x)
+/* Where one position of one unit goes. */
+struct slot {
+    const struct kv_stream *stream;
+    struct kv_unit unit;
+    float scale;
+    uint8_t *block;
+    int32_t index; /* in the page */
+};
+
+/* Other threads may hold other pages of the same unit. */
+static void raise_peak(const struct isa *isa, const struct kv_stream *stream, int32_t unit,
+                       const float *x, int32_t n)
 {
     if (!stream->peaks.addr)
         return;
-    atomic_uint *peak = (atomic_uint *)host_pointer(stream->peaks) + head;
-    unsigned bits = isa->peak_bits(x, stream->head_dim), seen = atomic_load(peak);
+    atomic_uint *peak = (atomic_uint *)host_pointer(stream->peaks) + unit;
+    unsigned bits = isa->peak_bits(x, n), seen = atomic_load(peak);
     while (bits > seen && !atomic_compare_exchange_weak(peak, &seen, bits))
         continue;
 }
 
-static void store_key(const struct isa *isa, const struct kv_stream *keys, int32_t head,
-                      int32_t page, int32_t slot, const float *k)
+static void store_mixed(const struct isa *isa, const struct slot *slot, const float *x)
 {
-    uint32_t words[HEAD_DIM_LIMIT / 2];
-    int32_t n_words = (int32_t)(kv_block_bytes(keys->type, keys->head_dim) / LINE_BYTES);
-    words[n_words - 1] = 0;
-    raise_peak(isa, keys, head, k);
-    isa->encode(words, keys->type, k, kv_head_scale(keys, head), keys->head_dim);
-    uint32_t *block = host_pointer(kv_block(keys, head, page));
-    for (int32_t i = 0; i < n_words; i++)
-        block[i * PAGE_TOKENS + slot] = words[i];
+    struct mixed_shape shape = mixed_shape_of(slot->stream, &slot->unit);
+    const int32_t counts[] = {shape.n_top, shape.width - shape.n_top};
+    const int32_t bits[] = {shape.top_bits, shape.bottom_bits};
+    uint8_t *byte = slot->block + LINE_BYTES + slot->index;
+    uint32_t pending = 0;
+    int32_t n_pending = 0;
+    for (int32_t part = 0; part < 2; x += counts[part++]) {
+        uint16_t step = mixed_step(f32_from_bits(isa->peak_bits(x, counts[part])), bits[part]);
+        ((uint16_t *)slot->block)[part * PAGE_TOKENS + slot->index] = step;
+        for (int32_t i = 0; i < counts[part]; i++) {
+            pending |= mixed_code(x[i], bf16_to_f32(step), bits[part]) << n_pending;
+            n_pending += bits[part];
+            for (; n_pending >= 8; n_pending -= 8, pending >>= 8, byte += PAGE_TOKENS)
+                *byte = (uint8_t)pending;
+        }
+    }
+    if (n_pending > 0)
+        *byte = (uint8_t)pending;
 }
 
-static void store_value(const struct isa *isa, const struct kv_stream *values, int32_t head,
-                        int32_t page, int32_t slot, const float *v)
+static void store_key(const struct isa *isa, const struct slot *slot, const float *k)
+{
+    uint32_t words[HEAD_DIM_LIMIT / 2];
+    int32_t n_words = slot->unit.block_bytes / LINE_BYTES;
+    words[n_words - 1] = 0;
+    isa->encode(words, slot->stream->type, k, slot->scale, slot->unit.width);
+    for (int32_t i = 0; i < n_words; i++)
+        ((uint32_t *)slot->block)[i * PAGE_TOKENS + slot->index] = words[i];
+}
+
+static void store_value(const struct isa *isa, const struct slot *slot, const float *v)
 {
     uint16_t codes[HEAD_DIM_LIMIT];
-    int32_t n = values->head_dim;
-    raise_peak(isa, values, head, v);
-    isa->encode(codes, values->type, v, kv_head_scale(values, head), n);
-    void *block = host_pointer(kv_block(values, head, page));
+    int32_t width = slot->unit.width, size = dtype_bytes(slot->stream->type);
+    int32_t byte = slot->index * size;
+    for (int32_t first = 0; first < width; first += COUNT_OF(codes)) {
+        int32_t n = min_i32(width - first, COUNT_OF(codes));
+        uint8_t *out =
+            slot->block + (byte / WORD_BYTES * width + first) * WORD_BYTES + byte % WORD_BYTES;
+        isa->encode(codes, slot->stream->type, v + first, slot->scale, n);
+        if (size == 1)
+            for (int32_t i = 0; i < n; i++)
+                out[i * WORD_BYTES] = ((const uint8_t *)codes)[i];
+        else
+            for (int32_t i = 0; i < n; i++)
+                ((uint16_t *)out)[i * 2] = codes[i];
+    }
+}
+
+/* `row` has a token's numbers for all the stream's units. */
+static void store(const struct isa *isa, const struct kv_stream *stream, bool is_key, int32_t unit,
+                  int32_t page, int32_t position, const float *row)
+{
+    struct slot slot = {stream, kv_unit_of(stream, unit), kv_unit_scale(stream, unit),
+                        .index = position % PAGE_TOKENS};
+    slot.block = host_pointer(kv_unit_block(stream, &slot.unit, page));
+    const float *x = row + slot.unit.column;
+    raise_peak(isa, stream, unit, x, slot.unit.width);
     /* The page's last owner may have left a NaN where this one has yet to write. */
-    if (slot == 0)
-        memset(block, 0, (size_t)kv_block_bytes(values->type, n));
-    if (values->type == DTYPE_FP8)
-        for (int32_t i = 0; i < n; i++)
-            ((uint8_t *)block)[(slot / 4 * n + i) * 4 + slot % 4] = ((const uint8_t *)codes)[i];
+    if (!is_key && slot.index == 0)
+        memset(slot.block, 0, (size_t)slot.unit.block_bytes);
+    if (stream->type == DTYPE_MIXED)
+        store_mixed(isa, &slot, x);
+    else if (is_key)
+        store_key(isa, &slot, x);
     else
-        for (int32_t i = 0; i < n; i++)
-            ((uint16_t *)block)[(slot / 2 * n + i) * 2 + slot % 2] = codes[i];
+        store_value(isa, &slot, x);
+}
+
+static void rotate_heads(const struct task *task, const struct attention *op, float *row,
+                         struct range heads, int32_t position)
+{
+    int32_t half = op->keys.head_dim / 2;
+    for (int32_t h = heads.begin; op->rope.addr && h < heads.end; h++)
+        task->isa->rotate(row + 2 * h * half, row + (2 * h + 1) * half, rope_row(op, position),
+                          half);
 }
 
 static void append_run(const struct task *task, const struct attention *op,
                        const struct step_seq *seq, struct range positions, int32_t head)
 {
-    int32_t head_dim = op->keys.head_dim;
     int32_t page = step_pages(task->step)[seq->first_page + positions.begin / PAGE_TOKENS];
+    int32_t value_unit = attention_value_unit(op, head);
+    bool leads_unit = head == 0 || attention_value_unit(op, head - 1) != value_unit;
     struct range readers = attention_readers(op, head);
     for (int32_t position = positions.begin; position < positions.end; position++) {
         int32_t token = seq->first_token + position - seq->first_position;
-        const float *cos_sin = (const float *)host_pointer(op->rope) + (int64_t)position * head_dim;
-        for (int32_t h = readers.begin; h < readers.end; h++)
-            task->isa->rotate(tensor_row(op->q, token) + h * head_dim, cos_sin, head_dim);
-        float *k = tensor_row(op->k, token) + head * head_dim;
-        task->isa->rotate(k, cos_sin, head_dim);
-        store_key(task->isa, &op->keys, head, page, position % PAGE_TOKENS, k);
-        store_value(task->isa, &op->values, head, page, position % PAGE_TOKENS,
-                    tensor_row(op->v, token) + head * head_dim);
+        float *k = tensor_row(op->k, token);
+        rotate_heads(task, op, tensor_row(op->q, token), readers, position);
+        if (!kv_is_latent(&op->keys))
+            rotate_heads(task, op, k, (struct range){head, head + 1}, position);
+        store(task->isa, &op->keys, true, head, page, position, k);
+        if (leads_unit)
+            store(task->isa, &op->values, false, value_unit, page, position,
+                  tensor_row(op->v, token));
     }
 }
 

@@ -8,7 +8,7 @@
 
 #include "base/arena.h"
 #include "kernels/cpu/heap.h"
-#include "kernels/cpu/task.h"
+#include "kernels/cpu/segment.h"
 
 struct cpu {
     struct backend backend; /* first, so that the two pointers convert */
@@ -25,6 +25,7 @@ struct executable {
     const struct program *program;
     uint8_t *shared, *own; /* scratch; `own` has own_bytes for each thread */
     int64_t own_bytes;
+    struct score_row *turns;
 };
 
 struct walk {
@@ -42,6 +43,15 @@ static bool run_op(const struct task *task, struct exchange *x, const struct op 
     case OP_LINEAR:
         run_linear(task, &op->linear);
         break;
+    case OP_NORM:
+        run_norm(task, &op->normalize);
+        break;
+    case OP_SQUARES:
+        run_squares(task, &op->normalize);
+        break;
+    case OP_PROJECT:
+        run_project(task, &op->project);
+        break;
     case OP_APPEND:
         run_append(task, &op->attention);
         break;
@@ -54,10 +64,6 @@ static bool run_op(const struct task *task, struct exchange *x, const struct op 
     case OP_ARGMAX:
         run_argmax(task, &op->argmax);
         break;
-    case OP_NORM:
-    case OP_SQUARES:
-    case OP_PROJECT:
-        abort();
     case OP_GATHER:
     case OP_SEND:
     case OP_RECV:
@@ -76,6 +82,7 @@ static void walk_ops(void *context, int32_t thread)
                         .thread = thread,
                         .n_threads = cpu->n_threads,
                         .step = walk->step,
+                        .turns = e->turns,
                         .shared = e->shared,
                         .own = e->own + thread * e->own_bytes};
     for (int32_t i = 0; i < e->program->n_ops; i++) {
@@ -110,6 +117,23 @@ static bool cpu_wait(struct backend *b, struct error *err)
     return true;
 }
 
+/* All of a program's attention shares one rope table. */
+static bool make_turns(struct executable *e, struct cpu *cpu, struct error *err)
+{
+    const struct program *p = e->program;
+    for (const struct op *op = p->ops; op < p->ops + p->n_ops && !e->turns; op++) {
+        if (op->kind != OP_ATTEND || !kv_is_latent(&op->attention.keys))
+            continue;
+        void *turns = NULL;
+        if (!heap_take(&cpu->heap, &turns, op->attention.keys.head_dim * (int64_t)sizeof *e->turns,
+                       err))
+            return false;
+        e->turns = turns;
+        segment_fill_turns(e->turns, &op->attention, p->max_positions);
+    }
+    return true;
+}
+
 static bool cpu_compile(struct backend *b, struct executable **out, const struct program *program,
                         struct error *err)
 {
@@ -133,7 +157,7 @@ static bool cpu_compile(struct backend *b, struct executable **out, const struct
         return false;
     *out = arena_take(&cpu->arena, 1, sizeof **out);
     **out = (struct executable){program, shared, own, most.own_bytes};
-    return true;
+    return make_turns(*out, cpu, err);
 }
 
 struct exchange *cpu_exchange(struct backend *b)

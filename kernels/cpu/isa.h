@@ -7,7 +7,7 @@
  * adds the odd one first, as the bf16 instruction does.
  *
  * The other side of a floating-point dot is an "operand": rounded to bf16 against bf16 or fp8
- * lines, and left in f32 against f16 ones. */
+ * lines, and left in f32 against f16 or f32 ones. */
 #ifndef TRELLIS_KERNELS_CPU_ISA_H
 #define TRELLIS_KERNELS_CPU_ISA_H
 
@@ -37,44 +37,100 @@ struct panel {
     int32_t n_groups, n_tokens;
     const uint8_t *tiles[2];
     const uint16_t *scales[2];
-    const float *bias[2]; /* or NULL */
-    const uint8_t *x;     /* [block][group] of struct q8_group, or of operands [6 tokens][64] */
-    float *out[2];        /* the second is NULL for a lone tile, and under THEN_SWIGLU */
+    const float *bias[2], *gate[2]; /* or NULL */
+    const uint8_t *x; /* [block][group] of struct q8_group, or of operands [6 tokens][64] */
+    float *out[2];    /* the second is NULL for a lone tile, and under THEN_SWIGLU */
     int64_t out_stride;
 };
 
 /* Attention over some keys, not yet divided by `total`: with p = 2^((score - max) * factor),
  * total = sum(p) and values = sum(p * v). */
 struct attention_sum {
-    alignas(LINE_BYTES) float values[HEAD_DIM_LIMIT];
     float max, total;
+    alignas(LINE_BYTES) float values[]; /* whole lines */
 };
 
-/* The cache blocks of one head in one segment.
- *   keys    [word of the head][16 positions][4 bytes]
- *   values  [word of the 16 positions][head_dim][4 bytes]
+static inline int64_t attention_sum_bytes(int32_t n_values)
+{
+    return LINE_BYTES + ceil_div(n_values, TILE_ROWS) * LINE_BYTES;
+}
+
+/* Sum number `index` of an array. */
+static inline struct attention_sum *attention_sum_at(void *sums, int64_t index, int32_t n_values)
+{
+    return (struct attention_sum *)((uint8_t *)sums + index * attention_sum_bytes(n_values));
+}
+
+/* A number for each position of a segment, and room for a kernel to write past them. */
+struct score_row {
+    alignas(LINE_BYTES) float scores[SEGMENT_TOKENS + 4 * PAGE_TOKENS];
+};
+
+/* The cache blocks of one unit in one segment.
+ *   keys    [word of the key][16 positions][4 bytes]; f32 keys have a struct score_row a word
+ *   values  [word of the 16 positions][value_dim][4 bytes]
  * Values past the last position written must be finite, because they are multiplied by zero. */
 struct segment {
     enum dtype key_type, value_type;
-    int32_t head_dim;
+    int32_t key_dim, value_dim;
     float factor;
     bool is_cold; /* read just once, from memory, so worth fetching ahead */
     const uint8_t *keys[SEGMENT_PAGES], *values[SEGMENT_PAGES];
+};
+
+static inline int64_t key_word_stride(enum dtype type)
+{
+    return type == DTYPE_F32 ? (int64_t)sizeof(struct score_row) : LINE_BYTES;
+}
+
+/* A block of mixed-precision latents is a line of steps, as bf16 [top, bottom][16 positions], and
+ * then [byte of the codes][16 positions]. Codes fill the bytes from the lowest bit. */
+struct mixed_shape {
+    int32_t width, n_top, top_bits, bottom_bits;
+};
+
+/* out = (x - centre) * shrink * gain + bias, where there may be no bias. */
+struct rescaling {
+    float centre, shrink;
+    const float *gain, *bias;
+};
+
+/* One tile of a projection, against up to BLOCK_ROWS tokens. */
+struct projection_tile {
+    const float *lines, *in;
+    int64_t in_stride;
+    int32_t n_in, n_tokens;
 };
 
 struct isa {
     const char *name;
     int32_t bf16_operand_bytes; /* 2, or 4 where operands are kept as rounded f32 */
 
-    /* RMS norm of a row that is zero-padded to whole groups. `out` may be `x`. */
-    void (*normalize)(float *out, const float *x, const float *gain, int32_t n, float eps);
+    /* Both sum in 16 chains, which then fold. */
+    float (*sum)(const float *x, int32_t n);
+    float (*sum_squares)(const float *x, float centre, int32_t n);
+    void (*rescale)(float *out, const float *x, const struct rescaling *r, int32_t n);
+
+    void (*project)(float out[][TILE_ROWS], const struct projection_tile *p);
     void (*quantize)(struct q8_group *out, int32_t token, const float *x, int32_t n_groups);
     void (*panel)(const struct panel *p);
 
-    /* Query r, an operand at queries + r * QUERY_BYTES that is zero-padded to whole words, attends
-     * to the segment's first n_keys[r] keys. n_keys ascends, from 1 at least. */
+    /* Up to BLOCK_ROWS queries, each an operand at queries + r * QUERY_BYTES that is zero-padded to
+     * whole words, dotted with the keys of the segment's first pages. */
+    void (*score)(struct score_row *rows, const struct segment *s, const uint8_t *queries,
+                  int32_t n_pages, int32_t n_queries);
+
+    /* Query r attends to keys[r] of the segment. No range is empty, and their ends ascend. */
     void (*attend)(struct attention_sum *out, const struct segment *s, const uint8_t *queries,
-                   const int32_t *n_keys, int32_t n_queries);
+                   const struct range *keys, int32_t n_queries);
+
+    /* Scales rebuilt keys, a row a dimension, adds their mean, and rotates them by `turns`. */
+    void (*place_keys)(struct score_row *keys, const struct score_row *turns, const float *mean,
+                       float scale, int32_t head_dim, int32_t n_pages);
+
+    /* Rewrite a mixed block as a bf16 one. They may read a line past the end. */
+    void (*unpack_keys)(uint8_t *out, const uint8_t *block, struct mixed_shape shape);
+    void (*unpack_values)(uint8_t *out, const uint8_t *block, struct mixed_shape shape);
 
     /* Rewrites runs of fp8 words as twice as many runs of bf16 words. It may read and write a line
      * past the end. */
@@ -83,18 +139,24 @@ struct isa {
     int32_t (*argmax)(const float *x, int32_t n);
     uint32_t (*peak_bits)(const float *x, int32_t n); /* of the largest |x|, or of a NaN */
     void (*operands)(void *out, enum dtype type, const float *x, int32_t n);
-    void (*rotate)(float *x, const float *cos_sin, int32_t head_dim);
+    void (*rotate)(float *low, float *high, const float *cos_sin, int32_t n_pairs);
+    void (*decode)(float *out, enum dtype type, const uint16_t *codes, int32_t n);
     void (*encode)(void *out, enum dtype type, const float *x, float scale, int32_t n);
 
     /* Adds the next segment's sum to that of all the segments before it. */
     void (*merge)(struct attention_sum *sum, const struct attention_sum *next, float factor,
-                  int32_t head_dim);
-    void (*finish)(float *out, const struct attention_sum *sum, float scale, int32_t head_dim);
+                  int32_t n);
+    void (*finish)(float *out, const struct attention_sum *sum, float scale, int32_t n);
 };
+
+static inline bool takes_f32_operands(enum dtype type)
+{
+    return type == DTYPE_F16 || type == DTYPE_F32;
+}
 
 static inline int32_t isa_operand_bytes(const struct isa *isa, enum dtype type)
 {
-    return type == DTYPE_F16 ? (int32_t)sizeof(float) : isa->bf16_operand_bytes;
+    return takes_f32_operands(type) ? (int32_t)sizeof(float) : isa->bf16_operand_bytes;
 }
 
 MUST_CHECK bool isa_choose(const struct isa **out, const char *name, struct error *err);

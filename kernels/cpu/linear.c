@@ -6,6 +6,9 @@
 
 #include "kernels/cpu/task.h"
 
+/* Longer steps take the panels once for each run of tokens, whose input then stays in the cache. */
+enum { RUN_BLOCKS = 86 };
+
 static int64_t prepared_group_bytes(const struct isa *isa, enum dtype type)
 {
     return type == DTYPE_INT8 ? (int64_t)sizeof(struct q8_group)
@@ -41,7 +44,7 @@ static void prepare_token(uint8_t *prepared, const struct task *task, const stru
         x = padded;
     }
     if (op->norm.gain.addr) {
-        isa->normalize(padded, x, host_pointer(op->norm.gain), n, op->norm.eps);
+        normalize_row(padded, x, isa, &op->norm, n);
         x = padded;
     }
     uint8_t *block = prepared + token / BLOCK_ROWS * block_bytes(isa, &op->w);
@@ -84,14 +87,21 @@ static const uint8_t *prepare_tokens(const struct task *task, const struct linea
     return task->shared;
 }
 
-void run_linear(const struct task *task, const struct linear *op)
+static const float *tile_floats(struct dev_ptr vector, int32_t tile)
+{
+    return vector.addr ? (const float *)host_pointer(vector) + tile * TILE_ROWS : NULL;
+}
+
+/* This thread's share of the panels, for some prepared tokens. */
+static void run_panels(const struct task *task, const struct linear *op, const uint8_t *x,
+                       struct range rows)
 {
     const struct weight *w = &op->w;
     struct panel panel = {.type = w->type,
                           .then = op->then,
                           .n_groups = tile_groups(w->n_columns),
-                          .n_tokens = task->n_rows,
-                          .x = prepare_tokens(task, op),
+                          .n_tokens = range_size(rows),
+                          .x = x,
                           .out_stride = op->out.stride};
     int32_t n_panels = (w->n_tiles + 1) / 2;
     struct range mine = task_share(task, n_panels);
@@ -101,12 +111,20 @@ void run_linear(const struct task *task, const struct linear *op)
         for (int32_t v = 0; v < 2; v++) {
             panel.tiles[v] = host_pointer(weight_tile(w, tiles[v]));
             panel.scales[v] = host_pointer(weight_tile_scales(w, tiles[v]));
-            if (w->bias.addr)
-                panel.bias[v] = (const float *)host_pointer(w->bias) + tiles[v] * TILE_ROWS;
-            panel.out[v] = tensor_row(op->out, 0) + tiles[v] * TILE_ROWS;
+            panel.bias[v] = tile_floats(w->bias, tiles[v]);
+            panel.gate[v] = tile_floats(op->gate, tiles[v]);
+            panel.out[v] = tensor_row(op->out, rows.begin) + tiles[v] * TILE_ROWS;
         }
         if (!paired || op->then == THEN_SWIGLU)
             panel.out[1] = NULL;
         task->isa->panel(&panel);
     }
+}
+
+void run_linear(const struct task *task, const struct linear *op)
+{
+    const uint8_t *x = prepare_tokens(task, op);
+    for (int32_t row = 0; row < task->n_rows; row += RUN_BLOCKS * BLOCK_ROWS)
+        run_panels(task, op, x + row / BLOCK_ROWS * block_bytes(task->isa, &op->w),
+                   (struct range){row, min_i32(row + RUN_BLOCKS * BLOCK_ROWS, task->n_rows)});
 }

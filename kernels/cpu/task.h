@@ -18,8 +18,9 @@ struct task {
     int32_t thread, n_threads;
     const struct step *step;
     int32_t n_rows;
-    bool is_prepared;      /* the gather before this linear left its quantised input in `shared` */
-    uint8_t *shared, *own; /* scratch, aligned to 64 bytes */
+    bool is_prepared; /* the gather before this linear left its quantised input in `shared` */
+    const struct score_row *turns; /* for latent keys: the start of the rope table, transposed */
+    uint8_t *shared, *own;         /* scratch, aligned to 64 bytes */
 };
 
 struct scratch_need {
@@ -36,9 +37,31 @@ static inline float *tensor_row(struct tensor t, int64_t row)
     return host_pointer(tensor_at_row(t, row));
 }
 
-static inline float kv_head_scale(const struct kv_stream *stream, int32_t head)
+static inline float kv_unit_scale(const struct kv_stream *stream, int32_t unit)
 {
-    return ((const float *)host_pointer(stream->scales))[head];
+    return ((const float *)host_pointer(stream->scales))[unit];
+}
+
+/* Describes a dense stream's heads too. */
+static inline struct kv_unit kv_unit_of(const struct kv_stream *stream, int32_t unit)
+{
+    if (kv_is_latent(stream))
+        return ((const struct kv_unit *)host_pointer(stream->latents.units))[unit];
+    int32_t block_bytes = (int32_t)kv_block_bytes(stream->type, stream->head_dim);
+    return (struct kv_unit){stream->head_dim, 0, unit * stream->head_dim, block_bytes,
+                            (int64_t)unit * stream->n_pages * block_bytes};
+}
+
+static inline struct mixed_shape mixed_shape_of(const struct kv_stream *stream,
+                                                const struct kv_unit *unit)
+{
+    return (struct mixed_shape){unit->width, unit->n_top, stream->latents.top_bits,
+                                stream->latents.bottom_bits};
+}
+
+static inline const float *rope_row(const struct attention *op, int64_t position)
+{
+    return (const float *)host_pointer(op->rope) + position * op->keys.head_dim;
 }
 
 static inline struct range task_share(const struct task *task, int32_t n)
@@ -49,6 +72,13 @@ static inline struct range task_share(const struct task *task, int32_t n)
 void run_embed(const struct task *task, const struct embed *op);
 void run_select(const struct task *task, const struct move *op);
 void run_argmax(const struct task *task, const struct argmax *op);
+
+/* One row. `out` may be `x`. */
+void normalize_row(float *out, const float *x, const struct isa *isa, const struct norm *norm,
+                   int32_t n);
+void run_norm(const struct task *task, const struct normalize *op);
+void run_squares(const struct task *task, const struct normalize *op);
+void run_project(const struct task *task, const struct project *op);
 
 struct scratch_need linear_scratch(const struct isa *isa, const struct linear *op, int32_t n_rows);
 void run_linear(const struct task *task, const struct linear *op);

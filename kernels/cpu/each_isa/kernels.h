@@ -15,11 +15,32 @@ enum { BF16_OPERAND_BYTES = 2 };
 enum { BF16_OPERAND_BYTES = 4 };
 #endif
 
-void FOR_ISA(normalize)(float *out, const float *x, const float *gain, int32_t n, float eps);
+/* GCC vectorises a short loop only if it has not unrolled it first. */
+#define ACROSS_LANES(i) _Pragma("GCC unroll 2") for (int32_t i = 0; (i) < TILE_ROWS; (i)++)
+
+/* Adds the upper half of the lanes onto the lower until one is left. */
+static inline float fold_lanes(float lanes[TILE_ROWS])
+{
+    for (int32_t half = TILE_ROWS / 2; half > 0; half /= 2)
+        for (int32_t i = 0; i < half; i++)
+            lanes[i] += lanes[i + half];
+    return lanes[0];
+}
+
+float FOR_ISA(sum)(const float *x, int32_t n);
+float FOR_ISA(sum_squares)(const float *x, float centre, int32_t n);
+void FOR_ISA(rescale)(float *out, const float *x, const struct rescaling *r, int32_t n);
+void FOR_ISA(project)(float out[][TILE_ROWS], const struct projection_tile *p);
 void FOR_ISA(quantize)(struct q8_group *out, int32_t token, const float *x, int32_t n_groups);
 void FOR_ISA(panel)(const struct panel *p);
 void FOR_ISA(attend)(struct attention_sum *out, const struct segment *s, const uint8_t *queries,
-                     const int32_t *n_keys, int32_t n_queries);
+                     const struct range *keys, int32_t n_queries);
+void FOR_ISA(score)(struct score_row *rows, const struct segment *s, const uint8_t *queries,
+                    int32_t n_pages, int32_t n_queries);
+void FOR_ISA(place_keys)(struct score_row *keys, const struct score_row *turns, const float *mean,
+                         float scale, int32_t head_dim, int32_t n_pages);
+void FOR_ISA(unpack_keys)(uint8_t *out, const uint8_t *block, struct mixed_shape shape);
+void FOR_ISA(unpack_values)(uint8_t *out, const uint8_t *block, struct mixed_shape shape);
 void FOR_ISA(widen)(uint8_t *out, const uint8_t *in, int32_t n_runs, int32_t run_words);
 
 #endif

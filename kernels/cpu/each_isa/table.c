@@ -34,7 +34,7 @@ static uint32_t peak_bits(const float *x, int32_t n)
 
 static void operands(void *restrict out, enum dtype type, const float *restrict x, int32_t n)
 {
-    if (type == DTYPE_F16)
+    if (takes_f32_operands(type))
         memcpy(out, x, (size_t)n * sizeof *x);
     else if (BF16_OPERAND_BYTES == sizeof(uint16_t))
         for (int32_t i = 0; i < n; i++)
@@ -44,20 +44,21 @@ static void operands(void *restrict out, enum dtype type, const float *restrict 
             ((float *)out)[i] = bf16_to_f32(bf16_from_f32(x[i]));
 }
 
-static void rotate_halves(float *restrict low, float *restrict high, const float *restrict cos,
-                          const float *restrict sin, int32_t n)
+static void rotate(float *restrict low, float *restrict high, const float *restrict cos_sin,
+                   int32_t n_pairs)
 {
-    for (int32_t i = 0; i < n; i++) {
+    const float *cos = cos_sin, *sin = cos_sin + n_pairs;
+    for (int32_t i = 0; i < n_pairs; i++) {
         float a = low[i], b = high[i];
         low[i] = a * cos[i] - b * sin[i];
         high[i] = b * cos[i] + a * sin[i];
     }
 }
 
-static void rotate(float *x, const float *cos_sin, int32_t head_dim)
+static void decode(float *restrict out, enum dtype type, const uint16_t *restrict codes, int32_t n)
 {
-    int32_t half = head_dim / 2;
-    rotate_halves(x, x + half, cos_sin, cos_sin + half, half);
+    for (int32_t i = 0; i < n; i++)
+        out[i] = type == DTYPE_BF16 ? bf16_to_f32(codes[i]) : f16_to_f32(codes[i]);
 }
 
 static void encode(void *restrict out, enum dtype type, const float *restrict x, float scale,
@@ -75,37 +76,45 @@ static void encode(void *restrict out, enum dtype type, const float *restrict x,
 }
 
 static void merge(struct attention_sum *restrict sum, const struct attention_sum *restrict next,
-                  float factor, int32_t head_dim)
+                  float factor, int32_t n)
 {
     float max = next->max > sum->max ? next->max : sum->max;
     float old_share = softmax_weight(sum->max, max, factor);
     float new_share = softmax_weight(next->max, max, factor);
-    for (int32_t i = 0; i < head_dim; i++)
+    for (int32_t i = 0; i < n; i++)
         sum->values[i] = fmaf(next->values[i], new_share, sum->values[i] * old_share);
     sum->total = fmaf(next->total, new_share, sum->total * old_share);
     sum->max = max;
 }
 
 static void finish(float *restrict out, const struct attention_sum *restrict sum, float scale,
-                   int32_t head_dim)
+                   int32_t n)
 {
     float share = scale / sum->total;
-    for (int32_t i = 0; i < head_dim; i++)
+    for (int32_t i = 0; i < n; i++)
         out[i] = sum->values[i] * share;
 }
 
 const struct isa FOR_ISA(isa) = {
     .name = ISA_NAME,
     .bf16_operand_bytes = BF16_OPERAND_BYTES,
-    .normalize = FOR_ISA(normalize),
+    .sum = FOR_ISA(sum),
+    .sum_squares = FOR_ISA(sum_squares),
+    .rescale = FOR_ISA(rescale),
+    .project = FOR_ISA(project),
     .quantize = FOR_ISA(quantize),
     .panel = FOR_ISA(panel),
     .attend = FOR_ISA(attend),
+    .score = FOR_ISA(score),
+    .place_keys = FOR_ISA(place_keys),
+    .unpack_keys = FOR_ISA(unpack_keys),
+    .unpack_values = FOR_ISA(unpack_values),
     .widen = FOR_ISA(widen),
     .argmax = argmax,
     .peak_bits = peak_bits,
     .operands = operands,
     .rotate = rotate,
+    .decode = decode,
     .encode = encode,
     .merge = merge,
     .finish = finish,

@@ -2,15 +2,13 @@
 #include "kernels/cpu/portable/lanes.h"
 #include "kernels/exp2.h"
 
-void FOR_ISA(normalize)(float *out, const float *x, const float *gain, int32_t n, float eps)
+void FOR_ISA(project)(float out[][TILE_ROWS], const struct projection_tile *p)
 {
-    int32_t n_padded = tile_groups(n) * GROUP_COLUMNS;
-    float squares[TILE_ROWS] = {0};
-    for (int32_t i = 0; i < n_padded; i++)
-        squares[i % TILE_ROWS] = fmaf(x[i], x[i], squares[i % TILE_ROWS]);
-    float shrink = 1 / sqrtf(fold_lanes(squares) / (float)n + eps);
-    for (int32_t i = 0; i < n_padded; i++)
-        out[i] = x[i] * shrink * gain[i];
+    const float *weights = p->lines + TILE_ROWS;
+    for (int32_t token = 0; token < p->n_tokens; token++)
+        for (int32_t row = 0; row < TILE_ROWS; row++)
+            out[token][row] = dot_lane(p->lines[row], DTYPE_F32, (const uint8_t *)(weights + row),
+                                       LINE_BYTES, p->in + token * p->in_stride, p->n_in);
 }
 
 void FOR_ISA(quantize)(struct q8_group *out, int32_t token, const float *x, int32_t n_groups)
@@ -69,16 +67,31 @@ static float sum_of(const struct panel *p, int32_t tile, int32_t row, int32_t to
     return p->bias[tile] ? sum + p->bias[tile][row] : sum;
 }
 
+static float finished(const struct panel *p, int32_t tile, int32_t row, int32_t token,
+                      const float *out)
+{
+    float sum = sum_of(p, tile, row, token);
+    switch (p->then) {
+    case THEN_ADD:
+        return p->gate[tile] ? fmaf(p->gate[tile][row], sum, *out) : *out + sum;
+    case THEN_SWIGLU:
+        return swiglu_scalar(sum, sum_of(p, 1, row, token));
+    case THEN_GELU:
+        return gelu_scalar(sum);
+    case THEN_SILU:
+        return silu_scalar(sum);
+    case THEN_STORE:
+        break;
+    }
+    return sum;
+}
+
 void FOR_ISA(panel)(const struct panel *p)
 {
     for (int32_t tile = 0; tile < 2 && p->out[tile]; tile++)
         for (int32_t token = 0; token < p->n_tokens; token++)
             for (int32_t row = 0; row < TILE_ROWS; row++) {
                 float *out = p->out[tile] + token * p->out_stride + row;
-                float sum = sum_of(p, tile, row, token);
-                if (p->then == THEN_SWIGLU)
-                    *out = swiglu_scalar(sum, sum_of(p, 1, row, token));
-                else
-                    *out = p->then == THEN_ADD ? *out + sum : sum;
+                *out = finished(p, tile, row, token, out);
             }
 }

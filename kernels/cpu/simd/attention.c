@@ -4,10 +4,7 @@
  * fills a vector as well as many do, and decode and prefill are the same code. */
 #include "kernels/cpu/simd/dot.h"
 
-/* One query's scores, and then its probabilities as operands, in place. */
-struct score_row {
-    alignas(LINE_BYTES) float scores[SEGMENT_TOKENS + MAX_LINES * LANES];
-};
+_Static_assert(MAX_LINES <= 4, "a struct score_row has room for whole runs of pages");
 
 /* Scoring fetches the segment's values, and mixing fetches the next segment's keys. Both guess that
  * pages are consecutive, as they mostly are. */
@@ -24,7 +21,7 @@ INLINE void score_pages(struct score_row *rows, const struct segment *s, const u
                         int32_t n_pages, enum dtype type, int32_t n_rows)
 {
     int32_t n_lines = lines_at_once(n_rows);
-    int32_t n_words = (int32_t)ceil_div(s->head_dim * dtype_bytes(type), WORD_BYTES);
+    int32_t n_words = (int32_t)ceil_div(s->key_dim * dtype_bytes(type), WORD_BYTES);
     for (int32_t page = 0; page < n_pages; page += n_lines) {
         const uint8_t *keys[MAX_LINES];
         UNROLL
@@ -34,13 +31,14 @@ INLINE void score_pages(struct score_row *rows, const struct segment *s, const u
         clear_sums(sums, n_lines, n_rows);
         for (int64_t word = 0; word < n_words; word++) {
             fetch_ahead(s, s->values[page] + word * n_lines * LINE_BYTES, n_lines);
-            dot_lines(sums, type, keys, word * LINE_BYTES, n_lines,
+            dot_lines(sums, type, keys, word * key_word_stride(type), n_lines,
                       queries + word * slices_per_line(type) * WORD_BYTES, QUERY_BYTES, n_rows);
         }
         store_sums(rows->scores + page * PAGE_TOKENS, sizeof *rows, sums, n_lines, n_rows);
     }
 }
 
+/* A query's probabilities, as operands, take the place of its scores. */
 INLINE void store_probabilities(struct score_row *row, enum dtype type, int32_t page, vec p)
 {
     uint8_t *out = (uint8_t *)row->scores + page * PAGE_TOKENS * operand_bytes(type);
@@ -50,26 +48,32 @@ INLINE void store_probabilities(struct score_row *row, enum dtype type, int32_t 
         store_bf16_operands(out, p);
 }
 
-INLINE float largest_score(const struct score_row *row, int32_t n_keys)
+INLINE float largest_score(struct score_row *row, struct range keys)
 {
-    int32_t last = (n_keys - 1) / PAGE_TOKENS;
-    vec max = vec_first(vec_load(row->scores + last * PAGE_TOKENS), n_keys - last * PAGE_TOKENS,
+    int32_t first = keys.begin / PAGE_TOKENS, last = (keys.end - 1) / PAGE_TOKENS;
+    for (int32_t j = first * PAGE_TOKENS; j < keys.begin; j++)
+        row->scores[j] = -INFINITY;
+    vec max = vec_first(vec_load(row->scores + last * PAGE_TOKENS), keys.end - last * PAGE_TOKENS,
                         vec_set(-INFINITY));
-    for (int32_t page = 0; page < last; page++)
+    for (int32_t page = first; page < last; page++)
         max = vec_max(max, vec_load(row->scores + page * PAGE_TOKENS));
     return vec_fold_max(max);
 }
 
 INLINE void soften(struct attention_sum *out, struct score_row *row, const struct segment *s,
-                   int32_t n_keys, int32_t n_pages)
+                   struct range keys, int32_t n_pages)
 {
     vec max = vec_set(out->max), factor = vec_set(s->factor), total = vec_set(0);
     enum dtype type = s->value_type;
     int32_t page = 0;
-    for (; n_keys > 0; page++, n_keys -= PAGE_TOKENS) {
-        vec p = vec_exp2(vec_mul(vec_sub(vec_load(row->scores + page * PAGE_TOKENS), max), factor));
-        if (n_keys < PAGE_TOKENS)
-            p = vec_first(p, n_keys, vec_set(0));
+    for (; page < keys.begin / PAGE_TOKENS; page++)
+        store_probabilities(row, type, page, vec_set(0));
+    for (int32_t j = page * PAGE_TOKENS; j < keys.end; page++, j += PAGE_TOKENS) {
+        vec p = vec_exp2(vec_mul(vec_sub(vec_load(row->scores + j), max), factor));
+        if (j < keys.begin)
+            p = vec_first(vec_set(0), keys.begin - j, p);
+        if (keys.end - j < PAGE_TOKENS)
+            p = vec_first(p, keys.end - j, vec_set(0));
         total = vec_add(total, p);
         store_probabilities(row, type, page, p);
     }
@@ -85,7 +89,7 @@ INLINE void mix_dimensions(struct attention_sum *out, const struct segment *s,
                            int32_t n_rows, int32_t first, int32_t n_lines)
 {
     int32_t n_words = PAGE_TOKENS * dtype_bytes(type) / WORD_BYTES;
-    int64_t word_stride = s->head_dim * WORD_BYTES;
+    int64_t word_stride = s->value_dim * WORD_BYTES;
     const uint8_t *p = (const uint8_t *)rows->scores;
     vec sums[MAX_LINES][BLOCK_ROWS];
     clear_sums(sums, n_lines, n_rows);
@@ -103,7 +107,7 @@ INLINE void mix_dimensions(struct attention_sum *out, const struct segment *s,
             dot_lines(sums, type, values, word * word_stride, n_lines, p, sizeof *rows, n_rows);
         }
     }
-    store_sums(out->values + first, sizeof *out, sums, n_lines, n_rows);
+    store_sums(out->values + first, attention_sum_bytes(s->value_dim), sums, n_lines, n_rows);
 }
 
 INLINE void mix_values(struct attention_sum *out, const struct segment *s,
@@ -111,7 +115,7 @@ INLINE void mix_values(struct attention_sum *out, const struct segment *s,
                        int32_t n_rows)
 {
     /* Even passes: a head of 72 is 3 + 2 vectors, since a pass of one cannot hide its latency. */
-    int32_t widest = lines_at_once(n_rows), n_vecs = (int32_t)ceil_div(s->head_dim, LANES);
+    int32_t widest = lines_at_once(n_rows), n_vecs = (int32_t)ceil_div(s->value_dim, LANES);
     int32_t n_passes = (int32_t)ceil_div(n_vecs, widest);
     for (int32_t pass = 0; pass < n_passes; pass++) {
         struct range vecs = range_share(n_vecs, pass, n_passes);
@@ -122,15 +126,17 @@ INLINE void mix_values(struct attention_sum *out, const struct segment *s,
     }
 }
 
-static void score(struct score_row *rows, const struct segment *s, const uint8_t *queries,
-                  int32_t n_pages, int32_t n_rows)
+void FOR_ISA(score)(struct score_row *rows, const struct segment *s, const uint8_t *queries,
+                    int32_t n_pages, int32_t n_queries)
 {
     if (s->key_type == DTYPE_BF16)
-        WITH_ROWS(n_rows, score_pages, rows, s, queries, n_pages, DTYPE_BF16);
+        WITH_ROWS(n_queries, score_pages, rows, s, queries, n_pages, DTYPE_BF16);
     else if (s->key_type == DTYPE_FP8)
-        WITH_ROWS(n_rows, score_pages, rows, s, queries, n_pages, DTYPE_FP8);
+        WITH_ROWS(n_queries, score_pages, rows, s, queries, n_pages, DTYPE_FP8);
+    else if (s->key_type == DTYPE_F16)
+        WITH_ROWS(n_queries, score_pages, rows, s, queries, n_pages, DTYPE_F16);
     else
-        WITH_ROWS(n_rows, score_pages, rows, s, queries, n_pages, DTYPE_F16);
+        WITH_ROWS(n_queries, score_pages, rows, s, queries, n_pages, DTYPE_F32);
 }
 
 static void mix(struct attention_sum *out, const struct segment *s, const struct score_row *rows,
@@ -145,15 +151,15 @@ static void mix(struct attention_sum *out, const struct segment *s, const struct
 }
 
 void FOR_ISA(attend)(struct attention_sum *out, const struct segment *s, const uint8_t *queries,
-                     const int32_t *n_keys, int32_t n_queries)
+                     const struct range *keys, int32_t n_queries)
 {
     struct score_row rows[BLOCK_ROWS];
-    int32_t n_pages = (int32_t)ceil_div(n_keys[n_queries - 1], PAGE_TOKENS);
-    score(rows, s, queries, n_pages, n_queries);
+    int32_t n_pages = (int32_t)ceil_div(keys[n_queries - 1].end, PAGE_TOKENS);
+    FOR_ISA(score)(rows, s, queries, n_pages, n_queries);
     for (int32_t r = 0; r < n_queries; r++)
-        out[r].max = largest_score(&rows[r], n_keys[r]);
+        attention_sum_at(out, r, s->value_dim)->max = largest_score(&rows[r], keys[r]);
     for (int32_t r = 0; r < n_queries; r++)
-        soften(&out[r], &rows[r], s, n_keys[r], n_pages);
+        soften(attention_sum_at(out, r, s->value_dim), &rows[r], s, keys[r], n_pages);
     mix(out, s, rows, n_pages, n_queries);
 }
 

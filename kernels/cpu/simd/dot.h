@@ -9,7 +9,7 @@
 
 INLINE int32_t operand_bytes(enum dtype type)
 {
-    return type == DTYPE_F16 ? (int32_t)sizeof(float) : BF16_OPERAND_BYTES;
+    return takes_f32_operands(type) ? (int32_t)sizeof(float) : BF16_OPERAND_BYTES;
 }
 
 INLINE bool dots_pairs(enum dtype type)
@@ -111,7 +111,7 @@ INLINE vec line_slice(const uint8_t *line, enum dtype type, int32_t k)
         return vec_from_f16_pairs(words, k);
     if (type == DTYPE_FP8)
         return dots_pairs(type) ? vec_from_bits(fp8_pairs(words, k)) : fp8_values(words, k);
-    if (dots_pairs(type))
+    if (dots_pairs(type) || type == DTYPE_F32)
         return vec_from_bits(words);
     return vec_from_bits(k ? ivec_and(words, ivec_set(-0x10000)) : ivec_shift_left(words, 16));
 }
@@ -123,7 +123,7 @@ INLINE void dot_lines(vec sums[MAX_LINES][BLOCK_ROWS], enum dtype type, const ui
 {
     UNROLL
     for (int32_t slice = 0; slice < slices_per_line(type); slice++) {
-        int32_t k = dots_pairs(type) ? slice : slice ^ 1;
+        int32_t k = dots_pairs(type) || type == DTYPE_F32 ? slice : slice ^ 1;
         vec w[MAX_LINES];
         UNROLL
         for (int32_t v = 0; v < n_lines; v++)

@@ -15,15 +15,23 @@ struct block {
     int32_t n_ahead;
 };
 
-void FOR_ISA(normalize)(float *out, const float *x, const float *gain, int32_t n, float eps)
+INLINE void project_tokens(float out[][TILE_ROWS], const struct projection_tile *p,
+                           int32_t n_tokens)
 {
-    int32_t n_padded = tile_groups(n) * GROUP_COLUMNS;
-    vec squares = vec_set(0);
-    for (int32_t i = 0; i < n_padded; i += LANES)
-        squares = vec_fma(vec_load(x + i), vec_load(x + i), squares);
-    vec shrink = vec_set(1 / sqrtf(vec_fold_sum(squares) / (float)n + eps));
-    for (int32_t i = 0; i < n_padded; i += LANES)
-        vec_store(out + i, vec_mul(vec_mul(vec_load(x + i), shrink), vec_load(gain + i)));
+    const uint8_t *weights = (const uint8_t *)(p->lines + TILE_ROWS);
+    vec sums[MAX_LINES][BLOCK_ROWS];
+    UNROLL
+    for (int32_t t = 0; t < n_tokens; t++)
+        sums[0][t] = vec_load(p->lines);
+    for (int64_t i = 0; i < p->n_in; i++)
+        dot_lines(sums, DTYPE_F32, &weights, i * LINE_BYTES, 1, (const uint8_t *)(p->in + i),
+                  p->in_stride * WORD_BYTES, n_tokens);
+    store_sums(out[0], LINE_BYTES, sums, 1, n_tokens);
+}
+
+void FOR_ISA(project)(float out[][TILE_ROWS], const struct projection_tile *p)
+{
+    WITH_ROWS(p->n_tokens, project_tokens, out, p);
 }
 
 void FOR_ISA(quantize)(struct q8_group *out, int32_t token, const float *x, int32_t n_groups)
@@ -167,20 +175,37 @@ INLINE vec biased_sum(const struct panel *p, const float *sums, int32_t tile)
     return p->bias[tile] ? vec_add(sum, vec_load(p->bias[tile])) : sum;
 }
 
+/* x / (1 + 2^(x * slope)) */
+INLINE vec soft_gate(vec x, vec slope)
+{
+    vec decay = vec_exp2(vec_min(vec_set(EXP2_LIMIT), vec_mul(x, slope)));
+    return vec_div(x, vec_add(vec_set(1), decay));
+}
+
+INLINE vec finished(const struct panel *p, const float *sums, int32_t tile, const float *out)
+{
+    vec sum = biased_sum(p, sums, tile);
+    switch (p->then) {
+    case THEN_ADD:
+        return p->gate[tile] ? vec_fma(vec_load(p->gate[tile]), sum, vec_load(out))
+                             : vec_add(vec_load(out), sum);
+    case THEN_SWIGLU:
+        return vec_mul(soft_gate(sum, vec_set(-LOG2_E)), biased_sum(p, sums, 1));
+    case THEN_GELU:
+        return soft_gate(sum,
+                         vec_fma(vec_mul(sum, sum), vec_set(GELU_CUBIC), vec_set(GELU_LINEAR)));
+    case THEN_SILU:
+        return soft_gate(sum, vec_set(-LOG2_E));
+    case THEN_STORE:
+        break;
+    }
+    return sum;
+}
+
 INLINE void finish_token(const struct panel *p, const float *sums, int64_t offset)
 {
-    if (p->then == THEN_SWIGLU) {
-        vec gate = biased_sum(p, sums, 0);
-        vec decay = vec_exp2(vec_min(vec_set(EXP2_LIMIT), vec_mul(gate, vec_set(-LOG2_E))));
-        vec silu = vec_div(gate, vec_add(vec_set(1), decay));
-        vec_store(p->out[0] + offset, vec_mul(silu, biased_sum(p, sums, 1)));
-        return;
-    }
-    for (int32_t v = 0; v < 2 && p->out[v]; v++) {
-        vec sum = biased_sum(p, sums, v);
-        float *out = p->out[v] + offset;
-        vec_store(out, p->then == THEN_ADD ? vec_add(vec_load(out), sum) : sum);
-    }
+    for (int32_t v = 0; v < 2 && p->out[v]; v++)
+        vec_store(p->out[v] + offset, finished(p, sums, v, p->out[v] + offset));
 }
 
 void FOR_ISA(panel)(const struct panel *p)
