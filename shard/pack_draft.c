@@ -23,6 +23,8 @@ const char *const pack_small_files[N_SMALL_FILES] = {
     "special_tokens_map.json",
     "tokenizer.model",
     "chat_template.jinja",
+    "added_tokens.json",
+    "chat_template.json",
     KV_SCALES_FILE,
 };
 
