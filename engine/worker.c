@@ -8,17 +8,18 @@
 
 int64_t worker_bytes_per_token(const struct worker_setup *s)
 {
-    return kv_bytes_per_token(s->config, &s->plan, s->kv_type);
+    return kv_totals_of(&s->kv, &s->plan).bytes_per_token;
 }
 
 struct memory_need worker_memory_need(const struct worker_setup *s)
 {
     struct step largest = limits_largest_step(&s->limits);
+    struct kv_totals kv = kv_totals_of(&s->kv, &s->plan);
     int64_t rope_bytes = (int64_t)s->limits.max_positions * s->config->head_dim * 4;
     /* A back end's scratch and the transports' boxes come to about as much as the activations. */
-    return (struct memory_need){source_share_bytes(s->source, &s->plan),
-                                worker_bytes_per_token(s) * PAGE_TOKENS * limits_pages(&s->limits),
-                                2 * llama_activation_bytes(s->config, &largest) + rope_bytes};
+    return (struct memory_need){source_share_bytes(s->source, &s->plan) + kv.factor_bytes,
+                                kv.bytes_per_token * PAGE_TOKENS * limits_pages(&s->limits),
+                                2 * llama_activation_bytes(s->config, &kv, &largest) + rope_bytes};
 }
 
 static bool check_room(const struct worker_setup *s, struct error *err)
@@ -72,8 +73,8 @@ static bool build_share(struct worker *w, struct error *err)
     struct step largest = limits_largest_step(&s->limits);
     return llama_weights_load(&w->weights, b, s->source, s->config, &s->plan,
                               s->limits.max_positions, err) &&
-           kv_cache_open(&w->cache, b, s->config, &s->plan, s->kv_type, s->kv_scales,
-                         (int32_t)limits_pages(&s->limits), s->keeps_peaks, err) &&
+           kv_cache_open(&w->cache, b, &s->kv, &s->plan, (int32_t)limits_pages(&s->limits),
+                         s->keeps_all_peaks, err) &&
            llama_record(&w->llama, b, s->config, &s->plan, &w->weights, &w->cache, &largest,
                         s->limits.max_positions, err);
 }

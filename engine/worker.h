@@ -21,10 +21,9 @@ struct worker_setup {
     const struct model_config *config;
     struct plan plan;
     enum transport transport;
-    enum dtype kv_type;
-    const struct kv_scales *kv_scales;
+    struct kv_format kv;
     struct limits limits;
-    bool keeps_peaks;
+    bool keeps_all_peaks;
 };
 
 struct worker {

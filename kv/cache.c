@@ -3,52 +3,43 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "kv/projections.h"
 
-int64_t kv_bytes_per_token(const struct model_config *config, const struct plan *plan,
-                           enum dtype type)
+static bool open_stream(struct kv_stream *stream, struct backend *b, const struct kv_share *share,
+                        const float *head_scales, bool keeps_peaks, struct error *err)
 {
-    return 2 * kv_block_bytes(type, config->head_dim) / PAGE_TOKENS * range_size(plan->layers) *
-           range_size(plan->kv_heads);
+    *stream = share->stream;
+    int32_t n = kv_count_units(stream);
+    float scales[MAX_HEADS];
+    for (int32_t i = 0; i < n; i++)
+        scales[i] = stream->type == DTYPE_FP8
+                        ? head_scales[(share->first_unit + i) * share->heads_per_unit]
+                        : 1;
+    keeps_peaks |= stream->type == DTYPE_FP8;
+    return b->alloc(b, &stream->blocks, share->bytes + KV_SLACK_BYTES, err) &&
+           backend_upload(b, &stream->scales, scales, (size_t)n * sizeof *scales, err) &&
+           (!keeps_peaks || b->alloc(b, &stream->peaks, n * (int64_t)sizeof(float), err)) &&
+           (!kv_is_latent(stream) || backend_upload(b, &stream->latents.units, share->units,
+                                                    (size_t)n * sizeof *share->units, err));
 }
 
-static bool open_stream(struct kv_stream *stream, struct backend *backend, const float *scales,
-                        struct error *err)
-{
-    int64_t bytes =
-        kv_block_bytes(stream->type, stream->head_dim) * stream->n_heads * stream->n_pages;
-    return backend->alloc(backend, &stream->blocks, bytes + KV_SLACK_BYTES, err) &&
-           backend_upload(backend, &stream->scales, scales,
-                          (size_t)stream->n_heads * sizeof *scales, err);
-}
-
-static int64_t peaks_offset(const struct plan *plan, int32_t layer, enum kv_side side)
-{
-    return ((int64_t)(layer - plan->layers.begin) * 2 + side) * range_size(plan->kv_heads) *
-           (int64_t)sizeof(float);
-}
-
-bool kv_cache_open(struct kv_cache *cache, struct backend *backend,
-                   const struct model_config *config, const struct plan *plan, enum dtype type,
-                   const struct kv_scales *scales, int32_t n_pages, bool keeps_peaks,
+bool kv_cache_open(struct kv_cache *cache, struct backend *backend, const struct kv_format *format,
+                   const struct plan *plan, int32_t n_pages, bool keeps_all_peaks,
                    struct error *err)
 {
-    struct kv_stream shape = {type, range_size(plan->kv_heads), config->head_dim, n_pages, {0},
-                              {0}};
+    struct kv_share share;
+    cache->totals = kv_totals_of(format, plan);
     cache->layers = memory_zeroed((size_t)range_size(plan->layers), sizeof *cache->layers);
-    if (keeps_peaks &&
-        !backend->alloc(backend, &cache->peaks, peaks_offset(plan, plan->layers.end, KV_KEYS), err))
-        return false;
     for (int32_t layer = plan->layers.begin; layer < plan->layers.end; layer++) {
         struct kv_layer *kv = &cache->layers[layer - plan->layers.begin];
-        *kv = (struct kv_layer){shape, shape};
-        if (keeps_peaks) {
-            kv->keys.peaks = dev_ptr_at(cache->peaks, peaks_offset(plan, layer, KV_KEYS));
-            kv->values.peaks = dev_ptr_at(cache->peaks, peaks_offset(plan, layer, KV_VALUES));
+        for (enum kv_side side = KV_KEYS; side <= KV_VALUES; side++) {
+            kv_share_of(&share, format, plan, layer, side, n_pages);
+            struct projection_source from = {format, plan, &share, layer, side};
+            if (!open_stream(&kv->streams[side], backend, &share,
+                             kv_scales_of(format->scales, layer, side), keeps_all_peaks, err) ||
+                (kv_is_latent(&share.stream) && !kv_projections_load(kv, backend, &from, err)))
+                return false;
         }
-        int32_t first = plan->kv_heads.begin;
-        if (!open_stream(&kv->keys, backend, kv_scales_of(scales, layer, KV_KEYS) + first, err) ||
-            !open_stream(&kv->values, backend, kv_scales_of(scales, layer, KV_VALUES) + first, err))
-            return false;
     }
     return true;
 }
@@ -59,15 +50,27 @@ void kv_cache_close(struct kv_cache *cache)
     *cache = (struct kv_cache){0};
 }
 
+static bool read_stream_peaks(float *by_head, const struct kv_stream *stream,
+                              struct backend *backend, int32_t first_head, struct error *err)
+{
+    float peaks[MAX_HEADS];
+    int32_t n = stream->peaks.addr ? kv_count_units(stream) : 0;
+    int32_t heads_per_unit = max_i32(stream->latents.heads_per_unit, 1);
+    if (n > 0 && !backend->read(backend, peaks, stream->peaks, (size_t)n * sizeof *peaks, err))
+        return false;
+    for (int32_t i = 0; i < n; i++)
+        by_head[(first_head / heads_per_unit + i) * heads_per_unit] = peaks[i];
+    return true;
+}
+
 bool kv_cache_read_peaks(struct kv_scales *peaks, const struct kv_cache *cache,
                          struct backend *backend, const struct plan *plan, struct error *err)
 {
-    size_t row_bytes = (size_t)range_size(plan->kv_heads) * sizeof(float);
-    for (int32_t layer = plan->layers.begin; row_bytes > 0 && layer < plan->layers.end; layer++)
+    for (int32_t layer = plan->layers.begin; layer < plan->layers.end; layer++)
         for (enum kv_side side = KV_KEYS; side <= KV_VALUES; side++)
-            if (!backend->read(backend, kv_scales_of(peaks, layer, side) + plan->kv_heads.begin,
-                               dev_ptr_at(cache->peaks, peaks_offset(plan, layer, side)), row_bytes,
-                               err))
+            if (!read_stream_peaks(kv_scales_of(peaks, layer, side),
+                                   &cache->layers[layer - plan->layers.begin].streams[side],
+                                   backend, plan->kv_heads.begin, err))
                 return false;
     return true;
 }

@@ -5,31 +5,29 @@
 #include <stdint.h>
 
 #include "base/error.h"
-#include "base/kv_stream.h"
 #include "kernels/backend.h"
-#include "kv/scales.h"
-#include "shard/plan.h"
+#include "kv/format.h"
 
+/* The ops lack only their tensors, and do nothing for a dense stream. */
 struct kv_layer {
-    struct kv_stream keys, values;
+    struct kv_stream streams[2]; /* by side */
+    struct project down[2];      /* from the rank's first KV head, or first of v_heads */
+    struct project value_lift;   /* from attention's sums to the rank's query heads */
+    struct dev_ptr key_lifts, key_means;
 };
 
 struct kv_cache {
     struct kv_layer *layers; /* by local layer */
-    struct dev_ptr peaks;    /* f32 [local layer][side][local head], or none */
+    struct kv_totals totals;
 };
 
-int64_t kv_bytes_per_token(const struct model_config *config, const struct plan *plan,
-                           enum dtype type);
-
-/* The blocks belong to the back end. */
+/* The memory belongs to the back end. fp8 streams keep their peaks, and so do all on request. */
 MUST_CHECK bool kv_cache_open(struct kv_cache *cache, struct backend *backend,
-                              const struct model_config *config, const struct plan *plan,
-                              enum dtype type, const struct kv_scales *scales, int32_t n_pages,
-                              bool keeps_peaks, struct error *err);
+                              const struct kv_format *format, const struct plan *plan,
+                              int32_t n_pages, bool keeps_all_peaks, struct error *err);
 void kv_cache_close(struct kv_cache *cache);
 
-/* Fills in this rank's layers and heads of a table of peaks (kv/peaks.h). */
+/* Fills in this rank's part of a table of peaks (kv/peaks.h), at each unit's first head. */
 MUST_CHECK bool kv_cache_read_peaks(struct kv_scales *peaks, const struct kv_cache *cache,
                                     struct backend *backend, const struct plan *plan,
                                     struct error *err);

@@ -45,13 +45,18 @@ struct saturation kv_peaks_saturation(const struct kv_scales *peaks, const struc
     return worst;
 }
 
+float kv_scale_of_peak(float peak)
+{
+    return fmaxf(peak, SMALLEST_PEAK) / (FP8_LARGEST / 2);
+}
+
 bool kv_peaks_to_scales(struct kv_scales *peaks, struct error *err)
 {
     for (size_t i = 0; i < kv_scales_count(peaks); i++) {
         if (!isfinite(peaks->table[i]))
             return error_runtime(err, "layer %zu cached NaN or infinity; the weights are damaged",
                                  i / 2 / (size_t)peaks->n_heads);
-        peaks->table[i] = fmaxf(peaks->table[i], SMALLEST_PEAK) / (FP8_LARGEST / 2);
+        peaks->table[i] = kv_scale_of_peak(peaks->table[i]);
     }
     return true;
 }

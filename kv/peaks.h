@@ -20,7 +20,10 @@ struct saturation {
 struct saturation kv_peaks_saturation(const struct kv_scales *peaks,
                                       const struct kv_scales *scales);
 
-/* Turns peaks into scales, with room for values twice as large. Fails on NaN or infinity. */
+/* With room for values twice as large. */
+float kv_scale_of_peak(float peak);
+
+/* Turns each peak into that. Fails on NaN or infinity. */
 MUST_CHECK bool kv_peaks_to_scales(struct kv_scales *peaks, struct error *err);
 
 #endif

@@ -143,14 +143,15 @@ static void make_requests(struct bench *b, int32_t vocab_size)
 static json_t *describe_set_up(const struct job *job)
 {
     const struct options *o = job->options;
-    return json_pack("{s:o, s:s, s:b, s:s, s:i, s:i, s:i, s:i, s:i, s:i, s:i, s:i, s:i, s:O}",
+    return json_pack("{s:o, s:s, s:b, s:s, s:s?, s:i, s:i, s:i, s:i, s:i, s:i, s:i, s:i, s:i, s:O}",
                      "model", json_text(o->model, strlen(o->model)), "weights",
                      dtype_name(source_matrix_type(job->model.source)), "dummy_weights",
-                     o->dummy_weights, "kv_cache_dtype", dtype_name(job->model.kv_type), "tp",
-                     job->layout.tp, "pp", job->layout.pp, "prefill", o->prefill, "decode",
-                     o->decode, "seqs", o->seqs, "depth", o->depth, "repeats", o->repeats,
-                     "max_num_batched_tokens", job->worker.setup.limits.max_tokens, "head_dim",
-                     job->model.config.head_dim, "ranks", job->ranks);
+                     o->dummy_weights, "kv_cache_dtype", dtype_name(job->model.kv_type),
+                     "kv_profile", job->model.kv_profile.name, "tp", job->layout.tp, "pp",
+                     job->layout.pp, "prefill", o->prefill, "decode", o->decode, "seqs", o->seqs,
+                     "depth", o->depth, "repeats", o->repeats, "max_num_batched_tokens",
+                     job->worker.setup.limits.max_tokens, "head_dim", job->model.config.head_dim,
+                     "ranks", job->ranks);
 }
 
 static bool run(struct job *job, void *context, struct error *err)

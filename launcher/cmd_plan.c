@@ -35,7 +35,9 @@ static void print_table(const struct outlook *out, const char *name)
 {
     const struct worker_setup *s = &out->setup;
     printf("%s: TP %d x PP %d, %s weights, %s KV cache\n", name, s->plan.layout.tp,
-           s->plan.layout.pp, dtype_name(source_matrix_type(s->source)), dtype_name(s->kv_type));
+           s->plan.layout.pp, dtype_name(source_matrix_type(s->source)), dtype_name(s->kv.type));
+    if (s->kv.profile)
+        printf("Low-rank profile: %s\n", s->kv.profile->name);
     for (size_t rank = 0; rank < json_array_size(out->ranks); rank++) {
         const json_t *entry = json_array_get(out->ranks, rank);
         struct buffer line = {0};
@@ -62,14 +64,15 @@ static bool report(const struct outlook *out, const struct options *o, struct er
         print_table(out, o->model);
         return true;
     }
-    return output_json(json_pack("{s:i, s:i, s:s, s:s, s:i, s:I, s:b, s:I, s:O}", "tp",
-                                 s->plan.layout.tp, "pp", s->plan.layout.pp, "weights",
-                                 dtype_name(source_matrix_type(s->source)), "kv_cache_dtype",
-                                 dtype_name(s->kv_type), "max_model_len", s->limits.max_positions,
-                                 "rank_memory_bytes", (json_int_t)out->room_bytes, "fits",
-                                 out->largest_bytes <= out->room_bytes, "cache_tokens",
-                                 (json_int_t)out->cache_tokens, "ranks", out->ranks),
-                       err);
+    return output_json(
+        json_pack("{s:i, s:i, s:s, s:s, s:s?, s:i, s:I, s:b, s:I, s:O}", "tp", s->plan.layout.tp,
+                  "pp", s->plan.layout.pp, "weights", dtype_name(source_matrix_type(s->source)),
+                  "kv_cache_dtype", dtype_name(s->kv.type), "kv_profile",
+                  s->kv.profile ? s->kv.profile->name : NULL, "max_model_len",
+                  s->limits.max_positions, "rank_memory_bytes", (json_int_t)out->room_bytes, "fits",
+                  out->largest_bytes <= out->room_bytes, "cache_tokens",
+                  (json_int_t)out->cache_tokens, "ranks", out->ranks),
+        err);
 }
 
 static bool plan_model(struct model *m, const struct options *o, struct error *err)

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "kv/peaks.h"
+#include "launcher/cache_arg.h"
 #include "launcher/device.h"
 #include "launcher/rank_map.h"
 
@@ -53,7 +54,8 @@ static bool check_sameness(const struct job *job, struct error *err)
     return comm_agree_on(job->comm, build_digest, "version of trellis-dist", err) &&
            comm_agree_on(job->comm, sha256_of(settings, sizeof settings), "command line", err) &&
            comm_agree_on(job->comm, source_identity(job->model.source), "model", err) &&
-           comm_agree_on(job->comm, kv_scales_digest(&job->model.kv_scales), "scale file", err);
+           comm_agree_on(job->comm, cache_digest(&job->model),
+                         job->options->kv_low_rank ? "profile or scale file" : "scale file", err);
 }
 
 /* Collective. */
@@ -78,14 +80,7 @@ static void log_model(const struct job *job)
              job->options->model, m->config.n_layers, job->options->dummy_weights ? "random " : "",
              dtype_name(source_matrix_type(m->source)), dtype_name(m->kv_type), m->context,
              job->layout.tp, job->layout.pp);
-    if (job->options->kv_scales)
-        log_info("fp8 KV scales: %s, measured on %d rank%s", job->options->kv_scales,
-                 m->kv_scales.n_file_ranks, m->kv_scales.n_file_ranks == 1 ? "" : "s");
-    else if (m->kv_scales.n_file_ranks > 0)
-        log_info("fp8 KV scales: those stored in the checkpoint");
-    else if (m->kv_type == DTYPE_FP8)
-        log_warning("fp8 KV scales are 1.0, because the model has none and no --kv-scales file was "
-                    "given; trellis-dist calibrate writes one");
+    cache_log(m, job->options);
 }
 
 /* Collective. */
@@ -105,17 +100,13 @@ static bool start(struct job *job, const struct job_work *work, struct error *er
         return false;
     model_size_steps(&limits, job->options, job->layout, device.is_gpu);
     log_model(job);
-    struct model *m = &job->model;
-    struct worker_setup setup = {comm,
-                                 job->backend,
-                                 m->source,
-                                 &m->config,
-                                 plan_make(&m->config, job->layout, comm_self(comm)->seat),
-                                 device.transport,
-                                 m->kv_type,
-                                 &m->kv_scales,
-                                 limits,
-                                 m->kv_type == DTYPE_FP8 || work->use_peaks};
+    struct worker_setup setup = model_worker_setup(&job->model, job->layout);
+    setup.comm = comm;
+    setup.backend = job->backend;
+    setup.plan = plan_make(setup.config, setup.plan.layout, comm_self(comm)->seat);
+    setup.transport = device.transport;
+    setup.limits = limits;
+    setup.keeps_all_peaks = work->use_peaks != NULL;
     if (!worker_open(&job->worker, &setup, err))
         return false;
     job->ranks = rank_map_collect(&setup);
@@ -126,17 +117,6 @@ static bool start(struct job *job, const struct job_work *work, struct error *er
         buffer_close(&line);
     }
     return true;
-}
-
-static void warn_of_saturation(const struct kv_scales *peaks, const struct kv_scales *scales)
-{
-    struct saturation s = kv_peaks_saturation(peaks, scales);
-    if (s.n_layers > 0)
-        log_warning("the fp8 KV cache saturated in %d of %d layers, worst in the %s of layer %d, "
-                    "KV head %d, at %.3g times what the scale holds; run trellis-dist calibrate on "
-                    "text like this, or use a 16-bit cache",
-                    s.n_layers, peaks->n_layers, s.side == KV_KEYS ? "keys" : "values", s.layer,
-                    s.head, s.excess);
 }
 
 /* Collective. `ok` is this rank's outcome so far. */
@@ -150,8 +130,8 @@ static bool review_peaks(struct job *job, const struct job_work *work, bool ok, 
                     err);
     if (ok)
         kv_peaks_combine(&peaks, job->comm);
-    if (ok && job->model.kv_type == DTYPE_FP8)
-        warn_of_saturation(&peaks, &job->model.kv_scales);
+    if (ok && !work->use_peaks)
+        cache_warn_of_saturation(&job->model, &peaks);
     if (ok && work->use_peaks && is_rank_0(job))
         ok = work->use_peaks(job, &peaks, work->context, err);
     kv_scales_close(&peaks);
@@ -172,7 +152,7 @@ bool job_run(const struct options *o, struct comm *comm, const struct job_work *
     } else if (ok) {
         worker_serve(&job.worker);
     }
-    if (started && job.worker.setup.keeps_peaks)
+    if (started && (work->use_peaks || kv_has_fp8(&job.worker.setup.kv, KV_EITHER)))
         ok = review_peaks(&job, work, ok, err);
     json_decref(job.ranks);
     if (job.backend)

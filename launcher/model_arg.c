@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "launcher/cache_arg.h"
 #include "model/builtin.h"
 
 /* A GPU needs large steps to give every SM several blocks. A pipeline takes smaller ones, so that
@@ -42,33 +43,6 @@ bool model_find_source(struct source **out, const char *argument, unsigned hub_n
     return ok;
 }
 
-static bool read_stored_scales(struct model *m, struct error *err)
-{
-    struct buffer bytes = {0};
-    char *name = string_format("the KV scales stored in %s", source_name(m->source));
-    bool ok = source_read_file(&bytes, m->source, KV_SCALES_FILE, err) &&
-              (bytes.data ? kv_scales_parse(&m->kv_scales, &bytes, name, &m->config, err)
-                          : kv_scales_open(&m->kv_scales, NULL, &m->config, err));
-    free(name);
-    buffer_close(&bytes);
-    return ok;
-}
-
-static bool choose_kv_type(struct model *m, const struct options *o, bool plan_only,
-                           struct error *err)
-{
-    m->kv_type = o->kv_cache == KV_BF16                  ? DTYPE_BF16
-                 : o->kv_cache == KV_F16                 ? DTYPE_F16
-                 : o->kv_cache == KV_FP8 || o->kv_scales ? DTYPE_FP8
-                                                         : source_half_type(m->source);
-    if (o->kv_scales && m->kv_type != DTYPE_FP8)
-        return error_input(err, "%s holds fp8 scales, but --kv-cache-dtype is %s; drop one of them",
-                           o->kv_scales, dtype_name(m->kv_type));
-    if (m->kv_type == DTYPE_FP8 && !o->kv_scales && !plan_only)
-        return read_stored_scales(m, err);
-    return kv_scales_open(&m->kv_scales, o->kv_scales, &m->config, err);
-}
-
 bool model_configure(struct model *m, const struct options *o, bool plan_only, struct error *err)
 {
     struct weight_options weights = {o->quantization, o->dummy_weights, plan_only};
@@ -79,11 +53,13 @@ bool model_configure(struct model *m, const struct options *o, bool plan_only, s
     if (m->context > m->config.max_positions)
         log_warning("--max-model-len %d is past the %d positions that the model was made for",
                     m->context, m->config.max_positions);
-    return choose_kv_type(m, o, plan_only, err);
+    return cache_configure(m, o, plan_only, err);
 }
 
 void model_close(struct model *m)
 {
+    kv_factors_close(m->kv_factors);
+    kv_profile_close(&m->kv_profile);
     kv_scales_close(&m->kv_scales);
     source_close(m->source);
     *m = (struct model){0};
@@ -91,11 +67,9 @@ void model_close(struct model *m)
 
 struct worker_setup model_worker_setup(const struct model *m, struct layout layout)
 {
-    return (struct worker_setup){.source = m->source,
-                                 .config = &m->config,
-                                 .plan.layout = layout,
-                                 .kv_type = m->kv_type,
-                                 .kv_scales = &m->kv_scales};
+    layout.value_group = m->kv_profile.value_group;
+    return (struct worker_setup){
+        .source = m->source, .config = &m->config, .plan.layout = layout, .kv = cache_format(m)};
 }
 
 void model_size_steps(struct limits *limits, const struct options *o, struct layout layout,

@@ -26,6 +26,8 @@ struct model {
     int32_t context;
     enum dtype kv_type;
     struct kv_scales kv_scales;
+    struct kv_profile kv_profile; /* zeroed without --kv-low-rank */
+    struct kv_factors *kv_factors;
 };
 
 /* Completes a model whose source is set, and reads no weights. */

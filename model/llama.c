@@ -13,7 +13,19 @@
 
 _Static_assert((int)MAX_HEAD_DIM <= (int)HEAD_DIM_LIMIT, "the kernels run every head that loads");
 
-enum buffer_name { X, QKV, HEADS, HIDDEN, KEPT, KEPT_HEADS, LOGITS, N_BUFFERS };
+enum buffer_name {
+    X,
+    QKV,
+    K_LATENTS,
+    V_LATENTS,
+    V_SUMS,
+    HEADS,
+    HIDDEN,
+    KEPT,
+    KEPT_HEADS,
+    LOGITS,
+    N_BUFFERS
+};
 enum cut_name { CUT_HEADS, CUT_DIM, CUT_FFN, CUT_VOCAB, N_CUTS };
 
 struct shape {
@@ -31,13 +43,16 @@ struct pass {
 };
 
 static struct shape buffer_shape(enum buffer_name name, const struct model_config *c,
-                                 const struct step *largest)
+                                 const struct kv_totals *kv, const struct step *largest)
 {
     int32_t n = largest->n_tokens, n_heads = c->n_heads * c->head_dim;
     int32_t n_qkv = n_heads + 2 * c->n_kv_heads * c->head_dim + 3 * TILE_ROWS;
     const struct shape shapes[N_BUFFERS] = {
         [X] = {n, c->dim},
         [QKV] = {n, n_qkv},
+        [K_LATENTS] = {n, kv->latent_columns[KV_KEYS]},
+        [V_LATENTS] = {n, kv->latent_columns[KV_VALUES]},
+        [V_SUMS] = {n, kv->sum_columns},
         [HEADS] = {n, n_heads},
         [HIDDEN] = {n, c->ffn_dim},
         [KEPT] = {largest->n_outputs, c->dim},
@@ -47,11 +62,12 @@ static struct shape buffer_shape(enum buffer_name name, const struct model_confi
     return shapes[name];
 }
 
-int64_t llama_activation_bytes(const struct model_config *config, const struct step *largest)
+int64_t llama_activation_bytes(const struct model_config *config, const struct kv_totals *kv,
+                               const struct step *largest)
 {
     int64_t bytes = 0;
     for (enum buffer_name name = X; name < N_BUFFERS; name++) {
-        struct shape shape = buffer_shape(name, config, largest);
+        struct shape shape = buffer_shape(name, config, kv, largest);
         bytes += backend_tensor_bytes(shape.n_rows, shape.n_columns);
     }
     return bytes;
@@ -104,22 +120,55 @@ static void gather_for(const struct pass *f, struct tensor t, enum cut_name name
     op_gather(f->p, op);
 }
 
-/* q, k and v each fill whole tiles of the qkv buffer, and a head may start inside a tile. */
-static struct attention attention_of(const struct pass *f, const struct kv_layer *kv)
+/* q, k and v each fill whole tiles of the qkv buffer, and a head may start inside a tile. This
+ * gives the first of some heads, which follow `n_tiles_before`. */
+static struct tensor heads_in_qkv(const struct pass *f, int32_t *n_tiles_before, struct range heads)
 {
-    struct range q = head_columns(f->plan->q_heads, f->config);
-    struct range k = head_columns(f->plan->kv_heads, f->config);
-    int32_t k_column = range_size(tiles_covering(q)) * TILE_ROWS + k.begin % TILE_ROWS;
-    int32_t v_column = k_column + range_size(tiles_covering(k)) * TILE_ROWS;
-    return (struct attention){.out = own(f, f->heads, CUT_HEADS),
-                              .q = tensor_from_column(f->buffers[QKV], q.begin % TILE_ROWS),
-                              .k = tensor_from_column(f->buffers[QKV], k_column),
-                              .v = tensor_from_column(f->buffers[QKV], v_column),
-                              .q_heads = f->plan->q_heads,
-                              .heads_per_kv = f->config->n_heads / f->config->n_kv_heads,
-                              .keys = kv->keys,
-                              .values = kv->values,
-                              .rope = f->rope};
+    struct range columns = head_columns(heads, f->config);
+    int32_t first = *n_tiles_before * TILE_ROWS + columns.begin % TILE_ROWS;
+    *n_tiles_before += range_size(tiles_covering(columns));
+    return tensor_from_column(f->buffers[QKV], first);
+}
+
+static struct tensor project(const struct pass *f, struct tensor out, struct tensor in,
+                             struct project op)
+{
+    op.out = out;
+    op.in = in;
+    op_project(f->p, op);
+    return out;
+}
+
+/* From the qkv buffer to this rank's own heads. */
+static void record_attention(const struct pass *f, const struct kv_layer *kv)
+{
+    const struct plan *plan = f->plan;
+    struct tensor heads = own(f, f->heads, CUT_HEADS);
+    struct attention a = {.out = heads,
+                          .q_heads = plan->q_heads,
+                          .heads_per_kv = f->config->n_heads / f->config->n_kv_heads,
+                          .keys = kv->streams[KV_KEYS],
+                          .values = kv->streams[KV_VALUES],
+                          .rope = f->rope,
+                          .key_lifts = kv->key_lifts,
+                          .key_means = kv->key_means};
+    int32_t n_tiles = 0;
+    a.q = heads_in_qkv(f, &n_tiles, plan->q_heads);
+    a.k = heads_in_qkv(f, &n_tiles, plan->kv_heads);
+    a.v = heads_in_qkv(f, &n_tiles, plan->v_heads);
+
+    if (kv_is_latent(&a.keys))
+        a.k = project(f, f->buffers[K_LATENTS], a.k, kv->down[KV_KEYS]);
+    if (kv_is_latent(&a.values)) {
+        a.v = project(f, f->buffers[V_LATENTS], a.v, kv->down[KV_VALUES]);
+        a.out = f->buffers[V_SUMS];
+    } else {
+        a.v = tensor_from_column(a.v,
+                                 (plan->kv_heads.begin - plan->v_heads.begin) * a.values.head_dim);
+    }
+    op_append(f->p, a);
+    op_attend(f->p, a);
+    project(f, heads, a.out, kv->value_lift);
 }
 
 static void keep_only_outputs(struct pass *f)
@@ -138,8 +187,7 @@ static void record_layer(struct pass *f, const struct layer_weights *w, const st
     struct tensor qkv = f->buffers[QKV], hidden = f->buffers[HIDDEN];
 
     op_linear(p, (struct linear){.out = qkv, .in = f->x, .norm = w->attn_norm, .w = w->qkv});
-    op_append(p, attention_of(f, kv));
-    op_attend(p, attention_of(f, kv));
+    record_attention(f, kv);
     if (is_last)
         keep_only_outputs(f);
     gather_for(f, f->heads, CUT_HEADS, &w->out);
@@ -194,12 +242,12 @@ bool llama_record(struct llama *llama, struct backend *backend, const struct mod
 {
     *llama = (struct llama){
         .body = {.largest = *largest, .max_positions = max_positions},
-        .head = {.largest = {.n_outputs = buffer_shape(LOGITS, config, largest).n_rows}},
+        .head = {.largest = {.n_outputs = min_i32(largest->n_outputs, HEAD_ROWS)}},
         .cuts = make_cuts(config, plan),
     };
     struct pass f = {.config = config, .plan = plan, .cuts = llama->cuts, .rope = weights->rope};
     for (enum buffer_name name = X; name < N_BUFFERS; name++) {
-        struct shape shape = buffer_shape(name, config, largest);
+        struct shape shape = buffer_shape(name, config, &cache->totals, largest);
         if (!backend_alloc_tensor(backend, &f.buffers[name], shape.n_rows, shape.n_columns, err))
             return false;
     }

@@ -23,7 +23,8 @@ struct llama {
 };
 
 /* An upper bound on the activations that llama_record() allocates. */
-int64_t llama_activation_bytes(const struct model_config *config, const struct step *largest);
+int64_t llama_activation_bytes(const struct model_config *config, const struct kv_totals *kv,
+                               const struct step *largest);
 
 MUST_CHECK bool llama_record(struct llama *llama, struct backend *backend,
                              const struct model_config *config, const struct plan *plan,

@@ -10,6 +10,11 @@
 #include "kernels/cpu/heap.h"
 #include "kernels/cpu/segment.h"
 
+struct scratch {
+    void *memory;
+    int64_t bytes;
+};
+
 struct cpu {
     struct backend backend; /* first, so that the two pointers convert */
     const struct isa *isa;
@@ -19,12 +24,12 @@ struct cpu {
     struct heap heap;
     struct arena arena;
     struct exchange exchange;
+    struct scratch shared, own; /* the largest so far: steps run one at a time, so all use these */
 };
 
 struct executable {
     const struct program *program;
-    uint8_t *shared, *own; /* scratch; `own` has own_bytes for each thread */
-    int64_t own_bytes;
+    int64_t own_bytes; /* of scratch, for each thread */
     struct score_row *turns;
 };
 
@@ -83,8 +88,8 @@ static void walk_ops(void *context, int32_t thread)
                         .n_threads = cpu->n_threads,
                         .step = walk->step,
                         .turns = e->turns,
-                        .shared = e->shared,
-                        .own = e->own + thread * e->own_bytes};
+                        .shared = cpu->shared.memory,
+                        .own = (uint8_t *)cpu->own.memory + thread * e->own_bytes};
     for (int32_t i = 0; i < e->program->n_ops; i++) {
         const struct op *op = &e->program->ops[i];
         task.n_rows = op_count_rows(op, walk->step);
@@ -114,6 +119,17 @@ static bool cpu_submit(struct backend *b, struct executable *executable, const s
 static bool cpu_wait(struct backend *b, struct error *err)
 {
     (void)b, (void)err;
+    return true;
+}
+
+static bool reserve(struct scratch *scratch, struct cpu *cpu, int64_t bytes, struct error *err)
+{
+    if (scratch->memory && bytes <= scratch->bytes)
+        return true;
+    void *memory = NULL;
+    if (!heap_take(&cpu->heap, &memory, bytes, err))
+        return false;
+    *scratch = (struct scratch){memory, bytes};
     return true;
 }
 
@@ -151,12 +167,11 @@ static bool cpu_compile(struct backend *b, struct executable **out, const struct
         most.shared_bytes = max_i64(most.shared_bytes, need.shared_bytes);
         most.own_bytes = max_i64(most.own_bytes, round_up(need.own_bytes, LINE_BYTES));
     }
-    void *shared = NULL, *own = NULL;
-    if (!heap_take(&cpu->heap, &shared, most.shared_bytes, err) ||
-        !heap_take(&cpu->heap, &own, most.own_bytes * cpu->n_threads, err))
+    if (!reserve(&cpu->shared, cpu, most.shared_bytes, err) ||
+        !reserve(&cpu->own, cpu, most.own_bytes * cpu->n_threads, err))
         return false;
     *out = arena_take(&cpu->arena, 1, sizeof **out);
-    **out = (struct executable){program, shared, own, most.own_bytes};
+    **out = (struct executable){program, most.own_bytes};
     return make_turns(*out, cpu, err);
 }
 

@@ -1,0 +1,86 @@
+#include "kv/format.h"
+
+#include "kernels/op.h"
+
+const struct latent_spec *kv_latent_spec(const struct kv_format *f, int32_t layer,
+                                         enum kv_side side)
+{
+    return f->profile && f->profile->layers[layer][side].n_units > 0
+               ? &f->profile->layers[layer][side]
+               : NULL;
+}
+
+static enum dtype asked_type(const struct kv_format *f, int32_t layer, enum kv_side side)
+{
+    const struct latent_spec *spec = kv_latent_spec(f, layer, side);
+    return !spec || (spec->type == DTYPE_BF16 && f->type == DTYPE_F16) ? f->type : spec->type;
+}
+
+enum dtype kv_stream_type(const struct kv_format *f, int32_t layer, enum kv_side side)
+{
+    enum dtype type = asked_type(f, layer, side);
+    enum dtype other = asked_type(f, layer, side == KV_KEYS ? KV_VALUES : KV_KEYS);
+    return type == DTYPE_F16 && other != DTYPE_F16 ? DTYPE_BF16 : type;
+}
+
+bool kv_has_fp8(const struct kv_format *f, enum kv_kinds kinds)
+{
+    for (int32_t layer = 0; layer < f->config->n_layers; layer++)
+        for (enum kv_side side = KV_KEYS; side <= KV_VALUES; side++)
+            if (kv_stream_type(f, layer, side) == DTYPE_FP8 &&
+                (kinds & (kv_latent_spec(f, layer, side) ? KV_LATENT : KV_DENSE)))
+                return true;
+    return false;
+}
+
+void kv_share_of(struct kv_share *share, const struct kv_format *f, const struct plan *plan,
+                 int32_t layer, enum kv_side side, int32_t n_pages)
+{
+    const struct latent_spec *spec = kv_latent_spec(f, layer, side);
+    struct kv_stream *s = &share->stream;
+    *s = (struct kv_stream){kv_stream_type(f, layer, side), range_size(plan->kv_heads),
+                            f->config->head_dim, n_pages};
+    struct range heads = spec && side == KV_VALUES ? plan->v_heads : plan->kv_heads;
+    share->heads_per_unit = spec ? kv_profile_unit_heads(f->profile, side) : 1;
+    share->first_unit = heads.begin / share->heads_per_unit;
+    share->n_columns = 0;
+    share->page_bytes = spec ? 0 : kv_block_bytes(s->type, s->head_dim) * s->n_heads;
+    share->bytes = share->page_bytes * n_pages;
+    if (!spec)
+        return;
+    s->latents = (struct kv_latents){.n_units = range_size(heads) / share->heads_per_unit,
+                                     .heads_per_unit = share->heads_per_unit,
+                                     .top_bits = spec->top_bits,
+                                     .bottom_bits = spec->bottom_bits};
+    for (int32_t i = 0; i < s->latents.n_units; i++) {
+        int32_t width = spec->widths[share->first_unit + i];
+        int32_t n_top = latent_top_channels(spec, share->first_unit + i);
+        int32_t block_bytes =
+            kv_latent_block_bytes(s->type, width, n_top, spec->top_bits, spec->bottom_bits);
+        share->units[i] =
+            (struct kv_unit){width, n_top, share->n_columns, block_bytes, share->bytes};
+        share->n_columns += (int32_t)round_up(width, LATENT_ALIGN);
+        share->page_bytes += block_bytes;
+        share->bytes += round_up((int64_t)block_bytes * n_pages, LINE_BYTES);
+        s->latents.widest = max_i32(s->latents.widest, width);
+    }
+}
+
+struct kv_totals kv_totals_of(const struct kv_format *f, const struct plan *plan)
+{
+    struct kv_totals totals = {0};
+    struct kv_share share;
+    for (int32_t layer = plan->layers.begin; layer < plan->layers.end; layer++) {
+        for (enum kv_side side = KV_KEYS; side <= KV_VALUES; side++) {
+            kv_share_of(&share, f, plan, layer, side, 0);
+            totals.bytes_per_token += share.page_bytes / PAGE_TOKENS;
+            totals.latent_columns[side] = max_i32(totals.latent_columns[side], share.n_columns);
+            /* f32 on the way down, and at most that on the way up. */
+            totals.factor_bytes += (int64_t)share.n_columns * 2 * (int64_t)sizeof(float) *
+                                   (share.heads_per_unit * f->config->head_dim + 1);
+        }
+        int32_t width = (int32_t)round_up(share.stream.latents.widest, LATENT_ALIGN);
+        totals.sum_columns = max_i32(totals.sum_columns, width * range_size(plan->q_heads));
+    }
+    return totals;
+}

@@ -1,0 +1,53 @@
+/* What a run's KV cache holds, and how that lies on one rank. Nothing here needs a back end. */
+#ifndef TRELLIS_KV_FORMAT_H
+#define TRELLIS_KV_FORMAT_H
+
+#include "base/kv_stream.h"
+#include "kv/factors.h"
+#include "kv/profile.h"
+#include "kv/scales.h"
+#include "shard/plan.h"
+
+/* All of it is borrowed. */
+struct kv_format {
+    const struct model_config *config;
+    enum dtype type;                  /* of the dense streams */
+    const struct kv_scales *scales;   /* of every stream; a unit has that of its first head */
+    const struct kv_profile *profile; /* or NULL, as is the next */
+    struct kv_factors *factors;
+};
+
+/* NULL for a dense stream. */
+const struct latent_spec *kv_latent_spec(const struct kv_format *f, int32_t layer,
+                                         enum kv_side side);
+
+/* Attention takes f16 only on both sides, so beside fp8 or mixed latents 16 bits are bf16. */
+enum dtype kv_stream_type(const struct kv_format *f, int32_t layer, enum kv_side side);
+
+/* Whether any rank has an fp8 stream of these kinds. */
+enum kv_kinds { KV_DENSE = 1, KV_LATENT = 2, KV_EITHER = 3 };
+bool kv_has_fp8(const struct kv_format *f, enum kv_kinds kinds);
+
+/* One rank's part of a stream. */
+struct kv_share {
+    struct kv_stream stream; /* with no memory yet */
+    int32_t first_unit, heads_per_unit;
+    struct kv_unit units[MAX_HEADS];
+    int32_t n_columns; /* of a token's latents */
+    int64_t page_bytes, bytes;
+};
+
+void kv_share_of(struct kv_share *share, const struct kv_format *f, const struct plan *plan,
+                 int32_t layer, enum kv_side side, int32_t n_pages);
+
+/* Over a rank's layers. */
+struct kv_totals {
+    int64_t bytes_per_token;
+    int64_t factor_bytes;
+    int32_t latent_columns[2]; /* by side: the most that a token has */
+    int32_t sum_columns;       /* the most that attention over latent values writes for a token */
+};
+
+struct kv_totals kv_totals_of(const struct kv_format *f, const struct plan *plan);
+
+#endif

@@ -1,0 +1,19 @@
+/* From the flags that shape the KV cache to its format. */
+#ifndef TRELLIS_LAUNCHER_CACHE_ARG_H
+#define TRELLIS_LAUNCHER_CACHE_ARG_H
+
+#include "launcher/model_arg.h"
+
+/* For a model whose weights are open. A plan reads no factors. */
+MUST_CHECK bool cache_configure(struct model *m, const struct options *o, bool plan_only,
+                                struct error *err);
+struct kv_format cache_format(const struct model *m);
+
+/* Equal on ranks whose caches give the same bits. */
+struct digest cache_digest(const struct model *m);
+
+/* Names the profile, and where fp8 scales came from. */
+void cache_log(const struct model *m, const struct options *o);
+void cache_warn_of_saturation(const struct model *m, const struct kv_scales *peaks);
+
+#endif
