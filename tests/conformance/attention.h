@@ -2,21 +2,34 @@
 #ifndef TRELLIS_TESTS_CONFORMANCE_ATTENTION_H
 #define TRELLIS_TESTS_CONFORMANCE_ATTENTION_H
 
+#include <math.h>
+
 #include "tests/conformance/suite.h"
 
 enum { MAX_CASE_SEQS = 10 };
 enum role { QUERY, KEY, VALUE };
 
+/* Unit i has widths[i % 3]. */
+struct latent_problem {
+    int32_t widths[3]; /* or zeros, for a dense stream */
+    int32_t heads_per_unit, top_bits, bottom_bits;
+};
+
 struct attention_problem {
-    enum dtype type;
+    enum dtype type; /* of the keys, and of the values unless value_type is set */
     int32_t head_dim, heads_per_kv;
     struct range q_heads;
     struct range seqs[MAX_CASE_SEQS]; /* the step's positions; earlier ones are in the cache */
     bool is_varied;
     bool is_sharp; /* scores lie hundreds apart, so most probabilities underflow */
+    bool has_no_rope;
+    int32_t n_keys, window; /* as in struct attention; with n_keys the step appends nothing */
+    enum dtype value_type;
+    struct latent_problem latents[3]; /* by role */
 
     int32_t n_seqs, n_tokens, n_pages;
-    float *rope; /* for n_pages of positions */
+    int32_t out_dim; /* the result has these columns a head, and the unwritten hold SHEET_OUT */
+    float *rope;     /* for n_pages of positions */
 };
 
 static inline struct range kv_heads_of(const struct attention_problem *p, struct range q_heads)
@@ -25,23 +38,91 @@ static inline struct range kv_heads_of(const struct attention_problem *p, struct
                           (int32_t)ceil_div(q_heads.end, p->heads_per_kv)};
 }
 
-/* `column` counts from the model's first head. */
+static inline enum dtype role_type(const struct attention_problem *p, enum role role)
+{
+    return role == VALUE && p->value_type != DTYPE_F32 ? p->value_type : p->type;
+}
+
+static inline bool is_latent(const struct attention_problem *p, enum role role)
+{
+    return p->latents[role].widths[0] > 0;
+}
+
+static inline int32_t unit_of(const struct attention_problem *p, enum role role, int32_t head)
+{
+    return head / max_i32(p->latents[role].heads_per_unit, 1);
+}
+
+static inline int32_t unit_width(const struct attention_problem *p, enum role role, int32_t unit)
+{
+    return is_latent(p, role) ? p->latents[role].widths[unit % 3] : p->head_dim;
+}
+
+static inline int32_t unit_top(const struct attention_problem *p, enum role role, int32_t unit)
+{
+    return role_type(p, role) == DTYPE_MIXED ? unit_width(p, role, unit) / 4 : 0;
+}
+
+/* The positions that a sequence has in the cache once the step has run. */
+static inline int32_t cached_positions(const struct attention_problem *p, int32_t seq)
+{
+    return p->n_keys ? p->n_keys : p->seqs[seq].end;
+}
+
+/* Number i of a unit, which counts from the model's first. */
 static inline float attention_input(const struct attention_problem *p, enum role role, int32_t seq,
-                                    int32_t position, int32_t column)
+                                    int32_t position, int32_t unit, int32_t i)
 {
     float size = role != QUERY ? 1 : p->is_sharp ? 40 : 1.5F;
-    return size * random_bell(40 + 3 * (uint64_t)seq + role, position, column);
+    if (role_type(p, role) == DTYPE_MIXED && role != QUERY && position % 29 == 7)
+        return 0;
+    return size * random_bell(40 + 3 * (uint64_t)seq + role, position,
+                              unit * (is_latent(p, role) ? 4096 : p->head_dim) + i);
 }
 
 /* For fp8 they differ between keys and values, and run from saturating to mostly subnormal. */
-static inline float attention_scale(const struct attention_problem *p, enum role role,
-                                    int32_t kv_head)
+static inline float attention_scale(const struct attention_problem *p, enum role role, int32_t unit)
 {
     static const float scales[] = {0.011F, 0.37F, 0.005F, 70};
-    return p->type == DTYPE_FP8 ? scales[(kv_head + (role == VALUE)) % COUNT_OF(scales)] : 1;
+    return role_type(p, role) == DTYPE_FP8 ? scales[(unit + (role == VALUE)) % COUNT_OF(scales)]
+                                           : 1;
 }
 
-/* [token][q head][head_dim] */
+static inline enum dtype lift_type(const struct attention_problem *p)
+{
+    return p->type == DTYPE_F16 ? DTYPE_F16 : DTYPE_BF16;
+}
+
+/* Rebuilt keys are about as large as dense ones. */
+static inline float key_lift(const struct attention_problem *p, int32_t head, int32_t row,
+                             int32_t i)
+{
+    float x = random_bell(70, head * p->head_dim + row, i) / sqrtf((float)unit_width(p, KEY, head));
+    return rounded_to(lift_type(p), x);
+}
+
+static inline float key_mean(int32_t head, int32_t row)
+{
+    return random_bell(71, head, row) / 2;
+}
+
+extern const struct attention_problem attention_problems[];
+extern const int32_t n_attention_problems;
+
+/* A stream for these KV heads, and where its units lie in a row of inputs. */
+struct loaded_stream {
+    struct kv_stream stream;
+    struct range units;
+    struct kv_unit *layout;
+    int32_t n_columns;
+};
+
+struct loaded_stream attention_stream(struct rig *rig, const struct attention_problem *p,
+                                      enum role role, struct range kv_heads);
+void attention_load_lifts(struct attention *op, struct rig *rig, const struct attention_problem *p,
+                          const struct loaded_stream *keys);
+
+/* [token][q head][out_dim] */
 struct expected *attention_formula(struct arena *arena, const struct attention_problem *p);
 
 #endif

@@ -16,7 +16,8 @@
 
 enum conformance_mode {
     CONFORMANCE_SAME_BITS,
-    CONFORMANCE_GPU, /* same bits for embed, select, argmax and int8 linears without a norm */
+    CONFORMANCE_GPU, /* same bits for embed, select, argmax, project, and int8 linears with no norm
+                      */
 };
 
 struct conformance {

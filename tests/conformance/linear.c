@@ -3,13 +3,22 @@
 
 #include <string.h>
 
-enum { SEED_IN = 30, SEED_RESIDUAL, SEED_GAIN };
-enum { NORM = 1, BIAS = 2, OUTPUTS = 4 /* runs on ROWS_OUTPUTS */, VARIED = 8 };
+enum { SEED_IN = 30, SEED_RESIDUAL, SEED_GATE = 34 };
+enum {
+    NORM = 1,
+    BIAS = 2,
+    OUTPUTS = 4 /* runs on ROWS_OUTPUTS */,
+    VARIED = 8,
+    GATE = 16,
+    SHIFT = 32 /* the norm has a bias */,
+    FIXED = 64
+};
 
 struct linear_case {
     int32_t n_tokens, n_tiles, n_columns; /* under SwiGLU, the weight has twice the tiles */
     enum then then;
     unsigned flags;
+    enum norm_kind norm_kind;
 };
 
 /* Each runs with every type of weight. */
@@ -35,6 +44,14 @@ static const struct linear_case cases[] = {
     {128, 8, 64, THEN_ADD, 0},
     {0, 2, 64, THEN_STORE, OUTPUTS},
     {7, 0, 64, THEN_STORE, NORM},
+    {1, 3, 1152, THEN_GELU, NORM | SHIFT | BIAS, NORM_LAYER},
+    {1, 2, 64, THEN_SILU, BIAS | FIXED},
+    {3, 5, 130, THEN_ADD, GATE | BIAS},
+    {10, 2, 65, THEN_SILU, NORM | SHIFT, NORM_RMS},
+    {40, 3, 70, THEN_GELU, BIAS | FIXED},
+    {35, 2, 513, THEN_SWIGLU, NORM | SHIFT, NORM_AFFINE},
+    {530, 2, 32, THEN_ADD, GATE},
+    {66, 3, 200, THEN_ADD, NORM | SHIFT | GATE | VARIED, NORM_LAYER},
     {129, 3, 577, THEN_ADD, BIAS | VARIED},
     {129, 9, 65, THEN_STORE, NORM | VARIED},
     {33, 2, 1100, THEN_SWIGLU, NORM | VARIED},
@@ -60,20 +77,24 @@ static struct linear_problem make_problem(struct arena *arena, const struct line
     int32_t n = c->n_columns, n_out = c->n_tiles * TILE_ROWS;
     struct linear_problem p = {
         .then = c->then,
-        .rows = c->flags & OUTPUTS ? ROWS_OUTPUTS : ROWS_TOKENS,
+        .rows = c->flags & OUTPUTS ? ROWS_OUTPUTS
+                : c->flags & FIXED ? ROWS_FIXED
+                                   : ROWS_TOKENS,
         .n_tokens = c->n_tokens,
         .n_out = n_out,
         .w = matrix_make(arena, type, c->n_tiles << (c->then == THEN_SWIGLU), n, c->flags & BIAS),
         .in = arena_take(arena, (size_t)c->n_tokens * n, sizeof(float)),
         .residual = arena_take(arena, (size_t)c->n_tokens * n_out, sizeof(float)),
-        .gain = c->flags & NORM ? arena_take(arena, round_up(n, GROUP_COLUMNS), sizeof(float)) : 0,
+        .gate = c->flags & GATE ? arena_take(arena, (size_t)n_out, sizeof(float)) : NULL,
+        .norm = c->flags & NORM ? norm_make(arena, c->norm_kind, n, c->flags & SHIFT)
+                                : (struct norm_problem){.n = n},
     };
     for (int32_t i = 0; i < c->n_tokens * n; i++)
         p.in[i] = input_at(i / n, i % n);
     for (int32_t i = 0; i < c->n_tokens * n_out; i++)
         p.residual[i] = random_bell(SEED_RESIDUAL, 0, i);
-    for (int32_t i = 0; p.gain && i < n; i++)
-        p.gain[i] = 1 + random_bell(SEED_GAIN, 0, i) / 2;
+    for (int32_t i = 0; p.gate && i < n_out; i++)
+        p.gate[i] = random_bell(SEED_GATE, 0, i);
     return p;
 }
 
@@ -96,11 +117,13 @@ static struct loaded load(struct rig *rig, const struct linear_problem *p, struc
     struct linear op = {tensor_from_column(l.out.tensor, TILE_ROWS), l.in.tensor,
                         .w = matrix_load(rig, &p->w, runs, p->then == THEN_SWIGLU ? 2 : 1),
                         .then = p->then};
-    size_t gain_bytes = (size_t)round_up(p->w.n_columns, GROUP_COLUMNS) * sizeof(float);
-    if (p->gain)
-        op.norm = (struct norm){rig_upload(rig, p->gain, gain_bytes), LINEAR_NORM_EPS};
+    op.norm = norm_load(rig, &p->norm);
+    if (p->gate)
+        op.gate = rig_upload(rig, p->gate + l.columns.begin,
+                             (size_t)range_size(l.columns) * sizeof(float));
     struct program program =
         plain_program(p->rows, n_rows + 40 * (p->rows == ROWS_OUTPUTS), n_rows);
+    program.n_fixed_rows = p->n_tokens;
     op_linear(&program, op);
     l.executable = rig_compile(rig, &program);
     return l;
@@ -124,8 +147,9 @@ static void apply(float *result, struct rig *rig, const struct loaded *l, struct
     sheet_write(rig, &l->in);
     sheet_write(rig, &l->out);
     rig_run(rig, l->executable,
-            p->rows == ROWS_TOKENS ? rig_plain_step(rig, n, n / 2)
-                                   : rig_plain_step(rig, n + 40, n));
+            p->rows == ROWS_TOKENS  ? rig_plain_step(rig, n, n / 2)
+            : p->rows == ROWS_FIXED ? rig_plain_step(rig, 0, 0)
+                                    : rig_plain_step(rig, n + 40, n));
     sheet_collect(result, rig, &l->out, n, (struct range){TILE_ROWS, TILE_ROWS + width});
 }
 
@@ -168,18 +192,23 @@ static void vary(const float *whole, struct rig *rig, const void *problem)
 void linear_cases(struct suite *suite)
 {
     static const enum dtype types[] = {DTYPE_INT8, DTYPE_BF16, DTYPE_F16};
-    static const char *const thens[] = {"store", "add", "swiglu"};
+    static const char *const thens[] = {"store", "add", "swiglu", "gelu", "silu"};
     for (int32_t i = 0; i < COUNT_OF(types) * COUNT_OF(cases); i++) {
         enum dtype type = types[i / COUNT_OF(cases)];
         const struct linear_case *c = &cases[i % COUNT_OF(cases)];
-        if (!suite_admits(suite, "linear/%s/%s=%d/tiles=%d/columns=%d/%s%s%s%s", dtype_name(type),
-                          c->flags & OUTPUTS ? "outputs" : "tokens", c->n_tokens, c->n_tiles,
-                          c->n_columns, thens[c->then], c->flags & NORM ? "/norm" : "",
-                          c->flags & BIAS ? "/bias" : "", c->flags & VARIED ? "/varied" : ""))
+        if (!suite_admits(
+                suite, "linear/%s/%s=%d/tiles=%d/columns=%d/%s%s%s%s%s%s%s", dtype_name(type),
+                c->flags & OUTPUTS ? "outputs"
+                : c->flags & FIXED ? "fixed"
+                                   : "tokens",
+                c->n_tokens, c->n_tiles, c->n_columns, thens[c->then], c->flags & NORM ? "/" : "",
+                c->flags & NORM ? norm_kind_name(c->norm_kind) : "",
+                c->flags & SHIFT ? "/shift" : "", c->flags & GATE ? "/gate" : "",
+                c->flags & BIAS ? "/bias" : "", c->flags & VARIED ? "/varied" : ""))
             continue;
         struct linear_problem p = make_problem(&suite->arena, c, type);
         suite_try(suite, &(struct trial){&p, p.n_tokens, p.n_out, linear_formula(&suite->arena, &p),
-                                         .same_bits_on_gpu = type == DTYPE_INT8 && !p.gain,
+                                         .same_bits_on_gpu = type == DTYPE_INT8 && !p.norm.gain,
                                          .run = run, .vary = c->flags & VARIED ? vary : NULL});
     }
 }

@@ -3,9 +3,7 @@
 #define TRELLIS_TESTS_CONFORMANCE_LINEAR_H
 
 #include "tests/conformance/matrix.h"
-#include "tests/conformance/suite.h"
-
-#define LINEAR_NORM_EPS 1e-5F
+#include "tests/conformance/norm.h"
 
 struct linear_problem {
     enum then then;
@@ -13,7 +11,8 @@ struct linear_problem {
     int32_t n_tokens, n_out; /* n_out counts the result's columns */
     struct matrix w;
     float *in, *residual; /* [token][column] */
-    float *gain;          /* or NULL */
+    float *gate;          /* or NULL */
+    struct norm_problem norm;
 };
 
 /* [token][n_out] */

@@ -6,44 +6,33 @@
 
 #include "tests/conformance/linear.h"
 
-/* How far, relatively, an f32 norm or a quantiser's quotient may be from the exact one. */
-static const double WOBBLE = 0x1p-19;
-
-static void normalize(double *x, const struct linear_problem *p, int32_t token)
-{
-    int32_t n = p->w.n_columns;
-    double squares = 0;
-    for (int32_t i = 0; i < n; i++) {
-        x[i] = p->in[token * n + i];
-        squares += x[i] * x[i];
-    }
-    for (int32_t i = 0; p->gain && i < n; i++)
-        x[i] *= p->gain[i] / sqrt(squares / n + LINEAR_NORM_EPS);
-}
-
 /* A value that lies next to a tie may land one step away. */
-static void quantize(struct expected *out, const double *x, int32_t n)
+static void quantize(struct expected *x, int32_t n)
 {
     for (int32_t first = 0; first < n; first += GROUP_COLUMNS) {
         int32_t end = min_i32(first + GROUP_COLUMNS, n);
-        double step = 0;
-        for (int32_t i = first; i < end; i++)
-            step = fmax(step, fabs(x[i]) / 127);
+        double step = 0, slack = 0;
         for (int32_t i = first; i < end; i++) {
-            double steps = step > 0 ? x[i] / step : 0, q = rint(steps);
-            out[i] = (struct expected){q * step, fabs(steps - q) > 0.5 - 127 * WOBBLE ? step : 0};
+            step = fmax(step, fabs(x[i].value) / 127);
+            slack = fmax(slack, x[i].tolerance);
+        }
+        for (int32_t i = first; i < end; i++) {
+            double steps = step > 0 ? x[i].value / step : 0, q = rint(steps);
+            bool near_tie = (0.5 - fabs(steps - q) - 127 * WOBBLE) * step < 2 * slack;
+            x[i] = (struct expected){q * step, (near_tie ? step : 0) + slack};
         }
     }
 }
 
 /* Against f16 weights, a back end may round the activations to f16 or leave them. */
-static void narrow(struct expected *out, const double *x, int32_t n, enum dtype type, double wobble)
+static void narrow(struct expected *x, int32_t n, enum dtype type)
 {
     for (int32_t i = 0; i < n; i++) {
-        double value = type == DTYPE_BF16 ? rounded_to(type, (float)x[i]) : x[i];
-        double low = rounded_to(type, (float)(x[i] * (1 - wobble)));
-        double high = rounded_to(type, (float)(x[i] * (1 + wobble)));
-        out[i] = (struct expected){value, fmax(fabs(low - value), fabs(high - value))};
+        double value = type == DTYPE_BF16 ? rounded_to(type, (float)x[i].value) : x[i].value;
+        double low = rounded_to(type, (float)(x[i].value - x[i].tolerance));
+        double high = rounded_to(type, (float)(x[i].value + x[i].tolerance));
+        x[i] =
+            (struct expected){value, fmax(fabs(low - value), fabs(high - value)) + x[i].tolerance};
     }
 }
 
@@ -61,38 +50,48 @@ static struct expected dot(const struct matrix *w, int32_t row, const struct exp
     return (struct expected){sum, slack + size * (WOBBLE + w->n_columns * 0x1p-23)};
 }
 
-/* The slope of silu is at most 1.1. The argument of 2^x has a rounding of its own, and a limit. */
-static struct expected swiglu(struct expected gate, struct expected up)
+/* x / (1 + e^-u), whose slope is at most 1.13 for silu and gelu. The argument of 2^x has roundings
+ * of its own, and a limit. */
+static struct expected soft_gate(struct expected x, double u)
 {
-    double silu = gate.value / (1 + exp(-gate.value));
-    double silu_slack = 1.1 * gate.tolerance + fabs(gate.value) * 0x1p-79 +
-                        fabs(silu) * (WOBBLE + fmax(-gate.value, 0) * 0x1p-23);
-    return (struct expected){silu * up.value, silu_slack * (fabs(up.value) + up.tolerance) +
-                                                  fabs(silu) * up.tolerance};
+    double y = x.value / (1 + exp(-u));
+    return (struct expected){y, 1.13 * x.tolerance + fabs(x.value) * 0x1p-79 +
+                                    fabs(y) * (WOBBLE + fmax(-u, 0) * 0x1p-22)};
+}
+
+static struct expected finished(const struct linear_problem *p, int32_t token, int32_t row,
+                                const struct expected *x)
+{
+    struct expected y = dot(&p->w, row, x);
+    if (p->then == THEN_GELU)
+        return soft_gate(y, 2 * sqrt(2 / M_PI) * (y.value + 0.044715 * pow(y.value, 3)));
+    if (p->then == THEN_ADD) {
+        double gate = p->gate ? p->gate[row] : 1;
+        double sum = gate * y.value + p->residual[token * p->n_out + row];
+        return (struct expected){sum, fabs(gate) * y.tolerance + fabs(sum) * 0x1p-23};
+    }
+    if (p->then != THEN_STORE)
+        y = soft_gate(y, y.value);
+    if (p->then != THEN_SWIGLU)
+        return y;
+    struct expected up = dot(&p->w, p->n_out + row, x);
+    return (struct expected){y.value * up.value, y.tolerance * (fabs(up.value) + up.tolerance) +
+                                                     fabs(y.value) * up.tolerance};
 }
 
 struct expected *linear_formula(struct arena *arena, const struct linear_problem *p)
 {
     int32_t n = p->w.n_columns;
     struct expected *result = arena_take(arena, (size_t)p->n_tokens * p->n_out, sizeof *result);
-    struct expected *operands = arena_take(arena, (size_t)n, sizeof *operands);
-    double *x = arena_take(arena, (size_t)n, sizeof *x);
+    struct expected *x = arena_take(arena, (size_t)n, sizeof *x);
     for (int32_t token = 0; token < p->n_tokens; token++) {
-        normalize(x, p, token);
+        norm_formula(x, &p->norm, p->in + token * n, n);
         if (p->w.type == DTYPE_INT8)
-            quantize(operands, x, n);
+            quantize(x, n);
         else
-            narrow(operands, x, n, p->w.type, p->gain ? WOBBLE : 0);
-        for (int32_t row = 0; row < p->n_out; row++) {
-            struct expected *y = &result[token * p->n_out + row];
-            *y = dot(&p->w, row, operands);
-            if (p->then == THEN_SWIGLU)
-                *y = swiglu(*y, dot(&p->w, p->n_out + row, operands));
-            if (p->then == THEN_ADD) {
-                y->value += p->residual[token * p->n_out + row];
-                y->tolerance += fabs(y->value) * 0x1p-23;
-            }
-        }
+            narrow(x, n, p->w.type);
+        for (int32_t row = 0; row < p->n_out; row++)
+            result[token * p->n_out + row] = finished(p, token, row, x);
     }
     return result;
 }

@@ -34,6 +34,8 @@ void suite_try(struct suite *suite, const struct trial *trial);
 
 void row_cases(struct suite *suite);
 void linear_cases(struct suite *suite);
+void norm_cases(struct suite *suite);
+void project_cases(struct suite *suite);
 void attention_cases(struct suite *suite);
 
 /* Bell-shaped, with mean 0 and deviation 1, and never beyond 3.5. */
