@@ -40,6 +40,7 @@ struct pass {
     struct tensor buffers[N_BUFFERS];
     struct tensor x, heads; /* where those stand at this point of the pass */
     struct dev_ptr rope;
+    struct layer_mark *mark; /* the next to fill */
 };
 
 static struct shape buffer_shape(enum buffer_name name, const struct model_config *c,
@@ -140,7 +141,7 @@ static struct tensor project(const struct pass *f, struct tensor out, struct ten
 }
 
 /* From the qkv buffer to this rank's own heads. */
-static void record_attention(const struct pass *f, const struct kv_layer *kv)
+static void record_attention(struct pass *f, const struct kv_layer *kv)
 {
     const struct plan *plan = f->plan;
     struct tensor heads = own(f, f->heads, CUT_HEADS);
@@ -166,6 +167,7 @@ static void record_attention(const struct pass *f, const struct kv_layer *kv)
         a.v = tensor_from_column(a.v,
                                  (plan->kv_heads.begin - plan->v_heads.begin) * a.values.head_dim);
     }
+    f->mark++->append_op = f->p->n_ops;
     op_append(f->p, a);
     op_attend(f->p, a);
     project(f, heads, a.out, kv->value_lift);
@@ -186,6 +188,7 @@ static void record_layer(struct pass *f, const struct layer_weights *w, const st
     struct program *p = f->p;
     struct tensor qkv = f->buffers[QKV], hidden = f->buffers[HIDDEN];
 
+    *f->mark = (struct layer_mark){p->n_ops, .x = f->x};
     op_linear(p, (struct linear){.out = qkv, .in = f->x, .norm = w->attn_norm, .w = w->qkv});
     record_attention(f, kv);
     if (is_last)
@@ -219,6 +222,7 @@ static void record_body(struct pass *f, const struct llama_weights *w, const str
     }
     for (int32_t i = 0; i < range_size(plan->layers); i++)
         record_layer(f, &w->layers[i], &cache->layers[i], plan->layers.begin + i == n_layers - 1);
+    *f->mark = (struct layer_mark){f->p->n_ops, .x = f->x};
     if (plan->stage < plan->layout.pp - 1)
         op_send(f->p, f->x, dim);
 }
@@ -243,6 +247,7 @@ bool llama_record(struct llama *llama, struct backend *backend, const struct mod
     *llama = (struct llama){
         .body = {.largest = *largest, .max_positions = max_positions},
         .head = {.largest = {.n_outputs = min_i32(largest->n_outputs, HEAD_ROWS)}},
+        .marks = memory_zeroed((size_t)range_size(plan->layers) + 1, sizeof *llama->marks),
         .cuts = make_cuts(config, plan),
     };
     struct pass f = {.config = config, .plan = plan, .cuts = llama->cuts, .rope = weights->rope};
@@ -255,6 +260,7 @@ bool llama_record(struct llama *llama, struct backend *backend, const struct mod
         return false;
     llama->logits = f.buffers[LOGITS];
     f.p = &llama->body;
+    f.mark = llama->marks;
     record_body(&f, weights, cache);
     f.p = &llama->head;
     if (plan->stage == plan->layout.pp - 1)
@@ -266,6 +272,7 @@ void llama_close(struct llama *llama)
 {
     program_close(&llama->body);
     program_close(&llama->head);
+    free(llama->marks);
     free(llama->cuts);
     *llama = (struct llama){0};
 }

@@ -15,11 +15,18 @@
 
 enum { HEAD_ROWS = 48 };
 
+/* Where `body` may be cut. A rank with no heads records no op that would show it. */
+struct layer_mark {
+    int32_t first_op, append_op;
+    struct tensor x; /* all that the ops from first_op on take from those before */
+};
+
 struct llama {
     struct program body, head;
-    struct tensor logits;    /* [HEAD_ROWS at most][vocab_size], after `head` */
-    struct dev_ptr best_ids; /* int32 for each of those rows, as OP_ARGMAX gives them */
-    struct range *cuts;      /* what the gathers borrow */
+    struct layer_mark *marks; /* for each of the stage's layers, and for what follows the last */
+    struct tensor logits;     /* [HEAD_ROWS at most][vocab_size], after `head` */
+    struct dev_ptr best_ids;  /* int32 for each of those rows, as OP_ARGMAX gives them */
+    struct range *cuts;       /* what the gathers borrow */
 };
 
 /* An upper bound on the activations that llama_record() allocates. */
