@@ -6,6 +6,8 @@
 #include <string.h>
 #include <utf8proc.h>
 
+enum { SAMPLE_BYTES = 4096 };
+
 static size_t line_of(const char *text, size_t offset)
 {
     size_t line = 1;
@@ -14,13 +16,13 @@ static size_t line_of(const char *text, size_t offset)
     return line;
 }
 
-static bool from_utf16(struct buffer *out, const char *bytes, size_t n, const char *name,
-                       struct error *err)
+static bool convert(struct buffer *out, const char *bytes, size_t n, const char *form,
+                    const char *name, struct error *err)
 {
-    iconv_t converter = iconv_open("UTF-8", "UTF-16");
+    iconv_t converter = iconv_open("UTF-8", form);
     if ((intptr_t)converter == -1)
-        return error_input(err, "%s is UTF-16, which this system cannot convert; save it as UTF-8",
-                           name);
+        return error_input(err, "%s is %s, which this system cannot convert; save it as UTF-8",
+                           name, form);
     size_t first = out->size;
     char *in = (char *)bytes;
     bool ok = true;
@@ -31,16 +33,57 @@ static bool from_utf16(struct buffer *out, const char *bytes, size_t n, const ch
         buffer_append(out, block, sizeof block - room);
     }
     iconv_close(converter);
-    return ok || error_input(err, "%s, line %zu: broken UTF-16; save the file as UTF-8", name,
-                             line_of(out->data + first, out->size - first));
+    return ok || error_input(err, "%s, line %zu: broken %s; save the file as UTF-8", name,
+                             line_of(out->data + first, out->size - first), form);
 }
 
-bool encoding_to_utf8(struct buffer *out, const char *bytes, size_t n, const char *name,
+static bool starts_with(const char *bytes, size_t n, const char *opening, size_t n_opening)
+{
+    return n >= n_opening && memcmp(bytes, opening, n_opening) == 0;
+}
+
+bool encoding_check_opening(const char *opening, size_t file_bytes, const char *name,
+                            struct error *err)
+{
+    static const char pointer[] = "version https://git-lfs.";
+    if (file_bytes < MAX_POINTER_BYTES &&
+        starts_with(opening, file_bytes, pointer, strlen(pointer)))
+        return error_input(err, "%s is a Git LFS pointer, not the file itself; run `git lfs pull`",
+                           name);
+    /* A small 32-bit version follows the letters. */
+    if (file_bytes >= 8 && memcmp(opening, "GGUF", 4) == 0 && opening[5] == 0 && opening[6] == 0)
+        return error_input(
+            err,
+            "%s is a GGUF file, and GGUF is not supported; use the model's safetensors release",
+            name);
+    return true;
+}
+
+static const char *marked_form(const char *bytes, size_t n)
+{
+    if (starts_with(bytes, n, "\xFF\xFE\0\0", 4) || starts_with(bytes, n, "\0\0\xFE\xFF", 4))
+        return "UTF-32";
+    if (starts_with(bytes, n, "\xFF\xFE", 2) || starts_with(bytes, n, "\xFE\xFF", 2))
+        return "UTF-16";
+    return NULL;
+}
+
+/* Latin text in UTF-16 is valid UTF-8 too, with a NUL on the same side of most characters. */
+static const char *unmarked_form(const char *bytes, size_t n)
+{
+    size_t n_zeros[2] = {0}, n_sampled = n < SAMPLE_BYTES ? n : SAMPLE_BYTES;
+    for (size_t i = 0; i < n_sampled; i++)
+        n_zeros[i % 2] += bytes[i] == 0;
+    for (size_t side = 0; side < 2 && n >= 4 && n % 2 == 0; side++)
+        if (n_zeros[side] > n_sampled / 4 && n_zeros[1 - side] <= n_zeros[side] / 16)
+            return side == 1 ? "UTF-16LE" : "UTF-16BE";
+    return NULL;
+}
+
+static bool copy_utf8(struct buffer *out, const char *bytes, size_t n, const char *name,
                       struct error *err)
 {
-    if (n >= 2 && (memcmp(bytes, "\xFF\xFE", 2) == 0 || memcmp(bytes, "\xFE\xFF", 2) == 0))
-        return from_utf16(out, bytes, n, name, err);
-    if (n >= 3 && memcmp(bytes, "\xEF\xBB\xBF", 3) == 0) {
+    if (starts_with(bytes, n, "\xEF\xBB\xBF", 3)) {
         bytes += 3;
         n -= 3;
     }
@@ -56,4 +99,26 @@ bool encoding_to_utf8(struct buffer *out, const char *bytes, size_t n, const cha
     }
     buffer_append(out, bytes, n);
     return true;
+}
+
+bool encoding_to_utf8(struct buffer *out, const char *bytes, size_t n, const char *name,
+                      struct error *err)
+{
+    if (!encoding_check_opening(bytes, n, name, err))
+        return false;
+    const char *form = marked_form(bytes, n);
+    if (!form && unmarked_form(bytes, n))
+        return error_input(err,
+                           "%s, line 1: every other byte is NUL, as in UTF-16 with no byte-order "
+                           "mark; save it as UTF-8",
+                           name);
+    return form ? convert(out, bytes, n, form, name, err) : copy_utf8(out, bytes, n, name, err);
+}
+
+bool encoding_to_utf8_without_nuls(struct buffer *out, const char *bytes, size_t n,
+                                   const char *name, struct error *err)
+{
+    const char *form = marked_form(bytes, n) ? NULL : unmarked_form(bytes, n);
+    return form ? convert(out, bytes, n, form, name, err)
+                : encoding_to_utf8(out, bytes, n, name, err);
 }

@@ -7,9 +7,21 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
-/* Appends the text to `out` as UTF-8. A byte-order mark is dropped, and UTF-16 that has one is
- * converted; all other bytes are kept. Invalid text is an error that gives `name` and the line. */
+/* Appends the text to `out` as UTF-8. A byte-order mark is dropped, and UTF-16 or UTF-32 that
+ * has one is converted; all other bytes are kept. Invalid text, or what looks like UTF-16 with no
+ * mark, is an error that gives `name` and the line. */
 MUST_CHECK bool encoding_to_utf8(struct buffer *out, const char *bytes, size_t n, const char *name,
                                  struct error *err);
+
+/* The same for a format that cannot hold NULs, where UTF-16 is certain even with no mark. */
+MUST_CHECK bool encoding_to_utf8_without_nuls(struct buffer *out, const char *bytes, size_t n,
+                                              const char *name, struct error *err);
+
+enum { OPENING_BYTES = 32, MAX_POINTER_BYTES = 1024 };
+
+/* Refuses by name what people have in place of a file: a Git LFS pointer, or GGUF. `opening` holds
+ * at least the first OPENING_BYTES of a file that has so many. The calls above include this. */
+MUST_CHECK bool encoding_check_opening(const char *opening, size_t file_bytes, const char *name,
+                                       struct error *err);
 
 #endif

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "base/memory.h"
+#include "base/range.h"
 
 bool path_exists(const char *path)
 {
@@ -86,11 +87,21 @@ char *folder_user_cache(void)
     return home && *home ? string_format("%s/.cache", home) : NULL;
 }
 
+static bool refuse_size(const char *name, size_t max_bytes, struct error *err)
+{
+    return error_input(err, "%s is over the limit of %s; check that it is the right file", name,
+                       size_text((int64_t)max_bytes).text);
+}
+
 bool file_read_stream(struct buffer *out, int fd, const char *name, size_t max_bytes,
                       struct error *err)
 {
     char block[1 << 16];
     buffer_append(out, "", 0);
+    struct stat info;
+    if (fstat(fd, &info) == 0 && S_ISREG(info.st_mode) &&
+        (size_t)max_i64(info.st_size - lseek(fd, 0, SEEK_CUR), 0) > max_bytes)
+        return refuse_size(name, max_bytes, err);
     for (size_t total = 0;;) {
         ssize_t n = read(fd, block, sizeof block);
         if (n == 0)
@@ -101,8 +112,7 @@ bool file_read_stream(struct buffer *out, int fd, const char *name, size_t max_b
             return error_input(err, "cannot read %s: %s", name, strerror(errno));
         total += (size_t)n;
         if (total > max_bytes)
-            return error_input(err, "%s is over the limit of %s; check that it is the right file",
-                               name, size_text((int64_t)max_bytes).text);
+            return refuse_size(name, max_bytes, err);
         buffer_append(out, block, (size_t)n);
     }
 }

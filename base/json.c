@@ -33,7 +33,7 @@ bool json_parse(json_t **out, const char *bytes, size_t n, const char *name, str
 {
     *out = NULL;
     struct buffer text = {0};
-    if (encoding_to_utf8(&text, bytes, n, name, err)) {
+    if (encoding_to_utf8_without_nuls(&text, bytes, n, name, err)) {
         blank_title(text.data);
         json_error_t problem;
         *out =

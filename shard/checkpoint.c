@@ -7,73 +7,107 @@
 
 #include "base/log.h"
 #include "base/tile.h"
+#include "shard/checkpoint_fp8.h"
 #include "shard/checkpoint_scales.h"
 #include "shard/tiling.h"
+
+/* Tensors are read in runs, so one open file at a time will do for any number of files. */
+struct reader {
+    const struct checkpoint_file *file;
+    struct file_view view;
+    struct room {
+        void *bytes;
+        int64_t capacity_bytes;
+    } rows;
+};
 
 struct checkpoint {
     struct weights weights;
     const struct model_files *files;
     const struct model_config *config;
     struct checkpoint_index index;
-
-    /* Tensors are read in runs, so one open file at a time will do for any number of files. */
-    const struct checkpoint_file *open_file;
-    struct file_view view;
-
-    void *rows;
-    int64_t rows_capacity_bytes;
+    struct reader values, scales; /* a matrix and its scales may lie in two files */
+    struct room converted;
 };
 
-static struct placed_tensor place_of(const struct checkpoint *checkpoint,
-                                     const struct tensor_spec *tensor)
+static const struct placed_weight *place_of(const struct checkpoint *checkpoint,
+                                            const struct tensor_spec *tensor)
 {
-    return checkpoint->index.tensors[tensor_index(checkpoint->config, tensor)];
+    return &checkpoint->index.tensors[tensor_index(checkpoint->config, tensor)];
 }
 
-static bool open_file(struct checkpoint *c, const struct checkpoint_file *file, struct error *err)
+static void *make_room(struct room *room, int64_t n_bytes)
 {
-    if (c->open_file == file)
+    if (n_bytes > room->capacity_bytes)
+        *room = (struct room){memory_resize(room->bytes, (size_t)n_bytes, 1), n_bytes};
+    return room->bytes;
+}
+
+static bool open_file(struct reader *r, const struct model_files *files,
+                      const struct checkpoint_file *file, struct error *err)
+{
+    if (r->file == file)
         return true;
-    c->open_file = NULL;
-    file_view_close(&c->view);
-    if (!file_view_open(&c->view, c->files, file->name, err))
+    r->file = NULL;
+    file_view_close(&r->view);
+    if (!file_view_open(&r->view, files, file->name, err))
         return false;
-    if (c->view.size != file->size)
+    if (r->view.size != file->size)
         return error_input(err,
                            "%s went from %" PRId64 " to %" PRId64
                            " bytes while in use; let the copy finish, then start again",
-                           c->view.path, file->size, c->view.size);
-    c->open_file = file;
+                           r->view.path, file->size, r->view.size);
+    r->file = file;
     return true;
 }
 
-/* The block lives until the next call. A vector is one row. */
-static bool read_rows(struct row_block *block, struct checkpoint *c, struct placed_tensor place,
-                      struct range rows, struct error *err)
+static bool read_stored(struct row_block *block, struct reader *r, const struct model_files *files,
+                        struct placed_tensor place, struct range rows, struct error *err)
 {
     const struct stored_tensor *stored = place.stored;
-    int32_t n_columns = (int32_t)stored->shape[stored->n_dims - 1];
-    int64_t row_bytes = (int64_t)n_columns * dtype_bytes(stored->type);
-    int64_t n_bytes = range_size(rows) * row_bytes;
-    if (n_bytes > c->rows_capacity_bytes) {
-        c->rows = memory_resize(c->rows, (size_t)n_bytes, 1);
-        c->rows_capacity_bytes = n_bytes;
+    int64_t n_columns = stored_columns(stored);
+    void *out = make_room(&r->rows, range_size(rows) * n_columns * dtype_bytes(stored->type));
+    *block =
+        (struct row_block){out, stored->type, rows.begin, range_size(rows), (int32_t)n_columns};
+    return open_file(r, files, place.file, err) &&
+           stored_read_rows(out, stored, &r->view, rows, err);
+}
+
+/* The block lives until the next call. A vector is one row. fp8 comes out in 16 bits, even on its
+ * way to int8, so that a checkpoint and its 16-bit pack quantise alike. */
+static bool read_rows(struct row_block *block, struct checkpoint *c,
+                      const struct placed_weight *place, struct range rows, struct error *err)
+{
+    if (!read_stored(block, &c->values, c->files, place->values, rows, err))
+        return false;
+    if (block->type != DTYPE_FP8)
+        return true;
+    struct row_block scales;
+    if (!read_stored(&scales, &c->scales, c->files, place->scales,
+                     checkpoint_fp8_scale_rows(place, rows), err))
+        return false;
+    uint16_t *out = make_room(&c->converted, (int64_t)block->n_rows * block->n_columns * 2);
+    if (!checkpoint_fp8_convert(out, c->weights.half_type, place, *block, scales, err)) {
+        error_prefix(err, "%s: %s", c->scales.view.path, place->scales.stored->name);
+        return false;
     }
-    *block = (struct row_block){c->rows, stored->type, rows.begin, range_size(rows), n_columns};
-    return open_file(c, place.file, err) &&
-           file_view_read(c->rows, &c->view, stored->offset + rows.begin * row_bytes, n_bytes, err);
+    block->values = out;
+    block->type = c->weights.half_type;
+    return true;
 }
 
 static bool read_tiles(void *data, void *scales, struct weights *weights,
                        const struct tensor_spec *tensor, struct range tiles, struct error *err)
 {
     struct checkpoint *c = (struct checkpoint *)weights;
-    struct placed_tensor place = place_of(c, tensor);
+    const struct placed_weight *place = place_of(c, tensor);
+    const struct stored_tensor *stored = place->values.stored;
     enum dtype type = weights->matrix_type;
     int64_t data_bytes = tile_data_bytes(type, tensor->n_columns);
     int64_t scale_bytes = tile_scale_bytes(type, tensor->n_columns);
-    int32_t step =
-        (int32_t)ceil_div(READ_BYTES, tile_data_bytes(place.stored->type, tensor->n_columns));
+    int32_t step = (int32_t)ceil_div(
+        READ_BYTES,
+        tile_data_bytes(stored->is_fp8 ? weights->half_type : stored->type, tensor->n_columns));
     for (int32_t tile = tiles.begin; tile < tiles.end; tile += step) {
         int32_t end = min_i32(tile + step, tiles.end), done = tile - tiles.begin;
         struct range rows = {tile * TILE_ROWS, min_i32(end * TILE_ROWS, tensor->n_rows)};
@@ -83,7 +117,7 @@ static bool read_tiles(void *data, void *scales, struct weights *weights,
         if (!tiling_convert((char *)data + done * data_bytes,
                             scale_bytes > 0 ? (char *)scales + done * scale_bytes : NULL, type,
                             block, err)) {
-            error_prefix(err, "%s: %s", c->view.path, place.stored->name);
+            error_prefix(err, "%s: %s", c->values.view.path, stored->name);
             return false;
         }
     }
@@ -102,7 +136,8 @@ static bool read_vector(void *out, enum dtype *type, struct weights *weights,
     for (int32_t i = 0; i < block.n_columns; i++)
         if (!isfinite(wide[i]))
             return error_input(err, "%s: %s holds %s; the weights are damaged, so get them again",
-                               c->view.path, tensor->name, isnan(wide[i]) ? "NaN" : "infinity");
+                               c->values.view.path, tensor->name,
+                               isnan(wide[i]) ? "NaN" : "infinity");
     *type = block.type;
     memcpy(out, block.values, (size_t)block.n_columns * (size_t)dtype_bytes(block.type));
     return true;
@@ -116,29 +151,34 @@ static bool read_kv_scales(struct buffer *out, struct weights *weights, struct e
 
 static const char *file_of(const struct weights *weights, const struct tensor_spec *tensor)
 {
-    return place_of((const struct checkpoint *)weights, tensor).file->name;
+    return place_of((const struct checkpoint *)weights, tensor)->values.file->name;
 }
 
 static void release(struct weights *weights)
 {
     struct checkpoint *c = (struct checkpoint *)weights;
     checkpoint_index_close(&c->index);
-    file_view_close(&c->view);
-    free(c->rows);
+    file_view_close(&c->values.view);
+    file_view_close(&c->scales.view);
+    free(c->values.rows.bytes);
+    free(c->scales.rows.bytes);
+    free(c->converted.bytes);
 }
 
 static bool choose_types(struct checkpoint *c, bool int8, struct error *err)
 {
     const struct stored_tensor *bf16 = NULL, *other = NULL;
     bool any_f32 = false;
+    int32_t n_fp8 = 0;
     for (int32_t i = 0; i < tensor_count(c->config); i++) {
-        const struct stored_tensor *stored = c->index.tensors[i].stored;
-        if (stored->n_dims != 2)
+        const struct stored_tensor *stored = c->index.tensors[i].values.stored;
+        n_fp8 += stored->is_fp8;
+        if (stored->n_dims != 2 || stored->is_fp8)
             continue;
         *(stored->type == DTYPE_BF16 ? &bf16 : &other) = stored;
         any_f32 = any_f32 || stored->type == DTYPE_F32;
     }
-    c->weights.half_type = bf16 ? DTYPE_BF16 : DTYPE_F16;
+    c->weights.half_type = bf16 || !other ? DTYPE_BF16 : DTYPE_F16;
     c->weights.matrix_type = int8 ? DTYPE_INT8 : c->weights.half_type;
     if (!int8 && bf16 && other)
         return error_input(err,
@@ -147,6 +187,9 @@ static bool choose_types(struct checkpoint *c, bool int8, struct error *err)
                            c->files->name, bf16->name, other->name, dtype_name(other->type));
     if (!int8 && any_f32)
         log_info("%s has f32 matrices, which are narrowed to f16", c->files->name);
+    if (n_fp8 > 0)
+        log_info("%s has %d fp8 matrices, which are scaled and converted to %s", c->files->name,
+                 n_fp8, dtype_name(c->weights.matrix_type));
     return true;
 }
 
@@ -154,10 +197,10 @@ static bool choose_types(struct checkpoint *c, bool int8, struct error *err)
  * trained apart from the embedding. */
 static bool warn_of_spare_head(struct checkpoint *c, struct error *err)
 {
-    if (!c->index.spare_head.stored)
+    if (!c->index.spare_head.values.stored)
         return true;
     int32_t dim = c->config->dim, row = c->config->vocab_size / 2;
-    const struct placed_tensor places[] = {c->index.tensors[0], c->index.spare_head};
+    const struct placed_weight *places[] = {&c->index.tensors[0], &c->index.spare_head};
     float *wide = memory_zeroed(2 * (size_t)dim, sizeof *wide);
     bool ok = true;
     for (int32_t i = 0; ok && i < COUNT_OF(places); i++) {

@@ -5,9 +5,8 @@
 #include "base/arena.h"
 #include "base/error.h"
 #include "base/sha256.h"
+#include "shard/checkpoint_files.h"
 #include "shard/config.h"
-#include "shard/model_files.h"
-#include "shard/safetensors.h"
 
 struct checkpoint_file {
     const char *name;
@@ -19,21 +18,20 @@ struct placed_tensor {
     const struct stored_tensor *stored;
 };
 
+struct placed_weight {
+    struct placed_tensor values;
+    struct placed_tensor scales;       /* for fp8 values; zeroed otherwise */
+    int32_t block_rows, block_columns; /* what one scale covers */
+};
+
 struct checkpoint_index {
     struct arena arena;
-    struct placed_tensor *tensors;   /* by tensor_index(): floats of the config's shapes */
-    struct placed_tensor spare_head; /* the lm_head.weight of a tied model, or zeroed */
+    struct placed_weight *tensors;   /* by tensor_index(): floats of the config's shapes */
+    struct placed_weight spare_head; /* the lm_head.weight of a tied model, or zeroed */
     struct placed_tensor *kv_scales; /* not yet checked */
     int32_t n_kv_scales;
     struct digest digest; /* of the headers */
 };
-
-/* Whether the folder has a file by which a checkpoint's weights are found. */
-bool checkpoint_is_present(const struct model_files *files);
-
-/* False when weight files are absent or are Git LFS pointers. Other faults are left to
- * checkpoint_index_open(). */
-bool checkpoint_is_downloaded(const struct model_files *files);
 
 /* A tensor that is missing, or that the config has no use for, is an error. */
 MUST_CHECK bool checkpoint_index_open(struct checkpoint_index *index,

@@ -44,14 +44,13 @@ bool checkpoint_is_kv_scale(const char *tensor_name)
 static bool read_tensor(float *out, const struct stored_tensor *stored,
                         const struct file_view *view, int32_t n_heads, struct error *err)
 {
-    int64_t n = stored->is_float;
-    for (int32_t i = 0; i < stored->n_dims; i++)
-        n = min_i64(n * min_i64(stored->shape[i], MAX_HEADS + 1), MAX_HEADS + 1);
+    int64_t n = stored->is_float ? stored_count(stored) : 0;
     if (n != 1 && n != n_heads)
         return error_input(err, "it must hold 1 float, or one for each of %d KV heads", n_heads);
     char bytes[MAX_HEADS * sizeof(float)];
     int64_t size = dtype_bytes(stored->type);
-    if (!file_view_read(bytes, view, stored->offset, n * size, err))
+    struct range rows = {0, (int32_t)(n / stored_columns(stored))};
+    if (!stored_read_rows(bytes, stored, view, rows, err))
         return false;
     for (int32_t head = 0; head < n_heads; head++) {
         out[head] = number_load(stored->type, bytes + head % n * size);

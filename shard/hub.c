@@ -9,13 +9,12 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/range.h"
+#include "shard/checkpoint_files.h"
 #include "shard/hub_blob.h"
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
 
 enum { MAX_PART_BYTES = 96, MAX_PATH_BYTES = 200, MAX_INDEX_BYTES = 256 << 20 };
-
-static const char WEIGHTS[] = "model.safetensors", INDEX[] = "model.safetensors.index.json";
 
 /* A USUAL file may be absent too, but it changes results, so doubt about it earns a warning. */
 enum demand { REQUIRED, USUAL, RARE };
@@ -24,13 +23,14 @@ static const struct wanted {
     const char *file;
     enum hub_need need;
     enum demand demand;
+    const char *substitute; /* an earlier file, beside which this one is only USUAL */
 } SMALL_FILES[] = {
     {"config.json", HUB_CONFIG, REQUIRED},
     {"generation_config.json", HUB_CONFIG, USUAL},
-    {"tokenizer.json", HUB_TOKENIZER, REQUIRED},
+    {"tokenizer.model", HUB_TOKENIZER, RARE},
+    {"tokenizer.json", HUB_TOKENIZER, REQUIRED, "tokenizer.model"},
     {"tokenizer_config.json", HUB_TOKENIZER, USUAL},
     {"special_tokens_map.json", HUB_TOKENIZER, RARE},
-    {"tokenizer.model", HUB_TOKENIZER, RARE},
     {"added_tokens.json", HUB_TOKENIZER, RARE},
     {"chat_template.jinja", HUB_TOKENIZER, RARE},
     {"chat_template.json", HUB_TOKENIZER, RARE},
@@ -129,43 +129,43 @@ static bool want(struct fetch *f, const char *name, enum demand demand, struct e
         return demand != REQUIRED ||
                error_input(err,
                            "it has no %s at commit %s; name a model in the format of the "
-                           "transformers library",
+                           "transformers library (GGUF is not supported)",
                            name, f->commit.text);
     list_add(demand == REQUIRED ? &f->missing : &f->doubtful, name);
     return true;
 }
 
-static bool is_shard_name(const json_t *value)
+static bool is_shard_name(const json_t *value, const char *suffix)
 {
-    static const char ending[] = ".safetensors";
     const char *name = json_string_value(value);
     size_t n = json_string_length(value);
-    return name && strlen(name) == n && is_safe_path(name) && n > strlen(ending) &&
-           strcmp(name + n - strlen(ending), ending) == 0;
+    return name && strlen(name) == n && is_safe_path(name) && name_ends_with(name, suffix);
 }
 
 /* Fills `shards` with one key for each file. */
-static bool list_shards(json_t *shards, const json_t *index, struct error *err)
+static bool list_shards(json_t *shards, const json_t *index, const struct weight_format *format,
+                        struct error *err)
 {
     json_t *map = json_member(index, "weight_map"), *value = NULL;
     if (json_object_size(map) == 0)
-        return error_input(err, "%s lists no tensors in a \"weight_map\"", INDEX);
+        return error_input(err, "%s lists no tensors in a \"weight_map\"", format->index_file);
     const char *tensor = NULL;
     json_object_foreach (map, tensor, value) {
-        if (!is_shard_name(value))
-            return error_input(err, "%s lists %s, which is not a safetensors file inside the model",
-                               INDEX, json_brief(value).text);
+        if (!is_shard_name(value, format->suffix))
+            return error_input(err, "%s lists %s, which is not a %s file inside the model",
+                               format->index_file, json_brief(value).text, format->name);
         json_object_set_new(shards, json_string_value(value), json_null());
     }
     return true;
 }
 
-static bool want_shards(struct fetch *f, struct error *err)
+static bool want_shards(struct fetch *f, const struct weight_format *format, struct error *err)
 {
     char *folder = hub_cache_snapshot(&f->cache, f->commit.text);
-    char *path = string_format("%s/%s", folder, INDEX);
+    char *path = string_format("%s/%s", folder, format->index_file);
     json_t *index = NULL, *shards = json_object();
-    bool ok = json_read_file(&index, path, MAX_INDEX_BYTES, err) && list_shards(shards, index, err);
+    bool ok = json_read_file(&index, path, MAX_INDEX_BYTES, err) &&
+              list_shards(shards, index, format, err);
     for (void *at = json_object_iter(shards); ok && at; at = json_object_iter_next(shards, at))
         ok = want(f, json_object_iter_key(at), REQUIRED, err);
     json_decref(shards);
@@ -177,26 +177,35 @@ static bool want_shards(struct fetch *f, struct error *err)
 
 static bool want_weights(struct fetch *f, struct error *err)
 {
-    bool whole = false, sharded = false;
-    if (!obtain(&whole, f, WEIGHTS, err) || (!whole && !obtain(&sharded, f, INDEX, err)))
-        return false;
-    if (whole || sharded)
-        return whole || want_shards(f, err);
+    for (int32_t i = 0; i < N_WEIGHT_FORMATS; i++) {
+        const struct weight_format *format = &weight_formats[i];
+        bool whole = false, sharded = false;
+        if (!obtain(&whole, f, format->single_file, err) ||
+            (!whole && !obtain(&sharded, f, format->index_file, err)))
+            return false;
+        if (whole || sharded)
+            return whole || want_shards(f, format, err);
+    }
     if (f->http)
-        return error_input(err,
-                           "it has no safetensors weights (%s or %s), and no other kind is "
-                           "downloaded; name a copy or a revision that has them",
-                           WEIGHTS, INDEX);
+        return error_input(
+            err,
+            "it has no weights as %s, %s or an index of either, and other kinds, "
+            "such as GGUF, are not supported; name a copy or a revision that has them",
+            weight_formats[0].single_file, weight_formats[1].single_file);
     list_add(&f->missing, "model.safetensors or its index");
     return true;
 }
 
 static bool want_all(struct fetch *f, struct error *err)
 {
-    for (int32_t i = 0; i < COUNT_OF(SMALL_FILES); i++)
-        if ((f->needs & SMALL_FILES[i].need) &&
-            !want(f, SMALL_FILES[i].file, SMALL_FILES[i].demand, err))
+    for (int32_t i = 0; i < COUNT_OF(SMALL_FILES); i++) {
+        const struct wanted *wanted = &SMALL_FILES[i];
+        bool replaced =
+            wanted->substitute && hub_cache_has(&f->cache, f->commit.text, wanted->substitute);
+        if ((f->needs & wanted->need) &&
+            !want(f, wanted->file, replaced ? USUAL : wanted->demand, err))
             return false;
+    }
     return !(f->needs & HUB_WEIGHTS) || want_weights(f, err);
 }
 
@@ -209,6 +218,11 @@ static bool pin_commit(struct fetch *f, struct error *err)
     struct hub_file file;
     enum hub_outcome outcome =
         describe(&file, f, (struct hub_address){f->repository, f->revision, name}, !is_cached, err);
+    /* A mirror's 404 may be bare. */
+    if (outcome == HUB_NOT_FOUND && file.commit.text[0] == '\0' && f->needs == HUB_TOKENIZER)
+        outcome =
+            describe(&file, f, (struct hub_address){f->repository, f->revision, "tokenizer.model"},
+                     !is_cached, err);
     f->unreachable = outcome == HUB_UNREACHABLE;
     f->commit = file.commit;
     return outcome == HUB_DONE || (outcome == HUB_NOT_FOUND && file.commit.text[0] != '\0');

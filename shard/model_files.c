@@ -5,10 +5,16 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/encoding.h"
 #include "base/file.h"
 #include "base/memory.h"
+#include "base/range.h"
 
-enum { MAX_POINTER_BYTES = 1024 };
+bool name_ends_with(const char *name, const char *suffix)
+{
+    size_t n = strlen(name), n_suffix = strlen(suffix);
+    return n >= n_suffix && strcmp(name + n - n_suffix, suffix) == 0;
+}
 
 static const struct memory_file *find_in_memory(const struct model_files *files, const char *name)
 {
@@ -43,21 +49,20 @@ static bool open_any(struct file_view *view, const struct model_files *files, co
     return true;
 }
 
-static bool holds_pointer(const struct file_view *view)
+static bool check_opening(const struct file_view *view, struct error *err)
 {
-    static const char opening[] = "version https://git-lfs.";
-    char start[sizeof opening - 1];
-    struct error ignored;
-    return view->size >= (int64_t)sizeof start && view->size < MAX_POINTER_BYTES &&
-           file_view_read(start, view, 0, sizeof start, &ignored) &&
-           memcmp(start, opening, sizeof start) == 0;
+    char opening[OPENING_BYTES];
+    int64_t n = min_i64(view->size, sizeof opening);
+    return file_view_read(opening, view, 0, n, err) &&
+           encoding_check_opening(opening, (size_t)view->size, view->path, err);
 }
 
 bool model_files_is_pointer(const struct model_files *files, const char *name)
 {
     struct file_view view;
     struct error ignored;
-    bool pointer = open_any(&view, files, name, &ignored) && holds_pointer(&view);
+    bool pointer = open_any(&view, files, name, &ignored) && view.size < MAX_POINTER_BYTES &&
+                   !check_opening(&view, &ignored);
     file_view_close(&view);
     return pointer;
 }
@@ -68,9 +73,7 @@ bool file_view_open(struct file_view *view, const struct model_files *files, con
     bool ok = open_any(view, files, name, err);
     if (!ok)
         error_advise(err, "copy or download the model again");
-    else if (holds_pointer(view))
-        ok = error_input(err, "%s is a Git LFS pointer, not the file itself; run `git lfs pull`",
-                         view->path);
+    ok = ok && check_opening(view, err);
     if (!ok)
         file_view_close(view);
     return ok;

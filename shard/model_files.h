@@ -31,6 +31,8 @@ struct model_files {
     int32_t n_memory;
 };
 
+bool name_ends_with(const char *name, const char *suffix);
+
 bool model_files_have(const struct model_files *files, const char *name);
 
 /* True for the stand-in that a clone made without Git LFS holds. */
@@ -48,7 +50,7 @@ struct file_view {
     int fd;
 };
 
-/* Refuses a Git LFS pointer, and leaves the view closed on failure. */
+/* Refuses a Git LFS pointer or a GGUF file, and leaves the view closed on failure. */
 MUST_CHECK bool file_view_open(struct file_view *view, const struct model_files *files,
                                const char *name, struct error *err);
 void file_view_close(struct file_view *view);

@@ -24,6 +24,9 @@ static void parse_type(struct stored_tensor *tensor)
             tensor->is_float = true;
             tensor->type = type;
         }
+    tensor->is_fp8 = strcmp(tensor->type_name, "F8_E4M3") == 0;
+    if (tensor->is_fp8)
+        tensor->type = DTYPE_FP8;
 }
 
 static bool parse_shape(struct stored_tensor *tensor, int64_t *n_values, const json_t *shape,
@@ -62,7 +65,7 @@ static bool parse_entry(struct stored_tensor *tensor, struct extent *extent, str
         return error_input(err, "it ends at byte %" PRId64 ", but the file has %" PRId64 " bytes",
                            data.begin + extent->end, data.end);
     int64_t n_bytes = n_values * dtype_bytes(tensor->type);
-    if (tensor->is_float && extent->end - extent->begin != n_bytes)
+    if ((tensor->is_float || tensor->is_fp8) && extent->end - extent->begin != n_bytes)
         return error_input(err, "it has %" PRId64 " bytes, but its shape and type need %" PRId64,
                            extent->end - extent->begin, n_bytes);
     tensor->offset = data.begin + extent->begin;
