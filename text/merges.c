@@ -22,6 +22,25 @@ const struct merge *merges_find(const struct merges *merges, int32_t left, int32
     return slot_for(merges, left, right);
 }
 
+static bool allocate(struct merges *merges, size_t n, struct error *err)
+{
+    if (n > MAX_MERGES)
+        return error_input(err, "there are %zu merges, and the limit is %d", n, MAX_MERGES);
+    uint32_t n_slots = 2;
+    while (n_slots <= n + n / 2)
+        n_slots *= 2;
+    merges->slot_mask = n_slots - 1;
+    merges->slots = memory_zeroed(n_slots, sizeof *merges->slots);
+    return true;
+}
+
+static void insert(struct merges *merges, struct merge merge, struct span left, struct span right)
+{
+    *slot_for(merges, merge.left, merge.right) = merge;
+    uint8_t last = (uint8_t)left.data[left.size - 1], first = (uint8_t)right.data[0];
+    merges->seams[last][first / 64] |= (uint64_t)1 << first % 64;
+}
+
 static bool split_entry(struct span *left, struct span *right, const json_t *entry)
 {
     if (json_is_string(entry)) {
@@ -60,9 +79,7 @@ static bool add_entry(struct merges *merges, const json_t *entry, int32_t priori
         !find_part(&merge.right, vocabulary, right, err) ||
         !find_part(&merge.joined, vocabulary, span_of(joined), err))
         return false;
-    *slot_for(merges, merge.left, merge.right) = merge;
-    uint8_t last = (uint8_t)left.data[left.size - 1], first = (uint8_t)right.data[0];
-    merges->seams[last][first / 64] |= (uint64_t)1 << first % 64;
+    insert(merges, merge, left, right);
     return true;
 }
 
@@ -74,13 +91,8 @@ bool merges_read(struct merges *merges, const json_t *model, const struct vocabu
     if (!step_get_array(&list, model, "merges", err))
         return false;
     size_t n = json_array_size(list);
-    if (n > MAX_MERGES)
-        return error_input(err, "there are %zu merges, and the limit is %d", n, MAX_MERGES);
-    uint32_t n_slots = 2;
-    while (n_slots <= n + n / 2)
-        n_slots *= 2;
-    merges->slot_mask = n_slots - 1;
-    merges->slots = memory_zeroed(n_slots, sizeof *merges->slots);
+    if (!allocate(merges, n, err))
+        return false;
 
     struct buffer joined = {0};
     bool ok = true;
@@ -92,6 +104,40 @@ bool merges_read(struct merges *merges, const json_t *model, const struct vocabu
     }
     buffer_close(&joined);
     return ok;
+}
+
+/* Counts the ways to cut tokens in two, and inserts them once there is a table. */
+static size_t derive_all(struct merges *merges, const struct vocabulary *vocabulary,
+                         const int32_t *priorities)
+{
+    size_t n = 0;
+    for (int32_t id = 0; id < vocabulary->size; id++) {
+        if (!priorities[id])
+            continue;
+        struct span whole = vocabulary->spellings[id];
+        for (size_t at = span_after(whole, 0); at < whole.size; at = span_after(whole, at)) {
+            struct span left = span_part(whole, 0, at), right = span_part(whole, at, whole.size);
+            struct merge merge = {vocabulary_find(vocabulary, left), -1, id, priorities[id]};
+            if (merge.left >= 0 && priorities[merge.left])
+                merge.right = vocabulary_find(vocabulary, right);
+            if (merge.right < 0 || !priorities[merge.right])
+                continue;
+            n++;
+            if (merges->slots)
+                insert(merges, merge, left, right);
+        }
+    }
+    return n;
+}
+
+bool merges_derive(struct merges *merges, const struct vocabulary *vocabulary,
+                   const int32_t *priorities, struct error *err)
+{
+    *merges = (struct merges){0};
+    if (!allocate(merges, derive_all(merges, vocabulary, priorities), err))
+        return false;
+    derive_all(merges, vocabulary, priorities);
+    return true;
 }
 
 void merges_close(struct merges *merges)

@@ -18,6 +18,11 @@ struct merges {
 /* From the "merges" member of a model. Close the table even when this fails. */
 MUST_CHECK bool merges_read(struct merges *merges, const json_t *model,
                             const struct vocabulary *vocabulary, struct error *err);
+
+/* SentencePiece's rule: any two tokens join if they spell a third, with that one's priority.
+ * `priorities` is by id, with 0 for tokens that take no part. */
+MUST_CHECK bool merges_derive(struct merges *merges, const struct vocabulary *vocabulary,
+                              const int32_t *priorities, struct error *err);
 void merges_close(struct merges *merges);
 
 const struct merge *merges_find(const struct merges *merges, int32_t left, int32_t right);

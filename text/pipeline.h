@@ -9,9 +9,13 @@
 #include "text/post_processor.h"
 #include "text/pre_tokenizer.h"
 
+#define SPACE_MARK "\xE2\x96\x81" /* U+2581 */
+
 struct tokenizer {
     struct added_tokens added;
     struct normalizer normalizer;
+    enum { PREFIX_NONE, PREFIX_TEXT, PREFIX_EVERY_STRETCH } prefix; /* SentencePiece's mark */
+    struct buffer prefixed;
     struct pre_tokenizer *pre_tokenizer;
     struct bpe model;
     struct post_processor post;
@@ -19,5 +23,9 @@ struct tokenizer {
     int32_t eos_id;
     char *path; /* for messages */
 };
+
+/* Reads the sections of a tokenizer.json. Close the pipeline even when this fails. */
+MUST_CHECK bool pipeline_read(struct tokenizer *t, const json_t *file, struct error *err);
+void pipeline_close(struct tokenizer *t);
 
 #endif

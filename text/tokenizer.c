@@ -45,6 +45,19 @@ static bool encode_piece(void *context, struct span piece, struct error *err)
     return bpe_encode(e->ids, &e->tokenizer->model, piece, err);
 }
 
+static bool normalize(struct span *stretch, struct tokenizer *t, bool opens_text, struct error *err)
+{
+    if (!normalizer_apply(stretch, &t->normalizer, err))
+        return false;
+    if (stretch->size == 0 || t->prefix == PREFIX_NONE || (t->prefix == PREFIX_TEXT && !opens_text))
+        return true;
+    buffer_truncate(&t->prefixed, 0);
+    buffer_append(&t->prefixed, SPACE_MARK, strlen(SPACE_MARK));
+    span_append(&t->prefixed, *stretch);
+    *stretch = span_of(&t->prefixed);
+    return span_check_size(*stretch, err);
+}
+
 static bool encode_pass(struct encoding *e, struct span text, enum added_pass pass, bool opens_text,
                         struct error *err)
 {
@@ -53,7 +66,7 @@ static bool encode_pass(struct encoding *e, struct span text, enum added_pass pa
     for (;; opens_text = false) {
         added_tokens_next(&scan, &t->added);
         struct span stretch = scan.stretch;
-        bool ok = pass == ADDED_RAW ? normalizer_apply(&stretch, &t->normalizer, err) &&
+        bool ok = pass == ADDED_RAW ? normalize(&stretch, t, opens_text, err) &&
                                           encode_pass(e, stretch, ADDED_NORMALIZED, opens_text, err)
                                     : pre_tokenizer_run(t->pre_tokenizer, stretch, opens_text,
                                                         (struct piece_sink){encode_piece, e}, err);

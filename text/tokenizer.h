@@ -1,4 +1,5 @@
-/* Text to token ids and back, as a Hugging Face tokenizer.json describes. Not thread-safe. */
+/* Text to token ids and back, as a tokenizer.json or a tokenizer.model describes. Not thread-safe.
+ */
 #ifndef TRELLIS_TEXT_TOKENIZER_H
 #define TRELLIS_TEXT_TOKENIZER_H
 
@@ -10,8 +11,20 @@
 
 struct tokenizer;
 
-/* `json` is tokenizer.json and `config` is tokenizer_config.json, whose data may be NULL; neither
- * is kept. `folder` is for messages. A step that we do not implement is refused by name. */
+/* The data of a file that the model lacks is NULL. */
+struct tokenizer_files {
+    struct buffer json;           /* tokenizer.json */
+    struct buffer model;          /* tokenizer.model, which counts only without that */
+    struct buffer config;         /* tokenizer_config.json */
+    struct buffer special_tokens; /* special_tokens_map.json */
+    struct buffer added_tokens;   /* added_tokens.json */
+};
+
+/* No file is kept. `folder` is for messages. What we do not implement is refused by name. */
+MUST_CHECK bool tokenizer_open_files(struct tokenizer **out, const struct tokenizer_files *files,
+                                     const char *folder, struct error *err);
+
+/* The same for just the first and the third; `config` may be NULL. */
 MUST_CHECK bool tokenizer_open(struct tokenizer **out, const struct buffer *json,
                                const struct buffer *config, const char *folder, struct error *err);
 void tokenizer_close(struct tokenizer *tokenizer);
@@ -19,7 +32,7 @@ void tokenizer_close(struct tokenizer *tokenizer);
 /* One more than the largest id. */
 int32_t tokenizer_size(const struct tokenizer *tokenizer);
 
-/* The id of the config's eos_token, or -1. */
+/* The id of the EOS token, or -1. */
 int32_t tokenizer_eos_id(const struct tokenizer *tokenizer);
 
 /* Appends the ids of a UTF-8 text, which may hold NULs. `add_special` adds what the tokenizer puts

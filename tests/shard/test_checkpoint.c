@@ -181,7 +181,7 @@ static void test_incomplete_folders_say_what_is_wrong(void)
     CHECK_LOAD_REFUSED(scratch_text("bare/q4.gguf", "GGUF"), QUANTIZE_NONE, "GGUF is not");
     CHECK_LOAD_REFUSED(path, QUANTIZE_NONE, "q4.gguf", "GGUF is not");
     scratch_text("bare/pytorch_model.bin", "PK");
-    CHECK_LOAD_REFUSED(path, QUANTIZE_NONE, "pytorch_model.bin", "safetensors");
+    CHECK_LOAD_REFUSED(path, QUANTIZE_NONE, "pytorch_model.bin", "not a PyTorch file");
     toy_replace_text("bare/config.json", "llama", "gemma");
     CHECK_LOAD_REFUSED(path, QUANTIZE_NONE, "bare/config.json", "gemma");
     CHECK_LOAD_REFUSED(scratch_path(""), QUANTIZE_NONE, "has no config.json");

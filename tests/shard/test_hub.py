@@ -118,9 +118,32 @@ def test_shards_come_from_the_index(hub, client):
 
 
 @pytest.mark.parametrize(
+    "files",
+    [
+        {"pytorch_model.bin": b"a"},
+        {"pytorch_model.bin.index.json": index_of("a.bin", "b.bin"), "a.bin": b"a", "b.bin": b"b"},
+    ],
+)
+def test_pytorch_weights_stand_in_for_safetensors(hub, client, files):
+    hub.publish(NAME, {**CONFIG, **files, "training_args.bin": b"c"})
+    assert client.fetch(NAME, "w") == files
+    assert client.fetch(NAME, "w", HF_HUB_OFFLINE=1) == files
+
+
+@pytest.mark.parametrize("direct", [False, True])
+def test_a_sentencepiece_model_stands_in_for_tokenizer_json(hub, client, direct):
+    hub.direct = direct
+    files = {"tokenizer.model": b"a", "added_tokens.json": b"{}", "chat_template.json": b"[]"}
+    hub.publish(NAME, {**CONFIG, **files})
+    assert client.fetch(NAME, "t") == files
+    hub.publish(NAME, CONFIG)
+    assert "tokenizer." in client.refusal(NAME, "t")
+
+
+@pytest.mark.parametrize(
     ("files", "message"),
     [
-        (UNWANTED, "no safetensors weights"),
+        ({"q4.gguf": b"GGUF"}, "such as GGUF, are not supported"),
         ({INDEX: index_of("gone.safetensors")}, "no gone.safetensors"),
         ({INDEX: index_of()}, "lists no tensors"),
         ({INDEX: b"{"}, "line 1"),
