@@ -29,22 +29,33 @@ static void blank_title(char *text)
             *c = ' ';
 }
 
-bool json_parse(json_t **out, const char *bytes, size_t n, const char *name, struct error *err)
+static bool parse(json_t **out, const char *bytes, size_t n, size_t flags, const char *name,
+                  struct error *err)
 {
     *out = NULL;
     struct buffer text = {0};
     if (encoding_to_utf8_without_nuls(&text, bytes, n, name, err)) {
         blank_title(text.data);
         json_error_t problem;
-        *out =
-            json_loadb(text.data, text.size,
-                       JSON_REJECT_DUPLICATES | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &problem);
+        *out = json_loadb(text.data, text.size, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL | flags,
+                          &problem);
         if (!*out)
             error_input(err, "%s, line %d: %s; correct the JSON there, or get the file again", name,
                         problem.line, problem.text);
     }
     buffer_close(&text);
     return *out != NULL;
+}
+
+bool json_parse(json_t **out, const char *bytes, size_t n, const char *name, struct error *err)
+{
+    return parse(out, bytes, n, JSON_DECODE_INT_AS_REAL, name, err);
+}
+
+bool json_parse_typed(json_t **out, const char *bytes, size_t n, const char *name,
+                      struct error *err)
+{
+    return parse(out, bytes, n, 0, name, err);
 }
 
 bool json_read_file(json_t **out, const char *path, size_t max_bytes, struct error *err)

@@ -17,6 +17,11 @@ MUST_CHECK bool json_parse(json_t **out, const char *bytes, size_t n, const char
                            struct error *err);
 MUST_CHECK bool json_read_file(json_t **out, const char *path, size_t max_bytes, struct error *err);
 
+/* As json_parse(), but 1 stays an integer and 1.0 a real, for values that are written out again. An
+ * integer past 64 bits is an error. */
+MUST_CHECK bool json_parse_typed(json_t **out, const char *bytes, size_t n, const char *name,
+                                 struct error *err);
+
 /* The member, or NULL when it is absent or null, or when `object` is no object. */
 json_t *json_member(const json_t *object, const char *key);
 
