@@ -5,20 +5,28 @@
 #ifndef TRELLIS_BASE_NUMBER_H
 #define TRELLIS_BASE_NUMBER_H
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 
 #include "base/inline.h"
 
 /* DTYPE_MIXED exists only in caches of latents (base/kv_stream.h). */
-enum dtype { DTYPE_F32, DTYPE_F16, DTYPE_BF16, DTYPE_INT8, DTYPE_FP8, DTYPE_MIXED };
+enum dtype { DTYPE_F32, DTYPE_F16, DTYPE_BF16, DTYPE_INT8, DTYPE_FP8, DTYPE_MIXED, DTYPE_INT4 };
 
 static inline const char *dtype_name(enum dtype type)
 {
-    static const char *const names[] = {"f32", "f16", "bf16", "int8", "fp8", "mixed"};
+    static const char *const names[] = {"f32", "f16", "bf16", "int8", "fp8", "mixed", "int4"};
     return names[type];
 }
 
+/* Weights with a scale for each group, which take quantised activations. */
+SHARED_INLINE bool dtype_is_integer(enum dtype type)
+{
+    return type == DTYPE_INT8 || type == DTYPE_INT4;
+}
+
+/* For int4, those of the byte that holds a value. */
 SHARED_INLINE int32_t dtype_bytes(enum dtype type)
 {
     return type == DTYPE_F32 ? 4 : type == DTYPE_F16 || type == DTYPE_BF16 ? 2 : 1;

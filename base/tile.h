@@ -6,7 +6,11 @@
  * outputs with no horizontal sum, and any run of tiles is one run of bytes.
  *
  * int8 is stored as q + 128, with q in [-127, 127], and has f16 scales apart from the data, as
- * [tile][group][16 rows]. The weight is q * scale. */
+ * [tile][group][16 rows]. The weight is q * scale.
+ *
+ * int4 has the same scales, which may be negative, and is stored as q + 8, with q in [-8, 7]. A
+ * group has 8 words a row. Their low nibbles hold its first 32 columns, and the high ones the rest.
+ */
 #ifndef TRELLIS_BASE_TILE_H
 #define TRELLIS_BASE_TILE_H
 
@@ -24,18 +28,21 @@ SHARED_INLINE int32_t tile_groups(int32_t n_columns)
 
 SHARED_INLINE int64_t tile_data_bytes(enum dtype type, int32_t n_columns)
 {
-    return (int64_t)tile_groups(n_columns) * GROUP_COLUMNS * TILE_ROWS * dtype_bytes(type);
+    int32_t row_bytes = type == DTYPE_INT4 ? GROUP_COLUMNS / 2 : GROUP_COLUMNS * dtype_bytes(type);
+    return (int64_t)tile_groups(n_columns) * TILE_ROWS * row_bytes;
 }
 
 SHARED_INLINE int64_t tile_scale_bytes(enum dtype type, int32_t n_columns)
 {
-    return type == DTYPE_INT8 ? (int64_t)tile_groups(n_columns) * TILE_ROWS * 2 : 0;
+    return dtype_is_integer(type) ? (int64_t)tile_groups(n_columns) * TILE_ROWS * 2 : 0;
 }
 
 /* Where a value starts in its tile, in bytes. */
 SHARED_INLINE int64_t tile_offset(enum dtype type, int32_t row_in_tile, int32_t column)
 {
-    int64_t byte = (int64_t)column * dtype_bytes(type);
+    int32_t half = GROUP_COLUMNS / 2;
+    int64_t byte = type == DTYPE_INT4 ? column / GROUP_COLUMNS * half + column % half
+                                      : (int64_t)column * dtype_bytes(type);
     return byte / WORD_BYTES * LINE_BYTES + row_in_tile * WORD_BYTES + byte % WORD_BYTES;
 }
 

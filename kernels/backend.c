@@ -33,3 +33,13 @@ bool backend_upload(struct backend *b, struct dev_ptr *out, const void *bytes, s
 {
     return b->alloc(b, out, (int64_t)n, err) && b->write(b, *out, bytes, n, err);
 }
+
+bool backend_alloc_routing(struct backend *b, struct routing *routing, int32_t n_experts,
+                           int32_t n_chosen, int32_t n_tokens, struct error *err)
+{
+    int64_t n_rows = (int64_t)n_tokens * n_chosen, word = sizeof(int32_t);
+    *routing = (struct routing){n_experts, n_chosen};
+    return b->alloc(b, &routing->choices, n_rows * (int64_t)sizeof(struct expert_choice), err) &&
+           b->alloc(b, &routing->starts, (n_experts + 1) * word, err) &&
+           b->alloc(b, &routing->tokens, n_rows * word, err);
+}

@@ -82,6 +82,10 @@ MUST_CHECK bool backend_alloc_tensor(struct backend *b, struct tensor *t, int32_
                                      int32_t n_columns, struct error *err);
 int64_t backend_tensor_bytes(int32_t n_rows, int32_t n_columns);
 
+/* For steps of up to n_tokens. */
+MUST_CHECK bool backend_alloc_routing(struct backend *b, struct routing *routing, int32_t n_experts,
+                                      int32_t n_chosen, int32_t n_tokens, struct error *err);
+
 /* Allocates a copy of host memory. */
 MUST_CHECK bool backend_upload(struct backend *b, struct dev_ptr *out, const void *bytes, size_t n,
                                struct error *err);

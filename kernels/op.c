@@ -6,9 +6,9 @@
 
 const char *op_name(enum op_kind kind)
 {
-    static const char *const names[] = {"embed",   "linear", "norm",   "squares",
-                                        "project", "append", "attend", "select",
-                                        "argmax",  "gather", "send",   "receive"};
+    static const char *const names[] = {"embed",  "linear",  "route",   "experts", "mix",
+                                        "norm",   "squares", "project", "append",  "attend",
+                                        "select", "argmax",  "gather",  "send",    "receive"};
     return names[kind];
 }
 
@@ -30,6 +30,24 @@ void op_linear(struct program *p, struct linear linear)
 {
     if (linear.w.n_tiles > 0)
         record(p, (struct op){.kind = OP_LINEAR, .linear = linear});
+}
+
+void op_route(struct program *p, struct route route)
+{
+    record(p, (struct op){.kind = OP_ROUTE, .route = route});
+}
+
+void op_experts(struct program *p, struct experts experts)
+{
+    if (experts.linear.w.n_tiles > 0)
+        record(p,
+               (struct op){OP_EXPERTS, .n_routed = experts.routing.n_chosen, .experts = experts});
+}
+
+void op_mix(struct program *p, struct mix mix)
+{
+    if (mix.n_columns > 0)
+        record(p, (struct op){.kind = OP_MIX, .mix = mix});
 }
 
 void op_norm(struct program *p, struct normalize normalize)
@@ -76,6 +94,12 @@ void op_gather(struct program *p, struct gather gather)
 {
     if (gather.n_members > 1)
         record(p, (struct op){.kind = OP_GATHER, .gather = gather});
+}
+
+void op_gather_routed(struct program *p, struct gather gather, const struct routing *routing)
+{
+    if (gather.n_members > 1)
+        record(p, (struct op){OP_GATHER, .n_routed = routing->n_chosen, .gather = gather});
 }
 
 void op_send(struct program *p, struct tensor in, int32_t n_columns)

@@ -18,10 +18,12 @@
 
 enum {
     ARITHMETIC_VERSION = 1, /* raised when a release changes any bit of any result */
-    CHUNK_GROUPS = 8,       /* an int8 sum is a chain over 8 groups, then a sum of such chunks */
+    CHUNK_GROUPS = 8,       /* an integer sum is a chain over 8 groups, then a sum of such chunks */
     SEGMENT_TOKENS = 256,   /* attention merges segments of keys that start at multiples of this */
     SEGMENT_PAGES = SEGMENT_TOKENS / PAGE_TOKENS,
     HEAD_DIM_LIMIT = 256,
+    EXPERT_LIMIT = 1024,
+    CHOSEN_LIMIT = 32,
 };
 
 /* f32 activations, a row for each token. */
@@ -42,7 +44,7 @@ SHARED_INLINE struct dev_ptr tensor_at_row(struct tensor t, int64_t row)
 
 /* Whole tiles (base/tile.h) of one matrix, or of several with the same input, end to end. */
 struct weight {
-    enum dtype type; /* int8, bf16 or f16 */
+    enum dtype type; /* int8, int4, bf16 or f16; an embedding is never int4 */
     int32_t n_tiles, n_columns;
     struct dev_ptr data, scales;
     struct dev_ptr bias; /* f32 for each row of the tiles, added to its finished sum; or none */
@@ -102,6 +104,46 @@ struct linear {
     enum then then;
     struct dev_ptr
         gate; /* f32 for each row of the tiles, or none: THEN_ADD is fmaf(gate, sum, out) */
+};
+
+/* One of a token's experts. */
+struct expert_choice {
+    int32_t row;
+    float weight;
+};
+
+/* Where a step's tokens go. Each makes n_chosen "routed rows", which are sorted by expert and then
+ * by token, so that an expert's rows are one run, and the same on every rank. */
+struct routing {
+    int32_t n_experts, n_chosen; /* at most EXPERT_LIMIT and CHOSEN_LIMIT */
+    struct dev_ptr choices;      /* struct expert_choice [token][n_chosen], by ascending expert */
+    struct dev_ptr starts;       /* int32 [n_experts + 1]: each expert's first row */
+    struct dev_ptr tokens;       /* int32 for each routed row */
+};
+
+/* Fills the routing. A token takes the experts with the largest logits by argmax_key(), ties going
+ * to the lower index. Their weights are a softmax over all experts, or over those chosen. */
+struct route {
+    struct routing routing;
+    struct tensor logits;
+    bool among_chosen;
+};
+
+/* The linear, on routed rows, each with its own expert's weight. linear.w is the first expert's,
+ * and the tiles of the others follow. It has no bias, and `then` is THEN_STORE or THEN_SWIGLU. A
+ * row has the bits that OP_LINEAR gives with that expert's weight. */
+struct experts {
+    struct linear linear;
+    struct routing routing;
+    bool reads_tokens; /* `in` has a row for each token, and not the routed rows */
+};
+
+/* out[token] += the sum of its routed rows of `in`, each times its weight: an fmaf chain from zero,
+ * in the order of `choices`. It writes no other column. */
+struct mix {
+    struct tensor out, in;
+    int32_t n_columns;
+    struct routing routing;
 };
 
 /* OP_NORM: out = norm(in + offset), for each of n_runs runs of n_columns that lie side by side, all
@@ -239,14 +281,18 @@ struct gather {
     const struct range *cut; /* borrowed for the life of the program */
     int32_t n_members;
 
-    /* Only the next op, an int8 linear without a norm, reads the result, and every cut lies between
-     * groups. A back end may then pass quantised parts to that linear and leave x incomplete. */
+    /* Only the next op, an integer linear without a norm, reads the result, and every cut lies
+     * between groups. A back end may then pass quantised parts to that linear and leave x
+     * incomplete. */
     bool may_quantize;
 };
 
 enum op_kind {
     OP_EMBED,
     OP_LINEAR,
+    OP_ROUTE,
+    OP_EXPERTS,
+    OP_MIX,
     OP_NORM,
     OP_SQUARES,
     OP_PROJECT,
@@ -268,9 +314,13 @@ struct op {
     enum op_kind kind;
     enum op_rows rows;
     int32_t n_fixed_rows;
+    int32_t n_routed; /* if not 0, the op runs on this many routed rows for each of those */
     union {
         struct embed embed;
         struct linear linear;
+        struct route route;
+        struct experts experts;
+        struct mix mix;
         struct normalize normalize;
         struct project project;
         struct attention attention;
@@ -282,9 +332,10 @@ struct op {
 
 SHARED_INLINE int32_t op_count_rows(const struct op *op, const struct step *step)
 {
-    if (op->rows == ROWS_FIXED)
-        return op->n_fixed_rows;
-    return op->rows == ROWS_TOKENS ? step->n_tokens : step->n_outputs;
+    int32_t n = op->rows == ROWS_FIXED    ? op->n_fixed_rows
+                : op->rows == ROWS_TOKENS ? step->n_tokens
+                                          : step->n_outputs;
+    return n * max_i32(op->n_routed, 1);
 }
 
 const char *op_name(enum op_kind kind);
@@ -302,6 +353,9 @@ struct program {
 /* Ops that would do nothing on this rank, such as a linear with no tiles, are left out. */
 void op_embed(struct program *p, struct embed embed);
 void op_linear(struct program *p, struct linear linear);
+void op_route(struct program *p, struct route route);
+void op_experts(struct program *p, struct experts experts);
+void op_mix(struct program *p, struct mix mix);
 void op_norm(struct program *p, struct normalize normalize);
 void op_squares(struct program *p, struct normalize normalize);
 void op_project(struct program *p, struct project project);
@@ -310,6 +364,7 @@ void op_attend(struct program *p, struct attention attention);
 void op_select(struct program *p, struct tensor out, struct tensor in, int32_t n_columns);
 void op_argmax(struct program *p, struct argmax argmax);
 void op_gather(struct program *p, struct gather gather);
+void op_gather_routed(struct program *p, struct gather gather, const struct routing *routing);
 void op_send(struct program *p, struct tensor in, int32_t n_columns);
 void op_recv(struct program *p, struct tensor out, int32_t n_columns);
 

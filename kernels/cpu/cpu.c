@@ -48,6 +48,15 @@ static bool run_op(const struct task *task, struct exchange *x, const struct op 
     case OP_LINEAR:
         run_linear(task, &op->linear);
         break;
+    case OP_ROUTE:
+        run_route(task, &op->route);
+        break;
+    case OP_EXPERTS:
+        run_experts(task, &op->experts);
+        break;
+    case OP_MIX:
+        run_mix(task, &op->mix);
+        break;
     case OP_NORM:
         run_norm(task, &op->normalize);
         break;
@@ -160,6 +169,8 @@ static bool cpu_compile(struct backend *b, struct executable **out, const struct
         struct scratch_need need = {0};
         if (op->kind == OP_LINEAR)
             need = linear_scratch(cpu->isa, &op->linear, op_count_rows(op, &program->largest));
+        else if (op->kind == OP_EXPERTS)
+            need = experts_scratch(cpu->isa, &op->experts, op_count_rows(op, &program->largest));
         else if (op->kind == OP_ATTEND)
             need = attend_scratch(&op->attention, program, cpu->n_threads);
         else if (op->kind == OP_GATHER)

@@ -136,6 +136,10 @@ struct isa {
      * past the end. */
     void (*widen)(uint8_t *out, const uint8_t *in, int32_t n_runs, int32_t run_words);
 
+    /* out += the rows, each times its weight. */
+    void (*add_weighted)(float *out, const float *const *rows, const float *weights, int32_t n_rows,
+                         int32_t n);
+
     int32_t (*argmax)(const float *x, int32_t n);
     uint32_t (*peak_bits)(const float *x, int32_t n); /* of the largest |x|, or of a NaN */
     void (*operands)(void *out, enum dtype type, const float *x, int32_t n);

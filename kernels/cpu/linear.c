@@ -11,11 +11,11 @@ enum { RUN_BLOCKS = 86 };
 
 static int64_t prepared_group_bytes(const struct isa *isa, enum dtype type)
 {
-    return type == DTYPE_INT8 ? (int64_t)sizeof(struct q8_group)
-                              : BLOCK_ROWS * GROUP_COLUMNS * isa_operand_bytes(isa, type);
+    return dtype_is_integer(type) ? (int64_t)sizeof(struct q8_group)
+                                  : BLOCK_ROWS * GROUP_COLUMNS * isa_operand_bytes(isa, type);
 }
 
-static int64_t block_bytes(const struct isa *isa, const struct weight *w)
+int64_t linear_block_bytes(const struct isa *isa, const struct weight *w)
 {
     return tile_groups(w->n_columns) * prepared_group_bytes(isa, w->type);
 }
@@ -27,16 +27,16 @@ static int64_t padded_row_bytes(const struct weight *w)
 
 struct scratch_need linear_scratch(const struct isa *isa, const struct linear *op, int32_t n_rows)
 {
-    return (struct scratch_need){ceil_div(n_rows, BLOCK_ROWS) * block_bytes(isa, &op->w),
-                                 padded_row_bytes(&op->w) + block_bytes(isa, &op->w)};
+    return (struct scratch_need){ceil_div(n_rows, BLOCK_ROWS) * linear_block_bytes(isa, &op->w),
+                                 padded_row_bytes(&op->w) + linear_block_bytes(isa, &op->w)};
 }
 
-static void prepare_token(uint8_t *prepared, const struct task *task, const struct linear *op,
-                          int32_t token)
+void linear_prepare_row(uint8_t *prepared, int32_t token, const struct task *task,
+                        const struct linear *op, int32_t row)
 {
     const struct isa *isa = task->isa;
     int32_t n = op->w.n_columns, n_groups = tile_groups(n);
-    const float *x = tensor_row(op->in, token);
+    const float *x = tensor_row(op->in, row);
     float *padded = (float *)task->own;
     if (n % GROUP_COLUMNS != 0) {
         memcpy(padded, x, (size_t)n * sizeof *x);
@@ -47,8 +47,8 @@ static void prepare_token(uint8_t *prepared, const struct task *task, const stru
         normalize_row(padded, x, isa, &op->norm, n);
         x = padded;
     }
-    uint8_t *block = prepared + token / BLOCK_ROWS * block_bytes(isa, &op->w);
-    if (op->w.type == DTYPE_INT8) {
+    uint8_t *block = prepared + token / BLOCK_ROWS * linear_block_bytes(isa, &op->w);
+    if (dtype_is_integer(op->w.type)) {
         isa->quantize((struct q8_group *)block, token % BLOCK_ROWS, x, n_groups);
         return;
     }
@@ -63,7 +63,7 @@ static void prepare_blocks(void *prepared, const struct task *task, const struct
     struct range blocks = task_share(task, (int32_t)ceil_div(task->n_rows, BLOCK_ROWS));
     int32_t end = min_i32(blocks.end * BLOCK_ROWS, task->n_rows);
     for (int32_t t = blocks.begin * BLOCK_ROWS; t < end; t++)
-        prepare_token(prepared, task, op, t);
+        linear_prepare_row(prepared, t, task, op, t);
 }
 
 void quantize_blocks(void *out, const struct task *task, struct tensor in, int32_t n_columns)
@@ -79,7 +79,7 @@ static const uint8_t *prepare_tokens(const struct task *task, const struct linea
     if (task->n_rows <= BLOCK_ROWS) {
         uint8_t *prepared = task->own + padded_row_bytes(&op->w);
         for (int32_t t = 0; t < task->n_rows; t++)
-            prepare_token(prepared, task, op, t);
+            linear_prepare_row(prepared, t, task, op, t);
         return prepared;
     }
     prepare_blocks(task->shared, task, op);
@@ -92,9 +92,8 @@ static const float *tile_floats(struct dev_ptr vector, int32_t tile)
     return vector.addr ? (const float *)host_pointer(vector) + tile * TILE_ROWS : NULL;
 }
 
-/* This thread's share of the panels, for some prepared tokens. */
-static void run_panels(const struct task *task, const struct linear *op, const uint8_t *x,
-                       struct range rows)
+void linear_run_panels(const struct task *task, const struct linear *op, const uint8_t *x,
+                       struct range rows, struct range panels)
 {
     const struct weight *w = &op->w;
     struct panel panel = {.type = w->type,
@@ -103,9 +102,8 @@ static void run_panels(const struct task *task, const struct linear *op, const u
                           .n_tokens = range_size(rows),
                           .x = x,
                           .out_stride = op->out.stride};
-    int32_t n_panels = (w->n_tiles + 1) / 2;
-    struct range mine = task_share(task, n_panels);
-    for (int32_t i = mine.begin; i < mine.end; i++) {
+    int32_t n_panels = linear_count_panels(w);
+    for (int32_t i = panels.begin; i < panels.end; i++) {
         bool paired = i + n_panels < w->n_tiles;
         int32_t tiles[2] = {i, paired ? i + n_panels : i};
         for (int32_t v = 0; v < 2; v++) {
@@ -125,6 +123,7 @@ void run_linear(const struct task *task, const struct linear *op)
 {
     const uint8_t *x = prepare_tokens(task, op);
     for (int32_t row = 0; row < task->n_rows; row += RUN_BLOCKS * BLOCK_ROWS)
-        run_panels(task, op, x + row / BLOCK_ROWS * block_bytes(task->isa, &op->w),
-                   (struct range){row, min_i32(row + RUN_BLOCKS * BLOCK_ROWS, task->n_rows)});
+        linear_run_panels(task, op, x + row / BLOCK_ROWS * linear_block_bytes(task->isa, &op->w),
+                          (struct range){row, min_i32(row + RUN_BLOCKS * BLOCK_ROWS, task->n_rows)},
+                          task_share(task, linear_count_panels(&op->w)));
 }

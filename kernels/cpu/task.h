@@ -83,6 +83,24 @@ void run_project(const struct task *task, const struct project *op);
 struct scratch_need linear_scratch(const struct isa *isa, const struct linear *op, int32_t n_rows);
 void run_linear(const struct task *task, const struct linear *op);
 
+/* The two halves of a linear. Prepared tokens lie in blocks, and `x` has those of `rows`. */
+int64_t linear_block_bytes(const struct isa *isa, const struct weight *w);
+void linear_prepare_row(uint8_t *prepared, int32_t token, const struct task *task,
+                        const struct linear *op, int32_t row);
+void linear_run_panels(const struct task *task, const struct linear *op, const uint8_t *x,
+                       struct range rows, struct range panels);
+
+static inline int32_t linear_count_panels(const struct weight *w)
+{
+    return (w->n_tiles + 1) / 2;
+}
+
+void run_route(const struct task *task, const struct route *op);
+struct scratch_need experts_scratch(const struct isa *isa, const struct experts *op,
+                                    int32_t n_rows);
+void run_experts(const struct task *task, const struct experts *op);
+void run_mix(const struct task *task, const struct mix *op);
+
 /* Quantises this thread's share of the blocks of tokens, to [block][group] of struct q8_group. */
 void quantize_blocks(void *out, const struct task *task, struct tensor in, int32_t n_columns);
 

@@ -61,6 +61,9 @@ int32_t launch_op(struct launch out[MAX_OP_LAUNCHES], const struct op *op,
     case OP_GATHER:
     case OP_SEND:
     case OP_RECV:
+    case OP_ROUTE:
+    case OP_EXPERTS:
+    case OP_MIX:
         break;
     }
     return 0;

@@ -191,10 +191,9 @@ static void vary(const float *whole, struct rig *rig, const void *problem)
 
 void linear_cases(struct suite *suite)
 {
-    static const enum dtype types[] = {DTYPE_INT8, DTYPE_BF16, DTYPE_F16};
     static const char *const thens[] = {"store", "add", "swiglu", "gelu", "silu"};
-    for (int32_t i = 0; i < COUNT_OF(types) * COUNT_OF(cases); i++) {
-        enum dtype type = types[i / COUNT_OF(cases)];
+    for (int32_t i = 0; i < n_weight_types * COUNT_OF(cases); i++) {
+        enum dtype type = weight_types[i / COUNT_OF(cases)];
         const struct linear_case *c = &cases[i % COUNT_OF(cases)];
         if (!suite_admits(
                 suite, "linear/%s/%s=%d/tiles=%d/columns=%d/%s%s%s%s%s%s%s", dtype_name(type),

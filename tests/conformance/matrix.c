@@ -7,6 +7,9 @@
 
 enum { SEED_VALUES = 10, SEED_SCALES, SEED_BIAS };
 
+const enum dtype weight_types[] = {DTYPE_INT8, DTYPE_BF16, DTYPE_F16};
+const int32_t n_weight_types = COUNT_OF(weight_types);
+
 /* One group in 16 has the extreme codes only, which overflow a 16-bit sum of products. */
 static float store_int8(const struct matrix *m, uint8_t *at, int32_t row, int32_t column)
 {

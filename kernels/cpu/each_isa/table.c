@@ -24,6 +24,21 @@ static int32_t argmax(const float *x, int32_t n)
     return best >= ARGMAX_NOT_FINITE ? -1 : at;
 }
 
+static void add_weighted(float *out, const float *const *rows, const float *weights, int32_t n_rows,
+                         int32_t n)
+{
+    enum { RUN = 128 };
+    for (int32_t first = 0; first < n; first += RUN) {
+        float sums[RUN] = {0};
+        int32_t n_sums = min_i32(n - first, RUN);
+        for (int32_t r = 0; r < n_rows; r++)
+            for (int32_t i = 0; i < n_sums; i++)
+                sums[i] = fmaf(weights[r], rows[r][first + i], sums[i]);
+        for (int32_t i = 0; i < n_sums; i++)
+            out[first + i] += sums[i];
+    }
+}
+
 static uint32_t peak_bits(const float *x, int32_t n)
 {
     int32_t largest = 0;
@@ -110,6 +125,7 @@ const struct isa FOR_ISA(isa) = {
     .unpack_keys = FOR_ISA(unpack_keys),
     .unpack_values = FOR_ISA(unpack_values),
     .widen = FOR_ISA(widen),
+    .add_weighted = add_weighted,
     .argmax = argmax,
     .peak_bits = peak_bits,
     .operands = operands,
