@@ -6,49 +6,96 @@
 #include "launcher/commands.h"
 #include "launcher/model_arg.h"
 #include "launcher/output.h"
+#include "shard/dit/pack.h"
 #include "shard/pack_verify.h"
 #include "shard/pack_write.h"
 
+struct outcome {
+    struct pack_summary pack;
+    char layout[DIT_LAYOUT_NAME_BYTES]; /* of a trellis-webgpu-pack that was read, or "" */
+};
+
 static bool report(const struct options *o, const char *path, const char *verdict,
-                   const struct pack_summary *pack, struct error *err)
+                   const struct outcome *outcome, struct error *err)
 {
+    const struct pack_summary *pack = &outcome->pack;
     if (o->json)
-        return output_json(json_pack("{s:b, s:o, s:i, s:i, s:I}", "ok", true, "pack",
+        return output_json(json_pack("{s:b, s:o, s:i, s:i, s:I, s:s*}", "ok", true, "pack",
                                      json_text(path, strlen(path)), "tensors", pack->n_tensors,
-                                     "shards", pack->n_shards, "bytes", (json_int_t)pack->bytes),
+                                     "shards", pack->n_shards, "bytes", (json_int_t)pack->bytes,
+                                     "layout", *outcome->layout ? outcome->layout : NULL),
                            err);
     printf("%s %s: %d tensors, %s in %d shard%s\n", path, verdict, pack->n_tensors,
            size_text(pack->bytes).text, pack->n_shards, pack->n_shards == 1 ? "" : "s");
     return true;
 }
 
-static bool check_bits(const struct source *source, int32_t bits, struct error *err)
+static bool check_bits(const char *name, enum dtype type, int32_t bits, struct error *err)
 {
-    return bits == 8 || source_matrix_type(source) != DTYPE_INT8 ||
+    return bits == 8 || type != DTYPE_INT8 ||
            error_input(err, "%s is int8 already, so --bits %d cannot be met; pack its checkpoint",
-                       source_name(source), bits);
+                       name, bits);
 }
 
-bool command_pack(const struct options *o, struct error *err)
+static bool lacks_dit_flags(const struct options *o, struct error *err)
+{
+    return (o->n_heads == 0 && !o->byte_layout) ||
+           error_input(err, "%s applies only to a diffusion transformer, and %s is none",
+                       o->byte_layout ? "--layout" : "--heads", o->model);
+}
+
+static enum quantization quantization_of(const struct options *o)
+{
+    return o->bits == 8 ? QUANTIZE_INT8 : QUANTIZE_NONE;
+}
+
+static bool pack_language_model(struct outcome *outcome, const struct options *o, struct error *err)
 {
     struct source *source = NULL;
     struct model_config config;
-    struct pack_summary pack;
-    struct weight_options weights = {.quantization = o->bits == 8 ? QUANTIZE_INT8 : QUANTIZE_NONE,
-                                     .dummy = o->dummy_weights};
+    struct weight_options weights = {.quantization = quantization_of(o), .dummy = o->dummy_weights};
     unsigned needs = HUB_CONFIG | HUB_TOKENIZER | (o->dummy_weights ? 0 : HUB_WEIGHTS);
-    bool ok =
-        model_find_source(&source, o->model, needs, err) &&
-        source_read_config(&config, source, err) &&
-        source_open_weights(source, &config, weights, err) && check_bits(source, o->bits, err) &&
-        pack_write(&pack, o->out, source, &config, (int64_t)o->shard_mb << 20, o->overwrite, err) &&
-        report(o, o->out, "is written", &pack, err);
+    bool ok = model_find_source(&source, o->model, needs, err) && lacks_dit_flags(o, err) &&
+              source_read_config(&config, source, err) &&
+              source_open_weights(source, &config, weights, err) &&
+              check_bits(source_name(source), source_matrix_type(source), o->bits, err) &&
+              pack_write(&outcome->pack, o->out, source, &config, (int64_t)o->shard_mb << 20,
+                         o->overwrite, err);
     source_close(source);
     return ok;
 }
 
+static bool pack_dit(struct outcome *outcome, const struct options *o, struct error *err)
+{
+    struct dit_source *source = NULL;
+    struct dit_options options = {o->n_heads, o->byte_layout, quantization_of(o), o->dummy_weights};
+    if (!dit_source_open(&source, o->model, options, err))
+        return false;
+    struct dit_tensor matrix = dit_tensor_of(dit_source_config(source), DIT_QKV, 0);
+    bool ok = check_bits(dit_source_name(source), dit_source_matrix_type(source, &matrix), o->bits,
+                         err) &&
+              dit_source_detect_layout(source, (struct range){0, 1}, err) &&
+              dit_pack_write(&outcome->pack, o->out, source, (int64_t)o->shard_mb << 20,
+                             o->overwrite, err);
+    snprintf(outcome->layout, sizeof outcome->layout, "%s", dit_source_layout(source));
+    dit_source_close(source);
+    return ok;
+}
+
+bool command_pack(const struct options *o, struct error *err)
+{
+    struct outcome outcome = {0};
+    return (dit_is_model(o->model) ? pack_dit(&outcome, o, err)
+                                   : pack_language_model(&outcome, o, err)) &&
+           report(o, o->out, "is written", &outcome, err);
+}
+
 bool command_verify(const struct options *o, struct error *err)
 {
-    struct pack_summary pack;
-    return pack_verify(&pack, o->model, err) && report(o, o->model, "is whole", &pack, err);
+    struct outcome outcome = {0};
+    struct dit_options options = {.n_heads = o->n_heads, .byte_layout = o->byte_layout};
+    return (dit_is_model(o->model)
+                ? dit_pack_verify(&outcome.pack, outcome.layout, o->model, options, err)
+                : pack_verify(&outcome.pack, o->model, err) && lacks_dit_flags(o, err)) &&
+           report(o, o->model, "is whole", &outcome, err);
 }

@@ -2,6 +2,7 @@
 #include "shard/manifest.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -81,6 +82,8 @@ static bool parse_files(struct pack_file **files, int32_t *n_files, struct arena
     const json_t *list = json_member(root, key);
     if (!json_is_array(list))
         return error_input(err, "\"%s\" is %s, but must be a list", key, json_brief(list).text);
+    if (json_array_size(list) > MAX_MANIFEST_ENTRIES)
+        return error_input(err, "\"%s\" has more than %d entries", key, MAX_MANIFEST_ENTRIES);
     *n_files = (int32_t)json_array_size(list);
     *files = arena_take(arena, (size_t)*n_files + 1, sizeof **files);
     for (int32_t i = 0; i < *n_files; i++)
@@ -113,40 +116,62 @@ static bool parse_matrix(struct pack_tensor *t, const json_t *json, struct error
            expect_number(json, "rows", t->n_rows, err) &&
            expect_number(json, "columns", t->n_columns, err) &&
            expect_number(json, "padded_rows", round_up(t->n_rows, TILE_ROWS), err) &&
-           expect_number(json, "padded_columns", round_up(t->n_columns, GROUP_COLUMNS), err) &&
-           get_digest(&t->digest, json, "digests_sha256", err);
+           expect_number(json, "padded_columns", round_up(t->n_columns, GROUP_COLUMNS), err);
 }
 
-static bool parse_encoding(struct pack_tensor *t, const struct manifest *manifest,
-                           const json_t *json, struct error *err)
+static bool parse_quantized(struct pack_tensor *t, const json_t *json, struct error *err)
 {
-    const char *encoding = "";
-    if (!json_get_string(&encoding, json, "encoding", JSON_REQUIRED, err))
-        return false;
-    if (strcmp(encoding, "raw") == 0)
-        return parse_shape(t, json, 1, err) && get_dtype(&t->type, json, "dtype", DTYPE_F32, err) &&
-               get_digest(&t->digest, json, "sha256", err);
-    if (strcmp(encoding, "tiled") == 0) {
-        t->type = manifest->half_type;
-        return expect_text(json, "dtype", dtype_name(t->type), err) && parse_matrix(t, json, err);
-    }
-    if (strcmp(encoding, "symmetric-quantized") == 0) {
-        t->type = DTYPE_INT8;
-        return expect_number(json, "bits", 8, err) && parse_matrix(t, json, err);
-    }
-    return error_input(err, "the encoding \"%s\" is not known", encoding);
+    t->type = DTYPE_INT8;
+    return expect_number(json, "bits", 8, err) && parse_matrix(t, json, err);
 }
 
-static bool parse_blob(struct blob *blob, const struct manifest *manifest, int32_t shard,
-                       const json_t *tensor, const char *key, struct error *err)
+static bool parse_own_entry(struct pack_tensor *t, const char *encoding, enum dtype half_type,
+                            const json_t *json, struct error *err)
+{
+    bool ok = false;
+    t->type = half_type;
+    if (strcmp(encoding, "raw") == 0)
+        ok = parse_shape(t, json, 1, err) && get_dtype(&t->type, json, "dtype", DTYPE_F32, err);
+    else if (strcmp(encoding, "tiled") == 0)
+        ok = expect_text(json, "dtype", dtype_name(t->type), err) && parse_matrix(t, json, err);
+    else if (strcmp(encoding, "symmetric-quantized") == 0)
+        ok = parse_quantized(t, json, err);
+    else
+        return error_input(err, "the encoding \"%s\" is not known", encoding);
+    manifest_size_blobs(t);
+    return ok && get_digest(&t->digest, json, t->n_columns > 0 ? "digests_sha256" : "sha256", err);
+}
+
+static bool parse_webgpu_entry(struct pack_tensor *t, const char *encoding, const json_t *json,
+                               struct error *err)
+{
+    if (strcmp(encoding, "raw") == 0) {
+        size_t n_dims = json_array_size(json_member(json, "shape")) > 1 ? 2 : 1;
+        bool ok = parse_shape(t, json, n_dims, err) && expect_text(json, "dtype", "f16", err);
+        t->type = DTYPE_F16;
+        t->data.bytes = (int64_t)t->n_rows * max_i32(t->n_columns, 1) * dtype_bytes(t->type);
+        return ok;
+    }
+    if (strcmp(encoding, "symmetric-quantized") != 0)
+        return error_input(err, "the encoding \"%s\" is not known", encoding);
+    bool ok = parse_quantized(t, json, err);
+    manifest_size_blobs(t);
+    t->digests.bytes = 0;
+    return ok;
+}
+
+/* The blob's size is already set, and is 0 for one that the tensor lacks. */
+static bool parse_blob(struct blob *blob, const struct manifest *manifest, const json_t *tensor,
+                       const char *key, struct error *err)
 {
     if (blob->bytes == 0)
         return true;
     const json_t *json = json_member(tensor, key);
-    const struct pack_file *file = &manifest->shards[shard];
-    bool ok = expect_number(json, "shard", shard, err) &&
-              expect_number(json, "bytes", blob->bytes, err) &&
-              json_get_i64(&blob->offset, json, "offset", 0, INT64_C(1) << 53, JSON_REQUIRED, err);
+    bool ok =
+        json_get_i32(&blob->shard, json, "shard", 0, manifest->n_shards - 1, JSON_REQUIRED, err) &&
+        expect_number(json, "bytes", blob->bytes, err) &&
+        json_get_i64(&blob->offset, json, "offset", 0, INT64_C(1) << 53, JSON_REQUIRED, err);
+    const struct pack_file *file = ok ? &manifest->shards[blob->shard] : NULL;
     if (ok && blob->offset > file->bytes - blob->bytes)
         ok = error_input(err, "bytes %" PRId64 " to %" PRId64 " lie outside %s, which has %" PRId64,
                          blob->offset, blob->offset + blob->bytes, file->name, file->bytes);
@@ -155,24 +180,30 @@ static bool parse_blob(struct blob *blob, const struct manifest *manifest, int32
     return ok;
 }
 
-static bool parse_tensor(struct pack_tensor *t, const struct manifest *manifest, const json_t *json,
+static bool lies_with(struct blob blob, struct blob data)
+{
+    return blob.bytes == 0 || blob.shard == data.shard;
+}
+
+static bool parse_tensor(struct pack_tensor *t, const struct manifest *m, const json_t *json,
                          struct error *err)
 {
-    if (!parse_encoding(t, manifest, json, err) ||
-        !json_get_i32(&t->shard, json_member(json, "data"), "shard", 0, manifest->n_shards - 1,
-                      JSON_REQUIRED, err))
-        return false;
-    manifest_size_blobs(t);
-    return parse_blob(&t->data, manifest, t->shard, json, "data", err) &&
-           parse_blob(&t->scales, manifest, t->shard, json, "scales", err) &&
-           parse_blob(&t->digests, manifest, t->shard, json, "digests", err);
+    const char *encoding = "";
+    return json_get_string(&encoding, json, "encoding", JSON_REQUIRED, err) &&
+           (m->is_webgpu ? parse_webgpu_entry(t, encoding, json, err)
+                         : parse_own_entry(t, encoding, m->half_type, json, err)) &&
+           parse_blob(&t->data, m, json, "data", err) &&
+           parse_blob(&t->scales, m, json, "scales", err) &&
+           parse_blob(&t->digests, m, json, "digests", err) &&
+           (m->is_webgpu || (lies_with(t->scales, t->data) && lies_with(t->digests, t->data)) ||
+            error_input(err, "its blobs lie in different shards"));
 }
 
 static bool parse_tensors(struct manifest *manifest, json_t *tensors, struct error *err)
 {
-    if (json_object_size(tensors) == 0)
-        return error_input(err, "\"tensors\" is %s, but must name the tensors",
-                           json_brief(tensors).text);
+    if (json_object_size(tensors) == 0 || json_object_size(tensors) > MAX_MANIFEST_ENTRIES)
+        return error_input(err, "\"tensors\" is %s, but must name from 1 to %d tensors",
+                           json_brief(tensors).text, MAX_MANIFEST_ENTRIES);
     manifest->tensors =
         arena_take(&manifest->arena, json_object_size(tensors), sizeof *manifest->tensors);
     const char *name;
@@ -188,20 +219,92 @@ static bool parse_tensors(struct manifest *manifest, json_t *tensors, struct err
     return true;
 }
 
-static bool parse_root(struct manifest *m, const json_t *root, struct error *err)
+struct named_blob {
+    struct blob blob;
+    const char *name;
+};
+
+static int compare_blobs(const void *left, const void *right)
 {
-    if (!expect_text(root, "schema", PACK_SCHEMA, err)) {
-        error_advise(err, "name a pack written by `trellis-dist pack`, or a checkpoint's folder");
+    const struct blob *a = left, *b = right;
+    return a->shard != b->shard ? a->shard - b->shard
+                                : (a->offset > b->offset) - (a->offset < b->offset);
+}
+
+/* Where only whole shards have digests, nothing else would notice a wrong offset. */
+static bool check_apart(const struct manifest *m, struct error *err)
+{
+    struct named_blob *blobs = memory_zeroed(2 * (size_t)m->n_tensors, sizeof *blobs);
+    size_t n = 0;
+    for (const struct pack_tensor *t = m->tensors; t < m->tensors + m->n_tensors; t++) {
+        blobs[n++] = (struct named_blob){t->data, t->name};
+        if (t->scales.bytes > 0)
+            blobs[n++] = (struct named_blob){t->scales, t->name};
+    }
+    qsort(blobs, n, sizeof *blobs, compare_blobs);
+    bool ok = true;
+    for (size_t i = 1; ok && i < n; i++) {
+        struct blob before = blobs[i - 1].blob, blob = blobs[i].blob;
+        if (blob.shard == before.shard && blob.offset < before.offset + before.bytes)
+            ok = error_input(err, "%s and %s overlap in %s", blobs[i - 1].name, blobs[i].name,
+                             m->shards[blob.shard].name);
+    }
+    free(blobs);
+    return ok;
+}
+
+static bool has_text(const json_t *object, const char *key, const char *wanted)
+{
+    struct error ignored;
+    return expect_text(object, key, wanted, &ignored);
+}
+
+static bool parse_webgpu_root(struct manifest *m, const json_t *root, struct error *err)
+{
+    m->is_webgpu = m->is_dit = true;
+    m->half_type = DTYPE_F16;
+    if (!expect_number(root, "version", 1, err) || !expect_text(root, "stage", DIT_STAGE, err)) {
+        error_advise(err, "no other version or stage of a " WEBGPU_SCHEMA " can be read");
         return false;
     }
+    bool ok = parse_files(&m->shards, &m->n_shards, &m->arena, root, "shards", err) &&
+              parse_tensors(m, json_member(root, "tensors"), err) && check_apart(m, err);
+    if (!ok)
+        error_advise(err, "this " WEBGPU_SCHEMA " is damaged, or of a kind that cannot be read");
+    return ok;
+}
+
+static bool parse_stage(struct manifest *m, const json_t *root, struct error *err)
+{
+    m->is_dit = has_text(root, "stage", DIT_STAGE);
+    if (!m->is_dit)
+        return has_text(root, "stage", LANGUAGE_STAGE) ||
+               error_input(err, "\"stage\" is %s, but must be \"%s\" or \"%s\"",
+                           json_brief(json_member(root, "stage")).text, LANGUAGE_STAGE, DIT_STAGE);
+    const char *layout = NULL;
+    bool ok = json_get_i32(&m->n_heads, root, "heads", 1, MAX_HEADS, JSON_REQUIRED, err) &&
+              json_get_string(&layout, root, "source_layout", JSON_OPTIONAL, err);
+    m->source_layout = layout ? arena_copy(&m->arena, layout, strlen(layout)) : NULL;
+    return ok;
+}
+
+static bool parse_root(struct manifest *m, const json_t *root, struct error *err)
+{
+    if (has_text(root, "schema", WEBGPU_SCHEMA))
+        return parse_webgpu_root(m, root, err);
+    if (!has_text(root, "schema", PACK_SCHEMA))
+        return error_input(err,
+                           "\"schema\" is %s, but must be \"%s\" or \"%s\"; name a pack written by "
+                           "`trellis-dist pack`, or a checkpoint's folder",
+                           json_brief(json_member(root, "schema")).text, PACK_SCHEMA,
+                           WEBGPU_SCHEMA);
     double version = json_number_value(json_member(root, "version"));
     if (version > PACK_VERSION)
         return error_input(err,
                            "the pack has version %g, and this build reads up to version %d; "
                            "upgrade trellis-dist, or pack the model again",
                            version, PACK_VERSION);
-    bool ok = expect_number(root, "version", PACK_VERSION, err) &&
-              expect_text(root, "stage", PACK_STAGE, err) &&
+    bool ok = expect_number(root, "version", PACK_VERSION, err) && parse_stage(m, root, err) &&
               expect_text(root, "layout", PACK_LAYOUT, err) &&
               get_dtype(&m->half_type, root, "half_type", DTYPE_F16, err) &&
               parse_files(&m->shards, &m->n_shards, &m->arena, root, "shards", err) &&
@@ -212,30 +315,61 @@ static bool parse_root(struct manifest *m, const json_t *root, struct error *err
     return ok;
 }
 
+bool manifest_parse(struct manifest *manifest, const char *text, size_t n, const char *path,
+                    struct error *err)
+{
+    *manifest = (struct manifest){0};
+    if (n > MAX_SMALL_FILE_BYTES)
+        return error_input(err, "%s has %zu bytes, and a manifest may have %d", path, n,
+                           MAX_SMALL_FILE_BYTES);
+    json_t *root = NULL;
+    if (!json_parse(&root, text, n, path, err))
+        return false;
+    bool ok = parse_root(manifest, root, err);
+    json_decref(root);
+    if (!ok) {
+        error_prefix(err, "%s", path);
+        manifest_close(manifest);
+        return false;
+    }
+    manifest->path = arena_copy(&manifest->arena, path, strlen(path));
+    manifest->digest = sha256_of(text, n);
+    return true;
+}
+
+static bool read_text(struct buffer *text, const char *path, struct error *err)
+{
+    int fd = -1;
+    int64_t size = 0;
+    bool ok = file_open_regular(&fd, &size, path, err) &&
+              file_read_stream(text, fd, path, MAX_SMALL_FILE_BYTES, err);
+    if (fd >= 0)
+        close(fd);
+    return ok;
+}
+
 bool manifest_open(struct manifest *manifest, const char *path, struct error *err)
 {
     *manifest = (struct manifest){0};
-    manifest->path = arena_copy(&manifest->arena, path, strlen(path));
-    int fd = -1;
-    int64_t size = 0;
     struct buffer text = {0};
-    json_t *root = NULL;
-    bool ok = file_open_regular(&fd, &size, path, err) &&
-              file_read_stream(&text, fd, path, MAX_SMALL_FILE_BYTES, err) &&
-              json_parse(&root, text.data, text.size, path, err);
-    if (ok && !parse_root(manifest, root, err)) {
-        error_prefix(err, "%s", path);
-        ok = false;
-    }
-    if (ok)
-        manifest->digest = sha256_of(text.data, text.size);
-    else
-        manifest_close(manifest);
-    if (fd >= 0)
-        close(fd);
-    json_decref(root);
+    bool ok =
+        read_text(&text, path, err) && manifest_parse(manifest, text.data, text.size, path, err);
     buffer_close(&text);
     return ok;
+}
+
+bool manifest_claims_dit(const char *path)
+{
+    struct buffer text = {0};
+    struct error ignored;
+    json_t *root = NULL;
+    bool claims = read_text(&text, path, &ignored) &&
+                  json_parse(&root, text.data, text.size, path, &ignored) &&
+                  (has_text(root, "schema", WEBGPU_SCHEMA) ||
+                   (has_text(root, "schema", PACK_SCHEMA) && has_text(root, "stage", DIT_STAGE)));
+    json_decref(root);
+    buffer_close(&text);
+    return claims;
 }
 
 void manifest_close(struct manifest *manifest)

@@ -15,11 +15,11 @@ static json_t *format_files(const struct pack_file *files, int32_t n_files)
     return list;
 }
 
-static void set_blob(json_t *json, const char *key, int32_t shard, struct blob blob)
+static void set_blob(json_t *json, const char *key, struct blob blob)
 {
     if (blob.bytes > 0)
         json_object_set_new(json, key,
-                            json_pack("{s:i, s:I, s:I}", "shard", shard, "offset",
+                            json_pack("{s:i, s:I, s:I}", "shard", blob.shard, "offset",
                                       (json_int_t)blob.offset, "bytes", (json_int_t)blob.bytes));
 }
 
@@ -44,9 +44,9 @@ static json_t *format_tensor(const struct pack_tensor *t)
     json_t *json = matrix ? format_matrix(t)
                           : json_pack("{s:s, s:s, s:[i]}", "encoding", "raw", "dtype",
                                       dtype_name(t->type), "shape", t->n_rows);
-    set_blob(json, "data", t->shard, t->data);
-    set_blob(json, "scales", t->shard, t->scales);
-    set_blob(json, "digests", t->shard, t->digests);
+    set_blob(json, "data", t->data);
+    set_blob(json, "scales", t->scales);
+    set_blob(json, "digests", t->digests);
     json_object_set_new(json, matrix ? "digests_sha256" : "sha256",
                         json_string(digest_text(t->digest).text));
     return json;
@@ -63,11 +63,12 @@ void manifest_format(struct buffer *out, const struct manifest *m)
     json_t *tensors = json_object();
     for (int32_t i = 0; i < m->n_tensors; i++)
         json_object_set_new(tensors, m->tensors[i].name, format_tensor(&m->tensors[i]));
-    json_t *root =
-        json_pack("{s:s, s:i, s:s, s:s, s:s, s:o, s:o, s:o}", "schema", PACK_SCHEMA, "version",
-                  PACK_VERSION, "stage", PACK_STAGE, "layout", PACK_LAYOUT, "half_type",
-                  dtype_name(m->half_type), "shards", format_files(m->shards, m->n_shards), "files",
-                  format_files(m->files, m->n_files), "tensors", tensors);
+    json_t *root = json_pack(
+        "{s:s, s:i, s:s, s:s, s:s, s:o*, s:s*, s:o, s:o, s:o}", "schema", PACK_SCHEMA, "version",
+        PACK_VERSION, "stage", m->is_dit ? DIT_STAGE : LANGUAGE_STAGE, "layout", PACK_LAYOUT,
+        "half_type", dtype_name(m->half_type), "heads", m->is_dit ? json_integer(m->n_heads) : NULL,
+        "source_layout", m->source_layout, "shards", format_files(m->shards, m->n_shards), "files",
+        format_files(m->files, m->n_files), "tensors", tensors);
     json_dump_callback(root, append_text, out, JSON_INDENT(1));
     buffer_append(out, "\n", 1);
     json_decref(root);

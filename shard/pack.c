@@ -7,14 +7,13 @@
 #include "base/tile.h"
 #include "shard/tensors.h"
 
-static const char REMEDY[] = "copy the pack again, or pack the model again";
-
 bool pack_open(struct pack *pack, const char *manifest_path, struct error *err)
 {
     *pack = (struct pack){.open_shard = -1};
     if (!manifest_open(&pack->manifest, manifest_path, err))
         return false;
     pack->files.name = path_parent(manifest_path);
+    pack->passed = memory_zeroed((size_t)pack->manifest.n_shards, sizeof *pack->passed);
     return true;
 }
 
@@ -23,6 +22,7 @@ void pack_close(struct pack *pack)
     for (int32_t i = 0; i < CACHED_TABLES; i++)
         free(pack->tables[i].digests);
     file_view_close(&pack->view);
+    free(pack->passed);
     free(pack->tensors);
     free(pack->files.name);
     manifest_close(&pack->manifest);
@@ -33,6 +33,7 @@ void pack_close(struct pack *pack)
 static bool match_tensors(struct pack *pack, const struct model_config *config, json_t *unmatched,
                           struct error *err)
 {
+    const struct pack_tensor *first_matrix = NULL;
     for (int32_t i = 0; i < tensor_count(config); i++) {
         struct tensor_spec wanted = tensor_at(config, i);
         const json_t *place = json_object_get(unmatched, wanted.name);
@@ -43,11 +44,13 @@ static bool match_tensors(struct pack *pack, const struct model_config *config, 
             return error_input(err, "%s has shape [%d, %d], but config.json implies [%d, %d]",
                                wanted.name, found->n_rows, found->n_columns, wanted.n_rows,
                                wanted.n_columns);
-        if (wanted.role == ROLE_EMBEDDING)
+        if (found->n_columns > 0 && !first_matrix) {
+            first_matrix = found;
             pack->matrix_type = found->type;
+        }
         if (found->n_columns > 0 && found->type != pack->matrix_type)
-            return error_input(err, "%s is %s, but the embedding is %s", wanted.name,
-                               dtype_name(found->type), dtype_name(pack->matrix_type));
+            return error_input(err, "%s is %s, but %s is %s", wanted.name, dtype_name(found->type),
+                               first_matrix->name, dtype_name(pack->matrix_type));
         pack->tensors[i] = found;
         json_object_del(unmatched, wanted.name);
     }
@@ -66,7 +69,7 @@ bool pack_match(struct pack *pack, const struct model_config *config, struct err
     bool ok = match_tensors(pack, config, unmatched, err);
     if (!ok) {
         error_prefix(err, "%s", pack->manifest.path);
-        error_advise(err, REMEDY);
+        error_advise(err, PACK_REMEDY);
     }
     json_decref(unmatched);
     return ok;
@@ -98,7 +101,7 @@ static bool open_shard(struct pack *pack, int32_t shard, struct error *err)
         return false;
     if (pack->view.size != file->bytes)
         return error_input(err, "%s has %" PRId64 " bytes, expected %" PRId64 "; %s",
-                           pack->view.path, pack->view.size, file->bytes, REMEDY);
+                           pack->view.path, pack->view.size, file->bytes, PACK_REMEDY);
     pack->open_shard = shard;
     return true;
 }
@@ -122,7 +125,7 @@ static bool read_described(void *out, const struct pack *pack, const struct pack
     return !check || digest_equal(sha256_of(out, (size_t)blob.bytes), tensor->digest) ||
            error_input(err, "%s: %s%s, at byte %" PRId64 ", does not match its SHA-256; %s",
                        pack->view.path, matrix ? "the digest table of " : "", tensor->name,
-                       blob.offset, REMEDY);
+                       blob.offset, PACK_REMEDY);
 }
 
 static bool load_table(const struct digest **out, struct pack *pack,
@@ -138,6 +141,11 @@ static bool load_table(const struct digest **out, struct pack *pack,
     }
     *out = table->digests;
     return true;
+}
+
+int32_t pack_tile_count(const struct pack_tensor *tensor)
+{
+    return tensor->n_columns > 0 ? (int32_t)ceil_div(tensor->n_rows, TILE_ROWS) : 1;
 }
 
 int32_t pack_tiles_per_read(const struct pack_tensor *tensor)
@@ -180,7 +188,7 @@ static bool read_matrix(void *data, void *scales, struct pack *pack, const struc
                 return error_input(
                     err, "%s: tile %d of %s, at byte %" PRId64 ", does not match its SHA-256; %s",
                     pack->view.path, tiles.begin + i, t->name, data_offset + i * data_bytes,
-                    REMEDY);
+                    PACK_REMEDY);
     }
     return true;
 }
@@ -188,17 +196,7 @@ static bool read_matrix(void *data, void *scales, struct pack *pack, const struc
 bool pack_read(void *data, void *scales, struct pack *pack, const struct pack_tensor *tensor,
                struct range tiles, bool check, struct error *err)
 {
-    return open_shard(pack, tensor->shard, err) &&
+    return open_shard(pack, tensor->data.shard, err) &&
            (tensor->n_columns > 0 ? read_matrix(data, scales, pack, tensor, tiles, check, err)
                                   : read_described(data, pack, tensor, check, err));
-}
-
-struct digest pack_whole_key(const struct pack *pack, int32_t shard, struct file_state state)
-{
-    struct sha256 key = {0};
-    sha256_add(&key, "whole", 5);
-    sha256_add(&key, &pack->manifest.digest, sizeof pack->manifest.digest);
-    sha256_add(&key, &shard, sizeof shard);
-    sha256_add(&key, &state, sizeof state);
-    return sha256_finish(&key);
 }

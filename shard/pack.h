@@ -10,6 +10,8 @@
 #include "shard/model_files.h"
 #include "shard/stamp.h"
 
+#define PACK_REMEDY "copy the pack again, or pack the model again"
+
 /* Enough for a reader that takes turns among the matrices of a layer. */
 enum { CACHED_TABLES = 8 };
 
@@ -24,6 +26,8 @@ struct pack {
     /* One shard is open at a time, so any number of shards will do. */
     int32_t open_shard;
     struct file_view view;
+
+    struct digest *passed; /* by shard: its pack_whole_key() when it last passed whole */
 
     struct digest_table {
         const struct pack_tensor *tensor;
@@ -46,10 +50,14 @@ MUST_CHECK bool pack_read_file(struct buffer *out, const struct pack *pack,
 MUST_CHECK bool pack_open_shard(struct file_state *state, struct pack *pack, int32_t shard,
                                 struct error *err);
 
-/* Reads tiles, or a whole vector, and with `check` holds them against their digests. */
+/* Reads a trellis-pack's tiles, or a whole vector, and with `check` holds them against their
+ * digests. */
 MUST_CHECK bool pack_read(void *data, void *scales, struct pack *pack,
                           const struct pack_tensor *tensor, struct range tiles, bool check,
                           struct error *err);
+
+/* A vector is read whole, and counts as one. */
+int32_t pack_tile_count(const struct pack_tensor *tensor);
 
 /* How many of a matrix's tiles make one read. */
 int32_t pack_tiles_per_read(const struct pack_tensor *tensor);
@@ -57,8 +65,5 @@ int32_t pack_tiles_per_read(const struct pack_tensor *tensor);
 /* What a `digests` blob holds for tile `i` of these arrays. */
 struct digest pack_tile_digest(const struct pack_tensor *tensor, const void *data,
                                const void *scales, int32_t i);
-
-/* The key of the stamp which says that every byte of a shard in this state has passed. */
-struct digest pack_whole_key(const struct pack *pack, int32_t shard, struct file_state state);
 
 #endif

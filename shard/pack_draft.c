@@ -16,15 +16,9 @@
 #include "shard/model_files.h"
 
 const char *const pack_small_files[N_SMALL_FILES] = {
-    "config.json",
-    "generation_config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "tokenizer.model",
-    "chat_template.jinja",
-    "added_tokens.json",
-    "chat_template.json",
+    "config.json",           "generation_config.json",  "tokenizer.json",
+    "tokenizer_config.json", "special_tokens_map.json", "tokenizer.model",
+    "chat_template.jinja",   "added_tokens.json",       "chat_template.json",
     KV_SCALES_FILE,
 };
 
@@ -85,12 +79,13 @@ static bool check_place(bool *holds_pack, const struct pack_draft *draft, struct
     char *manifest_path = string_format("%s/%s", draft->path, MANIFEST_NAME);
     struct manifest manifest;
     struct error ignored;
-    *holds_pack = manifest_open(&manifest, manifest_path, &ignored);
+    *holds_pack = manifest_open(&manifest, manifest_path, &ignored) && !manifest.is_webgpu;
     bool ok = true;
     for (const char *name; ok && (name = next_name(folder));)
         if (!*holds_pack || !is_listed(&manifest, name) || !is_writers_name(name))
             ok = error_input(err,
-                             "%s holds %s, which is no part of a readable pack and is not ours to "
+                             "%s holds %s, which is no part of a readable " PACK_SCHEMA
+                             " and is not ours to "
                              "replace; name a new or empty folder",
                              draft->path, name);
     if (ok && *holds_pack && !draft->overwrite)

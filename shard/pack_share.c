@@ -1,8 +1,16 @@
 #include "shard/pack_share.h"
 
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/tile.h"
+#include "shard/pack_whole.h"
+#include "shard/tiling.h"
+
+enum tile_state { TILE_OUTSIDE, TILE_UNREAD, TILE_READ };
+
 struct share_tensor {
-    struct range tiles;
-    bool *was_read; /* for each of those tiles */
+    uint8_t *tiles; /* the enum tile_state of each, or NULL when all are outside the share */
 };
 
 struct share_shard {
@@ -10,21 +18,22 @@ struct share_shard {
     bool needed, vouched;
 };
 
-static void list_tiles(struct pack_share *share, struct sha256 *key, const struct pack *pack,
-                       const struct model_config *config, const struct plan *plan)
+static void add_run(struct pack_share *share, struct sha256 *key, const struct pack *pack,
+                    struct share_run run)
 {
-    for (int32_t i = 0; i < tensor_count(config); i++) {
-        struct tensor_spec tensor = tensor_at(config, i);
-        struct range tiles = plan_tiles(plan, config, &tensor);
-        sha256_add(key, &tiles, sizeof tiles);
-        if (range_size(tiles) == 0)
-            continue;
-        share->tensors[i].tiles = tiles;
-        share->tensors[i].was_read =
-            arena_take(&share->arena, (size_t)range_size(tiles), sizeof(bool));
-        share->n_unread_tiles += range_size(tiles);
-        share->shards[pack->tensors[i]->shard].needed = true;
+    if (range_size(run.tiles) == 0)
+        return;
+    int32_t index = (int32_t)(run.tensor - pack->manifest.tensors);
+    sha256_add(key, &index, sizeof index);
+    sha256_add(key, &run.tiles, sizeof run.tiles);
+    struct share_tensor *own = &share->tensors[index];
+    if (!own->tiles)
+        own->tiles = arena_take(&share->arena, (size_t)pack_tile_count(run.tensor), 1);
+    for (int32_t tile = run.tiles.begin; tile < run.tiles.end; tile++) {
+        share->n_unread_tiles += own->tiles[tile] == TILE_OUTSIDE;
+        own->tiles[tile] = TILE_UNREAD;
     }
+    share->shards[run.tensor->data.shard].needed = true;
 }
 
 static void find_stamps(struct pack_share *share, const struct pack *pack)
@@ -41,17 +50,18 @@ static void find_stamps(struct pack_share *share, const struct pack *pack)
     share->may_stamp = any_to_check && settled;
 }
 
-bool pack_share_begin(struct pack_share *share, struct pack *pack,
-                      const struct model_config *config, const struct plan *plan, struct error *err)
+bool pack_share_begin(struct pack_share *share, struct pack *pack, const struct share_run *runs,
+                      int32_t n_runs, struct error *err)
 {
     pack_share_end(share);
     const struct manifest *manifest = &pack->manifest;
     share->tensors = arena_take(&share->arena, (size_t)manifest->n_tensors, sizeof *share->tensors);
     share->shards = arena_take(&share->arena, (size_t)manifest->n_shards, sizeof *share->shards);
     struct sha256 key = {0};
-    sha256_add(&key, "share", 5);
+    sha256_add(&key, "runs", 4);
     sha256_add(&key, &manifest->digest, sizeof manifest->digest);
-    list_tiles(share, &key, pack, config, plan);
+    for (int32_t i = 0; i < n_runs; i++)
+        add_run(share, &key, pack, runs[i]);
 
     bool ok = true;
     for (int32_t i = 0; ok && i < manifest->n_shards; i++) {
@@ -67,32 +77,67 @@ bool pack_share_begin(struct pack_share *share, struct pack *pack,
     return ok;
 }
 
-bool pack_share_read(void *data, void *scales, struct pack_share *share, struct pack *pack,
-                     int32_t index, struct range tiles, struct error *err)
+static bool read_stored(void *data, void *scales, struct pack_share *share, struct pack *pack,
+                        const struct pack_tensor *tensor, struct range tiles, struct error *err)
 {
-    const struct pack_tensor *tensor = pack->tensors[index];
     if (!share->tensors)
         return pack_read(data, scales, pack, tensor, tiles, true, err);
-    struct share_tensor *own = &share->tensors[index];
-    const struct share_shard *shard = &share->shards[tensor->shard];
-    bool vouched = shard->vouched && tiles.begin >= own->tiles.begin && tiles.end <= own->tiles.end;
+    uint8_t *own = share->tensors[tensor - pack->manifest.tensors].tiles;
+    const struct share_shard *shard = &share->shards[tensor->data.shard];
+    bool vouched = shard->vouched && own &&
+                   !memchr(own + tiles.begin, TILE_OUTSIDE, (size_t)range_size(tiles));
 
     /* The state is taken after the read, so that it shows any write that the read could have seen.
      */
     struct file_state state = {0};
     bool ok = pack_read(data, scales, pack, tensor, tiles, !vouched, err) &&
-              pack_open_shard(&state, pack, tensor->shard, err);
+              pack_open_shard(&state, pack, tensor->data.shard, err);
     if (!ok || (shard->needed && !file_state_equal(state, shard->state))) {
         share->may_stamp = false;
         return ok && (!vouched || pack_read(data, scales, pack, tensor, tiles, true, err));
     }
-    int32_t end = min_i32(tiles.end, own->tiles.end);
-    for (int32_t tile = max_i32(tiles.begin, own->tiles.begin); tile < end; tile++) {
-        bool *was_read = &own->was_read[tile - own->tiles.begin];
-        share->n_unread_tiles -= !*was_read;
-        *was_read = true;
-    }
+    for (int32_t tile = tiles.begin; own && tile < tiles.end; tile++)
+        if (own[tile] == TILE_UNREAD) {
+            own[tile] = TILE_READ;
+            share->n_unread_tiles--;
+        }
     return true;
+}
+
+static bool quantise_tiles(char *data, char *scales, struct pack_share *share, struct pack *pack,
+                           const struct pack_tensor *tensor, struct range tiles, struct error *err)
+{
+    int32_t n_columns = tile_groups(tensor->n_columns) * GROUP_COLUMNS;
+    int32_t step = min_i32(pack_tiles_per_read(tensor), range_size(tiles));
+    int64_t stored_bytes = tile_data_bytes(tensor->type, n_columns);
+    char *stored = memory_zeroed((size_t)step, (size_t)stored_bytes);
+    char *rows = memory_zeroed(1, (size_t)stored_bytes);
+    bool ok = true;
+    for (int32_t i = 0; ok && i < range_size(tiles); i++) {
+        int32_t tile = tiles.begin + i;
+        struct range run = {tile, min_i32(tile + step, tiles.end)};
+        ok = i % step != 0 || read_stored(stored, NULL, share, pack, tensor, run, err);
+        if (!ok)
+            break;
+        tiling_to_rows(rows, stored + i % step * stored_bytes, n_columns);
+        struct row_block block = {rows, tensor->type, tile * TILE_ROWS, TILE_ROWS, n_columns};
+        ok = tiling_convert(data + i * tile_data_bytes(DTYPE_INT8, n_columns),
+                            scales + i * tile_scale_bytes(DTYPE_INT8, n_columns), DTYPE_INT8, block,
+                            err);
+        if (!ok)
+            error_prefix(err, "%s: %s", pack->view.path, tensor->name);
+    }
+    free(rows);
+    free(stored);
+    return ok;
+}
+
+bool pack_share_read(void *data, void *scales, enum dtype type, struct pack_share *share,
+                     struct pack *pack, struct share_run run, struct error *err)
+{
+    return type == run.tensor->type
+               ? read_stored(data, scales, share, pack, run.tensor, run.tiles, err)
+               : quantise_tiles(data, scales, share, pack, run.tensor, run.tiles, err);
 }
 
 void pack_share_end(struct pack_share *share)

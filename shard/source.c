@@ -11,6 +11,7 @@
 #include "base/tile.h"
 #include "shard/checkpoint.h"
 #include "shard/checkpoint_index.h"
+#include "shard/dit/source.h"
 #include "shard/dummy.h"
 #include "shard/pack_weights.h"
 #include "shard/tiling.h"
@@ -25,6 +26,18 @@ struct source {
     struct weights *weights;
 };
 
+static bool refuse_dit(const char *path, struct error *err)
+{
+    return error_input(err, "%s is a diffusion transformer, not a language model; use `denoise`",
+                       path);
+}
+
+static bool open_pack(struct source *source, const char *manifest_path, struct error *err)
+{
+    return pack_open(&source->pack, manifest_path, err) &&
+           (!source->pack.manifest.is_dit || refuse_dit(source->files.name, err));
+}
+
 /* A checkpoint may carry some other program's manifest.json. */
 static bool open_folder(struct source *source, const char *path, struct error *err)
 {
@@ -34,7 +47,7 @@ static bool open_folder(struct source *source, const char *path, struct error *e
     if (!model_files_have(&source->files, MANIFEST_NAME) || checkpoint_is_present(&source->files))
         return true;
     char *manifest_path = string_format("%s/%s", name, MANIFEST_NAME);
-    bool ok = pack_open(&source->pack, manifest_path, err);
+    bool ok = open_pack(source, manifest_path, err);
     free(manifest_path);
     return ok;
 }
@@ -58,10 +71,13 @@ static bool open_path(struct source *source, const char *path, struct error *err
         return error_input(err, "%s: GGUF is not supported; use the model's safetensors release",
                            path);
     if (!suffix || strcmp(suffix, ".json") != 0)
-        return error_input(
-            err, "%s is neither a config.json nor a manifest; name the model's folder", path);
+        return dit_is_model(path)
+                   ? refuse_dit(path, err)
+                   : error_input(
+                         err, "%s is neither a config.json nor a manifest; name the model's folder",
+                         path);
     source->files.name = path_parent(path);
-    return pack_open(&source->pack, path, err);
+    return open_pack(source, path, err);
 }
 
 bool source_open(struct source **out, const char *path, struct error *err)

@@ -197,3 +197,72 @@ void tiling_to_rows(void *rows, const void *tile, int32_t n_columns)
             memcpy((char *)rows + (row * n_words + word) * WORD_BYTES,
                    (const char *)tile + word * LINE_BYTES + row * WORD_BYTES, WORD_BYTES);
 }
+
+int64_t tiling_held_bytes(enum dtype type, int32_t n_rows, int32_t n_columns)
+{
+    if (n_columns == 0)
+        return n_rows * (int64_t)sizeof(float);
+    return ceil_div(n_rows, TILE_ROWS) *
+           (tile_data_bytes(type, n_columns) + tile_scale_bytes(type, n_columns));
+}
+
+struct tile_run tiling_skip(struct tile_run run, int32_t n_tiles)
+{
+    run.data = (char *)run.data + n_tiles * tile_data_bytes(run.type, run.n_columns);
+    if (run.type == DTYPE_INT8)
+        run.scales = (char *)run.scales + n_tiles * tile_scale_bytes(run.type, run.n_columns);
+    return run;
+}
+
+static uint8_t *value_at(struct tile_run run, int32_t row, int32_t column)
+{
+    return (uint8_t *)tiling_skip(run, row / TILE_ROWS).data +
+           tile_offset(run.type, row % TILE_ROWS, column);
+}
+
+static char *scale_at(struct tile_run run, int32_t row, int32_t group)
+{
+    return (char *)tiling_skip(run, row / TILE_ROWS).scales +
+           sizeof(uint16_t) * (group * TILE_ROWS + row % TILE_ROWS);
+}
+
+void tiling_copy_row(struct tile_run to, int32_t to_row, struct tile_run from, int32_t from_row)
+{
+    uint8_t *out = value_at(to, to_row, 0);
+    const uint8_t *in = value_at(from, from_row, 0);
+    for (int64_t at = 0, end = tile_data_bytes(to.type, to.n_columns); at < end; at += LINE_BYTES)
+        memcpy(out + at, in + at, WORD_BYTES);
+    for (int32_t group = 0; to.type == DTYPE_INT8 && group < tile_groups(to.n_columns); group++)
+        memcpy(scale_at(to, to_row, group), scale_at(from, from_row, group), sizeof(uint16_t));
+}
+
+void tiling_read_row(float *out, struct tile_run run, int32_t row)
+{
+    for (int32_t first = 0; first < run.n_columns; first += GROUP_COLUMNS) {
+        int32_t n = min_i32(GROUP_COLUMNS, run.n_columns - first);
+        const uint8_t *values = value_at(run, row, first);
+        if (run.type == DTYPE_INT8) {
+            float scale = number_load(DTYPE_F16, scale_at(run, row, first / GROUP_COLUMNS));
+            for (int32_t i = 0; i < n; i++)
+                out[first + i] = (float)(values[tile_offset(DTYPE_INT8, 0, i)] - 128) * scale;
+            continue;
+        }
+        union group_row group;
+        for (int32_t word = 0; word < HALF_WORDS; word++)
+            memcpy(&group.half[2 * word], values + word * LINE_BYTES, WORD_BYTES);
+        widen(out + first, group.half, run.type, n);
+    }
+}
+
+void tiling_clear_padding(struct tile_run run, int32_t n_rows)
+{
+    bool int8 = run.type == DTYPE_INT8;
+    int32_t n_groups = tile_groups(run.n_columns);
+    for (int32_t row = 0; row < round_up(n_rows, TILE_ROWS); row++) {
+        for (int32_t column = row < n_rows ? run.n_columns : 0; column < n_groups * GROUP_COLUMNS;
+             column++)
+            memset(value_at(run, row, column), int8 ? 128 : 0, (size_t)dtype_bytes(run.type));
+        for (int32_t group = 0; int8 && row >= n_rows && group < n_groups; group++)
+            memset(scale_at(run, row, group), 0, sizeof(uint16_t));
+    }
+}

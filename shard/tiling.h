@@ -29,4 +29,26 @@ void tiling_to_rows(void *rows, const void *tile, int32_t n_columns);
 
 void tiling_widen(float *out, const void *values, enum dtype type, int32_t n);
 
+/* The bytes in memory of a matrix's tiles and scales, or of a vector (0 columns) as f32. */
+int64_t tiling_held_bytes(enum dtype type, int32_t n_rows, int32_t n_columns);
+
+/* Tiles side by side. Their rows are counted from the first tile's first. */
+struct tile_run {
+    void *data, *scales; /* scales: for int8 only */
+    enum dtype type;
+    int32_t n_columns;
+};
+
+/* The run that starts `n_tiles` later. */
+struct tile_run tiling_skip(struct tile_run run, int32_t n_tiles);
+
+/* Both runs have one type and width. */
+void tiling_copy_row(struct tile_run to, int32_t to_row, struct tile_run from, int32_t from_row);
+
+/* Writes the [n_columns] weights that a row stands for. */
+void tiling_read_row(float *out, struct tile_run run, int32_t row);
+
+/* Sets the padding of the tiles that cover `n_rows` rows to weights of 0. */
+void tiling_clear_padding(struct tile_run run, int32_t n_rows);
+
 #endif
