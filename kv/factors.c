@@ -57,6 +57,26 @@ static bool advise_command(const struct kv_factors *f, const char *remedy, struc
     return false;
 }
 
+static char *path_beside(const char *path, const char *name)
+{
+    char *folder = path_parent(path), *beside = string_format("%s/%s", folder, name);
+    free(folder);
+    return beside;
+}
+
+/* A profile that is a link may have its factors beside the link, or beside its target. */
+static char *locate(const struct kv_profile *profile)
+{
+    char *path = path_beside(profile->path, profile->factors_name);
+    char *target = path_exists(path) ? NULL : realpath(profile->path, NULL);
+    if (target) {
+        free(path);
+        path = path_beside(target, profile->factors_name);
+    }
+    free(target);
+    return path;
+}
+
 static bool open_file(struct kv_factors *f, struct error *err)
 {
     const struct kv_profile *profile = f->profile;
@@ -64,10 +84,7 @@ static bool open_file(struct kv_factors *f, struct error *err)
         error_input(err, "%s lists widths but has no factors", profile->path);
         return advise_command(f, "make them with", err);
     }
-    char *folder = path_parent(profile->path);
-    f->file =
-        (struct file_view){.path = string_format("%s/%s", folder, profile->factors_name), .fd = -1};
-    free(folder);
+    f->file = (struct file_view){.path = locate(profile), .fd = -1};
     if (file_open_regular(&f->file.fd, &f->file.size, f->file.path, err))
         return true;
     error_prefix(err, "the factors of %s are missing", profile->path);

@@ -15,7 +15,7 @@ struct factor {
     float *down; /* [width][n] */
     float *up;   /* [n][width] */
     float *mean;
-    float peak; /* the largest |latent| that calibration saw */
+    float peak; /* a bound on every |latent| of the calibration text */
 };
 
 /* Checks that the file is whole, and has every unit of the profile. A source of random weights gets

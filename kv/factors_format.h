@@ -45,7 +45,7 @@ MUST_CHECK bool kv_factors_sample(float *out, struct source *source,
 /* One unit's vectors, of which the profile may use only the first. */
 struct basis {
     float *down, *up; /* [vector][n] */
-    float *peaks;     /* the largest |latent| along each vector */
+    float *peaks;     /* a bound on |latent| along each vector */
     float *mean;
 };
 

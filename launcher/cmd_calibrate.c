@@ -1,104 +1,55 @@
-/* calibrate: runs a text with a 16-bit cache, and writes fp8 scales from the peaks that it held. */
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
-#include "base/file.h"
-#include "base/log.h"
-#include "base/memory.h"
-#include "base/progress.h"
-#include "kv/peaks.h"
+/* calibrate: checks that the flags agree, and hands over to the part that they ask for. */
+#include "launcher/calibrate_low_rank.h"
+#include "launcher/calibrate_scales.h"
 #include "launcher/commands.h"
-#include "launcher/output.h"
-#include "launcher/windows.h"
 
-enum { ENOUGH_TOKENS = 8192 };
-
-struct calibration {
-    struct windows windows;
-    struct request *requests;
-    struct progress progress;
-    struct file_draft file;
-};
-
-static bool prepare(struct limits *limits, const struct job *job, void *context, struct error *err)
+static const char *flag_for_widths(const struct options *o)
 {
-    struct calibration *c = context;
-    const struct options *o = job->options;
-    if (!windows_read(&c->windows, limits, job, o->calibration_tokens, err))
-        return false;
-    if (c->windows.ids.n < ENOUGH_TOKENS)
-        log_warning("%d tokens are few to calibrate on, and other text may saturate the scales; "
-                    "use %d or more, of the kind that the model will see",
-                    c->windows.ids.n, ENOUGH_TOKENS);
-    return file_draft_open(&c->file, o->kv_scales_out, err);
+    return o->keep_k > 0      ? "--keep-k"
+           : o->keep_v > 0    ? "--keep-v"
+           : o->v_group_heads ? "--v-group-heads"
+                              : NULL;
 }
 
-static bool count_window(struct request *r, int32_t id, const struct logits *logits,
-                         struct error *err)
+static const char *flag_for_low_rank(const struct options *o)
 {
-    (void)id, (void)logits, (void)err;
-    struct progress *progress = r->context;
-    progress_update(progress, progress->done + r->n_prompt);
+    return o->ranks_from    ? "--ranks-from"
+           : o->latent_type ? "--latent-dtype"
+           : o->plain_svd   ? "--low-rank-method"
+                            : flag_for_widths(o);
+}
+
+static bool check_flags(const struct options *o, struct error *err)
+{
+    if (!o->low_rank_out && flag_for_low_rank(o))
+        return error_input(err, "%s shapes a low-rank profile; give --low-rank-out FILE too",
+                           flag_for_low_rank(o));
+    if (!o->low_rank_out && !o->kv_scales_out)
+        return error_input(
+            err, "there is nothing to write; give --kv-scales-out FILE or --low-rank-out FILE");
+    if (o->kv_low_rank)
+        return error_input(err,
+                           "calibrate measures with a dense cache; drop --kv-low-rank, or give "
+                           "the profile to --ranks-from");
+    if (o->kv_profile && !o->ranks_from)
+        return error_input(err,
+                           "--kv-profile picks from a file of profiles; give --ranks-from too");
+    if (o->ranks_from && flag_for_widths(o))
+        return error_input(err, "--ranks-from gives every width and group; drop %s",
+                           flag_for_widths(o));
+    if (o->low_rank_out && o->dummy_weights)
+        return error_input(err, "random weights run with any profile, and need no factors; drop "
+                                "--load-format dummy");
+    if (o->low_rank_out && o->kv_scales && (o->kv_cache == KV_BF16 || o->kv_cache == KV_F16))
+        return error_input(err,
+                           "%s holds fp8 scales, but --kv-cache-dtype asks for 16 bits; drop "
+                           "one of them",
+                           o->kv_scales);
     return true;
-}
-
-static bool run(struct job *job, void *context, struct error *err)
-{
-    struct calibration *c = context;
-    c->requests = memory_zeroed((size_t)c->windows.n, sizeof *c->requests);
-    for (int32_t i = 0; i < c->windows.n; i++) {
-        struct request *r = &c->requests[i];
-        *r = windows_request(&c->windows, i);
-        r->max_tokens = 1;
-        r->on_token = count_window;
-        r->context = &c->progress;
-        if (!engine_add(&job->engine, r, err))
-            return false;
-    }
-    c->progress = progress_start("calibrating", PROGRESS_ITEMS, 0, c->windows.ids.n);
-    bool ok = engine_run(&job->engine, err);
-    progress_finish(&c->progress);
-    return ok;
-}
-
-static bool write_scales(struct job *job, struct kv_scales *peaks, void *context, struct error *err)
-{
-    struct calibration *c = context;
-    const struct options *o = job->options;
-    if (!kv_peaks_to_scales(peaks, err))
-        return false;
-    struct buffer text = {0};
-    kv_scales_format(&text, peaks, job->model.config.model_type, job->layout.tp, o->one_scale);
-    bool ok = file_write(c->file.fd, c->file.path, text.data, text.size, err) &&
-              file_draft_publish(&c->file, err);
-    buffer_close(&text);
-    if (ok && o->json)
-        return output_json(json_pack("{s:o, s:i, s:i, s:i, s:i}", "kv_scales",
-                                     json_text(o->kv_scales_out, strlen(o->kv_scales_out)),
-                                     "tokens", c->windows.ids.n, "windows", c->windows.n, "layers",
-                                     peaks->n_layers, "tp", job->layout.tp),
-                           err);
-    if (ok)
-        printf("%s is written, from %d tokens; pass it to --kv-scales on any layout\n",
-               o->kv_scales_out, c->windows.ids.n);
-    return ok;
 }
 
 bool command_calibrate(const struct options *o, struct comm *comm, struct error *err)
 {
-    if (!o->kv_scales_out)
-        return error_input(err, "there is nothing to write; give --kv-scales-out FILE");
-    if (o->kv_scales || o->kv_cache == KV_FP8)
-        return error_input(err, "calibrate measures with a 16-bit cache; drop %s",
-                           o->kv_scales ? "--kv-scales" : "--kv-cache-dtype fp8");
-    struct calibration c = {0};
-    bool ok =
-        job_run(o, comm, &(struct job_work){true, false, prepare, run, &c, write_scales}, err);
-    for (int32_t i = 0; c.requests && i < c.windows.n; i++)
-        request_close(&c.requests[i]);
-    free(c.requests);
-    file_draft_close(&c.file);
-    id_list_close(&c.windows.ids);
-    return ok;
+    return check_flags(o, err) &&
+           (o->low_rank_out ? calibrate_low_rank(o, comm, err) : calibrate_scales(o, comm, err));
 }

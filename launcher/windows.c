@@ -3,22 +3,39 @@
 #include "launcher/prompt.h"
 #include "launcher/tokenizer_arg.h"
 
-enum { DEFAULT_WINDOW = 1024 };
+enum { DEFAULT_WINDOW = 1024, HELD_OUT_DIVISOR = 8, LEAST_HELD_OUT = 256, MOST_HELD_OUT = 4096 };
 
-static void cut(struct windows *w, const struct id_list *text, int32_t bos_id, int64_t max_tokens)
+/* Gives the number of the text's tokens that it took. */
+static int32_t cut(struct windows *w, const int32_t *text, int32_t n, int32_t bos_id,
+                   int64_t max_tokens)
 {
-    for (int32_t i = 0; i < text->n && w->ids.n < max_tokens; i++) {
+    int32_t i = 0;
+    for (; i < n && w->ids.n < max_tokens; i++) {
         if (w->ids.n % w->size == 0 && bos_id >= 0)
             id_list_push(&w->ids, bos_id);
-        id_list_push(&w->ids, text->ids[i]);
+        id_list_push(&w->ids, text[i]);
     }
     w->ids.n = (int32_t)min_i64(w->ids.n, max_tokens);
     w->ids.n -= w->ids.n % w->size == 1;
     w->n = (int32_t)ceil_div(w->ids.n, w->size);
+    return i;
 }
 
-static bool read_text(struct windows *w, const struct job *job, int64_t max_tokens,
-                      struct error *err)
+static void cut_both(struct windows *w, struct windows *held_out, const struct id_list *text,
+                     int32_t bos_id, int64_t max_tokens)
+{
+    int32_t n_spared =
+        held_out ? min_i32(max_i32(text->n / (HELD_OUT_DIVISOR + 1), 2), MOST_HELD_OUT) : 0;
+    int32_t n_taken = cut(w, text->ids, text->n - n_spared, bos_id, max_tokens);
+    if (!held_out || w->n == 0)
+        return;
+    held_out->size = w->size;
+    cut(held_out, text->ids + n_taken, text->n - n_taken, bos_id,
+        min_i32(max_i32(w->ids.n / HELD_OUT_DIVISOR, LEAST_HELD_OUT), MOST_HELD_OUT));
+}
+
+static bool read_text(struct windows *w, struct windows *held_out, const struct job *job,
+                      int64_t max_tokens, struct error *err)
 {
     struct tokenizer *tokenizer = NULL;
     struct id_list text = {0}, special = {0};
@@ -30,7 +47,7 @@ static bool read_text(struct windows *w, const struct job *job, int64_t max_toke
         bool adds_bos =
             special.n > 1 || (special.n == 1 && (special.ids[0] == job->model.config.bos_id ||
                                                  special.ids[0] != tokenizer_eos_id(tokenizer)));
-        cut(w, &text, adds_bos ? special.ids[0] : -1, max_tokens);
+        cut_both(w, held_out, &text, adds_bos ? special.ids[0] : -1, max_tokens);
     }
     id_list_close(&text);
     id_list_close(&special);
@@ -38,8 +55,8 @@ static bool read_text(struct windows *w, const struct job *job, int64_t max_toke
     return ok;
 }
 
-bool windows_read(struct windows *w, struct limits *limits, const struct job *job,
-                  int32_t max_tokens, struct error *err)
+static bool read_windows(struct windows *w, struct windows *held_out, const struct job *job,
+                         int32_t max_tokens, struct error *err)
 {
     const struct options *o = job->options;
     if (!o->text)
@@ -51,17 +68,32 @@ bool windows_read(struct windows *w, struct limits *limits, const struct job *jo
                            "--max-model-len",
                            w->size, job->model.context);
     int64_t in_windows = o->max_windows ? (int64_t)o->max_windows * w->size : INT32_MAX;
-    if (!read_text(w, job, min_i64(max_tokens, in_windows), err) ||
+    if (!read_text(w, held_out, job, min_i64(max_tokens, in_windows), err) ||
         !engine_check_ids(&job->model.config, w->ids.ids, w->ids.n, err))
         return false;
-    if (w->n == 0)
-        return error_input(err, "%s is too short; give a longer text", o->text);
+    return w->n > 0 || error_input(err, "%s is too short; give a longer text", o->text);
+}
+
+bool windows_read(struct windows *w, struct limits *limits, const struct job *job,
+                  int32_t max_tokens, struct error *err)
+{
+    if (!read_windows(w, NULL, job, max_tokens, err))
+        return false;
 
     /* Enough windows at once to fill the steps of every stage. */
     int32_t n_positions = min_i32(w->size, w->ids.n);
     int64_t n_at_once = 1 + job->layout.pp * ceil_div(DEFAULT_WINDOW / 2, n_positions);
-    return model_limits(limits, o, job->layout, (int32_t)min_i64(n_at_once, w->n), n_positions,
-                        err);
+    return model_limits(limits, job->options, job->layout, (int32_t)min_i64(n_at_once, w->n),
+                        n_positions, err);
+}
+
+bool windows_read_and_hold_out(struct windows *w, struct windows *held_out, struct limits *limits,
+                               const struct job *job, int32_t max_tokens, struct error *err)
+{
+    return read_windows(w, held_out, job, max_tokens, err) &&
+           engine_check_ids(&job->model.config, held_out->ids.ids, held_out->ids.n, err) &&
+           model_limits(limits, job->options, job->layout, 1,
+                        min_i32(w->size, max_i32(w->ids.n, held_out->ids.n)), err);
 }
 
 struct request windows_request(const struct windows *w, int32_t index)

@@ -15,6 +15,11 @@ struct windows {
 MUST_CHECK bool windows_read(struct windows *w, struct limits *limits, const struct job *job,
                              int32_t max_tokens, struct error *err);
 
+/* The same, and sets aside some text that follows the windows: an eighth as much, within limits. */
+MUST_CHECK bool windows_read_and_hold_out(struct windows *w, struct windows *held_out,
+                                          struct limits *limits, const struct job *job,
+                                          int32_t max_tokens, struct error *err);
+
 /* A request that only feeds window `index`. */
 struct request windows_request(const struct windows *w, int32_t index);
 

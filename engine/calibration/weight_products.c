@@ -1,0 +1,53 @@
+#include "engine/calibration/weight_products.h"
+
+#include <stdlib.h>
+
+#include "base/memory.h"
+#include "shard/matrix_rows.h"
+
+enum { BLOCK_ROWS = 256 };
+
+bool weight_products_of_rows(double *out, struct source *source, const struct model_config *config,
+                             struct unit_place place, const struct lapack *lapack,
+                             struct error *err)
+{
+    struct tensor_spec tensor =
+        tensor_of(config, place.side == KV_KEYS ? ROLE_K : ROLE_V, place.layer);
+    struct range rows = {place.heads.begin * config->head_dim, place.heads.end * config->head_dim};
+    int64_t n = range_size(rows), dim = config->dim;
+    float *weights = memory_zeroed((size_t)(n * dim), sizeof *weights);
+    double *columns = memory_zeroed((size_t)(n * dim), sizeof *columns);
+    bool ok = matrix_read_rows(weights, source, &tensor, rows, err);
+    for (int64_t i = 0; i < n * dim; i++)
+        columns[i % dim * n + i / dim] = weights[i];
+    lapack_add_products(lapack, out, columns, (int)dim, (int)n, 1);
+    free(weights);
+    free(columns);
+    return ok;
+}
+
+bool weight_products_of_outputs(double *out, struct source *source,
+                                const struct model_config *config, int32_t layer,
+                                struct range kv_heads, const struct lapack *lapack,
+                                struct error *err)
+{
+    struct tensor_spec tensor = tensor_of(config, ROLE_OUT, layer);
+    int32_t d = config->head_dim, n_readers = config->n_heads / config->n_kv_heads;
+    float *weights = memory_zeroed(BLOCK_ROWS, (size_t)tensor.n_columns * sizeof *weights);
+    double *slice = memory_zeroed(BLOCK_ROWS, (size_t)d * sizeof *slice);
+    bool ok = true;
+    for (int32_t first = 0; ok && first < tensor.n_rows; first += BLOCK_ROWS) {
+        int32_t n_rows = min_i32(BLOCK_ROWS, tensor.n_rows - first);
+        ok = matrix_read_rows(weights, source, &tensor, (struct range){first, first + n_rows}, err);
+        for (int32_t head = kv_heads.begin * n_readers; head < kv_heads.end * n_readers; head++) {
+            for (int64_t row = 0; row < n_rows; row++)
+                for (int32_t i = 0; i < d; i++)
+                    slice[row * d + i] = weights[row * tensor.n_columns + head * d + i];
+            lapack_add_products(lapack, out + (int64_t)(head / n_readers) * d * d, slice, n_rows, d,
+                                1);
+        }
+    }
+    free(weights);
+    free(slice);
+    return ok;
+}

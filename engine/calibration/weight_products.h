@@ -1,0 +1,22 @@
+/* The symmetric matrices that calibration takes from the model's weights. Each is added to `out`.
+ */
+#ifndef TRELLIS_ENGINE_CALIBRATION_WEIGHT_PRODUCTS_H
+#define TRELLIS_ENGINE_CALIBRATION_WEIGHT_PRODUCTS_H
+
+#include "engine/calibration/lapack.h"
+#include "kv/factors_format.h"
+
+/* W W^T, for the rows W that make the unit. Its eigenvectors are those of a plain SVD. */
+MUST_CHECK bool weight_products_of_rows(double *out, struct source *source,
+                                        const struct model_config *config, struct unit_place place,
+                                        const struct lapack *lapack, struct error *err);
+
+/* How errors in values reach the layer's output: for each KV head, as [head_dim][head_dim], the sum
+ * of Wo^T Wo over its query heads' slices of the output projection. `out` has all KV heads, of
+ * which only these are filled. */
+MUST_CHECK bool weight_products_of_outputs(double *out, struct source *source,
+                                           const struct model_config *config, int32_t layer,
+                                           struct range kv_heads, const struct lapack *lapack,
+                                           struct error *err);
+
+#endif
