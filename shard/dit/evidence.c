@@ -132,8 +132,10 @@ static void judge_data(struct evidence *e, struct trial *t)
             e->best.data_order = i;
         }
     }
+    /* A contrast below 1 is noise, and a lead over it proves nothing. */
     for (int32_t i = 0; i < N_DATA_ORDERS; i++)
-        if (e->full_groups[i] >= LEAST_FULL_GROUPS && e->column_contrast[i] * CONTRAST_LEAD >= best)
+        if (e->full_groups[i] >= LEAST_FULL_GROUPS &&
+            fmax(e->column_contrast[i], 1) * CONTRAST_LEAD >= best)
             e->data_orders |= 1U << i;
 }
 
