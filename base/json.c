@@ -13,6 +13,15 @@
 
 enum { MAX_TITLE_LINES = 4 };
 
+static void blank_closing_fence(char *text)
+{
+    size_t n = strlen(text);
+    while (n > 0 && strchr(" \t\r\n", text[n - 1]))
+        n--;
+    if (n >= 3 && memcmp(text + n - 3, "```", 3) == 0)
+        memset(text + n - 3, ' ', 3);
+}
+
 /* Blanks the lines above the first that opens an object or an array, so line numbers hold. A line
  * with a quoted key is the remains of a damaged document, not a title. */
 static void blank_title(char *text)
@@ -24,6 +33,8 @@ static void blank_title(char *text)
             return;
         line += n + strspn(line + n, " \t\r\n");
     }
+    if (memmem(text, (size_t)(line - text), "```", 3))
+        blank_closing_fence(line);
     for (char *c = text; c < line; c++)
         if (*c != '\n')
             *c = ' ';

@@ -12,7 +12,8 @@
 #include "base/error.h"
 
 /* Parses an object or an array. It may be in any form that encoding_to_utf8() takes, and may
- * follow title lines. A repeated key is an error. Errors give `name` and the line. */
+ * follow title lines or stand in a Markdown fence. A repeated key is an error. Errors give `name`
+ * and the line. */
 MUST_CHECK bool json_parse(json_t **out, const char *bytes, size_t n, const char *name,
                            struct error *err);
 MUST_CHECK bool json_read_file(json_t **out, const char *path, size_t max_bytes, struct error *err);

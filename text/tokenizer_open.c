@@ -17,9 +17,12 @@ static void add_config_tokens(json_t *file, const struct tokenizer_config *confi
     size_t i = 0;
     json_array_foreach (list, i, entry)
         json_object_set_new(listed, json_string_value(json_member(entry, "content")), json_true());
-    json_array_foreach (config->added, i, entry)
-        if (!json_object_get(listed, json_string_value(json_member(entry, "content"))))
+    json_array_foreach (config->added, i, entry) {
+        const char *content = json_string_value(json_member(entry, "content"));
+        if (*content && !json_object_get(listed, content))
             json_array_append(list, entry);
+        json_object_set_new(listed, content, json_true());
+    }
     json_decref(listed);
 }
 

@@ -24,6 +24,7 @@ static void test_title_lines_are_passed_over(void)
     CHECK(holds_a_of_7(BYTES("some/path/scales.json\n\n{\"a\": 7}")));
     CHECK(holds_a_of_7(BYTES("\r\nScales, \"final\"\r\nsecond line\r\n  {\"a\": 7.0}\r\n")));
     CHECK(holds_a_of_7(BYTES("title\r{\"a\": 7}")));
+    CHECK(holds_a_of_7(BYTES("```json\n{\"a\": 7}\n```\n")));
 }
 
 static void test_errors_count_the_title_among_the_lines(void)
@@ -79,6 +80,29 @@ static void test_broken_text_is_refused_with_its_line(void)
     CHECK_REFUSED(converts_to(BYTES("\xFF\xFE\n\0\x3D\xD8"), "", 0), &err, "line 2", "UTF-16");
 }
 
+static void test_utf16_with_no_mark_is_certain_only_in_json(void)
+{
+    CHECK(holds_a_of_7(BYTES("{\0\"\0a\0\"\0:\0007\0}\0")));
+    CHECK(holds_a_of_7(BYTES("\0{\0\"\0a\0\"\0:\0007\0}")));
+    CHECK_REFUSED(converts_to(BYTES("h\0i\0"), "", 0), &err, "f.txt, line 1", "UTF-16");
+    CHECK(converts_to(BYTES("\xFF\xFE\0\0h\0\0\0"), BYTES("h")));
+}
+
+static void test_deep_nesting_is_refused(void)
+{
+    static char brackets[100000];
+    memset(brackets, '[', sizeof brackets);
+    CHECK_REFUSED(holds_a_of_7(brackets, sizeof brackets), &err, "f.json, line 1", "depth");
+}
+
+static void test_a_typed_parse_tells_integers_from_reals(void)
+{
+    json_t *json = NULL;
+    REQUIRE_OK(json_parse_typed(&json, BYTES("title\n[1, 1.0]"), "f.json", &err), &err);
+    CHECK(json_is_integer(json_array_get(json, 0)) && json_is_real(json_array_get(json, 1)));
+    json_decref(json);
+}
+
 static void test_getters_name_the_key_and_the_value(void)
 {
     json_t *json = NULL;
@@ -115,4 +139,6 @@ TEST_MAIN(TEST(test_title_lines_are_passed_over), TEST(test_errors_count_the_tit
           TEST(test_a_damaged_document_is_not_taken_for_a_title),
           TEST(test_byte_order_marks_choose_the_encoding), TEST(test_text_keeps_every_character),
           TEST(test_broken_text_is_refused_with_its_line),
+          TEST(test_utf16_with_no_mark_is_certain_only_in_json), TEST(test_deep_nesting_is_refused),
+          TEST(test_a_typed_parse_tells_integers_from_reals),
           TEST(test_getters_name_the_key_and_the_value), TEST(test_any_bytes_become_a_valid_string))

@@ -1,4 +1,5 @@
-/* Published tokenizers under $TRELLIS_TEST_DATA, against results from the tokenizers library. */
+/* Published tokenizers under $TRELLIS_TEST_DATA, against results from tokenizers and sentencepiece.
+ */
 #include <stdio.h>
 #include <string.h>
 
@@ -59,15 +60,14 @@ static void check_record(struct tokenizer *t, struct buffer line, const char *te
     id_list_close(&ids);
 }
 
-static struct tokenizer *open_and_check(const char *folder, int32_t n_wikitext_tokens)
+static void check_cases(struct tokenizer *t, struct buffer cases, const char *decoded_key,
+                        int32_t n_wikitext_tokens)
 {
-    struct tokenizer *t = open_real(folder);
-    struct buffer cases = read_data(folder, "tokenize_cases.jsonl");
     int32_t n_cases = 0;
     for (char *rest = cases.data; rest && *rest; n_cases++) {
         char *line = strsep(&rest, "\n");
         check_record(t, (struct buffer){.data = line, .size = strlen(line)}, "text", "ids",
-                     "decoded");
+                     decoded_key);
     }
     CHECK(n_cases > 46);
     buffer_close(&cases);
@@ -79,7 +79,44 @@ static struct tokenizer *open_and_check(const char *folder, int32_t n_wikitext_t
     CHECK_MSG(ids.n == n_wikitext_tokens, "WikiText has %d tokens", ids.n);
     id_list_close(&ids);
     buffer_close(&text);
+}
+
+static struct tokenizer *open_and_check(const char *folder, int32_t n_wikitext_tokens)
+{
+    struct tokenizer *t = open_real(folder);
+    check_cases(t, read_data(folder, "tokenize_cases.jsonl"), "decoded", n_wikitext_tokens);
     return t;
+}
+
+static struct tokenizer *check_sentencepiece(const char *folder, struct buffer config,
+                                             int32_t n_wikitext_tokens)
+{
+    struct tokenizer_files files = {.model = read_data(folder, "tokenizer.model"),
+                                    .config = config};
+    struct error err;
+    struct tokenizer *t = NULL;
+    REQUIRE_OK(tokenizer_open_files(&t, &files, folder, &err), &err);
+    buffer_close(&files.model);
+    buffer_close(&files.config);
+    check_cases(t, read_data(folder, "spm_cases.jsonl"), "text", n_wikitext_tokens);
+    return t;
+}
+
+static void test_llama_2_by_sentencepiece(void)
+{
+    struct tokenizer *t =
+        check_sentencepiece("llama-2-7b", read_data("llama-2-7b", "tokenizer_config.json"), 341468);
+    CHECK(tokenizer_size(t) == 32000 && tokenizer_eos_id(t) == 2);
+    CHECK_IDS(t, "a</s>a", "1 263 2 29874"); /* "legacy" is false */
+    tokenizer_close(t);
+}
+
+static void test_mistral_by_sentencepiece(void)
+{
+    struct tokenizer *t = check_sentencepiece("mistral-7b-v0.3", (struct buffer){0}, 334660);
+    CHECK_IDS(t, "[INST]a[/INST]", "1 3 1032 4");
+    CHECK_DECODES(t, "1001 944 941", false, "\u6B6A");
+    tokenizer_close(t);
 }
 
 static void test_llama_2(void)
@@ -128,4 +165,5 @@ static void test_stories_260k(void)
 }
 
 TEST_MAIN(TEST(test_llama_2), TEST(test_llama_3), TEST(test_qwen_3), TEST(test_smollm_2),
-          TEST(test_stories_260k))
+          TEST(test_stories_260k), TEST(test_llama_2_by_sentencepiece),
+          TEST(test_mistral_by_sentencepiece))
