@@ -87,15 +87,26 @@ static bool fit_context(struct generation *g, const struct model *model, struct 
     return true;
 }
 
+static bool read_prompt(struct generation *g, struct source *source, struct error *err)
+{
+    const struct options *o = g->options;
+    bool reads_text = o->prompt || o->prompt_file || o->messages || o->stop.n > 0;
+    struct buffer rendered = {0};
+    bool ok =
+        model_open_tokenizer(&g->tokenizer, source, reads_text, err) &&
+        (prompt_is_chat(o) ? prompt_read_chat(&g->prompt, &rendered, source, g->tokenizer, o, err)
+                           : prompt_read(&g->prompt, g->tokenizer, o, err));
+    buffer_close(&rendered);
+    return ok;
+}
+
 static bool prepare(struct limits *limits, const struct job *job, void *context, struct error *err)
 {
     struct generation *g = context;
     const struct options *o = g->options;
     const struct model *model = &job->model;
     struct request *r = &g->request;
-    bool reads_text = o->prompt || o->prompt_file || o->stop.n > 0;
-    if (!model_open_tokenizer(&g->tokenizer, model->source, reads_text, err) ||
-        !prompt_read(&g->prompt, g->tokenizer, o, err) || !fit_context(g, model, err) ||
+    if (!read_prompt(g, model->source, err) || !fit_context(g, model, err) ||
         !engine_check_ids(&model->config, g->prompt.ids, g->prompt.n, err) ||
         !sampling_resolve(&r->sampling, o, model->source, err) ||
         (o->logits_out &&

@@ -46,7 +46,9 @@ bool command_tokenize(const struct options *o, struct error *err)
     struct buffer text = {0};
     bool ok = model_find_source(&source, o->model, HUB_TOKENIZER, err) &&
               model_open_tokenizer(&tokenizer, source, true, err) &&
-              prompt_read(&ids, tokenizer, o, err) && decode(&text, tokenizer, &ids, err) &&
+              (prompt_is_chat(o)
+                   ? prompt_read_chat(&ids, &text, source, tokenizer, o, err)
+                   : prompt_read(&ids, tokenizer, o, err) && decode(&text, tokenizer, &ids, err)) &&
               print_result(o, &ids, &text, err);
     buffer_close(&text);
     id_list_close(&ids);

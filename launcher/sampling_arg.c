@@ -20,6 +20,23 @@ static bool read_settings(struct sampling *s, bool *samples, const json_t *json,
                         s->temperature, s->top_p));
 }
 
+/* Settings that would change transformers' output, each with the value that turns it off. */
+static void warn_of_unapplied(const json_t *json, const char *path)
+{
+    static const struct {
+        const char *key;
+        double off;
+    } settings[] = {
+        {"repetition_penalty", 1}, {"no_repeat_ngram_size", 0}, {"min_p", 0}, {"typical_p", 1},
+        {"num_beams", 1},          {"min_new_tokens", 0}};
+    for (int32_t i = 0; i < COUNT_OF(settings); i++) {
+        const json_t *value = json_member(json, settings[i].key);
+        if (value && json_number_value(value) != settings[i].off)
+            log_warning("%s sets %s to %s, which is not supported and is left out", path,
+                        settings[i].key, json_brief(value).text);
+    }
+}
+
 static bool read_model_settings(struct sampling *s, bool *samples, struct source *source,
                                 struct error *err)
 {
@@ -33,6 +50,8 @@ static bool read_model_settings(struct sampling *s, bool *samples, struct source
         error_prefix(err, "%s", path);
         ok = false;
     }
+    if (ok)
+        warn_of_unapplied(json, path);
     free(path);
     json_decref(json);
     buffer_close(&bytes);

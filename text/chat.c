@@ -1,0 +1,210 @@
+#include "text/chat.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/encoding.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "text/chat_variables.h"
+#include "text/jinja/jinja.h"
+
+/* A model may have one template for conversations with tools and another for the rest. One that
+ * does not parse keeps its error, so that the other can still be used. */
+struct choice {
+    char *origin; /* NULL if there is no such template */
+    struct jinja *template;
+    struct error problem;
+};
+
+struct chat {
+    struct choice plain, with_tools;
+    json_t *special_tokens;
+};
+
+static void compile(struct chat *chat, struct choice *choice, char *origin, const char *source,
+                    size_t n)
+{
+    choice->origin = origin;
+    if (!jinja_open(&choice->template, source, n, &choice->problem))
+        return;
+    for (int i = 0; i < 2; i++) {
+        const char *name = i == 0 ? "bos_token" : "eos_token";
+        if (memmem(source, n, name, strlen(name)) && !json_object_get(chat->special_tokens, name))
+            log_warning("%s uses %s, which the model does not name; set it in "
+                        "tokenizer_config.json",
+                        origin, name);
+    }
+}
+
+/* "chat_template" is a string, or a list of {"name", "template"}. */
+static bool compile_member(struct chat *chat, const json_t *file, const char *path,
+                           struct error *err)
+{
+    const json_t *member = json_member(file, "chat_template");
+    if (json_is_string(member)) {
+        compile(chat, &chat->plain, string_format("the template in %s", path),
+                json_string_value(member), json_string_length(member));
+        return true;
+    }
+    for (size_t i = 0; i < json_array_size(member); i++) {
+        const json_t *entry = json_array_get(member, i);
+        const char *name = NULL, *source = NULL;
+        if (!json_get_string(&name, entry, "name", JSON_REQUIRED, err) ||
+            !json_get_string(&source, entry, "template", JSON_REQUIRED, err)) {
+            error_prefix(err, "%s: chat_template[%zu]", path, i);
+            return false;
+        }
+        struct choice *choice = strcmp(name, "default") == 0    ? &chat->plain
+                                : strcmp(name, "tool_use") == 0 ? &chat->with_tools
+                                                                : NULL;
+        if (choice && !choice->origin)
+            compile(chat, choice, string_format("the template \"%s\" in %s", name, path), source,
+                    strlen(source));
+    }
+    return chat->plain.origin ||
+           error_input(err,
+                       "%s: \"chat_template\" is %s, but must be a string, or a list with a "
+                       "template named \"default\"; or give --chat-template FILE",
+                       path, json_brief(member).text);
+}
+
+/* Leaves out the blank lines before a first tag and after a last one, which editors add. */
+static void drop_blank_edges(const char **source, size_t *n, const char *path)
+{
+    const char *begin = *source, *end = begin + *n;
+    const char *first = begin + strspn(begin, " \t\r\n"), *last = end;
+    while (last > first && strchr(" \t\r\n", last[-1]))
+        last--;
+    if (last - first < 4)
+        return;
+    if (first[0] == '{' && strchr("{%#", first[1]))
+        for (begin = first; begin > *source && !strchr("\r\n", begin[-1]);)
+            begin--;
+    const char *line_end = last + strspn(last, " \t");
+    line_end += *line_end == '\r';
+    line_end += *line_end == '\n';
+    if (last[-1] == '}' && strchr("}%#", last[-2]))
+        end = line_end;
+    if ((size_t)(end - begin) < *n)
+        log_warning("%s: blank lines at its start or end are left out; write {{ \"\\n\" }} for "
+                    "one that belongs in the prompt",
+                    path);
+    *source = begin;
+    *n = (size_t)(end - begin);
+}
+
+static bool compile_file(struct chat *chat, const struct buffer *bytes, const char *path,
+                         bool is_custom, struct error *err)
+{
+    const char *extension = strrchr(path, '.');
+    struct buffer text = {0};
+    json_t *json = NULL;
+    bool ok;
+    if (extension && strcmp(extension, ".json") == 0) {
+        ok = json_parse(&json, bytes->data, bytes->size, path, err) &&
+             compile_member(chat, json, path, err);
+    } else {
+        ok = encoding_to_utf8(&text, bytes->data, bytes->size, path, err) &&
+             (text.size > 0 || error_input(err, "%s is empty; it must hold a template", path));
+        const char *source = text.data;
+        size_t n = text.size;
+        if (ok && is_custom)
+            drop_blank_edges(&source, &n, path);
+        if (ok)
+            compile(chat, &chat->plain, string_copy(path), source, n);
+    }
+    json_decref(json);
+    buffer_close(&text);
+    return ok;
+}
+
+static bool compile_first_found(struct chat *chat, const struct chat_files *files,
+                                const json_t *config, struct error *err)
+{
+    if (files->custom_path)
+        return compile_file(chat, &files->custom, files->custom_path, true, err);
+    const struct buffer *own = files->template_jinja.data  ? &files->template_jinja
+                               : files->template_json.data ? &files->template_json
+                                                           : NULL;
+    if (!own && !json_member(config, "chat_template"))
+        return error_input(err,
+                           "%s has no chat template in chat_template.jinja, chat_template.json or "
+                           "tokenizer_config.json; give one with --chat-template FILE, or use a "
+                           "plain prompt",
+                           files->folder);
+    char *path = string_format("%s/%s", files->folder,
+                               !own                           ? "tokenizer_config.json"
+                               : own == &files->template_json ? "chat_template.json"
+                                                              : "chat_template.jinja");
+    bool ok =
+        own ? compile_file(chat, own, path, false, err) : compile_member(chat, config, path, err);
+    free(path);
+    return ok;
+}
+
+static bool parse_if_present(json_t **out, const struct buffer *bytes, const char *folder,
+                             const char *name, struct error *err)
+{
+    char *path = string_format("%s/%s", folder, name);
+    bool ok = !bytes->data || json_parse(out, bytes->data, bytes->size, path, err);
+    free(path);
+    return ok;
+}
+
+static bool check_parsed(const struct choice *choice, struct error *err)
+{
+    if (choice->template)
+        return true;
+    *err = choice->problem;
+    error_prefix(err, "%s", choice->origin);
+    return false;
+}
+
+bool chat_open(struct chat **out, const struct chat_files *files, struct tokenizer *tokenizer,
+               struct error *err)
+{
+    struct chat *chat = memory_zeroed(1, sizeof *chat);
+    json_t *config = NULL, *map = NULL;
+    const char *folder = files->folder;
+    bool ok =
+        parse_if_present(&config, &files->tokenizer_config, folder, "tokenizer_config.json", err) &&
+        parse_if_present(&map, &files->special_tokens, folder, "special_tokens_map.json", err);
+    chat->special_tokens = chat_special_tokens(config, map, tokenizer);
+    ok = ok && compile_first_found(chat, files, config, err) && check_parsed(&chat->plain, err);
+    json_decref(config);
+    json_decref(map);
+    if (!ok)
+        chat_close(chat);
+    *out = ok ? chat : NULL;
+    return ok;
+}
+
+void chat_close(struct chat *chat)
+{
+    if (!chat)
+        return;
+    jinja_close(chat->plain.template);
+    jinja_close(chat->with_tools.template);
+    free(chat->plain.origin);
+    free(chat->with_tools.origin);
+    json_decref(chat->special_tokens);
+    free(chat);
+}
+
+bool chat_render(struct buffer *out, const struct chat *chat, const struct chat_request *request,
+                 struct error *err)
+{
+    const struct choice *choice =
+        json_is_array(request->tools) && chat->with_tools.origin ? &chat->with_tools : &chat->plain;
+    json_t *variables = json_object();
+    bool ok = check_parsed(choice, err) &&
+              chat_set_variables(variables, chat->special_tokens, request, err);
+    if (ok && !jinja_render(out, choice->template, variables, request->now, err)) {
+        error_prefix(err, "%s", choice->origin);
+        ok = false;
+    }
+    json_decref(variables);
+    return ok;
+}

@@ -1,0 +1,95 @@
+/* Upper and lower case, and classes of characters. */
+#include <utf8proc.h>
+
+#include "text/jinja/builtin.h"
+#include "text/jinja/chars.h"
+
+enum { CAPITAL_I_WITH_DOT = 0x130, DOT_ABOVE = 0x307, CAPITAL_SIGMA = 0x3A3, FINAL_SIGMA = 0x3C2 };
+
+static bool is_cased(int32_t code)
+{
+    utf8proc_category_t category = utf8proc_category(code);
+    return category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_LT;
+}
+
+/* A letter whose capital is several letters, such as ß, is found through its case folding. */
+static void add_capital(struct render *r, struct value *out, int32_t code, bool is_title)
+{
+    int32_t folded[4];
+    utf8proc_ssize_t n = utf8proc_category(code) == UTF8PROC_CATEGORY_LL
+                             ? utf8proc_decompose_char(code, folded, 4, UTF8PROC_CASEFOLD, NULL)
+                             : 1;
+    if (n < 2 || n > 4) {
+        string_add_char(r, out, is_title ? utf8proc_totitle(code) : utf8proc_toupper(code));
+        return;
+    }
+    for (utf8proc_ssize_t i = 0; i < n; i++)
+        string_add_char(r, out, is_title && i > 0 ? folded[i] : utf8proc_toupper(folded[i]));
+}
+
+static bool wants_capital(int change, bool is_first, int32_t before)
+{
+    if (change == CASE_TITLE_FILTER)
+        return is_first || chars_is_space(before) || before == '-' || before == '(' ||
+               before == '{' || before == '[' || before == '<';
+    return change == CASE_UPPER || (change == CASE_CAPITALIZE && is_first) ||
+           (change == CASE_TITLE_METHOD && !is_cased(before));
+}
+
+struct value string_change_case(struct render *r, struct value s, int change)
+{
+    struct value out = value_word("");
+    int32_t before = ' ';
+    for (size_t at = 0; at < s.n && !r->failed;) {
+        bool capital = wants_capital(change, at == 0, before);
+        int32_t code = chars_next(s.bytes, s.n, &at);
+        size_t next = at;
+        if (capital) {
+            add_capital(r, &out, code, change == CASE_CAPITALIZE || change == CASE_TITLE_METHOD);
+        } else if (code == CAPITAL_SIGMA && is_cased(before) &&
+                   (at == s.n || !is_cased(chars_next(s.bytes, s.n, &next)))) {
+            string_add_char(r, &out, FINAL_SIGMA);
+        } else {
+            string_add_char(r, &out, utf8proc_tolower(code));
+            if (code == CAPITAL_I_WITH_DOT)
+                string_add_char(r, &out, DOT_ABOVE);
+        }
+        before = code;
+    }
+    out.is_markup = s.is_markup && change != CASE_TITLE_FILTER;
+    return out;
+}
+
+static bool is_of_class(int32_t code, int class)
+{
+    utf8proc_category_t category = utf8proc_category(code);
+    bool is_letter = category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_LO;
+    switch (class) {
+    case CLASS_LOWER:
+        return category == UTF8PROC_CATEGORY_LL;
+    case CLASS_UPPER:
+        return category == UTF8PROC_CATEGORY_LU;
+    case CLASS_ALPHA:
+        return is_letter;
+    case CLASS_DIGIT:
+        return category == UTF8PROC_CATEGORY_ND;
+    case CLASS_ALNUM:
+        return is_letter || (category >= UTF8PROC_CATEGORY_ND && category <= UTF8PROC_CATEGORY_NO);
+    default:
+        return chars_is_space(code);
+    }
+}
+
+bool string_is_of_class(struct render *r, struct value s, int class)
+{
+    bool any = false, skips_uncased = class == CLASS_LOWER || class == CLASS_UPPER;
+    for (size_t at = 0; at < s.n && render_spend(r, 1);) {
+        int32_t code = chars_next(s.bytes, s.n, &at);
+        if (skips_uncased && !is_cased(code))
+            continue;
+        if (!is_of_class(code, class))
+            return false;
+        any = true;
+    }
+    return any;
+}
