@@ -253,7 +253,7 @@ void options_print_help(const struct command *command)
         puts("Usage: [mpirun -np N] trellis-dist COMMAND MODEL [FLAGS]\n"
              "Runs a language model across MPI ranks, with the same bits on any number of them.\n");
         for (const struct command *c = commands; c->name; c++)
-            printf("  %-11s%-18s%s\n", c->name, c->operands, c->summary);
+            printf("  %-11s%-21s%s\n", c->name, c->operands, c->summary);
         puts("\nCOMMAND --help lists a command's flags. With no command, it runs a short demo.");
         print_flags(FLAGS_ALWAYS);
     }

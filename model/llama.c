@@ -12,6 +12,9 @@
 #include "base/memory.h"
 
 _Static_assert((int)MAX_HEAD_DIM <= (int)HEAD_DIM_LIMIT, "the kernels run every head that loads");
+_Static_assert((int)MAX_EXPERTS <= (int)EXPERT_LIMIT &&
+                   (int)MAX_CHOSEN_EXPERTS <= (int)CHOSEN_LIMIT,
+               "and every mixture");
 
 enum buffer_name {
     X,
@@ -20,7 +23,9 @@ enum buffer_name {
     V_LATENTS,
     V_SUMS,
     HEADS,
+    SCORES,
     HIDDEN,
+    ROUTED,
     KEPT,
     KEPT_HEADS,
     LOGITS,
@@ -40,6 +45,7 @@ struct pass {
     struct tensor buffers[N_BUFFERS];
     struct tensor x, heads; /* where those stand at this point of the pass */
     struct dev_ptr rope;
+    struct routing routing;
     struct layer_mark *mark; /* the next to fill */
 };
 
@@ -55,7 +61,9 @@ static struct shape buffer_shape(enum buffer_name name, const struct model_confi
         [V_LATENTS] = {n, kv->latent_columns[KV_VALUES]},
         [V_SUMS] = {n, kv->sum_columns},
         [HEADS] = {n, n_heads},
-        [HIDDEN] = {n, c->ffn_dim},
+        [SCORES] = {n, c->experts.n},
+        [HIDDEN] = {n * max_i32(c->experts.n_chosen, 1), c->ffn_dim},
+        [ROUTED] = {n * c->experts.n_chosen, c->dim},
         [KEPT] = {largest->n_outputs, c->dim},
         [KEPT_HEADS] = {largest->n_outputs, n_heads},
         [LOGITS] = {min_i32(largest->n_outputs, HEAD_ROWS), c->vocab_size},
@@ -105,17 +113,22 @@ static struct tensor own(const struct pass *f, struct tensor t, enum cut_name na
     return tensor_from_column(t, cut_of(f, name)[f->plan->tp_rank].begin);
 }
 
+static struct gather gather_of(const struct pass *f, struct tensor t, enum cut_name name)
+{
+    return (struct gather){t, 0, GATHER_COLUMNS, cut_of(f, name), f->plan->layout.tp};
+}
+
 static void gather(const struct pass *f, struct tensor t, enum cut_name name)
 {
-    op_gather(f->p, (struct gather){t, 0, GATHER_COLUMNS, cut_of(f, name), f->plan->layout.tp});
+    op_gather(f->p, gather_of(f, t, name));
 }
 
 /* A gather whose result only the next linear reads, with these weights and no norm. */
 static void gather_for(const struct pass *f, struct tensor t, enum cut_name name,
                        const struct weight *w)
 {
-    struct gather op = {
-        t, 0, GATHER_COLUMNS, cut_of(f, name), f->plan->layout.tp, w->type == DTYPE_INT8};
+    struct gather op = gather_of(f, t, name);
+    op.may_quantize = dtype_is_integer(w->type);
     for (int32_t i = 0; i < op.n_members; i++)
         op.may_quantize &= op.cut[i].end % GROUP_COLUMNS == 0;
     op_gather(f->p, op);
@@ -140,8 +153,16 @@ static struct tensor project(const struct pass *f, struct tensor out, struct ten
     return out;
 }
 
+static void normalize_heads(const struct pass *f, struct tensor t, struct range heads,
+                            struct norm norm)
+{
+    if (norm.gain.addr)
+        op_norm(f->p, (struct normalize){t, t, f->config->head_dim, range_size(heads), norm});
+}
+
 /* From the qkv buffer to this rank's own heads. */
-static void record_attention(struct pass *f, const struct kv_layer *kv)
+static void record_attention(struct pass *f, const struct layer_weights *w,
+                             const struct kv_layer *kv, int32_t layer)
 {
     const struct plan *plan = f->plan;
     struct tensor heads = own(f, f->heads, CUT_HEADS);
@@ -151,6 +172,7 @@ static void record_attention(struct pass *f, const struct kv_layer *kv)
                           .keys = kv->streams[KV_KEYS],
                           .values = kv->streams[KV_VALUES],
                           .rope = f->rope,
+                          .window = config_window(f->config, layer),
                           .key_lifts = kv->key_lifts,
                           .key_means = kv->key_means};
     int32_t n_tiles = 0;
@@ -158,6 +180,8 @@ static void record_attention(struct pass *f, const struct kv_layer *kv)
     a.k = heads_in_qkv(f, &n_tiles, plan->kv_heads);
     a.v = heads_in_qkv(f, &n_tiles, plan->v_heads);
 
+    normalize_heads(f, a.q, plan->q_heads, w->q_norm);
+    normalize_heads(f, a.k, plan->kv_heads, w->k_norm);
     if (kv_is_latent(&a.keys))
         a.k = project(f, f->buffers[K_LATENTS], a.k, kv->down[KV_KEYS]);
     if (kv_is_latent(&a.values)) {
@@ -182,25 +206,49 @@ static void keep_only_outputs(struct pass *f)
     f->heads = f->buffers[KEPT_HEADS];
 }
 
+static void record_mlp(const struct pass *f, const struct layer_weights *w)
+{
+    struct tensor hidden = f->buffers[HIDDEN];
+    op_linear(f->p,
+              (struct linear){own(f, hidden, CUT_FFN), f->x, w->ffn_norm, w->gate_up, THEN_SWIGLU});
+    gather_for(f, hidden, CUT_FFN, &w->down);
+    op_linear(f->p, (struct linear){own(f, f->x, CUT_DIM), hidden, .w = w->down, .then = THEN_ADD});
+}
+
+/* Every rank routes alike, and computes its own rows of every expert. */
+static void record_experts(const struct pass *f, const struct layer_weights *w)
+{
+    struct tensor scores = f->buffers[SCORES], hidden = f->buffers[HIDDEN],
+                  routed = f->buffers[ROUTED];
+    struct linear gate_up = {own(f, hidden, CUT_FFN), f->x, w->ffn_norm, w->gate_up, THEN_SWIGLU};
+    op_linear(f->p, (struct linear){scores, f->x, w->ffn_norm, w->router, THEN_STORE});
+    op_route(f->p, (struct route){f->routing, scores, f->config->experts.among_chosen});
+    op_experts(f->p, (struct experts){gate_up, f->routing, .reads_tokens = true});
+    op_gather_routed(f->p, gather_of(f, hidden, CUT_FFN), &f->routing);
+    op_experts(f->p, (struct experts){{routed, hidden, .w = w->down}, f->routing});
+    op_mix(f->p,
+           (struct mix){own(f, f->x, CUT_DIM), routed, range_size(f->plan->dim_rows), f->routing});
+}
+
 static void record_layer(struct pass *f, const struct layer_weights *w, const struct kv_layer *kv,
-                         bool is_last)
+                         int32_t layer)
 {
     struct program *p = f->p;
-    struct tensor qkv = f->buffers[QKV], hidden = f->buffers[HIDDEN];
+    struct tensor qkv = f->buffers[QKV];
 
     *f->mark = (struct layer_mark){p->n_ops, .x = f->x};
     op_linear(p, (struct linear){.out = qkv, .in = f->x, .norm = w->attn_norm, .w = w->qkv});
-    record_attention(f, kv);
-    if (is_last)
+    record_attention(f, w, kv, layer);
+    if (layer == f->config->n_layers - 1)
         keep_only_outputs(f);
     gather_for(f, f->heads, CUT_HEADS, &w->out);
     op_linear(p, (struct linear){own(f, f->x, CUT_DIM), f->heads, .w = w->out, .then = THEN_ADD});
     gather(f, f->x, CUT_DIM);
 
-    op_linear(p,
-              (struct linear){own(f, hidden, CUT_FFN), f->x, w->ffn_norm, w->gate_up, THEN_SWIGLU});
-    gather_for(f, hidden, CUT_FFN, &w->down);
-    op_linear(p, (struct linear){own(f, f->x, CUT_DIM), hidden, .w = w->down, .then = THEN_ADD});
+    if (f->config->experts.n > 0)
+        record_experts(f, w);
+    else
+        record_mlp(f, w);
     gather(f, f->x, CUT_DIM);
 }
 
@@ -221,7 +269,7 @@ static void record_body(struct pass *f, const struct llama_weights *w, const str
         op_recv(f->p, f->x, dim);
     }
     for (int32_t i = 0; i < range_size(plan->layers); i++)
-        record_layer(f, &w->layers[i], &cache->layers[i], plan->layers.begin + i == n_layers - 1);
+        record_layer(f, &w->layers[i], &cache->layers[i], plan->layers.begin + i);
     *f->mark = (struct layer_mark){f->p->n_ops, .x = f->x};
     if (plan->stage < plan->layout.pp - 1)
         op_send(f->p, f->x, dim);
@@ -256,7 +304,9 @@ bool llama_record(struct llama *llama, struct backend *backend, const struct mod
         if (!backend_alloc_tensor(backend, &f.buffers[name], shape.n_rows, shape.n_columns, err))
             return false;
     }
-    if (!backend->alloc(backend, &llama->best_ids, HEAD_ROWS * sizeof(int32_t), err))
+    if (!backend->alloc(backend, &llama->best_ids, HEAD_ROWS * sizeof(int32_t), err) ||
+        !backend_alloc_routing(backend, &f.routing, config->experts.n, config->experts.n_chosen,
+                               largest->n_tokens, err))
         return false;
     llama->logits = f.buffers[LOGITS];
     f.p = &llama->body;

@@ -1,4 +1,4 @@
-/* The Llama forward pass, recorded once for one rank and for any back end.
+/* The forward pass of Llama and its kin, recorded once for one rank and for any back end.
  *
  * It is two programs. `body` takes a step's tokens through this stage's layers. On the last stage,
  * `head` then makes logits for a few of the step's outputs at a time, because a row of logits is

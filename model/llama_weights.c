@@ -24,9 +24,10 @@ struct part {
     struct range tiles;
 };
 
-static struct part part_of(const struct loader *l, enum tensor_role role, int32_t layer)
+static struct part part_of(const struct loader *l, enum tensor_role role, int32_t layer,
+                           int32_t expert)
 {
-    struct tensor_spec tensor = tensor_of(l->config, role, layer);
+    struct tensor_spec tensor = tensor_of_expert(l->config, role, layer, expert);
     return (struct part){l->source, tensor, plan_tiles(l->plan, l->config, &tensor)};
 }
 
@@ -38,47 +39,104 @@ static bool read_part(void *data, void *scales, struct range tiles, void *contex
     return source_read_tiles(data, scales, part->source, &part->tensor, tiles, err);
 }
 
-/* Loads the matrices from role `first` to role `last` end to end, as one weight. */
+/* Loads the matrices from role `first` to role `last` end to end, as one weight, and those of any
+ * further experts after them. */
 static bool load_matrix(struct weight *w, struct loader *l, enum tensor_role first,
                         enum tensor_role last, int32_t layer)
 {
+    int32_t n_copies =
+        first >= ROLE_GATE && first <= ROLE_DOWN ? max_i32(l->config->experts.n, 1) : 1;
     int32_t n_tiles = 0, n_columns = tensor_of(l->config, first, layer).n_columns;
     for (enum tensor_role role = first; role <= last; role++)
-        n_tiles += range_size(part_of(l, role, layer).tiles);
-    if (!backend_alloc_weight(l->backend, w, source_matrix_type(l->source), n_tiles, n_columns,
-                              l->err))
+        n_tiles += range_size(part_of(l, role, layer, 0).tiles);
+    if (!backend_alloc_weight(l->backend, w, source_matrix_type(l->source), n_copies * n_tiles,
+                              n_columns, l->err))
         return false;
     struct range filled = {0, 0};
-    for (enum tensor_role role = first; role <= last; role++) {
-        struct part part = part_of(l, role, layer);
-        filled = (struct range){filled.end, filled.end + range_size(part.tiles)};
-        if (range_size(filled) > 0 &&
-            !l->backend->load(l->backend, w, filled, (struct tile_reader){read_part, &part},
-                              l->err))
-            return false;
+    for (int32_t expert = 0; expert < n_copies; expert++) {
+        for (enum tensor_role role = first; role <= last; role++) {
+            struct part part = part_of(l, role, layer, expert);
+            filled = (struct range){filled.end, filled.end + range_size(part.tiles)};
+            if (range_size(filled) > 0 &&
+                !l->backend->load(l->backend, w, filled, (struct tile_reader){read_part, &part},
+                                  l->err))
+                return false;
+        }
+        progress_update(&l->progress,
+                        l->progress.done + n_tiles * tile_data_bytes(w->type, n_columns));
     }
-    progress_update(&l->progress, l->progress.done + n_tiles * tile_data_bytes(w->type, n_columns));
+    w->n_tiles = n_tiles;
     return true;
 }
 
-static bool load_norm(struct norm *norm, struct loader *l, enum tensor_role role, int32_t layer)
+/* Zero-padded to whole groups. The caller frees it. */
+static float *room_for_vector(int32_t n)
+{
+    return memory_zeroed((size_t)round_up(n, GROUP_COLUMNS), sizeof(float));
+}
+
+/* The biases of the matrices in a weight, whose own roles run from `first_bias`. */
+static bool load_bias(struct weight *w, struct loader *l, enum tensor_role first,
+                      enum tensor_role last, enum tensor_role first_bias, int32_t layer)
+{
+    struct buffer bias = {0};
+    bool ok = true;
+    for (enum tensor_role role = first; ok && role <= last; role++) {
+        struct tensor_spec tensor = tensor_of(l->config, first_bias + (role - first), layer);
+        struct range tiles = part_of(l, role, layer, 0).tiles;
+        float *whole = room_for_vector(tensor.n_rows);
+        ok = source_read_vector(whole, l->source, &tensor, l->err);
+        buffer_append(&bias, whole + tiles.begin * TILE_ROWS,
+                      (size_t)range_size(tiles) * LINE_BYTES);
+        free(whole);
+    }
+    ok = ok && backend_upload(l->backend, &w->bias, bias.data, bias.size, l->err);
+    buffer_close(&bias);
+    return ok;
+}
+
+/* A norm that the model lacks only multiplies by the factor. */
+static bool load_scaled_norm(struct norm *norm, struct loader *l, enum tensor_role role,
+                             int32_t layer, bool exists, float factor)
 {
     struct tensor_spec tensor = tensor_of(l->config, role, layer);
-    size_t n_padded = (size_t)round_up(tensor.n_rows, GROUP_COLUMNS);
-    float *gain = memory_zeroed(n_padded, sizeof *gain);
-    norm->eps = l->config->norm_eps;
-    bool ok = source_read_vector(gain, l->source, &tensor, l->err) &&
-              backend_upload(l->backend, &norm->gain, gain, n_padded * sizeof *gain, l->err);
+    float *gain = room_for_vector(tensor.n_rows);
+    *norm = (struct norm){.eps = l->config->norm_eps, .kind = exists ? NORM_RMS : NORM_AFFINE};
+    bool ok = !exists || source_read_vector(gain, l->source, &tensor, l->err);
+    for (int32_t i = 0; i < tensor.n_rows; i++)
+        gain[i] = exists ? gain[i] * factor : factor;
+    ok =
+        ok && backend_upload(l->backend, &norm->gain, gain,
+                             (size_t)round_up(tensor.n_rows, GROUP_COLUMNS) * sizeof *gain, l->err);
     free(gain);
     return ok;
 }
 
+static bool load_norm(struct norm *norm, struct loader *l, enum tensor_role role, int32_t layer)
+{
+    return load_scaled_norm(norm, l, role, layer, true, 1);
+}
+
+static bool load_head_norms(struct layer_weights *w, struct loader *l, int32_t layer)
+{
+    const struct model_config *c = l->config;
+    double factor = c->rope.kind == ROPE_YARN ? c->rope.attention_factor : 1;
+    return (!c->qk_norm && factor == 1) ||
+           (load_scaled_norm(&w->q_norm, l, ROLE_Q_NORM, layer, c->qk_norm,
+                             (float)(factor * factor)) &&
+            (!c->qk_norm || load_norm(&w->k_norm, l, ROLE_K_NORM, layer)));
+}
+
 static bool load_layer(struct layer_weights *w, struct loader *l, int32_t layer)
 {
+    const struct model_config *c = l->config;
     return load_norm(&w->attn_norm, l, ROLE_ATTN_NORM, layer) &&
            load_matrix(&w->qkv, l, ROLE_Q, ROLE_V, layer) &&
-           load_matrix(&w->out, l, ROLE_OUT, ROLE_OUT, layer) &&
+           (!c->qkv_bias || load_bias(&w->qkv, l, ROLE_Q, ROLE_V, ROLE_Q_BIAS, layer)) &&
+           load_head_norms(w, l, layer) && load_matrix(&w->out, l, ROLE_OUT, ROLE_OUT, layer) &&
+           (!c->out_bias || load_bias(&w->out, l, ROLE_OUT, ROLE_OUT, ROLE_OUT_BIAS, layer)) &&
            load_norm(&w->ffn_norm, l, ROLE_FFN_NORM, layer) &&
+           (c->experts.n == 0 || load_matrix(&w->router, l, ROLE_ROUTER, ROLE_ROUTER, layer)) &&
            load_matrix(&w->gate_up, l, ROLE_GATE, ROLE_UP, layer) &&
            load_matrix(&w->down, l, ROLE_DOWN, ROLE_DOWN, layer);
 }

@@ -12,6 +12,12 @@ struct layer_weights {
     struct weight qkv;     /* the tiles that cover this rank's q rows, then k's, then v's */
     struct weight gate_up; /* likewise */
     struct weight out, down;
+
+    /* Of each head, or none. yarn's factor on the scores is part of the first. */
+    struct norm q_norm, k_norm;
+
+    /* With a router, gate_up and down are the first expert's, and the others' tiles follow. */
+    struct weight router;
 };
 
 struct llama_weights {

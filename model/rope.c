@@ -2,24 +2,22 @@
 
 #include <math.h>
 
-enum { N_TERMS = 16 }; /* each series below is then exact to about 1e-16 */
+#include "base/series.h"
 
-/* 2 atanh((m - 1) / (m + 1)), for a mantissa m in [1/2, 1). */
-static double series_log(double x)
+/* The pair, as a real number, that makes so many turns within the original context. */
+static double pair_with_turns(const struct rope_config *rope, double n_turns, int32_t head_dim)
 {
-    int exponent = 0;
-    double m = frexp(x, &exponent), z = (m - 1) / (m + 1), sum = 0;
-    for (int k = N_TERMS; k >= 0; k--)
-        sum = sum * z * z + 1.0 / (2 * k + 1);
-    return 2 * z * sum + exponent * M_LN2;
+    return head_dim * series_log(rope->original_max_positions / (2 * M_PI * n_turns)) /
+           (2 * series_log(rope->base));
 }
 
-static double series_exp(double x)
+static double yarn_share_kept(const struct rope_config *rope, int32_t pair, int32_t head_dim)
 {
-    double n = floor(x / M_LN2 + 0.5), rest = x - n * M_LN2, sum = 1;
-    for (int k = N_TERMS; k > 0; k--)
-        sum = 1 + sum * rest / k;
-    return ldexp(sum, (int)n);
+    double first = pair_with_turns(rope, rope->high_freq_factor, head_dim);
+    double last = pair_with_turns(rope, rope->low_freq_factor, head_dim);
+    first = fmax(rope->rounds_ramp ? floor(first) : first, 0);
+    last = fmin(rope->rounds_ramp ? ceil(last) : last, head_dim - 1);
+    return 1 - (pair - first) / (last == first ? 0.001 : last - first);
 }
 
 static double turns_per_position(const struct rope_config *rope, int32_t pair, int32_t head_dim)
@@ -27,14 +25,15 @@ static double turns_per_position(const struct rope_config *rope, int32_t pair, i
     double turns = series_exp(-2.0 * pair / head_dim * series_log(rope->base)) / (2 * M_PI);
     if (rope->kind == ROPE_LINEAR)
         return turns / rope->factor;
-    if (rope->kind == ROPE_LLAMA3) {
-        /* Fast pairs keep their speed, slow ones are stretched, and those between are blended. */
-        double kept = (rope->original_max_positions * turns - rope->low_freq_factor) /
-                      (rope->high_freq_factor - rope->low_freq_factor);
-        kept = kept < 0 ? 0 : kept > 1 ? 1 : kept;
-        return turns * (kept + (1 - kept) / rope->factor);
-    }
-    return turns;
+    if (rope->kind == ROPE_PLAIN)
+        return turns;
+    /* Fast pairs keep their speed, slow ones are stretched, and those between are blended. */
+    double kept = rope->kind == ROPE_YARN
+                      ? yarn_share_kept(rope, pair, head_dim)
+                      : (rope->original_max_positions * turns - rope->low_freq_factor) /
+                            (rope->high_freq_factor - rope->low_freq_factor);
+    kept = kept < 0 ? 0 : kept > 1 ? 1 : kept;
+    return turns * (kept + (1 - kept) / rope->factor);
 }
 
 /* All of a position's pairs go through each term together, which keeps the processor busy. */
@@ -46,7 +45,7 @@ static void fill_position(float *out, const double *turns, int32_t n_pairs, int3
         angle[i] = 2 * M_PI * (whole - floor(whole + 0.5));
         cos[i] = sinc[i] = 1;
     }
-    for (int k = 2 * N_TERMS; k > 0; k -= 2) {
+    for (int k = 2 * SERIES_TERMS; k > 0; k -= 2) {
         double cos_term = 1.0 / (k * (k - 1)), sinc_term = 1.0 / (k * (k + 1));
         for (int32_t i = 0; i < n_pairs; i++) {
             cos[i] = 1 - angle[i] * angle[i] * cos_term * cos[i];

@@ -8,7 +8,8 @@
 #include "base/range.h"
 #include "shard/config.h"
 
-/* Fills `out` as [position][cos, sin][head_dim / 2]. */
+/* Fills `out` as [position][cos, sin][head_dim / 2]. yarn's attention factor is left out, so that
+ * every entry is a pure rotation. */
 void rope_table(float *out, const struct rope_config *rope, int32_t head_dim,
                 struct range positions);
 

@@ -20,13 +20,29 @@ enum {
     MAX_WIDTH = MAX_HEADS * MAX_HEAD_DIM,
     MAX_VOCAB = 1 << 22,
     MAX_POSITIONS = 1 << 26,
+    MAX_EXPERTS = 1024,
+    MAX_CHOSEN_EXPERTS = 32,
+    MAX_TENSORS = 1 << 20, /* of the experts, in all layers */
 };
 
 struct rope_config {
-    enum rope_kind { ROPE_PLAIN, ROPE_LINEAR, ROPE_LLAMA3 } kind;
-    double base, factor;                      /* factor is 1 for ROPE_PLAIN */
-    double low_freq_factor, high_freq_factor; /* llama3 only, as is the next */
+    enum rope_kind { ROPE_PLAIN, ROPE_LINEAR, ROPE_LLAMA3, ROPE_YARN } kind;
+    double base, factor; /* factor is 1 for ROPE_PLAIN */
+
+    /* llama3 and yarn: pairs that turn fewer times than the low count within the original context
+     * are stretched by the factor, and those above the high count are not. */
+    double low_freq_factor, high_freq_factor;
     int32_t original_max_positions;
+
+    bool rounds_ramp;        /* yarn: the blend between them starts and ends at whole pairs */
+    double attention_factor; /* yarn, and otherwise 0: scores are multiplied by its square */
+};
+
+/* n is 0 for a dense model. Otherwise ffn_dim is the width of one expert. */
+struct experts_config {
+    int32_t n, n_chosen;
+    bool among_chosen; /* their weights sum to 1 */
+    bool mixtral_names;
 };
 
 /* Plain data: copy it freely. */
@@ -38,12 +54,22 @@ struct model_config {
     int32_t max_positions;
     float norm_eps;
     bool tied_head;
+    bool qkv_bias, out_bias;
+    bool qk_norm; /* an RMS norm of each query and key head, before RoPE */
+    struct experts_config experts;
+    int32_t window;                       /* the positions that a sliding layer sees, or 0 */
+    uint8_t layer_slides[MAX_LAYERS / 8]; /* a bit for each */
     enum dtype dtype; /* as the config declares it: f32, f16 or bf16, and f16 when it is silent */
     struct checkpoint_scheme scheme;
     struct rope_config rope;
     int32_t bos_id;                             /* -1 for none */
     int32_t stop_ids[MAX_STOP_IDS], n_stop_ids; /* distinct, and inside the vocabulary */
 };
+
+static inline int32_t config_window(const struct model_config *config, int32_t layer)
+{
+    return config->layer_slides[layer / 8] >> layer % 8 & 1 ? config->window : 0;
+}
 
 /* Refuses by name whatever we do not implement. The caller adds the file to an error. */
 MUST_CHECK bool config_parse(struct model_config *config, const json_t *json, struct error *err);

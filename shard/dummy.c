@@ -24,7 +24,8 @@ static const struct bit_pattern scale_pattern = {0x00FF, 0x0C00};
 
 static uint64_t seed_of(const struct tensor_spec *tensor)
 {
-    return random_bits((uint64_t)tensor->role, (uint64_t)tensor->layer);
+    return random_bits((uint64_t)tensor->role | (uint64_t)tensor->expert << 32,
+                       (uint64_t)tensor->layer);
 }
 
 static void fill(char *out, int64_t n_bytes, uint64_t seed, struct bit_pattern pattern)

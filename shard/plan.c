@@ -116,7 +116,7 @@ static struct range share_layers(const struct model_config *config, int32_t stag
 {
     if (pp == 1)
         return (struct range){0, config->n_layers};
-    int64_t layer = count_parameters(config, ROLE_ATTN_NORM, ROLE_DOWN);
+    int64_t layer = tensor_layer_parameters(config);
     int64_t embedding = count_parameters(config, ROLE_EMBEDDING, ROLE_EMBEDDING);
     int64_t head = count_parameters(config, ROLE_FINAL_NORM, ROLE_HEAD);
     int32_t n_first = 0, n_middle = 0, n_last = 0;
@@ -200,9 +200,7 @@ struct range plan_rows(const struct plan *plan, const struct model_config *confi
     case ROLE_GATE:
     case ROLE_UP:
         return plan->ffn_rows;
-    case ROLE_ATTN_NORM:
-    case ROLE_FFN_NORM:
-    case ROLE_FINAL_NORM:
+    default:
         break;
     }
     return (struct range){0, tensor->n_rows};

@@ -42,8 +42,8 @@ int32_t layout_seat(struct layout layout, int32_t stage, int32_t tp_rank);
  * the output head counted. */
 struct plan plan_make(const struct model_config *config, struct layout layout, int32_t seat);
 
-/* The rows of a tensor that the rank needs. It reads the tiles that cover them. Norms are held
- * whole, and a tied embedding by the first and the last stage. */
+/* The rows of a tensor that the rank needs. It reads the tiles that cover them. Vectors and routers
+ * are held whole, and a tied embedding by the first and the last stage. */
 struct range plan_rows(const struct plan *plan, const struct model_config *config,
                        const struct tensor_spec *tensor);
 

@@ -21,6 +21,15 @@ enum tensor_role {
     ROLE_DOWN,
     ROLE_FINAL_NORM,
     ROLE_HEAD,
+
+    /* In the layers of some families. */
+    ROLE_Q_BIAS,
+    ROLE_K_BIAS,
+    ROLE_V_BIAS,
+    ROLE_OUT_BIAS,
+    ROLE_Q_NORM,
+    ROLE_K_NORM,
+    ROLE_ROUTER,
 };
 
 struct tensor_spec {
@@ -29,11 +38,18 @@ struct tensor_spec {
     int32_t layer; /* -1 outside the layers */
     int32_t n_rows;
     int32_t n_columns; /* 0 for a vector of n_rows */
+    int32_t expert;    /* for the gate, up and down of a mixture of experts */
 };
 
 /* `layer` is ignored outside the layers. A tied model's ROLE_HEAD gives its embedding. */
 struct tensor_spec tensor_of(const struct model_config *config, enum tensor_role role,
                              int32_t layer);
+
+struct tensor_spec tensor_of_expert(const struct model_config *config, enum tensor_role role,
+                                    int32_t layer, int32_t expert);
+
+/* How many numbers one layer has. */
+int64_t tensor_layer_parameters(const struct model_config *config);
 
 /* The list, in which a tied head does not appear. */
 int32_t tensor_count(const struct model_config *config);

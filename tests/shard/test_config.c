@@ -96,10 +96,10 @@ static void test_stop_ids_are_the_union_of_both_files(void)
 static void test_what_we_cannot_run_is_refused_by_name(void)
 {
     static const char *const cases[][3] = {
-        {"'model_type': 'qwen2'", "model_type", "qwen2"},
+        {"'model_type': 'gemma'", "model_type", "gemma"},
         {"'model_type': null", "model_type", "missing"},
         {"'hidden_act': 'gelu'", "hidden_act", "gelu"},
-        {"'attention_bias': true", "attention_bias", "true"},
+        {"'model_type': 'mistral', 'attention_bias': true", "attention_bias", "true"},
         {"'mlp_bias': true", "mlp_bias", "true"},
         {"'rope_interleaved': true", "rope_interleaved", "true"},
         {"'quantization_config': {'quant_method': 'awq'}", "quantization_config", "awq"},
@@ -107,7 +107,7 @@ static void test_what_we_cannot_run_is_refused_by_name(void)
         {"'partial_rotary_factor': 0.5", "partial_rotary_factor", "0.5"},
         {"'rope_parameters': {'partial_rotary_factor': 0.25}", "partial_rotary_factor", "0.25"},
         {"'rope_scaling': {'type': 'dynamic', 'factor': 2}", "rope_scaling", "dynamic"},
-        {"'rope_parameters': {'rope_type': 'yarn'}", "rope_parameters", "yarn"},
+        {"'rope_parameters': {'rope_type': 'longrope'}", "rope_parameters", "longrope"},
         {"'rope_scaling': {'factor': 2}", "rope_type", "missing"},
         {"'rope_scaling': {'type': 'linear', 'factor': 0}", "factor", "is 0"},
         {"'rope_scaling': {'rope_type': 'llama3', 'factor': 8}", "low_freq_factor", "missing"},

@@ -45,17 +45,27 @@ static void test_llama_configs_have_their_known_sizes(void)
     }
 }
 
-static void test_other_families_are_refused_by_name(void)
+static void test_other_families_have_their_known_sizes(void)
 {
-    static const char *const models[][2] = {{"mistral-7b-v0.3", "\"mistral\""},
-                                            {"qwen2.5-7b-instruct", "\"qwen2\""},
-                                            {"qwen3-30b-a3b", "\"qwen3_moe\""}};
+    static const struct {
+        const char *name;
+        int64_t n_parameters;
+    } models[] = {
+        {"mistral-7b-v0.3", 7248023552},     {"mixtral-8x7b", 46702792704},
+        {"qwen2.5-7b-instruct", 7615616512}, {"qwen3-8b", 8190735360},
+        {"qwen3-30b-a3b", 30532122624},      {"qwen3-235b-a22b", 235093634560},
+    };
     for (int32_t i = 0; i < COUNT_OF(models); i++) {
-        struct opened model;
-        struct error err;
-        CHECK_REFUSED(
-            toy_try_open(&model, checkpoint(models[i][0]), (struct weight_options){0}, &err), &err,
-            "config.json", models[i][1]);
+        struct opened model =
+            toy_open(checkpoint(models[i].name), (struct weight_options){.plan_only = true});
+        int64_t n = 0;
+        for (int32_t index = 0; index < tensor_count(&model.config); index++) {
+            struct tensor_spec tensor = tensor_at(&model.config, index);
+            REQUIRE(tensor_index(&model.config, &tensor) == index);
+            n += (int64_t)tensor.n_rows * max_i32(tensor.n_columns, 1);
+        }
+        CHECK_MSG(n == models[i].n_parameters && model.config.window == 0, "%s", models[i].name);
+        source_close(model.source);
     }
 }
 
@@ -69,5 +79,5 @@ static void test_a_trained_checkpoint_packs_and_loads(void)
 }
 
 TEST_MAIN(TEST(test_llama_configs_have_their_known_sizes),
-          TEST(test_other_families_are_refused_by_name),
+          TEST(test_other_families_have_their_known_sizes),
           TEST(test_a_trained_checkpoint_packs_and_loads))

@@ -1,0 +1,103 @@
+#!/usr/bin/env python3
+"""Has transformers make a tiny random checkpoint of each model family, and its logits.
+
+Needs torch and transformers. Writes tests/fixtures/families/NAME/, where logits.npy has a row for
+each token of prompt.json.
+"""
+
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM
+
+FOLDER = Path(__file__).resolve().parents[1] / "tests" / "fixtures" / "families"
+N_TOKENS = 24
+
+# No size is a multiple of a tile, and three ranks each get some of everything.
+SIZES: dict[str, Any] = {
+    "vocab_size": 50,
+    "hidden_size": 36,
+    "intermediate_size": 38,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 6,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 64,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+}
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 16}
+LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "original_max_position_embeddings": 16}
+
+FAMILIES: dict[str, dict[str, Any]] = {
+    "llama2": {"model_type": "llama", "num_key_value_heads": 6, "attention_bias": True},
+    "llama3": {
+        "model_type": "llama",
+        "tie_word_embeddings": True,
+        "rope_parameters": LLAMA3
+        | {"rope_theta": 500.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0},
+    },
+    "longchat": {
+        "model_type": "llama",
+        "rope_parameters": {"rope_type": "linear", "factor": 8.0, "rope_theta": 1e4},
+    },
+    "mistral": {"model_type": "mistral", "sliding_window": 5},
+    "mixtral": {"model_type": "mixtral", "num_local_experts": 4, "num_experts_per_tok": 2},
+    "qwen2": {
+        "model_type": "qwen2",
+        "use_sliding_window": True,
+        "sliding_window": 7,
+        "max_window_layers": 1,
+    },
+    "qwen2-yarn": {"model_type": "qwen2", "rope_parameters": YARN | {"rope_theta": 30.0}},
+    "qwen3": {"model_type": "qwen3", "head_dim": 10, "tie_word_embeddings": True},
+    "qwen3-moe": {
+        "model_type": "qwen3_moe",
+        "head_dim": 12,
+        "num_experts": 5,
+        "num_experts_per_tok": 3,
+        "moe_intermediate_size": 34,
+        "norm_topk_prob": False,
+        "rope_parameters": YARN
+        | {"rope_theta": 100.0, "truncate": False, "beta_fast": 2.0, "beta_slow": 0.25},
+    },
+}
+
+
+def randomise(model: torch.nn.Module) -> None:
+    """Far from the initial values, at which biases and norms would have no effect."""
+    for name, parameter in sorted(model.named_parameters()):
+        noise = torch.randn_like(parameter)
+        if parameter.dim() > 1:
+            parameter.data = noise / parameter.shape[-1] ** 0.5
+        else:
+            parameter.data = noise / 3 + ("norm" in name)
+
+
+def write_family(folder: Path, settings: dict[str, Any], prompt: list[int]) -> None:
+    torch.manual_seed(1)
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**SIZES | settings))
+    randomise(model)
+    model.half().save_pretrained(folder)
+    (folder / "generation_config.json").unlink()
+    saved = AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, attn_implementation="eager", experts_implementation="eager"
+    )
+    with torch.no_grad():
+        np.save(folder / "logits.npy", saved(torch.tensor([prompt])).logits[0].numpy())
+
+
+def main() -> None:
+    shutil.rmtree(FOLDER, ignore_errors=True)
+    FOLDER.mkdir()
+    prompt = np.random.default_rng(0).integers(SIZES["vocab_size"], size=N_TOKENS).tolist()
+    (FOLDER / "prompt.json").write_text(json.dumps(prompt) + "\n")
+    for name, settings in FAMILIES.items():
+        write_family(FOLDER / name, settings, prompt)
+
+
+if __name__ == "__main__":
+    main()
