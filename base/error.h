@@ -8,8 +8,9 @@
 #define MUST_CHECK __attribute__((warn_unused_result))
 #define PRINTF_LIKE(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
 
-/* The values are the process's exit codes. */
-enum error_kind { ERROR_RUNTIME = 1, ERROR_INPUT = 2 };
+/* The values are the process's exit codes. The last is no fault: work stopped on request, and the
+ * same command resumes it. */
+enum error_kind { ERROR_RUNTIME = 1, ERROR_INPUT = 2, ERROR_STOPPED = 75 };
 
 struct error {
     enum error_kind kind;

@@ -4,18 +4,29 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/buffer.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
 
 enum { BAR_CELLS = 24 };
 
-static struct size_text amount_text(enum progress_unit unit, int64_t amount)
+static void add_count(struct buffer *line, const struct progress *p)
 {
-    struct size_text out = size_text(amount);
-    if (unit == PROGRESS_ITEMS)
-        snprintf(out.text, sizeof out.text, "%" PRId64, amount);
-    return out;
+    if (p->unit == PROGRESS_ITEMS)
+        buffer_format(line, " %" PRId64 " of %" PRId64, p->done, p->total);
+    else if (p->unit == PROGRESS_BYTES)
+        buffer_format(line, " %s of %s", size_text(p->done).text, size_text(p->total).text);
+}
+
+static void add_time_left(struct buffer *line, double seconds)
+{
+    if (seconds < 120)
+        buffer_format(line, ", %.0f s left", seconds);
+    else if (seconds < 7200)
+        buffer_format(line, ", %.0f min left", seconds / 60);
+    else
+        buffer_format(line, ", %.1f h left", seconds / 3600);
 }
 
 static void draw(struct progress *p, double now_s)
@@ -24,15 +35,15 @@ static void draw(struct progress *p, double now_s)
     char bar[BAR_CELLS + 1] = {0};
     for (int i = 0; i < BAR_CELLS; i++)
         bar[i] = i < share * BAR_CELLS ? '#' : '.';
-    char left[40] = "";
+    struct buffer line = {0};
+    buffer_format(&line, "%s [%s] %3.0f%%", p->label, bar, 100 * share);
+    add_count(&line, p);
     if (p->done > p->first && p->done < p->total)
-        snprintf(left, sizeof left, ", %.0f s left",
-                 (now_s - p->started_s) * (double)(p->total - p->done) /
-                     (double)(p->done - p->first));
+        add_time_left(&line, (now_s - p->started_s) * (double)(p->total - p->done) /
+                                 (double)(p->done - p->first));
     bool terminal = isatty(STDERR_FILENO);
-    fprintf(stderr, "%s%s [%s] %3.0f%% %s of %s%s%s", terminal ? "\r" : "", p->label, bar,
-            100 * share, amount_text(p->unit, p->done).text, amount_text(p->unit, p->total).text,
-            left, terminal ? "\033[K" : "\n");
+    fprintf(stderr, "%s%s%s", terminal ? "\r" : "", line.data, terminal ? "\033[K" : "\n");
+    buffer_close(&line);
     p->drawn = true;
     p->next_s = now_s + (terminal ? 0.1 : 5);
 }

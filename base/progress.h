@@ -6,7 +6,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum progress_unit { PROGRESS_ITEMS, PROGRESS_BYTES };
+/* PROGRESS_SHARE is for units that mean nothing to a user, and shows no count. */
+enum progress_unit { PROGRESS_ITEMS, PROGRESS_BYTES, PROGRESS_SHARE };
 
 struct progress {
     const char *label; /* borrowed */

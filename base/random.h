@@ -5,6 +5,8 @@
 
 #include <stdint.h>
 
+#include "base/series.h"
+
 /* The finaliser of SplitMix64. */
 static inline uint64_t random_mix(uint64_t z)
 {
@@ -22,6 +24,13 @@ static inline uint64_t random_bits(uint64_t seed, uint64_t index)
 static inline double random_unit(uint64_t seed, uint64_t index)
 {
     return (double)(random_bits(seed, index) >> 11) * 0x1p-53;
+}
+
+/* Standard normal, by Box and Muller's method from the uniforms 2 * index and 2 * index + 1. */
+static inline double random_normal(uint64_t seed, uint64_t index)
+{
+    double radius = sqrt(fabs(2 * series_log(1 - random_unit(seed, 2 * index))));
+    return radius * series_cos_of_turns(random_unit(seed, 2 * index + 1));
 }
 
 #endif

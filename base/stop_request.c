@@ -1,0 +1,23 @@
+#include "base/stop_request.h"
+
+#include <signal.h>
+#include <stdatomic.h>
+#include <stddef.h>
+
+static atomic_bool requested;
+
+static void on_signal(int number)
+{
+    (void)number;
+    requested = true;
+}
+
+void stop_request_listen(void)
+{
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = on_signal, .sa_flags = SA_RESTART}, NULL);
+}
+
+bool stop_requested(void)
+{
+    return requested;
+}

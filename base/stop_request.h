@@ -1,0 +1,13 @@
+/* SIGUSR1, as a request to stop at the next point from which the work can be resumed. */
+#ifndef TRELLIS_BASE_STOP_REQUEST_H
+#define TRELLIS_BASE_STOP_REQUEST_H
+
+#include <stdbool.h>
+
+/* Until this is called, the signal ends the process. */
+void stop_request_listen(void);
+
+/* Whether this process has had the signal. Other ranks may not have. */
+bool stop_requested(void);
+
+#endif
