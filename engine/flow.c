@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/linspace.h"
 #include "base/memory.h"
 
 bool flow_parse_method(struct flow_settings *settings, const char *name, struct error *err)
@@ -28,16 +29,10 @@ int32_t flow_count_evaluations(const struct flow_settings *settings)
     return (settings->n_points - 1) * (settings->is_heun ? 2 : 1);
 }
 
-/* One ulp of t is visible in a sample, so this rounds as torch.linspace() does: each half of the
- * grid is measured from its own end. */
-float flow_grid_time(const struct flow_settings *settings, int32_t point)
+static float grid_time(const struct flow_settings *s, int32_t point)
 {
-    int32_t last = settings->n_points - 1;
-    if (settings->power > 0)
-        return 1 - (float)pow(1 - (double)point / last, settings->power);
-    float step = (1 - settings->t_start) / (float)last;
-    return point < settings->n_points / 2 ? fmaf(step, (float)point, settings->t_start)
-                                          : fmaf(-step, (float)(last - point), 1);
+    return s->power > 0 ? 1 - (float)pow(1 - (double)point / (s->n_points - 1), s->power)
+                        : linspace_point(s->t_start, 1, point, s->n_points);
 }
 
 void flow_open(struct flow *flow, const struct flow_settings *settings, int64_t n_values)
@@ -64,7 +59,7 @@ static struct interval present_interval(const struct flow *flow)
 {
     const struct flow_settings *s = &flow->settings;
     int32_t point = s->is_heun ? flow->n_done / 2 : flow->n_done;
-    return (struct interval){flow_grid_time(s, point), flow_grid_time(s, point + 1),
+    return (struct interval){grid_time(s, point), grid_time(s, point + 1),
                              s->is_heun && flow->n_done % 2 == 1};
 }
 

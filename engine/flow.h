@@ -27,7 +27,6 @@ static inline bool flow_is_guided(const struct flow_settings *settings)
 }
 
 int32_t flow_count_evaluations(const struct flow_settings *settings);
-float flow_grid_time(const struct flow_settings *settings, int32_t point);
 
 struct flow {
     struct flow_settings settings;

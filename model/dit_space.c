@@ -1,0 +1,135 @@
+#include "model/dit_space.h"
+
+#include <stdlib.h>
+
+#include "base/memory.h"
+
+/* One walk serves to allocate and, with no back end, to count. */
+struct tally {
+    struct backend *backend;
+    struct error *err;
+    int64_t bytes;
+    bool failed;
+};
+
+static struct tensor take_tensor(struct tally *t, int32_t n_rows, int32_t n_columns)
+{
+    struct tensor tensor = {0};
+    t->bytes += backend_tensor_bytes(n_rows, n_columns);
+    if (t->backend && !t->failed)
+        t->failed = !backend_alloc_tensor(t->backend, &tensor, n_rows, n_columns, t->err);
+    return tensor;
+}
+
+static struct dit_streams take_streams(struct tally *t, const struct dit_shape *s, int32_t n_tokens,
+                                       struct dev_ptr ones)
+{
+    struct kv_stream keys = {.type = s->kv_type,
+                             .n_heads = range_size(s->plan.heads),
+                             .head_dim = s->config.head_dim,
+                             .n_pages = (int32_t)ceil_div(n_tokens, PAGE_TOKENS),
+                             .scales = ones};
+    int64_t bytes = dit_kv_bytes_per_token(s) * PAGE_TOKENS * keys.n_pages + KV_SLACK_BYTES;
+    t->bytes += bytes;
+    if (t->backend && !t->failed)
+        t->failed = !t->backend->alloc(t->backend, &keys.blocks, bytes, t->err);
+    struct kv_stream values = keys;
+    values.blocks = kv_block(&keys, keys.n_heads, 0);
+    return (struct dit_streams){keys, values};
+}
+
+static int32_t count_cond_rows(const struct dit_shape *s)
+{
+    return range_has(s->plan.passes, PASS_CONDITIONAL) ? s->n_cond : 0;
+}
+
+static int32_t count_work_rows(const struct dit_shape *s)
+{
+    return max_i32(max_i32(dit_count_rows(s), count_cond_rows(s)), 1);
+}
+
+static int32_t count_wide_columns(const struct dit_shape *s)
+{
+    int64_t own = round_up(range_size(s->plan.heads) * s->config.head_dim, TILE_ROWS);
+    return max_i32(3 * (int32_t)own, s->config.ffn_dim);
+}
+
+static void take_all(struct dit_space *d, struct tally *t, const struct dit_shape *s)
+{
+    const struct dit_config *c = &s->config;
+    int32_t n = dit_count_rows(s), n_work = count_work_rows(s);
+    int32_t n_blocks = range_size(s->plan.blocks), n_first = s->plan.stage == 0 ? n : 0;
+    d->x = take_tensor(t, n_work, c->dim);
+    d->heads = take_tensor(t, n_work, c->dim);
+    d->wide = take_tensor(t, n_work, count_wide_columns(s));
+    d->squares = take_tensor(t, n_work, c->n_heads);
+    d->z = take_tensor(t, n_first, c->latent_dim);
+    d->positions = take_tensor(t, n_first, c->dim);
+    d->velocity = take_tensor(t, dit_plan_is_last(&s->plan) ? n : 0, c->latent_dim);
+    d->cond = take_tensor(t, count_cond_rows(s), c->cond_dim);
+    d->null_cross = take_tensor(t, n_blocks, c->dim);
+
+    d->waves = take_tensor(t, 1, 2 * c->n_freqs);
+    d->time_hidden = take_tensor(t, 1, c->dim);
+    d->time_embedding = take_tensor(t, 1, c->dim);
+    d->time_mod = take_tensor(
+        t, 1, (N_BLOCK_MODULATIONS + N_FINAL_MODULATIONS) * (int32_t)round_up(c->dim, TILE_ROWS));
+    d->modulation = take_tensor(t, n_blocks * N_BLOCK_MODULATIONS + N_FINAL_MODULATIONS,
+                                (int32_t)round_up(c->dim, GROUP_COLUMNS));
+
+    d->self = take_streams(t, s, c->n_tokens, d->ones);
+    d->cross = memory_zeroed((size_t)n_blocks, sizeof *d->cross);
+    for (int32_t i = 0; i < n_blocks && count_cond_rows(s) > 0; i++)
+        d->cross[i] = take_streams(t, s, s->n_cond, d->ones);
+}
+
+static bool upload_ones(struct dev_ptr *out, struct backend *backend, int32_t n, struct error *err)
+{
+    size_t n_padded = (size_t)round_up(n, GROUP_COLUMNS);
+    float *ones = memory_zeroed(n_padded, sizeof *ones);
+    for (int32_t i = 0; i < n; i++)
+        ones[i] = 1;
+    bool ok = backend_upload(backend, out, ones, n_padded * sizeof *ones, err);
+    free(ones);
+    return ok;
+}
+
+bool dit_space_open(struct dit_space *space, struct backend *backend, const struct dit_shape *shape,
+                    struct error *err)
+{
+    *space = (struct dit_space){0};
+    struct tally tally = {backend, err};
+    tally.failed = !upload_ones(&space->ones, backend, shape->config.dim, err);
+    take_all(space, &tally, shape);
+    return !tally.failed;
+}
+
+void dit_space_close(struct dit_space *space)
+{
+    free(space->cross);
+    *space = (struct dit_space){0};
+}
+
+int64_t dit_space_bytes(const struct dit_shape *shape)
+{
+    struct dit_space space = {0};
+    struct tally tally = {0};
+    take_all(&space, &tally, shape);
+    dit_space_close(&space);
+    /* Scratch holds at most the widest input of a linear, and the boxes about twice that. */
+    bool has_boxes = dit_group_size(shape->plan.layout) * shape->plan.layout.pp > 1;
+    int32_t widest = max_i32(count_wide_columns(shape), shape->config.cond_dim);
+    return tally.bytes + (has_boxes ? 3 : 1) * backend_tensor_bytes(count_work_rows(shape), widest);
+}
+
+int64_t dit_kv_bytes_per_token(const struct dit_shape *s)
+{
+    return 2 * kv_block_bytes(s->kv_type, s->config.head_dim) / PAGE_TOKENS *
+           range_size(s->plan.heads);
+}
+
+enum dtype dit_kv_type(const struct dit_source *source)
+{
+    struct dit_tensor qkv = dit_tensor_of(dit_source_config(source), DIT_QKV, 0);
+    return dit_source_matrix_type(source, &qkv) == DTYPE_F16 ? DTYPE_F16 : DTYPE_BF16;
+}
