@@ -1,10 +1,10 @@
 #include "model/dit_weights.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/memory.h"
 #include "base/progress.h"
+#include "model/rows.h"
 
 enum { POSITIONS_AT_ONCE = 256 };
 
@@ -112,21 +112,16 @@ static bool load_layer_norm(struct norm *norm, struct loader *l, enum dit_role r
 static bool load_positions(struct tensor positions, struct loader *l)
 {
     struct dit_tensor own = own_part(l, DIT_POSITIONS, 0);
-    size_t dim = (size_t)own.n_columns, stride = (size_t)positions.stride;
-    float *rows = memory_zeroed(POSITIONS_AT_ONCE * dim, sizeof *rows);
-    float *spaced = memory_zeroed(POSITIONS_AT_ONCE * stride, sizeof *spaced);
+    float *values = memory_zeroed(POSITIONS_AT_ONCE, (size_t)own.n_columns * sizeof *values);
     bool ok = true;
     for (int32_t first = 0; ok && first < own.n_rows; first += POSITIONS_AT_ONCE) {
         struct dit_tensor run = dit_tensor_slice(
             own, (struct range){first, min_i32(first + POSITIONS_AT_ONCE, own.n_rows)});
-        ok = dit_source_read_f32(rows, l->source, &run, l->err);
-        for (size_t row = 0; row < (size_t)run.n_rows; row++)
-            memcpy(spaced + row * stride, rows + row * dim, dim * sizeof *rows);
-        ok = ok && l->backend->write(l->backend, tensor_at_row(positions, first), spaced,
-                                     (size_t)run.n_rows * stride * sizeof *spaced, l->err);
+        ok = dit_source_read_f32(values, l->source, &run, l->err) &&
+             rows_write(l->backend, (struct tensor){tensor_at_row(positions, first), positions.stride},
+                        (struct f32_matrix){run.n_rows, run.n_columns, values}, l->err);
     }
-    free(spaced);
-    free(rows);
+    free(values);
     return ok;
 }
 

@@ -1,0 +1,32 @@
+#include "engine/wiring.h"
+
+static int64_t largest_anywhere(struct comm *comm, const struct program *programs,
+                                int32_t n_programs, enum op_kind kind)
+{
+    int64_t largest = 0;
+    for (int32_t i = 0; i < n_programs; i++)
+        largest = max_i64(largest, program_largest_message(&programs[i], kind));
+    return -comm_least(comm, -largest);
+}
+
+static int32_t seat_in_stage(struct layout layout, int32_t stage, int32_t tp_rank)
+{
+    return stage >= 0 && stage < layout.pp ? layout_seat(layout, stage, tp_rank) : -1;
+}
+
+bool wiring_connect(struct backend *backend, struct comm *comm, enum transport transport,
+                    struct layout layout, const struct program *programs, int32_t n_programs,
+                    struct error *err)
+{
+    if (comm_size(comm) == 1)
+        return true;
+    int32_t seat = comm_self(comm)->seat, stage = (seat / layout.tp + layout.pp - 1) % layout.pp;
+    struct wiring wiring = {.comm = comm,
+                            .transport = transport,
+                            .group_size = layout.tp,
+                            .from_seat = seat_in_stage(layout, stage - 1, seat % layout.tp),
+                            .to_seat = seat_in_stage(layout, stage + 1, seat % layout.tp)};
+    wiring.gather_bytes = largest_anywhere(comm, programs, n_programs, OP_GATHER);
+    wiring.link_bytes = largest_anywhere(comm, programs, n_programs, OP_SEND);
+    return backend->connect(backend, &wiring, err);
+}
