@@ -5,7 +5,14 @@
 #include "launcher/commands.h"
 #include "launcher/model_arg.h"
 #include "launcher/output.h"
+#include "launcher/plan_dit.h"
 #include "launcher/rank_map.h"
+#include "shard/dit/source.h"
+
+struct cluster {
+    int32_t n_ranks, per_host;
+    int64_t room_bytes; /* of a rank */
+};
 
 struct outlook {
     struct worker_setup setup;
@@ -75,17 +82,13 @@ static bool report(const struct outlook *out, const struct options *o, struct er
         err);
 }
 
-static bool plan_model(struct model *m, const struct options *o, struct error *err)
+static bool plan_model(struct model *m, const struct options *o, struct cluster cluster,
+                       struct error *err)
 {
     struct layout layout = o->layout;
-    int32_t n_ranks = o->n_ranks ? o->n_ranks : max_i32(layout.tp, 1) * max_i32(layout.pp, 1);
-    int32_t per_host = o->ranks_per_host ? min_i32(o->ranks_per_host, n_ranks) : n_ranks;
-    struct outlook out = {
-        .room_bytes = o->rank_memory_gib > 0 ? (int64_t)(o->rank_memory_gib * 0x1p30)
-                                             : memory_available_bytes() / per_host,
-        .cache_tokens = INT64_MAX,
-    };
-    if (!layout_resolve(&layout, n_ranks, common_divisor(n_ranks, per_host), err))
+    int32_t n_ranks = cluster.n_ranks;
+    struct outlook out = {.room_bytes = cluster.room_bytes, .cache_tokens = INT64_MAX};
+    if (!layout_resolve(&layout, n_ranks, common_divisor(n_ranks, cluster.per_host), err))
         return false;
     out.setup = model_worker_setup(m, layout);
     if (!model_limits(&out.setup.limits, o, layout, max_i32(o->max_num_seqs, 1), m->context, err))
@@ -98,15 +101,29 @@ static bool plan_model(struct model *m, const struct options *o, struct error *e
     return ok;
 }
 
+static struct cluster cluster_of(const struct options *o)
+{
+    int32_t n_ranks = o->n_ranks ? o->n_ranks : max_i32(o->layout.tp, 1) * max_i32(o->layout.pp, 1);
+    int32_t per_host = o->ranks_per_host ? min_i32(o->ranks_per_host, n_ranks) : n_ranks;
+    return (struct cluster){n_ranks, per_host,
+                            o->rank_memory_gib > 0 ? (int64_t)(o->rank_memory_gib * 0x1p30)
+                                                   : memory_available_bytes() / per_host};
+}
+
 bool command_plan(const struct options *o, struct error *err)
 {
     int64_t n_implied = (int64_t)o->layout.tp * o->layout.pp;
     if (!o->n_ranks && n_implied > MAX_RANKS)
         return error_input(err, "--tp %d and --pp %d make over %d ranks; lower them", o->layout.tp,
                            o->layout.pp, MAX_RANKS);
+    struct cluster cluster = cluster_of(o);
+    if (dit_is_model(o->model))
+        return plan_dit(o, cluster.n_ranks, cluster.room_bytes, err);
+    if (o->n_heads || o->byte_layout)
+        return error_input(err, "--heads and --layout apply only to a DiT, and %s is none", o->model);
     struct model model = {0};
     bool ok = model_find_source(&model.source, o->model, HUB_CONFIG, err) &&
-              model_configure(&model, o, true, err) && plan_model(&model, o, err);
+              model_configure(&model, o, true, err) && plan_model(&model, o, cluster, err);
     model_close(&model);
     return ok;
 }

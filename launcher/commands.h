@@ -13,6 +13,7 @@ struct command {
     unsigned flag_groups;
     bool (*run_everywhere)(const struct options *o, struct comm *comm, struct error *err);
     bool (*run_on_rank_0)(const struct options *o, struct error *err);
+    bool stops_on_request; /* see base/stop_request.h */
 };
 
 extern const struct command commands[]; /* ends with a NULL name */
@@ -23,6 +24,7 @@ bool command_generate(const struct options *o, struct comm *comm, struct error *
 bool command_perplexity(const struct options *o, struct comm *comm, struct error *err);
 bool command_calibrate(const struct options *o, struct comm *comm, struct error *err);
 bool command_bench(const struct options *o, struct comm *comm, struct error *err);
+bool command_denoise(const struct options *o, struct comm *comm, struct error *err);
 bool command_tokenize(const struct options *o, struct error *err);
 bool command_pack(const struct options *o, struct error *err);
 bool command_verify(const struct options *o, struct error *err);

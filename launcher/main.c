@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/stop_request.h"
 #include "kernels/op.h"
 #include "launcher/commands.h"
 #include "launcher/output.h"
@@ -60,18 +61,22 @@ int main(int argc, char **argv)
     signal(SIGXFSZ, SIG_IGN);
     hold_closed_streams();
 
+    /* Starting MPI takes a while, and a request to stop may come meanwhile. */
     struct error err;
+    struct options options;
+    bool ok = options_parse(&options, argv + (argc > 0), &err);
+    if (options.command->stops_on_request)
+        stop_request_listen();
+
     struct comm *comm = NULL;
     if (!comm_open(&comm, &err)) {
         log_error("%s", err.message);
         return (int)err.kind;
     }
-    struct options options;
-    bool ok = comm_agree(comm, options_parse(&options, argv + (argc > 0), &err), &err) &&
-              agree_on_command(&options, comm, &err) &&
-              comm_agree(comm, run(&options, comm, &err) && output_flush(&err), &err);
+    ok = comm_agree(comm, ok, &err) && agree_on_command(&options, comm, &err) &&
+         comm_agree(comm, run(&options, comm, &err) && output_flush(&err), &err);
     if (!ok && comm_self(comm)->world_rank == 0)
-        log_error("%s", err.message);
+        (err.kind == ERROR_STOPPED ? log_warning : log_error)("%s", err.message);
     comm_close(comm);
     return ok ? 0 : (int)err.kind;
 }

@@ -128,8 +128,13 @@ int64_t dit_kv_bytes_per_token(const struct dit_shape *s)
            range_size(s->plan.heads);
 }
 
-enum dtype dit_kv_type(const struct dit_source *source)
+enum dtype dit_block_type(const struct dit_source *source)
 {
     struct dit_tensor qkv = dit_tensor_of(dit_source_config(source), DIT_QKV, 0);
-    return dit_source_matrix_type(source, &qkv) == DTYPE_F16 ? DTYPE_F16 : DTYPE_BF16;
+    return dit_source_matrix_type(source, &qkv);
+}
+
+enum dtype dit_kv_type(const struct dit_source *source)
+{
+    return dit_block_type(source) == DTYPE_F16 ? DTYPE_F16 : DTYPE_BF16;
 }

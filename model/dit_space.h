@@ -15,6 +15,9 @@ struct dit_shape {
     enum dtype kv_type;
 };
 
+/* That of the blocks' matrices. */
+enum dtype dit_block_type(const struct dit_source *source);
+
 /* f16 goes with f16 blocks, whose accuracy it keeps. Otherwise bf16, which is faster. */
 enum dtype dit_kv_type(const struct dit_source *source);
 
