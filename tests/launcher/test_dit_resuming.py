@@ -30,7 +30,7 @@ def toy(tmp_path_factory):
 @contextlib.contextmanager
 def sampling(words, ranks):
     """A job that has logged its ranks, which it does just before it samples."""
-    line = launch.command_line([product.BINARY, *words, "--device", "cpu", "--json"], ranks)
+    line = launch.command_line([product.BINARY, *words, "--json"], ranks)
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(line, env=launch.environment(), text=True, **pipes) as job:
         try:

@@ -102,7 +102,7 @@ class Toy:
     cond_path: str
 
     def words(self, output, *flags):
-        inputs = ("--heads", self.n_heads, "--cond", self.cond_path)
+        inputs = ("--heads", self.n_heads, "--cond", self.cond_path, "--device", "cpu")
         return ["denoise", self.path, *inputs, "-o", output, *flags]
 
     def denoise(self, *flags, **options):
