@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "engine/wiring.h"
 
 int64_t worker_bytes_per_token(const struct worker_setup *s)
 {
@@ -79,32 +80,12 @@ static bool build_share(struct worker *w, struct error *err)
                         s->limits.max_positions, err);
 }
 
-static int64_t largest_anywhere(struct worker *w, enum op_kind kind)
-{
-    int64_t largest = max_i64(program_largest_message(&w->llama.body, kind),
-                              program_largest_message(&w->llama.head, kind));
-    return -comm_least(w->setup.comm, -largest);
-}
-
-static int32_t seat_in_stage(const struct plan *plan, int32_t stage)
-{
-    bool exists = stage >= 0 && stage < plan->layout.pp;
-    return exists ? layout_seat(plan->layout, stage, plan->tp_rank) : -1;
-}
-
 static bool connect_ranks(struct worker *w, struct error *err)
 {
-    if (comm_size(w->setup.comm) == 1)
-        return true;
-    const struct plan *plan = &w->setup.plan;
-    struct wiring wiring = {.comm = w->setup.comm,
-                            .transport = w->setup.transport,
-                            .group_size = plan->layout.tp,
-                            .from_seat = seat_in_stage(plan, plan->stage - 1),
-                            .to_seat = seat_in_stage(plan, plan->stage + 1)};
-    wiring.gather_bytes = largest_anywhere(w, OP_GATHER);
-    wiring.link_bytes = largest_anywhere(w, OP_SEND);
-    return w->setup.backend->connect(w->setup.backend, &wiring, err);
+    const struct worker_setup *s = &w->setup;
+    const struct program programs[] = {w->llama.body, w->llama.head};
+    return wiring_connect(s->backend, s->comm, s->transport, s->plan.layout, programs,
+                          COUNT_OF(programs), err);
 }
 
 static bool compile_programs(struct worker *w, struct error *err)

@@ -9,6 +9,7 @@
 #include "launcher/cache_arg.h"
 #include "launcher/device.h"
 #include "launcher/rank_map.h"
+#include "launcher/sameness.h"
 
 static bool is_rank_0(const struct job *job)
 {
@@ -43,16 +44,11 @@ static bool open_model(struct job *job, bool uses_tokenizer, struct error *err)
     return comm_agree(job->comm, ok && model_configure(&job->model, o, false, err), err);
 }
 
-/* Collective. Ranks that differ in any of these would compute nonsense, or wait for each other. */
+/* Collective. */
 static bool check_sameness(const struct job *job, struct error *err)
 {
-    char *build = string_format("%s %d %s", TRELLIS_VERSION, ARITHMETIC_VERSION, device_features());
-    struct digest build_digest = sha256_of(build, strlen(build));
-    free(build);
-    int32_t settings[] = {job->layout.tp, job->model.kv_type, job->options->transport,
-                          job->options->device, job->options->no_cuda_graphs};
-    return comm_agree_on(job->comm, build_digest, "version of trellis-dist", err) &&
-           comm_agree_on(job->comm, sha256_of(settings, sizeof settings), "command line", err) &&
+    int32_t settings[] = {job->layout.tp, job->model.kv_type};
+    return sameness_of_launch(job->comm, job->options, settings, sizeof settings, err) &&
            comm_agree_on(job->comm, source_identity(job->model.source), "model", err) &&
            comm_agree_on(job->comm, cache_digest(&job->model),
                          job->options->kv_low_rank ? "profile or scale file" : "scale file", err);
@@ -110,12 +106,8 @@ static bool start(struct job *job, const struct job_work *work, struct error *er
     if (!worker_open(&job->worker, &setup, err))
         return false;
     job->ranks = rank_map_collect(&setup);
-    for (size_t rank = 0; !work->shows_ranks && rank < json_array_size(job->ranks); rank++) {
-        struct buffer line = {0};
-        rank_map_describe(&line, json_array_get(job->ranks, rank));
-        log_info("%s", line.data);
-        buffer_close(&line);
-    }
+    if (!work->shows_ranks)
+        rank_map_log(job->ranks);
     return true;
 }
 

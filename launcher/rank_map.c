@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/log.h"
 #include "base/memory.h"
 #include "launcher/output.h"
 
@@ -32,29 +33,34 @@ static void set_text(json_t *entry, const char *key, const char *text)
     json_object_set_new(entry, key, *text ? json_text(text, strlen(text)) : json_null());
 }
 
-json_t *rank_map_collect(const struct worker_setup *setup)
+void rank_map_add_places(json_t *ranks, struct comm *comm, const struct backend *b)
 {
-    const struct backend *b = setup->backend;
-    struct report mine = {0}, *all = memory_zeroed((size_t)comm_size(setup->comm), sizeof *all);
+    struct report mine = {0}, *all = memory_zeroed((size_t)comm_size(comm), sizeof *all);
     memcpy(mine.device, b->description, sizeof mine.device);
     snprintf(mine.gathers_over, sizeof mine.gathers_over, "%s",
              b->gathers_over ? b->gathers_over : "");
     snprintf(mine.sends_over, sizeof mine.sends_over, "%s", b->sends_over ? b->sends_over : "");
-    comm_collect(setup->comm, all, &mine, sizeof mine);
-
-    json_t *ranks = comm_self(setup->comm)->world_rank == 0 ? json_array() : NULL;
-    for (int32_t rank = 0; ranks && rank < comm_size(setup->comm); rank++) {
-        const struct comm_place *place = comm_place_of_rank(setup->comm, rank);
-        struct worker_setup peer = *setup;
-        peer.plan = plan_make(setup->config, setup->plan.layout, place->seat);
-        json_t *entry = rank_map_entry(&peer, rank);
-        set_text(entry, "host", place->host_name);
+    comm_collect(comm, all, &mine, sizeof mine);
+    for (size_t rank = 0; rank < json_array_size(ranks); rank++) {
+        json_t *entry = json_array_get(ranks, rank);
+        set_text(entry, "host", comm_place_of_rank(comm, (int32_t)rank)->host_name);
         set_text(entry, "device", all[rank].device);
         set_text(entry, "gathers_over", all[rank].gathers_over);
         set_text(entry, "sends_over", all[rank].sends_over);
-        json_array_append_new(ranks, entry);
     }
     free(all);
+}
+
+json_t *rank_map_collect(const struct worker_setup *setup)
+{
+    json_t *ranks = comm_self(setup->comm)->world_rank == 0 ? json_array() : NULL;
+    for (int32_t rank = 0; ranks && rank < comm_size(setup->comm); rank++) {
+        struct worker_setup peer = *setup;
+        peer.plan = plan_make(setup->config, setup->plan.layout,
+                              comm_place_of_rank(setup->comm, rank)->seat);
+        json_array_append_new(ranks, rank_map_entry(&peer, rank));
+    }
+    rank_map_add_places(ranks, setup->comm, setup->backend);
     return ranks;
 }
 
@@ -72,15 +78,41 @@ static void add_text(struct buffer *line, const char *lead, const json_t *entry,
         buffer_format(line, "%s%s", lead, text);
 }
 
+/* A language model's ranks differ in their KV heads, and a DiT's in their passes and tokens. */
+static void add_share(struct buffer *line, const json_t *entry)
+{
+    const json_t *passes = json_object_get(entry, "passes");
+    if (passes)
+        buffer_format(line, "%s, tokens %s, ",
+                      json_array_size(passes) > 1
+                          ? "both passes"
+                          : json_string_value(json_array_get(passes, 0)),
+                      range_member(entry, "tokens").text);
+    buffer_format(line, "layers %s, heads %s", range_member(entry, "layers").text,
+                  range_member(entry, "q_heads").text);
+    if (!passes)
+        buffer_format(line, ", KV heads %s", range_member(entry, "kv_heads").text);
+}
+
 void rank_map_describe(struct buffer *line, const json_t *entry)
 {
     buffer_format(line, "rank %d", (int)json_integer_value(json_object_get(entry, "rank")));
     add_text(line, " on ", entry, "host");
-    buffer_format(line, ": layers %s, heads %s, KV heads %s, weights %s",
-                  range_member(entry, "layers").text, range_member(entry, "q_heads").text,
-                  range_member(entry, "kv_heads").text,
+    buffer_format(line, ": ");
+    add_share(line, entry);
+    buffer_format(line, ", weights %s",
                   size_text(json_integer_value(json_object_get(entry, "weight_bytes"))).text);
     add_text(line, "; ", entry, "device");
     add_text(line, ", gathers over ", entry, "gathers_over");
     add_text(line, ", sends over ", entry, "sends_over");
+}
+
+void rank_map_log(const json_t *ranks)
+{
+    for (size_t rank = 0; rank < json_array_size(ranks); rank++) {
+        struct buffer line = {0};
+        rank_map_describe(&line, json_array_get(ranks, rank));
+        log_info("%s", line.data);
+        buffer_close(&line);
+    }
 }
