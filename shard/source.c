@@ -10,7 +10,7 @@
 #include "base/log.h"
 #include "base/tile.h"
 #include "shard/checkpoint.h"
-#include "shard/checkpoint_index.h"
+#include "shard/checkpoint_files.h"
 #include "shard/dit/source.h"
 #include "shard/dummy.h"
 #include "shard/pack_weights.h"
@@ -164,10 +164,10 @@ static bool apply_file(struct model_config *config, struct source *source, const
         return false;
     if (!text.data)
         return need == JSON_OPTIONAL ||
-               error_input(err,
-                           "%s has no %s; name a pack, or the folder of a Hugging Face checkpoint "
-                           "in safetensors (GGUF and PyTorch .bin are not supported)",
-                           source->files.name, name);
+               (checkpoint_check_format(&source->files, err) &&
+                error_input(err,
+                            "%s has no %s; name a pack, or the folder of a Hugging Face checkpoint",
+                            source->files.name, name));
     char *path = string_format("%s/%s", source->files.name, name);
     json_t *json = NULL;
     bool ok = json_parse(&json, text.data, text.size, path, err);

@@ -16,17 +16,11 @@ static const char *base_name(const char *path)
     return slash ? slash + 1 : path;
 }
 
-static bool has_suffix(const char *path, const char *suffix)
-{
-    const char *dot = strrchr(base_name(path), '.');
-    return dot && strcmp(dot, suffix) == 0;
-}
-
 /* NULL for a path that can only be a safetensors file. Release with free(). */
 static char *manifest_path_of(const char *path)
 {
     if (!path_is_folder(path))
-        return has_suffix(path, ".json") ? string_copy(path) : NULL;
+        return name_ends_with(path, ".json") ? string_copy(path) : NULL;
     return string_format("%s%s" MANIFEST_NAME, path, *base_name(path) ? "/" : "");
 }
 
