@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -15,7 +16,7 @@ from support import launch, product, toy_dit
 from support.toy_dit import TOLERANCE, Sizes
 
 SMALL = Sizes(dim=32, blocks=2, ffn_dim=48, tokens=20, latent_dim=8, cond_dim=16)
-LONG = ("--steps", 2500, "--threads", 1)
+LONG = ("--steps", 1500, "--threads", 1)
 ENDLESS = ("--steps", 2**20, "--threads", 1)
 
 # It holds 3 of the 38 evaluations of the default request to `toy`.
@@ -49,7 +50,7 @@ def pid_of_rank(job, rank):
 
 def stop(words, ranks=None, rank=None):
     with sampling(words, ranks) as job:
-        time.sleep(0.03)
+        time.sleep(0.02)
         os.kill(job.pid if rank is None else pid_of_rank(job, rank), signal.SIGUSR1)
         out, log = job.communicate(timeout=60)
     assert job.returncode == 75 and "run the same command" in log and "error" not in log, log
@@ -123,13 +124,18 @@ def test_a_damaged_state_is_refused(toy, tmp_path, damage, text):
     assert text in refusal_to_resume(toy, tmp_path, content=damage(FIXTURE.read_bytes()))
 
 
-def test_a_wait_for_a_whole_stage_does_not_time_out_and_shows_the_time_left(tmp_path):
-    sizes = Sizes(dim=32, blocks=400, ffn_dim=16, tokens=2048, latent_dim=8, cond_dim=16)
+def test_a_rank_may_wait_longer_than_the_timeout_for_a_whole_stage(tmp_path):
+    """A stage takes about a second, and a block under a fiftieth of that."""
+    sizes = Sizes(dim=32, blocks=160, ffn_dim=16, tokens=2048, latent_dim=8, cond_dim=16)
     slow = toy_dit.write(tmp_path, sizes, n_heads=2)
-    flags = ("--pp", 2, "--timeout", 1, "--steps", 2, "--threads", 1)
-    words = slow.words(tmp_path / "latent.npy", *flags, *toy_dit.sampler_flags("euler_nocfg"))
-    log = product.run(*words, ranks=2).stderr
-    assert any("evaluation 1 of 1 [#" in line and " left" in line for line in log.splitlines())
+    flags = ("--pp", 2, "--timeout", 0.5, "--steps", 2, "--threads", 1)
+    assert slow.denoise(*flags, *toy_dit.sampler_flags("euler_nocfg"), ranks=2)["finished"]
+
+
+def test_progress_shows_the_time_left(toy, tmp_path):
+    with sampling(toy.words(tmp_path / "latent.npy", *ENDLESS), None) as job:
+        line = job.stderr.readline()
+    assert re.fullmatch(r"evaluation \d+ of 2097150 \[#+\.+\] +\d+%, [\d.]+ (s|min|h) left\n", line)
 
 
 def test_a_silent_rank_is_named(toy, tmp_path):

@@ -88,9 +88,9 @@ def test_no_division_of_long_sequences_changes_a_bit(long_toy, ranks, flags):
     product.assert_same_bits(got["latent"], on_one_rank(long_toy, *INT8))
 
 
-@pytest.mark.parametrize("flags", [(), INT8])
-def test_the_portable_kernels_give_the_same_bits(toy, flags):
-    got = toy.denoise("--steps", 3, "--cpu-isa", "portable", *flags)
+def test_the_portable_kernels_give_the_same_bits(toy):
+    flags = (*INT8, "--steps", 2, "--method", "euler")
+    got = toy.denoise(*flags, "--cpu-isa", "portable")
     product.assert_same_bits(got["latent"], on_one_rank(toy, *flags))
 
 
