@@ -1,13 +1,14 @@
 /* The ops that take one row at a time and hold no sum. */
 #include <string.h>
 
+#include "base/tile_codes.h"
 #include "kernels/cpu/task.h"
 
 static void read_weight_row(float *out, const struct weight *w, int32_t row)
 {
     int32_t tile = row / TILE_ROWS, lane = row % TILE_ROWS;
     const uint8_t *data = host_pointer(weight_tile(w, tile));
-    if (w->type != DTYPE_INT8) {
+    if (!dtype_is_integer(w->type)) {
         for (int32_t c = 0; c < w->n_columns; c++)
             out[c] = number_load(w->type, data + tile_offset(DTYPE_BF16, lane, c));
         return;
@@ -17,7 +18,7 @@ static void read_weight_row(float *out, const struct weight *w, int32_t row)
         float scale = f16_to_f32(scales[g * TILE_ROWS + lane]);
         int32_t end = min_i32((g + 1) * GROUP_COLUMNS, w->n_columns);
         for (int32_t c = g * GROUP_COLUMNS; c < end; c++)
-            out[c] = (float)(data[tile_offset(DTYPE_INT8, lane, c)] - 128) * scale;
+            out[c] = (float)tile_integer(w->type, data, lane, c) * scale;
     }
 }
 

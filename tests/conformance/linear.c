@@ -207,7 +207,7 @@ void linear_cases(struct suite *suite)
             continue;
         struct linear_problem p = make_problem(&suite->arena, c, type);
         suite_try(suite, &(struct trial){&p, p.n_tokens, p.n_out, linear_formula(&suite->arena, &p),
-                                         .same_bits_on_gpu = type == DTYPE_INT8 && !p.norm.gain,
+                                         .same_bits_on_gpu = dtype_is_integer(type) && !p.norm.gain,
                                          .run = run, .vary = c->flags & VARIED ? vary : NULL});
     }
 }

@@ -86,7 +86,7 @@ struct expected *linear_formula(struct arena *arena, const struct linear_problem
     struct expected *x = arena_take(arena, (size_t)n, sizeof *x);
     for (int32_t token = 0; token < p->n_tokens; token++) {
         norm_formula(x, &p->norm, p->in + token * n, n);
-        if (p->w.type == DTYPE_INT8)
+        if (dtype_is_integer(p->w.type))
             quantize(x, n);
         else
             narrow(x, n, p->w.type);

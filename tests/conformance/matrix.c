@@ -7,8 +7,17 @@
 
 enum { SEED_VALUES = 10, SEED_SCALES, SEED_BIAS };
 
-const enum dtype weight_types[] = {DTYPE_INT8, DTYPE_BF16, DTYPE_F16};
+const enum dtype weight_types[] = {DTYPE_INT8, DTYPE_INT4, DTYPE_BF16, DTYPE_F16};
 const int32_t n_weight_types = COUNT_OF(weight_types);
+
+static float store_scale(const struct matrix *m, int32_t row, int32_t group, float factor)
+{
+    float size = (4 + random_bell(SEED_SCALES, row, group)) / 144 / sqrtf((float)m->n_columns);
+    uint16_t scale = f16_from_f32(size * factor);
+    int32_t slot = (row / TILE_ROWS * tile_groups(m->n_columns) + group) * TILE_ROWS;
+    memcpy(m->scales + (slot + row % TILE_ROWS) * sizeof scale, &scale, sizeof scale);
+    return f16_to_f32(scale);
+}
 
 /* One group in 16 has the extreme codes only, which overflow a 16-bit sum of products. */
 static float store_int8(const struct matrix *m, uint8_t *at, int32_t row, int32_t column)
@@ -16,12 +25,18 @@ static float store_int8(const struct matrix *m, uint8_t *at, int32_t row, int32_
     int32_t group = column / GROUP_COLUMNS;
     float bell = random_bell(SEED_VALUES, row, column);
     int32_t q = (row + group) % 16 == 5 ? (row % 32 < 16 ? 127 : -127) : (int32_t)(bell * 36);
-    float size = (4 + random_bell(SEED_SCALES, row, group)) / 144 / sqrtf((float)m->n_columns);
-    uint16_t scale = f16_from_f32(size);
-    int32_t slot = (row / TILE_ROWS * tile_groups(m->n_columns) + group) * TILE_ROWS;
-    memcpy(m->scales + (slot + row % TILE_ROWS) * sizeof scale, &scale, sizeof scale);
     *at = (uint8_t)(q + 128);
-    return (float)q * f16_to_f32(scale);
+    return (float)q * store_scale(m, row, group, 1);
+}
+
+/* One group in 8 has an extreme code only, and one scale in three is negative. */
+static float store_int4(const struct matrix *m, uint8_t *at, int32_t row, int32_t column)
+{
+    int32_t group = column / GROUP_COLUMNS, shift = column % GROUP_COLUMNS < 32 ? 0 : 4;
+    int32_t drawn = max_i32(-8, min_i32(7, (int32_t)(random_bell(SEED_VALUES, row, column) * 3)));
+    int32_t q = (row + group) % 8 == 5 ? (row % 16 < 8 ? 7 : -8) : drawn;
+    *at = (uint8_t)((*at & ~(15 << shift)) | (q + 8) << shift);
+    return (float)q * store_scale(m, row, group, (row + group) % 3 ? 12 : -12);
 }
 
 static float store_16_bit(const struct matrix *m, uint8_t *at, int32_t row, int32_t column)
@@ -46,13 +61,18 @@ struct matrix matrix_make(struct arena *arena, enum dtype type, int32_t n_tiles,
         .values = arena_take(arena, n_rows * (size_t)n_columns, sizeof(float)),
         .bias = has_bias ? arena_take(arena, n_rows, sizeof(float)) : NULL,
     };
-    memset(m.data, type == DTYPE_INT8 ? 128 : 0, (size_t)n_tiles * tile_bytes);
+    memset(m.data,
+           type == DTYPE_INT8   ? 128
+           : type == DTYPE_INT4 ? 0x88
+                                : 0,
+           (size_t)n_tiles * tile_bytes);
     for (int32_t row = 0; row < n_tiles * TILE_ROWS; row++) {
         uint8_t *tile = m.data + (size_t)(row / TILE_ROWS) * tile_bytes;
         for (int32_t c = 0; c < n_columns; c++) {
             uint8_t *at = tile + tile_offset(type, row % TILE_ROWS, c);
-            m.values[row * n_columns + c] =
-                type == DTYPE_INT8 ? store_int8(&m, at, row, c) : store_16_bit(&m, at, row, c);
+            m.values[row * n_columns + c] = type == DTYPE_INT8   ? store_int8(&m, at, row, c)
+                                            : type == DTYPE_INT4 ? store_int4(&m, at, row, c)
+                                                                 : store_16_bit(&m, at, row, c);
         }
         if (has_bias)
             m.bias[row] = random_bell(SEED_BIAS, row, 0);

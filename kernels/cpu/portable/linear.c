@@ -1,4 +1,5 @@
 /* The definition of a linear's arithmetic, one output at a time. */
+#include "base/tile_codes.h"
 #include "kernels/cpu/portable/lanes.h"
 #include "kernels/exp2.h"
 
@@ -29,7 +30,15 @@ void FOR_ISA(quantize)(struct q8_group *out, int32_t token, const float *x, int3
     }
 }
 
-static float sum_int8(const struct panel *p, int32_t tile, int32_t row, int32_t token)
+static inline int32_t dot_group(enum dtype type, const uint8_t *group, int32_t row, const int8_t *x)
+{
+    int32_t dot = 0;
+    for (int32_t k = 0; k < GROUP_COLUMNS; k++)
+        dot += tile_integer(type, group, row, k) * x[k];
+    return dot;
+}
+
+static float sum_integers(const struct panel *p, int32_t tile, int32_t row, int32_t token)
 {
     const struct q8_group *x = (const struct q8_group *)p->x + token / BLOCK_ROWS * p->n_groups;
     int32_t t = token % BLOCK_ROWS;
@@ -37,10 +46,9 @@ static float sum_int8(const struct panel *p, int32_t tile, int32_t row, int32_t 
     for (int32_t first = 0; first < p->n_groups; first += CHUNK_GROUPS) {
         float chunk = 0;
         for (int32_t g = first; g < min_i32(first + CHUNK_GROUPS, p->n_groups); g++) {
-            const uint8_t *w = p->tiles[tile] + tile_offset(DTYPE_INT8, row, g * GROUP_COLUMNS);
-            int32_t dot = 0;
-            for (int32_t k = 0; k < GROUP_COLUMNS; k++)
-                dot += (w[tile_offset(DTYPE_INT8, 0, k)] - 128) * x[g].q[t][k];
+            const uint8_t *w = p->tiles[tile] + g * tile_data_bytes(p->type, GROUP_COLUMNS);
+            int32_t dot = p->type == DTYPE_INT8 ? dot_group(DTYPE_INT8, w, row, x[g].q[t])
+                                                : dot_group(DTYPE_INT4, w, row, x[g].q[t]);
             float scale = f16_to_f32(p->scales[tile][g * TILE_ROWS + row]) * x[g].scale[t];
             chunk = fmaf((float)dot, scale, chunk);
         }
@@ -62,8 +70,8 @@ static float sum_16_bit(const struct panel *p, int32_t tile, int32_t row, int32_
 
 static float sum_of(const struct panel *p, int32_t tile, int32_t row, int32_t token)
 {
-    float sum =
-        p->type == DTYPE_INT8 ? sum_int8(p, tile, row, token) : sum_16_bit(p, tile, row, token);
+    float sum = dtype_is_integer(p->type) ? sum_integers(p, tile, row, token)
+                                          : sum_16_bit(p, tile, row, token);
     return p->bias[tile] ? sum + p->bias[tile][row] : sum;
 }
 

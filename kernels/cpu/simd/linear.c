@@ -4,7 +4,11 @@
  * registers. With one block of tokens the same code is a matrix-vector product over two streams. */
 #include "kernels/cpu/simd/dot.h"
 
-enum { PANEL_ROWS = 2 * TILE_ROWS, GROUP_VECS = GROUP_COLUMNS / LANES };
+enum {
+    PANEL_ROWS = 2 * TILE_ROWS,
+    GROUP_VECS = GROUP_COLUMNS / LANES,
+    GROUP_WORDS = GROUP_COLUMNS / WORD_BYTES,
+};
 
 /* One block of tokens against a panel. */
 struct block {
@@ -62,63 +66,132 @@ INLINE void prefetch_group(const struct block *b, const uint8_t *group)
         __builtin_prefetch(group + b->ahead_bytes + line * LINE_BYTES, 0, 2);
 }
 
-/* chunk[v][t] += group g of tile first_tile + v, against token first + t. */
-INLINE void int8_group(vec chunk[MAX_LINES][BLOCK_ROWS], const struct block *b, int32_t g,
-                       int32_t first_tile, int32_t n_tiles, int32_t first, int32_t n_tokens)
+/* Some of a block's tokens against one or both tiles of its panel. */
+struct patch {
+    int32_t first_tile, n_tiles, first_token, n_tokens;
+};
+
+/* dots[v][t] = the group at groups[v], against token first_token + t. */
+INLINE void int8_dots(ivec dots[2][BLOCK_ROWS], const uint8_t *const *groups,
+                      const struct q8_group *x, struct patch p)
 {
-    const struct q8_group *x = (const struct q8_group *)b->x + g;
-    const uint8_t *const *tiles = b->panel->tiles + first_tile;
-    int64_t offset = (int64_t)g * GROUP_COLUMNS * TILE_ROWS;
-    ivec dots[2][BLOCK_ROWS];
     UNROLL
-    for (int32_t v = 0; v < n_tiles; v++) {
-        prefetch_group(b, tiles[v] + offset);
+    for (int32_t v = 0; v < p.n_tiles; v++) {
         UNROLL
-        for (int32_t t = 0; t < n_tokens; t++)
-            dots[v][t] = q8_start(x->offset[first + t]);
+        for (int32_t t = 0; t < p.n_tokens; t++)
+            dots[v][t] = q8_start(x->offset[p.first_token + t]);
     }
     UNROLL
-    for (int32_t word = 0; word < GROUP_COLUMNS / WORD_BYTES; word++) {
+    for (int32_t word = 0; word < GROUP_WORDS; word++) {
         q8_line w[2];
         UNROLL
-        for (int32_t v = 0; v < n_tiles; v++)
-            w[v] = q8_load(tiles[v] + offset + word * LINE_BYTES);
+        for (int32_t v = 0; v < p.n_tiles; v++)
+            w[v] = q8_load(groups[v] + word * LINE_BYTES);
         UNROLL
-        for (int32_t t = 0; t < n_tokens; t++) {
-            ivec q = ivec_set(load_word(&x->q[first + t][word * WORD_BYTES]));
+        for (int32_t t = 0; t < p.n_tokens; t++) {
+            ivec q = ivec_set(load_word(&x->q[p.first_token + t][word * WORD_BYTES]));
             UNROLL
-            for (int32_t v = 0; v < n_tiles; v++)
+            for (int32_t v = 0; v < p.n_tiles; v++)
                 dots[v][t] = q8_dot(dots[v][t], w[v], q);
         }
     }
+}
+
+/* The low nibbles of a group's lines, or the high ones. */
+INLINE void int4_half(q4_sum sums[2][BLOCK_ROWS], const uint8_t *const *groups, int32_t half,
+                      const struct q8_group *x, struct patch p)
+{
     UNROLL
-    for (int32_t v = 0; v < n_tiles; v++) {
-        vec scales = vec_load_f16(b->panel->scales[first_tile + v] + g * TILE_ROWS);
+    for (int32_t line = 0; line < GROUP_WORDS / 2; line++) {
+        int32_t column = half * GROUP_COLUMNS / 2 + line * WORD_BYTES;
+        ivec w[2];
         UNROLL
-        for (int32_t t = 0; t < n_tokens; t++)
-            chunk[v][t] = vec_fma(vec_from_integers(dots[v][t]),
-                                  vec_mul(scales, vec_set(x->scale[first + t])), chunk[v][t]);
+        for (int32_t v = 0; v < p.n_tiles; v++) {
+            ivec both = vec_bits(vec_load(groups[v] + line * LINE_BYTES));
+            w[v] = ivec_and(half ? ivec_shift_right(both, 4) : both, ivec_set(0x0F0F0F0F));
+        }
+        UNROLL
+        for (int32_t t = 0; t < p.n_tokens; t++) {
+            ivec q = ivec_set(load_word(&x->q[p.first_token + t][column]));
+            UNROLL
+            for (int32_t v = 0; v < p.n_tiles; v++)
+                sums[v][t] = q4_dot(sums[v][t], w[v], q);
+        }
+    }
+    UNROLL
+    for (int32_t v = 0; v < p.n_tiles; v++) {
+        UNROLL
+        for (int32_t t = 0; t < p.n_tokens; t++)
+            sums[v][t] = q4_carry(sums[v][t]);
     }
 }
 
-INLINE void int8_sums(struct block *b, int32_t first_tile, int32_t n_tiles, int32_t first,
-                      int32_t n_tokens)
+INLINE void int4_dots(ivec dots[2][BLOCK_ROWS], const uint8_t *const *groups,
+                      const struct q8_group *x, struct patch p)
+{
+    q4_sum sums[2][BLOCK_ROWS];
+    UNROLL
+    for (int32_t v = 0; v < p.n_tiles; v++) {
+        UNROLL
+        for (int32_t t = 0; t < p.n_tokens; t++)
+            sums[v][t] = q4_start(x->offset[p.first_token + t]);
+    }
+    int4_half(sums, groups, 0, x, p);
+    /* Has the lines loaded again, or the compiler spills them to keep them for the other half. */
+    __asm__ volatile("" : : : "memory");
+    int4_half(sums, groups, 1, x, p);
+    UNROLL
+    for (int32_t v = 0; v < p.n_tiles; v++) {
+        UNROLL
+        for (int32_t t = 0; t < p.n_tokens; t++)
+            dots[v][t] = q4_total(sums[v][t], x->offset[p.first_token + t]);
+    }
+}
+
+/* chunk[v][t] += group g of tile first_tile + v, against token first_token + t. */
+INLINE void integer_group(vec chunk[MAX_LINES][BLOCK_ROWS], const struct block *b, enum dtype type,
+                          int32_t g, struct patch p)
+{
+    const struct q8_group *x = (const struct q8_group *)b->x + g;
+    const uint8_t *groups[2];
+    UNROLL
+    for (int32_t v = 0; v < p.n_tiles; v++) {
+        groups[v] = b->panel->tiles[p.first_tile + v] + g * tile_data_bytes(type, GROUP_COLUMNS);
+        prefetch_group(b, groups[v]);
+    }
+    ivec dots[2][BLOCK_ROWS];
+    if (type == DTYPE_INT8)
+        int8_dots(dots, groups, x, p);
+    else
+        int4_dots(dots, groups, x, p);
+    UNROLL
+    for (int32_t v = 0; v < p.n_tiles; v++) {
+        vec scales = vec_load_f16(b->panel->scales[p.first_tile + v] + g * TILE_ROWS);
+        UNROLL
+        for (int32_t t = 0; t < p.n_tokens; t++)
+            chunk[v][t] =
+                vec_fma(vec_from_integers(dots[v][t]),
+                        vec_mul(scales, vec_set(x->scale[p.first_token + t])), chunk[v][t]);
+    }
+}
+
+INLINE void integer_sums(struct block *b, enum dtype type, struct patch p)
 {
     vec chunk[MAX_LINES][BLOCK_ROWS];
-    float *totals = &b->sums[first][first_tile * TILE_ROWS];
-    clear_sums(chunk, n_tiles, n_tokens);
-    store_sums(totals, sizeof b->sums[0], chunk, n_tiles, n_tokens);
+    float *totals = &b->sums[p.first_token][p.first_tile * TILE_ROWS];
+    clear_sums(chunk, p.n_tiles, p.n_tokens);
+    store_sums(totals, sizeof b->sums[0], chunk, p.n_tiles, p.n_tokens);
     int32_t n_groups = b->panel->n_groups;
     for (int32_t begin = 0; begin < n_groups; begin += CHUNK_GROUPS) {
         /* Keeps the totals in memory, or the compiler spills the chunk to make room for them. */
         __asm__ volatile("" : : "r"(totals) : "memory");
-        clear_sums(chunk, n_tiles, n_tokens);
+        clear_sums(chunk, p.n_tiles, p.n_tokens);
         for (int32_t g = begin; g < min_i32(begin + CHUNK_GROUPS, n_groups); g++)
-            int8_group(chunk, b, g, first_tile, n_tiles, first, n_tokens);
+            integer_group(chunk, b, type, g, p);
         UNROLL
-        for (int32_t v = 0; v < n_tiles; v++) {
+        for (int32_t v = 0; v < p.n_tiles; v++) {
             UNROLL
-            for (int32_t t = 0; t < n_tokens; t++) {
+            for (int32_t t = 0; t < p.n_tokens; t++) {
                 float *total = totals + t * PANEL_ROWS + v * TILE_ROWS;
                 vec_store(total, vec_add(vec_load(total), chunk[v][t]));
             }
@@ -126,14 +199,15 @@ INLINE void int8_sums(struct block *b, int32_t first_tile, int32_t n_tiles, int3
     }
 }
 
-INLINE void int8_block(struct block *b, int32_t n_tokens)
+INLINE void integer_block(struct block *b, enum dtype type, int32_t n_tokens)
 {
     /* Each sum is held twice: as an integer within a group, and as a float across groups. */
     int32_t n_tiles = 4 * n_tokens <= MAX_SUMS ? 2 : 1;
+    int32_t n_first = min_i32(n_tokens, type == DTYPE_INT8 ? Q8_ROWS : Q4_ROWS);
     for (int32_t tile = 0; tile < 2; tile += n_tiles) {
-        int8_sums(b, tile, n_tiles, 0, min_i32(n_tokens, Q8_ROWS));
-        if (n_tokens > Q8_ROWS)
-            int8_sums(b, tile, n_tiles, Q8_ROWS, n_tokens - Q8_ROWS);
+        integer_sums(b, type, (struct patch){tile, n_tiles, 0, n_first});
+        if (n_tokens > n_first)
+            integer_sums(b, type, (struct patch){tile, n_tiles, n_first, n_tokens - n_first});
     }
 }
 
@@ -162,7 +236,9 @@ INLINE void float_block(struct block *b, enum dtype type, int32_t n_tokens)
 static void multiply_block(struct block *b, int32_t n_tokens)
 {
     if (b->panel->type == DTYPE_INT8)
-        WITH_ROWS(n_tokens, int8_block, b);
+        WITH_ROWS(n_tokens, integer_block, b, DTYPE_INT8);
+    else if (b->panel->type == DTYPE_INT4)
+        WITH_ROWS(n_tokens, integer_block, b, DTYPE_INT4);
     else if (b->panel->type == DTYPE_BF16)
         WITH_ROWS(n_tokens, float_block, b, DTYPE_BF16);
     else
@@ -210,9 +286,10 @@ INLINE void finish_token(const struct panel *p, const float *sums, int64_t offse
 
 void FOR_ISA(panel)(const struct panel *p)
 {
-    int64_t x_bytes = p->type == DTYPE_INT8 ? (int64_t)sizeof(struct q8_group)
-                                            : BLOCK_ROWS * GROUP_COLUMNS * operand_bytes(p->type);
-    int32_t group_lines = GROUP_COLUMNS * dtype_bytes(p->type) / WORD_BYTES;
+    int64_t x_bytes = dtype_is_integer(p->type)
+                          ? (int64_t)sizeof(struct q8_group)
+                          : BLOCK_ROWS * GROUP_COLUMNS * operand_bytes(p->type);
+    int32_t group_lines = (int32_t)(tile_data_bytes(p->type, GROUP_COLUMNS) / LINE_BYTES);
     int32_t n_blocks = (int32_t)ceil_div(p->n_tokens, BLOCK_ROWS);
     /* The next panel's tiles follow these in memory, and the blocks share fetching them. A lone
      * block is bound by memory, where bursts of prefetches only hinder the processor's own. */

@@ -10,7 +10,7 @@ typedef struct {
     __m256i low, high;
 } ivec;
 
-enum { MAX_SUMS = 6, MAX_LINES = 2, Q8_ROWS = 3 };
+enum { MAX_SUMS = 6, MAX_LINES = 2, Q8_ROWS = 3, Q4_ROWS = 6 };
 
 /* clang-format off */
 #define EACH(type, f, v) ((type){f((v).low), f((v).high)})
@@ -143,6 +143,38 @@ INLINE ivec q8_dot(ivec sum, q8_line w, ivec x)
     /* Keeps the compiler from regrouping a long sum into more registers than there are. */
     __asm__("" : "+x"(sum.low), "+x"(sum.high));
     return sum;
+}
+
+/* Half a group's products fit in 16 bits: 16 * 15 * 127 in each of a row's two sums. */
+typedef struct {
+    ivec whole, pairs;
+} q4_sum;
+
+INLINE q4_sum q4_start(int32_t offset)
+{
+    (void)offset;
+    return (q4_sum){ivec_set(0), ivec_set(0)};
+}
+
+INLINE q4_sum q4_dot(q4_sum sum, ivec nibbles, ivec x)
+{
+    ivec products = BOTH(ivec, _mm256_maddubs_epi16, nibbles, x);
+    sum.pairs = BOTH(ivec, _mm256_add_epi16, sum.pairs, products);
+    __asm__("" : "+x"(sum.pairs.low), "+x"(sum.pairs.high));
+    return sum;
+}
+
+INLINE q4_sum q4_carry(q4_sum sum)
+{
+    ivec ones = ivec_set(0x10001);
+    return (q4_sum){ivec_add(sum.whole, BOTH(ivec, _mm256_madd_epi16, sum.pairs, ones)),
+                    ivec_set(0)};
+}
+
+INLINE ivec q4_total(q4_sum sum, int32_t offset)
+{
+    __m256i share = _mm256_srai_epi32(_mm256_set1_epi32(offset), 4);
+    return ivec_add(sum.whole, (ivec){share, share});
 }
 
 #endif

@@ -5,8 +5,8 @@
 typedef __m512 vec;
 typedef __m512i ivec;
 
-/* How many vectors of sums a kernel may hold, and how many tokens an int8 kernel takes at once. */
-enum { MAX_SUMS = 24, MAX_LINES = 4, Q8_ROWS = 6 };
+/* How many vectors of sums a kernel may hold, and how many tokens integer kernels take at once. */
+enum { MAX_SUMS = 24, MAX_LINES = 4, Q8_ROWS = 6, Q4_ROWS = 6 };
 
 /* clang-format off */
 INLINE vec vec_set(float x) { return _mm512_set1_ps(x); }
@@ -73,6 +73,30 @@ INLINE ivec q8_start(int32_t offset)
 INLINE ivec q8_dot(ivec sum, q8_line w, ivec x)
 {
     __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(w), "v"(x));
+    return sum;
+}
+
+/* A group's int4 dot in the making. q4_carry() must follow each half of the group. */
+typedef ivec q4_sum;
+
+INLINE q4_sum q4_start(int32_t offset)
+{
+    return _mm512_srai_epi32(ivec_set(offset), 4);
+}
+
+INLINE q4_sum q4_dot(q4_sum sum, ivec nibbles, ivec x)
+{
+    return q8_dot(sum, nibbles, x);
+}
+
+INLINE q4_sum q4_carry(q4_sum sum)
+{
+    return sum;
+}
+
+INLINE ivec q4_total(q4_sum sum, int32_t offset)
+{
+    (void)offset;
     return sum;
 }
 
