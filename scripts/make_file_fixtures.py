@@ -23,7 +23,8 @@ from sentencepiece import sentencepiece_model_pb2
 Tensors = dict[str, torch.Tensor]
 
 BLOCK = (12, 16)  # divides neither the tiles nor most of the matrices
-WORDS = "the a ranks rank tile tiles gather weights split then there other é naïve aaaa 12".split()
+VOCABULARY = "the a ranks rank tile tiles gather weights split then there other é naïve aaaa 12"
+WORDS = VOCABULARY.split()
 SPECIAL_TEXTS = [
     "<s>the rank</s>a tile",
     "the</s> a",
@@ -120,7 +121,7 @@ def write_fp8(folder: Path, tensors: Tensors) -> None:
     torch.save(stored, folder / "fp8-block.bin")
 
 
-def train(**options: Any) -> Any:
+def train(**options: int) -> bytes:
     rng, out = random.Random(1), io.BytesIO()
     lines = [rng.choice([" ", "  ", "    "]).join(rng.choices(WORDS, k=8)) for _ in range(200)]
     sentencepiece.SentencePieceTrainer.train(
@@ -135,7 +136,7 @@ def train(**options: Any) -> Any:
         minloglevel=2,
         **options,
     )
-    return sentencepiece_model_pb2.ModelProto.FromString(out.getvalue())
+    return out.getvalue()
 
 
 def plain_cases(model: bytes) -> list[dict[str, object]]:
@@ -159,10 +160,12 @@ def special_cases(model: bytes, files: dict[str, Any]) -> dict[str, object]:
 
 
 def write_sentencepiece(folder: Path) -> None:
-    tied = train(vocab_size=80, add_dummy_prefix=False)
+    tied = sentencepiece_model_pb2.ModelProto.FromString(
+        train(vocab_size=80, add_dummy_prefix=False)
+    )
     for piece in tied.pieces:
         piece.score //= 16
-    usual = train(vocab_size=340, byte_fallback=True).SerializeToString()
+    usual = train(vocab_size=340, byte_fallback=True)
     for name, model in {"usual": usual, "tied": tied.SerializeToString()}.items():
         (folder / f"{name}.model").write_bytes(model)
         write_json(folder / f"{name}-cases.json", plain_cases(model))

@@ -233,6 +233,14 @@ static bool push_line(struct machine *m, struct error *err)
     return damaged(m, "has an endless name", err);
 }
 
+/* A module, then a name. */
+static bool push_lines(struct machine *m, struct error *err)
+{
+    if (!push_line(m, err))
+        return false;
+    return push_line(m, err);
+}
+
 static bool make_global(struct machine *m, struct error *err)
 {
     if (!need(m, 2, err))
@@ -376,7 +384,7 @@ static bool run_opcode(struct machine *m, uint8_t opcode, uint64_t argument, str
     case LONG_BINGET:
         return recall(m, argument, err);
     case GLOBAL:
-        return push_line(m, err) && push_line(m, err) && make_global(m, err);
+        return push_lines(m, err) && make_global(m, err);
     case STACK_GLOBAL:
         return make_global(m, err);
     case REDUCE:

@@ -169,6 +169,7 @@ static void test_a_cut_file_is_refused_and_a_damaged_one_does_no_harm(void)
     struct tokenizer *t = NULL;
     struct error err;
     size_t size = files.model.size;
+    REQUIRE(size > 0);
     for (files.model.size = 0; files.model.size < size; files.model.size++)
         CHECK_REFUSED(tokenizer_open_files(&t, &files, "toy", &err), &err, "cut short");
     for (uint64_t seed = 0; seed < 300; seed++) {
