@@ -17,7 +17,7 @@ const struct command commands[] = {
      FLAGS_WINDOWS | FLAGS_CALIBRATE | FLAGS_MODEL, .run_everywhere = command_calibrate},
     {"bench", "MODEL", "Times prefill and decode", 1, FLAGS_BENCH | FLAGS_MODEL,
      .run_everywhere = command_bench},
-    {"denoise", "MODEL --cond F -o F", "Samples a 3D latent from the LiTo diffusion transformer", 1,
+    {"denoise", "MODEL --cond F", "Samples a 3D latent from the LiTo diffusion transformer", 1,
      FLAGS_DENOISE | FLAGS_DIT | FLAGS_LAYOUT | FLAGS_SOURCE, .run_everywhere = command_denoise,
      .stops_on_request = true},
     {0},
