@@ -108,9 +108,9 @@ static bool copy_message(json_t *out, const json_t *message, struct error *err)
     const json_t *content = json_member(message, "content");
     if (json_is_array(content))
         return join_parts(out, content, err);
-    bool may_lack_content = strcmp(role, "user") != 0 && json_object_size(message) > 1;
-    if (json_is_string(content) || (!content && may_lack_content) ||
-        (content && strcmp(role, "tool") == 0) || (content && strcmp(role, "ipython") == 0))
+    bool may_lack_content = strcmp(role, "assistant") == 0 && json_object_size(out) > 1;
+    bool may_hold_data = strcmp(role, "tool") == 0 || strcmp(role, "ipython") == 0;
+    if (json_is_string(content) || (content ? may_hold_data : may_lack_content))
         return true;
     return error_input(err, "\"content\" is %s, but must be a string or a list of text parts",
                        json_brief(content).text);

@@ -118,6 +118,7 @@ def test_files_may_be_saved_as_editors_save_them(model, tmp_path, encoding):
         ({"role": "user"}, (), "array of messages"),
         ([*HI, "Hi"], (), 'messages[1]: it is "Hi"'),
         ([{"content": "a"}], (), '"role" is missing'),
+        ([{"role": "system", "content": None}], (), '"content" is missing'),
         ([{"role": "user", "contnet": "a"}], (), '"content" is missing'),
         ([{"role": "user", "content": [{"type": "image_url"}]}], (), "image_url"),
         ({"messages": HI, "tools": {}}, (), "array of objects"),

@@ -53,7 +53,7 @@ struct value string_replace(struct render *r, struct value string, struct value 
 struct value string_lines(struct render *r, struct value string, bool keep_ends);
 struct value string_change_case(struct render *r, struct value string, int change);
 bool string_is_of_class(struct render *r, struct value string, int class);
-struct value string_format_percent(struct render *r, struct value format, struct value arguments);
+struct value string_format_percent(struct render *r, struct value s, struct value arguments);
 struct value string_format_braces(struct render *r, const struct invocation *in);
 struct value builtin_tojson(struct render *r, const struct invocation *in);
 

@@ -25,7 +25,7 @@ static bool read_escape(char **out, const char **at, struct error *err)
     int n_hex = c == 'x' ? 2 : c == 'u' ? 4 : c == 'U' ? 8 : 0;
     int64_t code = 0;
     if (letter) {
-        code = meanings[letter - letters];
+        code = (unsigned char)meanings[letter - letters];
     } else if (digit_value(c) < 8) {
         code = digit_value(c);
         for (int i = 1; i < 3 && digit_value(**at) < 8; i++)
