@@ -17,8 +17,8 @@ static bool check_room(const struct dit_setup *s, struct error *err)
     error_input(err,
                 "%s needs %s of memory on each rank (weights %s, activations and caches %s), and "
                 "%s is free",
-                dit_source_name(s->source), size_text(weights + work).text,
-                size_text(weights).text, size_text(work).text, size_text(room).text);
+                dit_source_name(s->source), size_text(weights + work).text, size_text(weights).text,
+                size_text(work).text, size_text(room).text);
     error_advise(err, "divide the weights with --pp or --tp, or start fewer ranks on each host");
     if (s->backend->room_remedy)
         error_advise(err, "or %s", s->backend->room_remedy);
@@ -54,8 +54,8 @@ static bool compile_programs(struct dit_worker *w, struct error *err)
 {
     struct backend *b = w->setup.backend;
     w->step = dit_latent_step(&w->setup.shape);
-    w->time_values = memory_zeroed(
-        (size_t)max_i32(w->space.waves.stride, w->space.time_mod.stride), sizeof(float));
+    w->time_values = memory_zeroed((size_t)max_i32(w->space.waves.stride, w->space.time_mod.stride),
+                                   sizeof(float));
     w->modulation = memory_zeroed(modulation_floats(w), sizeof(float));
     w->executables = memory_zeroed((size_t)w->dit.n_programs, sizeof(struct executable *));
     /* Blocks go first, because smaller programs can then share their scratch. */

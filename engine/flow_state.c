@@ -20,13 +20,12 @@ static json_t *describe_run(const struct flow_settings *s, const struct flow_ori
 {
     json_t *method = s->power > 0 ? json_sprintf("heun_%.17g", s->power)
                                   : json_string(s->is_heun ? "heun" : "euler");
-    return json_pack("{s:o, s:o, s:o, s:o, s:s, s:s, s:s, s:s}", "method", method, "steps",
-                     json_sprintf("%d", s->n_points), "cfg_scale",
-                     json_sprintf("%.9g", s->cfg_scale), "t_start",
-                     json_sprintf("%.9g", s->t_start), "frequencies",
-                     origin->exact_frequencies ? "exact" : "stored", "model",
-                     digest_text(origin->model).text, "cond", digest_text(origin->cond).text,
-                     "noise", digest_text(origin->noise).text);
+    return json_pack(
+        "{s:o, s:o, s:o, s:o, s:s, s:s, s:s, s:s}", "method", method, "steps",
+        json_sprintf("%d", s->n_points), "cfg_scale", json_sprintf("%.9g", s->cfg_scale), "t_start",
+        json_sprintf("%.9g", s->t_start), "frequencies",
+        origin->exact_frequencies ? "exact" : "stored", "model", digest_text(origin->model).text,
+        "cond", digest_text(origin->cond).text, "noise", digest_text(origin->noise).text);
 }
 
 void flow_state_write(struct buffer *out, const struct flow *flow, const struct flow_origin *origin)
@@ -82,9 +81,10 @@ static bool compare_arithmetic(const json_t *header, const struct flow_origin *o
         !json_get_i32(&version, header, "arithmetic_version", 1, INT32_MAX, JSON_REQUIRED, err))
         return false;
     if (strcmp(device, origin->device) != 0 || version != origin->arithmetic_version)
-        log_warning("the state was saved on %s with arithmetic version %d, and continues on %s with "
-                    "%d, so the latent's last bits will differ from an unbroken run's",
-                    device, version, origin->device, origin->arithmetic_version);
+        log_warning(
+            "the state was saved on %s with arithmetic version %d, and continues on %s with "
+            "%d, so the latent's last bits will differ from an unbroken run's",
+            device, version, origin->device, origin->arithmetic_version);
     return true;
 }
 

@@ -104,8 +104,8 @@ bool array_arg_read(struct f32_matrix *out, const char *flag, const char *argume
 {
     const char *name = name_part(argument);
     char *path = array_arg_path(argument);
-    bool ok = name ? read_safetensors(out, path, name + (*name == ':'), err)
-                   : read_npy(out, path, err);
+    bool ok =
+        name ? read_safetensors(out, path, name + (*name == ':'), err) : read_npy(out, path, err);
     free(path);
     if (!ok)
         error_prefix(err, "%s %s", flag, argument);

@@ -39,7 +39,8 @@ static bool open_model(struct denoise *d, struct error *err)
         .n_points = o->steps, .t_start = (float)o->t_start, .cfg_scale = (float)o->cfg_scale};
     if (!o->cond || !o->output)
         return error_input(err, "denoise needs %s",
-                           o->cond ? "-o FILE, for the latent" : "--cond FILE, the condition tokens");
+                           o->cond ? "-o FILE, for the latent"
+                                   : "--cond FILE, the condition tokens");
     if (!flow_parse_method(&settings, o->method ? o->method : "heun", err) ||
         !dit_layout_resolve(&d->layout, o->layout, comm_size(d->comm), flow_is_guided(&settings),
                             err) ||
@@ -54,9 +55,8 @@ static bool open_model(struct denoise *d, struct error *err)
 static bool check_sameness(const struct denoise *d, struct error *err)
 {
     const struct flow_settings *s = &d->flow.settings;
-    double settings[] = {d->layout.tp, d->layout.pp, s->is_heun,
-                         s->power,     s->n_points,  s->t_start,
-                         s->cfg_scale, d->options->exact_frequencies};
+    double settings[] = {d->layout.tp, d->layout.pp, s->is_heun,   s->power,
+                         s->n_points,  s->t_start,   s->cfg_scale, d->options->exact_frequencies};
     return sameness_of_launch(d->comm, d->options, settings, sizeof settings, err) &&
            comm_agree_on(d->comm, dit_source_identity(d->source), "model", err);
 }
@@ -77,7 +77,8 @@ static bool settle_byte_layout(struct denoise *d, struct error *err)
     if (!dit_source_needs_layout(d->source))
         return true;
     struct range blocks = dit_plan_make(dit_source_config(d->source), d->layout, 0).blocks;
-    if (!comm_agree(d->comm, !d->is_rank_0 || dit_source_detect_layout(d->source, blocks, err), err))
+    if (!comm_agree(d->comm, !d->is_rank_0 || dit_source_detect_layout(d->source, blocks, err),
+                    err))
         return false;
     char name[DIT_LAYOUT_NAME_BYTES] = "";
     snprintf(name, sizeof name, "%s", dit_source_layout(d->source));

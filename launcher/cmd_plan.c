@@ -120,7 +120,8 @@ bool command_plan(const struct options *o, struct error *err)
     if (dit_is_model(o->model))
         return plan_dit(o, cluster.n_ranks, cluster.room_bytes, err);
     if (o->n_heads || o->byte_layout)
-        return error_input(err, "--heads and --layout apply only to a DiT, and %s is none", o->model);
+        return error_input(err, "--heads and --layout apply only to a DiT, and %s is none",
+                           o->model);
     struct model model = {0};
     bool ok = model_find_source(&model.source, o->model, HUB_CONFIG, err) &&
               model_configure(&model, o, true, err) && plan_model(&model, o, cluster, err);

@@ -159,9 +159,10 @@ static bool write_latent(struct denoise_files *files, const struct flow *flow, s
     bool ok = true;
     for (int64_t i = 0; ok && i < flow->n_values; i++) {
         row[i % width] = flow->z[i] * std + mean;
-        ok = (isfinite(row[i % width]) ||
-              error_runtime(err, "the latent is not finite after --latent-std and --latent-mean")) &&
-             ((i + 1) % width != 0 || npy_add_row(&files->output, row, err));
+        ok =
+            (isfinite(row[i % width]) ||
+             error_runtime(err, "the latent is not finite after --latent-std and --latent-mean")) &&
+            ((i + 1) % width != 0 || npy_add_row(&files->output, row, err));
     }
     free(row);
     return ok && npy_publish(&files->output, err);

@@ -30,7 +30,8 @@ void dit_setup_describe(struct buffer *line, const struct dit_source *source,
                         struct dit_layout layout)
 {
     const struct dit_config *c = dit_source_config(source);
-    buffer_format(line, "DiT of %d blocks, %d heads and %d tokens, %s weights, %s keys and values; ",
+    buffer_format(line,
+                  "DiT of %d blocks, %d heads and %d tokens, %s weights, %s keys and values; ",
                   c->n_blocks, c->n_heads, c->n_tokens, dtype_name(dit_block_type(source)),
                   dtype_name(dit_kv_type(source)));
     if (layout.tp * layout.pp > 1)

@@ -84,9 +84,8 @@ static void add_share(struct buffer *line, const json_t *entry)
     const json_t *passes = json_object_get(entry, "passes");
     if (passes)
         buffer_format(line, "%s, tokens %s, ",
-                      json_array_size(passes) > 1
-                          ? "both passes"
-                          : json_string_value(json_array_get(passes, 0)),
+                      json_array_size(passes) > 1 ? "both passes"
+                                                  : json_string_value(json_array_get(passes, 0)),
                       range_member(entry, "tokens").text);
     buffer_format(line, "layers %s, heads %s", range_member(entry, "layers").text,
                   range_member(entry, "q_heads").text);

@@ -152,8 +152,8 @@ static void add_self_attention(const struct pass *f, int32_t block)
     const struct dit_block_weights *w = &f->w->blocks[block];
     const struct dit_space *s = f->s;
     struct attention a = attention_over(f, &s->self, f->config->n_tokens, 1);
-    op_linear(f->p,
-              (struct linear){s->wide, s->x, modulated(f, NORM_LAYER, block, SCALE1, SHIFT1), w->qkv});
+    op_linear(f->p, (struct linear){s->wide, s->x, modulated(f, NORM_LAYER, block, SCALE1, SHIFT1),
+                                    w->qkv});
     rms_norm(f, a.q, w->q_norm);
     rms_norm(f, a.k, w->k_norm);
     op_append(f->p, a);
@@ -272,7 +272,8 @@ static void record_enter(const struct pass *f)
     }
     op_linear(f->p, (struct linear){s->x, s->z, .w = f->w->latent_in});
     op_norm(f->p, (struct normalize){s->x, s->x, f->config->dim, 1, f->w->latent_norm});
-    op_linear(f->p, (struct linear){s->x, s->positions, .w = f->w->position_proj, .then = THEN_ADD});
+    op_linear(f->p,
+              (struct linear){s->x, s->positions, .w = f->w->position_proj, .then = THEN_ADD});
 }
 
 static void record_leave(const struct pass *f)

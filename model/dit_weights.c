@@ -118,7 +118,8 @@ static bool load_positions(struct tensor positions, struct loader *l)
         struct dit_tensor run = dit_tensor_slice(
             own, (struct range){first, min_i32(first + POSITIONS_AT_ONCE, own.n_rows)});
         ok = dit_source_read_f32(values, l->source, &run, l->err) &&
-             rows_write(l->backend, (struct tensor){tensor_at_row(positions, first), positions.stride},
+             rows_write(l->backend,
+                        (struct tensor){tensor_at_row(positions, first), positions.stride},
                         (struct f32_matrix){run.n_rows, run.n_columns, values}, l->err);
     }
     free(values);

@@ -9,7 +9,8 @@ static void copy_rows(float *to, int64_t to_stride, const float *from, int64_t f
                       struct f32_matrix shape)
 {
     for (int32_t row = 0; row < shape.n_rows; row++)
-        memcpy(to + row * to_stride, from + row * from_stride, (size_t)shape.n_columns * sizeof *to);
+        memcpy(to + row * to_stride, from + row * from_stride,
+               (size_t)shape.n_columns * sizeof *to);
 }
 
 bool rows_write(struct backend *backend, struct tensor to, struct f32_matrix from,

@@ -57,7 +57,8 @@ static void test_impossible_shapes_are_refused(void)
     CHECK_REFUSED(reads(WITH_SHAPE("(-2, -3)")), &err, "shape");
     CHECK_REFUSED(reads(WITH_SHAPE("(2, 3")), &err, "shape");
     CHECK_REFUSED(reads(WITH_SHAPE("(1, 1, 1, 1, 1, 1, 1, 2, 3)")), &err, "8 axes");
-    CHECK_REFUSED(reads(WITH_SHAPE("(4611686018427387910, 99999999999999999999)")), &err, "1.0 GiB");
+    CHECK_REFUSED(reads(WITH_SHAPE("(4611686018427387910, 99999999999999999999)")), &err,
+                  "1.0 GiB");
 }
 
 static void test_other_types_are_refused(void)

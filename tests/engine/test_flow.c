@@ -43,7 +43,7 @@ static void test_euler_is_of_first_order_and_heun_of_second(void)
 {
     CHECK(fabs(gain_from_halving_the_step("euler") - 2) < 0.15);
     CHECK(fabs(gain_from_halving_the_step("heun") - 4) < 0.3);
-    CHECK(fabs(gain_from_halving_the_step("heun_2.5") - 4) < 0.3);
+    CHECK(fabs(gain_from_halving_the_step("heun_1.5") - 4) < 0.3);
 }
 
 static void test_a_state_saved_after_any_evaluation_gives_the_same_end(void)

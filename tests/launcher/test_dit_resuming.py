@@ -16,7 +16,7 @@ from support import launch, product, toy_dit
 from support.toy_dit import TOLERANCE, Sizes
 
 SMALL = Sizes(dim=32, blocks=2, ffn_dim=48, tokens=20, latent_dim=8, cond_dim=16)
-LONG = ("--steps", 1500, "--threads", 1)
+LONG = ("--steps", 2500, "--threads", 1)
 ENDLESS = ("--steps", 2**20, "--threads", 1)
 
 # It holds 3 of the 38 evaluations of the default request to `toy`.
