@@ -80,7 +80,7 @@ set_source_files_properties(model/builtin.c PROPERTIES OBJECT_DEPENDS "${builtin
   COMPILE_DEFINITIONS BUILTIN_FOLDER="${PROJECT_SOURCE_DIR}/model/builtin/")
 add_folder(engine trellis_model)
 target_include_directories(trellis_engine SYSTEM PUBLIC ${LAPACKE_INCLUDE})
-set_source_files_properties(model/rope.c PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(model/rope.c engine/sampler.c PROPERTIES COMPILE_OPTIONS -O3)
 add_folder(launcher trellis_engine trellis_text)
 
 add_executable(trellis-dist launcher/main.c)

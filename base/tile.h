@@ -5,7 +5,7 @@
  * 4 int8 or 2 16-bit values of one row that lie side by side. One 64-byte load thus feeds 16
  * outputs with no horizontal sum, and any run of tiles is one run of bytes.
  *
- * int8 is stored as q + 128, with q in [-127, 127], and has f16 scales apart from the data, as
+ * int8 is stored as q + 128, with q in [-128, 127], and has f16 scales apart from the data, as
  * [tile][group][16 rows]. The weight is q * scale.
  *
  * int4 has the same scales, which may be negative, and is stored as q + 8, with q in [-8, 7]. A

@@ -36,7 +36,7 @@ bool attention_timer_run(double *seconds, struct attention_timer *t, const struc
     *t->step = (struct step){n_requests, n_requests, 0, n_requests * n_pages};
     for (int32_t i = 0; i < n_requests; i++) {
         step_seqs(t->step)[i] = (struct step_seq){i, 1, position, i * n_pages};
-        memcpy(step_pages(t->step) + i * n_pages, requests[i].sequence.pages,
+        memcpy(step_pages(t->step) + i * n_pages, requests[i].sequence.pages.ids,
                (size_t)n_pages * sizeof(int32_t));
     }
     double start_s = clock_seconds();

@@ -1,5 +1,7 @@
 #include "engine/engine.h"
 
+#include <assert.h>
+#include <math.h>
 #include <stddef.h>
 #include <stdlib.h>
 
@@ -11,28 +13,42 @@ void engine_open(struct engine *e, struct worker *worker)
     *e = (struct engine){.worker = worker,
                          .n_stages = worker->setup.plan.layout.pp,
                          .logits = memory_zeroed(vocab_size, sizeof *e->logits),
+                         .adjusted = memory_zeroed(vocab_size, sizeof *e->adjusted),
+                         .counts = memory_zeroed(vocab_size, sizeof *e->counts),
                          .candidates = memory_zeroed(vocab_size, sizeof *e->candidates)};
     scheduler_open(&e->scheduler, &worker->setup.limits, e->n_stages);
+    e->page_scores = memory_zeroed((size_t)e->scheduler.pool.n_pages, sizeof(struct scores *));
     e->batches = memory_zeroed((size_t)e->n_stages, sizeof *e->batches);
     for (int32_t i = 0; i < e->n_stages; i++)
         batch_open(&e->batches[i], &e->scheduler);
 }
 
-static void post(const struct engine *e, const struct step *step)
+/* A step of no bytes is only a sign of life. */
+static void post(const struct engine *e, const struct step *step, size_t n_bytes)
 {
     struct error err;
-    if (!comm_post(e->worker->setup.comm, step, step_bytes(step), e->n_stages, &err))
+    if (!comm_post(e->worker->setup.comm, step, n_bytes, e->n_stages, &err))
         comm_abort(e->worker->setup.comm, &err);
+}
+
+void engine_idle(struct engine *e)
+{
+    post(e, &(struct step){0}, 0);
 }
 
 void engine_close(struct engine *e)
 {
-    post(e, &(struct step){0});
+    post(e, &(struct step){0}, sizeof(struct step));
+    for (int32_t page = 0; page < e->scheduler.pool.n_pages; page++)
+        free(e->page_scores[page]);
+    free(e->page_scores);
     for (int32_t i = 0; i < e->n_stages; i++)
         batch_close(&e->batches[i]);
     scheduler_close(&e->scheduler);
     free(e->batches);
     free(e->logits);
+    free(e->adjusted);
+    free(e->counts);
     free(e->candidates);
     *e = (struct engine){0};
 }
@@ -70,16 +86,14 @@ bool engine_repeat(struct engine *e, struct request *r, int32_t n_cached, struct
     if (!check_request(e, r, err))
         return false;
     struct sequence *seq = &r->sequence;
-    if (!seq->pages) {
-        seq->n_pages = pages_for(r->holds_cache ? e->worker->setup.limits.max_positions
-                                                : (int32_t)count_positions(r));
-        seq->pages = memory_zeroed((size_t)seq->n_pages, sizeof *seq->pages);
-    }
     seq->tokens.n = 0;
     for (int32_t i = 0; i < r->n_prompt; i++)
         id_list_push(&seq->tokens, r->prompt[i]);
     seq->n_scheduled = n_cached;
-    seq->first_output = r->on_logits ? 0 : r->n_prompt - 1;
+    seq->first_output = r->on_logits || r->on_prompt_token ? 0 : r->n_prompt - 1;
+    seq->n_scored = r->on_prompt_token && !r->on_logits ? r->n_prompt - 1 : 0;
+    seq->n_top = r->n_top;
+    seq->is_stopped = false;
     r->finish = FINISH_NOT_YET;
     scheduler_add(&e->scheduler, seq);
     return true;
@@ -92,9 +106,62 @@ bool engine_add(struct engine *e, struct request *r, struct error *err)
 
 void request_close(struct request *r)
 {
-    id_list_close(&r->sequence.tokens);
-    free(r->sequence.pages);
-    r->sequence = (struct sequence){0};
+    sequence_close(&r->sequence);
+}
+
+static struct request *request_of(struct sequence *seq)
+{
+    return (struct request *)((char *)seq - offsetof(struct request, sequence));
+}
+
+/* Lets go of a request that has finished, once no step in flight holds it. */
+static void settle(struct engine *e, struct request *r)
+{
+    r->sequence.is_stopped = r->finish != FINISH_NOT_YET;
+    if (!r->sequence.is_stopped || r->sequence.n_in_flight > 0)
+        return;
+    scheduler_retire(&e->scheduler, &r->sequence);
+    if (!r->holds_cache)
+        scheduler_release(&e->scheduler, &r->sequence);
+    if (r->on_finish)
+        r->on_finish(r);
+}
+
+void engine_cancel(struct engine *e, struct request *r)
+{
+    if (r->finish != FINISH_NOT_YET)
+        return;
+    r->finish = FINISH_CANCELLED;
+    settle(e, r);
+}
+
+/* The scores of the token after a position, which lie with that position's page. */
+static struct scores *scores_at(struct engine *e, const struct sequence *seq, int32_t position)
+{
+    struct scores **page = &e->page_scores[seq->pages.ids[position / PAGE_TOKENS]];
+    if (!*page)
+        *page = memory_zeroed(PAGE_TOKENS, sizeof **page);
+    return *page + position % PAGE_TOKENS;
+}
+
+/* A request that has ended still scores its positions, since others may share their pages. */
+static void score_prompt(struct engine *e, struct request *r, int32_t position,
+                         const struct logits *logits)
+{
+    struct sequence *seq = &r->sequence;
+    int32_t end = min_i32(position + 1, r->n_prompt - 1);
+    if (position < end && logits->best < 0)
+        scores_at(e, seq, position)->logprob = NAN;
+    else if (position < end)
+        logits_score(scores_at(e, seq, position), logits, r->prompt[position + 1], r->n_top);
+    for (int32_t i = seq->first_output; i < end && r->finish == FINISH_NOT_YET; i++) {
+        struct scores scores = *scores_at(e, seq, i);
+        scores.n_top = min_i32(scores.n_top, r->n_top);
+        if (isnan(scores.logprob))
+            r->finish = FINISH_NOT_FINITE;
+        else
+            r->on_prompt_token(r, i + 1, &scores);
+    }
 }
 
 static bool choose_token(struct engine *e, struct request *r, int32_t position,
@@ -104,7 +171,12 @@ static bool choose_token(struct engine *e, struct request *r, int32_t position,
         r->finish = FINISH_LENGTH;
         return true;
     }
-    int32_t id = logits_sample(logits, &r->sampling, position, e->candidates);
+    struct logits adjusted = *logits;
+    if (sampling_adjusts(&r->sampling))
+        adjusted = logits_adjust(e->adjusted, e->counts, logits, &r->sampling, &r->sequence.tokens,
+                                 r->n_prompt);
+    int32_t id = logits_sample(&adjusted, &r->sampling, position, e->candidates);
+    e->n_chosen++;
     id_list_push(&r->sequence.tokens, id);
     if (r->stop_ids && id_list_has(r->stop_ids, id))
         r->finish = FINISH_STOP;
@@ -116,21 +188,26 @@ static bool choose_token(struct engine *e, struct request *r, int32_t position,
 static bool use_logits(struct engine *e, struct request *r, int32_t position,
                        const struct logits *logits, struct error *err)
 {
-    if (logits->best < 0)
+    if (logits->best < 0 && !r->on_finish)
         return error_runtime(err,
                              "the logits at position %d hold NaN or infinity; the weights of %s "
                              "are damaged, or an f16 cache overflowed (try --kv-cache-dtype bf16)",
                              position, source_name(e->worker->setup.source));
-    if (r->on_logits && !r->on_logits(r, position, logits, err))
+    if (r->on_prompt_token)
+        score_prompt(e, r, position, logits);
+    r->sequence.first_output = position + 1;
+    if (r->finish == FINISH_NOT_YET && logits->best < 0)
+        r->finish = FINISH_NOT_FINITE;
+    if (r->finish == FINISH_NOT_YET && r->on_logits && !r->on_logits(r, position, logits, err))
         return false;
-    if (position == r->sequence.tokens.n - 1 && !choose_token(e, r, position, logits, err))
-        return false;
-    if (r->finish != FINISH_NOT_YET) {
-        scheduler_retire(&e->scheduler, &r->sequence);
-        if (!r->holds_cache)
-            scheduler_release(&e->scheduler, &r->sequence);
-    }
-    return true;
+    return r->finish != FINISH_NOT_YET || position < r->sequence.tokens.n - 1 ||
+           choose_token(e, r, position, logits, err);
+}
+
+static bool reads_values(const struct request *r)
+{
+    return r->on_logits || r->on_prompt_token || r->reads_logits || r->sampling.temperature > 0 ||
+           sampling_adjusts(&r->sampling);
 }
 
 /* Only the back end's failure is returned. A request's is kept for later, because the other ranks
@@ -149,9 +226,8 @@ static bool take_logits(void *context, struct range outputs, struct error *err)
         int32_t token = step_outputs(batch->step)[outputs.begin + row];
         while (token >= seqs[s].first_token + seqs[s].n_tokens)
             s++;
-        struct request *r =
-            (struct request *)((char *)batch->seqs[s] - offsetof(struct request, sequence));
-        bool needs_values = r->on_logits || r->reads_logits || r->sampling.temperature > 0;
+        struct request *r = request_of(batch->seqs[s]);
+        bool needs_values = reads_values(r);
         if (needs_values && !b->read(b, e->logits, tensor_at_row(llama->logits, row),
                                      (size_t)vocab_size * sizeof(float), err))
             return false;
@@ -168,18 +244,40 @@ static void fill_pipeline(struct engine *e)
         struct batch *batch = &e->batches[(e->oldest + e->n_in_flight) % e->n_stages];
         if (!scheduler_next(&e->scheduler, batch))
             return;
-        post(e, batch->step);
+        post(e, batch->step, step_bytes(batch->step));
+        e->n_fed += batch->step->n_tokens;
     }
+}
+
+static void finish_oldest(struct engine *e)
+{
+    const struct batch *batch = &e->batches[e->oldest];
+    worker_run_step(e->worker, batch->step, take_logits, e);
+    e->oldest = (e->oldest + 1) % e->n_stages;
+    e->n_in_flight--;
+    for (int32_t i = 0; i < batch->step->n_seqs; i++) {
+        scheduler_land(batch->seqs[i]);
+        settle(e, request_of(batch->seqs[i]));
+    }
+}
+
+bool engine_step(struct engine *e, struct error *err)
+{
+    fill_pipeline(e);
+    assert(e->n_in_flight > 0 || e->failed || !engine_is_busy(e));
+    if (e->n_in_flight > 0)
+        finish_oldest(e);
+    while (e->failed && e->n_in_flight > 0)
+        finish_oldest(e);
+    if (e->failed)
+        *err = e->failure;
+    return !e->failed;
 }
 
 bool engine_run(struct engine *e, struct error *err)
 {
-    for (fill_pipeline(e); e->n_in_flight > 0; fill_pipeline(e)) {
-        worker_run_step(e->worker, e->batches[e->oldest].step, take_logits, e);
-        e->oldest = (e->oldest + 1) % e->n_stages;
-        e->n_in_flight--;
-    }
-    if (e->failed)
-        *err = e->failure;
-    return !e->failed;
+    while (engine_step(e, err))
+        if (!engine_is_busy(e))
+            return true;
+    return false;
 }

@@ -13,7 +13,13 @@
 #include "engine/scheduler.h"
 #include "engine/worker.h"
 
-enum finish_reason { FINISH_NOT_YET, FINISH_STOP, FINISH_LENGTH };
+enum finish_reason {
+    FINISH_NOT_YET,
+    FINISH_STOP,
+    FINISH_LENGTH,
+    FINISH_CANCELLED,
+    FINISH_NOT_FINITE, /* its logits held NaN; without on_finish, that ends the run instead */
+};
 
 /* The caller fills in the fields above `finish`, and zeroes the rest. A callback that fails ends
  * the run with its error. */
@@ -28,13 +34,24 @@ struct request {
     bool (*on_logits)(struct request *r, int32_t position, const struct logits *logits,
                       struct error *err);
 
-    /* If set, called for each token chosen. `finish` is set for the last; the callback may set it.
+    /* If set, called in order for each of the prompt's tokens from the second, before any is
+     * chosen. Unlike on_logits, it lets the request use cached prefixes. Either needs
+     * limits.prompt_logits. */
+    void (*on_prompt_token)(struct request *r, int32_t index, const struct scores *scores);
+    int32_t n_top; /* for those scores: at most MAX_TOP_SCORES */
+
+    /* If set, called for each token chosen, with the logits before any bias or penalty. `finish` is
+     * set for the last; the callback may set it.
      */
     bool (*on_token)(struct request *r, int32_t id, const struct logits *logits, struct error *err);
     bool reads_logits; /* on_token needs their values, which may have to leave a device */
+
+    /* If set, called once the engine has let go of the request, which it may then close. It may add
+     * or cancel requests, as may every callback. */
+    void (*on_finish)(struct request *r);
     void *context;
 
-    /* Keeps the cache after finishing, with room for the longest sequence, for engine_repeat(). */
+    /* Keeps the cache after finishing, for engine_repeat(). */
     bool holds_cache;
 
     enum finish_reason finish;
@@ -46,7 +63,10 @@ struct engine {
     struct scheduler scheduler;
     struct batch *batches; /* a ring of the steps in flight */
     int32_t n_stages, oldest, n_in_flight;
-    float *logits;
+    float *logits, *adjusted;
+    int32_t *counts;
+    struct scores **page_scores; /* [page][PAGE_TOKENS], each made when first needed */
+    int64_t n_fed, n_chosen;     /* tokens so far */
     struct candidate *candidates;
     bool failed;
     struct error failure;
@@ -69,6 +89,21 @@ MUST_CHECK bool engine_add(struct engine *e, struct request *r, struct error *er
  * Its prompt and max_tokens may have changed past those. */
 MUST_CHECK bool engine_repeat(struct engine *e, struct request *r, int32_t n_cached,
                               struct error *err);
+
+/* Ends a request that has not finished. Its on_finish comes at once, or with its last step. */
+void engine_cancel(struct engine *e, struct request *r);
+
+static inline bool engine_is_busy(const struct engine *e)
+{
+    return e->scheduler.n_running + e->scheduler.n_waiting > 0;
+}
+
+/* Runs one step, if there is work. After a failure it has finished all the steps in flight. */
+MUST_CHECK bool engine_step(struct engine *e, struct error *err);
+
+/* An engine with no work must call this a few times within each --timeout, so that the other ranks
+ * know that rank 0 lives. */
+void engine_idle(struct engine *e);
 
 /* Runs until every request has finished. After a failure, only closing is left to do. */
 MUST_CHECK bool engine_run(struct engine *e, struct error *err);

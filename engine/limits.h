@@ -14,9 +14,11 @@ struct limits {
     bool prompt_logits;    /* whether any sequence wants logits for its prompt */
 
     /* The cache is made for max_seqs of the longest sequences. If memory is short, worker_open()
-     * sets max_pages, and sequences wait for pages. Those that never give theirs back cannot. */
+     * lowers max_pages, and sequences wait or yield their pages, which those that hold theirs
+     * cannot. */
     int32_t max_pages; /* 0 for no limit */
     bool seqs_hold_pages;
+    bool caches_prefixes;
 };
 
 static inline int64_t limits_pages(const struct limits *limits)
@@ -31,14 +33,17 @@ static inline int32_t limits_fewest_pages(const struct limits *limits)
     return (limits->seqs_hold_pages ? limits->max_seqs : 1) * pages_for(limits->max_positions);
 }
 
-/* No two sequences share a page, so a step lists at most the whole cache. */
+/* A step lists a shared page once for each of its sequences, up to this many times the cache. */
+enum { MOST_SHARING = 8 };
+
 static inline struct step limits_largest_step(const struct limits *limits)
 {
     int32_t n_seqs = min_i32(limits->max_seqs, limits->max_tokens);
     int64_t n_pages = (int64_t)n_seqs * pages_for(limits->max_positions);
-    return (struct step){n_seqs, limits->max_tokens,
-                         limits->prompt_logits ? limits->max_tokens : n_seqs,
-                         (int32_t)min_i64(n_pages, limits_pages(limits))};
+    return (struct step){
+        n_seqs, limits->max_tokens, limits->prompt_logits ? limits->max_tokens : n_seqs,
+        (int32_t)min_i64(min_i64(n_pages, INT32_MAX / PAGE_TOKENS),
+                         limits_pages(limits) * (limits->caches_prefixes ? MOST_SHARING : 1))};
 }
 
 #endif

@@ -13,6 +13,8 @@ void scheduler_open(struct scheduler *s, const struct limits *limits, int32_t n_
                             .n_stages = n_stages};
     s->shares = memory_zeroed((size_t)s->largest.n_seqs, sizeof *s->shares);
     page_pool_open(&s->pool, (int32_t)limits_pages(limits));
+    if (limits->caches_prefixes)
+        s->scorings = memory_zeroed((size_t)s->pool.n_pages, sizeof *s->scorings);
     TAILQ_INIT(&s->waiting);
     TAILQ_INIT(&s->running);
 }
@@ -20,6 +22,7 @@ void scheduler_open(struct scheduler *s, const struct limits *limits, int32_t n_
 void scheduler_close(struct scheduler *s)
 {
     page_pool_close(&s->pool);
+    free(s->scorings);
     free(s->shares);
     *s = (struct scheduler){0};
 }
@@ -37,45 +40,165 @@ void batch_close(struct batch *batch)
     *batch = (struct batch){0};
 }
 
-void scheduler_add(struct scheduler *s, struct sequence *seq)
+void sequence_close(struct sequence *seq)
 {
-    assert(seq->n_scheduled < seq->tokens.n && seq->n_pages <= s->pool.n_pages);
-    TAILQ_INSERT_TAIL(&s->waiting, seq, queue);
+    id_list_close(&seq->tokens);
+    id_list_close(&seq->pages);
+    *seq = (struct sequence){0};
 }
 
+void scheduler_add(struct scheduler *s, struct sequence *seq)
+{
+    assert(seq->n_scheduled < seq->tokens.n && pages_for(seq->tokens.n) <= s->pool.n_pages);
+    TAILQ_INSERT_TAIL(&s->waiting, seq, queue);
+    s->n_waiting++;
+}
+
+void scheduler_retire(struct scheduler *s, struct sequence *seq)
+{
+    assert(seq->n_in_flight == 0);
+    struct sequence_queue *queue = seq->is_running ? &s->running : &s->waiting;
+    TAILQ_REMOVE(queue, seq, queue);
+    s->n_running -= seq->is_running;
+    s->n_waiting -= !seq->is_running;
+    seq->is_running = false;
+}
+
+void scheduler_release(struct scheduler *s, struct sequence *seq)
+{
+    page_pool_give_back(&s->pool, seq->pages.ids, seq->pages.n);
+    seq->pages.n = 0;
+}
+
+static int32_t pages_lacking(const struct sequence *seq, int32_t n_positions)
+{
+    return max_i32(pages_for(n_positions) - seq->pages.n, 0);
+}
+
+/* Each running sequence is left room for one more token, or a newcomer would soon be preempted. */
 static void admit_waiting(struct scheduler *s)
 {
+    int64_t n_spare = s->pool.n_free;
+    for (struct sequence *seq = TAILQ_FIRST(&s->running); seq; seq = TAILQ_NEXT(seq, queue))
+        n_spare -= pages_lacking(seq, seq->tokens.n + 1);
     while (!TAILQ_EMPTY(&s->waiting) && s->n_running < s->max_running) {
         struct sequence *seq = TAILQ_FIRST(&s->waiting);
-        if (!seq->has_pages && !page_pool_take(&s->pool, seq->pages, seq->n_pages))
+        int32_t n_lacking = pages_lacking(seq, seq->tokens.n);
+        if (n_lacking > max_i64(n_spare, 0))
             return;
-        seq->has_pages = true;
-        TAILQ_REMOVE(&s->waiting, seq, queue);
+        n_spare -= n_lacking;
+        scheduler_retire(s, seq);
         TAILQ_INSERT_TAIL(&s->running, seq, queue);
         s->n_running++;
+        seq->is_running = true;
+        seq->first_scored = seq->first_output;
     }
+}
+
+static uint64_t prefix_before(const struct scheduler *s, const struct sequence *seq, int32_t index)
+{
+    return index > 0 ? s->pool.pages[seq->pages.ids[index - 1]].prefix : 0;
+}
+
+/* Skips the pages that the cache has already. The last token is always computed, for its logits. */
+static void reuse_pages(struct scheduler *s, struct sequence *seq)
+{
+    while (s->scorings && seq->n_scheduled == seq->pages.n * PAGE_TOKENS) {
+        int32_t end = seq->n_scheduled + PAGE_TOKENS;
+        if (end >= seq->tokens.n || end > max_i32(seq->first_output, seq->n_scored))
+            return;
+        int32_t page = page_pool_find(&s->pool, prefix_before(s, seq, seq->pages.n),
+                                      seq->tokens.ids + seq->n_scheduled);
+        if (page < 0)
+            return;
+        struct page_scoring has = s->scorings[page];
+        if (end > seq->first_output &&
+            !(has.exists && has.n_top >= seq->n_top && has.next_token == seq->tokens.ids[end]))
+            return;
+        page_pool_hold(&s->pool, page);
+        id_list_push(&seq->pages, page);
+        seq->n_scheduled = end;
+        seq->n_reused += seq->was_preempted ? 0 : PAGE_TOKENS;
+        s->n_reused += PAGE_TOKENS;
+    }
+}
+
+/* Lists the pages that these positions of a sequence complete. */
+static void list_pages(struct scheduler *s, const struct sequence *seq, struct range positions)
+{
+    for (int32_t i = positions.begin / PAGE_TOKENS; s->scorings && i < positions.end / PAGE_TOKENS;
+         i++) {
+        int32_t page = seq->pages.ids[i], begin = i * PAGE_TOKENS, end = begin + PAGE_TOKENS;
+        bool is_scored = seq->first_scored <= begin && end <= seq->n_scored;
+        s->scorings[page] =
+            (struct page_scoring){is_scored, seq->n_top, is_scored ? seq->tokens.ids[end] : 0};
+        page_pool_list(&s->pool, page, prefix_before(s, seq, i), seq->tokens.ids + begin,
+                       is_scored);
+    }
+}
+
+static void preempt(struct scheduler *s, struct sequence *seq)
+{
+    scheduler_retire(s, seq);
+    scheduler_release(s, seq);
+    seq->n_scheduled = 0;
+    seq->was_preempted = true;
+    TAILQ_INSERT_HEAD(&s->waiting, seq, queue);
+    s->n_waiting++;
+    s->n_preempted++;
+}
+
+/* Takes pages up to position `end`, from younger sequences if need be, and tells how far it got. */
+static int32_t grow(struct scheduler *s, struct sequence *seq, int32_t end)
+{
+    while (pages_lacking(seq, end) > 0) {
+        struct sequence *youngest = TAILQ_LAST(&s->running, sequence_queue);
+        if (s->pool.n_free > 0)
+            id_list_push(&seq->pages, page_pool_take(&s->pool));
+        else if (youngest != seq && youngest->n_in_flight == 0)
+            preempt(s, youngest);
+        else
+            return seq->pages.n * PAGE_TOKENS;
+    }
+    return end;
 }
 
 static int32_t count_ready(const struct sequence *seq)
 {
-    return seq->tokens.n - seq->n_scheduled;
+    return seq->is_stopped ? 0 : seq->tokens.n - seq->n_scheduled;
 }
 
-/* Adds up to `most` sequences that are decoding, or that are not, and counts them in the header. */
-static void choose(struct scheduler *s, struct batch *batch, bool decoding, int32_t most)
+/* Adds the sequence's next tokens, if there is room, and counts them in the step's header. */
+static void add_to_step(struct scheduler *s, struct batch *batch, struct sequence *seq)
 {
     struct step *step = batch->step;
-    for (struct sequence *seq = TAILQ_FIRST(&s->running); seq; seq = TAILQ_NEXT(seq, queue)) {
-        int32_t n = min_i32(count_ready(seq), s->largest.n_tokens - step->n_tokens);
-        if (n == 0 || (count_ready(seq) == 1) != decoding || most-- <= 0)
-            continue;
-        int32_t end = seq->n_scheduled + n;
-        s->shares[step->n_seqs] = n;
-        batch->seqs[step->n_seqs++] = seq;
-        step->n_tokens += n;
-        step->n_outputs += max_i32(end - max_i32(seq->first_output, seq->n_scheduled), 0);
-        step->n_pages += pages_for(end);
-    }
+    reuse_pages(s, seq);
+    int32_t begin = seq->n_scheduled;
+    int32_t end = begin + min_i32(count_ready(seq), s->largest.n_tokens - step->n_tokens);
+    if (step->n_pages + pages_for(end) > s->largest.n_pages)
+        end = (s->largest.n_pages - step->n_pages) * PAGE_TOKENS;
+    end = grow(s, seq, end);
+    if (end <= begin)
+        return;
+    list_pages(s, seq, (struct range){begin, end});
+    seq->n_scheduled = end;
+    seq->n_in_flight++;
+    s->shares[step->n_seqs] = end - begin;
+    batch->seqs[step->n_seqs++] = seq;
+    step->n_tokens += end - begin;
+    step->n_outputs += max_i32(end - max_i32(seq->first_output, begin), 0);
+    step->n_pages += pages_for(end);
+}
+
+/* Adds sequences that are decoding, or that are not, until the step has `most`. */
+static void choose(struct scheduler *s, struct batch *batch, bool decoding, int32_t most)
+{
+    const struct step *step = batch->step;
+    for (struct sequence *seq = TAILQ_FIRST(&s->running);
+         seq && step->n_seqs < most && step->n_tokens < s->largest.n_tokens;
+         seq = TAILQ_NEXT(seq, queue))
+        if (count_ready(seq) > 0 && (count_ready(seq) == 1) == decoding)
+            add_to_step(s, batch, seq);
 }
 
 static void fill_step(const struct scheduler *s, const struct batch *batch)
@@ -83,16 +206,15 @@ static void fill_step(const struct scheduler *s, const struct batch *batch)
     const struct step *step = batch->step;
     int32_t token = 0, page = 0, *output = step_outputs(step);
     for (int32_t i = 0; i < step->n_seqs; i++) {
-        struct sequence *seq = batch->seqs[i];
-        step_seqs(step)[i] = (struct step_seq){token, s->shares[i], seq->n_scheduled, page};
-        for (int32_t n = 0; n < s->shares[i]; n++, token++, seq->n_scheduled++) {
-            step_tokens(step)[token] = seq->tokens.ids[seq->n_scheduled];
-            if (seq->n_scheduled >= seq->first_output)
+        const struct sequence *seq = batch->seqs[i];
+        int32_t begin = seq->n_scheduled - s->shares[i], n_pages = pages_for(seq->n_scheduled);
+        step_seqs(step)[i] = (struct step_seq){token, s->shares[i], begin, page};
+        for (int32_t position = begin; position < seq->n_scheduled; position++, token++) {
+            step_tokens(step)[token] = seq->tokens.ids[position];
+            if (position >= seq->first_output)
                 *output++ = token;
         }
-        int32_t n_pages = pages_for(seq->n_scheduled);
-        assert(n_pages <= seq->n_pages);
-        memcpy(step_pages(step) + page, seq->pages, (size_t)n_pages * sizeof *seq->pages);
+        memcpy(step_pages(step) + page, seq->pages.ids, (size_t)n_pages * sizeof(int32_t));
         page += n_pages;
     }
 }
@@ -107,17 +229,4 @@ bool scheduler_next(struct scheduler *s, struct batch *batch)
     assert(batch->step->n_outputs <= s->largest.n_outputs);
     fill_step(s, batch);
     return batch->step->n_tokens > 0;
-}
-
-void scheduler_retire(struct scheduler *s, struct sequence *seq)
-{
-    TAILQ_REMOVE(&s->running, seq, queue);
-    s->n_running--;
-}
-
-void scheduler_release(struct scheduler *s, struct sequence *seq)
-{
-    if (seq->has_pages)
-        page_pool_give_back(&s->pool, seq->pages, seq->n_pages);
-    seq->has_pages = false;
 }

@@ -57,7 +57,8 @@ typedef bool logits_ready(void *context, struct range outputs, struct error *err
 void worker_run_step(struct worker *w, const struct step *step, logits_ready *on_logits,
                      void *context);
 
-/* The life of every rank but 0: runs posted steps until one with no tokens. */
+/* The life of every rank but 0: runs posted steps until one with no tokens. A post of no
+ * bytes only renews the deadline. */
 void worker_serve(struct worker *w);
 
 #endif

@@ -2,34 +2,100 @@
 
 #include <assert.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/memory.h"
+#include "base/random.h"
 
 void page_pool_open(struct page_pool *pool, int32_t n_pages)
 {
-    *pool = (struct page_pool){memory_zeroed((size_t)n_pages, sizeof(int32_t)), n_pages, n_pages};
+    *pool =
+        (struct page_pool){memory_zeroed((size_t)n_pages, sizeof *pool->pages), n_pages, n_pages,
+                           .buckets = memory_zeroed((size_t)n_pages, sizeof *pool->buckets)};
+    TAILQ_INIT(&pool->unused);
     for (int32_t i = 0; i < n_pages; i++)
-        pool->free[i] = n_pages - 1 - i;
+        TAILQ_INSERT_TAIL(&pool->unused, &pool->pages[i], unused);
 }
 
 void page_pool_close(struct page_pool *pool)
 {
-    free(pool->free);
+    free(pool->pages);
+    free(pool->buckets);
     *pool = (struct page_pool){0};
 }
 
-bool page_pool_take(struct page_pool *pool, int32_t *pages, int32_t n)
+static void unlist(struct page *page)
 {
-    if (n > pool->n_free)
-        return false;
-    for (int32_t i = 0; i < n; i++)
-        pages[i] = pool->free[--pool->n_free];
-    return true;
+    if (page->is_listed)
+        LIST_REMOVE(page, bucket);
+    page->is_listed = false;
 }
 
+void page_pool_hold(struct page_pool *pool, int32_t page)
+{
+    if (pool->pages[page].n_holders++ > 0)
+        return;
+    TAILQ_REMOVE(&pool->unused, &pool->pages[page], unused);
+    pool->n_free--;
+}
+
+int32_t page_pool_take(struct page_pool *pool)
+{
+    assert(pool->n_free > 0);
+    int32_t page = (int32_t)(TAILQ_FIRST(&pool->unused) - pool->pages);
+    unlist(&pool->pages[page]);
+    page_pool_hold(pool, page);
+    return page;
+}
+
+/* From the last, so that a listed page outlasts those that follow it. */
 void page_pool_give_back(struct page_pool *pool, const int32_t *pages, int32_t n)
 {
-    assert(pool->n_free + n <= pool->n_pages);
-    while (n > 0)
-        pool->free[pool->n_free++] = pages[--n];
+    while (n > 0) {
+        struct page *page = &pool->pages[pages[--n]];
+        assert(page->n_holders > 0);
+        if (--page->n_holders > 0)
+            continue;
+        pool->n_free++;
+        if (page->is_listed)
+            TAILQ_INSERT_TAIL(&pool->unused, page, unused);
+        else
+            TAILQ_INSERT_HEAD(&pool->unused, page, unused);
+    }
+}
+
+static struct page_bucket *bucket_of(const struct page_pool *pool, uint64_t follows,
+                                     const int32_t *tokens)
+{
+    for (int32_t i = 0; i < PAGE_TOKENS; i++)
+        follows = random_bits(follows, (uint64_t)tokens[i]);
+    return &pool->buckets[follows % (uint64_t)pool->n_pages];
+}
+
+int32_t page_pool_find(const struct page_pool *pool, uint64_t follows, const int32_t *tokens)
+{
+    const struct page *page = LIST_FIRST(bucket_of(pool, follows, tokens));
+    for (; page; page = LIST_NEXT(page, bucket))
+        if (page->follows == follows && memcmp(page->tokens, tokens, sizeof page->tokens) == 0)
+            return (int32_t)(page - pool->pages);
+    return -1;
+}
+
+void page_pool_list(struct page_pool *pool, int32_t page, uint64_t follows, const int32_t *tokens,
+                    bool replaces)
+{
+    struct page *own = &pool->pages[page];
+    int32_t twin = page_pool_find(pool, follows, tokens);
+    own->prefix = twin >= 0 ? pool->pages[twin].prefix : ++pool->n_prefixes;
+    if (twin >= 0 && !replaces)
+        return;
+    if (twin >= 0) {
+        page_pool_hold(pool, twin);
+        unlist(&pool->pages[twin]);
+        page_pool_give_back(pool, &twin, 1);
+    }
+    own->is_listed = true;
+    own->follows = follows;
+    memcpy(own->tokens, tokens, sizeof own->tokens);
+    LIST_INSERT_HEAD(bucket_of(pool, follows, tokens), own, bucket);
 }

@@ -1,16 +1,34 @@
-/* Which pages of the KV cache are free. One page number means the same positions on every rank and
- * in every layer, so the scheduler holds the only pool. */
+/* Who holds each page of the KV cache, and which pages can be found again by their tokens. One page
+ * number means the same positions on every rank and in every layer, so the scheduler holds the only
+ * pool.
+ *
+ * A full page may be listed under its tokens and the prefix that they follow. It stays listed when
+ * its last holder lets go, until it is the longest unused and a page is needed. */
 #ifndef TRELLIS_KV_PAGES_H
 #define TRELLIS_KV_PAGES_H
 
 #include <stdint.h>
+#include <sys/queue.h>
 
 #include "base/error.h"
 #include "base/kv_stream.h"
 
+/* A prefix is a number that is never used twice, so a match is exact. The empty prefix is 0. */
+struct page {
+    int32_t n_holders;
+    bool is_listed;
+    uint64_t follows, prefix; /* without this page, and with it */
+    int32_t tokens[PAGE_TOKENS];
+    TAILQ_ENTRY(page) unused;
+    LIST_ENTRY(page) bucket;
+};
+
 struct page_pool {
-    int32_t *free; /* a stack */
-    int32_t n_free, n_pages;
+    struct page *pages;
+    int32_t n_pages, n_free;   /* a free page has no holder, but may be listed */
+    TAILQ_HEAD(, page) unused; /* the next to be taken is first */
+    LIST_HEAD(page_bucket, page) * buckets;
+    uint64_t n_prefixes;
 };
 
 static inline int32_t pages_for(int32_t n_positions)
@@ -18,12 +36,22 @@ static inline int32_t pages_for(int32_t n_positions)
     return (int32_t)ceil_div(n_positions, PAGE_TOKENS);
 }
 
+/* The struct must not move afterwards. */
 void page_pool_open(struct page_pool *pool, int32_t n_pages);
 void page_pool_close(struct page_pool *pool);
 
-/* All n, or none. Pages come back out in the order in which they were given back, so a sequence's
- * blocks tend to be consecutive in memory. */
-MUST_CHECK bool page_pool_take(struct page_pool *pool, int32_t *pages, int32_t n);
+/* One of the free pages. Unlisted ones come back out in the order in which they were given back, so
+ * a sequence's blocks tend to be consecutive in memory. */
+int32_t page_pool_take(struct page_pool *pool);
+void page_pool_hold(struct page_pool *pool, int32_t page);
 void page_pool_give_back(struct page_pool *pool, const int32_t *pages, int32_t n);
+
+/* The listed page, or -1. */
+int32_t page_pool_find(const struct page_pool *pool, uint64_t follows, const int32_t *tokens);
+
+/* Gives a held page its prefix. If a twin is listed already, they share that, and this one takes
+ * its place only if it `replaces`. */
+void page_pool_list(struct page_pool *pool, int32_t page, uint64_t follows, const int32_t *tokens,
+                    bool replaces);
 
 #endif

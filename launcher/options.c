@@ -193,11 +193,11 @@ static bool read_operand(struct options *o, const char *word, struct error *err)
 
 static bool spares_inputs(const struct options *o, struct error *err)
 {
-    const char *outputs[] = {o->logits_out,    o->by_position,  o->plot,
-                             o->kv_scales_out, o->low_rank_out, o->output};
-    const char *inputs[] = {o->model,   o->prompt_file, o->text,         o->kv_scales,
-                            o->compare, o->kv_low_rank, o->ranks_from,   o->cond,
-                            o->noise,   o->messages,    o->chat_template};
+    const char *outputs[] = {o->logits_out,   o->by_position, o->plot,        o->kv_scales_out,
+                             o->low_rank_out, o->output,      o->address_file};
+    const char *inputs[] = {o->model,   o->prompt_file, o->text,          o->kv_scales,
+                            o->compare, o->kv_low_rank, o->ranks_from,    o->cond,
+                            o->noise,   o->messages,    o->chat_template, o->input};
     for (int32_t out = 0; out < COUNT_OF(outputs); out++)
         for (int32_t in = 0; outputs[out] && in < COUNT_OF(inputs); in++)
             if (inputs[in] && path_is_same_file(inputs[in], outputs[out]))

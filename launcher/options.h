@@ -24,6 +24,9 @@ enum flag_group {
     FLAGS_CACHE = 1 << 10,
     FLAGS_DENOISE = 1 << 11,
     FLAGS_DIT = 1 << 12,
+    FLAGS_REQUESTS = 1 << 13,
+    FLAGS_BATCH = 1 << 14,
+    FLAGS_SERVE = 1 << 15,
     FLAGS_MODEL = FLAGS_LAYOUT | FLAGS_CACHE | FLAGS_SOURCE,
 };
 
@@ -32,6 +35,7 @@ enum kv_choice { KV_AUTO, KV_FP8, KV_BF16, KV_F16 };
 enum latent_choice { LATENT_AUTO, LATENT_16_BIT, LATENT_FP8, LATENT_MIXED };
 
 /* Strings point into argv. Where a comment gives no default, 0 or NULL means "not given". */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): there is one, ordered for reading */
 struct options {
     const struct command *command;
     const char *model, *out;
@@ -69,6 +73,13 @@ struct options {
     int32_t exact_frequencies;
     int32_t n_heads;
     const char *byte_layout;
+
+    bool no_prefix_cache;
+    int32_t kv_cache_tokens;
+    const char *input, *part;
+    const char *host, *api_key, *served_model_name, *address_file;
+    int32_t port, max_body_mb, max_queue;
+    double client_timeout_s;
 
     int32_t bits, shard_mb;
     bool overwrite;

@@ -1,4 +1,4 @@
-/* The scheduler against a mock engine, whose cache remembers who wrote each position. */
+/* The scheduler against a mock engine, whose cache remembers each position's whole prefix. */
 #include "base/random.h"
 #include "engine/scheduler.h"
 #include "tests/support/check.h"
@@ -7,8 +7,10 @@ enum { MAX_JOBS = 12, MAX_STAGES = 4, MAX_LENGTH = 80, MAX_PAGES = MAX_LENGTH / 
 
 struct job {
     struct sequence sequence; /* first, so that the two pointers convert */
-    int32_t number, length, n_fed;
-    int32_t pages[MAX_PAGES];
+    int32_t number, length;
+    int32_t n_common; /* its first tokens are those of every job */
+    int32_t n_fed;
+    bool is_done;
 };
 
 struct mock {
@@ -16,13 +18,15 @@ struct mock {
     struct scheduler scheduler;
     struct batch ring[MAX_STAGES];
     struct job jobs[MAX_JOBS];
-    int32_t n_stages, n_jobs, n_started, n_finished;
-    int32_t cache[MAX_JOBS * MAX_PAGES][PAGE_TOKENS];
+    int32_t n_stages, n_jobs, n_finished;
+
+    /* The last token of a prefix names it. A score names the token that it is for. */
+    int32_t cache[MAX_JOBS * MAX_PAGES][PAGE_TOKENS], scores[MAX_JOBS * MAX_PAGES][PAGE_TOKENS];
 };
 
 static int32_t token_of(const struct job *job, int32_t position)
 {
-    return 1000 * (job->number + 1) + position;
+    return (position < job->n_common ? 0 : 1000 * (job->number + 1)) + position + 1;
 }
 
 static void mock_open(struct mock *m, struct limits limits, int32_t n_stages)
@@ -36,41 +40,81 @@ static void mock_open(struct mock *m, struct limits limits, int32_t n_stages)
 static void mock_close(struct mock *m)
 {
     for (int32_t i = 0; i < m->n_jobs; i++)
-        id_list_close(&m->jobs[i].sequence.tokens);
+        sequence_close(&m->jobs[i].sequence);
     for (int32_t i = 0; i < m->n_stages; i++)
         batch_close(&m->ring[i]);
     scheduler_close(&m->scheduler);
 }
 
-static void add_job(struct mock *m, int32_t n_prompt, int32_t length, bool prompt_logits)
+static struct job *add_job(struct mock *m, int32_t n_prompt, int32_t length, int32_t n_common)
 {
     struct job *job = &m->jobs[m->n_jobs];
-    *job = (struct job){.number = m->n_jobs++, .length = length};
-    job->sequence = (struct sequence){.first_output = prompt_logits ? 0 : n_prompt - 1,
-                                      .pages = job->pages,
-                                      .n_pages = pages_for(length)};
+    *job = (struct job){{.first_output = n_prompt - 1}, m->n_jobs++, length, n_common};
     for (int32_t i = 0; i < n_prompt; i++)
         id_list_push(&job->sequence.tokens, token_of(job, i));
     scheduler_add(&m->scheduler, &job->sequence);
+    return job;
 }
 
-/* Feeds a sequence's share of a step, and returns the outputs that follow its own. */
-static const int32_t *feed(struct mock *m, struct job *job, const struct step *step,
-                           struct step_seq seq, const int32_t *output)
+static void score_prompt(struct job *job)
+{
+    job->sequence.n_scored = job->sequence.tokens.n - 1;
+    job->sequence.first_output = 0;
+}
+
+/* Takes a position's logits, and the scores of any positions that were skipped before it. */
+static void take_output(struct mock *m, struct job *job, const int32_t *pages, int32_t position)
+{
+    struct sequence *seq = &job->sequence;
+    if (position < seq->n_scored)
+        m->scores[pages[position / PAGE_TOKENS]][position % PAGE_TOKENS] =
+            token_of(job, position + 1);
+    for (int32_t i = seq->first_output; i < position; i++)
+        REQUIRE(i < seq->n_scored &&
+                m->scores[pages[i / PAGE_TOKENS]][i % PAGE_TOKENS] == token_of(job, i + 1));
+    seq->first_output = position + 1;
+    if (seq->first_output == job->length)
+        seq->is_stopped = true;
+    else if (seq->first_output == seq->tokens.n)
+        id_list_push(&seq->tokens, token_of(job, seq->tokens.n));
+}
+
+static void append(struct mock *m, struct job *job, const struct step *step, struct step_seq seq)
+{
+    REQUIRE(seq.n_tokens > 0);
+    job->n_fed += seq.n_tokens;
+    for (int32_t i = 0, position = seq.first_position; i < seq.n_tokens; i++, position++) {
+        int32_t page = step_pages(step)[seq.first_page + position / PAGE_TOKENS];
+        REQUIRE(page >= 0 && page < limits_pages(&m->limits));
+        m->cache[page][position % PAGE_TOKENS] = step_tokens(step)[seq.first_token + i];
+        m->scores[page][position % PAGE_TOKENS] = 0;
+    }
+}
+
+/* Returns the outputs that follow the sequence's own. */
+static const int32_t *attend(struct mock *m, struct job *job, const struct step *step,
+                             struct step_seq seq, const int32_t *output)
 {
     const int32_t *pages = step_pages(step) + seq.first_page;
-    REQUIRE(seq.n_tokens > 0 && seq.first_position == job->n_fed);
-    m->n_started += job->n_fed == 0;
-    for (int32_t token = seq.first_token; token < seq.first_token + seq.n_tokens; token++) {
-        int32_t position = job->n_fed++, page = pages[position / PAGE_TOKENS];
-        REQUIRE(page >= 0 && page < limits_pages(&m->limits));
-        m->cache[page][position % PAGE_TOKENS] = step_tokens(step)[token];
-        if (position >= job->sequence.first_output)
-            REQUIRE(output < step_pages(step) && *output++ == token);
-    }
-    for (int32_t i = 0; i < job->n_fed; i++)
+    for (int32_t i = 0; i < seq.first_position + seq.n_tokens; i++)
         REQUIRE(m->cache[pages[i / PAGE_TOKENS]][i % PAGE_TOKENS] == token_of(job, i));
+    for (int32_t i = 0; i < seq.n_tokens; i++) {
+        if (seq.first_position + i < job->sequence.first_output)
+            continue;
+        REQUIRE(output < step_pages(step) && *output++ == seq.first_token + i);
+        take_output(m, job, pages, seq.first_position + i);
+    }
     return output;
+}
+
+static void settle(struct mock *m, struct job *job)
+{
+    if (job->is_done || !job->sequence.is_stopped || job->sequence.n_in_flight > 0)
+        return;
+    scheduler_retire(&m->scheduler, &job->sequence);
+    scheduler_release(&m->scheduler, &job->sequence);
+    job->is_done = true;
+    m->n_finished++;
 }
 
 static void finish_step(struct mock *m, const struct batch *batch)
@@ -78,23 +122,20 @@ static void finish_step(struct mock *m, const struct batch *batch)
     const struct step *step = batch->step, largest = limits_largest_step(&m->limits);
     REQUIRE(step->n_seqs <= largest.n_seqs && step->n_tokens <= largest.n_tokens &&
             step->n_outputs <= largest.n_outputs && step->n_pages <= largest.n_pages);
+    REQUIRE(m->scheduler.n_running <= m->limits.max_seqs);
     const int32_t *output = step_outputs(step);
     int32_t n_tokens = 0, n_pages = 0;
     for (int32_t i = 0; i < step->n_seqs; i++) {
-        struct job *job = (struct job *)batch->seqs[i];
         struct step_seq seq = step_seqs(step)[i];
         REQUIRE(seq.first_token == n_tokens && seq.first_page == n_pages);
-        output = feed(m, job, step, seq, output);
+        append(m, (struct job *)batch->seqs[i], step, seq);
         n_tokens += seq.n_tokens;
-        n_pages += pages_for(job->n_fed);
-        REQUIRE(m->n_started - m->n_finished <= m->limits.max_seqs);
-        if (job->n_fed == job->length) {
-            scheduler_retire(&m->scheduler, &job->sequence);
-            scheduler_release(&m->scheduler, &job->sequence);
-            m->n_finished++;
-        } else if (job->n_fed == job->sequence.tokens.n) {
-            id_list_push(&job->sequence.tokens, token_of(job, job->n_fed));
-        }
+        n_pages += pages_for(seq.first_position + seq.n_tokens);
+    }
+    for (int32_t i = 0; i < step->n_seqs; i++) {
+        output = attend(m, (struct job *)batch->seqs[i], step, step_seqs(step)[i], output);
+        scheduler_land(batch->seqs[i]);
+        settle(m, (struct job *)batch->seqs[i]);
     }
     REQUIRE(n_tokens == step->n_tokens && n_pages == step->n_pages && output == step_pages(step));
 }
@@ -104,20 +145,35 @@ static int32_t draw(uint64_t seed, uint64_t *n_drawn, int32_t most)
     return 1 + (int32_t)(random_bits(seed, (*n_drawn)++) % (uint64_t)most);
 }
 
-static void run_random_load(uint64_t seed)
+static void disturb(struct mock *m, uint64_t seed, uint64_t *n)
+{
+    while (m->n_jobs < MAX_JOBS && draw(seed, n, 3) > 1) {
+        int32_t length = draw(seed, n, m->limits.max_positions), n_prompt = draw(seed, n, length);
+        struct job *job =
+            add_job(m, n_prompt, length, draw(seed, n, 6) * PAGE_TOKENS - m->n_jobs % 3);
+        if (m->limits.prompt_logits && draw(seed, n, 3) > 1)
+            score_prompt(job);
+    }
+    int32_t victim = draw(seed, n, 40 * MAX_JOBS) - 1;
+    if (victim < m->n_jobs) {
+        m->jobs[victim].sequence.is_stopped = true;
+        settle(m, &m->jobs[victim]);
+    }
+}
+
+static void run_random_load(struct scheduler *totals, uint64_t seed)
 {
     static struct mock m;
     uint64_t n = 0;
     struct limits limits = {.max_positions = draw(seed, &n, MAX_LENGTH)};
     limits.max_seqs = draw(seed, &n, MAX_JOBS);
     limits.max_tokens = draw(seed, &n, seed % 2 ? 4 : 100);
-    limits.prompt_logits = seed % 3 == 0;
+    limits.prompt_logits = seed % 3 > 0;
+    limits.caches_prefixes = seed % 5 > 0;
+    limits.max_pages = seed % 7 < 2 ? 0 : limits_fewest_pages(&limits) + draw(seed, &n, 8) - 1;
     mock_open(&m, limits, draw(seed, &n, MAX_STAGES));
     for (int32_t oldest = 0, n_in_flight = 0; m.n_jobs < MAX_JOBS || n_in_flight > 0;) {
-        while (m.n_jobs < MAX_JOBS && draw(seed, &n, 3) > 1) {
-            int32_t length = draw(seed, &n, limits.max_positions);
-            add_job(&m, draw(seed, &n, length), length, limits.prompt_logits && m.n_jobs % 2);
-        }
+        disturb(&m, seed, &n);
         if (n_in_flight > 0) {
             finish_step(&m, &m.ring[oldest]);
             oldest = (oldest + 1) % m.n_stages;
@@ -129,21 +185,39 @@ static void run_random_load(uint64_t seed)
     }
     CHECK_MSG(m.n_finished == MAX_JOBS && m.scheduler.pool.n_free == limits_pages(&limits),
               "seed %d stalled or lost pages", (int)seed);
+    for (int32_t i = 0; limits.max_pages == 0 && i < MAX_JOBS; i++)
+        CHECK(m.jobs[i].n_fed <= m.jobs[i].length);
+    totals->n_preempted += m.scheduler.n_preempted;
+    totals->n_reused += m.scheduler.n_reused;
     mock_close(&m);
 }
 
-static void test_random_loads_feed_each_token_once_into_pages_of_its_own(void)
+static void test_random_loads_always_read_their_own_prefix_and_scores(void)
 {
-    for (uint64_t seed = 0; seed < 400; seed++)
-        run_random_load(seed);
+    struct scheduler totals = {0};
+    for (uint64_t seed = 0; seed < 4000; seed++)
+        run_random_load(&totals, seed);
+    CHECK(totals.n_preempted > 500 && totals.n_reused > 50000);
+}
+
+static void test_scored_choices_that_arrive_together_compute_their_context_once(void)
+{
+    static struct mock m;
+    mock_open(&m, (struct limits){MAX_LENGTH, 4, 200, true, .caches_prefixes = true}, 1);
+    for (int32_t i = 0; i < 4; i++)
+        score_prompt(add_job(&m, 70, 70, 66));
+    REQUIRE(scheduler_next(&m.scheduler, m.ring));
+    finish_step(&m, m.ring);
+    CHECK(m.n_finished == 4 && m.ring->step->n_tokens == 70 + 3 * 6);
+    mock_close(&m);
 }
 
 static void test_a_decoding_sequence_goes_before_an_older_prompt(void)
 {
     static struct mock m;
     mock_open(&m, (struct limits){MAX_LENGTH, 2, 8}, 1);
-    add_job(&m, 50, 50, false);
-    add_job(&m, 1, 9, false);
+    add_job(&m, 50, 50, 0);
+    add_job(&m, 1, 9, 0);
     REQUIRE(scheduler_next(&m.scheduler, m.ring) && m.ring->step->n_seqs == 2);
     CHECK(m.ring->seqs[0] == &m.jobs[1].sequence && step_seqs(m.ring->step)[1].n_tokens == 7);
     mock_close(&m);
@@ -155,7 +229,7 @@ static void test_one_prompt_or_a_few_decodes_keep_every_stage_busy(void)
     for (int32_t n_jobs = 1; n_jobs <= 6; n_jobs += 5) {
         mock_open(&m, (struct limits){MAX_LENGTH, 6, 8}, 3);
         for (int32_t i = 0; i < n_jobs; i++)
-            add_job(&m, n_jobs == 1 ? 24 : 1, 30, false);
+            add_job(&m, n_jobs == 1 ? 24 : 1, 30, 0);
         for (int32_t stage = 0; stage < 3; stage++)
             CHECK(scheduler_next(&m.scheduler, &m.ring[stage]) &&
                   m.ring[stage].step->n_tokens == (n_jobs == 1 ? 8 : 2));
@@ -168,14 +242,15 @@ static void test_a_short_sequence_does_not_overtake_one_that_waits_for_pages(voi
 {
     static struct mock m;
     mock_open(&m, (struct limits){32, 3, 100}, 1);
-    add_job(&m, 1, 80, false);
-    add_job(&m, 1, 32, false);
-    add_job(&m, 1, 16, false);
+    add_job(&m, 70, 80, 0);
+    add_job(&m, 32, 32, 0);
+    add_job(&m, 1, 16, 0);
     CHECK(scheduler_next(&m.scheduler, m.ring) && m.ring->step->n_seqs == 1);
     mock_close(&m);
 }
 
-TEST_MAIN(TEST(test_random_loads_feed_each_token_once_into_pages_of_its_own),
+TEST_MAIN(TEST(test_random_loads_always_read_their_own_prefix_and_scores),
+          TEST(test_scored_choices_that_arrive_together_compute_their_context_once),
           TEST(test_a_decoding_sequence_goes_before_an_older_prompt),
           TEST(test_one_prompt_or_a_few_decodes_keep_every_stage_busy),
           TEST(test_a_short_sequence_does_not_overtake_one_that_waits_for_pages))

@@ -9,29 +9,64 @@ static void test_a_page_holds_16_positions(void)
     CHECK(pages_for(INT32_MAX) == 1 << 27);
 }
 
-static void test_a_take_gets_all_its_pages_or_none(void)
-{
-    struct page_pool pool;
-    int32_t pages[6] = {-1, -1, -1, -1, -1, -1};
-    page_pool_open(&pool, 5);
-    CHECK(page_pool_take(&pool, pages, 3));
-    CHECK(!page_pool_take(&pool, pages + 3, 3) && pages[3] == -1);
-    CHECK(page_pool_take(&pool, pages + 3, 2) && !page_pool_take(&pool, pages + 5, 1));
-    CHECK(memcmp(pages, (int32_t[]){0, 1, 2, 3, 4, -1}, sizeof pages) == 0);
-    page_pool_close(&pool);
-}
-
 static void test_a_run_that_is_given_back_comes_out_in_its_order(void)
 {
     struct page_pool pool;
-    int32_t first[3], second[2], again[4];
+    int32_t pages[5];
     page_pool_open(&pool, 6);
-    REQUIRE(page_pool_take(&pool, first, 3) && page_pool_take(&pool, second, 2));
-    page_pool_give_back(&pool, first, 3);
-    REQUIRE(page_pool_take(&pool, again, 4));
-    CHECK(memcmp(again, (int32_t[]){0, 1, 2, 5}, sizeof again) == 0);
+    for (int32_t i = 0; i < 5; i++)
+        pages[i] = page_pool_take(&pool);
+    page_pool_give_back(&pool, pages, 3);
+    for (int32_t i = 0; i < 4; i++)
+        pages[i] = page_pool_take(&pool);
+    CHECK(memcmp(pages, (int32_t[]){0, 1, 2, 5, 4}, sizeof pages) == 0 && pool.n_free == 0);
     page_pool_close(&pool);
 }
 
-TEST_MAIN(TEST(test_a_page_holds_16_positions), TEST(test_a_take_gets_all_its_pages_or_none),
-          TEST(test_a_run_that_is_given_back_comes_out_in_its_order))
+static const int32_t TOKENS[PAGE_TOKENS] = {7}, OTHERS[PAGE_TOKENS] = {[15] = 7};
+
+/* Two pages, the second following the first. */
+static void list_chain(int32_t *pages, struct page_pool *pool)
+{
+    for (int32_t i = 0; i < 2; i++) {
+        pages[i] = page_pool_take(pool);
+        page_pool_list(pool, pages[i], i ? pool->pages[pages[0]].prefix : 0, TOKENS, false);
+    }
+}
+
+static void test_listed_pages_go_last_and_from_the_end_of_their_prefix(void)
+{
+    struct page_pool pool;
+    int32_t chain[2];
+    page_pool_open(&pool, 3);
+    list_chain(chain, &pool);
+    uint64_t first = pool.pages[chain[0]].prefix;
+    page_pool_give_back(&pool, chain, 2);
+    CHECK(pool.n_free == 3 && page_pool_take(&pool) == 2);
+    CHECK(page_pool_find(&pool, first, TOKENS) == chain[1] && page_pool_find(&pool, 0, OTHERS) < 0);
+    CHECK(page_pool_take(&pool) == chain[1] && page_pool_find(&pool, first, TOKENS) < 0);
+    CHECK(page_pool_find(&pool, 0, TOKENS) == chain[0]);
+    page_pool_close(&pool);
+}
+
+static void test_a_twin_keeps_what_follows_and_a_reused_page_does_not(void)
+{
+    struct page_pool pool;
+    int32_t chain[2];
+    page_pool_open(&pool, 3);
+    list_chain(chain, &pool);
+    page_pool_give_back(&pool, chain, 1);
+    int32_t twin = page_pool_take(&pool);
+    page_pool_list(&pool, twin, 0, TOKENS, true);
+    CHECK(page_pool_find(&pool, 0, TOKENS) == twin);
+    CHECK(page_pool_find(&pool, pool.pages[twin].prefix, TOKENS) == chain[1]);
+    REQUIRE(page_pool_take(&pool) == chain[0]);
+    page_pool_list(&pool, chain[0], 0, OTHERS, false);
+    CHECK(page_pool_find(&pool, pool.pages[chain[0]].prefix, TOKENS) < 0);
+    page_pool_close(&pool);
+}
+
+TEST_MAIN(TEST(test_a_page_holds_16_positions),
+          TEST(test_a_run_that_is_given_back_comes_out_in_its_order),
+          TEST(test_listed_pages_go_last_and_from_the_end_of_their_prefix),
+          TEST(test_a_twin_keeps_what_follows_and_a_reused_page_does_not))
