@@ -236,23 +236,20 @@ static bool check_layer(struct kv_factors *f, int32_t layer, struct error *err)
     return f->layer_matches[layer] || refuse_model(f, layer, "norms", err);
 }
 
-/* int8 moves a weight by half a step at most, and f16 a tiny step by 2^-25. */
-static bool within_rounding(const float *a, const float *b, int32_t n)
+static bool within_rounding(const float *a, const float *b, int32_t dim)
 {
-    float largest = 0, furthest = 0;
-    for (int32_t i = 0; i < n; i++) {
-        largest = fmaxf(largest, fabsf(a[i]));
+    float furthest = 0;
+    for (int32_t i = 0; i < dim; i++)
         furthest = fmaxf(furthest, fabsf(a[i] - b[i]));
-    }
-    return furthest <= largest / 127 + 128 * 0x1p-25F;
+    return furthest <= a[dim] + b[dim];
 }
 
 static bool check_sample(const struct kv_factors *f, const struct stored_unit *stored,
                          struct unit_place place, struct error *err)
 {
     int32_t dim = f->config.dim;
-    float *theirs = memory_zeroed(2 * (size_t)dim, sizeof *theirs), *ours = theirs + dim;
-    bool ok = read_part(theirs, f, stored, PART_SAMPLE, dim, err) &&
+    float *theirs = memory_zeroed(2 * ((size_t)dim + 1), sizeof *theirs), *ours = theirs + dim + 1;
+    bool ok = read_part(theirs, f, stored, PART_SAMPLE, dim + 1, err) &&
               kv_factors_sample(ours, f->source, &f->config, place, err) &&
               (within_rounding(theirs, ours, dim) || refuse_model(f, place.layer, "weights", err));
     free(theirs);

@@ -1,5 +1,6 @@
 #include "kv/factors_format.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,9 +13,11 @@ struct part_spec factor_part_spec(struct unit_place place, enum factor_part part
 {
     int32_t n = range_size(place.heads) * config->head_dim;
     const struct part_spec parts[] = {
-        [PART_DOWN] = {"down", width, n},        [PART_UP] = {"up", width, n},
-        [PART_PEAKS] = {"peaks", width},         [PART_MEAN] = {"mean", n},
-        [PART_SAMPLE] = {"sample", config->dim},
+        [PART_DOWN] = {"down", width, n},
+        [PART_UP] = {"up", width, n},
+        [PART_PEAKS] = {"peaks", width},
+        [PART_MEAN] = {"mean", n},
+        [PART_SAMPLE] = {"sample", config->dim + 1},
     };
     struct part_spec spec = parts[part];
     snprintf(spec.name, sizeof spec.name, "layers.%d.%c.heads_%d_%d.%.8s", place.layer,
@@ -49,14 +52,21 @@ bool kv_factors_sample(float *out, struct source *source, const struct model_con
     struct tensor_spec tensor =
         tensor_of(config, place.side == KV_KEYS ? ROLE_K : ROLE_V, place.layer);
     int32_t row = place.heads.begin * config->head_dim;
-    return matrix_read_rows(out, source, &tensor, (struct range){row, row + 1}, err);
+    if (!matrix_read_rows(out, source, &tensor, (struct range){row, row + 1}, err))
+        return false;
+    float largest = 0;
+    for (int32_t i = 0; i < config->dim; i++)
+        largest = fmaxf(largest, fabsf(out[i]));
+    /* int4 may clip. The last term is for int8 scales that are subnormal in f16. */
+    out[config->dim] = largest / (source_matrix_type(source) == DTYPE_INT4 ? 2 : 250) + 0x1p-18F;
+    return true;
 }
 
 static bool list_unit(struct named_floats out[N_FACTOR_PARTS], struct arena *arena,
                       struct unit_place place, int32_t width, const struct basis *basis,
                       struct source *source, const struct model_config *config, struct error *err)
 {
-    float *sample = arena_take(arena, (size_t)config->dim, sizeof *sample);
+    float *sample = arena_take(arena, (size_t)config->dim + 1, sizeof *sample);
     const float *values[] = {basis->down, basis->up, basis->peaks, basis->mean, sample};
     for (enum factor_part part = 0; part < N_FACTOR_PARTS; part++) {
         struct part_spec spec = factor_part_spec(place, part, width, config);

@@ -36,8 +36,9 @@ MUST_CHECK bool kv_factors_model_hash(struct digest *out, struct source *source,
                                       const struct model_config *config, int32_t layer,
                                       struct error *err);
 
-/* PART_SAMPLE, of config->dim values: the first row of the weights that make the unit. It tells
- * apart models whose norms are equal, as they are after low-rank adaptation. */
+/* PART_SAMPLE, of config->dim + 1 values: the first row of the weights that make the unit, and then
+ * how far rounding may have moved one of them. It tells apart models whose norms are equal, as they
+ * are after low-rank adaptation. */
 MUST_CHECK bool kv_factors_sample(float *out, struct source *source,
                                   const struct model_config *config, struct unit_place place,
                                   struct error *err);

@@ -5,13 +5,20 @@
 #include "base/memory.h"
 #include "base/tile.h"
 
+static int32_t integer_at(const uint8_t *byte, enum dtype type, int32_t column)
+{
+    if (type == DTYPE_INT8)
+        return *byte - 128;
+    return (column % GROUP_COLUMNS < GROUP_COLUMNS / 2 ? *byte & 15 : *byte >> 4) - 8;
+}
+
 static void widen_row(float *out, const uint8_t *data, const uint16_t *scales, enum dtype type,
                       int32_t row_in_tile, int32_t n_columns)
 {
     for (int32_t column = 0; column < n_columns; column++) {
         const uint8_t *value = data + tile_offset(type, row_in_tile, column);
-        out[column] = type == DTYPE_INT8
-                          ? (float)(*value - 128) *
+        out[column] = dtype_is_integer(type)
+                          ? (float)integer_at(value, type, column) *
                                 f16_to_f32(scales[column / GROUP_COLUMNS * TILE_ROWS + row_in_tile])
                           : number_load(type, value);
     }

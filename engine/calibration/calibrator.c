@@ -144,7 +144,7 @@ static void observe_layer(struct calibrator *c, int32_t layer, const float *rope
     }
     for (int32_t head = 0; head < setup_of(c)->config->n_kv_heads; head++)
         if (readers_of(c, layer, head)->products)
-            readers_add(readers_of(c, layer, head), c->lapack, c->tap, rope, head, seed);
+            readers_add(readers_of(c, layer, head), c->lapack, c->tap, rope, layer, head, seed);
 }
 
 void calibrator_observe(struct calibrator *c, const struct sequences *text)

@@ -10,7 +10,7 @@
 enum { QUERY_STRIDE = 4, N_DRAWS = 4, BLOCK_QUERIES = 32 };
 
 struct work {
-    int32_t d;
+    int32_t d, window;
     const float *rope;
     float *keys;    /* [position][d], rotated */
     float *queries; /* [BLOCK_QUERIES][d], rotated */
@@ -29,25 +29,27 @@ static void rotate(float *out, const float *in, const struct work *w, int32_t po
     }
 }
 
-/* Replaces the scores after the sink's with running sums of their weights. Gives their share. */
-static double accumulate(float *scores, int32_t n)
+/* Replaces the scores of the keys that a query sees, the sink's apart, with running sums of their
+ * weights. Gives their share of its attention. */
+static double accumulate(float *scores, struct range seen)
 {
-    float top = scores[1], total = 0;
-    for (int32_t s = 2; s < n; s++)
+    int32_t first = max_i32(seen.begin, 1);
+    float top = scores[first], total = 0;
+    for (int32_t s = first; s < seen.end; s++)
         top = scores[s] > top ? scores[s] : top;
-    for (int32_t s = 1; s < n; s++)
+    for (int32_t s = first; s < seen.end; s++)
         scores[s] = total += expf(scores[s] - top);
-    return total / (total + exp((double)scores[0] - top));
+    return seen.begin > 0 ? 1 : total / (total + exp((double)scores[0] - top));
 }
 
 /* The draws are evenly spaced in probability, from a random start. */
 static void draw(double *out, const struct work *w, const float *query, const float *sums,
-                 int32_t n, double share, double start)
+                 struct range seen, double share, double start)
 {
     double weight = sqrt(share / N_DRAWS);
-    for (int32_t i = 0, s = 1; i < N_DRAWS; i++) {
-        double target = (i + start) / N_DRAWS * sums[n - 1];
-        while (s < n - 1 && sums[s] <= target)
+    for (int32_t i = 0, s = max_i32(seen.begin, 1); i < N_DRAWS; i++) {
+        double target = (i + start) / N_DRAWS * sums[seen.end - 1];
+        while (s < seen.end - 1 && sums[s] <= target)
             s++;
         float u[MAX_HEAD_DIM] = {0};
         rotate(u, query, w, s, -1);
@@ -71,10 +73,11 @@ static void add_query_head(struct readers *r, const struct lapack *lapack, const
                       w->queries, d, w->keys, d, 0, w->scores, n_keys);
         for (int32_t i = 0, t = first; i < n; i++, t += QUERY_STRIDE) {
             float *scores = w->scores + (int64_t)i * n_keys;
-            double share = accumulate(scores, t + 1);
+            struct range seen = {w->window ? max_i32(t + 1 - w->window, 0) : 0, t + 1};
+            double share = accumulate(scores, seen);
             r->sink_share += 1 - share;
             r->rest_share += share;
-            draw(w->drawn + i * N_DRAWS * d, w, w->queries + i * d, scores, t + 1, share,
+            draw(w->drawn + i * N_DRAWS * d, w, w->queries + i * d, scores, seen, share,
                  random_unit(seed, (uint64_t)t));
         }
         lapack_add_products(lapack, r->products, w->drawn, n * N_DRAWS, d, 1);
@@ -82,11 +85,12 @@ static void add_query_head(struct readers *r, const struct lapack *lapack, const
 }
 
 void readers_add(struct readers *r, const struct lapack *lapack, const struct tap *tap,
-                 const float *rope, int32_t kv_head, uint64_t seed)
+                 const float *rope, int32_t layer, int32_t kv_head, uint64_t seed)
 {
     const struct model_config *config = tap->worker->setup.config;
     size_t d = (size_t)config->head_dim, n_positions = (size_t)tap->n_positions;
     struct work w = {config->head_dim,
+                     config_window(config, layer),
                      rope,
                      memory_zeroed(n_positions * d, sizeof(float)),
                      memory_zeroed(BLOCK_QUERIES * d, sizeof(float)),

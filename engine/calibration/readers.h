@@ -15,6 +15,6 @@ struct readers {
 
 /* Adds the sequence that the tap has just observed. `rope` is the model's table. */
 void readers_add(struct readers *r, const struct lapack *lapack, const struct tap *tap,
-                 const float *rope, int32_t kv_head, uint64_t seed);
+                 const float *rope, int32_t layer, int32_t kv_head, uint64_t seed);
 
 #endif

@@ -21,9 +21,11 @@ struct trials {
     struct progress progress;
 };
 
+/* Any change at all moves the rounding of later activations, which with int8 weights adds about as
+ * much KL as halving a typical layer does. A deeper cut stands clear of that. */
 static int32_t trial_width(const struct reduction *r)
 {
-    return r->n / 2;
+    return (int32_t)ceil_div(r->n, 4);
 }
 
 /* The stages before the layer's own have nothing to do, and those after it run all their layers. */

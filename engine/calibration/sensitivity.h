@@ -4,7 +4,7 @@
 
 #include "engine/calibration/calibrator.h"
 
-/* Collective. Halves each reduction alone, and scales its gains so that the dropped ones add up to
+/* Collective. Narrows each reduction alone, and scales its gains so that the dropped ones add up to
  * the KL divergence that this caused. Only rank 0's gains are right afterwards. */
 void sensitivity_weigh_gains(struct calibrator *c, const struct sequences *text);
 
