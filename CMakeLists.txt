@@ -39,6 +39,7 @@ pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(LIBZIP REQUIRED IMPORTED_TARGET libzip)
+pkg_check_modules(LIBEVENT REQUIRED IMPORTED_TARGET libevent>=2.1)
 # Only its header is needed: calibration opens the library at run time.
 find_path(LAPACKE_INCLUDE lapacke.h PATH_SUFFIXES lapacke openblas REQUIRED)
 include(cmake/find_cuda.cmake)
@@ -81,7 +82,8 @@ set_source_files_properties(model/builtin.c PROPERTIES OBJECT_DEPENDS "${builtin
 add_folder(engine trellis_model)
 target_include_directories(trellis_engine SYSTEM PUBLIC ${LAPACKE_INCLUDE})
 set_source_files_properties(model/rope.c engine/sampler.c PROPERTIES COMPILE_OPTIONS -O3)
-add_folder(launcher trellis_engine trellis_text)
+add_folder(serve trellis_engine trellis_text PkgConfig::LIBEVENT)
+add_folder(launcher trellis_serve)
 
 add_executable(trellis-dist launcher/main.c)
 target_link_libraries(trellis-dist PRIVATE trellis_launcher)

@@ -23,6 +23,8 @@ bool command_bare(const struct options *o, struct comm *comm, struct error *err)
 bool command_generate(const struct options *o, struct comm *comm, struct error *err);
 bool command_perplexity(const struct options *o, struct comm *comm, struct error *err);
 bool command_calibrate(const struct options *o, struct comm *comm, struct error *err);
+bool command_batch(const struct options *o, struct comm *comm, struct error *err);
+bool command_serve(const struct options *o, struct comm *comm, struct error *err);
 bool command_bench(const struct options *o, struct comm *comm, struct error *err);
 bool command_denoise(const struct options *o, struct comm *comm, struct error *err);
 bool command_tokenize(const struct options *o, struct error *err);

@@ -16,7 +16,7 @@ target_link_libraries(conformance PUBLIC trellis_base)
 
 # tests/<folder>/test_<name>.c is a CUnit program, and probe_<name>.c is a program that a Python
 # test drives. The folder's other C files are shared between them.
-foreach(folder base shard comm text kernels kv model engine launcher)
+foreach(folder base shard comm text kernels kv model engine serve launcher)
   file(GLOB programs CONFIGURE_DEPENDS ${folder}/test_*.c ${folder}/probe_*.c)
   file(GLOB shared CONFIGURE_DEPENDS ${folder}/*.c)
   list(FILTER shared EXCLUDE REGEX "/(test|probe)_[^/]*$")
