@@ -251,11 +251,12 @@ void options_print_help(const struct command *command)
         print_flags(command->flag_groups | FLAGS_ALWAYS);
     } else {
         puts("Usage: [mpirun -np N] trellis-dist COMMAND MODEL [FLAGS]\n"
-             "Runs a language model across MPI ranks, with the same bits on any number of them.\n");
+             "Runs a model across MPI ranks, with the same bits on any number of them.\n");
         for (const struct command *c = commands; c->name; c++)
             printf("  %-11s%-21s%s\n", c->name, c->operands, c->summary);
         puts("\nCOMMAND --help lists a command's flags. With no command, it runs a short demo.");
         print_flags(FLAGS_ALWAYS);
     }
-    puts("\nMODEL is a pack, a Hugging Face checkpoint folder, a hub name (org/name), or builtin.");
+    puts("\nMODEL is a pack, a Hugging Face checkpoint folder, a hub name (org/name), or builtin.\n"
+         "For denoise it is a DiT's pack or safetensors file.");
 }

@@ -96,7 +96,40 @@ static void test_logprobs_survive_large_logits(void)
     CHECK(logits_logprob(&logits, 2) == -1e30F);
 }
 
-TEST_MAIN(TEST(test_temperature_raises_probabilities_to_its_inverse),
+static void test_scores_list_the_likeliest_with_ties_to_the_lower_id(void)
+{
+    struct logits logits = {(float[]){1, 3, -2, 3, 2}, 5, 1};
+    double log_total = log(exp(1) + 2 * exp(3) + exp(-2) + exp(2));
+    struct scores s;
+    logits_score(&s, &logits, 3, MAX_TOP_SCORES);
+    CHECK(s.n_top == 5 && memcmp(s.top_ids, (int32_t[]){1, 3, 4, 0, 2}, 5 * sizeof(int32_t)) == 0);
+    CHECK(s.logprob == s.top_logprobs[0] && s.logprob == logits_logprob(&logits, 3));
+    CHECK(fabs(s.top_logprobs[4] - (-2 - log_total)) < 1e-6);
+    logits_score(&s, &logits, 0, 1);
+    CHECK(s.n_top == 1 && s.top_ids[0] == 1 && fabs(s.logprob - (1 - log_total)) < 1e-6);
+}
+
+static void test_only_the_repetition_penalty_counts_the_prompt(void)
+{
+    struct logits logits = {(float[]){8, -1, 6, 4, 1}, 5, 0};
+    struct sampling sampling = {.biases = (struct logit_bias[]){{4, 2.5F}, {3, 4}},
+                                .n_biases = 2,
+                                .repetition_penalty = 2,
+                                .presence_penalty = 1,
+                                .frequency_penalty = 0.25F};
+    struct id_list tokens = {.ids = (int32_t[]){0, 1, 0, 2, 0, 3, 3}, .n = 7};
+    float room[5];
+    int32_t counts[5] = {0};
+    struct logits adjusted = logits_adjust(room, counts, &logits, &sampling, &tokens, 4);
+    const float expected[] = {2.75F, -2, 3, 2.5F, 3.5F};
+    for (int32_t id = 0; id < 5; id++)
+        CHECK(adjusted.values[id] == expected[id] && counts[id] == 0);
+    CHECK(adjusted.best == 4);
+}
+
+TEST_MAIN(TEST(test_scores_list_the_likeliest_with_ties_to_the_lower_id),
+          TEST(test_only_the_repetition_penalty_counts_the_prompt),
+          TEST(test_temperature_raises_probabilities_to_its_inverse),
           TEST(test_top_k_keeps_the_likeliest_and_the_lower_ids_of_a_tie),
           TEST(test_top_p_keeps_the_fewest_that_reach_it),
           TEST(test_top_p_comes_after_temperature_and_top_k),
