@@ -8,11 +8,11 @@
 
 #include "serve/service.h"
 
-enum route { ROUTE_COMPLETIONS, ROUTE_CHAT };
+enum api_route { ROUTE_COMPLETIONS, ROUTE_CHAT };
 
 /* What the transport supplies. */
 struct query_origin {
-    enum route route;
+    enum api_route route;
     const char *id; /* the reply's id is this after "cmpl-" or "chatcmpl-" */
     uint64_t seed;  /* for a body that has none */
     time_t now;     /* `created`, and the date that a template sees */
@@ -20,7 +20,7 @@ struct query_origin {
 
 /* It owns all that it points to. */
 struct query {
-    enum route route;
+    enum api_route route;
     json_t *id, *model; /* strings */
     time_t created;
 
@@ -42,7 +42,7 @@ struct query {
 };
 
 /* False unless `path` is /v1/completions or /v1/chat/completions. */
-bool route_from_path(enum route *out, const char *path);
+bool route_from_path(enum api_route *out, const char *path);
 
 /* `body` comes from json_parse_typed() or json_loadb(), and is not kept. `encoder` is the service's
  * tokenizer, or a copy that this thread has to itself. Every failure deserves status 400, and
