@@ -1,4 +1,5 @@
 #include <math.h>
+#include <string.h>
 
 #include "engine/sampler.h"
 #include "tests/support/check.h"
