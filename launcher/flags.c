@@ -16,6 +16,7 @@ const struct options default_options = {
     .t_start = 1e-4,
     .latent_mean = 0.0661,
     .latent_std = 1.6464,
+    .drain_s = 10,
     .port = 8000,
     .max_body_mb = 16,
     .max_queue = 1024,
@@ -116,6 +117,8 @@ const struct flag flags[] = {
     {"--output-file", FLAGS_BATCH, TEXT, AT(output), "FILE", "The results; a rerun continues them",
      .alias = "-o"},
     {"--part", FLAGS_BATCH, TEXT, AT(part), "K/N", "Run only part K of N of the requests"},
+    {"--drain-seconds", FLAGS_BATCH, REAL, AT(drain_s), "SECONDS",
+     "How long running requests may take after SIGUSR1 (10)", 0, 1e6},
 
     {"--host", FLAGS_SERVE, TEXT, AT(host), "ADDRESS", "Where to listen (127.0.0.1)"},
     {"--port", FLAGS_SERVE, INT32, AT(port), "N", "The port; 0 takes a free one (8000)", 0, 65535},

@@ -77,6 +77,7 @@ struct options {
     bool no_prefix_cache;
     int32_t kv_cache_tokens;
     const char *input, *part;
+    double drain_s;
     const char *host, *api_key, *served_model_name, *address_file;
     int32_t port, max_body_mb, max_queue;
     double client_timeout_s;
