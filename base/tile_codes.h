@@ -18,4 +18,10 @@ SHARED_INLINE int32_t tile_integer(enum dtype type, const uint8_t *tile, int32_t
     return type == DTYPE_INT8 ? byte - 128 : (byte >> tile_nibble_shift(column) & 15) - 8;
 }
 
+/* A byte of weights that are all 0, in a tile of any type. */
+SHARED_INLINE uint8_t tile_zero_byte(enum dtype type)
+{
+    return type == DTYPE_INT8 ? 128 : type == DTYPE_INT4 ? 0x88 : 0;
+}
+
 #endif

@@ -32,9 +32,9 @@ static bool report(const struct options *o, const char *path, const char *verdic
 
 static bool check_bits(const char *name, enum dtype type, int32_t bits, struct error *err)
 {
-    return bits == 8 || type != DTYPE_INT8 ||
-           error_input(err, "%s is int8 already, so --bits %d cannot be met; pack its checkpoint",
-                       name, bits);
+    return bits < 16 || !dtype_is_integer(type) ||
+           error_input(err, "%s is %s already, so --bits %d cannot be met; pack its checkpoint",
+                       name, dtype_name(type), bits);
 }
 
 static bool lacks_dit_flags(const struct options *o, struct error *err)
@@ -46,7 +46,7 @@ static bool lacks_dit_flags(const struct options *o, struct error *err)
 
 static enum quantization quantization_of(const struct options *o)
 {
-    return o->bits == 8 ? QUANTIZE_INT8 : QUANTIZE_NONE;
+    return o->bits == 8 ? QUANTIZE_INT8 : o->bits == 4 ? QUANTIZE_INT4 : QUANTIZE_NONE;
 }
 
 static bool pack_language_model(struct outcome *outcome, const struct options *o, struct error *err)

@@ -31,7 +31,7 @@ const struct options default_options = {
     .timeout_s = 300,
 };
 
-static const struct choice bits[] = {{"8", 8}, {"16", 16}, {0}};
+static const struct choice bits[] = {{"8", 8}, {"4", 4}, {"16", 16}, {0}};
 static const struct choice devices[] = {
     {"auto", DEVICE_AUTO}, {"cpu", DEVICE_CPU}, {"cuda", DEVICE_CUDA}, {0}};
 static const struct choice transports[] = {{"auto", TRANSPORT_AUTO},
@@ -40,7 +40,7 @@ static const struct choice transports[] = {{"auto", TRANSPORT_AUTO},
                                            {"mpi", TRANSPORT_MPI},
                                            {0}};
 static const struct choice quantizations[] = {
-    {"none", QUANTIZE_NONE}, {"int8", QUANTIZE_INT8}, {0}};
+    {"none", QUANTIZE_NONE}, {"int8", QUANTIZE_INT8}, {"int4", QUANTIZE_INT4}, {0}};
 static const struct choice kv_types[] = {
     {"auto", KV_AUTO},     {"fp8", KV_FP8}, {"fp8_e4m3", KV_FP8}, {"bf16", KV_BF16},
     {"bfloat16", KV_BF16}, {"f16", KV_F16}, {"float16", KV_F16},  {0}};
@@ -165,7 +165,7 @@ const struct flag flags[] = {
     {"--layout", FLAGS_DIT, TEXT, AT(byte_layout), "NAME",
      "The byte order of a trellis-webgpu-pack (detected)"},
 
-    {"--bits", FLAGS_PACK, CHOICE, AT(bits), "8|16", "Bits a weight (8)", .choices = bits},
+    {"--bits", FLAGS_PACK, CHOICE, AT(bits), "8|4|16", "Bits a weight (8)", .choices = bits},
     {"--shard-mb", FLAGS_PACK, INT32, AT(shard_mb), "N", "The size of a shard in MiB (512)",
      1, 1 << 20},
     {"--overwrite", FLAGS_PACK, SWITCH, AT(overwrite), NULL, "Replace a pack that is at OUT"},
@@ -203,7 +203,7 @@ const struct flag flags[] = {
      "The share of a GPU's memory that the job may take (0.9)", 1e-9, 1},
     {"--no-cuda-graphs", FLAGS_LAYOUT, SWITCH, AT(no_cuda_graphs), NULL,
      "Launch decode steps kernel by kernel", .alias = "--enforce-eager"},
-    {"--quantization", FLAGS_LAYOUT, CHOICE, AT(quantization), "int8",
+    {"--quantization", FLAGS_LAYOUT, CHOICE, AT(quantization), "int8|int4",
      "Quantise a checkpoint while loading", .choices = quantizations},
     {"--timeout", FLAGS_LAYOUT, REAL, AT(timeout_s), "SECONDS",
      "How long a rank waits for a silent peer (300)", 1e-3, 1e9},

@@ -46,11 +46,12 @@ static bool load_matrix(struct weight *w, struct loader *l, enum tensor_role fir
 {
     int32_t n_copies =
         first >= ROLE_GATE && first <= ROLE_DOWN ? max_i32(l->config->experts.n, 1) : 1;
-    int32_t n_tiles = 0, n_columns = tensor_of(l->config, first, layer).n_columns;
+    struct tensor_spec leader = tensor_of(l->config, first, layer);
+    int32_t n_tiles = 0, n_columns = leader.n_columns;
     for (enum tensor_role role = first; role <= last; role++)
         n_tiles += range_size(part_of(l, role, layer, 0).tiles);
-    if (!backend_alloc_weight(l->backend, w, source_matrix_type(l->source), n_copies * n_tiles,
-                              n_columns, l->err))
+    if (!backend_alloc_weight(l->backend, w, source_tensor_type(l->source, &leader),
+                              n_copies * n_tiles, n_columns, l->err))
         return false;
     struct range filled = {0, 0};
     for (int32_t expert = 0; expert < n_copies; expert++) {

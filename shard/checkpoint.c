@@ -74,7 +74,7 @@ static bool read_stored(struct row_block *block, struct reader *r, const struct 
 }
 
 /* The block lives until the next call. A vector is one row. fp8 comes out in 16 bits, even on its
- * way to int8, so that a checkpoint and its 16-bit pack quantise alike. */
+ * way to integers, so that a checkpoint and its 16-bit pack quantise alike. */
 static bool read_rows(struct row_block *block, struct checkpoint *c,
                       const struct placed_weight *place, struct range rows, struct error *err)
 {
@@ -102,7 +102,7 @@ static bool read_tiles(void *data, void *scales, struct weights *weights,
     struct checkpoint *c = (struct checkpoint *)weights;
     const struct placed_weight *place = place_of(c, tensor);
     const struct stored_tensor *stored = place->values.stored;
-    enum dtype type = weights->matrix_type;
+    enum dtype type = weights_type_of(weights, tensor);
     int64_t data_bytes = tile_data_bytes(type, tensor->n_columns);
     int64_t scale_bytes = tile_scale_bytes(type, tensor->n_columns);
     int32_t step = (int32_t)ceil_div(
@@ -165,7 +165,18 @@ static void release(struct weights *weights)
     free(c->converted.bytes);
 }
 
-static bool choose_types(struct checkpoint *c, bool int8, struct error *err)
+static void log_rounded_routers(const struct checkpoint *c)
+{
+    if (c->config->experts.n == 0)
+        return;
+    struct tensor_spec router = tensor_of(c->config, ROLE_ROUTER, 0);
+    const struct stored_tensor *stored = place_of(c, &router)->values.stored;
+    if (!stored->is_fp8 && stored->type != c->weights.half_type)
+        log_info("%s has %s routers, which are rounded to %s", c->files->name,
+                 dtype_name(stored->type), dtype_name(c->weights.half_type));
+}
+
+static bool choose_types(struct checkpoint *c, enum quantization quantization, struct error *err)
 {
     const struct stored_tensor *bf16 = NULL, *other = NULL;
     bool any_f32 = false;
@@ -179,14 +190,16 @@ static bool choose_types(struct checkpoint *c, bool int8, struct error *err)
         any_f32 = any_f32 || stored->type == DTYPE_F32;
     }
     c->weights.half_type = bf16 || !other ? DTYPE_BF16 : DTYPE_F16;
-    c->weights.matrix_type = int8 ? DTYPE_INT8 : c->weights.half_type;
-    if (!int8 && bf16 && other)
+    c->weights.matrix_type = quantized_type(quantization, c->weights.half_type);
+    if (quantization == QUANTIZE_NONE && bf16 && other)
         return error_input(err,
                            "%s mixes matrix types: %s is bf16 and %s is %s; save it in one type, "
                            "or quantise it to int8",
                            c->files->name, bf16->name, other->name, dtype_name(other->type));
-    if (!int8 && any_f32)
+    if (quantization == QUANTIZE_NONE && any_f32)
         log_info("%s has f32 matrices, which are narrowed to f16", c->files->name);
+    if (quantization != QUANTIZE_NONE)
+        log_rounded_routers(c);
     if (n_fp8 > 0)
         log_info("%s has %d fp8 matrices, which are scaled and converted to %s", c->files->name,
                  n_fp8, dtype_name(c->weights.matrix_type));
@@ -221,7 +234,8 @@ static bool warn_of_spare_head(struct checkpoint *c, struct error *err)
 }
 
 bool checkpoint_open(struct weights **out, const struct model_files *files,
-                     const struct model_config *config, bool int8, struct error *err)
+                     const struct model_config *config, enum quantization quantization,
+                     struct error *err)
 {
     static const struct weights_ops ops = {.read_tiles = read_tiles,
                                            .read_vector = read_vector,
@@ -230,8 +244,8 @@ bool checkpoint_open(struct weights **out, const struct model_files *files,
                                            .release = release};
     struct checkpoint *c = memory_zeroed(1, sizeof *c);
     *c = (struct checkpoint){.weights.ops = &ops, .files = files, .config = config};
-    if (!checkpoint_index_open(&c->index, files, config, err) || !choose_types(c, int8, err) ||
-        !warn_of_spare_head(c, err)) {
+    if (!checkpoint_index_open(&c->index, files, config, err) ||
+        !choose_types(c, quantization, err) || !warn_of_spare_head(c, err)) {
         weights_close(&c->weights);
         return false;
     }

@@ -5,22 +5,28 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "base/tile.h"
+#include "shard/tiling.h"
 
 /* Random bits become weights through (bits & keep) | set, on every 16 bits. */
 struct bit_pattern {
     uint16_t keep, set;
 };
 
-/* int8 takes the odd q from -127 to 127, whose rms is 74. The 16-bit types take any sign and
- * mantissa, with magnitudes from 2^-7 to 2^-5, whose rms is 0.019. */
+/* int8 takes the odd q from -127 to 127, whose rms is 74, and int4 those from -7 to 7, with 4.6.
+ * The 16-bit types take any sign and mantissa, with magnitudes from 2^-7 to 2^-5, whose rms is
+ * 0.019. */
 static const struct bit_pattern patterns[] = {
     [DTYPE_INT8] = {0xFFFF, 0x0101},
+    [DTYPE_INT4] = {0xFFFF, 0x1111},
     [DTYPE_BF16] = {0x80FF, 0x3C00},
     [DTYPE_F16] = {0x87FF, 0x2000},
 };
 
-/* From 2^-12 to 1.25 * 2^-12, which is about 0.02 / 74. */
-static const struct bit_pattern scale_pattern = {0x00FF, 0x0C00};
+/* From 2^-12 to 1.25 * 2^-12, which is about 0.02 / 74, and for int4 16 times that. */
+static const struct bit_pattern scale_patterns[] = {
+    [DTYPE_INT8] = {0x00FF, 0x0C00},
+    [DTYPE_INT4] = {0x00FF, 0x1C00},
+};
 
 static uint64_t seed_of(const struct tensor_spec *tensor)
 {
@@ -38,25 +44,11 @@ static void fill(char *out, int64_t n_bytes, uint64_t seed, struct bit_pattern p
     }
 }
 
-static void clear_padding(char *data, char *scales, enum dtype type, int32_t n_rows,
-                          int32_t n_columns)
-{
-    int32_t n_groups = tile_groups(n_columns);
-    for (int32_t row = 0; row < TILE_ROWS; row++) {
-        for (int32_t column = row < n_rows ? n_columns : 0; column < n_groups * GROUP_COLUMNS;
-             column++)
-            memset(data + tile_offset(type, row, column), type == DTYPE_INT8 ? 128 : 0,
-                   (size_t)dtype_bytes(type));
-        for (int32_t group = 0; scales && row >= n_rows && group < n_groups; group++)
-            memset(scales + 2 * (group * TILE_ROWS + row), 0, 2);
-    }
-}
-
 static bool read_tiles(void *data, void *scales, struct weights *weights,
                        const struct tensor_spec *tensor, struct range tiles, struct error *err)
 {
     (void)err;
-    enum dtype type = weights->matrix_type;
+    enum dtype type = weights_type_of(weights, tensor);
     int64_t data_bytes = tile_data_bytes(type, tensor->n_columns);
     int64_t scale_bytes = tile_scale_bytes(type, tensor->n_columns);
     for (int32_t i = 0; i < range_size(tiles); i++) {
@@ -66,9 +58,9 @@ static bool read_tiles(void *data, void *scales, struct weights *weights,
         char *tile_scales = scale_bytes > 0 ? (char *)scales + i * scale_bytes : NULL;
         fill(tile_data, data_bytes, seed, patterns[type]);
         if (tile_scales)
-            fill(tile_scales, scale_bytes, ~seed, scale_pattern);
-        clear_padding(tile_data, tile_scales, type, tensor->n_rows - tile * TILE_ROWS,
-                      tensor->n_columns);
+            fill(tile_scales, scale_bytes, ~seed, scale_patterns[type]);
+        tiling_clear_padding((struct tile_run){tile_data, tile_scales, type, tensor->n_columns},
+                             min_i32(TILE_ROWS, tensor->n_rows - tile * TILE_ROWS));
     }
     return true;
 }

@@ -18,7 +18,8 @@
 #define DIT_STAGE "litoDit"
 #define PACK_LAYOUT "tile16-word4"
 
-enum { PACK_VERSION = 1, BLOB_ALIGNMENT = 256 };
+/* Version 2 adds int4. A pack without it is written as version 1, which more builds can read. */
+enum { PACK_VERSION = 2, BLOB_ALIGNMENT = 256 };
 
 /* The most entries in each of a manifest's lists. Its text is held to MAX_SMALL_FILE_BYTES. */
 enum { MAX_MANIFEST_ENTRIES = 1 << 20 };
@@ -50,6 +51,7 @@ struct manifest {
     struct arena arena;
     const char *path;
     struct digest digest; /* of the manifest's own bytes */
+    int32_t version;      /* as read */
     bool is_webgpu, is_dit;
     enum dtype half_type;
     int32_t n_heads;           /* of a DiT in a trellis-pack, else 0 */

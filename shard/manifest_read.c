@@ -119,23 +119,25 @@ static bool parse_matrix(struct pack_tensor *t, const json_t *json, struct error
            expect_number(json, "padded_columns", round_up(t->n_columns, GROUP_COLUMNS), err);
 }
 
-static bool parse_quantized(struct pack_tensor *t, const json_t *json, struct error *err)
+static bool parse_quantized(struct pack_tensor *t, bool may_be_int4, const json_t *json,
+                            struct error *err)
 {
-    t->type = DTYPE_INT8;
-    return expect_number(json, "bits", 8, err) && parse_matrix(t, json, err);
+    bool int4 = may_be_int4 && json_number_value(json_member(json, "bits")) == 4;
+    t->type = int4 ? DTYPE_INT4 : DTYPE_INT8;
+    return expect_number(json, "bits", int4 ? 4 : 8, err) && parse_matrix(t, json, err);
 }
 
-static bool parse_own_entry(struct pack_tensor *t, const char *encoding, enum dtype half_type,
+static bool parse_own_entry(struct pack_tensor *t, const char *encoding, const struct manifest *m,
                             const json_t *json, struct error *err)
 {
     bool ok = false;
-    t->type = half_type;
+    t->type = m->half_type;
     if (strcmp(encoding, "raw") == 0)
         ok = parse_shape(t, json, 1, err) && get_dtype(&t->type, json, "dtype", DTYPE_F32, err);
     else if (strcmp(encoding, "tiled") == 0)
         ok = expect_text(json, "dtype", dtype_name(t->type), err) && parse_matrix(t, json, err);
     else if (strcmp(encoding, "symmetric-quantized") == 0)
-        ok = parse_quantized(t, json, err);
+        ok = parse_quantized(t, m->version >= 2 && !m->is_dit, json, err);
     else
         return error_input(err, "the encoding \"%s\" is not known", encoding);
     manifest_size_blobs(t);
@@ -154,7 +156,7 @@ static bool parse_webgpu_entry(struct pack_tensor *t, const char *encoding, cons
     }
     if (strcmp(encoding, "symmetric-quantized") != 0)
         return error_input(err, "the encoding \"%s\" is not known", encoding);
-    bool ok = parse_quantized(t, json, err);
+    bool ok = parse_quantized(t, false, json, err);
     manifest_size_blobs(t);
     t->digests.bytes = 0;
     return ok;
@@ -191,7 +193,7 @@ static bool parse_tensor(struct pack_tensor *t, const struct manifest *m, const 
     const char *encoding = "";
     return json_get_string(&encoding, json, "encoding", JSON_REQUIRED, err) &&
            (m->is_webgpu ? parse_webgpu_entry(t, encoding, json, err)
-                         : parse_own_entry(t, encoding, m->half_type, json, err)) &&
+                         : parse_own_entry(t, encoding, m, json, err)) &&
            parse_blob(&t->data, m, json, "data", err) &&
            parse_blob(&t->scales, m, json, "scales", err) &&
            parse_blob(&t->digests, m, json, "digests", err) &&
@@ -304,8 +306,8 @@ static bool parse_root(struct manifest *m, const json_t *root, struct error *err
                            "the pack has version %g, and this build reads up to version %d; "
                            "upgrade trellis-dist, or pack the model again",
                            version, PACK_VERSION);
-    bool ok = expect_number(root, "version", PACK_VERSION, err) && parse_stage(m, root, err) &&
-              expect_text(root, "layout", PACK_LAYOUT, err) &&
+    bool ok = json_get_i32(&m->version, root, "version", 1, PACK_VERSION, JSON_REQUIRED, err) &&
+              parse_stage(m, root, err) && expect_text(root, "layout", PACK_LAYOUT, err) &&
               get_dtype(&m->half_type, root, "half_type", DTYPE_F16, err) &&
               parse_files(&m->shards, &m->n_shards, &m->arena, root, "shards", err) &&
               parse_files(&m->files, &m->n_files, &m->arena, root, "files", err) &&

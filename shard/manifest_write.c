@@ -25,8 +25,9 @@ static void set_blob(json_t *json, const char *key, struct blob blob)
 
 static json_t *format_matrix(const struct pack_tensor *t)
 {
-    json_t *json = t->type == DTYPE_INT8
-                       ? json_pack("{s:s, s:i}", "encoding", "symmetric-quantized", "bits", 8)
+    json_t *json = dtype_is_integer(t->type)
+                       ? json_pack("{s:s, s:i}", "encoding", "symmetric-quantized", "bits",
+                                   t->type == DTYPE_INT4 ? 4 : 8)
                        : json_pack("{s:s, s:s}", "encoding", "tiled", "dtype", dtype_name(t->type));
     json_t *sizes =
         json_pack("{s:[i, i], s:i, s:i, s:i, s:i, s:i, s:i}", "shape", t->n_rows, t->n_columns,
@@ -58,6 +59,14 @@ static int append_text(const char *text, size_t n, void *out)
     return 0;
 }
 
+static int least_version(const struct manifest *m)
+{
+    for (int32_t i = 0; i < m->n_tensors; i++)
+        if (m->tensors[i].type == DTYPE_INT4)
+            return 2;
+    return 1;
+}
+
 void manifest_format(struct buffer *out, const struct manifest *m)
 {
     json_t *tensors = json_object();
@@ -65,7 +74,7 @@ void manifest_format(struct buffer *out, const struct manifest *m)
         json_object_set_new(tensors, m->tensors[i].name, format_tensor(&m->tensors[i]));
     json_t *root = json_pack(
         "{s:s, s:i, s:s, s:s, s:s, s:o*, s:s*, s:o, s:o, s:o}", "schema", PACK_SCHEMA, "version",
-        PACK_VERSION, "stage", m->is_dit ? DIT_STAGE : LANGUAGE_STAGE, "layout", PACK_LAYOUT,
+        least_version(m), "stage", m->is_dit ? DIT_STAGE : LANGUAGE_STAGE, "layout", PACK_LAYOUT,
         "half_type", dtype_name(m->half_type), "heads", m->is_dit ? json_integer(m->n_heads) : NULL,
         "source_layout", m->source_layout, "shards", format_files(m->shards, m->n_shards), "files",
         format_files(m->files, m->n_files), "tensors", tensors);

@@ -5,7 +5,7 @@
 
 #include "base/file.h"
 #include "base/tile.h"
-#include "shard/tensors.h"
+#include "shard/weights.h"
 
 bool pack_open(struct pack *pack, const char *manifest_path, struct error *err)
 {
@@ -33,7 +33,6 @@ void pack_close(struct pack *pack)
 static bool match_tensors(struct pack *pack, const struct model_config *config, json_t *unmatched,
                           struct error *err)
 {
-    const struct pack_tensor *first_matrix = NULL;
     for (int32_t i = 0; i < tensor_count(config); i++) {
         struct tensor_spec wanted = tensor_at(config, i);
         const json_t *place = json_object_get(unmatched, wanted.name);
@@ -44,19 +43,28 @@ static bool match_tensors(struct pack *pack, const struct model_config *config, 
             return error_input(err, "%s has shape [%d, %d], but config.json implies [%d, %d]",
                                wanted.name, found->n_rows, found->n_columns, wanted.n_rows,
                                wanted.n_columns);
-        if (found->n_columns > 0 && !first_matrix) {
-            first_matrix = found;
-            pack->matrix_type = found->type;
-        }
-        if (found->n_columns > 0 && found->type != pack->matrix_type)
-            return error_input(err, "%s is %s, but %s is %s", wanted.name, dtype_name(found->type),
-                               first_matrix->name, dtype_name(pack->matrix_type));
         pack->tensors[i] = found;
         json_object_del(unmatched, wanted.name);
     }
     return json_object_size(unmatched) == 0 ||
            error_input(err, "%s has no place in the model that config.json describes",
                        json_object_iter_key(json_object_iter(unmatched)));
+}
+
+static bool match_types(struct pack *pack, const struct model_config *config, struct error *err)
+{
+    struct tensor_spec leader = tensor_of(config, ROLE_Q, 0);
+    pack->matrix_type = pack->tensors[tensor_index(config, &leader)]->type;
+    for (int32_t i = 0; i < tensor_count(config); i++) {
+        const struct pack_tensor *t = pack->tensors[i];
+        enum dtype wanted =
+            role_type(tensor_at(config, i).role, pack->matrix_type, pack->manifest.half_type);
+        if (t->n_columns > 0 && t->type != wanted)
+            return error_input(err, "%s is %s, but must be %s, since %s is %s", t->name,
+                               dtype_name(t->type), dtype_name(wanted), leader.name,
+                               dtype_name(pack->matrix_type));
+    }
+    return true;
 }
 
 bool pack_match(struct pack *pack, const struct model_config *config, struct error *err)
@@ -66,7 +74,7 @@ bool pack_match(struct pack *pack, const struct model_config *config, struct err
         json_object_set_new(unmatched, pack->manifest.tensors[i].name, json_integer(i));
     pack->tensors =
         memory_resize(pack->tensors, (size_t)tensor_count(config), sizeof *pack->tensors);
-    bool ok = match_tensors(pack, config, unmatched, err);
+    bool ok = match_tensors(pack, config, unmatched, err) && match_types(pack, config, err);
     if (!ok) {
         error_prefix(err, "%s", pack->manifest.path);
         error_advise(err, PACK_REMEDY);

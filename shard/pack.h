@@ -21,7 +21,7 @@ struct pack {
 
     /* Set by pack_match(). */
     const struct pack_tensor **tensors; /* by tensor_index() */
-    enum dtype matrix_type;
+    enum dtype matrix_type;             /* as source_matrix_type() */
 
     /* One shard is open at a time, so any number of shards will do. */
     int32_t open_shard;
@@ -39,7 +39,8 @@ struct pack {
 MUST_CHECK bool pack_open(struct pack *pack, const char *manifest_path, struct error *err);
 void pack_close(struct pack *pack);
 
-/* Checks that the pack holds the config's tensors and no others, with one matrix type. */
+/* Checks that the pack holds the config's tensors and no others, each in the type that its role
+ * has. */
 MUST_CHECK bool pack_match(struct pack *pack, const struct model_config *config, struct error *err);
 
 /* Appends a small file to `out`, read from the folder and checked. */

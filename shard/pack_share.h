@@ -25,8 +25,8 @@ struct pack_share {
 MUST_CHECK bool pack_share_begin(struct pack_share *share, struct pack *pack,
                                  const struct share_run *runs, int32_t n_runs, struct error *err);
 
-/* pack_read(), checked unless a stamp covers these tiles. `type` is the tensor's own, or int8 to
- * quantise a 16-bit matrix. */
+/* pack_read(), checked unless a stamp covers these tiles. `type` is the tensor's own, or an integer
+ * type to quantise a 16-bit matrix. */
 MUST_CHECK bool pack_share_read(void *data, void *scales, enum dtype type, struct pack_share *share,
                                 struct pack *pack, struct share_run run, struct error *err);
 

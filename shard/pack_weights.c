@@ -22,7 +22,8 @@ static bool read_tiles(void *data, void *scales, struct weights *weights,
 {
     struct pack_weights *w = (struct pack_weights *)weights;
     struct share_run run = {entry_of(w, tensor), tiles};
-    return pack_share_read(data, scales, weights->matrix_type, &w->share, w->pack, run, err);
+    return pack_share_read(data, scales, weights_type_of(weights, tensor), &w->share, w->pack, run,
+                           err);
 }
 
 static bool read_vector(void *out, enum dtype *type, struct weights *weights,
@@ -59,7 +60,8 @@ static void end_share(struct weights *weights)
     pack_share_end(&((struct pack_weights *)weights)->share);
 }
 
-struct weights *pack_weights_open(struct pack *pack, const struct model_config *config, bool int8)
+struct weights *pack_weights_open(struct pack *pack, const struct model_config *config,
+                                  enum dtype type)
 {
     static const struct weights_ops ops = {.read_tiles = read_tiles,
                                            .read_vector = read_vector,
@@ -70,7 +72,7 @@ struct weights *pack_weights_open(struct pack *pack, const struct model_config *
     struct pack_weights *w = memory_zeroed(1, sizeof *w);
     *w = (struct pack_weights){.pack = pack, .config = config};
     w->weights = (struct weights){.ops = &ops,
-                                  .matrix_type = int8 ? DTYPE_INT8 : pack->matrix_type,
+                                  .matrix_type = type,
                                   .half_type = pack->manifest.half_type,
                                   .identity = pack->manifest.digest};
     return &w->weights;

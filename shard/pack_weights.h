@@ -5,8 +5,9 @@
 #include "shard/pack.h"
 #include "shard/weights.h"
 
-/* With `int8`, a 16-bit pack is quantised as it is read. The pack has been matched to the config,
- * and both are borrowed until the weights are closed. */
-struct weights *pack_weights_open(struct pack *pack, const struct model_config *config, bool int8);
+/* `type` is the pack's own, or one to which a 16-bit pack is quantised as it is read. The pack has
+ * been matched to the config, and both are borrowed until the weights are closed. */
+struct weights *pack_weights_open(struct pack *pack, const struct model_config *config,
+                                  enum dtype type);
 
 #endif

@@ -188,26 +188,35 @@ bool source_read_config(struct model_config *config, struct source *source, stru
                       config_add_generation, err);
 }
 
+static bool open_pack_weights(struct source *source, struct weight_options options,
+                              struct error *err)
+{
+    struct pack *pack = &source->pack;
+    if (!pack_match(pack, &source->config, err))
+        return false;
+    enum dtype type = quantized_type(options.quantization, pack->matrix_type);
+    if (!options.dummy && dtype_is_integer(pack->matrix_type) && type != pack->matrix_type)
+        return error_input(err,
+                           "%s is %s already, and cannot be quantised again to %s; use it as it "
+                           "is, or start from its checkpoint or a 16-bit pack",
+                           source->files.name, dtype_name(pack->matrix_type), dtype_name(type));
+    source->weights = options.dummy ? dummy_open(type, pack->manifest.half_type)
+                                    : pack_weights_open(pack, &source->config, type);
+    return true;
+}
+
 static bool open_kind(struct source *source, struct weight_options options, struct error *err)
 {
     const struct model_config *config = &source->config;
-    bool int8 = options.quantization == QUANTIZE_INT8;
-    if (source_is_pack(source)) {
-        struct pack *pack = &source->pack;
-        if (!pack_match(pack, config, err))
-            return false;
-        source->weights = options.dummy ? dummy_open(int8 ? DTYPE_INT8 : pack->matrix_type,
-                                                     pack->manifest.half_type)
-                                        : pack_weights_open(pack, config, int8);
-        return true;
-    }
+    if (source_is_pack(source))
+        return open_pack_weights(source, options, err);
     if (!options.dummy && (!options.plan_only || checkpoint_is_downloaded(&source->files)))
-        return checkpoint_open(&source->weights, &source->files, config, int8, err);
+        return checkpoint_open(&source->weights, &source->files, config, options.quantization, err);
     if (!options.dummy && checkpoint_is_present(&source->files))
         log_info("%s lacks some of its weights, so the plan follows config.json alone",
                  source->files.name);
     enum dtype half_type = config->dtype == DTYPE_BF16 ? DTYPE_BF16 : DTYPE_F16;
-    source->weights = dummy_open(int8 ? DTYPE_INT8 : half_type, half_type);
+    source->weights = dummy_open(quantized_type(options.quantization, half_type), half_type);
     return true;
 }
 
@@ -229,6 +238,11 @@ enum dtype source_matrix_type(const struct source *source)
     return source->weights->matrix_type;
 }
 
+enum dtype source_tensor_type(const struct source *source, const struct tensor_spec *tensor)
+{
+    return weights_type_of(source->weights, tensor);
+}
+
 enum dtype source_half_type(const struct source *source)
 {
     return source->weights->half_type;
@@ -246,14 +260,12 @@ struct digest source_identity(const struct source *source)
 
 int64_t source_share_bytes(const struct source *source, const struct plan *plan)
 {
-    enum dtype type = source->weights->matrix_type;
     int64_t bytes = 0;
     for (int32_t i = 0, n = tensor_count(&source->config); i < n; i++) {
         const struct tensor_spec *tensor = &source->tensors[i];
-        int32_t n_columns = tensor->n_columns;
-        int64_t tile_bytes =
-            n_columns > 0 ? tile_data_bytes(type, n_columns) + tile_scale_bytes(type, n_columns)
-                          : tensor->n_rows * (int64_t)sizeof(float);
+        int64_t tile_bytes = tiling_held_bytes(source_tensor_type(source, tensor),
+                                               tensor->n_columns > 0 ? TILE_ROWS : tensor->n_rows,
+                                               tensor->n_columns);
         bytes += range_size(plan_tiles(plan, &source->config, tensor)) * tile_bytes;
     }
     return bytes;

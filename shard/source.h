@@ -16,6 +16,7 @@
 #include "shard/model_files.h"
 #include "shard/plan.h"
 #include "shard/tensors.h"
+#include "shard/weights.h"
 
 struct pack;
 struct source;
@@ -47,10 +48,8 @@ MUST_CHECK bool source_read_file(struct buffer *out, struct source *source, cons
 MUST_CHECK bool source_read_config(struct model_config *config, struct source *source,
                                    struct error *err);
 
-enum quantization { QUANTIZE_NONE, QUANTIZE_INT8 };
-
 struct weight_options {
-    enum quantization quantization; /* an int8 pack stays int8 whatever is asked */
+    enum quantization quantization; /* a quantised pack takes its own, or none */
     bool dummy;     /* seeded random weights, the same on any layout, from the config alone */
     bool plan_only; /* a checkpoint without weights, or a manifest without shards, will do */
 };
@@ -61,8 +60,12 @@ struct weight_options {
 MUST_CHECK bool source_open_weights(struct source *source, const struct model_config *config,
                                     struct weight_options options, struct error *err);
 
-/* The one type of all the matrices as they come out: int8, bf16 or f16. */
+/* The type by which the model goes, which is that of its layers' linears: int4, int8, bf16 or f16.
+ */
 enum dtype source_matrix_type(const struct source *source);
+
+/* The type in which this matrix comes out. */
+enum dtype source_tensor_type(const struct source *source, const struct tensor_spec *tensor);
 
 /* The 16-bit type that suits the model's range: bf16 if its matrices were bf16 before any
  * quantising, else f16. The same for a checkpoint and for its packs. */
@@ -86,7 +89,7 @@ MUST_CHECK bool source_begin_share(struct source *source, const struct plan *pla
                                    struct error *err);
 void source_end_share(struct source *source);
 
-/* Reads only the bytes of these tiles, into `data` and, for int8, `scales`. */
+/* Reads only the bytes of these tiles, into `data` and, for int8 and int4, `scales`. */
 MUST_CHECK bool source_read_tiles(void *data, void *scales, struct source *source,
                                   const struct tensor_spec *tensor, struct range tiles,
                                   struct error *err);

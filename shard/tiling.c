@@ -6,12 +6,17 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/tile.h"
+#include "base/tile_codes.h"
+#include "shard/int4.h"
 
-enum { INT8_WORDS = GROUP_COLUMNS / WORD_BYTES, HALF_WORDS = 2 * INT8_WORDS };
+enum {
+    INT8_WORDS = GROUP_COLUMNS / WORD_BYTES,
+    INT4_WORDS = INT8_WORDS / 2,
+    HALF_WORDS = 2 * INT8_WORDS
+};
 
-/* The least magnitude that rounds to infinity in f16. */
-static const float F16_OVERFLOW = 65520;
+/* The least magnitude that rounds to infinity in f16, and in bf16. */
+static const float F16_OVERFLOW = 65520, BF16_OVERFLOW = 0x1.FFp127F;
 
 /* One row of one group. */
 union group_row {
@@ -21,6 +26,7 @@ union group_row {
 
 /* One group of a tile, converted but still row by row. */
 union group_block {
+    uint8_t int4[TILE_ROWS][GROUP_COLUMNS / 2];
     uint8_t int8[TILE_ROWS][GROUP_COLUMNS];
     uint16_t half[TILE_ROWS][GROUP_COLUMNS];
     uint32_t words[TILE_ROWS * HALF_WORDS];
@@ -92,13 +98,21 @@ static inline void quantise_row(uint8_t *restrict out, const void *values, enum 
     }
 }
 
-static inline void narrow_row(uint16_t *restrict out, const void *restrict values, enum dtype type)
+static inline void narrow_row(uint16_t *restrict out, enum dtype out_type,
+                              const void *restrict values, enum dtype type)
 {
-    if (type != DTYPE_F32)
+    if (type == out_type) {
         memcpy(out, values, GROUP_COLUMNS * sizeof *out);
+        return;
+    }
+    float w[GROUP_COLUMNS];
+    widen(w, values, type, GROUP_COLUMNS);
+    if (out_type == DTYPE_F16)
+        for (int i = 0; i < GROUP_COLUMNS; i++)
+            out[i] = f16_from_f32(w[i]);
     else
         for (int i = 0; i < GROUP_COLUMNS; i++)
-            out[i] = f16_from_f32(((const float *)values)[i]);
+            out[i] = bf16_from_f32(w[i]);
 }
 
 /* [16 rows][n_words] to [n_words][16 rows], in blocks of 4 x 4. */
@@ -121,14 +135,14 @@ static bool refuse_value(float magnitude, int32_t row, enum dtype type, struct e
         return error_input(err, "row %d holds %s; the weights are damaged, so get them again", row,
                            isnan(magnitude) ? "NaN" : "infinity");
     return error_input(err,
-                       "row %d holds a value of size %g, which overflows %s; save the model as "
+                       "row %d holds a value of size %g, which overflows %s%s; save the model as "
                        "bfloat16 and run it at 16 bits",
-                       row, (double)magnitude,
-                       type == DTYPE_INT8 ? "the f16 scale of int8" : "f16");
+                       row, (double)magnitude, dtype_is_integer(type) ? "the f16 scale of " : "",
+                       dtype_name(type));
 }
 
-static bool quantise_group(char *data, char *scales_out, const struct row_block *rows,
-                           int32_t first, int32_t group, struct error *err)
+static bool int8_group(char *data, char *scales_out, const struct row_block *rows, int32_t first,
+                       int32_t group, struct error *err)
 {
     union group_row spare[TILE_ROWS];
     const void *values[TILE_ROWS];
@@ -153,18 +167,41 @@ static bool quantise_group(char *data, char *scales_out, const struct row_block 
     return true;
 }
 
-static bool narrow_group(char *data, const struct row_block *rows, int32_t first, int32_t group,
-                         struct error *err)
+static bool int4_group(char *data, char *scales_out, const struct row_block *rows, int32_t first,
+                       int32_t group, struct error *err)
 {
-    float limit = rows->type == DTYPE_F32 ? F16_OVERFLOW : INFINITY;
+    struct int4_input in;
+    for (int32_t i = 0; i < TILE_ROWS; i++) {
+        union group_row spare;
+        const void *values = group_values(&spare, rows, first + i, group);
+        in.largest[i] = largest_magnitude(values, rows->type);
+        if (!isfinite(in.largest[i]))
+            return refuse_value(in.largest[i], rows->first_row + first + i, DTYPE_INT4, err);
+        widen(in.weights[i], values, rows->type, GROUP_COLUMNS);
+    }
+    union group_block block;
+    uint16_t scales[TILE_ROWS];
+    int4_quantise(block.int4, scales, &in);
+    for (int32_t i = 0; i < TILE_ROWS; i++)
+        if (!isfinite(f16_to_f32(scales[i])))
+            return refuse_value(in.largest[i], rows->first_row + first + i, DTYPE_INT4, err);
+    interleave(data, block.words, INT4_WORDS);
+    memcpy(scales_out, scales, sizeof scales);
+    return true;
+}
+
+static bool narrow_group(char *data, enum dtype type, const struct row_block *rows, int32_t first,
+                         int32_t group, struct error *err)
+{
+    float limit = type == DTYPE_F16 ? F16_OVERFLOW : BF16_OVERFLOW;
     union group_block block;
     for (int32_t i = 0; i < TILE_ROWS; i++) {
         union group_row spare;
         const void *values = group_values(&spare, rows, first + i, group);
         float top = largest_magnitude(values, rows->type);
         if (!(top < limit))
-            return refuse_value(top, rows->first_row + first + i, DTYPE_F16, err);
-        narrow_row(block.half[i], values, rows->type);
+            return refuse_value(top, rows->first_row + first + i, type, err);
+        narrow_row(block.half[i], type, values, rows->type);
     }
     interleave(data, block.words, HALF_WORDS);
     return true;
@@ -173,16 +210,17 @@ static bool narrow_group(char *data, const struct row_block *rows, int32_t first
 bool tiling_convert(void *data, void *scales, enum dtype type, struct row_block rows,
                     struct error *err)
 {
-    assert(type == DTYPE_INT8 || type == (rows.type == DTYPE_F32 ? DTYPE_F16 : rows.type));
+    assert(type != DTYPE_F16 || rows.type != DTYPE_BF16);
     int64_t data_bytes = tile_data_bytes(type, 1), scale_bytes = tile_scale_bytes(type, 1);
     int32_t n_groups = tile_groups(rows.n_columns);
     int64_t at = 0;
     for (int32_t first = 0; first < rows.n_rows; first += TILE_ROWS)
         for (int32_t group = 0; group < n_groups; group++, at++) {
             char *out = (char *)data + at * data_bytes;
-            bool ok = type == DTYPE_INT8 ? quantise_group(out, (char *)scales + at * scale_bytes,
-                                                          &rows, first, group, err)
-                                         : narrow_group(out, &rows, first, group, err);
+            char *out_scales = scale_bytes > 0 ? (char *)scales + at * scale_bytes : NULL;
+            bool ok = type == DTYPE_INT8   ? int8_group(out, out_scales, &rows, first, group, err)
+                      : type == DTYPE_INT4 ? int4_group(out, out_scales, &rows, first, group, err)
+                                           : narrow_group(out, type, &rows, first, group, err);
             if (!ok)
                 return false;
         }
@@ -209,7 +247,7 @@ int64_t tiling_held_bytes(enum dtype type, int32_t n_rows, int32_t n_columns)
 struct tile_run tiling_skip(struct tile_run run, int32_t n_tiles)
 {
     run.data = (char *)run.data + n_tiles * tile_data_bytes(run.type, run.n_columns);
-    if (run.type == DTYPE_INT8)
+    if (dtype_is_integer(run.type))
         run.scales = (char *)run.scales + n_tiles * tile_scale_bytes(run.type, run.n_columns);
     return run;
 }
@@ -232,7 +270,7 @@ void tiling_copy_row(struct tile_run to, int32_t to_row, struct tile_run from, i
     const uint8_t *in = value_at(from, from_row, 0);
     for (int64_t at = 0, end = tile_data_bytes(to.type, to.n_columns); at < end; at += LINE_BYTES)
         memcpy(out + at, in + at, WORD_BYTES);
-    for (int32_t group = 0; to.type == DTYPE_INT8 && group < tile_groups(to.n_columns); group++)
+    for (int32_t group = 0; dtype_is_integer(to.type) && group < tile_groups(to.n_columns); group++)
         memcpy(scale_at(to, to_row, group), scale_at(from, from_row, group), sizeof(uint16_t));
 }
 
@@ -241,10 +279,10 @@ void tiling_read_row(float *out, struct tile_run run, int32_t row)
     for (int32_t first = 0; first < run.n_columns; first += GROUP_COLUMNS) {
         int32_t n = min_i32(GROUP_COLUMNS, run.n_columns - first);
         const uint8_t *values = value_at(run, row, first);
-        if (run.type == DTYPE_INT8) {
+        if (dtype_is_integer(run.type)) {
             float scale = number_load(DTYPE_F16, scale_at(run, row, first / GROUP_COLUMNS));
             for (int32_t i = 0; i < n; i++)
-                out[first + i] = (float)(values[tile_offset(DTYPE_INT8, 0, i)] - 128) * scale;
+                out[first + i] = (float)tile_integer(run.type, values, 0, i) * scale;
             continue;
         }
         union group_row group;
@@ -254,15 +292,25 @@ void tiling_read_row(float *out, struct tile_run run, int32_t row)
     }
 }
 
+static void clear_value(struct tile_run run, int32_t row, int32_t column)
+{
+    uint8_t *at = value_at(run, row, column);
+    int32_t shift = tile_nibble_shift(column);
+    if (run.type == DTYPE_INT4)
+        *at = (uint8_t)((*at & ~(15 << shift)) | 8 << shift);
+    else
+        memset(at, tile_zero_byte(run.type), (size_t)dtype_bytes(run.type));
+}
+
 void tiling_clear_padding(struct tile_run run, int32_t n_rows)
 {
-    bool int8 = run.type == DTYPE_INT8;
+    bool scaled = dtype_is_integer(run.type);
     int32_t n_groups = tile_groups(run.n_columns);
     for (int32_t row = 0; row < round_up(n_rows, TILE_ROWS); row++) {
         for (int32_t column = row < n_rows ? run.n_columns : 0; column < n_groups * GROUP_COLUMNS;
              column++)
-            memset(value_at(run, row, column), int8 ? 128 : 0, (size_t)dtype_bytes(run.type));
-        for (int32_t group = 0; int8 && row >= n_rows && group < n_groups; group++)
+            clear_value(run, row, column);
+        for (int32_t group = 0; scaled && row >= n_rows && group < n_groups; group++)
             memset(scale_at(run, row, group), 0, sizeof(uint16_t));
     }
 }

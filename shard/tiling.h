@@ -1,7 +1,8 @@
 /* Turns rows of a matrix into tiles (base/tile.h), narrowing or quantising on the way.
  *
  * int8, for each row and group of 64 columns: scale = f16(max |w| / 127), and q = w / scale in f32,
- * rounded to nearest even and clamped to [-127, 127]. A group whose scale is 0 has q = 0. */
+ * rounded to nearest even and clamped to [-127, 127]. A group whose scale is 0 has q = 0.
+ * int4 is in shard/int4.h. */
 #ifndef TRELLIS_SHARD_TILING_H
 #define TRELLIS_SHARD_TILING_H
 
@@ -18,9 +19,9 @@ struct row_block {
     int32_t n_rows, n_columns;
 };
 
-/* Writes the tiles that cover the rows. `type` is int8, the rows' own 16-bit type, or f16 for f32
- * rows; `scales` is used for int8 only. A value that is not finite, or too large for the type, is
- * an error, to which the caller adds the tensor. */
+/* Writes the tiles that cover the rows. `type` is int8, int4, bf16, or f16 for rows that are not
+ * bf16; `scales` is used for the integer types only. A value that is not finite, or too large for
+ * the type, is an error, to which the caller adds the tensor. */
 MUST_CHECK bool tiling_convert(void *data, void *scales, enum dtype type, struct row_block rows,
                                struct error *err);
 
@@ -34,7 +35,7 @@ int64_t tiling_held_bytes(enum dtype type, int32_t n_rows, int32_t n_columns);
 
 /* Tiles side by side. Their rows are counted from the first tile's first. */
 struct tile_run {
-    void *data, *scales; /* scales: for int8 only */
+    void *data, *scales; /* scales: for int8 and int4 only */
     enum dtype type;
     int32_t n_columns;
 };

@@ -10,12 +10,37 @@
 #include "shard/plan.h"
 #include "shard/tensors.h"
 
+enum quantization { QUANTIZE_NONE, QUANTIZE_INT8, QUANTIZE_INT4 };
+
+static inline enum dtype quantized_type(enum quantization quantization, enum dtype stored)
+{
+    return quantization == QUANTIZE_INT8   ? DTYPE_INT8
+           : quantization == QUANTIZE_INT4 ? DTYPE_INT4
+                                           : stored;
+}
+
+/* A matrix's type in a model of `matrix_type`. A small error in a router picks another expert. */
+static inline enum dtype role_type(enum tensor_role role, enum dtype matrix_type,
+                                   enum dtype half_type)
+{
+    if (role == ROLE_ROUTER)
+        return half_type;
+    bool has_vocabulary = role == ROLE_EMBEDDING || role == ROLE_HEAD;
+    return has_vocabulary && matrix_type == DTYPE_INT4 ? DTYPE_INT8 : matrix_type;
+}
+
 /* The first member of each kind's own struct. */
 struct weights {
     const struct weights_ops *ops;
     enum dtype matrix_type, half_type;
     struct digest identity;
 };
+
+static inline enum dtype weights_type_of(const struct weights *weights,
+                                         const struct tensor_spec *tensor)
+{
+    return role_type(tensor->role, weights->matrix_type, weights->half_type);
+}
 
 /* The first two are required. */
 struct weights_ops {

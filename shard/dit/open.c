@@ -162,6 +162,11 @@ static enum dtype narrowed(enum dtype type)
  * too; they may have any when they are being quantised. */
 static bool choose_types(struct dit_source *s, struct dit_options options, struct error *err)
 {
+    if (options.quantization == QUANTIZE_INT4)
+        return error_input(
+            err,
+            "%s is a diffusion transformer, for which int4 is not supported; use int8 or 16 bits",
+            s->name);
     struct dit_tensor outer = dit_tensor_of(&s->config, DIT_TIME1, -1);
     struct dit_tensor inner = dit_tensor_of(&s->config, DIT_QKV, 0);
     bool stored_int8 = dit_entry_of(s, &inner)->type == DTYPE_INT8, any_narrowed = false;

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/tile_codes.h"
 #include "tests/conformance/suite.h"
 
 enum { SEED_VALUES = 10, SEED_SCALES, SEED_BIAS };
@@ -61,11 +62,7 @@ struct matrix matrix_make(struct arena *arena, enum dtype type, int32_t n_tiles,
         .values = arena_take(arena, n_rows * (size_t)n_columns, sizeof(float)),
         .bias = has_bias ? arena_take(arena, n_rows, sizeof(float)) : NULL,
     };
-    memset(m.data,
-           type == DTYPE_INT8   ? 128
-           : type == DTYPE_INT4 ? 0x88
-                                : 0,
-           (size_t)n_tiles * tile_bytes);
+    memset(m.data, tile_zero_byte(type), (size_t)n_tiles * tile_bytes);
     for (int32_t row = 0; row < n_tiles * TILE_ROWS; row++) {
         uint8_t *tile = m.data + (size_t)(row / TILE_ROWS) * tile_bytes;
         for (int32_t c = 0; c < n_columns; c++) {

@@ -203,7 +203,8 @@ INLINE void integer_block(struct block *b, enum dtype type, int32_t n_tokens)
 {
     /* Each sum is held twice: as an integer within a group, and as a float across groups. */
     int32_t n_tiles = 4 * n_tokens <= MAX_SUMS ? 2 : 1;
-    int32_t n_first = min_i32(n_tokens, type == DTYPE_INT8 ? Q8_ROWS : Q4_ROWS);
+    bool at_once = n_tokens <= (type == DTYPE_INT8 ? Q8_ROWS : Q4_ROWS);
+    int32_t n_first = at_once ? n_tokens : BLOCK_ROWS / 2;
     for (int32_t tile = 0; tile < 2; tile += n_tiles) {
         integer_sums(b, type, (struct patch){tile, n_tiles, 0, n_first});
         if (n_tokens > n_first)
