@@ -82,6 +82,13 @@ void engine_close(struct engine *e);
 MUST_CHECK bool engine_check_ids(const struct model_config *config, const int32_t *ids, int32_t n,
                                  struct error *err);
 
+/* How many tokens may follow a prompt. They share the context, but a full prompt still predicts
+ * one. */
+static inline int32_t engine_room(int32_t context, int32_t n_prompt)
+{
+    return max_i32(context - n_prompt, 1);
+}
+
 /* Borrows the request until it finishes, and refuses one that the engine cannot run. */
 MUST_CHECK bool engine_add(struct engine *e, struct request *r, struct error *err);
 

@@ -16,7 +16,8 @@ struct limits {
     /* The cache is made for max_seqs of the longest sequences. If memory is short, worker_open()
      * lowers max_pages, and sequences wait or yield their pages, which those that hold theirs
      * cannot. */
-    int32_t max_pages; /* 0 for no limit */
+    int32_t max_pages;     /* 0 for no limit */
+    int32_t max_gpu_pages; /* if not 0, takes its place on GPUs, whose memory has no other use */
     bool seqs_hold_pages;
     bool caches_prefixes;
 };

@@ -12,8 +12,7 @@
 #include "launcher/sampling_arg.h"
 #include "launcher/tokenizer_arg.h"
 #include "model/builtin.h"
-#include "text/detokenizer.h"
-#include "text/stop_strings.h"
+#include "text/continuation.h"
 
 struct generation {
     const struct options *options;
@@ -23,9 +22,7 @@ struct generation {
     struct request request;
     struct npy_writer logits_file;
 
-    struct detokenizer stream;
-    struct buffer text;
-    size_t n_shown; /* the rest of the text may yet turn out to be a stop string */
+    struct continuation said;
     json_t *logprobs;
     double first_token_s;
 };
@@ -37,11 +34,11 @@ static bool write_logits(struct request *r, int32_t position, const struct logit
     return npy_add_row(&((struct generation *)r->context)->logits_file, logits->values, err);
 }
 
-static bool show(const struct generation *g, size_t begin, size_t end, struct error *err)
+static bool show(const struct generation *g, const char *text, size_t n, struct error *err)
 {
-    if (g->options->json || begin == end)
+    if (g->options->json || n == 0)
         return true;
-    fwrite(g->text.data + begin, 1, end - begin, stdout);
+    fwrite(text, 1, n, stdout);
     return output_flush(err);
 }
 
@@ -59,17 +56,13 @@ static bool take_token(struct request *r, int32_t id, const struct logits *logit
             printf("%s%d", n_generated > 1 ? "," : "", id);
         return output_flush(err);
     }
-    if (r->finish != FINISH_STOP)
-        detokenizer_push(&g->text, &g->stream, id);
-    if (r->finish != FINISH_NOT_YET)
-        detokenizer_finish(&g->text, &g->stream);
-    size_t begin = g->n_shown;
-    if (stop_strings_scan(&g->text, &g->n_shown, g->options->stop.strings, g->options->stop.n))
+    size_t begin = g->said.n_settled;
+    if (continuation_push(&g->said, r->finish == FINISH_STOP ? -1 : id,
+                          r->finish != FINISH_NOT_YET))
         r->finish = FINISH_STOP;
-    return show(g, begin, r->finish == FINISH_NOT_YET ? g->n_shown : g->text.size, err);
+    return show(g, g->said.text.data + begin, g->said.n_settled - begin, err);
 }
 
-/* The prompt and its continuation share the context, but a full prompt still predicts one token. */
 static bool fit_context(struct generation *g, const struct model *model, struct error *err)
 {
     const struct options *o = g->options;
@@ -83,7 +76,7 @@ static bool fit_context(struct generation *g, const struct model *model, struct 
                            "the prompt from %s has %d tokens, and the context holds %d; shorten "
                            "it, or raise --max-model-len",
                            prompt_origin(o), g->prompt.n, model->context);
-    g->request.max_tokens = min_i32(o->max_tokens, max_i32(model->context - g->prompt.n, 1));
+    g->request.max_tokens = min_i32(o->max_tokens, engine_room(model->context, g->prompt.n));
     return true;
 }
 
@@ -115,10 +108,7 @@ static bool prepare(struct limits *limits, const struct job *job, void *context,
         return false;
     limits->prompt_logits = o->logits_out != NULL;
 
-    for (int32_t i = 0; i < model->config.n_stop_ids; i++)
-        id_list_push(&g->stop_ids, model->config.stop_ids[i]);
-    if (g->tokenizer)
-        id_list_push(&g->stop_ids, tokenizer_eos_id(g->tokenizer));
+    sampling_stop_ids(&g->stop_ids, &model->config, g->tokenizer);
     r->prompt = g->prompt.ids;
     r->n_prompt = g->prompt.n;
     r->stop_ids = o->ignore_eos ? NULL : &g->stop_ids;
@@ -129,17 +119,16 @@ static bool prepare(struct limits *limits, const struct job *job, void *context,
     return true;
 }
 
-/* The prompt passes through the detokenizer first, so the continuation keeps its leading space. */
 static bool start_text(struct generation *g, struct error *err)
 {
-    buffer_append(&g->text, "", 0);
+    const struct options *o = g->options;
     if (!g->tokenizer)
         return true;
-    g->stream = detokenizer_start(g->tokenizer, false);
-    for (int32_t i = 0; i < g->prompt.n; i++)
-        detokenizer_push(&g->text, &g->stream, g->prompt.ids[i]);
-    bool ok = !g->options->echo || show(g, 0, g->text.size, err);
-    buffer_truncate(&g->text, 0);
+    struct buffer prompt = {0};
+    g->said = (struct continuation){.stops = o->stop.strings, .n_stops = o->stop.n};
+    continuation_start(&g->said, &prompt, g->tokenizer, false, &g->prompt);
+    bool ok = !o->echo || show(g, prompt.data, prompt.size, err);
+    buffer_close(&prompt);
     return ok;
 }
 
@@ -167,8 +156,8 @@ static bool print_result(const struct generation *g, const struct job *job, stru
                                  json_from_ids(r->prompt, r->n_prompt), "ids",
                                  json_from_ids(r->sequence.tokens.ids + r->n_prompt,
                                                r->sequence.tokens.n - r->n_prompt),
-                                 "text", json_text(g->text.data, g->text.size), "logprobs",
-                                 g->logprobs, "finish_reason",
+                                 "text", json_text(g->said.text.data, g->said.text.size),
+                                 "logprobs", g->logprobs, "finish_reason",
                                  r->finish == FINISH_STOP ? "stop" : "length", "ranks", job->ranks),
                        err);
 }
@@ -207,7 +196,7 @@ static bool generate(const struct options *o, bool is_demo, struct comm *comm, s
     struct generation g = {.options = o, .is_demo = is_demo, .logprobs = json_array()};
     bool ok = job_run(o, comm, &(struct job_work){true, is_demo, prepare, run, &g}, err);
     json_decref(g.logprobs);
-    buffer_close(&g.text);
+    buffer_close(&g.said.text);
     npy_close(&g.logits_file);
     request_close(&g.request);
     id_list_close(&g.stop_ids);

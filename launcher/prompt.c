@@ -52,6 +52,8 @@ static bool read_text(struct buffer *out, const char *path, size_t max_bytes, st
               encoding_to_utf8(out, bytes.data, bytes.size, file_name(path), err);
     if (ok && out->size == 0)
         log_warning("%s is empty", file_name(path));
+    else if (ok && memmem(out->data, out->size, "\r\n", 2))
+        log_warning("%s has CRLF line ends, which are kept as part of the text", file_name(path));
     buffer_close(&bytes);
     return ok;
 }

@@ -20,15 +20,37 @@ static bool read_settings(struct sampling *s, bool *samples, const json_t *json,
                         s->temperature, s->top_p));
 }
 
+static bool read_penalty(float *out, const json_t *json, const char *key, double min, double max,
+                         struct error *err)
+{
+    double penalty = *out;
+    if (!json_get_double(&penalty, json, key, JSON_OPTIONAL, err))
+        return false;
+    if (json_member(json, key) && (penalty < min || penalty > max))
+        return error_input(err, "%s %g must be from %g to %g", key, penalty, min, max);
+    *out = (float)penalty;
+    return true;
+}
+
+/* As in transformers, these hold for greedy choices too. */
+static bool read_penalties(struct sampling *s, const json_t *json, struct error *err)
+{
+    return read_penalty(&s->repetition_penalty, json, "repetition_penalty", 1e-3, 1e3, err) &&
+           read_penalty(&s->presence_penalty, json, "presence_penalty", -2, 2, err) &&
+           read_penalty(&s->frequency_penalty, json, "frequency_penalty", -2, 2, err);
+}
+
 /* Settings that would change transformers' output, each with the value that turns it off. */
 static void warn_of_unapplied(const json_t *json, const char *path)
 {
     static const struct {
         const char *key;
         double off;
-    } settings[] = {
-        {"repetition_penalty", 1}, {"no_repeat_ngram_size", 0}, {"min_p", 0}, {"typical_p", 1},
-        {"num_beams", 1},          {"min_new_tokens", 0}};
+    } settings[] = {{"no_repeat_ngram_size", 0},
+                    {"min_p", 0},
+                    {"typical_p", 1},
+                    {"num_beams", 1},
+                    {"min_new_tokens", 0}};
     for (int32_t i = 0; i < COUNT_OF(settings); i++) {
         const json_t *value = json_member(json, settings[i].key);
         if (value && json_number_value(value) != settings[i].off)
@@ -46,7 +68,7 @@ static bool read_model_settings(struct sampling *s, bool *samples, struct source
     char *path = string_format("%s/%s", source_name(source), file);
     bool ok = source_read_file(&bytes, source, file, err) &&
               (!bytes.data || json_parse(&json, bytes.data, bytes.size, path, err));
-    if (ok && !read_settings(s, samples, json, err)) {
+    if (ok && (!read_settings(s, samples, json, err) || !read_penalties(s, json, err))) {
         error_prefix(err, "%s", path);
         ok = false;
     }
@@ -73,4 +95,22 @@ bool sampling_resolve(struct sampling *s, const struct options *o, struct source
         log_info("sampling with temperature %g, top-p %g, top-k %d and seed %lld", s->temperature,
                  s->top_p, s->top_k, (long long)o->seed);
     return true;
+}
+
+bool sampling_for_requests(struct sampling *s, struct source *source, struct error *err)
+{
+    bool samples = false;
+    *s = (struct sampling){.temperature = 1, .top_p = 1};
+    bool ok = read_model_settings(s, &samples, source, err);
+    s->top_k = max_i32(s->top_k, 0);
+    return ok;
+}
+
+void sampling_stop_ids(struct id_list *ids, const struct model_config *config,
+                       const struct tokenizer *tokenizer)
+{
+    for (int32_t i = 0; i < config->n_stop_ids; i++)
+        id_list_push(ids, config->stop_ids[i]);
+    if (tokenizer)
+        id_list_push(ids, tokenizer_eos_id(tokenizer));
 }

@@ -1,4 +1,5 @@
-/* A query as it runs on the engine, with one request for each of its choices. It knows no transport.
+/* A query as it runs on the engine, with one request for each of its choices. It knows no
+ * transport.
  *
  *     struct call *c = memory_zeroed(1, sizeof *c);
  *     if (!query_parse(&c->query, ...)) answer with api_error(400, err.message)

@@ -26,8 +26,9 @@ struct query {
 
     struct query_prompt {
         struct id_list ids;
+        json_t *text; /* as it was given, if it is to be echoed; NULL for ids */
         int32_t max_tokens;
-    } *prompts;
+    } * prompts;
     int32_t n_prompts, n_samples; /* choice i is sample i % n_samples of prompt i / n_samples */
 
     struct sampling sampling;
