@@ -119,6 +119,7 @@ static void read_byte_token(struct buffer *out, struct span token)
 static bool append_token(struct buffer *out, struct chain *chain, struct span token, bool opening,
                          struct error *err)
 {
+    size_t original_size = token.size;
     for (int32_t i = 0; i < chain->n_rewrites; i++) {
         const struct rewrite *step = &chain->rewrites[i];
         struct buffer *result = &chain->results[i % 2];
@@ -127,7 +128,7 @@ static bool append_token(struct buffer *out, struct chain *chain, struct span to
         switch (step->kind) {
         case REWRITE_REPLACE:
             content.size = opening && step->removes_in_opening ? 0 : content.size;
-            if (!pattern_replace(result, step->pattern, token, content, err))
+            if (!pattern_replace(result, step->pattern, token, content, original_size, err))
                 return false;
             break;
         case REWRITE_STRIP:

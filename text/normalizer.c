@@ -63,6 +63,7 @@ void normalizer_close(struct normalizer *normalizer)
 
 bool normalizer_apply(struct span *text, struct normalizer *normalizer, struct error *err)
 {
+    size_t original_size = text->size;
     for (int32_t i = 0; i < normalizer->n_steps && text->size > 0; i++) {
         const struct normalizer_step *step = &normalizer->steps[i];
         struct buffer *result = &normalizer->results[i % 2];
@@ -73,7 +74,8 @@ bool normalizer_apply(struct span *text, struct normalizer *normalizer, struct e
             span_append(result, *text);
             break;
         case NORMALIZE_REPLACE:
-            if (!pattern_replace(result, step->pattern, *text, span_of(&step->content), err))
+            if (!pattern_replace(result, step->pattern, *text, span_of(&step->content),
+                                 original_size, err))
                 return false;
             break;
         case NORMALIZE_UNICODE:
@@ -81,7 +83,7 @@ bool normalizer_apply(struct span *text, struct normalizer *normalizer, struct e
             break;
         }
         *text = span_of(result);
-        if (!span_check_size(*text, err))
+        if (!span_check_size(*text, err) || !span_check_growth(text->size, original_size, err))
             return false;
     }
     return true;

@@ -138,11 +138,12 @@ bool pattern_next(struct pattern_scan *scan, struct pattern *pattern, struct err
 }
 
 bool pattern_replace(struct buffer *out, struct pattern *pattern, struct span text,
-                     struct span content, struct error *err)
+                     struct span content, size_t original_size, struct error *err)
 {
     struct pattern_scan scan = {.text = text};
     for (size_t done = 0;; done = scan.end) {
-        if (!pattern_next(&scan, pattern, err) || !span_check_size(span_of(out), err))
+        if (!pattern_next(&scan, pattern, err) || !span_check_size(span_of(out), err) ||
+            !span_check_growth(out->size, original_size, err))
             return false;
         span_append(out, span_part(text, done, scan.found ? scan.begin : text.size));
         if (!scan.found)

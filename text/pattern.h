@@ -28,8 +28,9 @@ struct pattern_scan {
  * passed over. A search that runs into PCRE2's limits is an error. */
 MUST_CHECK bool pattern_next(struct pattern_scan *scan, struct pattern *pattern, struct error *err);
 
-/* Appends the text with `content` in place of every match. */
+/* Appends the text with `content` in place of every match. Growth is judged against
+ * `original_size`, which the text had before its section's first step. */
 MUST_CHECK bool pattern_replace(struct buffer *out, struct pattern *pattern, struct span text,
-                                struct span content, struct error *err);
+                                struct span content, size_t original_size, struct error *err);
 
 #endif

@@ -2,6 +2,8 @@
 
 #include "text/steps.h"
 
+enum { MAX_TEMPLATE_IDS = 256 };
+
 struct reader {
     struct post_processor *post;
     int32_t n_ids;
@@ -24,6 +26,8 @@ static bool read_special(struct reader *r, const json_t *item, const json_t *spe
             return error_input(err, "the id of %s is %s, but must be a whole number from 0 to %d",
                                json_brief(json_member(item, "id")).text,
                                json_brief(json_array_get(ids, i)).text, r->n_ids - 1);
+        if (r->post->before.n + r->post->after.n == MAX_TEMPLATE_IDS)
+            return error_input(err, "it adds more than the limit of %d ids", MAX_TEMPLATE_IDS);
         id_list_push(r->has_text ? &r->post->after : &r->post->before, (int32_t)id);
     }
     return true;

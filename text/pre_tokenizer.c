@@ -28,12 +28,16 @@ struct stage {
     bool first_only;      /* prepend only at the very start of the text */
     struct buffer mark;   /* what is prepended, or put in place of a match */
     struct buffer result; /* the rewritten piece, while later stages work on it */
+    size_t n_made_bytes;  /* in all the results of the run in progress */
 };
 
 struct pre_tokenizer {
     struct stage stages[MAX_STEPS * MAX_STAGES_PER_STEP];
     int32_t n_stages;
-    struct piece_sink sink; /* of the run in progress */
+
+    /* Of the run in progress. */
+    struct piece_sink sink;
+    size_t original_size;
 };
 
 static struct stage *add_stage(struct pre_tokenizer *p, enum stage_kind kind)
@@ -214,7 +218,7 @@ static bool run_from(struct pre_tokenizer *p, int32_t index, struct span piece, 
         break;
     case STAGE_REPLACE:
         buffer_truncate(&stage->result, 0);
-        if (!pattern_replace(&stage->result, stage->pattern, piece, mark, err))
+        if (!pattern_replace(&stage->result, stage->pattern, piece, mark, p->original_size, err))
             return false;
         break;
     case STAGE_SPELL_BYTES:
@@ -223,12 +227,18 @@ static bool run_from(struct pre_tokenizer *p, int32_t index, struct span piece, 
         break;
     }
     piece = span_of(&stage->result);
-    return span_check_size(piece, err) && run_from(p, index + 1, piece, opens_text, err);
+    stage->n_made_bytes += piece.size;
+    return span_check_size(piece, err) &&
+           span_check_growth(stage->n_made_bytes, p->original_size, err) &&
+           run_from(p, index + 1, piece, opens_text, err);
 }
 
 bool pre_tokenizer_run(struct pre_tokenizer *pre_tokenizer, struct span stretch, bool opens_text,
                        struct piece_sink sink, struct error *err)
 {
     pre_tokenizer->sink = sink;
+    pre_tokenizer->original_size = stretch.size;
+    for (int32_t i = 0; i < pre_tokenizer->n_stages; i++)
+        pre_tokenizer->stages[i].n_made_bytes = 0;
     return run_from(pre_tokenizer, 0, stretch, opens_text, err);
 }

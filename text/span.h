@@ -51,6 +51,20 @@ MUST_CHECK static inline bool span_check_size(struct span text, struct error *er
                        MAX_TEXT_BYTES);
 }
 
+/* Steps that rewrite a text multiply their growth, so each section of a tokenizer is held to this.
+ * The most that a real step makes of a byte is NFKD's 11. */
+enum { MAX_GROWTH = 64, GROWTH_SLACK_BYTES = 256 };
+
+MUST_CHECK static inline bool span_check_growth(size_t size, size_t original_size,
+                                                struct error *err)
+{
+    return size <= MAX_GROWTH * original_size + GROWTH_SLACK_BYTES ||
+           error_input(err,
+                       "the tokenizer's steps make a text of %zu bytes over %d times as long, "
+                       "which is the limit; check its tokenizer.json",
+                       original_size, MAX_GROWTH);
+}
+
 /* The rest need valid UTF-8, and `at` on a character's first byte. */
 
 static inline size_t span_after(struct span text, size_t at)

@@ -160,6 +160,32 @@ static void test_bad_texts_are_refused_and_add_no_ids(void)
                        "match limit");
 }
 
+#define TIMES_4(item) item "," item "," item "," item
+#define TIMES_16(item) TIMES_4(TIMES_4(item))
+#define SEQUENCE(section, list, steps) "`" section "`:{`type`:`Sequence`,`" list "`:[" steps "]}"
+#define DOUBLE_A "{`type`:`Replace`,`pattern`:{`String`:`a`},`content`:`aa`}"
+
+static void test_steps_that_multiply_a_text_are_refused(void)
+{
+    const char *cause = "over 64 times as long";
+    check_refused((struct toy){.sections = SEQUENCE("decoder", "decoders", TIMES_16(DOUBLE_A))},
+                  "toy/tokenizer.json", cause);
+    check_text_refused(
+        (struct toy){.sections = SEQUENCE("normalizer", "normalizers", TIMES_16(DOUBLE_A))}, "a",
+        cause);
+    struct toy respelled = {
+        .sections = SEQUENCE("pre_tokenizer", "pretokenizers",
+                             TIMES_16("{`type`:`ByteLevel`,`add_prefix_space`:false}"))};
+    check_text_refused(respelled, "é", cause);
+    check_refused((struct toy){.sections = "`post_processor`:{`type`:`TemplateProcessing`,"
+                                           "`special_tokens`:{`S`:{`ids`:[0," TIMES_16(
+                                               "0") "]}},"
+                                                    "`single`:[" TIMES_16(
+                                                        "{`SpecialToken`:{`id`:`S`}}") "]}"},
+                  "toy/tokenizer.json", "limit of 256 ids");
+}
+
 TEST_MAIN(TEST(test_bad_models_are_refused), TEST(test_unsupported_steps_are_refused_by_name),
           TEST(test_malformed_sections_are_refused), TEST(test_too_many_steps_are_refused),
-          TEST(test_broken_files_are_named), TEST(test_bad_texts_are_refused_and_add_no_ids))
+          TEST(test_broken_files_are_named), TEST(test_bad_texts_are_refused_and_add_no_ids),
+          TEST(test_steps_that_multiply_a_text_are_refused))
