@@ -3,6 +3,11 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+/* A fuzzing build sets a smaller one. */
+#ifndef JINJA_STEP_BUDGET
+#define JINJA_STEP_BUDGET JINJA_MAX_STEPS
+#endif
+
 void render_error(struct render *r, const char *format, ...)
 {
     if (r->failed)
@@ -20,8 +25,8 @@ void render_error(struct render *r, const char *format, ...)
 
 bool render_spend(struct render *r, size_t n_steps)
 {
-    if (n_steps > JINJA_MAX_STEPS - r->n_steps)
-        render_error(r, "rendering passed the limit of %d steps", JINJA_MAX_STEPS);
+    if (n_steps > JINJA_STEP_BUDGET - r->n_steps)
+        render_error(r, "rendering passed the limit of %d steps", JINJA_STEP_BUDGET);
     else
         r->n_steps += n_steps;
     return !r->failed;

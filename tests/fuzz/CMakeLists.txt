@@ -1,0 +1,25 @@
+# The parsers above kernels/ are compiled again here, which spares a fuzzing build the back ends.
+file(GLOB parsers CONFIGURE_DEPENDS ../../kv/scales.c ../../kv/profile*.c ../../kv/factors*.c
+  ../../engine/flow*.c ../../launcher/curve.c ../../launcher/conversation.c)
+file(GLOB targets CONFIGURE_DEPENDS *_targets.c)
+add_library(fuzz_targets STATIC fuzz.c model.c mutate.c ${targets} ${parsers})
+target_link_libraries(fuzz_targets PUBLIC trellis_shard trellis_text)
+set_source_files_properties(fuzz.c PROPERTIES
+  COMPILE_DEFINITIONS PROJECT_ROOT="${PROJECT_SOURCE_DIR}")
+
+add_executable(fuzz_replay replay.c)
+target_link_libraries(fuzz_replay PRIVATE fuzz_targets)
+add_test(NAME fuzz/replay COMMAND fuzz_replay)
+set_tests_properties(fuzz/replay PROPERTIES TIMEOUT 600)
+
+if(TRELLIS_FUZZ)
+  # With a small budget a long rendering ends at once, so that a slow one shows uncounted work.
+  set_source_files_properties(${PROJECT_SOURCE_DIR}/text/jinja/render.c
+    TARGET_DIRECTORY trellis_text PROPERTIES COMPILE_DEFINITIONS JINJA_STEP_BUDGET=200000)
+  # The mutator's own coverage and comparisons would only mislead libFuzzer.
+  set_source_files_properties(mutate.c fuzzer.c PROPERTIES
+    COMPILE_OPTIONS -fno-sanitize=fuzzer-no-link)
+  add_executable(fuzzer fuzzer.c)
+  target_link_libraries(fuzzer PRIVATE fuzz_targets)
+  target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
+endif()

@@ -1,0 +1,39 @@
+#include "tests/fuzz/model.h"
+
+#include <stdlib.h>
+
+#include "base/tile.h"
+
+static bool read_tensor(struct source *source, const struct tensor_spec *t, struct error *err)
+{
+    if (t->n_columns == 0) {
+        float *values = memory_zeroed((size_t)t->n_rows, sizeof *values);
+        bool ok = source_read_vector(values, source, t, err);
+        free(values);
+        return ok;
+    }
+    enum dtype type = source_matrix_type(source);
+    int32_t end = tensor_tiles(t).end;
+    void *data = memory_zeroed((size_t)tile_data_bytes(type, t->n_columns), 1);
+    void *scales = memory_zeroed((size_t)tile_scale_bytes(type, t->n_columns), 1);
+    bool ok = source_read_tiles(data, scales, source, t, (struct range){end - 1, end}, err);
+    free(data);
+    free(scales);
+    return ok;
+}
+
+bool model_load(struct source *source, enum quantization quantization)
+{
+    struct error err = {0};
+    struct model_config config;
+    struct buffer scales = {0};
+    bool ok = source_read_config(&config, source, &err) &&
+              source_open_weights(source, &config, (struct weight_options){quantization}, &err) &&
+              source_read_file(&scales, source, KV_SCALES_FILE, &err);
+    for (int32_t i = 0; ok && i < tensor_count(&config); i++) {
+        struct tensor_spec tensor = tensor_at(&config, i);
+        ok = read_tensor(source, &tensor, &err);
+    }
+    buffer_close(&scales);
+    return accepted(ok, &err);
+}
