@@ -94,6 +94,8 @@ static bool start(struct job *job, const struct job_work *work, struct error *er
     job->backend = device.backend;
     if (!has_device)
         return false;
+    if (device.is_gpu && limits.max_gpu_pages > 0)
+        limits.max_pages = limits.max_gpu_pages;
     model_size_steps(&limits, job->options, job->layout, device.is_gpu);
     log_model(job);
     struct worker_setup setup = model_worker_setup(&job->model, job->layout);
