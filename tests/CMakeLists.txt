@@ -1,3 +1,5 @@
+add_subdirectory(fuzz)
+
 pkg_check_modules(CUNIT IMPORTED_TARGET cunit)
 if(NOT CUNIT_FOUND)
   message(WARNING "CUnit was not found, so the tests are not built")
