@@ -1,51 +1,109 @@
 /* OP_APPEND: RoPE, and the store into the cache, with the CPU's bits.
  *
- * Grid  (tokens, KV heads). A block also rotates the query heads that read its KV head. */
+ * Grid  (tokens, KV heads). A block also rotates the query heads that read its KV head, and the
+ *       first KV head of a unit of values stores that unit. */
 #ifndef TRELLIS_KERNELS_CUDA_APPEND_CUH
 #define TRELLIS_KERNELS_CUDA_APPEND_CUH
 
-#include "kernels/cuda/device.cuh"
+#include "kernels/cuda/mixed_block.cuh"
 
-DEVICE void store_in_cache(const kv_stream &stream, int32_t head, int32_t page, int32_t slot,
-                           int32_t dim, float x)
+/* Where a token goes in the cache. */
+struct cache_place {
+    int32_t page, slot;
+
+    /* A page's last owner may have left a NaN where attention multiplies by zero. The step that
+     * starts a page has its last token clear the values that lie beyond. */
+    bool clears;
+};
+
+DEVICE void store_in_block(const kv_stream &stream, int32_t unit, dev_ptr block, cache_place at,
+                           int32_t channel, float x)
 {
-    dev_ptr block = kv_block(&stream, head, page);
-    int32_t index = dim * PAGE_TOKENS + slot;
-    if (stream.type == DTYPE_FP8)
-        global<uint8_t>(block)[index] = fp8_from_f32(x / global<float>(stream.scales)[head]);
-    else
-        global<uint16_t>(block)[index] =
-            stream.type == DTYPE_BF16 ? bf16_from_f32(x) : f16_from_f32(x);
+    int32_t index = channel * PAGE_TOKENS + at.slot, end = at.clears ? PAGE_TOKENS - at.slot : 1;
+    uint16_t code = stream.type == DTYPE_FP8 ? fp8_from_f32(x / global<float>(stream.scales)[unit])
+                    : stream.type == DTYPE_BF16 ? bf16_from_f32(x)
+                                                : f16_from_f32(x);
+#pragma unroll 1
+    for (int32_t i = 0; i < end; i++, code = 0) {
+        if (stream.type == DTYPE_FP8)
+            global<uint8_t>(block)[index + i] = code;
+        else
+            global<uint16_t>(block)[index + i] = code;
+    }
 }
 
 /* Collective over a warp. A peak seldom rises, so looking first spares nearly all the atomics. */
-DEVICE void raise_peak(const kv_stream &stream, int32_t head, uint32_t bits)
+DEVICE void raise_peak(const kv_stream &stream, int32_t unit, uint32_t bits)
 {
     if (!stream.peaks.addr)
         return;
     bits = __reduce_max_sync(ALL_LANES, bits);
-    uint32_t *peak = global<uint32_t>(stream.peaks) + head;
+    uint32_t *peak = global<uint32_t>(stream.peaks) + unit;
     if (lane_index() == 0 && bits > 0 && bits > *static_cast<volatile uint32_t *>(peak))
         atomicMax(peak, bits);
 }
 
-KERNEL(ROW_THREADS) append_kv(const attention_args a)
+/* Collective over a block. */
+DEVICE uint32_t block_max(uint32_t x)
 {
-    const attention &op = a.op;
-    const step *s = global<step>(a.rows.step);
-    int32_t token = blockIdx.x, head = blockIdx.y, head_dim = op.keys.head_dim, half = head_dim / 2;
-    if (token >= s->n_tokens)
-        return;
-    step_seq seq =
-        step_seqs(s)[find_seq(s, token, [](const step_seq &q, int32_t) { return q.first_token; })];
-    int32_t position = seq.first_position + token - seq.first_token, slot = position % PAGE_TOKENS;
-    int32_t page = step_pages(s)[seq.first_page + position / PAGE_TOKENS];
-    const float *cos_sin = global<float>(op.rope) + int64_t{position} * head_dim;
+    x = __reduce_max_sync(ALL_LANES, x);
+    __syncthreads(); /* everyone has read the last result */
+    if (lane_index() == 0)
+        shared<uint32_t>(warp_index() * sizeof x) = x;
+    __syncthreads();
+    return __reduce_max_sync(ALL_LANES,
+                             shared<uint32_t>(lane_index() % (ROW_THREADS / WARP) * sizeof x));
+}
 
-    /* Pairs of the key first, then those of each query head. */
-    uint32_t key_peak = 0, value_peak = 0;
+/* Collective over a block, whose threads bring the largest sizes that they met in each part. A zero
+ * step clears a position. */
+DEVICE void store_mixed(const mixed_parts &parts, dev_ptr block, cache_place at, const float *x,
+                        int32_t width, uint32_t top_peak, uint32_t bottom_peak)
+{
+    uint16_t top = mixed_step(__uint_as_float(block_max(top_peak)), parts.top_bits);
+    uint16_t bottom = mixed_step(__uint_as_float(block_max(bottom_peak)), parts.bottom_bits);
+    int32_t slot = threadIdx.x % PAGE_TOKENS;
+    if (threadIdx.x < 2 * PAGE_TOKENS && (slot == at.slot || (at.clears && slot > at.slot)))
+        global<uint16_t>(block)[threadIdx.x] = slot > at.slot              ? 0
+                                               : threadIdx.x < PAGE_TOKENS ? top
+                                                                           : bottom;
+#pragma unroll 1
+    for (int32_t row = threadIdx.x; row < parts.rows_of({0, width}).end; row += ROW_THREADS)
+        global<uint8_t>(block)[(MIXED_STEP_ROWS + row) * PAGE_TOKENS + at.slot] =
+            pack_mixed_byte(parts, x, width, row, bf16_to_f32(top), bf16_to_f32(bottom));
+}
+
+/* Collective over a block: stores a unit's share of a row as it is. */
+DEVICE void store_unit(const kv_stream &stream, int32_t index, const float *row, cache_place at)
+{
+    kv_unit unit = unit_of(stream, index);
+    dev_ptr block = kv_unit_block(&stream, &unit, at.page);
+    const float *x = row + unit.column;
+    uint32_t top_peak = 0, bottom_peak = 0;
+#pragma unroll 1
+    for (int32_t channel = threadIdx.x; channel < unit.width; channel += ROW_THREADS) {
+        uint32_t size = f32_size_bits(x[channel]);
+        top_peak = max(top_peak, channel < unit.n_top ? size : 0);
+        bottom_peak = max(bottom_peak, channel < unit.n_top ? 0 : size);
+        if (stream.type != DTYPE_MIXED)
+            store_in_block(stream, index, block, at, channel, x[channel]);
+    }
+    raise_peak(stream, index, max(top_peak, bottom_peak));
+    if (stream.type == DTYPE_MIXED)
+        store_mixed({unit.n_top, stream.latents.top_bits, stream.latents.bottom_bits}, block, at, x,
+                    unit.width, top_peak, bottom_peak);
+}
+
+/* Collective over a block: the pairs of a dense key, which it stores, then those of each query. */
+DEVICE void rotate_heads(const attention &op, int32_t token, int32_t position, cache_place at)
+{
+    static_assert(ROW_THREADS >= HEAD_DIM_LIMIT / 2, "a thread meets one pair of the key");
+    int32_t head = blockIdx.y, head_dim = op.keys.head_dim, half = head_dim / 2;
+    const float *cos_sin = global<float>(op.rope) + int64_t{position} * head_dim;
     range readers = attention_readers(&op, head);
-    for (int32_t i = threadIdx.x; i < (range_size(readers) + 1) * half; i += ROW_THREADS) {
+    uint32_t key_peak = 0;
+    for (int32_t i = threadIdx.x + (kv_is_latent(&op.keys) ? half : 0);
+         i < (range_size(readers) + 1) * half; i += ROW_THREADS) {
         int32_t dim = i % half;
         bool is_key = i < half;
         float *x = is_key ? tensor_row(op.k, token) + head * head_dim
@@ -55,27 +113,37 @@ KERNEL(ROW_THREADS) append_kv(const attention_args a)
         x[dim] = new_low;
         x[dim + half] = new_high;
         if (is_key) {
+            dev_ptr block = kv_block(&op.keys, head, at.page);
             key_peak = max(f32_size_bits(new_low), f32_size_bits(new_high));
-            store_in_cache(op.keys, head, page, slot, dim, new_low);
-            store_in_cache(op.keys, head, page, slot, dim + half, new_high);
+            store_in_block(op.keys, head, block, at, dim, new_low);
+            store_in_block(op.keys, head, block, at, dim + half, new_high);
         }
     }
-
-    /* A page's last owner may have left a NaN where attention multiplies by zero. The step that
-     * starts a page has its last token clear what lies beyond. */
-    bool clears =
-        token == seq.first_token + seq.n_tokens - 1 && position - slot >= seq.first_position;
-    for (int32_t dim = threadIdx.x; dim < head_dim; dim += ROW_THREADS) {
-        float value = tensor_row(op.v, token)[head * head_dim + dim];
-        value_peak = f32_size_bits(value);
-        store_in_cache(op.values, head, page, slot, dim, value);
-#pragma unroll 1
-        for (int32_t later = slot + 1; clears && later < PAGE_TOKENS; later++)
-            store_in_cache(op.values, head, page, later, dim, 0);
-    }
-    static_assert(ROW_THREADS >= HEAD_DIM_LIMIT, "a thread meets one key pair and one value");
     raise_peak(op.keys, head, key_peak);
-    raise_peak(op.values, head, value_peak);
+}
+
+KERNEL(ROW_THREADS) append_kv(const attention_args a)
+{
+    const attention &op = a.op;
+    const step *s = global<step>(a.rows.step);
+    int32_t token = blockIdx.x, head = blockIdx.y;
+    if (token >= s->n_tokens)
+        return;
+    step_seq seq =
+        step_seqs(s)[find_seq(s, token, [](const step_seq &q, int32_t) { return q.first_token; })];
+    int32_t position = seq.first_position + token - seq.first_token;
+    cache_place at = {step_pages(s)[seq.first_page + position / PAGE_TOKENS],
+                      position % PAGE_TOKENS, false};
+    if (op.rope.addr)
+        rotate_heads(op, token, position, at);
+    if (!op.rope.addr || kv_is_latent(&op.keys))
+        store_unit(op.keys, head, tensor_row(op.k, token), at);
+
+    at.clears =
+        token == seq.first_token + seq.n_tokens - 1 && position - at.slot >= seq.first_position;
+    int32_t unit = attention_value_unit(&op, head);
+    if (head == 0 || unit != attention_value_unit(&op, head - 1))
+        store_unit(op.values, unit, tensor_row(op.v, token), at);
 }
 
 #endif

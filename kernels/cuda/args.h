@@ -26,6 +26,7 @@ enum {
 struct rows {
     struct dev_ptr step;
     enum op_rows counts;
+    int32_t n_fixed; /* for ROWS_FIXED */
 };
 
 struct embed_args {
@@ -41,6 +42,28 @@ struct select_args {
 struct argmax_args {
     struct rows rows;
     struct argmax op;
+};
+
+enum { NORM_HELD = 8 /* columns in a thread's registers */, NORM_MAX_THREADS = 1024 };
+
+struct norm_args {
+    struct rows rows;
+    struct normalize op;
+    int32_t team_threads; /* that share a run: a warp, or the whole block */
+};
+
+enum {
+    PROJECT_RUN_TOKENS = 8,
+    PROJECT_THREADS = PROJECT_RUN_TOKENS * TILE_ROWS,
+    PROJECT_STAGES = 4,
+    PROJECT_STAGE_LINES = 128,
+    PROJECT_MANY_TILES = 4,
+    PROJECT_MANY_RUNS = 8,
+};
+
+struct project_args {
+    struct rows rows;
+    struct project op;
 };
 
 /* The box is [member][bound on the rows][width]. */
@@ -114,21 +137,40 @@ enum {
     SHALLOW_RING = 2,
     SEQ_NOTE_BYTES = 128,
     SCORE_BYTES = MMA_QUERIES * TILE_KEYS * 4,
+    SLICE_DIMS = 128, /* the most channels of values that a query's registers hold */
+
+    /* For latents. */
+    MIXED_STEP_ROWS = 4,
+    LATENT_BLOCKS_AN_SM = 2,
+    SEGMENT_WEIGHT_BYTES = MMA_QUERIES * (SEGMENT_TOKENS * 2 + 8 * 4),
+
+    /* For attend_full, whose stages hold a tile's keys and its values. */
+    FULL_HEAD_DIM = 72,
+    FULL_QUERIES = 2 * PREFILL_QUERIES,
+    FULL_STAGES = 3,
+    FULL_STAGE_BYTES = 2 * TILE_KEYS * FULL_HEAD_DIM * 2,
 };
 
-/* On this back end a cache block is [head_dim][16 positions], for keys and values alike. */
+/* On this back end a cache block is [channel][16 positions], for keys and values alike, unless it
+ * is of mixed precision (mixed_block.cuh). */
 struct attention_args {
     struct rows rows;
     struct attention op;
     int32_t padded_dim;                       /* head_dim, rounded up to MMA_DIMS */
     int32_t readers_a_block, n_reader_blocks; /* how the query heads of a KV head are divided */
+    int32_t n_queries;                        /* of a block */
+    int32_t out_width, padded_out;            /* of a query head, and that rounded up to MMA_DIMS */
 
     /* Offsets in shared memory, which starts with the note of the block's sequence. */
     int32_t queries_at, scores_at, wide_at, ring_at;
     int32_t n_slots, slot_bytes;
 
+    /* For latent keys. A lift that does not fit is at 0, and is read from global memory. */
+    int32_t latents_at, lift_at, pairs_at;
+    int32_t second_position; /* 1, unless the rope table has no such row */
+
     /* For decode: each segment's sums, until the last to finish merges them. */
-    struct dev_ptr values; /* f32 [unit][query head][padded_dim] */
+    struct dev_ptr values; /* f32 [unit][query head][padded_out] */
     struct dev_ptr norms;  /* f32 [unit][query head][max, total] */
     struct dev_ptr counters;
 };
@@ -137,6 +179,13 @@ struct attention_args {
 SHARED_INLINE int32_t query_row_bytes(int32_t padded_dim)
 {
     return padded_dim * 2 + PIECE_BYTES;
+}
+
+/* Room for some channels of a page as the cache holds them. Mixed ones may start inside a byte. */
+SHARED_INLINE int32_t stored_page_bytes(enum dtype type, int32_t n_padded, int32_t most_bits)
+{
+    return PIECE_BYTES * (type == DTYPE_MIXED ? MIXED_STEP_ROWS + n_padded * most_bits / 8 + 1
+                                              : n_padded * dtype_bytes(type));
 }
 
 /* Work is numbered without a list. If a sequence owns a run of items that starts at `first`, and
@@ -151,6 +200,8 @@ union kernel_args {
     struct embed_args embed;
     struct select_args select;
     struct argmax_args argmax;
+    struct norm_args norm;
+    struct project_args project;
     struct gather_args gather;
     struct reorder_args reorder;
     struct linear_args linear;

@@ -5,7 +5,6 @@
 
 #include "kernels/cuda/device.cuh"
 
-constexpr int32_t SEGMENT_TILES = SEGMENT_TOKENS / TILE_KEYS;
 constexpr int32_t DIM_TILE_BYTES = MMA_DIMS * PAGE_TOKENS * 2; /* 16 dimensions of a page */
 
 /* The sequence that a unit of work belongs to, and the block's heads. */
@@ -39,6 +38,21 @@ DEVICE assignment find_assignment(const attention_args &a, int32_t unit, Start s
     return shared<assignment>(0);
 }
 
+DEVICE range overlap(range x, range y)
+{
+    return {max(x.begin, y.begin), min(x.end, y.end)};
+}
+
+DEVICE range segment_keys(int32_t segment)
+{
+    return {segment * SEGMENT_TOKENS, (segment + 1) * SEGMENT_TOKENS};
+}
+
+DEVICE int32_t tile_start(int32_t key)
+{
+    return key / TILE_KEYS * TILE_KEYS;
+}
+
 /* Collective over a block. query_of(row) gives a row's f32 query, or nullptr for zeros. */
 template <dtype TYPE, typename QueryOf>
 DEVICE void load_queries(const attention_args &a, int32_t n_rows, QueryOf query_of)
@@ -62,38 +76,83 @@ DEVICE int32_t page_piece_offset(int32_t index)
     return (index ^ (index / 8 % 2)) * PIECE_BYTES;
 }
 
+DEVICE int32_t page_bytes(int32_t n_padded)
+{
+    return n_padded * PAGE_TOKENS * 2;
+}
+
 DEVICE int32_t page_bytes(const attention_args &a)
 {
-    return a.padded_dim * PAGE_TOKENS * 2;
+    return page_bytes(a.padded_dim);
+}
+
+/* Collective over a warp: a page of values of `size` bytes, with zeros past the stored channels. */
+DEVICE void request_page(int32_t at, const uint4 *from, int32_t size, int32_t n_stored,
+                         int32_t n_padded)
+{
+    for (int32_t i = lane_index(); i < n_padded * size; i += WARP)
+        copy_piece(at + (size == 2 ? page_piece_offset(i) : i * PIECE_BYTES),
+                   from + (i < n_stored * size ? i : 0), i < n_stored * size);
 }
 
 /* Two of the four fp8 values in a word, as bf16. With its bits moved into place a value reads as
  * 2^-120 times itself, subnormals included. */
 DEVICE uint32_t widen_fp8_pair(uint32_t word, uint32_t selector)
 {
-    uint32_t top = __byte_perm(word, 0, selector), pair;
-    uint32_t moved = (top & 0x80008000) | (top >> 4 & 0x07F007F0);
-    asm("fma.rn.bf16x2 %0, %1, %2, %3;"
-        : "=r"(pair)
-        : "r"(moved), "r"(0x7B807B80), "r"(0x80008000));
-    return pair;
+    uint32_t top = __byte_perm(word, 0, selector);
+    return fma_bf16_pair((top & 0x80008000) | (top >> 4 & 0x07F007F0), 0x7B807B80, 0x80008000);
 }
 
+/* Collective over a warp. */
+DEVICE void widen_fp8_page(int32_t to, int32_t from, int32_t n_padded)
+{
+#pragma unroll 4
+    for (int32_t i = lane_index(); i < 2 * n_padded; i += WARP) {
+        uint2 codes = shared<uint2>(from + i * sizeof codes);
+        shared<uint4>(to + page_piece_offset(i)) = {
+            widen_fp8_pair(codes.x, 0x1404), widen_fp8_pair(codes.x, 0x3424),
+            widen_fp8_pair(codes.y, 0x1404), widen_fp8_pair(codes.y, 0x3424)};
+    }
+}
+
+/* A sequence's page numbers from the tile in which `keys` begins, and the pages that hold those. */
+struct page_list {
+    const int32_t *pages;
+    range wanted;
+
+    __device__ __forceinline__ page_list(const attention_args &a, const step_seq &seq, range keys)
+    {
+        int32_t first = keys.begin / TILE_KEYS * TILE_PAGES;
+        pages = step_pages(global<step>(a.rows.step)) + seq.first_page + first;
+        wanted = {keys.begin / PAGE_TOKENS - first,
+                  (keys.end + PAGE_TOKENS - 1) / PAGE_TOKENS - first};
+    }
+
+    /* -1 for a page that is not wanted, and may be another sequence's by now. */
+    __device__ __forceinline__ int32_t at(int32_t index) const
+    {
+        return range_has(wanted, index) ? pages[index] : -1;
+    }
+
+    __device__ __forceinline__ bool has_tile(int32_t tile) const
+    {
+        return tile * TILE_PAGES < wanted.end;
+    }
+};
+
 /* Items, which are a tile's keys and then its values, pass through a ring of slots. Warp w fetches
- * page w of each, and zeros past the last page and past the head's last dimension. */
+ * page w of each, and zeros for a page that is not wanted and past the head's last dimension. */
 struct kv_feeder {
     const attention_args &a;
-    const int32_t *pages;
-    int32_t kv_head, n_pages;
+    page_list list;
+    int32_t kv_head;
     int32_t n_requested, n_taken;
-    int32_t page, next_page; /* of the tile being requested, and of the one after; -1 for none */
+    int32_t page, next_page; /* of the tile being requested, and of the one after */
 
     __device__ __forceinline__ kv_feeder(const attention_args &args, const assignment &job,
-                                         int32_t first_page, int32_t count)
-        : a(args),
-          pages(step_pages(global<step>(args.rows.step)) + job.seq.first_page + first_page),
-          kv_head(job.kv_head), n_pages(count), n_requested(0), n_taken(0), page(-1),
-          next_page(page_of_tile(0))
+                                         range keys)
+        : a(args), list(args, job.seq, keys), kv_head(job.kv_head), n_requested(0), n_taken(0),
+          page(-1), next_page(page_of_tile(0))
     {
         for (int32_t i = 0; i < a.n_slots - 1; i++)
             request();
@@ -101,8 +160,7 @@ struct kv_feeder {
 
     __device__ __forceinline__ int32_t page_of_tile(int32_t tile) const
     {
-        int32_t index = tile * TILE_PAGES + warp_index();
-        return index < n_pages ? pages[index] : -1;
+        return list.at(tile * TILE_PAGES + warp_index());
     }
 
     __device__ __forceinline__ int32_t slot_of(int32_t item) const
@@ -117,30 +175,14 @@ struct kv_feeder {
             page = next_page;
             next_page = page_of_tile(tile + 1);
         }
-        if (tile * TILE_PAGES < n_pages) {
+        if (list.has_tile(tile)) {
             kv_stream stream = item % 2 ? a.op.values : a.op.keys;
             const uint4 *block = global<uint4>(kv_block(&stream, kv_head, max(page, 0)));
-            int32_t size = dtype_bytes(stream.type), n_pieces = a.padded_dim * size;
-            int32_t n_stored = page < 0 ? 0 : stream.head_dim * size;
-            int32_t at = slot_of(item) + warp_index() * n_pieces * PIECE_BYTES;
-            for (int32_t i = lane_index(); i < n_pieces; i += WARP)
-                copy_piece(at + (size == 2 ? page_piece_offset(i) : i * PIECE_BYTES),
-                           block + (i < n_stored ? i : 0), i < n_stored);
+            int32_t size = dtype_bytes(stream.type);
+            request_page(slot_of(item) + warp_index() * a.padded_dim * size * PIECE_BYTES, block,
+                         size, page < 0 ? 0 : stream.head_dim, a.padded_dim);
         }
         commit_copies();
-    }
-
-    __device__ __forceinline__ void widen(int32_t slot) const
-    {
-        int32_t from = slot + warp_index() * page_bytes(a) / 2;
-        int32_t to = a.wide_at + warp_index() * page_bytes(a);
-#pragma unroll 4
-        for (int32_t i = lane_index(); i < 2 * a.padded_dim; i += WARP) {
-            uint2 codes = shared<uint2>(from + i * sizeof codes);
-            shared<uint4>(to + page_piece_offset(i)) = {
-                widen_fp8_pair(codes.x, 0x1404), widen_fp8_pair(codes.x, 0x3424),
-                widen_fp8_pair(codes.y, 0x1404), widen_fp8_pair(codes.y, 0x3424)};
-        }
     }
 
     /* Collective over the block, and a barrier. Gives where the next item's four 16-bit pages lie,
@@ -156,7 +198,8 @@ struct kv_feeder {
         int32_t slot = slot_of(n_taken++);
         if (type != DTYPE_FP8)
             return slot;
-        widen(slot);
+        widen_fp8_page(a.wide_at + warp_index() * page_bytes(a),
+                       slot + warp_index() * page_bytes(a) / 2, a.padded_dim);
         __syncthreads();
         return a.wide_at;
     }

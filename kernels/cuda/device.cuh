@@ -18,10 +18,13 @@ constexpr unsigned ALL_LANES = 0xFFFFFFFF;
 
 extern __shared__ __align__(128) uint8_t shared_memory[];
 
-/* The conversion lets the compiler use global loads and stores rather than generic ones. */
+/* The assumption lets the compiler use global loads and stores rather than generic ones.
+ * __cvta_global_to_generic() would too, but nvcc 13.0 hangs on some uses of its result. */
 template <typename T> DEVICE T *global(dev_ptr p)
 {
-    return static_cast<T *>(__cvta_global_to_generic(p.addr));
+    T *at = reinterpret_cast<T *>(p.addr);
+    __builtin_assume(__isGlobal(at));
+    return at;
 }
 
 template <typename T> DEVICE T &shared(int32_t offset)
@@ -47,7 +50,29 @@ DEVICE int32_t warp_index()
 DEVICE int32_t count_rows(rows r)
 {
     const step *s = global<step>(r.step);
+    if (r.counts == ROWS_FIXED)
+        return r.n_fixed;
     return *(r.counts == ROWS_TOKENS ? &s->n_tokens : &s->n_outputs);
+}
+
+/* A dense stream's heads count as units too. */
+DEVICE kv_unit unit_of(const kv_stream &stream, int32_t index)
+{
+    int32_t block_bytes = kv_block_bytes(stream.type, stream.head_dim);
+    kv_unit unit = {stream.head_dim, 0, index * stream.head_dim, block_bytes,
+                    int64_t{index} * stream.n_pages * block_bytes};
+    if (kv_is_latent(&stream))
+        unit = global<kv_unit>(stream.latents.units)[index];
+    return unit;
+}
+
+/* Collective over a warp. Every lane gets the same bits. */
+DEVICE float warp_sum(float x)
+{
+    UNROLL
+    for (int32_t distance = WARP / 2; distance > 0; distance /= 2)
+        x += __shfl_xor_sync(ALL_LANES, x, distance);
+    return x;
 }
 
 /* Collective over a warp: the last sequence for which start(seq, index) is at most `item`. */
@@ -98,6 +123,16 @@ DEVICE void copy_piece(int32_t offset, const void *from, bool wanted = true)
                  : "memory");
 }
 
+/* The same for 4 or 8 bytes, which pass through L1. */
+template <typename T> DEVICE void copy_small(int32_t offset, const T *from, bool wanted = true)
+{
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;"
+                 :
+                 : "r"(shared_address(offset)), "l"(from), "n"(sizeof(T)),
+                   "r"(wanted ? int32_t{sizeof(T)} : 0)
+                 : "memory");
+}
+
 DEVICE void commit_copies()
 {
     asm volatile("cp.async.commit_group;" ::: "memory");
@@ -145,6 +180,20 @@ template <dtype TYPE> DEVICE void mma(float (&sums)[4], uint4 a, uint32_t b0, ui
                      : MMA_FACTORS);
 }
 
+/* The same over 8 values instead of 16. */
+template <dtype TYPE> DEVICE void mma_half(float (&sums)[4], uint2 a, uint32_t b)
+{
+#define HALF_MMA(types)                                                                            \
+    asm volatile("mma.sync.aligned.m16n8k8.row.col.f32." types ".f32 "                             \
+                 "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"                             \
+                 : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                      \
+                 : "r"(a.x), "r"(a.y), "r"(b))
+    if constexpr (TYPE == DTYPE_BF16)
+        HALF_MMA("bf16.bf16");
+    else
+        HALF_MMA("f16.f16");
+}
+
 DEVICE void mma_int8(uint32_t (&sums)[4], uint4 a, uint32_t b0, uint32_t b1)
 {
     asm volatile("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 " MMA_OPERANDS
@@ -159,6 +208,13 @@ template <dtype TYPE> DEVICE uint32_t narrow_pair(float low, float high)
         asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
     else
         asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
+DEVICE uint32_t fma_bf16_pair(uint32_t x, uint32_t y, uint32_t added)
+{
+    uint32_t pair;
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(x), "r"(y), "r"(added));
     return pair;
 }
 

@@ -26,6 +26,10 @@ struct executable {
     uint64_t n_submitted;
 
     bool needs_peers;
+
+    /* An exchange of fixed rows joins ranks whose steps differ, and NCCL needs all of them or none
+     * to capture it. */
+    bool shuns_graphs;
     struct dev_ptr box;
     struct dev_ptr *cuts; /* [op], for gathers */
 
@@ -36,6 +40,19 @@ struct executable {
 static bool crosses_ranks(const struct op *op)
 {
     return op->kind == OP_GATHER || op->kind == OP_SEND || op->kind == OP_RECV;
+}
+
+/* Earlier executables keep a workspace that a later one outgrows. */
+static bool reserve(struct cuda *cuda, struct dev_ptr *out, struct workspace *w, int64_t bytes,
+                    struct error *err)
+{
+    *out = w->at;
+    if (bytes <= w->bytes)
+        return true;
+    if (!cuda->backend.alloc(&cuda->backend, out, bytes, err))
+        return false;
+    *w = (struct workspace){*out, bytes};
+    return true;
 }
 
 static bool upload_cut(struct backend *b, struct executable *e, int32_t index, struct error *err)
@@ -59,6 +76,7 @@ static bool prepare_exchanges(struct cuda *cuda, struct executable *e, struct er
     for (int32_t i = 0; i < p->n_ops; i++) {
         const struct op *op = &p->ops[i];
         e->needs_peers |= crosses_ranks(op);
+        e->shuns_graphs |= crosses_ranks(op) && op->rows == ROWS_FIXED;
         if (op->kind != OP_GATHER)
             continue;
         box_floats =
@@ -67,7 +85,7 @@ static bool prepare_exchanges(struct cuda *cuda, struct executable *e, struct er
             return false;
     }
     assert(cuda->exchange || !e->needs_peers);
-    return cuda->backend.alloc(&cuda->backend, &e->box, box_floats * (int64_t)sizeof(float), err);
+    return reserve(cuda, &e->box, &cuda->box, box_floats * (int64_t)sizeof(float), err);
 }
 
 bool cuda_compile(struct backend *b, struct executable **out, const struct program *program,
@@ -75,10 +93,11 @@ bool cuda_compile(struct backend *b, struct executable **out, const struct progr
 {
     struct cuda *cuda = (struct cuda *)b;
     struct executable *e = memory_zeroed(1, sizeof *e);
-    *e = (struct executable){.next = cuda->executables,
-                             .program = program,
-                             .space = {.n_sms = cuda->n_sms},
-                             .cuts = memory_zeroed((size_t)program->n_ops, sizeof *e->cuts)};
+    *e = (struct executable){
+        .next = cuda->executables,
+        .program = program,
+        .space = {.n_sms = cuda->n_sms, .max_positions = program->max_positions},
+        .cuts = memory_zeroed((size_t)program->n_ops, sizeof *e->cuts)};
     *out = cuda->executables = e;
 
     struct launch_needs needs = {0};
@@ -90,7 +109,7 @@ bool cuda_compile(struct backend *b, struct executable **out, const struct progr
     for (int32_t i = 0; i < N_BLOCKS; i++)
         e->blocks[i].bytes = blocks + i * block_bytes;
     return b->alloc(b, &e->space.step, (int64_t)step_bytes(&program->largest), err) &&
-           b->alloc(b, &e->space.scratch, needs.scratch_bytes, err) &&
+           reserve(cuda, &e->space.scratch, &cuda->scratch, needs.scratch_bytes, err) &&
            b->alloc(b, &e->space.counters, needs.n_counters * (int64_t)sizeof(int32_t), err) &&
            prepare_exchanges(cuda, e, err) && queue_finish(&cuda->queue, err);
 }
@@ -166,7 +185,7 @@ static bool replay(struct cuda *cuda, const struct executable *e, struct bucket 
 
 bool cuda_run(struct cuda *cuda, struct executable *e, const struct step *step, struct error *err)
 {
-    if (cuda->no_graphs || !step_decodes(step) || e->program->n_ops == 0)
+    if (cuda->no_graphs || e->shuns_graphs || !step_decodes(step) || e->program->n_ops == 0)
         return run_ops(cuda, e, *step, err);
     struct step bound = bucket_of(step, &e->program->largest);
     for (int32_t i = 0; i < e->n_buckets; i++)

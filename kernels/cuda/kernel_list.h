@@ -10,20 +10,27 @@
 
 #define EACH_KERNEL(X) \
     X(embed_rows) X(select_rows) X(argmax_rows) X(gather_pack) X(gather_unpack) X(reorder_tiles) \
+    X(norm_runs) X(square_runs) X(project_few) X(project_many) \
     IN_ALL_TYPES(X, linear_prepare) IN_ALL_TYPES(X, linear_few) \
     IN_ALL_TYPES(X, linear_narrow) IN_ALL_TYPES(X, linear_wide) \
-    X(append_kv) IN_16_BITS(X, attend_decode) \
+    X(append_kv) IN_16_BITS(X, attend_decode) IN_16_BITS(X, attend_full) \
     IN_16_BITS(X, attend_prefill_32) IN_16_BITS(X, attend_prefill_64) \
-    IN_16_BITS(X, attend_prefill_80) IN_16_BITS(X, attend_prefill_128)
+    IN_16_BITS(X, attend_prefill_80) IN_16_BITS(X, attend_prefill_128) \
+    IN_16_BITS(X, attend_latent_decode) IN_16_BITS(X, attend_latent_prefill)
 
 #define AS_NUMBER(name) KERNEL_##name,
 enum { EACH_KERNEL(AS_NUMBER) N_KERNELS };
 /* clang-format on */
 
-/* An fp8 cache is read as bf16. */
+/* An fp8 or mixed cache is read as bf16. */
 static inline int32_t kernel_of_type(int32_t bf16_kernel, enum dtype type)
 {
     return bf16_kernel + (type == DTYPE_F16 ? 1 : type == DTYPE_INT8 ? 2 : 0);
+}
+
+static inline struct rows rows_of(const struct op *op, const struct launch_space *space)
+{
+    return (struct rows){space->step, op->rows, op->n_fixed_rows};
 }
 
 /* launch_linear.c and launch_attention.c. Each `needs` covers every step up to `largest`. */

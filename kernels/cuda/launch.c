@@ -26,10 +26,47 @@ bool launch_needs_of(struct launch_needs *needs, const struct program *program, 
     return true;
 }
 
+/* The team depends on the run's length alone, because it sets the order of the sums. */
+static struct launch launch_norm(const struct op *op, const struct step *bound,
+                                 const struct launch_space *space)
+{
+    int64_t n_warps = max_i64(ceil_div(op->normalize.n_columns, NORM_HELD * WARP), 1);
+    int32_t team = (int32_t)min_i64(n_warps * WARP, NORM_MAX_THREADS);
+    int32_t n_threads = team == WARP ? ROW_THREADS : team;
+    int64_t n_runs = (int64_t)op_count_rows(op, bound) * op->normalize.n_runs;
+    return (struct launch){op->kind == OP_NORM ? KERNEL_norm_runs : KERNEL_square_runs,
+                           {(uint32_t)ceil_div(n_runs, n_threads / team), 1, 1},
+                           (uint32_t)n_threads,
+                           2 * sizeof(float[WARP]),
+                           {.norm = {rows_of(op, space), op->normalize, team}}};
+}
+
+/* Large blocks, once there are tokens to fill them and they fill half of the chip. */
+static struct launch launch_project(const struct op *op, const struct step *bound,
+                                    const struct launch_space *space)
+{
+    const struct project *p = &op->project;
+    int32_t n_rows = op_count_rows(op, bound), n_tiles = (int32_t)ceil_div(p->most_out, TILE_ROWS);
+    int32_t many_tokens = PROJECT_MANY_RUNS * PROJECT_RUN_TOKENS;
+    int64_t n_large_blocks =
+        ceil_div(n_rows, many_tokens) * ceil_div(n_tiles, PROJECT_MANY_TILES) * p->n_projections;
+    bool many = n_rows > 2 * PROJECT_RUN_TOKENS && 2 * n_large_blocks >= space->n_sms;
+    int32_t block_tiles = many ? PROJECT_MANY_TILES : 1;
+    int32_t block_tokens = many ? many_tokens : PROJECT_RUN_TOKENS;
+    int32_t stage_floats = PROJECT_STAGE_LINES * (TILE_ROWS + block_tokens / block_tiles);
+    return (struct launch){many ? KERNEL_project_many : KERNEL_project_few,
+                           {(uint32_t)ceil_div(n_rows, block_tokens),
+                            (uint32_t)max_i64(ceil_div(n_tiles, block_tiles), 1),
+                            (uint32_t)p->n_projections},
+                           PROJECT_THREADS,
+                           (uint32_t)(PROJECT_STAGES * stage_floats * 4),
+                           {.project = {rows_of(op, space), *p}}};
+}
+
 int32_t launch_op(struct launch out[MAX_OP_LAUNCHES], const struct op *op,
                   const struct step_class *steps, const struct launch_space *space)
 {
-    struct rows rows = {space->step, op->rows};
+    struct rows rows = rows_of(op, space);
     out[0] = (struct launch){.grid = {(uint32_t)op_count_rows(op, &steps->bound), 1, 1},
                              .n_threads = ROW_THREADS};
     switch (op->kind) {
@@ -49,15 +86,19 @@ int32_t launch_op(struct launch out[MAX_OP_LAUNCHES], const struct op *op,
         return 1;
     case OP_LINEAR:
         return launch_linear(out, op, &steps->bound, space);
+    case OP_NORM:
+    case OP_SQUARES:
+        out[0] = launch_norm(op, &steps->bound, space);
+        return 1;
+    case OP_PROJECT:
+        out[0] = launch_project(op, &steps->bound, space);
+        return 1;
     case OP_APPEND:
         out[0] = launch_append(op, &steps->bound, space);
         return 1;
     case OP_ATTEND:
         out[0] = launch_attend(op, steps, space);
         return 1;
-    case OP_NORM:
-    case OP_SQUARES:
-    case OP_PROJECT:
     case OP_GATHER:
     case OP_SEND:
     case OP_RECV:
@@ -84,13 +125,8 @@ static struct launch launch_gather(int32_t kernel, int32_t n_members, const stru
         .grid = {(uint32_t)op_count_rows(op, bound), (uint32_t)n_members,
                  (uint32_t)max_i64(ceil_div(width, GATHER_COLUMNS_A_BLOCK), 1)},
         .n_threads = ROW_THREADS,
-        .args.gather = {{space->step, op->rows},
-                        op->gather.x,
-                        op->gather.by,
-                        gather->box,
-                        gather->cut,
-                        gather->self,
-                        width},
+        .args.gather = {rows_of(op, space), op->gather.x, op->gather.by, gather->box, gather->cut,
+                        gather->self, width},
     };
 }
 

@@ -30,7 +30,7 @@ struct launch_space {
     struct dev_ptr step;     /* the step's block, which is uploaded before the first op */
     struct dev_ptr scratch;  /* aligned to 256 bytes; nothing in it outlives an op */
     struct dev_ptr counters; /* int32, zero at first; every kernel leaves them zero */
-    int32_t n_sms;
+    int32_t n_sms, max_positions;
 };
 
 struct launch_needs {

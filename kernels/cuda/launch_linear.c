@@ -30,7 +30,7 @@ static int64_t make_args(struct linear_args *a, const struct op *op, int32_t tok
                          bool has_partials, const struct launch_space *space)
 {
     const struct weight *w = &op->linear.w;
-    *a = (struct linear_args){.rows = {space->step, op->rows},
+    *a = (struct linear_args){.rows = rows_of(op, space),
                               .op = op->linear,
                               .n_slabs = tile_groups(w->n_columns) * dtype_bytes(w->type),
                               .n_chunks = (int32_t)ceil_div(w->n_columns, CHUNK_COLUMNS),

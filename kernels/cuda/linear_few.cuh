@@ -3,10 +3,10 @@
  * Bound by  memory. A warp asks for its whole 8 or 16 KB of weights before it does anything else,
  *           and the input is prepared while they are on their way.
  * Grid      (row blocks x chunks, gate and up, runs of 32 tokens). A warp has one tile and one
- * chunk, so that a narrow cut still fills the chip. Input     prepared once, by whichever blocks
- * claim the pieces. Only a running block can hold a claim, so waiting for them is safe in any order
- * of scheduling. Scratch   one float for each (chunk, token, row). The last block of a run of rows
- * adds them. */
+ *           chunk, so that a narrow cut still fills the chip.
+ * Input     prepared once, by whichever blocks claim the pieces. Only a running block can hold a
+ *           claim, so waiting for them is safe in any order of scheduling.
+ * Scratch   one float for each (chunk, token, row). The last block of a run of rows adds them. */
 #ifndef TRELLIS_KERNELS_CUDA_LINEAR_FEW_CUH
 #define TRELLIS_KERNELS_CUDA_LINEAR_FEW_CUH
 
@@ -156,8 +156,10 @@ DEVICE void finish_rows(const linear_args &a, const few_block &b)
         float residual = a.op.then == THEN_ADD ? *out : 0, sum = whole_sum(a, token, row);
         if (a.op.then == THEN_SWIGLU)
             *out = swiglu_scalar(sum, whole_sum(a, token, row + n_rows));
+        else if (a.op.then == THEN_ADD)
+            *out = fmaf(row_gate(a.op, row), sum, residual);
         else
-            *out = a.op.then == THEN_ADD ? residual + sum : sum;
+            *out = a.op.then == THEN_STORE ? sum : activate(a.op.then, sum);
     }
 }
 

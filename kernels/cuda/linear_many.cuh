@@ -1,10 +1,10 @@
 /* OP_LINEAR for many tokens: linear_prepare, then a product with bias and what follows fused in.
  *
- * Bound by  the tensor cores, and for int8 by the three f32 instructions that scale each group's
- * dot. Grid      (runs of tokens, runs of 4 panels). Tokens go fastest, so the blocks that are
- * resident together share their weights in L2. A panel is tiles i and i + n/2, as on the CPU. Block
- * 4 x 2 warps, each with a panel and half of the tokens. Slabs pass through a ring of stages in
- * shared memory, filled by cp.async. */
+ * Bound by  the tensor cores, and for int8 by the three f32 instructions that scale each dot.
+ * Grid      (runs of tokens, runs of 4 panels). Tokens go fastest, so the blocks that are resident
+ *           together share their weights in L2. A panel is tiles i and i + n/2, as on the CPU.
+ * Block     4 x 2 warps, each with a panel and half of the tokens. Slabs pass through a ring of
+ *           stages in shared memory, filled by cp.async. */
 #ifndef TRELLIS_KERNELS_CUDA_LINEAR_MANY_CUH
 #define TRELLIS_KERNELS_CUDA_LINEAR_MANY_CUH
 
@@ -90,30 +90,46 @@ DEVICE void finish_panel(const linear_args &a, float (&totals)[2][N_RUNS][4], in
                          int32_t first_token, int32_t n_rows)
 {
     int32_t first_row = panel * TILE_ROWS + lane_index() / 4, second = count_panels(a) * TILE_ROWS;
-    int32_t n_tiles = panel + count_panels(a) < a.op.w.n_tiles ? 2 : 1;
+    bool has_second = panel + count_panels(a) < a.op.w.n_tiles;
     first_token += lane_index() % 4 * 2;
-    auto for_each_sum = [&](int32_t n_tiles_wanted, auto visit) {
+
+    /* The lane has a part in four rows, of which the last two repeat the first if it has one tile.
+     */
+    auto row_at = [&](int32_t r) { return first_row + r / 2 * has_second * second + r % 2 * 8; };
+    auto for_each_sum = [&](int32_t tile, auto visit) {
         UNROLL
-        for (int32_t n = 0; n < 2 * N_RUNS * 4; n++) {
-            int32_t tile = n / 4 / N_RUNS, run = n / 4 % N_RUNS, i = n % 4;
-            int32_t token = first_token + run * MMA_TOKENS + i % 2;
-            int32_t row = first_row + tile * second + i / 2 * 8;
-            if (token < n_rows && tile < n_tiles_wanted)
-                visit(totals[tile][run][i], totals[1][run][i], row,
-                      tensor_row(a.op.out, token) + row);
-        }
+        for (int32_t n = 0; n < N_RUNS * 4; n++)
+            visit(totals[tile][n / 4][n % 4], totals[1][n / 4][n % 4], 2 * tile + n % 4 / 2,
+                  first_token + n / 4 * MMA_TOKENS + n % 2);
+    };
+    auto for_both_tiles = [&](auto visit) { for_each_sum(0, visit), for_each_sum(1, visit); };
+    auto store = [&](float sum, float, int32_t r, int32_t token) {
+        if (token < n_rows)
+            tensor_row(a.op.out, token)[row_at(r)] = sum;
     };
     if (a.op.w.bias.addr)
-        for_each_sum(n_tiles, [&](float &sum, float, int32_t row, float *) {
-            sum += global<float>(a.op.w.bias)[row];
+        for_both_tiles([&](float &sum, float, int32_t r, int32_t) {
+            sum += global<float>(a.op.w.bias)[row_at(r)];
         });
-    if (a.op.then == THEN_ADD)
-        for_each_sum(n_tiles, [](float &sum, float, int32_t, float *out) { sum = *out + sum; });
-    if (a.op.then == THEN_SWIGLU)
-        for_each_sum(
-            1, [](float gate, float up, int32_t, float *out) { *out = swiglu_scalar(gate, up); });
-    else
-        for_each_sum(n_tiles, [](float sum, float, int32_t, float *out) { *out = sum; });
+    if (a.op.then == THEN_ADD) {
+        const float gates[] = {row_gate(a.op, row_at(0)), row_gate(a.op, row_at(1)),
+                               row_gate(a.op, row_at(2)), row_gate(a.op, row_at(3))};
+        for_both_tiles([&](float &sum, float, int32_t r, int32_t token) {
+            sum = fmaf(gates[r], sum, token < n_rows ? tensor_row(a.op.out, token)[row_at(r)] : 0);
+        });
+    } else if (a.op.then != THEN_STORE) {
+        auto activated = [&](float &sum, float, int32_t, int32_t) {
+            sum = activate(a.op.then, sum);
+        };
+        for_each_sum(0, activated);
+        if (a.op.then == THEN_SWIGLU)
+            for_each_sum(0, [](float &gate, float up, int32_t, int32_t) { gate *= up; });
+        else
+            for_each_sum(1, activated);
+    }
+    for_each_sum(0, store);
+    if (has_second && a.op.then != THEN_SWIGLU)
+        for_each_sum(1, store);
 }
 
 template <dtype TYPE, int N_TOKENS, int N_STAGES> DEVICE void linear_many(const linear_args &a)

@@ -1,6 +1,6 @@
 /* A linear's input: norm, then quantise or narrow. One warp takes a token, or some chunks of one.
  *
- * Order  A norm's squares run in 128 chains, by column modulo 128, then fold in a fixed tree. The
+ * Order  A norm's sums run in 128 chains, by column modulo 128, then fold in a fixed tree. The
  *        CPU's 16 chains would cost a decode step eight times the latency, so the last bit of a
  *        norm may differ from the CPU's. Quantising is the CPU's, bit for bit. */
 #ifndef TRELLIS_KERNELS_CUDA_LINEAR_PREPARE_CUH
@@ -10,32 +10,40 @@
 
 constexpr int32_t WARP_COLUMNS = 4 * WARP;
 
-/* Zeros past the end of the row, whose stride leaves room for the whole load. */
-DEVICE float4 load_four(const float *row, int32_t column, int32_t n)
+/* Less `centre`, and zeros past the end of the row, whose stride leaves room for the whole load. */
+DEVICE float4 load_four(const float *row, int32_t column, int32_t n, float centre = 0)
 {
     float4 x = column < n ? *reinterpret_cast<const float4 *>(row + column) : float4{};
-    return {x.x, column + 1 < n ? x.y : 0, column + 2 < n ? x.z : 0, column + 3 < n ? x.w : 0};
+    return {column < n ? x.x - centre : 0, column + 1 < n ? x.y - centre : 0,
+            column + 2 < n ? x.z - centre : 0, column + 3 < n ? x.w - centre : 0};
 }
 
-DEVICE float norm_shrink(const float *row, int32_t n, float eps)
+/* Collective over a warp. add(sum, x - centre) extends a chain. */
+template <typename Add> DEVICE float row_mean(const float *row, int32_t n, float centre, Add add)
 {
     constexpr int32_t IN_FLIGHT = 8;
-    float4 squares = {};
+    float4 sums = {};
     for (int32_t first = 0; first < n; first += IN_FLIGHT * WARP_COLUMNS) {
         float4 x[IN_FLIGHT];
         UNROLL
         for (int32_t i = 0; i < IN_FLIGHT; i++)
-            x[i] = load_four(row, first + i * WARP_COLUMNS + 4 * lane_index(), n);
+            x[i] = load_four(row, first + i * WARP_COLUMNS + 4 * lane_index(), n, centre);
         UNROLL
         for (float4 v : x)
-            squares = {fmaf(v.x, v.x, squares.x), fmaf(v.y, v.y, squares.y),
-                       fmaf(v.z, v.z, squares.z), fmaf(v.w, v.w, squares.w)};
+            sums = {add(sums.x, v.x), add(sums.y, v.y), add(sums.z, v.z), add(sums.w, v.w)};
     }
-    float sum = (squares.x + squares.y) + (squares.z + squares.w);
-    UNROLL
-    for (int32_t distance = WARP / 2; distance > 0; distance /= 2)
-        sum += __shfl_xor_sync(ALL_LANES, sum, distance);
-    return 1 / sqrtf(sum / n + eps);
+    return warp_sum((sums.x + sums.y) + (sums.z + sums.w)) / n;
+}
+
+/* The vectors are padded with zeros. Adding minus zero changes no product. */
+DEVICE float4 rescale_four(float4 x, float shrink, const struct norm &norm, int32_t column,
+                           int32_t n)
+{
+    float4 gain = column < n ? global<float4>(norm.gain)[column / 4] : float4{};
+    float4 bias = norm.bias.addr && column < n ? global<float4>(norm.bias)[column / 4]
+                                               : float4{-0.0F, -0.0F, -0.0F, -0.0F};
+    return {fmaf(x.x * shrink, gain.x, bias.x), fmaf(x.y * shrink, gain.y, bias.y),
+            fmaf(x.z * shrink, gain.z, bias.z), fmaf(x.w * shrink, gain.w, bias.w)};
 }
 
 /* Collective over a warp, of which each half holds a group. */
@@ -77,20 +85,23 @@ template <dtype TYPE> DEVICE void prepare_chunks(const linear_args &a, int32_t t
     const float *row = tensor_row(a.op.in, token);
     int32_t n = a.op.w.n_columns;
     bool has_norm = a.op.norm.gain.addr != 0;
-    float shrink = has_norm ? norm_shrink(row, n, a.op.norm.eps) : 1;
+    float mean = 0, shrink = 1;
+    if (has_norm && a.op.norm.kind == NORM_LAYER)
+        mean = row_mean(row, n, 0, [](float sum, float x) { return sum + x; });
+    if (has_norm && a.op.norm.kind != NORM_AFFINE) {
+        float variance = row_mean(row, n, mean, [](float sum, float x) { return fmaf(x, x, sum); });
+        shrink = 1 / sqrtf(variance + a.op.norm.eps);
+    }
     for (int32_t chunk = chunks.begin; chunk < chunks.end; chunk++) {
         int32_t first = chunk * CHUNK_COLUMNS + 4 * lane_index();
         float4 x[N_LOADS];
         UNROLL
         for (int32_t i = 0; i < N_LOADS; i++)
-            x[i] = load_four(row, first + i * WARP_COLUMNS, n);
+            x[i] = load_four(row, first + i * WARP_COLUMNS, n, mean);
         if (has_norm) {
             UNROLL
-            for (int32_t i = 0; i < N_LOADS; i++) {
-                float4 gain = load_four(global<float>(a.op.norm.gain), first + i * WARP_COLUMNS, n);
-                x[i] = {x[i].x * shrink * gain.x, x[i].y * shrink * gain.y,
-                        x[i].z * shrink * gain.z, x[i].w * shrink * gain.w};
-            }
+            for (int32_t i = 0; i < N_LOADS; i++)
+                x[i] = rescale_four(x[i], shrink, a.op.norm, first + i * WARP_COLUMNS, n);
         }
         UNROLL
         for (int32_t i = 0; i < N_LOADS; i++)

@@ -82,4 +82,17 @@ DEVICE void multiply_slab(float (&sums)[N_TILES][N_RUNS][4], slab at, int32_t n_
     }
 }
 
+/* gelu_scalar() for THEN_GELU, and otherwise silu_scalar(), with one division to serve both. */
+DEVICE float activate(enum then then, float x)
+{
+    float slope = then == THEN_GELU ? fmaf(x * x, GELU_CUBIC, GELU_LINEAR) : -LOG2_E;
+    return x / (1 + exp2_scalar(x * slope));
+}
+
+/* For THEN_ADD. */
+DEVICE float row_gate(const linear &op, int32_t row)
+{
+    return op.gate.addr ? global<float>(op.gate)[row] : 1;
+}
+
 #endif

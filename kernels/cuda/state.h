@@ -13,6 +13,12 @@ struct pinned {
     uint64_t busy_until;
 };
 
+/* Device memory in which nothing outlives an op, so that all executables can share it. */
+struct workspace {
+    struct dev_ptr at;
+    int64_t bytes;
+};
+
 /* How device memory crosses ranks. Only cuda_connect() makes one, so nothing else needs MPI. */
 struct device_exchange {
     struct waiter waiter; /* first, so that the pointers convert */
@@ -40,6 +46,7 @@ struct cuda {
     struct queue queue;
     struct device_exchange *exchange;
     struct executable *executables; /* a list */
+    struct workspace scratch, box;  /* the largest so far */
 
     int64_t room_bytes;
     struct allocation *allocations; /* a list */

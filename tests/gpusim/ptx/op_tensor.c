@@ -160,11 +160,21 @@ static void need_whole_warp(struct decoder *d)
     add_constant(d, B32, ALL_LANES);
 }
 
+/* The shape m16n8k8 has only the first half of k, so zeros stand for the second. */
+static void take_factor(struct decoder *d, int32_t n_given, int32_t n_sources)
+{
+    take_source_vector(d, B32, n_given);
+    for (int32_t i = n_given; i < n_sources; i++)
+        add_constant(d, B32, 0);
+}
+
 static void decode_mma(struct decoder *d, uint32_t which)
 {
     (void)which;
     struct instruction *in = d->in;
-    bool has_bytes = need_choice(d, "m16n8k16 m16n8k32");
+    int32_t shape = need_choice(d, "m16n8k8 m16n8k16 m16n8k32");
+    int32_t n_halves = shape == 0 ? 1 : 2;
+    bool has_bytes = shape == 2;
     need_choice(d, "row");
     need_choice(d, "col");
     enum type sum = take_type(d, has_bytes ? S32 : F32);
@@ -174,8 +184,8 @@ static void decode_mma(struct decoder *d, uint32_t which)
     in->variant = (in->type == S8 ? A_IS_SIGNED : 0) | (b_type == S8 ? B_IS_SIGNED : 0);
     in->flags |= MOVES_BITS;
     take_result_vector(d, sum, 4);
-    take_source_vector(d, B32, 4);
-    take_source_vector(d, B32, 2);
+    take_factor(d, 2 * n_halves, B - A);
+    take_factor(d, n_halves, C - B);
     take_source_vector(d, sum, 4);
     need_whole_warp(d);
     use_functions(d, has_bytes ? multiply_bytes : multiply_floats, NULL);
