@@ -2,7 +2,7 @@
 file(GLOB parsers CONFIGURE_DEPENDS ../../kv/scales.c ../../kv/profile*.c ../../kv/factors*.c
   ../../engine/flow*.c ../../launcher/curve.c ../../launcher/conversation.c)
 file(GLOB targets CONFIGURE_DEPENDS *_targets.c)
-add_library(fuzz_targets STATIC fuzz.c model.c mutate.c ${targets} ${parsers})
+add_library(fuzz_targets STATIC fuzz.c jinja_grammar.c model.c mutate.c ${targets} ${parsers})
 target_link_libraries(fuzz_targets PUBLIC trellis_shard trellis_text)
 set_source_files_properties(fuzz.c PROPERTIES
   COMPILE_DEFINITIONS PROJECT_ROOT="${PROJECT_SOURCE_DIR}")
@@ -17,9 +17,9 @@ if(TRELLIS_FUZZ)
   set_source_files_properties(${PROJECT_SOURCE_DIR}/text/jinja/render.c
     TARGET_DIRECTORY trellis_text PROPERTIES COMPILE_DEFINITIONS JINJA_STEP_BUDGET=200000)
   # The mutator's own coverage and comparisons would only mislead libFuzzer.
-  set_source_files_properties(mutate.c fuzzer.c PROPERTIES
+  set_source_files_properties(mutate.c fuzzer.c jinja_grammar.c PROPERTIES
     COMPILE_OPTIONS -fno-sanitize=fuzzer-no-link)
-  add_executable(fuzzer fuzzer.c)
+  add_executable(fuzzer fuzzer.c exact_arena.c)
   target_link_libraries(fuzzer PRIVATE fuzz_targets)
   target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
 endif()

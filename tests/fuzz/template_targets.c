@@ -1,8 +1,10 @@
 /* Jinja, and the files and messages of a chat. */
 #include <stdlib.h>
 
+#include "base/random.h"
 #include "launcher/conversation.h"
 #include "tests/fuzz/fuzz.h"
+#include "tests/fuzz/jinja_grammar.h"
 #include "text/jinja/jinja.h"
 
 static json_t *jinja_cases(void)
@@ -49,6 +51,21 @@ static void seed_jinja(struct corpus *seeds)
         corpus_add(seeds, span_of_text(source));
 }
 
+static bool run_jinja_grammar(struct span input)
+{
+    struct buffer source = {0};
+    jinja_grammar_expand(&source, span_part(input, 0, (size_t)min_i64((int64_t)input.size, 256)));
+    bool ok = run_jinja(span_of(&source));
+    buffer_close(&source);
+    return ok;
+}
+
+static void seed_jinja_grammar(struct corpus *seeds)
+{
+    for (uint64_t i = 0; i < 200; i++)
+        corpus_add(seeds, (struct span){(char *)&(uint64_t){random_bits(0, i)}, sizeof(uint64_t)});
+}
+
 /* A bundle of a model's files and a --messages file. */
 static bool run_chat(struct span input)
 {
@@ -82,6 +99,7 @@ static bool run_chat(struct span input)
 
 const struct target template_targets[] = {
     {"jinja", run_jinja, seed_jinja, "text/jinja/*.c", 4000},
+    {"jinja_grammar", run_jinja_grammar, seed_jinja_grammar, "text/jinja/globals.c", 2000},
     {"chat", run_chat, NULL, "text/chat*.c", 1000},
     {0},
 };
