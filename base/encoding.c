@@ -122,3 +122,25 @@ bool encoding_to_utf8_without_nuls(struct buffer *out, const char *bytes, size_t
     return form ? convert(out, bytes, n, form, name, err)
                 : encoding_to_utf8(out, bytes, n, name, err);
 }
+
+struct encoding encoding_detect(const char *bytes, size_t n)
+{
+    const char *form = marked_form(bytes, n);
+    if (form)
+        return (struct encoding){strcmp(form, "UTF-32") == 0 ? 4 : 2, bytes[0] != '\xFF'};
+    form = unmarked_form(bytes, n);
+    return (struct encoding){form ? 2 : 1, form && strcmp(form, "UTF-16BE") == 0};
+}
+
+bool encoding_convert(struct buffer *out, struct encoding encoding, const char *bytes, size_t n)
+{
+    static const char *const forms[2][2] = {{"UTF-16LE", "UTF-16BE"}, {"UTF-32LE", "UTF-32BE"}};
+    if (encoding.unit_bytes == 1) {
+        buffer_append(out, bytes, n);
+        return true;
+    }
+    struct error unused;
+    buffer_append(out, "", 0);
+    return convert(out, bytes, n, forms[encoding.unit_bytes == 4][encoding.is_big_endian], "",
+                   &unused);
+}

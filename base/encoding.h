@@ -17,6 +17,20 @@ MUST_CHECK bool encoding_to_utf8(struct buffer *out, const char *bytes, size_t n
 MUST_CHECK bool encoding_to_utf8_without_nuls(struct buffer *out, const char *bytes, size_t n,
                                               const char *name, struct error *err);
 
+/* How a file that cannot hold NULs is encoded, for a reader that takes it in pieces. */
+struct encoding {
+    int unit_bytes; /* 1, 2 or 4, for UTF-8, UTF-16 and UTF-32 */
+    bool is_big_endian;
+};
+
+/* Judges from the file's first n bytes, of which 4 KiB are enough. */
+struct encoding encoding_detect(const char *bytes, size_t n);
+
+/* Appends whole characters to `out` as UTF-8. False if UTF-16 or UTF-32 is broken; UTF-8 is copied
+ * unchecked. A byte-order mark is kept. */
+MUST_CHECK bool encoding_convert(struct buffer *out, struct encoding encoding, const char *bytes,
+                                 size_t n);
+
 enum { OPENING_BYTES = 32, MAX_POINTER_BYTES = 1024 };
 
 /* Refuses by name what people have in place of a file: a Git LFS pointer, or GGUF. `opening` holds

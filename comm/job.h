@@ -8,9 +8,10 @@
 #include <mpi.h>
 
 #include "comm/comm.h"
+#include "comm/stop.h"
 #include "comm/transport.h"
 
-enum { TAG_NEVER_SENT, TAG_POST, TAG_REPORTED, TAG_FIRST_FREE };
+enum { TAG_NEVER_SENT, TAG_POST, TAG_REPORTED, TAG_STOP_SOON, TAG_STOP_NOW, TAG_FIRST_FREE };
 
 struct abort_hook {
     void (*run)(void *context);
@@ -35,6 +36,9 @@ struct comm {
     struct error timeout;
 
     struct abort_hook before_abort;
+
+    bool relays_stops;
+    enum stop_level stop_level; /* what rank 0 has heard, or what another rank has told it */
 };
 
 /* Lets MPI move the pending posts, and retires those that have arrived. Does not wait. */
@@ -43,6 +47,9 @@ void posts_advance(struct comm *comm);
 /* Waits, with the deadline, until at most n_allowed posts are pending. */
 MUST_CHECK bool posts_drain(struct comm *comm, int32_t n_allowed, struct error *err);
 void posts_close(struct comm *comm);
+
+/* Tells rank 0 of a new request to stop. Does not wait. */
+void stops_pass_on(struct comm *comm);
 
 /* Resolves `*transport` for boxes of box_bytes that pass between the two seats. Local. */
 MUST_CHECK bool transport_choose(enum transport *transport, const struct comm *comm, int32_t seat,

@@ -102,6 +102,7 @@ bool comm_take(struct comm *comm, void *block, size_t capacity, size_t *n, struc
     MPI_Status status;
     struct wait wait = wait_begin(comm);
     for (int found = 0;;) {
+        stops_pass_on(comm);
         MPI_Iprobe(0, TAG_POST, MPI_COMM_WORLD, &found, &status);
         if (found)
             break;

@@ -1,0 +1,16 @@
+/* Everything outside a request that can change its answer, and nothing else.
+ *
+ * Outputs store a digest of these, so a name or a value that has been released must stay as it is,
+ * and a new setting must be left out where it has its default. */
+#ifndef TRELLIS_LAUNCHER_BATCH_SETTINGS_H
+#define TRELLIS_LAUNCHER_BATCH_SETTINGS_H
+
+#include "launcher/job.h"
+#include "serve/service.h"
+
+/* Fills an object with strings, all but "device". The first time that it meets a checkpoint's
+ * files, it reads the whole of them. */
+MUST_CHECK bool batch_settings_collect(json_t *settings, const struct job *job,
+                                       const struct service *service, struct error *err);
+
+#endif

@@ -1,0 +1,35 @@
+/* One line of a batch's output. It is plain OpenAI JSON, whose `id` says what it came from:
+ *
+ *     batch_req_v1_<digest of the settings>_<mark of the request>
+ *
+ * So a line stands alone, and outputs can be moved, joined, sorted or thinned out. */
+#ifndef TRELLIS_SERVE_BATCH_RESULT_H
+#define TRELLIS_SERVE_BATCH_RESULT_H
+
+#include <jansson.h>
+
+#include "base/buffer.h"
+#include "serve/batch_input.h"
+
+/* Appends the line. `reply` is the body for status 200, and else an api_error(); it is released.
+ * `custom_id` may be NULL. */
+void batch_result_write(struct buffer *out, uint64_t settings, uint64_t mark, json_t *custom_id,
+                        int status, json_t *reply);
+
+struct batch_result {
+    enum {
+        RESULT_WHOLE,
+        RESULT_BLANK,
+        RESULT_TORN,  /* the start of a result, perhaps with the zeros that a crash leaves */
+        RESULT_ZEROS, /* begins with those zeros, as many other kinds of file do */
+        RESULT_NEWER, /* of a later version of the format */
+        RESULT_FOREIGN,
+    } kind;
+    uint64_t settings, mark;
+    bool has_id, failed;
+    struct batch_key key;
+};
+
+struct batch_result batch_result_read(const struct buffer *line);
+
+#endif

@@ -1,0 +1,93 @@
+#include "shard/file_digest.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/memory.h"
+#include "base/progress.h"
+#include "base/range.h"
+#include "base/stop_request.h"
+#include "shard/model_files.h"
+#include "shard/stamp.h"
+
+/* NULL where there is no cache. */
+static char *note_path(const char *path, struct file_state state)
+{
+    char *cache = folder_user_cache(), *real = realpath(path, NULL), *note = NULL;
+    if (cache && real) {
+        struct sha256 hash = {0};
+        sha256_add(&hash, &state, sizeof state);
+        sha256_add(&hash, real, strlen(real));
+        note = string_format("%s/trellis-dist/digests/%s", cache,
+                             digest_text(sha256_finish(&hash)).text);
+    }
+    free(cache);
+    free(real);
+    return note;
+}
+
+static bool read_note(struct digest *out, const char *note)
+{
+    struct buffer text = {0};
+    struct error unused;
+    bool ok = file_read_all(&text, note, sizeof(struct digest_text), &unused) &&
+              digest_parse(out, text.data);
+    buffer_close(&text);
+    return ok;
+}
+
+/* A cache that cannot be written only means reading the file again. */
+static bool leave_note(const char *note, struct digest digest)
+{
+    struct digest_text text = digest_text(digest);
+    struct error unused;
+    char *folder = path_parent(note);
+    bool ok =
+        folder_make(folder, &unused) && file_replace(note, text.text, strlen(text.text), &unused);
+    free(folder);
+    return ok;
+}
+
+static bool hash_file(struct digest *out, int fd, const char *path, int64_t size, struct error *err)
+{
+    struct progress progress = progress_start("hashing weights", PROGRESS_BYTES, 0, size);
+    struct sha256 hash = {0};
+    char *piece = memory_zeroed(READ_BYTES, 1);
+    bool ok = true;
+    for (int64_t at = 0; ok && at < size; at += READ_BYTES) {
+        size_t n = (size_t)min_i64(size - at, READ_BYTES);
+        bool stops = stop_requested();
+        if (stops)
+            error_fill(err, ERROR_STOPPED,
+                       "stopped on request while reading %s; run the same command to go on", path);
+        ok = !stops && file_read_at(piece, fd, path, at, n, err);
+        sha256_add(&hash, piece, n);
+        progress_update(&progress, at + (int64_t)n);
+    }
+    progress_finish(&progress);
+    free(piece);
+    *out = sha256_finish(&hash);
+    return ok;
+}
+
+bool file_digest(struct digest *out, const char *path, struct error *err)
+{
+    int fd = -1;
+    int64_t size = 0;
+    if (!file_open_regular(&fd, &size, path, err))
+        return false;
+    struct file_state state = file_state_of(fd);
+    char *note = note_path(path, state);
+    bool ok = note && read_note(out, note);
+    if (!ok) {
+        bool is_settled = file_state_settle(state);
+        ok = hash_file(out, fd, path, size, err);
+        if (ok && note && is_settled && file_state_equal(state, file_state_of(fd)))
+            leave_note(note, *out);
+    }
+    free(note);
+    close(fd);
+    return ok;
+}
