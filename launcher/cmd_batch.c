@@ -7,7 +7,6 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "base/file.h"
 #include "base/log.h"
 #include "comm/stop.h"
 #include "launcher/batch_settings.h"
@@ -168,8 +167,6 @@ static bool check_options(struct batch_job *b, struct error *err)
     if (!o->input || !o->output)
         return error_input(err, "batch needs %s",
                            o->input ? "-o FILE, for the results" : "-i FILE, the requests");
-    if (path_is_same_file(o->input, o->output))
-        return error_input(err, "the output %s is the input; name another file", o->output);
     return batch_part_parse(&b->part, o->part, err);
 }
 

@@ -1,0 +1,197 @@
+"""However a batch is interrupted or divided, each id ends with the answer of an undisturbed run."""
+
+import contextlib
+import fcntl
+import json
+import os
+import random
+import resource
+import signal
+import time
+
+import pytest
+from support import batches, launch, product
+from support.batches import ENDLESS, ROOMY, Batch, request
+
+REQUESTS = batches.mixed(200)
+FEW = REQUESTS[:12]
+
+
+@pytest.fixture(scope="module")
+def undisturbed(tmp_path_factory):
+    batch = Batch(tmp_path_factory.mktemp("undisturbed"), REQUESTS)
+    assert batch.run()["completed"] == 200
+    return batch.answers()
+
+
+def those_of(requests, answers):
+    return {r["custom_id"]: answers[r["custom_id"]] for r in requests}
+
+
+def whole_lines(data):
+    return data[: data.rfind(b"\n") + 1]
+
+
+def test_kills_at_random_moments_on_changing_ranks_lose_and_repeat_nothing(tmp_path, undisturbed):
+    batch = Batch(tmp_path, REQUESTS)
+    seed = random.randrange(2**32)
+    print("seed", seed)
+    rng, kept = random.Random(seed), b""
+    for ranks, flags in [(2, ()), (None, ()), (3, ("--pp", 3)), (None, ()), (2, ("--pp", 2))]:
+        target = batch.count_lines() + rng.randint(2, 20)
+        with batch.started("--max-num-seqs", 3, *flags, ranks=ranks) as job:
+            batch.wait_for_lines(target, job)
+            time.sleep(rng.uniform(0, 0.005))
+            os.kill(rng.choice(batches.rank_pids(job)) if ranks else job.pid, signal.SIGKILL)
+            job.communicate(timeout=60)
+        assert job.returncode != 0
+        data = batch.output.read_bytes()
+        assert data.startswith(kept) and batch.count_lines() >= target
+        batch.output.write_bytes(data[: -rng.randint(2, 300)])
+        kept = whole_lines(batch.output.read_bytes())
+
+    summary = batch.run(ranks=2)
+    assert batch.output.read_bytes().startswith(kept)
+    assert batch.answers() == undisturbed
+    assert 0 < summary["resumed_from"] == kept.count(b"\n") < 200
+    added = batches.read(batch.output)[summary["resumed_from"] :]
+    generated = sum(line["response"]["body"]["usage"]["completion_tokens"] for line in added)
+    assert summary["completion_tokens"] == generated
+
+
+def zeroed(data, begin, end):
+    return data[:begin] + bytes(end - begin) + data[end:]
+
+
+# From an output of 12 lines, and where each ends, to what is left and how many lines that keeps.
+DAMAGE = {
+    "cut in the id": lambda data, ends: (data[: ends[4] + 3], 5),
+    "cut first line": lambda data, ends: (data[:50], 0),
+    "cut line, ended": lambda data, ends: (data[: ends[4] + 90] + b"\n", 5),
+    "no last line end": lambda data, ends: (data[: ends[4] - 1], 5),
+    "zeros after a line": lambda data, ends: (data[: ends[4]] + bytes(40_000), 5),
+    "zeros after a cut": lambda data, ends: (data[: ends[4] + 90] + bytes(4096), 5),
+    "zeros for a line end": lambda data, ends: (data[: ends[4] - 1] + bytes(9), 4),
+    "only zeros": lambda data, ends: (bytes(4096), 0),
+    "hole in the middle": lambda data, ends: (zeroed(data, ends[2] + 70, ends[5] + 70), 8),
+    "hole at the start": lambda data, ends: (zeroed(data, 0, ends[0] + 70), 10),
+    "hole in the last line": lambda data, ends: (zeroed(data, ends[10] + 70, ends[10] + 90), 11),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_what_a_crash_leaves_is_mended(tmp_path, undisturbed, damage):
+    batch = Batch(tmp_path, FEW)
+    batch.run()
+    data = batch.output.read_bytes()
+    damaged, n_kept = DAMAGE[damage](data, [i + 1 for i, byte in enumerate(data) if byte == 10])
+    batch.output.write_bytes(damaged)
+    assert batch.run()["resumed_from"] == n_kept
+    assert batch.answers() == those_of(FEW, undisturbed)
+    assert batch.run()["resumed_from"] == 12
+
+
+def test_a_finished_job_loads_no_weights_and_changes_nothing(tmp_path):
+    batch = Batch(tmp_path, FEW)
+    batch.run()
+    before = batch.output.read_bytes()
+    done = product.run(*batch.words(), ranks=2)
+    assert done.stdout == f"{batch.output}: 12 completed, 0 failed, 0 remaining\n"
+    assert "rank 0 on" not in done.stderr and batch.output.read_bytes() == before
+
+
+def test_a_full_disk_keeps_whole_lines_and_says_so(tmp_path, undisturbed):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (12_000, 12_000))
+
+    batch = Batch(tmp_path, FEW)
+    done = launch.run([product.BINARY, *batch.words()], preexec_fn=limit)
+    assert done.returncode == 1
+    product.assert_names(done.stderr, f"cannot write {batch.output}", "run the same command")
+    n_kept = len(batch.answers())
+    assert 0 < n_kept < 12 and batch.run()["resumed_from"] == n_kept
+    assert batch.answers() == those_of(FEW, undisturbed)
+
+
+@pytest.mark.parametrize(
+    ("number", "rank"),
+    [(signal.SIGUSR1, None), (signal.SIGUSR1, 1), (signal.SIGTERM, 0), (signal.SIGTERM, 1)],
+)
+def test_a_signal_ends_all_ranks_with_75_though_a_request_never_ends(tmp_path, number, rank):
+    batch = Batch(tmp_path, [request("endless", **ENDLESS), *FEW])
+    drain_s = 0.1 if number == signal.SIGUSR1 else 1000
+    with batch.started(*ROOMY, "--drain-seconds", drain_s, ranks=2) as job:
+        batch.wait_for_lines(12, job)
+        os.kill(job.pid if rank is None else batches.rank_pids(job)[rank], number)
+        out, log = job.communicate(timeout=60)
+    assert job.returncode == 75 and "run the same command" in log and "error" not in log, log
+    summary = json.loads(out)
+    assert (summary["finished"], summary["completed"], summary["remaining"]) == (False, 12, 1)
+    assert len(batch.answers()) == 12
+
+
+def test_sigterm_to_mpirun_does_not_look_like_success(tmp_path):
+    batch = Batch(tmp_path, [request("endless", **ENDLESS), *FEW])
+    with batch.started(*ROOMY, ranks=2) as job:
+        batch.wait_for_lines(12, job)
+        job.terminate()
+        job.communicate(timeout=60)
+    assert job.returncode != 0 and len(batch.answers()) == 12
+
+
+def test_draining_finishes_what_runs_and_starts_nothing(tmp_path):
+    slow = [request(f"slow{i}", max_tokens=500, ignore_eos=True) for i in range(50)]
+    batch = Batch(tmp_path, [request("quick"), *slow])
+    with batch.started("--max-num-seqs", 2, "--drain-seconds", 1000) as job:
+        batch.wait_for_lines(1, job)
+        job.send_signal(signal.SIGSTOP)
+        os.waitpid(job.pid, os.WUNTRACED)
+        n_before = batch.count_lines()
+        job.send_signal(signal.SIGUSR1)
+        job.send_signal(signal.SIGCONT)
+        job.communicate(timeout=60)
+    assert job.returncode == 75
+    assert n_before < len(batch.answers()) <= n_before + 2
+
+
+def test_passing_over_many_lines_does_not_trip_the_timeout(tmp_path):
+    """Rank 0 reads the blank lines twice, and each time takes longer than the timeout."""
+    batch = Batch(tmp_path, [request("a"), "\n" * 25_000_000, request("b")])
+    assert batch.run("--timeout", 0.6, ranks=2)["completed"] == 2
+
+
+def test_parts_that_run_at_once_share_an_output(tmp_path, undisturbed):
+    lines = [*REQUESTS[:60], "bad", REQUESTS[0]]
+    batch = Batch(tmp_path, lines)
+    with contextlib.ExitStack() as stack:
+        jobs = [stack.enter_context(batch.started("--part", f"{k}/3")) for k in range(3)]
+        summaries = [json.loads(job.communicate(timeout=60)[0]) for job in jobs]
+    assert all(summary["finished"] and summary["requests"] > 10 for summary in summaries)
+    assert batch.count_lines() == sum(summary["requests"] for summary in summaries) == 62
+    assert batch.answers() == those_of(REQUESTS[:60], undisturbed)
+    assert batch.run("--part", "3/3")["resumed_from"] == summaries[0]["requests"]
+    assert batch.run()["resumed_from"] == 62
+
+
+def test_the_outputs_of_parts_can_be_joined_and_finished(tmp_path, undisturbed):
+    batch, joined = Batch(tmp_path, FEW), tmp_path / "all.jsonl"
+    data = b""
+    for k in (1, 2):
+        batch.output = tmp_path / f"{k}.jsonl"
+        batch.run("--part", f"{k}/3")
+        data += batch.output.read_bytes()
+    joined.write_bytes(data)
+    batch.output = joined
+    assert 0 < batch.run()["resumed_from"] == data.count(b"\n") < 12
+    assert batch.answers() == those_of(FEW, undisturbed)
+
+
+def test_a_part_mends_the_line_of_one_that_was_killed_beside_it(tmp_path):
+    batch = Batch(tmp_path, REQUESTS)
+    with batch.started("--part", "1/2", "--max-num-seqs", 1) as job:
+        batch.wait_for_lines(1, job)
+        with batch.output.open("ab", buffering=0) as file:
+            fcntl.lockf(file, fcntl.LOCK_EX, 1, 2**62)
+            file.write(b'{"id":"batch_req_v1_01')
+        summary = json.loads(job.communicate(timeout=60)[0])
+    assert len(batch.answers()) == summary["requests"]
