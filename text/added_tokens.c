@@ -2,6 +2,9 @@
 
 #include "base/range.h"
 
+/* Each byte of a text may start a walk as long as the longest token. */
+enum { MAX_SPELLING_BYTES = 2048 };
+
 struct trie_node {
     struct trie_node *child, *sibling;
     const struct added_token *token; /* the one that ends here, if any */
@@ -93,6 +96,9 @@ static bool read_token(struct reader *r, const json_t *json, struct error *err)
     if (!settle_id(r, token, err) ||
         (token->normalized && !normalizer_apply(&text, r->normalizer, err)))
         return false;
+    if (text.size > MAX_SPELLING_BYTES)
+        return error_input(err, "the content %s is over the limit of %d bytes",
+                           span_brief(text).text, MAX_SPELLING_BYTES);
     token->spelling = (struct span){arena_copy(&added->arena, text.data, text.size), text.size};
     trie_insert(added, token);
     added->n_tokens++;

@@ -2,6 +2,9 @@
 
 #include <ctype.h>
 
+/* Real expressions take a few hundred bytes, and a translation may be 60 times as long. */
+enum { MAX_SOURCE_BYTES = 1 << 16 };
+
 /* PCRE2's own \s also takes U+180E. */
 #define SPACE "\\x{85}\\p{Z}\\t-\\r"
 
@@ -126,6 +129,8 @@ static bool translate_outside_class(struct translation *t, struct error *err)
 
 bool regex_translate(struct buffer *out, struct span source, struct error *err)
 {
+    if (source.size > MAX_SOURCE_BYTES)
+        return error_input(err, "it is over the limit of %d bytes", MAX_SOURCE_BYTES);
     struct buffer copy = {0};
     span_append(&copy, source);
     struct translation t = {out, copy.data, 0};

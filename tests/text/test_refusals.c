@@ -185,7 +185,25 @@ static void test_steps_that_multiply_a_text_are_refused(void)
                   "toy/tokenizer.json", "limit of 256 ids");
 }
 
+static void check_long_refused(const char *before, size_t n, const char *after, const char *cause)
+{
+    struct buffer sections = {0};
+    repeat_into(&sections, before, 1);
+    repeat_into(&sections, "a", n);
+    repeat_into(&sections, after, 1);
+    check_refused((struct toy){.sections = sections.data}, "toy/tokenizer.json", cause);
+    buffer_close(&sections);
+}
+
+static void test_long_added_tokens_and_expressions_are_refused(void)
+{
+    check_long_refused("`added_tokens`:[{`id`:3,`content`:`", 2049, "`}]", "limit of 2048 bytes");
+    check_long_refused("`normalizer`:{`type`:`Replace`,`content`:``,`pattern`:{`Regex`:`", 65537,
+                       "`}}", "limit of 65536 bytes");
+}
+
 TEST_MAIN(TEST(test_bad_models_are_refused), TEST(test_unsupported_steps_are_refused_by_name),
           TEST(test_malformed_sections_are_refused), TEST(test_too_many_steps_are_refused),
           TEST(test_broken_files_are_named), TEST(test_bad_texts_are_refused_and_add_no_ids),
-          TEST(test_steps_that_multiply_a_text_are_refused))
+          TEST(test_steps_that_multiply_a_text_are_refused),
+          TEST(test_long_added_tokens_and_expressions_are_refused))
