@@ -145,8 +145,8 @@ def test_a_chat_takes_stop_ids_and_sampling_from_the_generation_config(model):
     chat = ("generate", model, "--chat", "--prompt", "a", "--max-tokens", 12)
     ids = product.result(*chat, "--temperature", 3, "--top-k", 9, "--top-p", 0.9)["ids"]
     settings = {"do_sample": True, "temperature": 3, "top_k": 9, "top_p": 0.9}
-    settings |= {"eos_token_id": [1, ids[7]], "repetition_penalty": 1.05}
+    settings |= {"eos_token_id": [1, ids[7]], "min_p": 0.05}
     save(model / "generation_config.json", settings)
     done = product.run(*chat, "--json")
     assert json.loads(done.stdout)["ids"] == ids[: ids.index(ids[7]) + 1]
-    assert "repetition_penalty" in done.stderr
+    assert "min_p" in done.stderr
