@@ -23,6 +23,8 @@ const struct command commands[] = {
     {"denoise", "MODEL --cond F", "Samples a 3D latent from the LiTo diffusion transformer", 1,
      FLAGS_DENOISE | FLAGS_DIT | FLAGS_LAYOUT | FLAGS_SOURCE, .run_everywhere = command_denoise,
      .stops_on_request = true},
+    {"serve", "MODEL", "Serves the OpenAI API", 1, FLAGS_SERVE | FLAGS_REQUESTS | FLAGS_MODEL,
+     .run_everywhere = command_serve, .stops_on_request = true},
     {0},
 };
 

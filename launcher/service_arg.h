@@ -12,10 +12,4 @@ MUST_CHECK bool service_open(struct service *s, struct limits *limits, const str
                              struct error *err);
 void service_close(struct service *s);
 
-/* For a job's `run`: a new object of strings, which is equal for two jobs that give equal answers,
- * whatever their layouts and paths. Each key names one thing that can change an answer, in words
- * fit for a message ("model", "chat template", "KV cache"), and each value is a SHA-256 digest. */
-MUST_CHECK bool service_digests(json_t **out, const struct service *s, const struct job *job,
-                                struct error *err);
-
 #endif

@@ -73,10 +73,9 @@ static json_t *top_by_text(const struct tokenizer *tokenizer, int32_t id, const 
     json_t *top = json_object();
     for (int32_t i = 0; i <= s->n_top; i++) {
         json_t *text = spelling_text(tokenizer, i < s->n_top ? s->top_ids[i] : id);
-        json_t *one = json_pack("{s%:f}", json_string_value(text), json_string_length(text),
-                                i < s->n_top ? s->top_logprobs[i] : s->logprob);
-        json_object_update_missing(top, one);
-        json_decref(one);
+        if (!json_object_get(top, json_string_value(text)))
+            json_object_set_new(top, json_string_value(text),
+                                json_real(i < s->n_top ? s->top_logprobs[i] : s->logprob));
         json_decref(text);
     }
     return top;

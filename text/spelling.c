@@ -1,5 +1,6 @@
 #include "text/spelling.h"
 
+#include "base/json.h"
 #include "text/detokenizer.h"
 #include "text/pipeline.h"
 
@@ -9,7 +10,10 @@ json_t *spelling_text(const struct tokenizer *tokenizer, int32_t id)
     struct detokenizer stream = {.tokenizer = tokenizer, .keep_special = true};
     detokenizer_push(&text, &stream, id);
     detokenizer_finish(&text, &stream);
-    json_t *string = json_stringn(text.data, text.size);
+    for (size_t i = 0; i < text.size; i++)
+        if (text.data[i] == '\0')
+            text.data[i] = '\xFF';
+    json_t *string = json_text(text.data, text.size);
     buffer_close(&text);
     return string;
 }

@@ -7,7 +7,8 @@
 
 #include "text/tokenizer.h"
 
-/* A new string, in which a fragment of a character is U+FFFD. */
+/* A new string. A fragment of a character is U+FFFD, and so is a NUL, which many parsers refuse in
+ * an object's key. */
 json_t *spelling_text(const struct tokenizer *tokenizer, int32_t id);
 
 /* A new array of its bytes. */

@@ -1,0 +1,94 @@
+/* Private to the server: its threads, and the request that travels between them.
+ *
+ *     front -> clerk -> engine -> clerk -> front
+ *
+ * The front speaks HTTP, and answers at once what needs no work. Clerks parse, render and encode a
+ * body, and later write its reply. One takes small jobs and one takes large ones, so that neither
+ * tokens nor small requests wait for a long text. The engine's thread owns MPI, and sends the
+ * events of a stream straight to the front. Whoever took an exchange from a mailbox last owns it.
+ */
+#ifndef TRELLIS_SERVE_EXCHANGE_H
+#define TRELLIS_SERVE_EXCHANGE_H
+
+#include <stdatomic.h>
+
+#include "comm/stop.h"
+#include "serve/call.h"
+#include "serve/http.h"
+#include "serve/mailbox.h"
+#include "serve/metrics.h"
+#include "serve/server.h"
+
+enum task { TASK_COMPLETE, TASK_CHAT, TASK_TOKENIZE, TASK_DETOKENIZE, TASK_WRITE_REPLY };
+
+struct exchange {
+    struct server *server;
+    struct http_client *client; /* always the front's; NULL after a hang-up */
+    atomic_bool is_abandoned;
+
+    enum task task;
+    struct evbuffer *body;
+    uint64_t number;
+    double arrival_s;
+
+    struct call call;
+    bool has_first_token;
+    TAILQ_ENTRY(exchange) link;
+
+    int status;
+    struct buffer reply; /* empty for a stream that went well */
+};
+
+struct clerk {
+    struct server *server;
+    struct tokenizer *encoder;
+    struct mailbox mailbox;
+    pthread_t thread;
+    bool has_thread;
+};
+
+struct front {
+    struct event_base *base;
+    struct http *http;
+    struct event *bell;
+    struct mailbox mailbox;
+    pthread_t thread;
+    bool has_thread;
+    uint64_t n_arrivals;
+    int64_t n_replies[N_STATUSES];
+};
+
+TAILQ_HEAD(exchange_list, exchange);
+
+struct server {
+    struct server_settings settings;
+    uint64_t entropy[2]; /* for seeds, and for ids */
+    time_t started;
+    int32_t max_sequences; /* running and waiting */
+
+    struct front front;
+    struct clerk quick_clerk, slow_clerk;
+    _Atomic int32_t n_exchanges, n_sequences;
+    _Atomic enum stop_level stop;
+    atomic_bool is_closing;
+
+    /* The engine's thread's own. */
+    struct engine *engine;
+    struct mailbox mailbox;
+    struct exchange_list running, finished;
+    struct engine_metrics metrics;
+
+    pthread_mutex_t shown_lock;
+    struct engine_metrics shown_metrics; /* as of the last step */
+};
+
+MUST_CHECK bool front_open(struct server *s, struct error *err);
+void *front_run(void *server);
+void front_close(struct front *f);
+
+void *clerk_run(void *clerk);
+
+/* Passes an exchange to the clerk that suits its size. */
+void clerk_assign(struct exchange *x);
+
+#endif

@@ -1,0 +1,74 @@
+"""A server that idles, is told to stop, or loses a rank."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import pytest
+from support import serving
+from support.serving import ENDLESS, LONG_CONTEXT, raw_post, read_reply
+
+
+def cpu_seconds(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def test_idle_ranks_sleep_and_outlive_the_timeout():
+    with serving.serve("--timeout", 2, ranks=2) as server:
+        before = [cpu_seconds(server.pid(rank)) for rank in range(2)]
+        time.sleep(3)
+        assert all(cpu_seconds(server.pid(rank)) - before[rank] < 0.45 for rank in range(2))
+        assert server.complete(prompt="Once", temperature=0)["usage"]["completion_tokens"] == 16
+        assert server.metrics()["generation_tokens_total"] == 16
+
+
+@pytest.mark.parametrize(("number", "rank"), [(signal.SIGTERM, 1), (signal.SIGINT, 0)])
+def test_a_signal_to_any_rank_gives_clients_an_error_and_ends_the_job(number, rank):
+    with (
+        serving.serve(*LONG_CONTEXT, ranks=2) as server,
+        server.send(raw_post(ENDLESS)) as whole,
+        server.send(raw_post(ENDLESS | {"stream": True})) as streamed,
+    ):
+        server.wait_for(time_to_first_token_seconds_count=2)
+        os.kill(server.pid(rank), number)
+        assert read_reply(whole)[0] == 503
+        assert serving.events(read_reply(streamed)[1])[-1]["error"]["code"] == 503
+        assert server.wait() == 0
+
+
+def test_sigusr1_refuses_new_requests_and_finishes_the_others():
+    with (
+        serving.serve(*LONG_CONTEXT, "--max-num-seqs", 1) as server,
+        server.send(raw_post(ENDLESS)) as ahead,
+    ):
+        server.wait_for(sequences_running=1)
+        with server.send(raw_post(ENDLESS | {"max_tokens": 30})) as behind:
+            server.wait_for(sequences_waiting=1)
+            os.kill(server.pid(), signal.SIGUSR1)
+            serving.wait_until(lambda: server.fetch("/health")[0] == 503)
+            assert server.fetch("/v1/completions", {"prompt": "a"})[0] == 503
+            ahead.close()
+            assert serving.parse(read_reply(behind)[1])["usage"]["completion_tokens"] == 30
+        assert server.wait() == 0
+
+
+@pytest.mark.parametrize(
+    ("number", "is_busy"), [(signal.SIGKILL, True), (signal.SIGSTOP, True), (signal.SIGSTOP, False)]
+)
+def test_a_lost_rank_fails_the_client_and_the_job(number, is_busy):
+    with (
+        serving.serve(*LONG_CONTEXT, "--timeout", 1, ranks=2) as server,
+        server.send(raw_post(ENDLESS) if is_busy else b"") as client,
+    ):
+        server.wait_for(sequences_running=is_busy)
+        os.kill(server.pid(1), number)
+        assert server.wait() != 0
+        assert number == signal.SIGKILL or "has been silent for 1 s" in server.log()
+        try:
+            assert read_reply(client)[0] == 503
+        except ConnectionError:
+            assert client.recv(1) == b""
+        with pytest.raises(ConnectionError):
+            server.fetch("/health")
