@@ -4,6 +4,7 @@ enum { MAX_DEPTH = 14 };
 
 /* A rule's alternatives lie between semicolons, and $X stands for the rule X. The first alternative
  * is taken once the choices or the depth run out, so it must lead to no loop. */
+/* NOLINTBEGIN(bugprone-suspicious-missing-comma) */
 static const char *const rules[128] = {
     /* Statements. */
     ['S'] = "{{ $E }};$S$S;$S$S$S; \xC3\xA9\n;{% set $V = $E %};{% set ns.$V = $E %};"
@@ -41,6 +42,7 @@ static const char *const rules[128] = {
             "revindex0;last;length;previtem;nextitem;cycle;depth;items;name",
     ['G'] = "m;caller;range;dict;namespace;strftime_now",
 };
+/* NOLINTEND(bugprone-suspicious-missing-comma) */
 
 static struct span choose(const char *rule, size_t choice)
 {
