@@ -272,7 +272,8 @@ def test_logits_that_are_not_finite_fail_only_their_request(tmp_path):
     flags = ("--kv-cache-dtype", "f16", "--max-num-seqs", 2, "--kv-cache-tokens", 96)
     with serving.serve(*flags, model=toy.folder) as damaged:
         want = damaged.complete(prompt=[3], logprobs=0, **body)["choices"]
-        status, data = damaged.fetch("/v1/completions", body | {"prompt": [[3], [7] * 40, [4]]})
+        mixed = body | {"prompt": [[3], [7] * 40, [4]], "max_tokens": 20}
+        status, data = damaged.fetch("/v1/completions", mixed)
         assert status == 500 and b"NaN" in data
         late = {"prompt": [3], "logit_bias": {"7": 100}, "stream": True}
         first, last = serving.events(damaged.fetch("/v1/completions", late)[1])
