@@ -5,7 +5,7 @@ from support.batches import Batch, request
 
 ON_GPUS = {"device": "cuda", "runner": simulated.run}
 SMALL = ("--max-model-len", 32, "--kv-cache-tokens", 128, "--max-num-seqs", 3)
-WILD = {"temperature": 2, "max_tokens": 3, "ignore_eos": True, "logprobs": 1}
+WILD = {"temperature": 8, "max_tokens": 3, "ignore_eos": True, "logprobs": 1}
 REQUESTS = [
     request("one", [0, 291], seed=1, **WILD),
     request("two", [0, 291], seed=2, top_p=0.9, **WILD),

@@ -96,7 +96,8 @@ def test_a_bad_line_fails_alone_and_once(tmp_path):
     assert (summary["completed"], summary["failed"]) == (2, len(BAD_LINES))
     failures = [line for line in batches.read(batch.output) if line["error"]]
     assert len({line["id"] for line in failures}) == len(BAD_LINES)
-    for number, (line, (_, custom_id, cause)) in enumerate(zip(failures, BAD_LINES), start=3):
+    for number, line in enumerate(failures, start=3):
+        _, custom_id, cause = BAD_LINES[number - 3]
         assert line["custom_id"] == custom_id
         assert (line["response"]["status_code"], line["response"]["body"]) == (400, None)
         product.assert_names(line["error"]["message"], f"line {number}: ", cause)

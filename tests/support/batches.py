@@ -9,7 +9,7 @@ from pathlib import Path
 
 from support import launch, product
 
-WORDS = "the a rank model token cache of and is page runs on each step café".split()
+WORDS = ["the", "a", "rank", "model", "token", "cache", "of", "and", "is", "page", "café"]
 TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
 
 # With these flags, ENDLESS outlasts any test.
