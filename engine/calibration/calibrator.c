@@ -64,7 +64,7 @@ static void plan_reduction(struct calibrator *c, int32_t layer, enum kv_side sid
     r->gains = c->gains + (widths_of(c, layer, side) - c->widths) * s->config->head_dim;
 }
 
-/* A unit's statistics give way to a basis of the same size, and rank 0 ends with every basis. */
+/* A unit's statistics give way to a basis of the same size. Solving one takes a few more. */
 static bool check_room(const struct calibrator *c, struct error *err)
 {
     const struct worker_setup *s = setup_of(c);

@@ -63,8 +63,8 @@ static void add_query_head(struct readers *r, const struct lapack *lapack, const
 {
     int32_t d = w->d, n_positions = tap->n_positions;
     int64_t stride = (int64_t)tap->worker->setup.config->n_heads * d;
-    for (int32_t first = 1 + head % min_i32(QUERY_STRIDE, n_positions - 1); first < n_positions;
-         first += BLOCK_QUERIES * QUERY_STRIDE) {
+    for (int32_t first = 1 + head % max_i32(min_i32(QUERY_STRIDE, n_positions - 1), 1);
+         first < n_positions; first += BLOCK_QUERIES * QUERY_STRIDE) {
         int32_t n = min_i32(BLOCK_QUERIES, (int32_t)ceil_div(n_positions - first, QUERY_STRIDE));
         int32_t n_keys = first + (n - 1) * QUERY_STRIDE + 1;
         for (int32_t i = 0, t = first; i < n; i++, t += QUERY_STRIDE)
