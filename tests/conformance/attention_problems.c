@@ -105,6 +105,19 @@ const struct attention_problem attention_problems[] = {
      .is_varied = true,
      .window = 24,
      .latents = {[KEY] = {{10, 5, 16}, 1, 5, 3}, {{21, 3, 1}, 2, 4, 3}}},
+
+    /* The edges of the CUDA kernels: their blocks of queries, and the room in shared memory. */
+    {DTYPE_BF16, 72, 2, {1, 3}, {{0, 135}}, .has_no_rope = true, .n_keys = 200},
+    {DTYPE_BF16, 72, 1, {0, 2}, {{16, 20}}, .is_varied = true, .has_no_rope = true, .n_keys = 70},
+    {DTYPE_FP8, 256, 1, {0, 1}, {{63, 66}}, .is_varied = true, .latents[KEY] = {{256, 1, 1}}},
+    {DTYPE_MIXED,
+     256,
+     20,
+     {0, 20},
+     {{70, 71}},
+     .value_type = DTYPE_BF16,
+     .latents[KEY] = {{256, 1, 1}, 1, 8, 7}},
+    {DTYPE_BF16, 8, 1, {0, 1}, {{800, 803}}, .is_varied = true, .latents[KEY] = {{5, 1, 1}}},
 };
 
 const int32_t n_attention_problems = COUNT_OF(attention_problems);
