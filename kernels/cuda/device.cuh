@@ -32,9 +32,10 @@ template <typename T> DEVICE T &shared(int32_t offset)
     return *reinterpret_cast<T *>(shared_memory + offset);
 }
 
+/* global() of a computed address can lose its assumption, so this starts from the base. */
 DEVICE float *tensor_row(tensor t, int32_t row)
 {
-    return global<float>(tensor_at_row(t, row));
+    return global<float>(t.data) + int64_t{row} * t.stride;
 }
 
 DEVICE int32_t lane_index()

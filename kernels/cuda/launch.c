@@ -41,7 +41,7 @@ static struct launch launch_norm(const struct op *op, const struct step *bound,
                            {.norm = {rows_of(op, space), op->normalize, team}}};
 }
 
-/* Large blocks, once there are tokens to fill them and they fill half of the chip. */
+/* Large blocks, once there are tokens to fill them and they fill a quarter of the chip. */
 static struct launch launch_project(const struct op *op, const struct step *bound,
                                     const struct launch_space *space)
 {
@@ -50,7 +50,7 @@ static struct launch launch_project(const struct op *op, const struct step *boun
     int32_t many_tokens = PROJECT_MANY_RUNS * PROJECT_RUN_TOKENS;
     int64_t n_large_blocks =
         ceil_div(n_rows, many_tokens) * ceil_div(n_tiles, PROJECT_MANY_TILES) * p->n_projections;
-    bool many = n_rows > 2 * PROJECT_RUN_TOKENS && 2 * n_large_blocks >= space->n_sms;
+    bool many = n_rows > 2 * PROJECT_RUN_TOKENS && 4 * n_large_blocks >= space->n_sms;
     int32_t block_tiles = many ? PROJECT_MANY_TILES : 1;
     int32_t block_tokens = many ? many_tokens : PROJECT_RUN_TOKENS;
     int32_t stage_floats = PROJECT_STAGE_LINES * (TILE_ROWS + block_tokens / block_tiles);

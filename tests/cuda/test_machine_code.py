@@ -29,6 +29,8 @@ def test_no_kernel_spills_or_uses_a_stack(assembled):
 def wanted_instructions(kernel):
     if kernel.startswith("linear_prepare"):
         return [r"LDG\.E\.128"]
+    if kernel.startswith("project"):
+        return [r"LDGSTS\.E\.BYPASS(\.LTC128B)?\.128", r"LDS\.128"]
     if not kernel.startswith(("linear", "attend")):
         return []
     product = r"IMMA\.16832" if kernel.endswith("int8") else r"HMMA\.16816\.F32"

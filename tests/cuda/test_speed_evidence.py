@@ -1,4 +1,4 @@
-"""What the simulator's counters can say about speed, at Llama-8B layer shapes."""
+"""What the simulator's counters can say about speed, at Llama-8B and LiTo shapes."""
 
 import itertools
 import json
@@ -31,11 +31,11 @@ def assert_no_bank_conflicts(kernel):
     assert kernel["n_bank_conflicts"] == 0, kernel
 
 
-def assert_streams_once(kernel, needed_bytes):
+def assert_streams_once(kernel, needed_bytes, limit=1.1):
     """Every global read counts: activations, page tables, partial sums and counters too."""
     ratio = kernel["n_sectors_read"] * SECTOR_BYTES / needed_bytes
     print(f"{kernel['name']}: reads {ratio:.3f} x, {kernel['n_working_blocks']} blocks")
-    assert 1 <= ratio <= 1.1, kernel
+    assert 1 <= ratio <= limit, kernel
     assert kernel["n_working_blocks"] >= H100_SMS, kernel
     assert_no_bank_conflicts(kernel)
 
@@ -59,6 +59,43 @@ def test_decode_attention_streams_16_sequences_of_4096_keys(tmp_path, tp, cache)
     assert_streams_once(kernel, size)
 
 
+def test_a_window_reads_no_key_before_it(tmp_path):
+    (kernel,), workloads = run_workloads(tmp_path, "window/bf16/decode16/attend")
+    assert list(workloads.values()) == [16 * 1024 * 8 * 128 * 2 * 2]
+    assert_streams_once(kernel, *workloads.values())
+
+
+# A mixed unit is 16 codes of 4 bits, 48 of 3, and two steps.
+@pytest.mark.parametrize(
+    "family, head_bytes, limit", [("k64/fp8", 64 + 128, 1.25), ("k64v64/mixed", 2 * 30, 1.7)]
+)
+def test_decode_attention_streams_latents_once(tmp_path, family, head_bytes, limit):
+    """The limit is for all reads. Lifts, angles and partial sums do not shrink with the cache."""
+    (kernel,), workloads = run_workloads(tmp_path, f"{family}/decode16/attend")
+    (size,) = workloads.values()
+    assert size == 16 * 4096 * 8 * head_bytes
+    streams = sorted(kernel["allocations"], key=lambda a: a["bytes"])[-2:]
+    assert sum(a["n_sectors_read"] for a in streams) * SECTOR_BYTES == size
+    assert_streams_once(kernel, size, limit)
+
+
+def test_full_attention_reads_the_cache_once_for_128_queries(tmp_path):
+    n_tokens = 9 * 128
+    (kernel,), workloads = run_workloads(tmp_path, f"prefill{n_tokens}/cross", n_tokens // 4)
+    assert kernel["name"] == "attend_full_bf16"
+    assert_streams_once(kernel, 9 * sum(workloads.values()) + n_tokens * 16 * 72 * 4)
+
+
+def test_norms_read_their_input_once(tmp_path):
+    kernels, workloads = run_workloads(tmp_path, "dit/f32/", prefill=64)
+    assert [k["name"] for k in kernels] == ["norm_runs", "square_runs", "norm_runs"]
+    for kernel, size in zip(kernels, workloads.values(), strict=True):
+        rows = [a["n_sectors_read"] for a in kernel["allocations"] if a["bytes"] >= size]
+        assert sum(rows) * SECTOR_BYTES == size
+        assert kernel["n_working_blocks"] >= H100_SMS
+        assert kernel["n_bank_conflicts"] == 0
+
+
 @pytest.mark.parametrize(
     "name_filter, expected",
     [
@@ -69,10 +106,16 @@ def test_decode_attention_streams_16_sequences_of_4096_keys(tmp_path, tp, cache)
         ("tp1/bf16/prefill160/qkv", "linear_wide_bf16"),
         ("tp1/bf16/prefill160/attend", "attend_prefill_128_bf16"),
         ("tp8/fp8/prefill160/attend", "attend_prefill_128_bf16"),
+        ("k64/bf16/prefill160/attend", "attend_latent_prefill_bf16"),
+        ("k64v64/mixed/prefill160/attend", "attend_latent_prefill_bf16"),
+        ("k64v64/mixed/decode16/append", "append_kv"),
+        ("k64v256/fp8/decode1/attend", "attend_latent_decode_bf16"),
+        ("k64/f32/decode16/project", "project_few"),
+        ("k64/f32/prefill320/project", "project_many"),
     ],
 )
-def test_kernels_for_many_tokens_have_no_bank_conflicts(tmp_path, name_filter, expected):
-    kernels, _ = run_workloads(tmp_path, name_filter)
+def test_the_other_kernels_have_no_bank_conflicts(tmp_path, name_filter, expected):
+    kernels, _ = run_workloads(tmp_path, name_filter, 320 if "320" in name_filter else 160)
     assert kernels[-1]["name"] == expected
     assert_no_bank_conflicts(kernels[-1])
 

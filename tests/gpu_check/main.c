@@ -12,12 +12,12 @@
 static const char HELP[] =
     "Usage: gpu-check [FLAGS]\n"
     "Runs the op conformance suite on the first visible GPU, then times each kernel at Llama-8B\n"
-    "shapes. A missed speed target shows in the table, and is no failure.\n\n"
+    "and LiTo shapes. A missed speed target shows in the table, and is no failure.\n\n"
     "  --conformance          Only the suite\n"
     "  --speed                Only the timings\n"
     "  --once                 Only run each workload once, for a profiler or a sanitizer\n"
     "  --filter TEXT          Only cases and workloads whose names contain this\n"
-    "  --prefill N            Tokens of a prefill workload (2048)\n"
+    "  --prefill N            Tokens of a prefill workload (2048); LiTo's have 4 times as many\n"
     "  --runs N               Timed runs (20)\n"
     "  --working-set-mb N     Memory that a timing cycles through, to defeat L2 (512)\n"
     "  --no-cublas            Leave cuBLAS out\n";

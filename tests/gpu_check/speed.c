@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "kernels/cuda/cuda.h"
+#include "tests/gpu_check/trial.h"
 #include "tests/gpu_check/yardsticks.h"
 
 enum { MAX_COPIES = 128 };
@@ -72,7 +73,7 @@ static void print_row(const struct workload *w, struct timing t, double copy_ban
         printf("%10.0f%%", 100 * of_cublas);
     else
         printf("%11s", "-");
-    if (workload_decodes(w) && w->kind != OP_APPEND)
+    if (workload_decodes(w) && (w->kind == OP_LINEAR || w->kind == OP_ATTEND))
         printf("  %s", bandwidth >= DECODE_TARGET * copy_bandwidth ? "met" : "missed");
     else if (w->type == DTYPE_INT8 && of_cublas > 0)
         printf("  %s", of_cublas >= PREFILL_TARGET ? "met" : "missed");
@@ -92,8 +93,8 @@ bool speed_table(struct backend *gpu, const struct speed_options *o, struct erro
     printf(
         "Device copy: %.0f GB/s, reading and writing. Targets: decode at %.0f%% of that, and int8 "
         "prefill at %.0f%% of cuBLAS in bf16.\n%-32s%10s%9s%9s%9s%11s  %s\n",
-        1e-9 * copy_bandwidth, 100 * DECODE_TARGET, 100 * PREFILL_TARGET, "Llama-8B op", "us",
-        "GB/s", "of copy", "TOP/s", "of cuBLAS", "target");
+        1e-9 * copy_bandwidth, 100 * DECODE_TARGET, 100 * PREFILL_TARGET, "op", "us", "GB/s",
+        "of copy", "TOP/s", "of cuBLAS", "target");
     struct workload w;
     for (int32_t index = 0; next_workload(&w, &index, o);) {
         struct timing timing = {0};

@@ -2,7 +2,7 @@
 #ifndef TRELLIS_TESTS_GPU_CHECK_YARDSTICKS_H
 #define TRELLIS_TESTS_GPU_CHECK_YARDSTICKS_H
 
-#include "tests/gpu_check/workload.h"
+#include "tests/gpu_check/trial.h"
 
 /* Bytes a second, counting both the read and the write. */
 MUST_CHECK bool time_copy(double *bandwidth, struct backend *b, int64_t bytes, int32_t n_runs,

@@ -19,9 +19,16 @@ __device__ static uint32_t shared_address(const void *p)
         : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])                                           \
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
 
-template <input TYPE> __device__ static void mma(uint32_t *c, const uint32_t *a, const uint32_t *b)
+template <input TYPE, bool IN_HALVES = false>
+__device__ static void mma(uint32_t *c, const uint32_t *a, const uint32_t *b)
 {
-    if (TYPE == F16)
+    if (IN_HALVES)
+        for (int half = 0; half < 2; half++)
+            asm("mma.sync.aligned.m16n8k8.row.col.f32.bf16.bf16.f32 "
+                "{%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};"
+                : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
+                : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(b[half]));
+    else if (TYPE == F16)
         MMA("m16n8k16.row.col.f32.f16.f16.f32");
     else if (TYPE == BF16)
         MMA("m16n8k16.row.col.f32.bf16.bf16.f32");
@@ -48,7 +55,7 @@ __device__ static void fetch(tile &to, const char *from, int stride, int at, int
 }
 
 /* c[32 * blocks][32] = a[32 * blocks][k] times b[32][k] transposed. Each warp takes 16 rows. */
-template <input TYPE>
+template <input TYPE, bool IN_HALVES>
 __device__ static void gemm(uint32_t *c, const char *a, const char *b, int stride, int row_bytes)
 {
     __shared__ tile a_tiles[2], b_tiles[2];
@@ -73,7 +80,7 @@ __device__ static void gemm(uint32_t *c, const char *a, const char *b, int strid
                          : "=r"(y[0]), "=r"(y[1])
                          : "l"(&b_tiles[step % 2].rows[8 * n + lane % 8][lane / 8])
                          : "memory");
-            mma<TYPE>(sums[n], x, y);
+            mma<TYPE, IN_HALVES>(sums[n], x, y);
         }
         __syncthreads();
     }
@@ -83,17 +90,18 @@ __device__ static void gemm(uint32_t *c, const char *a, const char *b, int strid
               i % 2] = sums[n][i];
 }
 
-#define GEMM(TYPE)                                                                                 \
+#define GEMM(name, TYPE, IN_HALVES)                                                                \
     KERNEL __launch_bounds__(64)                                                                   \
-        gemm_##TYPE(uint32_t *c, const char *a, const char *b, int stride, int row_bytes)          \
+        gemm_##name(uint32_t *c, const char *a, const char *b, int stride, int row_bytes)          \
     {                                                                                              \
-        gemm<TYPE>(c, a, b, stride, row_bytes);                                                    \
+        gemm<TYPE, IN_HALVES>(c, a, b, stride, row_bytes);                                         \
     }
 
-GEMM(F16)
-GEMM(BF16)
-GEMM(S8)
-GEMM(U8)
+GEMM(F16, F16, false)
+GEMM(BF16, BF16, false)
+GEMM(halves, BF16, true)
+GEMM(S8, S8, false)
+GEMM(U8, U8, false)
 
 /* c[16][8] = a[16][16] times b[16][8], all row-major, of which A has only its first n_rows. */
 KERNEL gemm_transposing(uint32_t *c, const uint4 *a, const uint4 *b, int n_rows, int n_stored)

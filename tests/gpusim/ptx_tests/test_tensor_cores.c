@@ -28,7 +28,7 @@ static void fill(uint8_t *bytes, size_t n, enum input type, uint64_t seed)
     }
 }
 
-static void check_gemm(struct rig *rig, const char *kernel, enum input type)
+static void check_gemm(struct rig *rig, const char *kernel, enum input type, int32_t n_mma)
 {
     static uint8_t a[M * STRIDE], b[N * STRIDE];
     fill(a, sizeof a, type, 1);
@@ -48,9 +48,10 @@ static void check_gemm(struct rig *rig, const char *kernel, enum input type)
             want += term;
             size += fabs(term);
         }
-        /* Each of seven mma truncates once, by less than a last place. */
-        n_wrong += type >= S8 ? ((const int32_t *)c->data)[i] != want
-                              : !(fabs(((const float *)c->data)[i] - want) <= 7 * 0x1p-23 * size);
+        /* Each mma truncates once, by less than a last place. */
+        n_wrong += type >= S8
+                       ? ((const int32_t *)c->data)[i] != want
+                       : !(fabs(((const float *)c->data)[i] - want) <= n_mma * 0x1p-23 * size);
     }
     CHECK_MSG(n_wrong == 0, "%s: %d wrong sums", kernel, n_wrong);
     CHECK(rig->counts.n_bank_conflicts == 0);
@@ -64,10 +65,11 @@ static void test_pipelined_products_match_plain_loops(void)
         struct rig rig;
         rig_open(&rig, "features", arch);
         rig.launch.order_seed = (uint64_t)arch - 80;
-        check_gemm(&rig, "gemm_F16", F16);
-        check_gemm(&rig, "gemm_BF16", BF16);
-        check_gemm(&rig, "gemm_S8", S8);
-        check_gemm(&rig, "gemm_U8", U8);
+        check_gemm(&rig, "gemm_F16", F16, 7);
+        check_gemm(&rig, "gemm_BF16", BF16, 7);
+        check_gemm(&rig, "gemm_halves", BF16, 14);
+        check_gemm(&rig, "gemm_S8", S8, 7);
+        check_gemm(&rig, "gemm_U8", U8, 7);
         const struct ptx_signature *s = ptx_signature_of(ptx_find_kernel(rig.module, "gemm_S8"));
         CHECK(s->n_params == 5 && s->params[4].offset == 28 && s->param_bytes == 32);
         CHECK(s->static_shared_bytes == 4 * 32 * 48 && s->max_threads == 64);
