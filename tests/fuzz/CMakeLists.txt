@@ -1,9 +1,6 @@
-# The parsers above kernels/ are compiled again here, which spares a fuzzing build the back ends.
-file(GLOB parsers CONFIGURE_DEPENDS ../../kv/scales.c ../../kv/profile*.c ../../kv/factors*.c
-  ../../engine/flow*.c ../../launcher/curve.c ../../launcher/conversation.c)
 file(GLOB targets CONFIGURE_DEPENDS *_targets.c)
-add_library(fuzz_targets STATIC fuzz.c jinja_grammar.c model.c mutate.c ${targets} ${parsers})
-target_link_libraries(fuzz_targets PUBLIC trellis_shard trellis_text)
+add_library(fuzz_targets STATIC fuzz.c jinja_grammar.c model.c mutate.c ${targets})
+target_link_libraries(fuzz_targets PUBLIC trellis_launcher)
 set_source_files_properties(fuzz.c PROPERTIES
   COMPILE_DEFINITIONS PROJECT_ROOT="${PROJECT_SOURCE_DIR}")
 
@@ -16,6 +13,12 @@ if(TRELLIS_FUZZ)
   # With a small budget a long rendering ends at once, so that a slow one shows uncounted work.
   set_source_files_properties(${PROJECT_SOURCE_DIR}/text/jinja/render.c
     TARGET_DIRECTORY trellis_text PROPERTIES COMPILE_DEFINITIONS JINJA_STEP_BUDGET=200000)
+  # No target runs a kernel, and the unrolled ones take many minutes to instrument.
+  get_directory_property(kernel_targets DIRECTORY ${PROJECT_SOURCE_DIR}/kernels BUILDSYSTEM_TARGETS)
+  list(FILTER kernel_targets INCLUDE REGEX "^isa_")
+  foreach(target ${kernel_targets})
+    target_compile_options(${target} PRIVATE -fno-sanitize=all -O0 -g0)
+  endforeach()
   # The mutator's own coverage and comparisons would only mislead libFuzzer.
   set_source_files_properties(mutate.c fuzzer.c jinja_grammar.c PROPERTIES
     COMPILE_OPTIONS -fno-sanitize=fuzzer-no-link)
