@@ -73,6 +73,12 @@ static bool check_factors_path(const char *path, const char *name, const struct 
         if (others[i] && path_is_same_file(others[i], path))
             return error_input(
                 err, "the factors would replace %s; give --low-rank-out another name", others[i]);
+    if (path_exists(path) && !path_exists(o->low_rank_out))
+        return error_input(
+            err,
+            "the factors would replace %s, which a profile of another name may need; "
+            "remove it, or give --low-rank-out another name",
+            path);
     json_t *text = json_string(name);
     bool is_utf8 = text != NULL;
     json_decref(text);

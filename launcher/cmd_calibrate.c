@@ -27,6 +27,9 @@ static bool check_flags(const struct options *o, struct error *err)
     if (!o->low_rank_out && !o->kv_scales_out)
         return error_input(
             err, "there is nothing to write; give --kv-scales-out FILE or --low-rank-out FILE");
+    if (o->one_scale && !o->kv_scales_out)
+        return error_input(err,
+                           "--kv-scales-format shapes a scale file; give --kv-scales-out FILE too");
     if (o->kv_low_rank)
         return error_input(err,
                            "calibrate measures with a dense cache; drop --kv-low-rank, or give "

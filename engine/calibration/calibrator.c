@@ -195,7 +195,8 @@ static void fill_metric(double *metric, const struct calibrator *c, struct unit_
     }
 }
 
-/* A plain SVD is the same problem with W W^T for the covariance, no metric and no mean. */
+/* A plain SVD is the same problem with W W^T for the covariance, no metric, and the bias for the
+ * mean. */
 static bool solve_unit(struct calibrator *c, int32_t layer, enum kv_side side, int32_t unit,
                        const double *outputs, struct error *err)
 {
@@ -208,7 +209,8 @@ static bool solve_unit(struct calibrator *c, int32_t layer, enum kv_side side, i
     bool ok = true;
     if (c->goal.plain_svd) {
         memset(m->products, 0, n * n * sizeof *m->products);
-        ok = weight_products_of_rows(m->products, s->source, s->config, place, c->lapack, err);
+        ok =
+            weight_products_of_rows(m->products, mean, s->source, s->config, place, c->lapack, err);
     } else {
         moments_finish(mean, m, c->lapack, sink_weight(c, place));
         fill_metric(metric, c, place, outputs);

@@ -7,9 +7,34 @@
 
 enum { BLOCK_ROWS = 256 };
 
-bool weight_products_of_rows(double *out, struct source *source, const struct model_config *config,
-                             struct unit_place place, const struct lapack *lapack,
-                             struct error *err)
+static bool read_bias(double *out, struct source *source, const struct model_config *config,
+                      struct unit_place place, struct error *err)
+{
+    struct tensor_spec tensor =
+        tensor_of(config, place.side == KV_KEYS ? ROLE_K_BIAS : ROLE_V_BIAS, place.layer);
+    float *bias = memory_zeroed((size_t)tensor.n_rows, sizeof *bias);
+    bool ok = source_read_vector(bias, source, &tensor, err);
+    for (int32_t i = 0; i < range_size(place.heads) * config->head_dim; i++)
+        out[i] = bias[place.heads.begin * config->head_dim + i];
+    free(bias);
+    return ok;
+}
+
+/* `weights` are the rows of one head of keys. */
+static bool apply_key_norm(float *weights, struct source *source, const struct model_config *config,
+                           int32_t layer, struct error *err)
+{
+    struct tensor_spec tensor = tensor_of(config, ROLE_K_NORM, layer);
+    float gain[MAX_HEAD_DIM] = {0};
+    bool ok = source_read_vector(gain, source, &tensor, err);
+    for (int64_t i = 0; i < (int64_t)config->head_dim * config->dim; i++)
+        weights[i] *= gain[i / config->dim];
+    return ok;
+}
+
+bool weight_products_of_rows(double *out, double *mean, struct source *source,
+                             const struct model_config *config, struct unit_place place,
+                             const struct lapack *lapack, struct error *err)
 {
     struct tensor_spec tensor =
         tensor_of(config, place.side == KV_KEYS ? ROLE_K : ROLE_V, place.layer);
@@ -18,6 +43,10 @@ bool weight_products_of_rows(double *out, struct source *source, const struct mo
     float *weights = memory_zeroed((size_t)(n * dim), sizeof *weights);
     double *columns = memory_zeroed((size_t)(n * dim), sizeof *columns);
     bool ok = matrix_read_rows(weights, source, &tensor, rows, err);
+    if (place.side == KV_KEYS && config->qk_norm)
+        ok = ok && apply_key_norm(weights, source, config, place.layer, err);
+    else if (config->qkv_bias)
+        ok = ok && read_bias(mean, source, config, place, err);
     for (int64_t i = 0; i < n * dim; i++)
         columns[i % dim * n + i / dim] = weights[i];
     lapack_add_products(lapack, out, columns, (int)dim, (int)n, 1);

@@ -6,8 +6,10 @@
 #include "engine/calibration/lapack.h"
 #include "kv/factors_format.h"
 
-/* W W^T, for the rows W that make the unit. Its eigenvectors are those of a plain SVD. */
-MUST_CHECK bool weight_products_of_rows(double *out, struct source *source,
+/* W W^T, for the rows W that make the unit. Its eigenvectors are those of a plain SVD. The
+ * gains of a key norm count as part of W. Without such a norm, `mean` gets the rows' bias, if any.
+ */
+MUST_CHECK bool weight_products_of_rows(double *out, double *mean, struct source *source,
                                         const struct model_config *config, struct unit_place place,
                                         const struct lapack *lapack, struct error *err);
 

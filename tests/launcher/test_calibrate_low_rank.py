@@ -108,6 +108,38 @@ def test_the_baseline_is_an_svd_of_the_weights_at_even_widths(toy, tmp_path):
         assert not unit["mean"].any()
 
 
+@pytest.mark.parametrize("family", ["qwen2", "qwen3"])
+def test_the_baseline_loses_nothing_of_weights_of_low_rank(tmp_path, family):
+    """Neither a bias nor the gains of a key norm may leave the space that it keeps."""
+    rng = np.random.default_rng(3)
+
+    def lower_ranks(tensors):
+        for layer in range(3):
+            at = f"model.layers.{layer}.self_attn"
+            for side in "kv":
+                rows = tensors[f"{at}.{side}_proj.weight"].reshape(3, HEAD_DIM, -1)
+                rows[:, 5:] = rows[:, :5]
+            biases = {"q_proj.bias": 90, "k_proj.bias": 30, "v_proj.bias": 30}
+            norms = {"q_norm.weight": HEAD_DIM, "k_norm.weight": HEAD_DIM}
+            for name, size in (biases if family == "qwen2" else norms).items():
+                tensors[f"{at}.{name}"] = rng.uniform(-2, 2, size).astype("<f4")
+
+    names = {"model_type": family, "architectures": [f"{family.title()}ForCausalLM"]}
+    toy = low_rank.write_toy(tmp_path / "toy", lower_ranks, **names)
+    flags = ("--low-rank-method", "svd", "--keep-v", 0.5, "--latent-dtype", 16)
+    found = calibrate(toy, tmp_path / "p.json", *flags)
+    assert (found["keep_k"], found["keep_v"]) == (0.5, 0.5) and found["kl"] < 1e-4
+
+
+def test_a_renamed_profile_keeps_its_factors(toy, tmp_path):
+    calibrate(toy, tmp_path / "p.json")
+    factors = low_rank.factors_path((tmp_path / "p.json").rename(tmp_path / "kept.json"))
+    before = factors.read_bytes()
+    flags = ("--text", toy.folder / "text.txt", "--low-rank-out", tmp_path / "p.json")
+    product.assert_names(product.refusal("calibrate", toy, *flags), factors, "remove it")
+    assert factors.read_bytes() == before
+
+
 def test_width_goes_to_the_layers_that_the_output_feels(tmp_path):
     def mute_layer_1(tensors):
         tensors["model.layers.1.self_attn.o_proj.weight"] *= 2.0**-10
@@ -174,6 +206,7 @@ def test_mistakes_are_refused_and_write_nothing(toy, made, tmp_path):
         ((*text, *out, "--keep-v", 0.5, "--v-group-heads", 2), "3 KV heads"),
         ((*text, *out, "--ranks-from", made[0], "--keep-k", 0.5), "drop --keep-k"),
         ((*text, *out, "--ranks-from", made[0], "--kv-profile", "other"), '"given"'),
+        ((*text, *out, "--kv-scales-format", "single"), "--kv-scales-out"),
         ((*text, *out, "--kv-low-rank", made[0]), "--ranks-from"),
         ((*text, *out, "--load-format", "dummy"), "need no factors"),
         ((*text, *out, "--kv-scales-out", out[1]), "different names"),
