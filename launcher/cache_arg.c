@@ -79,6 +79,15 @@ struct digest cache_digest(const struct model *m)
     return sha256_of(parts, sizeof parts);
 }
 
+static int32_t count_layers_in_bf16(const struct kv_format *format)
+{
+    int32_t n = 0;
+    for (int32_t layer = 0; layer < format->config->n_layers; layer++)
+        n += kv_stream_type(format, layer, KV_KEYS) == DTYPE_BF16 ||
+             kv_stream_type(format, layer, KV_VALUES) == DTYPE_BF16;
+    return n;
+}
+
 void cache_log(const struct model *m, const struct options *o)
 {
     struct kv_format format = cache_format(m);
@@ -89,6 +98,11 @@ void cache_log(const struct model *m, const struct options *o)
             100 * kv_profile_share_kept(&m->kv_profile, KV_VALUES, &m->config),
             kv_has_fp8(&format, KV_LATENT) ? "; its fp8 latents take their scales from its factors"
                                            : "");
+    if (m->kv_type == DTYPE_F16 && count_layers_in_bf16(&format) > 0)
+        (o->kv_cache == KV_F16 ? log_warning
+                               : log_info)("%d of %d layers cache bf16 in place of f16, which "
+                                           "cannot stand beside fp8 or mixed latents",
+                                           count_layers_in_bf16(&format), m->config.n_layers);
     if (!kv_has_fp8(&format, KV_DENSE))
         return;
     if (o->kv_scales)

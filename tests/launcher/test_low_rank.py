@@ -87,6 +87,13 @@ def test_every_layout_gives_the_same_bits(toy, full, values, latents):
         product.assert_same_bits(logits(toy, prompt, *flags, layout, ranks, ranks=ranks), want)
 
 
+def test_f16_that_gives_way_to_bf16_is_named(toy, full):
+    run = ("generate", toy, "--prompt-ids", 1, "--max-tokens", 1, "--kv-cache-dtype", "f16")
+    for latents, is_named in [("fp8", True), ("16", False)]:
+        flags = with_layers(full["joint"], REDUCED["joint"], TYPES[latents])
+        assert ("2 of 3 layers cache bf16" in product.run(*run, *flags).stderr) == is_named
+
+
 def refusal(model, profile, **options):
     flags = ("--prompt-ids", 1, "--max-tokens", 1, "--kv-low-rank", profile)
     return product.refusal("generate", model, *flags, **options)
