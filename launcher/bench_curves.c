@@ -1,7 +1,9 @@
 #include "launcher/bench_curves.h"
 
 #include <stdlib.h>
+#include <string.h>
 
+#include "base/json.h"
 #include "base/memory.h"
 
 static bool open_measured(struct bench_curves *c, const struct options *o, struct error *err)
@@ -19,6 +21,10 @@ bool bench_curves_open(struct bench_curves *c, const struct options *o, struct e
 {
     if (o->plot && !o->by_position && !o->compare)
         return error_input(err, "--plot has no curve to draw; give --by-position or --compare");
+    if (o->plot && o->by_position && strcmp(o->plot, o->by_position) == 0)
+        return error_input(
+            err, "--by-position and --plot would both write %s; give them different names",
+            o->plot);
     return (!o->compare || curve_read(&c->compared, o->compare, err)) &&
            (!o->by_position || open_measured(c, o, err)) &&
            (!o->plot || plot_open(&c->plot, o->plot, err));
@@ -62,9 +68,11 @@ bool bench_curves_report(struct bench_curves *c, json_t *result, const struct op
     const struct curve *curves[2];
     int32_t n = 0;
     if (o->by_position) {
-        json_t *setup = json_pack("{s:s, s:s, s:O}", "measures",
-                                  "one layer's decode attention on rank 0, for all sequences",
-                                  "timer", "the host's monotonic clock", "bench", result);
+        json_t *profile = o->kv_low_rank ? json_text(o->kv_low_rank, strlen(o->kv_low_rank)) : NULL;
+        json_t *setup =
+            json_pack("{s:s, s:s, s:o*, s:O}", "measures",
+                      "decode attention for all sequences, as the mean of rank 0's layers", "timer",
+                      "the host's monotonic clock", "kv_low_rank", profile, "bench", result);
         bool ok = curve_write(&c->file, &c->setup_file, &c->measured, setup, err);
         json_decref(setup);
         if (!ok)

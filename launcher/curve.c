@@ -34,11 +34,15 @@ static bool read_setup(struct curve *curve, const char *path, struct error *err)
 {
     json_t *setup = NULL;
     int32_t version = 0;
+    const char *unit = "ms";
     if (!json_read_file(&setup, path, MAX_FILE_BYTES, err))
         return false;
     bool ok = json_get_i32(&version, setup, "version", 1, CURVE_VERSION, JSON_REQUIRED, err) &&
               json_get_i32(&curve->first_position, setup, "first_position", 0, MAX_POSITIONS,
-                           JSON_REQUIRED, err);
+                           JSON_REQUIRED, err) &&
+              json_get_string(&unit, setup, "unit", JSON_REQUIRED, err) &&
+              (strcmp(unit, "ms") == 0 ||
+               error_input(err, "\"unit\" is \"%s\", but must be \"ms\"; convert the curve", unit));
     if (!ok)
         error_prefix(err, "%s", path);
     json_decref(setup);

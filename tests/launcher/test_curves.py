@@ -42,6 +42,20 @@ def test_a_version_1_curve_still_opens():
     assert summary["positions"] == [100, 104] and not summary["unit_is_assumed"]
 
 
+def test_a_curve_in_another_unit_is_refused(tmp_path):
+    (tmp_path / "c.json").write_text("[1, 2]")
+    (tmp_path / "c.json.setup.json").write_text('{"version": 1, "unit": "us", "first_position": 0}')
+    product.assert_names(product.refusal(*ONLY_READ, tmp_path / "c.json"), "setup.json", '"us"')
+
+
+def test_the_set_up_names_the_low_rank_file(tmp_path):
+    folder = ROOT / "tests/fixtures/low-rank-v1"
+    flags = ("--prefill", 0, "--decode", 2, "--kv-low-rank", folder / "profile.json")
+    product.run("bench", folder / "model", *flags, "--by-position", tmp_path / "c.json")
+    setup = json.loads((tmp_path / "c.json.setup.json").read_text())
+    assert setup["kv_low_rank"] == str(folder / "profile.json")
+
+
 POSITIONS = np.arange(300)
 
 
@@ -98,4 +112,6 @@ def test_a_plot_that_cannot_be_drawn_is_refused_before_the_benchmark(tmp_path):
     product.assert_names(product.refusal(*flags, tmp_path / "plot.pdf"), ".png or .svg")
     message = product.refusal(*flags, tmp_path / "plot.png", env={"PATH": tmp_path})
     product.assert_names(message, "gnuplot", "install")
+    both = ("--by-position", tmp_path / "c.svg", "--plot", tmp_path / "c.svg")
+    product.assert_names(product.refusal("bench", "builtin", *both), "different names")
     assert not list(tmp_path.iterdir())
