@@ -129,22 +129,38 @@ static bool stands_out(const struct curve *c, int32_t i)
     return around[1][1] >= (1 + STEP_RISE) * around[0][LEVEL_ENTRIES - 2];
 }
 
-/* Medians make the level rise over a run of entries around a step; its sharpest one is named. */
-static json_t *find_steps(const struct curve *c)
+/* Medians make the level rise over a run of entries around a step; its sharpest one is marked. */
+static void mark_rises(bool *is_step, const struct curve *c, bool is_reversed)
 {
-    json_t *steps = json_array();
     for (int32_t i = LEVEL_ENTRIES; i < c->n; i++) {
         if (!level_rises(c, i))
             continue;
         int32_t at = i;
         for (; level_rises(c, i); i++)
             at = clear_jump(c, i) > clear_jump(c, at) ? i : at;
-        double before = level_before(c, at), after = level_before(c, at + LEVEL_ENTRIES);
-        if (2 * clear_jump(c, at) >= after - before && stands_out(c, at))
+        double rise = level_before(c, at + LEVEL_ENTRIES) - level_before(c, at);
+        is_step[is_reversed ? c->n - at : at] |= 2 * clear_jump(c, at) >= rise && stands_out(c, at);
+    }
+}
+
+/* A fall is a rise of the curve read backwards. */
+static json_t *find_steps(const struct curve *c)
+{
+    bool *is_step = memory_zeroed((size_t)c->n, sizeof *is_step);
+    struct curve reversed = {.n = c->n, .ms = memory_zeroed((size_t)c->n, sizeof *c->ms)};
+    for (int32_t i = 0; i < c->n; i++)
+        reversed.ms[i] = c->ms[c->n - 1 - i];
+    mark_rises(is_step, c, false);
+    mark_rises(is_step, &reversed, true);
+    json_t *steps = json_array();
+    for (int32_t at = 0; at < c->n; at++)
+        if (is_step[at])
             json_array_append_new(steps,
                                   json_pack("{s:i, s:f, s:f}", "position", c->first_position + at,
-                                            "before_ms", before, "after_ms", after));
-    }
+                                            "before_ms", level_before(c, at), "after_ms",
+                                            level_before(c, at + LEVEL_ENTRIES)));
+    free(reversed.ms);
+    free(is_step);
     return steps;
 }
 
@@ -175,7 +191,7 @@ void curve_print_summary(const json_t *summary)
     for (size_t i = 0; i < json_array_size(steps) && i < MAX_STEPS_PRINTED; i++) {
         const json_t *step = json_array_get(steps, i);
         double before = number_of(step, "before_ms"), after = number_of(step, "after_ms");
-        printf("  a step at position %.0f, from %.4g to %.4g ms (+%.0f%%)\n",
+        printf("  a step at position %.0f, from %.4g to %.4g ms (%+.0f%%)\n",
                number_of(step, "position"), before, after, 100 * (after / before - 1));
     }
     if (json_array_size(steps) > MAX_STEPS_PRINTED)

@@ -24,7 +24,7 @@ void curve_close(struct curve *curve);
 MUST_CHECK bool curve_write(struct file_draft *file, struct file_draft *setup_file,
                             const struct curve *curve, json_t *setup, struct error *err);
 
-/* The first, median and last values, and the steps: places where the level rises at once by 5% or
+/* The first, median and last values, and the steps: places where the level moves at once by 5% or
  * more, and stays. */
 json_t *curve_summary(const struct curve *curve);
 void curve_print_summary(const json_t *summary);

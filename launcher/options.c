@@ -10,6 +10,8 @@
 #include "base/memory.h"
 #include "launcher/commands.h"
 #include "launcher/flags.h"
+#include "shard/model_files.h"
+#include "shard/pack_draft.h"
 
 enum { MAX_NAME = 48 };
 
@@ -191,6 +193,21 @@ static bool read_operand(struct options *o, const char *word, struct error *err)
                                 o->command->operands);
 }
 
+/* Whether the path is a file that the model, given as a folder or as a file in it, may be read
+ * from. */
+static bool is_model_file(const char *path, const char *model)
+{
+    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    bool is_read = pack_is_own_name(name) || strstr(name, ".index.json") ||
+                   name_ends_with(name, ".safetensors") || name_ends_with(name, ".bin");
+    char *folder = path_parent(path), *beside = path_parent(model);
+    bool ok = is_read && path_exists(path) && path_exists(model) &&
+              path_is_same_file(folder, path_is_folder(model) ? model : beside);
+    free(folder);
+    free(beside);
+    return ok;
+}
+
 static bool spares_inputs(const struct options *o, struct error *err)
 {
     const char *outputs[] = {o->logits_out,   o->by_position, o->plot,        o->kv_scales_out,
@@ -203,6 +220,11 @@ static bool spares_inputs(const struct options *o, struct error *err)
             if (inputs[in] && path_is_same_file(inputs[in], outputs[out]))
                 return error_input(err, "writing %s would replace the input %s; name another file",
                                    outputs[out], inputs[in]);
+    for (int32_t out = 0; o->model && out < COUNT_OF(outputs); out++)
+        if (outputs[out] && is_model_file(outputs[out], o->model))
+            return error_input(err,
+                               "writing %s would replace a file of the model; name another file",
+                               outputs[out]);
     return true;
 }
 

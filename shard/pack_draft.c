@@ -24,7 +24,7 @@ const char *const pack_small_files[N_SMALL_FILES] = {
 
 static const char DIGITS[] = "0123456789";
 
-static bool is_writers_name(const char *name)
+bool pack_is_own_name(const char *name)
 {
     for (int32_t i = 0; i < N_SMALL_FILES; i++)
         if (strcmp(name, pack_small_files[i]) == 0)
@@ -51,7 +51,7 @@ static void remove_pack(const char *path)
     if (!folder)
         return;
     for (const char *name; (name = next_name(folder));)
-        if (is_writers_name(name))
+        if (pack_is_own_name(name))
             unlinkat(fd, name, 0);
     closedir(folder);
     if (rmdir(path) != 0)
@@ -82,7 +82,7 @@ static bool check_place(bool *holds_pack, const struct pack_draft *draft, struct
     *holds_pack = manifest_open(&manifest, manifest_path, &ignored) && !manifest.is_webgpu;
     bool ok = true;
     for (const char *name; ok && (name = next_name(folder));)
-        if (!*holds_pack || !is_listed(&manifest, name) || !is_writers_name(name))
+        if (!*holds_pack || !is_listed(&manifest, name) || !pack_is_own_name(name))
             ok = error_input(err,
                              "%s holds %s, which is no part of a readable " PACK_SCHEMA
                              " and is not ours to "

@@ -13,6 +13,9 @@
 enum { N_SMALL_FILES = 10 };
 extern const char *const pack_small_files[N_SMALL_FILES];
 
+/* Whether the pack writer gives a file this name. */
+bool pack_is_own_name(const char *name);
+
 struct pack_draft {
     char *path, *draft_path;
     bool overwrite;

@@ -246,3 +246,12 @@ def test_a_full_disk_keeps_the_earlier_logits(tmp_path):
     command = ("generate", "builtin", *PROMPT, "--logits-out", path)
     assert_names(refusal(*command, exit_code=1, preexec_fn=limit_files), path)
     assert list(tmp_path.iterdir()) == [path] and path.read_text() == "earlier"
+
+
+def test_an_output_may_lie_beside_the_model_s_files_but_not_replace_one(tmp_path):
+    toy = toy_llama.write(tmp_path)
+    for name in "config.json", "model.safetensors":
+        message = refusal("generate", toy, *PROMPT, "--logits-out", tmp_path / name)
+        assert_names(message, name, "a file of the model")
+    for _ in range(2):
+        product.run("generate", toy, *PROMPT, "--logits-out", tmp_path / "logits.npy")

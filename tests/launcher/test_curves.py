@@ -67,8 +67,9 @@ POSITIONS = np.arange(300)
         (1 + POSITIONS / 10, []),
         (1 + 1.0 * (POSITIONS == 126) + 0.2 * (POSITIONS >= 130), [130]),
         (np.ones(3), []),
+        (2 - 1.0 * (POSITIONS >= 50) + 0.3 * (POSITIONS >= 200), [50, 200]),
     ],
-    ids=["two steps", "too small", "a ramp", "a spike before a step", "short"],
+    ids=["two steps", "too small", "a ramp", "a spike before a step", "short", "a fall"],
 )
 def test_steps_are_named_and_ramps_and_spikes_are_not(tmp_path, values, steps):
     path = tmp_path / "curve.json"
