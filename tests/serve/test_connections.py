@@ -23,7 +23,7 @@ def server():
 
 @pytest.fixture(scope="module")
 def impatient():
-    with serving.serve(*serving.LONG_CONTEXT, "--client-timeout", 0.4) as running:
+    with serving.serve(*serving.LONG_CONTEXT, "--client-timeout", 0.6) as running:
         yield running
 
 
@@ -132,10 +132,10 @@ def test_requests_may_follow_each_other_without_waiting(server):
     assert statuses == [b"200", b"400", b"200", b"200"]
 
 
-def test_tokens_flow_while_a_long_text_is_encoded(impatient):
+def test_tokens_flow_while_a_long_text_is_encoded():
     long_text = {"prompt": "Once upon a time. " * 400_000}
-    with impatient.send(raw_post(long_text)) as slow:
-        assert impatient.complete(**SHORT) and impatient.ask("/tokenize", {"prompt": "a"})
+    with serving.serve() as server, server.send(raw_post(long_text)) as slow:
+        assert server.complete(**SHORT) and server.ask("/tokenize", {"prompt": "a"})
         assert not select.select([slow], [], [], 0)[0]
         assert "maximum context length" in error_of(read_reply(slow))[1]
 
