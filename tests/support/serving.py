@@ -18,7 +18,7 @@ PATIENCE_S = 120
 TEMPLATE = "{{ bos_token }}{% for m in messages %}{{ m.content }}{% endfor %}"
 
 # With these flags, the request runs for longer than any test.
-LONG_CONTEXT = ("--max-model-len", 200_000)
+LONG_CONTEXT = ("--max-model-len", 200_000, "--kv-cache-tokens", 600_000)
 ENDLESS = {"prompt": [0], "max_tokens": 190_000, "ignore_eos": True, "temperature": 0}
 
 
