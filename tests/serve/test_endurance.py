@@ -1,11 +1,12 @@
-"""10,000 requests from 64 clients, many of them bad, leave nothing behind."""
+"""Memory stays flat: through 10,000 requests, many of them bad, and through a long scoring."""
 
 import collections
 import os
 import random
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
-from support import serving
+from support import launch, serving, toy_llama
 from support.serving import raw_post, read_reply
 
 N_CLIENTS, N_WARMING, N_REQUESTS = 64, 2560, 10_240
@@ -84,3 +85,15 @@ def test_no_page_descriptor_or_memory_is_leaked():
         )
         assert server.ask("/health") == {"status": "ok"}
         assert [server.complete(**body)["choices"] for body in GOOD] == wanted
+
+
+def test_scoring_a_long_prompt_keeps_few_logits(tmp_path):
+    n_tokens, vocab_size = 1000, 128_256
+    toy = toy_llama.write(tmp_path, vocab_size=vocab_size, hidden_size=16, num_hidden_layers=1)
+    shutil.copy(launch.ROOT / "model" / "builtin" / "tokenizer.json", toy.folder)
+    with serving.serve(model=toy.folder) as wide:
+        reply = wide.complete(prompt=toy.prompt(n_tokens), echo=True, logprobs=1, max_tokens=0)
+        with open(f"/proc/{wide.pid()}/status") as status:
+            (peak_kib,) = [int(line.split()[1]) for line in status if line.startswith("VmHWM")]
+    assert len(reply["choices"][0]["logprobs"]["token_logprobs"]) == n_tokens
+    assert peak_kib * 1024 < n_tokens * vocab_size * 4 / 2

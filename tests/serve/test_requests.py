@@ -78,18 +78,6 @@ def test_a_real_model_scores_its_recorded_text_twice_alike(test_data):
     assert scores[1:] == [max(top.values()) for top in tops[1:]]
 
 
-def test_scoring_a_long_prompt_keeps_few_logits(tmp_path):
-    n_tokens, vocab_size = 1000, 128_256
-    toy = toy_llama.write(tmp_path, vocab_size=vocab_size, hidden_size=16, num_hidden_layers=1)
-    shutil.copy(BUILTIN / "tokenizer.json", toy.folder)
-    with serving.serve(model=toy.folder) as wide:
-        got = only(wide.complete(prompt=toy.prompt(n_tokens), echo=True, logprobs=1, max_tokens=0))
-        with open(f"/proc/{wide.pid()}/status") as status:
-            (peak_kib,) = [int(line.split()[1]) for line in status if line.startswith("VmHWM")]
-    assert len(got["logprobs"]["token_logprobs"]) == n_tokens
-    assert peak_kib * 1024 < n_tokens * vocab_size * 4 / 2
-
-
 @pytest.mark.parametrize(
     "setting",
     [{"presence_penalty": 2}, {"frequency_penalty": 2}, {"repetition_penalty": 3}],
