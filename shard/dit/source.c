@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/file.h"
 #include "base/json.h"
 #include "base/tile.h"
 #include "shard/dit/state.h"
@@ -101,6 +102,17 @@ void dit_source_share_files(json_t *names, const struct dit_source *s, struct di
             json_array_append_new(names, json_text(name, strlen(name)));
     }
     free(used);
+}
+
+bool dit_source_owns_file(const struct dit_source *s, const char *path)
+{
+    bool owns = dit_is_pack(s) && path_is_same_file(s->pack.manifest.path, path);
+    for (int32_t i = 0; !owns && i < dit_source_shard_count(s); i++) {
+        char *shard = string_format("%s/%s", s->pack.files.name, s->pack.manifest.shards[i].name);
+        owns = path_is_same_file(shard, path);
+        free(shard);
+    }
+    return owns;
 }
 
 static bool begin_by_tiles(struct dit_source *s, struct dit_share share, struct error *err)

@@ -98,6 +98,9 @@ int64_t dit_source_share_bytes(const struct dit_source *source, struct dit_share
 /* Appends to `names`, a JSON array, the files that hold the share, once each and in order. */
 void dit_source_share_files(json_t *names, const struct dit_source *source, struct dit_share share);
 
+/* True if the path leads to the manifest or a shard of the source's pack. */
+bool dit_source_owns_file(const struct dit_source *source, const char *path);
+
 /* Brackets the reads of a share, and opens its shards and no others. What is read from a pack is
  * always checked first, by tile in a trellis-pack and by whole shard in a trellis-webgpu-pack,
  * unless a stamp in the user's cache shows that it passed before. Ending may follow a failure. */

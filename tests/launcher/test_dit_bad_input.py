@@ -1,10 +1,11 @@
 """denoise refuses bad input before it loads a weight, and writes nothing."""
 
 import dataclasses
+import shutil
 
 import numpy as np
 import pytest
-from support import product, toy_dit
+from support import launch, product, toy_dit
 
 
 @pytest.fixture(scope="module")
@@ -81,6 +82,13 @@ def test_an_output_may_not_replace_the_file_of_a_tensor(toy, tmp_path):
     toy_dit.write_safetensors(path, {"cond": toy.cond})
     words = dataclasses.replace(toy, cond_path=f"{path}:cond").words(path)
     assert "would replace the input" in product.refusal(*words)
+
+
+@pytest.mark.parametrize("name", ["manifest.json", "stage-005.bin"])
+def test_an_output_may_not_replace_a_file_of_the_pack(toy, tmp_path, name):
+    pack = shutil.copytree(launch.ROOT / "tests/fixtures/webgpu-pack-v1", tmp_path / "pack")
+    words = dataclasses.replace(toy, path=pack, n_heads=1).words(pack / ".." / "pack" / name)
+    product.assert_names(product.refusal(*words), name, "would replace a file of the pack")
 
 
 def test_every_rank_leaves_after_an_error_on_one(toy, tmp_path):
