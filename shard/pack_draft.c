@@ -14,12 +14,13 @@
 #include "base/log.h"
 #include "shard/manifest.h"
 #include "shard/model_files.h"
+#include "shard/source.h"
 
 const char *const pack_small_files[N_SMALL_FILES] = {
     "config.json",           "generation_config.json",  "tokenizer.json",
     "tokenizer_config.json", "special_tokens_map.json", "tokenizer.model",
     "chat_template.jinja",   "added_tokens.json",       "chat_template.json",
-    KV_SCALES_FILE,
+    KV_SCALES_FILE,          TOOL_TEMPLATE_FILE,
 };
 
 static const char DIGITS[] = "0123456789";

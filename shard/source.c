@@ -137,6 +137,8 @@ bool source_read_file(struct buffer *out, struct source *source, const char *nam
     if (strcmp(name, KV_SCALES_FILE) == 0 && source->weights &&
         source->weights->ops->read_kv_scales)
         return source->weights->ops->read_kv_scales(out, source->weights, err);
+    if (strcmp(name, TOOL_TEMPLATE_FILE) == 0 && !source_is_pack(source))
+        name = TOOL_TEMPLATE_PLACE;
     bool present = model_files_have(&source->files, name), ok = true;
     const struct pack_file *listed = manifest_file(&source->pack.manifest, name);
     if (listed && listed->text && !present)

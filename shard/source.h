@@ -39,6 +39,11 @@ bool source_is_pack(const struct source *source);
 const char *source_folder(const struct source *source);
 struct pack *source_pack(struct source *source);
 
+/* The chat template for conversations with tools: its name in a pack, and its place in a
+ * checkpoint. source_read_file() takes the first for both. */
+#define TOOL_TEMPLATE_FILE "chat_template_tool_use.jinja"
+#define TOOL_TEMPLATE_PLACE "additional_chat_templates/tool_use.jinja"
+
 /* Reads a small file such as tokenizer.json, checked against its digest in a pack. A file that the
  * model lacks is no error, and leaves out->data NULL. `out` is overwritten. */
 MUST_CHECK bool source_read_file(struct buffer *out, struct source *source, const char *name,

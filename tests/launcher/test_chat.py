@@ -92,6 +92,18 @@ def test_each_source_of_a_template_outranks_the_next(model, tmp_path):
     assert text_of_messages(model, {"messages": HI, "tools": [{}]}) == "tool_use"
 
 
+def test_a_template_for_tools_may_have_its_own_file(model, tmp_path):
+    (model / "additional_chat_templates").mkdir()
+    save(model / "additional_chat_templates" / "tool_use.jinja", '"\u00e9" {{ tools | length }}')
+    product.run("pack", model, tmp_path / "pack")
+    for folder in model, tmp_path / "pack":
+        assert text_of_messages(folder, HI) == RENDERED
+        assert text_of_messages(folder, {"messages": HI, "tools": [{}]}) == '"\u00e9" 1'
+    (model / "chat_template.jinja").unlink()
+    message = product.refusal("tokenize", model, "--chat", "--prompt", "a")
+    product.assert_names(message, "tool_use.jinja", "chat_template.jinja")
+
+
 def test_special_tokens_come_from_the_map_or_the_tokenizer_too(model):
     save(model / "tokenizer_config.json", {})
     save(model / "special_tokens_map.json", {"eos_token": {"content": "</s>"}})
