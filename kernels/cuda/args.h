@@ -11,8 +11,7 @@ enum {
     WARP = 32,
     PIECE_BYTES = 16,     /* one thread's copy, and one row of an ldmatrix */
     FRAGMENT_BYTES = 512, /* one mma's share of a tile: 8 words of 16 rows */
-    SLAB_BYTES = 1024,   /* 16 words of a tile: a group of int8, or half a group of 16-bit values */
-    SLAB_ROW_BYTES = 64, /* the same columns of one token */
+    SLAB_ROW_BYTES = 64,  /* a token's slab: a group of int8, or half a group of 16-bit values */
     MMA_TOKENS = 8,
     CHUNK_COLUMNS = CHUNK_GROUPS * GROUP_COLUMNS,
 
@@ -26,7 +25,8 @@ enum {
 struct rows {
     struct dev_ptr step;
     enum op_rows counts;
-    int32_t n_fixed; /* for ROWS_FIXED */
+    int32_t n_fixed;  /* for ROWS_FIXED */
+    int32_t n_routed; /* rows for each of those, at least 1 */
 };
 
 struct embed_args {
@@ -83,14 +83,15 @@ struct reorder_args {
 
 enum {
     PREPARE_THREADS = 128,
-    FEW_TOKENS = 32, /* of a block */
-    FEW_MAX_THREADS = 128,
+    FEW_TOKENS = 32,             /* of a block */
+    FEW_WEIGHT_BYTES = 32 << 10, /* likewise, at most */
     MANY_THREADS = 256,
     MANY_PANELS = 4,
     NARROW_TOKENS = 32,
     NARROW_STAGES = 6,
     WIDE_TOKENS = 128,
     WIDE_STAGES = 4,
+    RUN_NOTE_BYTES = 16,
 
     /* The counters of linear_few, of which the first three have a cache line each. */
     COUNTER_CLAIMED = 0,
@@ -100,19 +101,25 @@ enum {
 };
 
 struct linear_args {
-    struct rows rows;
+    struct rows rows; /* of the input */
     struct linear op;
     int32_t n_slabs, n_chunks;
 
+    /* For OP_EXPERTS, from its routing. There are `tokens` only if it reads them. */
+    int32_t n_experts;
+    struct dev_ptr starts, tokens;
+    int32_t note_at; /* where shared memory ends with the note of the block's run */
+
     /* The prepared input: normed, then quantised or narrowed. */
     struct dev_ptr x;        /* [slab][token_stride][SLAB_ROW_BYTES] */
-    struct dev_ptr x_scales; /* f32 [slab][token_stride], for int8 */
-    int32_t token_stride;
+    struct dev_ptr x_scales; /* f32 for each slab of each token, against integer weights */
+    int32_t token_stride, scale_slab_step, scale_token_step;
 
     /* For linear_few. */
-    struct dev_ptr partials; /* f32 [chunk][token_stride][row] */
+    struct dev_ptr partials; /* f32 [chunk][partial_stride][row] */
     struct dev_ptr counters;
-    int32_t n_row_blocks, chunks_a_claim;
+    int32_t partial_stride, n_row_blocks, chunks_a_claim;
+    int32_t token_room; /* in a block's shared memory */
 };
 
 SHARED_INLINE int32_t slabs_in_chunk(int32_t value_bytes)
@@ -120,11 +127,42 @@ SHARED_INLINE int32_t slabs_in_chunk(int32_t value_bytes)
     return CHUNK_GROUPS * value_bytes;
 }
 
-/* Shared memory for a slab of some tiles and some tokens, with their scales. */
-SHARED_INLINE int32_t slab_shared_bytes(int32_t n_tiles, int32_t n_tokens)
+/* A slab of one tile. */
+SHARED_INLINE int32_t slab_weight_bytes(enum dtype type)
 {
-    return n_tiles * (SLAB_BYTES + TILE_ROWS * 2) + n_tokens * (SLAB_ROW_BYTES + 4);
+    return type == DTYPE_INT4 ? FRAGMENT_BYTES : 2 * FRAGMENT_BYTES;
 }
+
+/* Shared memory for a slab of some tiles and some tokens, with their scales. */
+SHARED_INLINE int32_t slab_shared_bytes(enum dtype type, int32_t n_tiles, int32_t n_tokens)
+{
+    return n_tiles * (slab_weight_bytes(type) + TILE_ROWS * 2) + n_tokens * (SLAB_ROW_BYTES + 4);
+}
+
+enum {
+    ROUTE_TOKENS = 32, /* of a block */
+    ROUTE_THREADS = ROUTE_TOKENS * WARP,
+    MIX_THREADS = 128,
+    MIX_HELD = 4, /* columns in a thread's registers */
+};
+
+struct route_args {
+    struct rows rows;
+    struct route op;
+    struct dev_ptr masks; /* uint32 [block][expert] */
+};
+
+/* A routing block's shared memory. */
+struct route_notes {
+    uint32_t masks[ROUTE_THREADS];     /* for each expert, the block's tokens that chose it */
+    int32_t first_rows[ROUTE_THREADS]; /* and the routed row of the first of them */
+    int32_t warp_rows[WARP];           /* the rows of each 32 experts */
+};
+
+struct mix_args {
+    struct rows rows;
+    struct mix op;
+};
 
 enum {
     ATTEND_THREADS = 128,
@@ -205,6 +243,8 @@ union kernel_args {
     struct gather_args gather;
     struct reorder_args reorder;
     struct linear_args linear;
+    struct route_args route;
+    struct mix_args mix;
     struct attention_args attention;
 };
 

@@ -16,6 +16,8 @@
 
 constexpr unsigned ALL_LANES = 0xFFFFFFFF;
 
+template <dtype TYPE> constexpr bool IS_INTEGER = TYPE == DTYPE_INT8 || TYPE == DTYPE_INT4;
+
 extern __shared__ __align__(128) uint8_t shared_memory[];
 
 /* The assumption lets the compiler use global loads and stores rather than generic ones.
@@ -52,8 +54,8 @@ DEVICE int32_t count_rows(rows r)
 {
     const step *s = global<step>(r.step);
     if (r.counts == ROWS_FIXED)
-        return r.n_fixed;
-    return *(r.counts == ROWS_TOKENS ? &s->n_tokens : &s->n_outputs);
+        return r.n_fixed * r.n_routed;
+    return *(r.counts == ROWS_TOKENS ? &s->n_tokens : &s->n_outputs) * r.n_routed;
 }
 
 /* A dense stream's heads count as units too. */
@@ -73,6 +75,17 @@ DEVICE float warp_sum(float x)
     UNROLL
     for (int32_t distance = WARP / 2; distance > 0; distance /= 2)
         x += __shfl_xor_sync(ALL_LANES, x, distance);
+    return x;
+}
+
+/* Collective over a warp: the sum over this lane and those below it. */
+DEVICE int32_t warp_running_sum(int32_t x)
+{
+    UNROLL
+    for (int32_t distance = 1; distance < WARP; distance *= 2) {
+        int32_t below = __shfl_up_sync(ALL_LANES, x, distance);
+        x += lane_index() >= distance ? below : 0;
+    }
     return x;
 }
 

@@ -1,4 +1,4 @@
-/* Every kernel, as X(name). Those that come in several types lie in the order bf16, f16, int8. */
+/* Every kernel, as X(name). A kernel's types lie in the order bf16, f16, int8, int4. */
 #ifndef TRELLIS_KERNELS_CUDA_KERNEL_LIST_H
 #define TRELLIS_KERNELS_CUDA_KERNEL_LIST_H
 
@@ -6,12 +6,14 @@
 
 /* clang-format off */
 #define IN_16_BITS(X, name) X(name##_bf16) X(name##_f16)
-#define IN_ALL_TYPES(X, name) IN_16_BITS(X, name) X(name##_int8)
+#define IN_INPUT_TYPES(X, name) IN_16_BITS(X, name) X(name##_int8)
+#define IN_ALL_TYPES(X, name) IN_INPUT_TYPES(X, name) X(name##_int4)
 
 #define EACH_KERNEL(X) \
     X(embed_rows) X(select_rows) X(argmax_rows) X(gather_pack) X(gather_unpack) X(reorder_tiles) \
     X(norm_runs) X(square_runs) X(project_few) X(project_many) \
-    IN_ALL_TYPES(X, linear_prepare) IN_ALL_TYPES(X, linear_few) \
+    X(route_choose) X(route_deal) X(mix_rows) \
+    IN_INPUT_TYPES(X, linear_prepare) IN_ALL_TYPES(X, linear_few) \
     IN_ALL_TYPES(X, linear_narrow) IN_ALL_TYPES(X, linear_wide) \
     X(append_kv) IN_16_BITS(X, attend_decode) IN_16_BITS(X, attend_full) \
     IN_16_BITS(X, attend_prefill_32) IN_16_BITS(X, attend_prefill_64) \
@@ -25,12 +27,15 @@ enum { EACH_KERNEL(AS_NUMBER) N_KERNELS };
 /* An fp8 or mixed cache is read as bf16. */
 static inline int32_t kernel_of_type(int32_t bf16_kernel, enum dtype type)
 {
-    return bf16_kernel + (type == DTYPE_F16 ? 1 : type == DTYPE_INT8 ? 2 : 0);
+    return bf16_kernel + (type == DTYPE_F16    ? 1
+                          : type == DTYPE_INT8 ? 2
+                          : type == DTYPE_INT4 ? 3
+                                               : 0);
 }
 
 static inline struct rows rows_of(const struct op *op, const struct launch_space *space)
 {
-    return (struct rows){space->step, op->rows, op->n_fixed_rows};
+    return (struct rows){space->step, op->rows, op->n_fixed_rows, max_i32(op->n_routed, 1)};
 }
 
 /* launch_linear.c and launch_attention.c. Each `needs` covers every step up to `largest`. */

@@ -8,5 +8,6 @@
 #include "kernels/cuda/linear_many.cuh"
 #include "kernels/cuda/norm.cuh"
 #include "kernels/cuda/project.cuh"
+#include "kernels/cuda/route.cuh"
 #include "kernels/cuda/rows.cuh"
 #include "kernels/cuda/weight_order.cuh"

@@ -17,7 +17,11 @@ bool launch_needs_of(struct launch_needs *needs, const struct program *program, 
     for (int32_t i = 0; i < program->n_ops; i++) {
         const struct op *op = &program->ops[i];
         struct launch_needs one = {0};
-        if ((op->kind == OP_LINEAR && !linear_needs(&one, op, &program->largest, n_sms, err)) ||
+        if (op->kind == OP_ROUTE)
+            one.scratch_bytes = ceil_div(op_count_rows(op, &program->largest), ROUTE_TOKENS) *
+                                op->route.routing.n_experts * (int64_t)sizeof(uint32_t);
+        bool multiplies = op->kind == OP_LINEAR || op->kind == OP_EXPERTS;
+        if ((multiplies && !linear_needs(&one, op, &program->largest, n_sms, err)) ||
             (op->kind == OP_ATTEND && !attend_needs(&one, op, &program->largest, err)))
             return false;
         needs->scratch_bytes = max_i64(needs->scratch_bytes, one.scratch_bytes);
@@ -63,6 +67,22 @@ static struct launch launch_project(const struct op *op, const struct step *boun
                            {.project = {rows_of(op, space), *p}}};
 }
 
+/* A block has a warp for each of its tokens, and a thread for each expert. */
+static int32_t launch_route(struct launch out[MAX_OP_LAUNCHES], const struct op *op,
+                            const struct step *bound, const struct launch_space *space)
+{
+    int32_t n_tokens = op_count_rows(op, bound);
+    int64_t n_warps =
+        max_i64(min_i32(n_tokens, ROUTE_TOKENS), ceil_div(op->route.routing.n_experts, WARP));
+    out[0] = out[1] = (struct launch){KERNEL_route_choose,
+                                      {(uint32_t)ceil_div(n_tokens, ROUTE_TOKENS), 1, 1},
+                                      (uint32_t)(n_warps * WARP),
+                                      sizeof(struct route_notes),
+                                      {.route = {rows_of(op, space), op->route, space->scratch}}};
+    out[1].kernel = KERNEL_route_deal;
+    return n_tokens > ROUTE_TOKENS ? 2 : 1;
+}
+
 int32_t launch_op(struct launch out[MAX_OP_LAUNCHES], const struct op *op,
                   const struct step_class *steps, const struct launch_space *space)
 {
@@ -85,7 +105,16 @@ int32_t launch_op(struct launch out[MAX_OP_LAUNCHES], const struct op *op,
         out[0].args.argmax = (struct argmax_args){rows, op->argmax};
         return 1;
     case OP_LINEAR:
+    case OP_EXPERTS:
         return launch_linear(out, op, &steps->bound, space);
+    case OP_ROUTE:
+        return launch_route(out, op, &steps->bound, space);
+    case OP_MIX:
+        out[0].kernel = KERNEL_mix_rows;
+        out[0].grid[1] = (uint32_t)ceil_div(op->mix.n_columns, MIX_THREADS * MIX_HELD);
+        out[0].n_threads = MIX_THREADS;
+        out[0].args.mix = (struct mix_args){rows, op->mix};
+        return 1;
     case OP_NORM:
     case OP_SQUARES:
         out[0] = launch_norm(op, &steps->bound, space);
@@ -102,9 +131,6 @@ int32_t launch_op(struct launch out[MAX_OP_LAUNCHES], const struct op *op,
     case OP_GATHER:
     case OP_SEND:
     case OP_RECV:
-    case OP_ROUTE:
-    case OP_EXPERTS:
-    case OP_MIX:
         break;
     }
     return 0;

@@ -1,7 +1,8 @@
-/* OP_LINEAR for a few tokens, in one kernel: norm, quantisation, product, bias and what follows.
+/* OP_LINEAR or OP_EXPERTS for a few tokens, in one kernel: norm, quantisation, product, bias and
+ * what follows.
  *
- * Bound by  memory. A warp asks for its whole 8 or 16 KB of weights before it does anything else,
- *           and the input is prepared while they are on their way.
+ * Bound by  memory. A warp asks for its whole 4, 8 or 16 KB of weights as soon as it knows their
+ *           expert, and the input is prepared while they are on their way.
  * Grid      (row blocks x chunks, gate and up, runs of 32 tokens). A warp has one tile and one
  *           chunk, so that a narrow cut still fills the chip.
  * Input     prepared once, by whichever blocks claim the pieces. Only a running block can hold a
@@ -11,6 +12,7 @@
 #define TRELLIS_KERNELS_CUDA_LINEAR_FEW_CUH
 
 #include "kernels/cuda/linear_prepare.cuh"
+#include "kernels/cuda/linear_run.cuh"
 #include "kernels/cuda/linear_slab.cuh"
 
 /* A block's share of the work, and of shared memory: [warp][slab] of weights, [slab][token] of the
@@ -19,7 +21,7 @@ struct few_block {
     int32_t row_block, chunk, first_slab, n_slabs;
     int32_t n_output_tiles, tile;
     bool has_tile;
-    int32_t first_token, n_tokens, token_room;
+    row_run run;
     slab at;
 };
 
@@ -35,25 +37,23 @@ template <dtype TYPE> DEVICE few_block describe_block(const linear_args &a)
     b.tile = b.row_block * n_warps + warp_index();
     b.has_tile = b.tile < b.n_output_tiles;
     b.tile += blockIdx.y * b.n_output_tiles;
-    b.first_token = blockIdx.z * FEW_TOKENS;
-    b.n_tokens = 0;
-    b.token_room = (min(a.token_stride, FEW_TOKENS) + MMA_TOKENS - 1) / MMA_TOKENS * MMA_TOKENS;
-    b.at.w = warp_index() * room * SLAB_BYTES;
-    b.at.x = n_warps * room * SLAB_BYTES;
-    b.at.x_scales = b.at.x + room * b.token_room * SLAB_ROW_BYTES;
-    b.at.w_scales = b.at.x_scales + room * b.token_room * 4 + warp_index() * room * SCALE_BYTES;
+    b.run = {};
+    b.at.w = warp_index() * room * SLAB_BYTES<TYPE>;
+    b.at.x = n_warps * room * SLAB_BYTES<TYPE>;
+    b.at.x_scales = b.at.x + room * a.token_room * SLAB_ROW_BYTES;
+    b.at.w_scales = b.at.x_scales + room * a.token_room * 4 + warp_index() * room * SCALE_BYTES;
     return b;
 }
 
 template <dtype TYPE> DEVICE void request_weights(const linear_args &a, const few_block &b)
 {
-    int64_t first = int64_t{b.tile} * a.n_slabs + b.first_slab;
+    int64_t first = int64_t{b.run.first_tile + b.tile} * a.n_slabs + b.first_slab;
     int32_t offset = lane_index() * PIECE_BYTES;
-    const uint8_t *data = global<uint8_t>(a.op.w.data) + first * SLAB_BYTES + offset;
+    const uint8_t *data = global<uint8_t>(a.op.w.data) + first * SLAB_BYTES<TYPE> + offset;
 #pragma unroll 8
-    for (int32_t i = 0; i < 2 * b.n_slabs; i++)
+    for (int32_t i = 0; i < SLAB_BYTES<TYPE> / FRAGMENT_BYTES * b.n_slabs; i++)
         copy_piece(b.at.w + i * FRAGMENT_BYTES + offset, data + i * FRAGMENT_BYTES);
-    if (TYPE == DTYPE_INT8 && offset < b.n_slabs * SCALE_BYTES)
+    if (IS_INTEGER<TYPE> && offset < b.n_slabs * SCALE_BYTES)
         copy_piece(b.at.w_scales + offset,
                    global<uint8_t>(a.op.w.scales) + first * SCALE_BYTES + offset);
 }
@@ -66,7 +66,8 @@ template <dtype TYPE> DEVICE void await_input(const linear_args &a, int32_t n_ro
     int32_t *counters = global<int32_t>(a.counters);
     int32_t claims_a_token = (a.n_chunks + a.chunks_a_claim - 1) / a.chunks_a_claim;
     int32_t n_claims = n_rows * claims_a_token;
-    bool is_early = blockIdx.x < n_claims && blockIdx.y + blockIdx.z == 0, may_claim = true;
+    uint32_t place = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
+    bool is_early = place < n_claims, may_claim = true;
     for (int32_t turn = 0;; turn++) {
         while (may_claim && (is_early || turn >= PATIENT_TURNS)) {
             int32_t claim = lane_index() == 0 ? atomicAdd(&counters[COUNTER_CLAIMED], 1) : 0;
@@ -88,22 +89,33 @@ template <dtype TYPE> DEVICE void await_input(const linear_args &a, int32_t n_ro
     }
 }
 
+/* The input's scales lie as [8 tokens][slab][token], so that a warp's stores meet each bank once.
+ */
+DEVICE int32_t few_scale_offset(int32_t slab, int32_t token)
+{
+    return ((token / MMA_TOKENS * CHUNK_GROUPS + slab) * MMA_TOKENS + token % MMA_TOKENS) * 4;
+}
+
+/* A thread keeps to one piece of a token, whose row it looks up once. Only whole mma operands of
+ * the run are filled. */
 template <dtype TYPE> DEVICE void request_input(const linear_args &a, const few_block &b)
 {
-    int64_t first = int64_t{b.first_slab} * a.token_stride + b.first_token;
-    int32_t n_pieces = b.token_room * ROW_PIECES;
-    for (int32_t i = threadIdx.x; i < b.n_slabs * n_pieces; i += blockDim.x) {
-        int32_t slab = i / n_pieces, piece = i % n_pieces;
-        bool wanted = piece < b.n_tokens * ROW_PIECES;
-        int64_t from = (first + slab * a.token_stride) * ROW_PIECES + (wanted ? piece : 0);
-        copy_piece(b.at.x + token_piece_offset(i), global<uint4>(a.x) + from, wanted);
-    }
-    if constexpr (TYPE == DTYPE_INT8) {
+    int32_t piece = lane_index() % ROW_PIECES, n_warps = blockDim.x / WARP;
+    for (int32_t first = 0; first < b.run.n_rows; first += MMA_TOKENS) {
+        int32_t token = first + lane_index() / ROW_PIECES, row = input_row(a, b.run, token);
+        bool wanted = token < b.run.n_rows;
 #pragma unroll 2
-        for (int32_t i = threadIdx.x; i < b.n_slabs * b.token_room; i += blockDim.x) {
-            int32_t slab = i / b.token_room, token = i % b.token_room;
-            const float *scale = global<float>(a.x_scales) + first + slab * a.token_stride + token;
-            shared<float>(b.at.x_scales + i * 4) = token < b.n_tokens ? __ldcg(scale) : 0;
+        for (int32_t s = warp_index(); s < b.n_slabs; s += n_warps) {
+            int64_t from = (int64_t{b.first_slab + s} * a.token_stride + row) * ROW_PIECES + piece;
+            int32_t to = (s * a.token_room + token) * ROW_PIECES + piece;
+            copy_piece(b.at.x + token_piece_offset(to), global<uint4>(a.x) + from, wanted);
+        }
+        if constexpr (IS_INTEGER<TYPE>) {
+#pragma unroll 2
+            for (int32_t s = warp_index() * ROW_PIECES + piece; s < b.n_slabs;
+                 s += n_warps * ROW_PIECES)
+                shared<float>(b.at.x_scales + few_scale_offset(s, token)) =
+                    wanted ? __ldcg(x_scale_at(a, b.first_slab + s, row)) : 0;
         }
     }
 }
@@ -111,27 +123,28 @@ template <dtype TYPE> DEVICE void request_input(const linear_args &a, const few_
 DEVICE float *partial_at(const linear_args &a, int32_t chunk, int32_t token, int32_t row)
 {
     return global<float>(a.partials) +
-           (int64_t{chunk} * a.token_stride + token) * a.op.w.n_tiles * TILE_ROWS + row;
+           (int64_t{chunk} * a.partial_stride + token) * a.op.w.n_tiles * TILE_ROWS + row;
 }
 
 template <dtype TYPE> DEVICE void multiply_chunk(const linear_args &a, const few_block &b)
 {
-    for (int32_t first = 0; first < b.n_tokens; first += MMA_TOKENS) {
+    for (int32_t first = 0; first < b.run.n_rows; first += MMA_TOKENS) {
         float sums[1][1][4] = {};
 #pragma unroll 4
         for (int32_t s = 0; s < b.n_slabs; s++) {
-            int32_t entry = s * b.token_room + first;
+            int32_t entry = s * a.token_room + first;
             multiply_slab<TYPE>(sums,
-                                {b.at.w + s * SLAB_BYTES, b.at.w_scales + s * SCALE_BYTES,
-                                 b.at.x + entry * SLAB_ROW_BYTES, b.at.x_scales + entry * 4},
+                                {b.at.w + s * SLAB_BYTES<TYPE>, b.at.w_scales + s * SCALE_BYTES,
+                                 b.at.x + entry * SLAB_ROW_BYTES,
+                                 b.at.x_scales + few_scale_offset(s, first)},
                                 MMA_TOKENS);
         }
         UNROLL
         for (int32_t i = 0; i < 4; i++) {
             int32_t token = first + lane_index() % 4 * 2 + i % 2;
             int32_t row = b.tile * TILE_ROWS + lane_index() / 4 + i / 2 * 8;
-            if (token < b.n_tokens)
-                *partial_at(a, b.chunk, b.first_token + token, row) = sums[0][0][i];
+            if (token < b.run.n_rows)
+                *partial_at(a, b.chunk, b.run.first_row + token, row) = sums[0][0][i];
         }
     }
 }
@@ -149,9 +162,9 @@ DEVICE void finish_rows(const linear_args &a, const few_block &b)
 {
     int32_t block_rows = blockDim.x / WARP * TILE_ROWS, n_rows = b.n_output_tiles * TILE_ROWS;
     int32_t row = b.row_block * block_rows + threadIdx.x % block_rows;
-    for (int32_t i = threadIdx.x / block_rows; i < b.n_tokens && row < n_rows;
+    for (int32_t i = threadIdx.x / block_rows; i < b.run.n_rows && row < n_rows;
          i += WARP / TILE_ROWS) {
-        int32_t token = b.first_token + i;
+        int32_t token = b.run.first_row + i;
         float *out = tensor_row(a.op.out, token) + row;
         float residual = a.op.then == THEN_ADD ? *out : 0, sum = whole_sum(a, token, row);
         if (a.op.then == THEN_SWIGLU)
@@ -178,19 +191,26 @@ template <dtype TYPE> DEVICE void linear_few(const linear_args &a)
 {
     int32_t n_rows = count_rows(a.rows), *counters = global<int32_t>(a.counters);
     few_block b = describe_block<TYPE>(a);
+    if (is_routed(a)) {
+        b.run = routed_run<FEW_TOKENS>(a, blockIdx.z);
+        if (b.run.n_rows <= 0)
+            return;
+    }
     if (b.has_tile)
         request_weights<TYPE>(a, b);
-    b.n_tokens = min(n_rows - b.first_token, FEW_TOKENS);
-    if (b.n_tokens > 0) {
-        if (warp_index() == 0)
-            await_input<TYPE>(a, n_rows);
-        __syncthreads();
-        request_input<TYPE>(a, b);
+    if (!is_routed(a) && blockIdx.z * FEW_TOKENS >= n_rows) {
+        commit_copies();
+        wait_for_copies<0>();
+        return;
     }
+    if (warp_index() == 0)
+        await_input<TYPE>(a, n_rows);
+    __syncthreads();
+    /* Preparing the input leaves no registers to hold the run in. */
+    b.run = is_routed(a) ? shared<row_run>(a.note_at) : dense_run(n_rows, blockIdx.z, FEW_TOKENS);
+    request_input<TYPE>(a, b);
     commit_copies();
     wait_for_copies<0>();
-    if (b.n_tokens <= 0)
-        return;
     __syncthreads();
     if (b.has_tile)
         multiply_chunk<TYPE>(a, b);
@@ -200,17 +220,19 @@ template <dtype TYPE> DEVICE void linear_few(const linear_args &a)
         return;
     finish_rows(a, b);
     if (threadIdx.x == 0)
-        count_finished(counters, a.n_row_blocks * ((n_rows + FEW_TOKENS - 1) / FEW_TOKENS));
+        count_finished(counters, a.n_row_blocks * b.run.n_runs);
 }
 
-#define DEFINE_LINEAR_FEW(name, TYPE)                                                              \
-    KERNEL(FEW_MAX_THREADS, 6) linear_few_##name(const linear_args a)                              \
+/* Shared memory lets an SM hold 5 full blocks. One of int4 has 8 warps, so registers allow 3. */
+#define DEFINE_LINEAR_FEW(name, TYPE, MAX_THREADS, MIN_BLOCKS)                                     \
+    KERNEL(MAX_THREADS, MIN_BLOCKS) linear_few_##name(const linear_args a)                         \
     {                                                                                              \
         linear_few<TYPE>(a);                                                                       \
     }
 
-DEFINE_LINEAR_FEW(bf16, DTYPE_BF16)
-DEFINE_LINEAR_FEW(f16, DTYPE_F16)
-DEFINE_LINEAR_FEW(int8, DTYPE_INT8)
+DEFINE_LINEAR_FEW(bf16, DTYPE_BF16, 128, 5)
+DEFINE_LINEAR_FEW(f16, DTYPE_F16, 128, 5)
+DEFINE_LINEAR_FEW(int8, DTYPE_INT8, 128, 5)
+DEFINE_LINEAR_FEW(int4, DTYPE_INT4, 256, 3)
 
 #endif

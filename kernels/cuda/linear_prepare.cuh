@@ -60,19 +60,24 @@ DEVICE uint32_t quantize_four(float *scale, float4 x)
     return code(x.x) | code(x.y) << 8 | code(x.z) << 16 | code(x.w) << 24;
 }
 
+DEVICE float *x_scale_at(const linear_args &a, int32_t slab, int32_t token)
+{
+    return global<float>(a.x_scales) + (slab * a.scale_slab_step + token * a.scale_token_step);
+}
+
 template <dtype TYPE>
 DEVICE void store_prepared(const linear_args &a, int32_t token, int32_t column, float4 x)
 {
     int32_t byte = column * dtype_bytes(TYPE), slab = byte / SLAB_ROW_BYTES;
     int64_t entry = int64_t{slab} * a.token_stride + token;
     dev_ptr to = dev_ptr_at(a.x, entry * SLAB_ROW_BYTES + byte % SLAB_ROW_BYTES);
-    if constexpr (TYPE == DTYPE_INT8) {
+    if constexpr (IS_INTEGER<TYPE>) {
         float scale;
         uint32_t codes = quantize_four(&scale, x);
         if (slab < a.n_slabs)
             *global<uint32_t>(to) = codes;
         if (slab < a.n_slabs && column % GROUP_COLUMNS == 0)
-            global<float>(a.x_scales)[entry] = scale;
+            *x_scale_at(a, slab, token) = scale;
     } else if (slab < a.n_slabs) {
         *global<uint2>(to) = {narrow_pair<TYPE>(x.x, x.y), narrow_pair<TYPE>(x.z, x.w)};
     }

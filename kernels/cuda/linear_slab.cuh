@@ -1,14 +1,16 @@
 /* The arithmetic that all linear kernels share, so that no choice among them changes a bit.
  *
- * Order  int8: each group's exact dot joins an fmaf chain over its chunk, as on the CPU. 16-bit:
- * one chain of mma instructions over the chunk. The caller adds chunks left to right, from zero.
+ * Order  Integers: each group's exact dot joins an fmaf chain over its chunk, as on the CPU.
+ *        16-bit: one chain of mma instructions over the chunk. The caller adds chunks left to
+ *        right, from zero.
  * Twin   cpu/portable/linear.c. */
 #ifndef TRELLIS_KERNELS_CUDA_LINEAR_SLAB_CUH
 #define TRELLIS_KERNELS_CUDA_LINEAR_SLAB_CUH
 
 #include "kernels/cuda/device.cuh"
 
-constexpr int32_t SLAB_PIECES = SLAB_BYTES / PIECE_BYTES;
+/* slab_weight_bytes(), as a constant. */
+template <dtype TYPE> constexpr int32_t SLAB_BYTES = (TYPE == DTYPE_INT4 ? 1 : 2) * FRAGMENT_BYTES;
 constexpr int32_t ROW_PIECES = SLAB_ROW_BYTES / PIECE_BYTES;
 constexpr int32_t SCALE_BYTES = TILE_ROWS * sizeof(uint16_t); /* of a tile's slab */
 
@@ -25,13 +27,33 @@ DEVICE int32_t token_piece_offset(int32_t index)
     return (index ^ (index / 8 % ROW_PIECES)) * PIECE_BYTES;
 }
 
-/* A dot that starts from these bits, and stays below 2^22, reads as the float 1.5 * 2^23 + dot. An
- * addition then replaces a conversion, which runs at a quarter of the rate. */
-constexpr uint32_t DOT_START = 0x4B400000;
-
-DEVICE void add_int8_group(float (&sums)[4], const uint4 (&w)[2], uint4 x, float2 w_scale,
-                           float2 x_scale)
+/* The high nibbles, as int8 values 16 times their own. */
+DEVICE uint4 high_nibbles(uint4 w)
 {
+    constexpr uint32_t HIGH = 0xF0F0F0F0;
+    return {w.x & HIGH, w.y & HIGH, w.z & HIGH, w.w & HIGH};
+}
+
+template <dtype TYPE> DEVICE void load_fragments(uint4 (&w)[2], int32_t offset)
+{
+    uint4 first = shared<uint4>(offset);
+    if constexpr (TYPE == DTYPE_INT4) {
+        w[0] = high_nibbles({first.x << 4, first.y << 4, first.z << 4, first.w << 4});
+        w[1] = high_nibbles(first);
+    } else {
+        w[0] = first;
+        w[1] = shared<uint4>(offset + FRAGMENT_BYTES);
+    }
+}
+
+/* A dot that starts from the bits of the float 1.5 * 2^23, and stays below 2^22, reads as that plus
+ * the dot. An addition then replaces a conversion, which runs at a quarter of the rate. int4 starts
+ * from 1.5 * 2^19, whose last bit is a sixteenth, and so loses its factor of 16 for nothing. */
+template <dtype TYPE>
+DEVICE void add_integer_group(float (&sums)[4], const uint4 (&w)[2], uint4 x, float2 w_scale,
+                              float2 x_scale)
+{
+    constexpr uint32_t DOT_START = TYPE == DTYPE_INT4 ? 0x49400000 : 0x4B400000;
     uint32_t dots[4] = {DOT_START, DOT_START, DOT_START, DOT_START};
     mma_int8(dots, w[0], x.x, x.y);
     mma_int8(dots, w[1], x.z, x.w);
@@ -51,10 +73,8 @@ DEVICE void multiply_slab(float (&sums)[N_TILES][N_RUNS][4], slab at, int32_t n_
     float2 w_scale[N_TILES];
     UNROLL
     for (int32_t tile = 0; tile < N_TILES; tile++) {
-        int32_t offset = at.w + tile * SLAB_BYTES + lane * PIECE_BYTES;
-        w[tile][0] = shared<uint4>(offset);
-        w[tile][1] = shared<uint4>(offset + FRAGMENT_BYTES);
-        if constexpr (TYPE == DTYPE_INT8) {
+        load_fragments<TYPE>(w[tile], at.w + tile * SLAB_BYTES<TYPE> + lane * PIECE_BYTES);
+        if constexpr (IS_INTEGER<TYPE>) {
             uint32_t pair = shared<uint32_t>(at.w_scales + tile * SCALE_BYTES + lane / 4 * 4);
             w_scale[tile] = {widen_f16(pair), widen_f16(pair >> 16)};
         }
@@ -64,14 +84,14 @@ DEVICE void multiply_slab(float (&sums)[N_TILES][N_RUNS][4], slab at, int32_t n_
     for (int32_t run = 0; run < N_RUNS; run++) {
         /* The branch also keeps the assembler from starting every dot at once, which takes more
          * registers than there are. */
-        if (TYPE == DTYPE_INT8 && run == 4 && n_tokens <= run * MMA_TOKENS)
+        if (IS_INTEGER<TYPE> && run == 4 && n_tokens <= run * MMA_TOKENS)
             return;
         uint4 x = load_matrices(at.x + run * MMA_TOKENS * SLAB_ROW_BYTES + lane_piece);
-        if constexpr (TYPE == DTYPE_INT8) {
+        if constexpr (IS_INTEGER<TYPE>) {
             float2 x_scale = shared<float2>(at.x_scales + (run * MMA_TOKENS + lane % 4 * 2) * 4);
             UNROLL
             for (int32_t tile = 0; tile < N_TILES; tile++)
-                add_int8_group(sums[tile][run], w[tile], x, w_scale[tile], x_scale);
+                add_integer_group<TYPE>(sums[tile][run], w[tile], x, w_scale[tile], x_scale);
         } else {
             UNROLL
             for (int32_t tile = 0; tile < N_TILES; tile++) {

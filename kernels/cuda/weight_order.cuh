@@ -1,5 +1,6 @@
 /* Weights on the device. Each 512 bytes of a tile are rewritten as one mma's A operand, 16 bytes a
- * lane, and int8 becomes signed. A group's scales are paired as rows g and g + 8. */
+ * lane, or for int4 as two, in the low and the high nibbles. Integers become signed. A group's
+ * scales are paired as rows g and g + 8. */
 #ifndef TRELLIS_KERNELS_CUDA_WEIGHT_ORDER_CUH
 #define TRELLIS_KERNELS_CUDA_WEIGHT_ORDER_CUH
 
@@ -13,12 +14,14 @@ KERNEL(ROW_THREADS) reorder_tiles(const reorder_args a)
         return;
     int32_t lane = lane_index(), first = lane % 4 * TILE_ROWS + lane / 4;
     uint32_t *words = global<uint32_t>(dev_ptr_at(a.data, index * FRAGMENT_BYTES));
-    uint32_t flip = a.type == DTYPE_INT8 ? 0x80808080 : 0;
+    uint32_t flip = a.type == DTYPE_INT8 ? 0x80808080 : a.type == DTYPE_INT4 ? 0x88888888 : 0;
     uint4 fragment = {words[first] ^ flip, words[first + 8] ^ flip,
                       words[first + 4 * TILE_ROWS] ^ flip, words[first + 4 * TILE_ROWS + 8] ^ flip};
 
-    bool moves_scale = a.type == DTYPE_INT8 && index % 2 == 0 && lane < TILE_ROWS;
-    uint16_t *scales = global<uint16_t>(a.scales) + index / 2 * TILE_ROWS;
+    bool starts_group = a.type == DTYPE_INT4 || (a.type == DTYPE_INT8 && index % 2 == 0);
+    bool moves_scale = starts_group && lane < TILE_ROWS;
+    uint16_t *scales =
+        global<uint16_t>(a.scales) + (a.type == DTYPE_INT4 ? index : index / 2) * TILE_ROWS;
     uint16_t scale = moves_scale ? scales[lane] : 0;
     __syncwarp();
     reinterpret_cast<uint4 *>(words)[lane] = fragment;
