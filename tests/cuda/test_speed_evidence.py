@@ -1,7 +1,8 @@
-"""What the simulator's counters can say about speed, at Llama-8B and LiTo shapes."""
+"""What the simulator's counters can say about speed, at the shapes of gpu-check's workloads."""
 
 import itertools
 import json
+import math
 
 import pytest
 from support.launch import BUILD, ROOT, run
@@ -49,6 +50,50 @@ def test_a_decode_op_is_one_kernel_and_linears_stream_their_weights(tmp_path, tp
     assert len(linears) == 4
     for kernel, size in linears:
         assert_streams_once(kernel, size)
+
+
+# The input and the partial sums weigh twice as much against int4 as against int8.
+@pytest.mark.parametrize("tp, part, limit", [(1, "out", 1.1), (8, "", 1.2)])
+def test_int4_linears_stream_four_bits_a_weight(tmp_path, tp, part, limit):
+    kernels, workloads = run_workloads(tmp_path, f"tp{tp}/int4/decode1/{part}")
+    assert workloads[f"tp{tp}/int4/decode1/out"] == 4096 * 4096 // tp * 4.25 / 8
+    for kernel, size in zip(kernels, workloads.values(), strict=True):
+        assert kernel["name"] == "linear_few_int4"
+        assert_streams_once(kernel, size, limit)
+
+
+@pytest.mark.parametrize(
+    "name, n_weights, bits",
+    [
+        ("tp1-qwen3moe/int4/decode1/", 8 * 768 * 2048, 4.25),
+        ("tp1-qwen3moe/int8/decode1/", 8 * 768 * 2048, 8.25),
+        ("tp1-qwen3moe/bf16/decode1/", 8 * 768 * 2048, 16),
+        ("tp8-mixtral/int4/decode1/", 2 * 14336 * 4096 // 8, 4.25),
+    ],
+)
+def test_a_token_reads_its_own_experts_once(tmp_path, name, n_weights, bits):
+    kernels, workloads = run_workloads(tmp_path, name)
+    assert list(workloads.values()) == [2 * n_weights * bits / 8, n_weights * bits / 8]
+    for kernel, size in zip(kernels, workloads.values(), strict=True):
+        assert_streams_once(kernel, size)
+
+
+@pytest.mark.parametrize(
+    "name", ["tp1-qwen3moe/int4/decode16/down", "tp8-mixtral/int4/prefill130/down"]
+)
+def test_experts_of_many_tokens_are_one_product_of_mostly_busy_blocks(tmp_path, name):
+    (_, product), _ = run_workloads(tmp_path, name, 130)
+    assert product["name"] == "linear_narrow_int4"
+    print(f"{name}: {product['n_working_blocks']} blocks of {product['grid']} work")
+    assert product["n_working_blocks"] > math.prod(product["grid"]) / 2
+    assert_no_bank_conflicts(product)
+
+
+def test_routing_and_mixing_have_no_bank_conflicts(tmp_path):
+    kernels, _ = run_workloads(tmp_path, "tp1-qwen3moe/f32/", prefill=40)
+    alone, several = ["route_choose", "mix_rows"], ["route_choose", "route_deal", "mix_rows"]
+    assert [k["name"] for k in kernels] == alone + alone + several
+    assert [k["n_bank_conflicts"] for k in kernels] == [0] * len(kernels)
 
 
 @pytest.mark.parametrize("tp, cache", [(1, "fp8"), (8, "fp8"), (1, "bf16"), (8, "bf16")])
@@ -103,6 +148,7 @@ def test_norms_read_their_input_once(tmp_path):
         ("tp8/int8/prefill160/qkv", "linear_narrow_int8"),
         ("tp8/bf16/prefill160/qkv", "linear_narrow_bf16"),
         ("tp1/int8/prefill160/qkv", "linear_wide_int8"),
+        ("tp1/int4/prefill160/qkv", "linear_wide_int4"),
         ("tp1/bf16/prefill160/qkv", "linear_wide_bf16"),
         ("tp1/bf16/prefill160/attend", "attend_prefill_128_bf16"),
         ("tp8/fp8/prefill160/attend", "attend_prefill_128_bf16"),

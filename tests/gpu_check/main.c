@@ -11,8 +11,10 @@
 
 static const char HELP[] =
     "Usage: gpu-check [FLAGS]\n"
-    "Runs the op conformance suite on the first visible GPU, then times each kernel at Llama-8B\n"
-    "and LiTo shapes. A missed speed target shows in the table, and is no failure.\n\n"
+    "Runs the op conformance suite on the first visible GPU, then times each kernel at the shapes "
+    "of\n"
+    "Llama-8B, Qwen3-30B-A3B, Mixtral and LiTo. A missed speed target shows in the table, and is\n"
+    "no failure.\n\n"
     "  --conformance          Only the suite\n"
     "  --speed                Only the timings\n"
     "  --once                 Only run each workload once, for a profiler or a sanitizer\n"

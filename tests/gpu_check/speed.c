@@ -67,15 +67,16 @@ static void print_row(const struct workload *w, struct timing t, double copy_ban
 {
     double bandwidth = (double)workload_bytes(w) / t.seconds,
            of_cublas = t.cublas_seconds / t.seconds;
-    printf("%-32s%10.1f%9.0f%8.0f%%%9.1f", w->name, 1e6 * t.seconds, 1e-9 * bandwidth,
+    printf("%-38s%10.1f%9.0f%8.0f%%%9.1f", w->name, 1e6 * t.seconds, 1e-9 * bandwidth,
            100 * bandwidth / copy_bandwidth, 1e-12 * workload_operations(w) / t.seconds);
     if (of_cublas > 0)
         printf("%10.0f%%", 100 * of_cublas);
     else
         printf("%11s", "-");
-    if (workload_decodes(w) && (w->kind == OP_LINEAR || w->kind == OP_ATTEND))
+    if (workload_decodes(w) &&
+        (w->kind == OP_LINEAR || w->kind == OP_EXPERTS || w->kind == OP_ATTEND))
         printf("  %s", bandwidth >= DECODE_TARGET * copy_bandwidth ? "met" : "missed");
-    else if (w->type == DTYPE_INT8 && of_cublas > 0)
+    else if (dtype_is_integer(w->type) && of_cublas > 0)
         printf("  %s", of_cublas >= PREFILL_TARGET ? "met" : "missed");
     putchar('\n');
     fflush(stdout);
@@ -90,11 +91,11 @@ bool speed_table(struct backend *gpu, const struct speed_options *o, struct erro
     bool has_cublas = !o->without_cublas && cublas_load(err);
     if (!has_cublas && !o->without_cublas)
         log_warning("cuBLAS is left out of the table: %s", err->message);
-    printf(
-        "Device copy: %.0f GB/s, reading and writing. Targets: decode at %.0f%% of that, and int8 "
-        "prefill at %.0f%% of cuBLAS in bf16.\n%-32s%10s%9s%9s%9s%11s  %s\n",
-        1e-9 * copy_bandwidth, 100 * DECODE_TARGET, 100 * PREFILL_TARGET, "op", "us", "GB/s",
-        "of copy", "TOP/s", "of cuBLAS", "target");
+    printf("Device copy: %.0f GB/s, reading and writing. Targets: decode at %.0f%% of that, and "
+           "integer "
+           "prefill at %.0f%% of cuBLAS in bf16.\n%-38s%10s%9s%9s%9s%11s  %s\n",
+           1e-9 * copy_bandwidth, 100 * DECODE_TARGET, 100 * PREFILL_TARGET, "op", "us", "GB/s",
+           "of copy", "TOP/s", "of cuBLAS", "target");
     struct workload w;
     for (int32_t index = 0; next_workload(&w, &index, o);) {
         struct timing timing = {0};

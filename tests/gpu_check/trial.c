@@ -107,6 +107,71 @@ static bool record_linears(struct program *p, struct backend *b, const struct wo
     return ok;
 }
 
+/* What OP_ROUTE would leave. *n_needed counts the experts up to the last one chosen. */
+static bool upload_routing(struct routing *r, int32_t *n_needed, struct backend *b,
+                           const struct workload *w, struct error *err)
+{
+    size_t n_rows = (size_t)w->n_tokens * (size_t)w->n_chosen;
+    struct expert_choice *choices = memory_zeroed(n_rows, sizeof *choices);
+    int32_t *tokens = memory_zeroed(n_rows, sizeof *tokens), starts[EXPERT_LIMIT + 1] = {0};
+    int32_t *n_made = memory_zeroed((size_t)w->n_tokens, sizeof *n_made), row = 0;
+    for (int32_t e = 0; e < w->n_experts; starts[++e] = row) {
+        for (int32_t token = 0; token < w->n_tokens; token++) {
+            if (!workload_chooses(w, token, e))
+                continue;
+            choices[token * w->n_chosen + n_made[token]++] = (struct expert_choice){row, 0.3F};
+            tokens[row++] = token;
+            *n_needed = e + 1;
+        }
+    }
+    *r = (struct routing){w->n_experts, w->n_chosen};
+    bool ok = backend_upload(b, &r->choices, choices, n_rows * sizeof *choices, err) &&
+              backend_upload(b, &r->tokens, tokens, n_rows * sizeof *tokens, err) &&
+              backend_upload(b, &r->starts, starts, (w->n_experts + 1) * sizeof *starts, err);
+    free(choices);
+    free(tokens);
+    free(n_made);
+    return ok;
+}
+
+/* Noise needs no reordering, and experts past the last one chosen need no memory. */
+static bool record_experts(struct program *p, struct backend *b, const struct workload *w,
+                           int32_t n_copies, struct error *err)
+{
+    struct experts op = {{.w = {w->type, w->n_rows / TILE_ROWS, w->n_columns}, .then = w->then},
+                         .reads_tokens = w->has_norm};
+    struct linear *l = &op.linear;
+    int32_t n_needed = 0, n_rows = w->n_tokens * w->n_chosen;
+    bool ok = upload_routing(&op.routing, &n_needed, b, w, err) &&
+              noisy_tensor(&l->in, b, op.reads_tokens ? w->n_tokens : n_rows, w->n_columns, err) &&
+              noisy_tensor(&l->out, b, n_rows, w->n_rows, err) &&
+              (!w->has_norm || noisy_norm(&l->norm, b, w, err));
+    int32_t n_tiles = n_needed * l->w.n_tiles;
+    for (int32_t i = 0; ok && i < n_copies; i++) {
+        ok = alloc_noise(b, &l->w.data, n_tiles * tile_data_bytes(w->type, w->n_columns), err) &&
+             alloc_noise(b, &l->w.scales, n_tiles * tile_scale_bytes(w->type, w->n_columns), err);
+        op_experts(p, op);
+    }
+    return ok;
+}
+
+/* OP_ROUTE and OP_MIX read what the op before has just written, so their copies share it. */
+static bool record_routes(struct program *p, struct backend *b, const struct workload *w,
+                          int32_t n_copies, struct error *err)
+{
+    struct mix op = {.n_columns = w->n_columns};
+    bool ok = upload_routing(&op.routing, &(int32_t){0}, b, w, err) &&
+              noisy_tensor(&op.in, b, w->n_tokens * w->n_chosen, w->n_columns, err) &&
+              noisy_tensor(&op.out, b, w->n_tokens, w->n_columns, err);
+    for (int32_t i = 0; ok && i < n_copies; i++) {
+        if (w->kind == OP_ROUTE)
+            op_route(p, (struct route){op.routing, op.in});
+        else
+            op_mix(p, op);
+    }
+    return ok;
+}
+
 /* All but the blocks. */
 static bool open_stream(struct kv_stream *s, struct backend *b, const struct workload *w,
                         bool is_values, struct error *err)
@@ -179,6 +244,8 @@ bool trial_open(struct trial *trial, struct backend *b, const struct workload *w
     bool is_norm = w->kind == OP_NORM || w->kind == OP_SQUARES;
     return (w->kind == OP_LINEAR    ? record_linears
             : w->kind == OP_PROJECT ? record_projections
+            : w->kind == OP_EXPERTS ? record_experts
+            : w->n_experts > 0      ? record_routes
             : is_norm               ? record_norms
                                     : record_attention)(&trial->program, b, w, n_copies, err) &&
            b->compile(b, &trial->executable, &trial->program, err);

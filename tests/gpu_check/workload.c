@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+#include "base/random.h"
+
 enum { DIM = 4096, FFN_DIM = 14336, N_HEADS = 32, N_KV_HEADS = 8, HEAD_DIM = 128 };
 enum { QKV_ROWS = (N_HEADS + 2 * N_KV_HEADS) * HEAD_DIM, DEPTH = 4096 };
 enum { DIT_HEADS = 16, DIT_HEAD_DIM = 72, DIT_DIM = 1152, DIT_CONDITION = 1374, DIT_PREFILLS = 4 };
@@ -21,7 +23,19 @@ static const struct part {
     {"down", OP_LINEAR, DIM, FFN_DIM, false, THEN_ADD},
 };
 
-enum { N_LLAMA_WORKLOADS = 12 * COUNT_OF(parts) };
+static const enum dtype expert_types[] = {DTYPE_INT8, DTYPE_BF16, DTYPE_INT4};
+
+static const struct mixture {
+    const char *family;
+    int32_t tp, n_experts, n_chosen, dim, ffn_dim;
+} mixtures[] = {
+    {"tp1-qwen3moe", 1, 128, 8, 2048, 768},
+    {"tp1-mixtral", 1, 8, 2, DIM, FFN_DIM},
+    {"tp8-mixtral", 8, 8, 2, DIM, FFN_DIM},
+};
+
+/* Routing, mixing, and both matrices in each type. */
+enum { N_MIXTURE_PARTS = 2 + 2 * COUNT_OF(expert_types) };
 
 /* Each runs in all three phases, with half of each key kept unless it has a window. */
 static const struct variant {
@@ -100,6 +114,38 @@ static void llama_workload(struct workload *w, int32_t index, int32_t n_prefill_
     set_name(w, tp == 1 ? "tp1" : "tp8", part->name);
 }
 
+/* The int8 linears again. */
+static void int4_workload(struct workload *w, int32_t index, int32_t n_prefill_tokens)
+{
+    static const int32_t linears[] = {0, 3, 4, 5}; /* among the parts */
+    int32_t part = linears[index % 4], phase = index / 4 % 3, tp8 = index / 12;
+    llama_workload(w, (tp8 * 6 + phase) * COUNT_OF(parts) + part, n_prefill_tokens);
+    w->type = DTYPE_INT4;
+    set_name(w, tp8 ? "tp8" : "tp1", parts[part].name);
+}
+
+static void mixture_workload(struct workload *w, int32_t index, int32_t n_prefill_tokens)
+{
+    const struct mixture *m = &mixtures[index / N_MIXTURE_PARTS / 3];
+    int32_t part = index % N_MIXTURE_PARTS, type = part / 2 - 1;
+    bool is_first = part % 2 == 0;
+    if (type < 0)
+        *w = (struct workload){.kind = is_first ? OP_ROUTE : OP_MIX,
+                               .n_columns = is_first ? m->n_experts : m->dim / m->tp};
+    else
+        *w = (struct workload){.kind = OP_EXPERTS,
+                               .type = expert_types[type],
+                               .n_rows = (is_first ? 2 * m->ffn_dim : m->dim) / m->tp,
+                               .n_columns = is_first ? m->dim : m->ffn_dim,
+                               .has_norm = is_first,
+                               .then = is_first ? THEN_SWIGLU : THEN_STORE};
+    w->n_experts = m->n_experts;
+    w->n_chosen = m->n_chosen;
+    set_llama_phase(w, index / N_MIXTURE_PARTS % 3, m->tp, n_prefill_tokens);
+    static const char *const names[2][2] = {{"down", "gate_up"}, {"mix", "route"}};
+    set_name(w, m->family, names[type < 0][is_first]);
+}
+
 static void cache_workload(struct workload *w, int32_t index, int32_t n_prefill_tokens)
 {
     const struct variant *variant = &cache_variants[index / 3];
@@ -123,16 +169,39 @@ static void dit_workload(struct workload *w, int32_t index, int32_t n_prefill_to
 
 bool workload_at(struct workload *w, int32_t index, int32_t n_prefill_tokens)
 {
-    int32_t first_dit = N_LLAMA_WORKLOADS + 3 * COUNT_OF(cache_variants);
-    if (index >= first_dit + COUNT_OF(dit_parts))
-        return false;
-    if (index >= first_dit)
-        dit_workload(w, index - first_dit, n_prefill_tokens);
-    else if (index >= N_LLAMA_WORKLOADS)
-        cache_workload(w, index - N_LLAMA_WORKLOADS, n_prefill_tokens);
-    else
-        llama_workload(w, index, n_prefill_tokens);
-    return true;
+    static const struct {
+        void (*make)(struct workload *w, int32_t index, int32_t n_prefill_tokens);
+        int32_t n;
+    } groups[] = {{llama_workload, 12 * COUNT_OF(parts)},
+                  {int4_workload, 6 * 4},
+                  {mixture_workload, 3 * N_MIXTURE_PARTS * COUNT_OF(mixtures)},
+                  {cache_workload, 3 * COUNT_OF(cache_variants)},
+                  {dit_workload, COUNT_OF(dit_parts)}};
+    for (int32_t i = 0; i < COUNT_OF(groups); index -= groups[i++].n) {
+        if (index < groups[i].n) {
+            groups[i].make(w, index, n_prefill_tokens);
+            return true;
+        }
+    }
+    return false;
+}
+
+bool workload_chooses(const struct workload *w, int32_t token, int32_t expert)
+{
+    int32_t shift = token ? (int32_t)(random_unit(2, (uint64_t)token) * w->n_experts) : 0;
+    return (expert + shift) % w->n_experts < w->n_chosen;
+}
+
+static int32_t count_used_experts(const struct workload *w)
+{
+    int32_t n = 0;
+    for (int32_t e = 0; e < w->n_experts; e++) {
+        bool is_used = false;
+        for (int32_t token = 0; token < w->n_tokens && !is_used; token++)
+            is_used = workload_chooses(w, token, e);
+        n += is_used;
+    }
+    return n;
 }
 
 struct kv_stream workload_stream(const struct workload *w, bool is_values)
@@ -164,8 +233,10 @@ static int64_t position_bytes(const struct workload *w, bool is_values)
 
 int64_t workload_bytes(const struct workload *w)
 {
-    if (w->kind == OP_LINEAR)
-        return w->n_rows / TILE_ROWS *
+    if (w->kind == OP_ROUTE || w->kind == OP_MIX)
+        return 4L * w->n_tokens * w->n_columns * (w->kind == OP_MIX ? w->n_chosen + 1 : 1);
+    if (w->kind == OP_LINEAR || w->kind == OP_EXPERTS)
+        return max_i32(count_used_experts(w), 1) * (w->n_rows / TILE_ROWS) *
                (tile_data_bytes(w->type, w->n_columns) + tile_scale_bytes(w->type, w->n_columns));
     if (w->kind == OP_PROJECT)
         return w->n_runs * projection_lines(w->n_columns, w->n_rows) * LINE_BYTES;
@@ -180,6 +251,8 @@ double workload_operations(const struct workload *w)
 {
     if (w->kind == OP_LINEAR || w->kind == OP_PROJECT)
         return 2.0 * w->n_rows * w->n_columns * max_i32(w->n_runs, 1) * w->n_tokens;
+    if (w->kind == OP_EXPERTS)
+        return 2.0 * w->n_rows * w->n_columns * w->n_chosen * w->n_tokens;
     if (w->kind != OP_ATTEND)
         return 0;
     double n_seen = w->window ? min_i32(w->window, w->n_keys) : w->n_keys;

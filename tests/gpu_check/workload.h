@@ -1,5 +1,6 @@
 /* What gpu-check times: the ops of a Llama-8B layer as one rank sees them, with a dense or a
- * low-rank cache, and those of a block of the diffusion transformer. */
+ * low-rank cache, those of mixtures of experts, and those of a block of the diffusion transformer.
+ */
 #ifndef TRELLIS_TESTS_GPU_CHECK_WORKLOAD_H
 #define TRELLIS_TESTS_GPU_CHECK_WORKLOAD_H
 
@@ -16,6 +17,7 @@ struct workload {
     int32_t n_rows, n_columns, n_runs;
     bool has_norm, is_modulated; /* the second: a layer norm with a bias, or a gate */
     enum then then;
+    int32_t n_experts, n_chosen; /* the matrix is then one expert's, and with a norm reads tokens */
 
     int32_t n_heads, n_kv_heads, head_dim, window;
     bool is_full;                   /* neither causal nor rotated */
@@ -31,11 +33,14 @@ static inline bool workload_decodes(const struct workload *w)
     return w->n_tokens == w->n_seqs;
 }
 
+/* Token 0 chooses the first experts, and any other a run of them from a random place. */
+bool workload_chooses(const struct workload *w, int32_t token, int32_t expert);
+
 /* The keys or the values, with nothing allocated, and the first unit of that stream. */
 struct kv_stream workload_stream(const struct workload *w, bool is_values);
 struct kv_unit workload_unit(const struct workload *w, bool is_values);
 
-/* The weights, the cache or the norm's input that one run has to read. */
+/* The weights, the cache or the input that one run has to read. */
 int64_t workload_bytes(const struct workload *w);
 
 /* Two for each multiply-add, leaving out those that rebuild keys. */
