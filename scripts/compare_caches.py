@@ -197,7 +197,8 @@ def plot_panel(title: str, points: dict[Cache, tuple[float, float]]) -> str:
         rows = [f'{x} {y} "{c.label}"\n' for c, (x, y) in points.items() if c.family == family]
         if rows:
             series.append(f"'-' with points pt 7 lc {style} title '{family}'")
-            series.append("'-' with labels left offset 0.7,0 font ',9' notitle")
+            place = "center offset 0,-0.7" if family == "mixed precision" else "left offset 0.7,0"
+            series.append(f"'-' with labels {place} font ',9' notitle")
             data += [*rows, "e\n"] * 2
     return f"set ylabel '{title}'\nplot {', '.join(series)}\n{''.join(data)}"
 
@@ -209,7 +210,7 @@ def draw(results: Results, path: Path) -> None:
     speeds = {c: (sizes[c], ratio) for c in CACHES if (ratio := speed_ratio(results, c))}
     script = (
         f"set terminal svg size 760,{900 if speeds else 520} noenhanced background 'white'\n"
-        f"set multiplot layout {2 if speeds else 1},1\nset grid\nset xrange [10:110]\n"
+        f"set multiplot layout {2 if speeds else 1},1\nset grid\nset xrange [0:110]\n"
         "set xlabel 'bytes a token, in % of the 16-bit cache'\n"
         "set nonlinear y via log(y - 0.99) inverse exp(y) + 0.99\n"
         f"set yrange [0.998:{1.5 * max(y for _, y in losses.values())}]\n"
