@@ -150,6 +150,7 @@ static void attend_unit(const struct task *task, const struct attention *op, con
     void *sums = task->own + sums_end(op, BLOCK_ROWS);
     int32_t n_queries = range_size(u->queries);
     struct range segments = unit_segments(op, u);
+    segment_reader_load(&u->cache);
     load_queries(task, op, u);
     /* A window may start in a later segment, which then merges into a sum of nothing. */
     for (int32_t r = 0; op->window && r < n_queries; r++) {
@@ -197,6 +198,7 @@ static void attend_by_segments(const struct task *task, const struct attention *
     for (int32_t pair = 0; pair < n_pairs; pair++) {
         struct unit u = whole_unit(task, op, pair);
         struct range segments = unit_segments(op, &u);
+        segment_reader_load(&u.cache);
         load_queries(task, op, &u);
         for (int32_t index = segments.begin; index < segments.end; index++) {
             if (n_passed++ == ticket) {

@@ -56,8 +56,11 @@ static void widen_blocks(const uint8_t **blocks, const struct segment_reader *r,
     }
 }
 
-static void load_lift(const struct segment_reader *r, enum dtype type)
+void segment_reader_load(const struct segment_reader *r)
 {
+    if (!kv_is_latent(&r->op->keys))
+        return;
+    enum dtype type = r->op->keys.type == DTYPE_F16 ? DTYPE_F16 : DTYPE_BF16;
     int32_t head_dim = r->op->keys.head_dim, n = (int32_t)round_up(r->keys.width, LATENT_ALIGN);
     const uint16_t *codes =
         (const uint16_t *)host_pointer(r->op->key_lifts) + (int64_t)r->keys.column * head_dim;
@@ -73,7 +76,6 @@ static void rebuild_keys(struct segment *s, const struct segment_reader *r, int3
 {
     const struct isa *isa = r->task->isa;
     int32_t head_dim = r->op->keys.head_dim, n_blocks = (int32_t)ceil_div(head_dim, BLOCK_ROWS);
-    load_lift(r, s->key_type);
     for (int32_t block = 0; block < n_blocks; block++) {
         struct range rows = range_share(head_dim, block, n_blocks);
         isa->score(r->rebuilt + rows.begin, s, r->lift + rows.begin * QUERY_BYTES, n_pages,

@@ -28,6 +28,9 @@ static inline enum dtype segment_key_type(const struct attention *op)
 struct segment_reader segment_reader_of(const struct task *task, const struct attention *op,
                                         int32_t kv_head, uint8_t *scratch);
 
+/* Takes over the scratch, which readers may share. Comes before a run of reads. */
+void segment_reader_load(const struct segment_reader *r);
+
 /* Latent keys come out rebuilt, and rotated only by their distance from the segment's start. The
  * segment lasts until the next call. */
 void segment_read(struct segment *s, const struct segment_reader *r, const int32_t *pages,
