@@ -80,10 +80,12 @@ static bool read_query(struct exchange *x, const json_t *body, struct tokenizer 
 static void read_request(struct exchange *x, struct tokenizer *encoder)
 {
     const struct service *service = x->server->settings.service;
-    bool is_dropped = x->is_abandoned || x->server->stop == STOP_NOW, is_query = false;
+    struct evbuffer *bytes = atomic_exchange(&x->body, NULL);
+    bool is_dropped = !bytes || x->server->stop == STOP_NOW, is_query = false;
     struct error err = {.message = "the request was dropped, because the job is stopping"};
-    json_t *body = is_dropped ? NULL : parse_body(x->body, &err), *reply = NULL;
-    evbuffer_free(x->body);
+    json_t *body = is_dropped ? NULL : parse_body(bytes, &err), *reply = NULL;
+    if (bytes)
+        evbuffer_free(bytes);
     if (body && x->task == TASK_TOKENIZE)
         reply = route_tokenize(body, service, encoder, &err);
     else if (body && x->task == TASK_DETOKENIZE)

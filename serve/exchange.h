@@ -27,7 +27,7 @@ struct exchange {
     atomic_bool is_abandoned;
 
     enum task task;
-    struct evbuffer *body;
+    _Atomic(struct evbuffer *) body; /* taken by a clerk, or by the front on a hang-up */
     uint64_t number;
     double arrival_s;
 

@@ -139,11 +139,15 @@ static void on_request(struct http_client *client, struct evhttp_request *reques
     buffer_close(&message);
 }
 
+/* A body that still waits for its clerk goes at once, as no limit counts it any longer. */
 static void on_hang_up(void *exchange)
 {
     struct exchange *x = exchange;
     x->client = NULL;
     x->is_abandoned = true;
+    struct evbuffer *body = atomic_exchange(&x->body, NULL);
+    if (body)
+        evbuffer_free(body);
 }
 
 static void on_status(int status, void *server)

@@ -4,6 +4,7 @@ import collections
 import os
 import random
 import shutil
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 from support import launch, serving, toy_llama
@@ -87,13 +88,29 @@ def test_no_page_descriptor_or_memory_is_leaked():
         assert [server.complete(**body)["choices"] for body in GOOD] == wanted
 
 
+def test_the_bodies_of_clients_who_hang_up_do_not_pile_up():
+    """Live requests keep the encoder busy, so that the abandoned ones have to wait for it."""
+    n_abandoned, large = 300, raw_post({"prompt": "Once upon a time " * 60_000}, "/tokenize")
+    with serving.serve("--max-body-mb", 1, env={"ASAN_OPTIONS": "quarantine_size_mb=1"}) as server:
+        live = [server.send(large) for _ in range(10)]
+        assert read_reply(live[0])[0] == 200
+        before_kib = server.peak_kib()
+        for _ in range(n_abandoned):
+            with server.send(large) as sock:
+                sock.shutdown(socket.SHUT_WR)
+                sock.recv(1)
+        assert [read_reply(sock)[0] for sock in live[1:]] == [200] * 9
+        for sock in live:
+            sock.close()
+        assert (server.peak_kib() - before_kib) * 1024 < 64 * len(large)
+
+
 def test_scoring_a_long_prompt_keeps_few_logits(tmp_path):
     n_tokens, vocab_size = 1000, 128_256
     toy = toy_llama.write(tmp_path, vocab_size=vocab_size, hidden_size=16, num_hidden_layers=1)
     shutil.copy(launch.ROOT / "model" / "builtin" / "tokenizer.json", toy.folder)
     with serving.serve(model=toy.folder) as wide:
         reply = wide.complete(prompt=toy.prompt(n_tokens), echo=True, logprobs=1, max_tokens=0)
-        with open(f"/proc/{wide.pid()}/status") as status:
-            (peak_kib,) = [int(line.split()[1]) for line in status if line.startswith("VmHWM")]
+        peak_kib = wide.peak_kib()
     assert len(reply["choices"][0]["logprobs"]["token_logprobs"]) == n_tokens
     assert peak_kib * 1024 < n_tokens * vocab_size * 4 / 2

@@ -75,6 +75,9 @@ class Server:
     def resident_kib(self):
         return int(Path(f"/proc/{self.pid()}/statm").read_text().split()[1]) * 4
 
+    def peak_kib(self):
+        return int(Path(f"/proc/{self.pid()}/status").read_text().split("VmHWM:")[1].split()[0])
+
     def connect(self):
         return http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE_S)
 
