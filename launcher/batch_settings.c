@@ -84,6 +84,17 @@ static bool set_small_files(json_t *settings, struct source *source, struct erro
     return ok;
 }
 
+/* Only a model that has the file has the setting. */
+static bool set_tool_template(json_t *settings, struct source *source, struct error *err)
+{
+    struct buffer bytes = {0};
+    bool ok = source_read_file(&bytes, source, TOOL_TEMPLATE_FILE, err);
+    if (bytes.data)
+        set_digest(settings, "template for tools", sha256_of(bytes.data, bytes.size));
+    buffer_close(&bytes);
+    return ok;
+}
+
 static bool set_custom_template(json_t *settings, const char *path, struct error *err)
 {
     int fd = -1;
@@ -112,6 +123,7 @@ bool batch_settings_collect(json_t *settings, const struct job *job, const struc
     if (m->kv_profile.layers)
         set_digest(settings, "low-rank profile", kv_profile_digest(&m->kv_profile));
     return set_small_files(settings, m->source, err) &&
-           (!custom || set_custom_template(settings, custom, err)) &&
+           (custom ? set_custom_template(settings, custom, err)
+                   : set_tool_template(settings, m->source, err)) &&
            set_weights(settings, job, err);
 }

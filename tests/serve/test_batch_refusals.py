@@ -43,6 +43,17 @@ def test_a_changed_file_of_the_model_is_refused(begun, file, change, name):
     assert f"begun: {name} (was" in begun.refusal()
 
 
+def test_a_changed_template_for_tools_is_refused(begun):
+    path = begun.model / "additional_chat_templates" / "tool_use.jinja"
+    path.parent.mkdir()
+    path.write_text(batches.TEMPLATE)
+    (begun.model / "chat_template.jinja").write_text(batches.TEMPLATE)
+    begun.output.unlink()
+    begun.run()
+    path.write_text("Tools: " + batches.TEMPLATE)
+    assert "begun: template for tools (was" in begun.refusal()
+
+
 def test_changed_flags_are_refused_by_name(begun, tmp_path):
     (tmp_path / "template").write_text(batches.TEMPLATE)
     for flags, change in [
