@@ -7,17 +7,17 @@
 
 /* clang-format off */
 static const char *const common[] = {
-    "model", "max_tokens", "n", "stream", "stream_options", "logprobs", "return_token_ids",
-    "temperature", "top_p", "top_k", "seed", "logit_bias",
+    "model", "max_tokens", "max_completion_tokens", "n", "stream", "stream_options", "logprobs",
+    "return_token_ids", "temperature", "top_p", "top_k", "seed", "logit_bias",
     "presence_penalty", "frequency_penalty", "repetition_penalty",
     "stop", "stop_token_ids", "ignore_eos", "add_special_tokens", "skip_special_tokens", NULL};
 static const char *const of_completions[] = {"prompt", "echo", NULL};
 static const char *const of_chat[] = {
-    "messages", "max_completion_tokens", "top_logprobs", "tools", "tool_choice",
+    "messages", "top_logprobs", "tools", "tool_choice",
     "chat_template_kwargs", "add_generation_prompt", NULL};
 static const char *const without_effect[] = {
     "user", "metadata", "store", "service_tier", "safety_identifier", "prompt_cache_key",
-    "request_id", "parallel_tool_calls", "cache_prompt", NULL};
+    "prompt_cache_retention", "request_id", "parallel_tool_calls", "cache_prompt", NULL};
 
 /* What we do not implement, with the value that turns it off. */
 static const struct {
@@ -28,7 +28,8 @@ static const struct {
     {"bad_words", "[]"}, {"include_stop_str_in_output", "false"}, {"priority", "0"},
     {"spaces_between_special_tokens", "true"}, {"continue_final_message", "false"},
     {"response_format", "{\"type\": \"text\"}"}, {"modalities", "[\"text\"]"}, {"functions", "[]"},
-    {"function_call", "\"none\""}};
+    {"function_call", "\"none\""}, {"early_stopping", "false"}, {"continuous_usage_stats", "false"},
+    {"return_tokens_as_token_ids", "false"}, {"return_token_strs", "false"}};
 /* clang-format on */
 
 static bool is_among(const char *name, const char *const *names)
@@ -38,12 +39,6 @@ static bool is_among(const char *name, const char *const *names)
     return *names != NULL;
 }
 
-static bool refuse(const char *name, struct error *err)
-{
-    return error_input(err, "the field \"%.100s\" is not supported on this route; leave it out",
-                       name);
-}
-
 static bool check_off(const char *name, const json_t *value, struct error *err)
 {
     for (int32_t i = 0; i < COUNT_OF(unimplemented); i++)
@@ -51,7 +46,8 @@ static bool check_off(const char *name, const json_t *value, struct error *err)
             return strcmp(json_brief(value).text, unimplemented[i].off) == 0 ||
                    error_input(err, "\"%s\" is %s, but only %s is supported", name,
                                json_brief(value).text, unimplemented[i].off);
-    return refuse(name, err);
+    return error_input(err, "the field \"%.100s\" is not supported on this route; leave it out",
+                       name);
 }
 
 static bool check_object(const json_t *body, struct error *err)
@@ -77,7 +73,7 @@ bool fields_check_among(const json_t *body, const char *const *names, struct err
     const char *name;
     json_t *value;
     json_object_foreach ((json_t *)body, name, value)
-        if (!json_is_null(value) && !is_among(name, names))
-            return refuse(name, err);
+        if (!json_is_null(value) && !is_among(name, names) && !check_off(name, value, err))
+            return false;
     return check_object(body, err);
 }

@@ -197,7 +197,16 @@ def test_the_tokenizer_and_the_model_are_described(server):
 def test_nulls_and_settings_that_are_off_change_nothing(server):
     idle = {"logprobs": None, "novel": None, "best_of": 1, "min_p": 0.0, "user": "a", "stop": []}
     idle |= {"response_format": {"type": "text"}, "repetition_penalty": 1.0}
+    idle |= {"stream_options": {"continuous_usage_stats": False}, "prompt_cache_retention": "24h"}
+    idle |= {"early_stopping": False, "return_tokens_as_token_ids": False}
     assert server.complete(**STORY, **idle)["choices"] == server.complete(**STORY)["choices"]
+    idle = {"messages": MESSAGES, "continue_final_message": False, "return_token_strs": False}
+    assert server.ask("/tokenize", idle) == server.ask("/tokenize", {"messages": MESSAGES})
+
+
+def test_a_completion_takes_either_name_for_its_limit(server):
+    reply = server.complete(prompt="Once", max_completion_tokens=3, ignore_eos=True)
+    assert reply["usage"]["completion_tokens"] == 3
 
 
 REFUSALS = [
