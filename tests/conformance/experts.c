@@ -10,7 +10,7 @@ enum { SEED_IN = 80, SEED_LOGITS, SEED_RESIDUAL };
 struct experts_case {
     int32_t n_tokens, n_experts, n_chosen, n_columns, n_tiles;
     enum then then;
-    bool among_chosen, has_second, on_outputs;
+    bool among_chosen, has_second, on_outputs, has_no_norm;
 
     struct linear_problem first; /* with all the experts' tiles */
     struct matrix second;
@@ -18,9 +18,14 @@ struct experts_case {
 };
 
 static const struct experts_case cases[] = {
-    {1, 8, 2, 130, 3, THEN_SWIGLU, true}, {1, 128, 8, 64, 1, THEN_STORE, false, .on_outputs = true},
-    {5, 3, 3, 577, 2, THEN_STORE, false}, {70, 5, 2, 65, 2, THEN_SWIGLU, true},
-    {19, 40, 1, 6, 9, THEN_STORE, false}, {37, 6, 2, 63, 5, THEN_SWIGLU, true, true},
+    {1, 8, 2, 130, 3, THEN_SWIGLU, true},
+    {1, 128, 8, 64, 1, THEN_STORE, false, .on_outputs = true},
+    {5, 3, 3, 577, 2, THEN_STORE, false},
+    {70, 5, 2, 65, 2, THEN_SWIGLU, true},
+    {19, 40, 1, 6, 9, THEN_STORE, false},
+    {37, 6, 2, 63, 5, THEN_SWIGLU, true, true},
+    {150, 3, 2, 70, 1, THEN_SWIGLU, false, true, .has_no_norm = true},
+    {9, 260, 32, 6, 1, THEN_STORE, false, .has_no_norm = true},
 };
 
 static int32_t tiles_an_expert(const struct experts_case *c)
@@ -39,7 +44,8 @@ static void complete(struct experts_case *c, struct arena *arena, enum dtype typ
         .w = matrix_make(arena, type, c->n_experts * tiles_an_expert(c), c->n_columns, false),
         .in = arena_take(arena, (size_t)c->n_tokens * c->n_columns, sizeof(float)),
         .residual = arena_take(arena, (size_t)c->n_tokens * n_out, sizeof(float)),
-        .norm = norm_make(arena, NORM_RMS, c->n_columns, false)};
+        .norm = c->has_no_norm ? (struct norm_problem){.n = c->n_columns}
+                               : norm_make(arena, NORM_RMS, c->n_columns, false)};
     c->second =
         matrix_make(arena, type, c->has_second ? c->n_experts * c->n_tiles : 0, n_out, false);
     c->logits = arena_take(arena, (size_t)c->n_tokens * c->n_experts, sizeof(float));
@@ -187,7 +193,9 @@ void experts_cases(struct suite *suite)
                           c.then == THEN_SWIGLU ? "swiglu" : "store", c.has_second ? "/twice" : ""))
             continue;
         complete(&c, &suite->arena, type);
-        suite_try(suite, &(struct trial){&c, c.n_tokens, c.first.n_out, formula(&suite->arena, &c),
-                                         .run = run, .vary = vary});
+        suite_try(suite,
+                  &(struct trial){&c, c.n_tokens, c.first.n_out, formula(&suite->arena, &c),
+                                  .same_bits_on_gpu = dtype_is_integer(type) && c.has_no_norm,
+                                  .run = run, .vary = vary});
     }
 }

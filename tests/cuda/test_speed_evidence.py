@@ -8,6 +8,7 @@ import pytest
 from support.launch import BUILD, ROOT, run
 
 GPUSIM = ROOT / "scripts/with-gpusim"
+READ_LIMIT = 1.1
 H100_SMS = 132
 SECTOR_BYTES = 32
 
@@ -32,13 +33,20 @@ def assert_no_bank_conflicts(kernel):
     assert kernel["n_bank_conflicts"] == 0, kernel
 
 
-def assert_streams_once(kernel, needed_bytes, limit=1.1):
+def assert_streams_once(kernel, needed_bytes, limit=READ_LIMIT):
     """Every global read counts: activations, page tables, partial sums and counters too."""
     ratio = kernel["n_sectors_read"] * SECTOR_BYTES / needed_bytes
     print(f"{kernel['name']}: reads {ratio:.3f} x, {kernel['n_working_blocks']} blocks")
     assert 1 <= ratio <= limit, kernel
     assert kernel["n_working_blocks"] >= H100_SMS, kernel
     assert_no_bank_conflicts(kernel)
+    return ratio
+
+
+def report_known_miss(ratios):
+    """A kernel that misses the limit is only kept from getting worse, and does not pass."""
+    if max(ratios) > READ_LIMIT:
+        pytest.xfail(f"reads {max(ratios):.2f} times its bytes, and the limit is {READ_LIMIT}")
 
 
 @pytest.mark.parametrize("tp, weights", [(1, "int8"), (8, "int8"), (1, "bf16"), (8, "bf16")])
@@ -89,6 +97,14 @@ def test_experts_of_many_tokens_are_one_product_of_mostly_busy_blocks(tmp_path, 
     assert_no_bank_conflicts(product)
 
 
+def test_the_wide_kernel_gathers_routed_rows_without_bank_conflicts(tmp_path):
+    command = [BUILD / "gpu-check", "--conformance", "--filter", "experts/int4/tokens=150"]
+    kernels, _ = kernels_of(command, tmp_path / "report")
+    first, second = (k for k in kernels if k["name"] == "linear_wide_int4")
+    assert_no_bank_conflicts(first)
+    assert_no_bank_conflicts(second)
+
+
 def test_routing_and_mixing_have_no_bank_conflicts(tmp_path):
     kernels, _ = run_workloads(tmp_path, "tp1-qwen3moe/f32/", prefill=40)
     alone, several = ["route_choose", "mix_rows"], ["route_choose", "route_deal", "mix_rows"]
@@ -121,7 +137,7 @@ def test_decode_attention_streams_latents_once(tmp_path, family, head_bytes, lim
     assert size == 16 * 4096 * 8 * head_bytes
     streams = sorted(kernel["allocations"], key=lambda a: a["bytes"])[-2:]
     assert sum(a["n_sectors_read"] for a in streams) * SECTOR_BYTES == size
-    assert_streams_once(kernel, size, limit)
+    report_known_miss([assert_streams_once(kernel, size, limit)])
 
 
 def test_full_attention_reads_the_cache_once_for_128_queries(tmp_path):
