@@ -12,8 +12,13 @@ static bool parse_arithmetic(struct model_config *config, const json_t *json, st
     const json_t *activation = json_member(json, "hidden_act");
     if (activation && !is_text(activation, "silu") && !is_text(activation, "swish"))
         return unsupported("hidden_act", activation, "\"silu\"", err);
+    const json_t *causal = json_member(json, "is_causal");
+    if (causal && !json_is_true(causal))
+        return unsupported("is_causal", causal, "causal attention", err);
+    const json_t *overrides = json_member(json, "per_layer_config");
+    if (json_object_size(overrides) > 0)
+        return unsupported("per_layer_config", overrides, "the same settings in every layer", err);
     return checkpoint_scheme_parse(&config->scheme, json, err) &&
-
            require_off(json, "rope_interleaved", "RoPE that pairs the halves of a head", err);
 }
 
@@ -54,7 +59,8 @@ static bool parse_heads(struct model_config *c, const json_t *json, struct error
 }
 
 /* LongChat keeps its stretched length in max_sequence_length. */
-static bool parse_context(struct model_config *config, const json_t *json, struct error *err)
+static bool parse_context(struct model_config *config, const struct family *family,
+                          const json_t *json, struct error *err)
 {
     int32_t trained = 0, stretched = 0;
     if (!json_get_i32(&trained, json, "max_position_embeddings", 1, MAX_POSITIONS, JSON_OPTIONAL,
@@ -62,7 +68,8 @@ static bool parse_context(struct model_config *config, const json_t *json, struc
         !json_get_i32(&stretched, json, "max_sequence_length", 1, MAX_POSITIONS, JSON_OPTIONAL,
                       err))
         return false;
-    config->max_positions = trained || stretched ? max_i32(trained, stretched) : 2048;
+    config->max_positions =
+        trained || stretched ? max_i32(trained, stretched) : family->max_positions;
     return true;
 }
 
@@ -123,7 +130,7 @@ bool config_parse(struct model_config *config, const json_t *json, struct error 
     config->head_dim = family->head_dim;
     double eps = family->norm_eps;
     bool ok = parse_arithmetic(config, json, err) && parse_sizes(config, json, err) &&
-              parse_heads(config, json, err) && parse_context(config, json, err) &&
+              parse_heads(config, json, err) && parse_context(config, family, json, err) &&
               config_parse_rope(config, family, json, err) &&
               config_parse_family(config, family, json, err) &&
               parse_dtype(&config->dtype, json, err) &&

@@ -4,13 +4,13 @@
 
 /* clang-format off */
 static const struct family families[] = {
-    /* type        biases              QK norm  windows            experts         head  window base  eps */
-    {"llama",     BIAS_AS_CONFIGURED, false,   SLIDES_NEVER,      EXPERTS_NONE,    0,    0,    1e4, 1e-6},
-    {"mistral",   BIAS_NEVER,         false,   SLIDES_ALWAYS,     EXPERTS_NONE,    0,    4096, 1e4, 1e-6},
-    {"mixtral",   BIAS_NEVER,         false,   SLIDES_ALWAYS,     EXPERTS_MIXTRAL, 0,    0,    1e6, 1e-5},
-    {"qwen2",     BIAS_QKV,           false,   SLIDES_LATE_IF_ON, EXPERTS_NONE,    0,    4096, 1e4, 1e-6},
-    {"qwen3",     BIAS_AS_CONFIGURED, true,    SLIDES_LATE_IF_ON, EXPERTS_NONE,    128,  4096, 1e4, 1e-6},
-    {"qwen3_moe", BIAS_AS_CONFIGURED, true,    SLIDES_IF_ON,      EXPERTS_QWEN,    0,    4096, 1e4, 1e-6},
+    /* type        biases              QK norm  windows            experts         head  window context base eps */
+    {"llama",     BIAS_AS_CONFIGURED, false,   SLIDES_NEVER,      EXPERTS_NONE,    0,    0,    2048,   1e4, 1e-6},
+    {"mistral",   BIAS_NEVER,         false,   SLIDES_AS_LISTED,  EXPERTS_NONE,    0,    4096, 131072, 1e4, 1e-6},
+    {"mixtral",   BIAS_NEVER,         false,   SLIDES_ALWAYS,     EXPERTS_MIXTRAL, 0,    0,    131072, 1e6, 1e-5},
+    {"qwen2",     BIAS_QKV,           false,   SLIDES_LATE_IF_ON, EXPERTS_NONE,    0,    4096, 32768,  1e4, 1e-6},
+    {"qwen3",     BIAS_AS_CONFIGURED, true,    SLIDES_LATE_IF_ON, EXPERTS_NONE,    128,  4096, 32768,  1e4, 1e-6},
+    {"qwen3_moe", BIAS_AS_CONFIGURED, true,    SLIDES_IF_ON,      EXPERTS_QWEN,    0,    4096, 32768,  1e4, 1e-6},
 };
 /* clang-format on */
 
@@ -42,9 +42,9 @@ static bool parse_biases(struct model_config *c, const struct family *family, co
 static bool parse_window_size(int32_t *window, const struct family *family, const json_t *json,
                               struct error *err)
 {
-    bool is_on = family->slides == SLIDES_NEVER || family->slides == SLIDES_ALWAYS;
-    if (family->slides != SLIDES_ALWAYS &&
-        !json_get_bool(&is_on, json, "use_sliding_window", JSON_OPTIONAL, err))
+    bool has_switch = family->slides != SLIDES_ALWAYS && family->slides != SLIDES_AS_LISTED;
+    bool is_on = family->slides == SLIDES_NEVER || !has_switch;
+    if (has_switch && !json_get_bool(&is_on, json, "use_sliding_window", JSON_OPTIONAL, err))
         return false;
     *window = is_on && !json_object_get(json, "sliding_window") ? family->window : 0;
     return !is_on || json_get_i32(window, json, "sliding_window", 1, INT32_MAX, JSON_OPTIONAL, err);
@@ -66,10 +66,11 @@ static bool parse_windows(struct model_config *c, const struct family *family, c
     const json_t *types = json_member(json, "layer_types");
     if (types && json_array_size(types) != (size_t)c->n_layers)
         return error_input(err, "\"layer_types\" must list all %d layers", c->n_layers);
+    bool follows_types = family->slides == SLIDES_AS_LISTED || family->slides == SLIDES_LATE_IF_ON;
     for (int32_t layer = 0; layer < c->n_layers; layer++) {
         const json_t *type = json_array_get(types, (size_t)layer);
         bool slides = window > 0 && layer >= first;
-        if (type && family->slides == SLIDES_LATE_IF_ON && window > 0)
+        if (type && follows_types && window > 0)
             slides = is_text(type, "sliding_attention");
         if (type && !is_text(type, slides ? "sliding_attention" : "full_attention"))
             return unsupported("layer_types", type, "layer types that its window settings imply",

@@ -12,9 +12,9 @@ struct family {
     const char *model_type;
     enum { BIAS_NEVER, BIAS_QKV, BIAS_AS_CONFIGURED } bias;
     bool qk_norm;
-    enum { SLIDES_NEVER, SLIDES_ALWAYS, SLIDES_IF_ON, SLIDES_LATE_IF_ON } slides;
+    enum { SLIDES_NEVER, SLIDES_ALWAYS, SLIDES_AS_LISTED, SLIDES_IF_ON, SLIDES_LATE_IF_ON } slides;
     enum { EXPERTS_NONE, EXPERTS_MIXTRAL, EXPERTS_QWEN } experts;
-    int32_t head_dim, window;
+    int32_t head_dim, window, max_positions;
     double rope_base, norm_eps;
 };
 

@@ -50,8 +50,8 @@ static bool parse_scaling(struct rope_config *rope, const json_t *block, struct 
     const char *key =
         json_member(block, "type") && !json_member(block, "rope_type") ? "type" : "rope_type";
     const json_t *kind = json_member(block, key);
-    bool only_base = json_object_size(block) == 1 && json_member(block, "rope_theta");
-    if (only_base || is_text(kind, "default"))
+    size_t n_others = json_object_size(block) - (json_member(block, "rope_theta") != NULL);
+    if (n_others == 0 || is_text(kind, "default"))
         return true;
     rope->kind = is_text(kind, "linear")   ? ROPE_LINEAR
                  : is_text(kind, "llama3") ? ROPE_LLAMA3
@@ -113,12 +113,26 @@ static bool parse_forms(struct rope_config *rope, const json_t *json, struct err
     return true;
 }
 
+/* transformers 5 prefers a length at the top level to the block's, and 4 the reverse. */
+static bool parse_outer_length(struct rope_config *rope, const json_t *json, struct error *err)
+{
+    static const char key[] = "original_max_position_embeddings";
+    int32_t inner = rope->original_max_positions;
+    if (rope->kind != ROPE_LLAMA3 && rope->kind != ROPE_YARN)
+        return true;
+    return json_get_i32(&rope->original_max_positions, json, key, 1, MAX_POSITIONS, JSON_OPTIONAL,
+                        err) &&
+           (inner == 0 || inner == rope->original_max_positions ||
+            error_input(err, "\"%s\" is given as both %d and %d; keep one", key,
+                        rope->original_max_positions, inner));
+}
+
 /* yarn is usually added to a config by hand, which leaves max_position_embeddings as it was. */
 bool config_parse_rope(struct model_config *config, const struct family *family, const json_t *json,
                        struct error *err)
 {
     struct rope_config *rope = &config->rope;
-    if (!parse_forms(rope, json, err))
+    if (!parse_forms(rope, json, err) || !parse_outer_length(rope, json, err))
         return false;
     if (rope->base == 0)
         rope->base = family->rope_base;

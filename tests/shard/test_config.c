@@ -47,6 +47,9 @@ static void test_absent_and_null_members_take_their_defaults(void)
     CHECK(c.rope.kind == ROPE_PLAIN && c.rope.base == 10000 && c.rope.factor == 1);
     CHECK(c.norm_eps == 1e-6F && !c.tied_head && c.dtype == DTYPE_F16);
     CHECK(c.bos_id == -1 && c.n_stop_ids == 0);
+    CHECK(parsed("'model_type': 'qwen2'").max_positions == 32768);
+    CHECK(parsed("'model_type': 'mistral'").max_positions == 131072);
+    CHECK(parsed("'rope_scaling': {}").rope.kind == ROPE_PLAIN);
 }
 
 static void test_stated_members_win(void)
@@ -57,6 +60,13 @@ static void test_stated_members_win(void)
     CHECK(parsed("'max_position_embeddings': 4096, 'max_sequence_length': 32768").max_positions ==
           32768);
     CHECK(parsed("'sliding_window': 16, 'use_sliding_window': false").max_positions == 2048);
+    CHECK(
+        parsed(
+            "'original_max_position_embeddings': 99, 'rope_scaling': {'type': 'yarn', 'factor': 2}")
+            .rope.original_max_positions == 99);
+    struct model_config c = parsed("'model_type': 'mistral', 'num_hidden_layers': 2,"
+                                   "'layer_types': ['full_attention', 'sliding_attention']");
+    CHECK(config_window(&c, 0) == 0 && config_window(&c, 1) == 4096);
 }
 
 #define LLAMA3                                                                                     \
@@ -114,6 +124,9 @@ static void test_what_we_cannot_run_is_refused_by_name(void)
         {"'rope_scaling': 'linear'", "rope_scaling", "object"},
         {"'rope_theta': 1e4, 'rope_parameters': {'rope_theta': 5e5}", "10000", "500000"},
         {"'rope_scaling': {" LLAMA3 "}, 'rope_parameters': {'rope_theta': 1}", "disagree", "keep"},
+        {"'original_max_position_embeddings': 99, 'rope_scaling': {" LLAMA3 "}", "99", "8192"},
+        {"'is_causal': false", "is_causal", "false"},
+        {"'per_layer_config': {'1': {'rms_norm_eps': 1}}", "per_layer_config", "every layer"},
         {"'head_dim': 63", "head_dim", "63"},
         {"'head_dim': 258", "head_dim", "258"},
         {"'hidden_size': 4096", "head size", "512"},
