@@ -48,8 +48,25 @@ struct search {
     struct sha256 headers;
 };
 
+/* Layouts that transformers writes, for which another config would not help. NULL for others. */
+static const char *known_cause(const char *name)
+{
+    if (name_ends_with(name, ".experts.down_proj") || name_ends_with(name, ".experts.gate_up_proj"))
+        return "holds fused experts, which are not supported; save the model with "
+               "save_original_format=True";
+    if (strcmp(name, "embed_tokens.weight") == 0)
+        return "is of a model saved without its language-model head, as embedding models are; use "
+               "one saved for causal generation";
+    if (strcmp(name, "score.weight") == 0)
+        return "is the head of a classifier or reward model, which is not supported; use a model "
+               "saved for causal generation";
+    return NULL;
+}
+
 static bool refuse_stray(const char *name, struct error *err)
 {
+    if (known_cause(name))
+        return error_input(err, "%s %s", name, known_cause(name));
     return error_input(err,
                        "%s has no place in the model that config.json describes, and leaving it "
                        "out would change the answers; use the config that came with these weights",
