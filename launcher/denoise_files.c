@@ -58,7 +58,8 @@ bool denoise_files_open(struct denoise_files *files, struct f32_matrix *cond, st
     const struct dit_config *c = dit_source_config(source);
     *files = (struct denoise_files){o, source};
     if (dit_source_owns_file(source, o->output))
-        return error_input(err, "writing %s would replace a file of the pack %s; name another file",
+        return error_input(err,
+                           "writing %s would replace a file of the model %s; name another file",
                            o->output, dit_source_name(source));
     if (!read_cond(cond, o, c, err) || !fill_noise(flow, o, c, err) ||
         !npy_open(&files->output, o->output, c->latent_dim, err))

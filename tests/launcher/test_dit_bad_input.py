@@ -88,7 +88,7 @@ def test_an_output_may_not_replace_the_file_of_a_tensor(toy, tmp_path):
 def test_an_output_may_not_replace_a_file_of_the_pack(toy, tmp_path, name):
     pack = shutil.copytree(launch.ROOT / "tests/fixtures/webgpu-pack-v1", tmp_path / "pack")
     words = dataclasses.replace(toy, path=pack, n_heads=1).words(pack / ".." / "pack" / name)
-    product.assert_names(product.refusal(*words), name, "would replace a file of the pack")
+    product.assert_names(product.refusal(*words), name, "would replace a file of the model")
 
 
 def test_every_rank_leaves_after_an_error_on_one(toy, tmp_path):

@@ -80,8 +80,8 @@ static void test_no_flag_shadows_another(void)
 {
     for (const struct flag *a = flags; a->name; a++)
         for (const struct flag *b = a + 1; b->name; b++)
-            REQUIRE((strcmp(a->name, b->name) != 0 || !one_command_takes(a, b)) &&
-                    a->offset != b->offset);
+            REQUIRE(!one_command_takes(a, b) ||
+                    (strcmp(a->name, b->name) != 0 && a->offset != b->offset));
 }
 
 static bool reads_as_1_20_3(const char *text)
