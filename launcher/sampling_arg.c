@@ -50,10 +50,20 @@ static void warn_of_unapplied(const json_t *json, const char *path)
                     {"min_p", 0},
                     {"typical_p", 1},
                     {"num_beams", 1},
-                    {"min_new_tokens", 0}};
+                    {"min_new_tokens", 0},
+                    {"min_length", 0},
+                    {"suppress_tokens", 0},
+                    {"begin_suppress_tokens", 0},
+                    {"bad_words_ids", 0},
+                    {"sequence_bias", 0},
+                    {"stop_strings", 0}};
     for (int32_t i = 0; i < COUNT_OF(settings); i++) {
         const json_t *value = json_member(json, settings[i].key);
-        if (value && json_number_value(value) != settings[i].off)
+        bool is_set =
+            json_is_number(value)
+                ? json_number_value(value) != settings[i].off
+                : json_array_size(value) + json_object_size(value) + json_string_length(value) > 0;
+        if (is_set)
             log_warning("%s sets %s to %s, which is not supported and is left out", path,
                         settings[i].key, json_brief(value).text);
     }

@@ -34,6 +34,7 @@ static const struct wanted {
     {"added_tokens.json", HUB_TOKENIZER, RARE},
     {"chat_template.jinja", HUB_TOKENIZER, RARE},
     {"chat_template.json", HUB_TOKENIZER, RARE},
+    {"additional_chat_templates/tool_use.jinja", HUB_TOKENIZER, RARE},
 };
 
 struct fetch {

@@ -95,8 +95,8 @@ static void drop_blank_edges(const char **source, size_t *n, const char *path)
     *n = (size_t)(end - begin);
 }
 
-static bool compile_file(struct chat *chat, const struct buffer *bytes, const char *path,
-                         bool is_custom, struct error *err)
+static bool compile_file(struct chat *chat, struct choice *choice, const struct buffer *bytes,
+                         const char *path, bool is_custom, struct error *err)
 {
     const char *extension = strrchr(path, '.');
     struct buffer text = {0};
@@ -113,10 +113,20 @@ static bool compile_file(struct chat *chat, const struct buffer *bytes, const ch
         if (ok && is_custom)
             drop_blank_edges(&source, &n, path);
         if (ok)
-            compile(chat, &chat->plain, string_copy(path), source, n);
+            compile(chat, choice, string_copy(path), source, n);
     }
     json_decref(json);
     buffer_close(&text);
+    return ok;
+}
+
+static bool compile_for_tools(struct chat *chat, const struct chat_files *files, struct error *err)
+{
+    char *path = string_format("%s/additional_chat_templates/tool_use.jinja", files->folder);
+    bool ok = files->template_jinja.data
+                  ? compile_file(chat, &chat->with_tools, &files->tool_jinja, path, false, err)
+                  : error_input(err, "%s needs chat_template.jinja; download it too", path);
+    free(path);
     return ok;
 }
 
@@ -124,7 +134,9 @@ static bool compile_first_found(struct chat *chat, const struct chat_files *file
                                 const json_t *config, struct error *err)
 {
     if (files->custom_path)
-        return compile_file(chat, &files->custom, files->custom_path, true, err);
+        return compile_file(chat, &chat->plain, &files->custom, files->custom_path, true, err);
+    if (files->tool_jinja.data && !compile_for_tools(chat, files, err))
+        return false;
     const struct buffer *own = files->template_jinja.data  ? &files->template_jinja
                                : files->template_json.data ? &files->template_json
                                                            : NULL;
@@ -138,8 +150,8 @@ static bool compile_first_found(struct chat *chat, const struct chat_files *file
                                !own                           ? "tokenizer_config.json"
                                : own == &files->template_json ? "chat_template.json"
                                                               : "chat_template.jinja");
-    bool ok =
-        own ? compile_file(chat, own, path, false, err) : compile_member(chat, config, path, err);
+    bool ok = own ? compile_file(chat, &chat->plain, own, path, false, err)
+                  : compile_member(chat, config, path, err);
     free(path);
     return ok;
 }

@@ -19,6 +19,8 @@ struct chat_files {
 
     const char *custom_path; /* a user's template, which replaces the model's; or NULL */
     struct buffer custom;
+
+    struct buffer tool_jinja; /* additional_chat_templates/tool_use.jinja, beside template_jinja */
 };
 
 /* Integers and reals render differently, so these must come from json_parse_typed().

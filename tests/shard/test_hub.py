@@ -134,6 +134,7 @@ def test_pytorch_weights_stand_in_for_safetensors(hub, client, files):
 def test_a_sentencepiece_model_stands_in_for_tokenizer_json(hub, client, direct):
     hub.direct = direct
     files = {"tokenizer.model": b"a", "added_tokens.json": b"{}", "chat_template.json": b"[]"}
+    files["additional_chat_templates/tool_use.jinja"] = b"t"
     hub.publish(NAME, {**CONFIG, **files})
     assert client.fetch(NAME, "t") == files
     hub.publish(NAME, CONFIG)
