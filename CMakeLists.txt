@@ -29,7 +29,7 @@ if(TRELLIS_FUZZ)
   add_compile_options(-fsanitize=fuzzer-no-link)
 endif()
 if(TRELLIS_SANITIZE OR TRELLIS_FUZZ)
-  add_compile_options(-g -fno-omit-frame-pointer -fsanitize=address,undefined
+  add_compile_options(-O1 -g1 -fno-omit-frame-pointer -fsanitize=address,undefined
     -fno-sanitize-recover=all)
   add_link_options(-fsanitize=address,undefined)
 endif()

@@ -60,4 +60,8 @@ foreach(script ${scripts})
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES
     ENVIRONMENT "TRELLIS_BUILD_DIR=${PROJECT_BINARY_DIR}" SKIP_RETURN_CODE 77 TIMEOUT 900)
+  # The longest start first, so that none is left to run alone at the end.
+  if(name MATCHES "test_(same_bits|gpu_check|speed_evidence|comm|dit|hub)$")
+    set_tests_properties(${name} PROPERTIES COST 100)
+  endif()
 endforeach()

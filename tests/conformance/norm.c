@@ -12,8 +12,8 @@ struct norm_case {
     unsigned flags;
     int32_t n_heads, head_dim; /* if set, the run is the start of a row of these, with squares */
 
-    struct norm_problem norm;
     int32_t n_in; /* columns */
+    struct norm_problem norm;
     float *in, *offset;
 };
 
