@@ -52,22 +52,23 @@ static void scale_latents(struct model *m)
     }
 }
 
-bool cache_configure(struct model *m, const struct options *o, bool plan_only, struct error *err)
+bool cache_open_profile(struct model *m, const struct options *o, bool plan_only, struct error *err)
 {
-    if (!choose_kv_type(m, o, plan_only, err))
-        return false;
     if (!o->kv_low_rank)
         return !o->kv_profile || o->ranks_from ||
                error_input(err,
                            "--kv-profile picks from a file of profiles; give --kv-low-rank too");
-    if (!kv_profile_open(&m->kv_profile, o->kv_low_rank, o->kv_profile, &m->config, err))
+    return kv_profile_open(&m->kv_profile, o->kv_low_rank, o->kv_profile, &m->config, err) &&
+           (plan_only || kv_factors_open(&m->kv_factors, &m->kv_profile, m->source, &m->config,
+                                         o->dummy_weights, err));
+}
+
+bool cache_configure(struct model *m, const struct options *o, bool plan_only, struct error *err)
+{
+    if (!choose_kv_type(m, o, plan_only, err))
         return false;
-    if (plan_only)
-        return true;
-    if (!kv_factors_open(&m->kv_factors, &m->kv_profile, m->source, &m->config, o->dummy_weights,
-                         err))
-        return false;
-    scale_latents(m);
+    if (m->kv_factors)
+        scale_latents(m);
     return true;
 }
 

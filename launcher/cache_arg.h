@@ -4,7 +4,12 @@
 
 #include "launcher/model_arg.h"
 
-/* For a model whose weights are open. A plan reads no factors. */
+/* Needs only the config, so a bad profile is named before any weights are. A plan reads no factors.
+ */
+MUST_CHECK bool cache_open_profile(struct model *m, const struct options *o, bool plan_only,
+                                   struct error *err);
+
+/* The rest, once the weights are open. */
 MUST_CHECK bool cache_configure(struct model *m, const struct options *o, bool plan_only,
                                 struct error *err);
 struct kv_format cache_format(const struct model *m);

@@ -47,6 +47,7 @@ bool model_configure(struct model *m, const struct options *o, bool plan_only, s
 {
     struct weight_options weights = {o->quantization, o->dummy_weights, plan_only};
     if (!source_read_config(&m->config, m->source, err) ||
+        !cache_open_profile(m, o, plan_only, err) ||
         !source_open_weights(m->source, &m->config, weights, err))
         return false;
     m->context = o->max_model_len ? o->max_model_len : m->config.max_positions;

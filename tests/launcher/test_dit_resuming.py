@@ -125,11 +125,12 @@ def test_a_damaged_state_is_refused(toy, tmp_path, damage, text):
 
 
 def test_a_rank_may_wait_longer_than_the_timeout_for_a_whole_stage(tmp_path):
-    """A stage takes about a second, and a block under a fiftieth of that."""
+    """The timeout is half a stage, or 40 blocks, at whatever speed this machine has."""
     sizes = Sizes(dim=32, blocks=160, ffn_dim=16, tokens=2048, latent_dim=8, cond_dim=16)
     slow = toy_dit.write(tmp_path, sizes, n_heads=2)
-    flags = ("--pp", 2, "--timeout", 0.5, "--steps", 2, "--threads", 1)
-    assert slow.denoise(*flags, *toy_dit.sampler_flags("euler_nocfg"), ranks=2)["finished"]
+    flags = ("--pp", 2, "--steps", 2, "--threads", 1, *toy_dit.sampler_flags("euler_nocfg"))
+    seconds = slow.denoise(*flags, ranks=2)["evaluation_seconds"]
+    assert slow.denoise(*flags, "--timeout", max(seconds / 4, 0.5), ranks=2)["finished"]
 
 
 def test_progress_shows_the_time_left(toy, tmp_path):
