@@ -207,7 +207,9 @@ def draw(results: Results, path: Path) -> None:
     base = results[CACHES[0].label]
     sizes = {cache: 100 * results[cache.label]["bytes"] / base["bytes"] for cache in CACHES}
     losses = {c: (sizes[c], results[c.label]["perplexity"] / base["perplexity"]) for c in CACHES}
-    speeds = {c: (sizes[c], ratio) for c in CACHES if (ratio := speed_ratio(results, c))}
+    # A plain SVD runs the same kernels, and its label would cover another.
+    drawn = [cache for cache in CACHES if cache.family != "plain SVD"]
+    speeds = {c: (sizes[c], ratio) for c in drawn if (ratio := speed_ratio(results, c))}
     script = (
         f"set terminal svg size 760,{900 if speeds else 520} noenhanced background 'white'\n"
         f"set multiplot layout {2 if speeds else 1},1\nset grid\nset xrange [0:110]\n"
