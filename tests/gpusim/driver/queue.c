@@ -156,6 +156,7 @@ bool work_poll(struct work *work)
 void queue_drain(struct queue *queue)
 {
     while (!TAILQ_EMPTY(&queue->pending))
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): work leaves the list before it is freed */
         work_wait(TAILQ_LAST(&queue->pending, work_list));
 }
 
