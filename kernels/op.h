@@ -368,6 +368,9 @@ void op_gather_routed(struct program *p, struct gather gather, const struct rout
 void op_send(struct program *p, struct tensor in, int32_t n_columns);
 void op_recv(struct program *p, struct tensor out, int32_t n_columns);
 
+/* A gather whose result only the next linear reads, with these weights and no norm. */
+void op_gather_for(struct program *p, struct gather gather, const struct weight *w);
+
 /* The most floats that any member contributes to one row of a gather. */
 int32_t gather_widest_part(const struct gather *gather);
 

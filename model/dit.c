@@ -135,11 +135,8 @@ static struct attention attention_over(const struct pass *f, const struct dit_st
 static void add_projection(const struct pass *f, struct tensor out, struct tensor in,
                            enum cut_name name, const struct weight *w, struct dev_ptr gate)
 {
-    struct gather parts = {
-        in, 0, GATHER_COLUMNS, cut_of(f, name), f->plan->layout.tp, w->type == DTYPE_INT8};
-    for (int32_t i = 0; i < parts.n_members; i++)
-        parts.may_quantize &= parts.cut[i].end % GROUP_COLUMNS == 0;
-    op_gather(f->p, parts);
+    op_gather_for(f->p, (struct gather){in, 0, GATHER_COLUMNS, cut_of(f, name), f->plan->layout.tp},
+                  w);
     if (gate.addr)
         gate = dev_ptr_at(gate, f->plan->dim_rows.begin * (int64_t)sizeof(float));
     op_linear(f->p,

@@ -123,17 +123,6 @@ static void gather(const struct pass *f, struct tensor t, enum cut_name name)
     op_gather(f->p, gather_of(f, t, name));
 }
 
-/* A gather whose result only the next linear reads, with these weights and no norm. */
-static void gather_for(const struct pass *f, struct tensor t, enum cut_name name,
-                       const struct weight *w)
-{
-    struct gather op = gather_of(f, t, name);
-    op.may_quantize = dtype_is_integer(w->type);
-    for (int32_t i = 0; i < op.n_members; i++)
-        op.may_quantize &= op.cut[i].end % GROUP_COLUMNS == 0;
-    op_gather(f->p, op);
-}
-
 /* q, k and v each fill whole tiles of the qkv buffer, and a head may start inside a tile. This
  * gives the first of some heads, which follow `n_tiles_before`. */
 static struct tensor heads_in_qkv(const struct pass *f, int32_t *n_tiles_before, struct range heads)
@@ -211,7 +200,7 @@ static void record_mlp(const struct pass *f, const struct layer_weights *w)
     struct tensor hidden = f->buffers[HIDDEN];
     op_linear(f->p,
               (struct linear){own(f, hidden, CUT_FFN), f->x, w->ffn_norm, w->gate_up, THEN_SWIGLU});
-    gather_for(f, hidden, CUT_FFN, &w->down);
+    op_gather_for(f->p, gather_of(f, hidden, CUT_FFN), &w->down);
     op_linear(f->p, (struct linear){own(f, f->x, CUT_DIM), hidden, .w = w->down, .then = THEN_ADD});
 }
 
@@ -241,7 +230,7 @@ static void record_layer(struct pass *f, const struct layer_weights *w, const st
     record_attention(f, w, kv, layer);
     if (layer == f->config->n_layers - 1)
         keep_only_outputs(f);
-    gather_for(f, f->heads, CUT_HEADS, &w->out);
+    op_gather_for(p, gather_of(f, f->heads, CUT_HEADS), &w->out);
     op_linear(p, (struct linear){own(f, f->x, CUT_DIM), f->heads, .w = w->out, .then = THEN_ADD});
     gather(f, f->x, CUT_DIM);
 
