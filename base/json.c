@@ -124,6 +124,13 @@ bool json_as_integer(int64_t *out, const json_t *value, int64_t min, int64_t max
     return true;
 }
 
+bool json_key_is_among(const char *key, const char *const *keys)
+{
+    while (*keys && strcmp(*keys, key) != 0)
+        keys++;
+    return *keys != NULL;
+}
+
 bool json_is_text(const json_t *value, const char *text)
 {
     return json_is_string(value) && json_string_length(value) == strlen(text) &&

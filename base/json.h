@@ -54,6 +54,9 @@ bool json_as_integer(int64_t *out, const json_t *value, int64_t min, int64_t max
 /* Whether the value is exactly this string. */
 bool json_is_text(const json_t *value, const char *text);
 
+/* The list ends with NULL. */
+bool json_key_is_among(const char *key, const char *const *keys);
+
 /* A value cut short for a message: printf("%s", json_brief(value).text). */
 struct json_brief {
     char text[72];

@@ -47,6 +47,11 @@ struct kv_stream {
     struct dev_ptr peaks;
 
     struct kv_latents latents;
+
+    /* Only in a dense fp8 stream: a byte for each of [head][page][position], which is a further
+     * scale (kernels/fp8_exponent.h). They follow the last block, so that blocks stay whole lines.
+     */
+    bool has_exponents;
 };
 
 SHARED_INLINE bool kv_is_latent(const struct kv_stream *stream)
@@ -79,12 +84,25 @@ SHARED_INLINE struct dev_ptr kv_unit_block(const struct kv_stream *stream,
     return dev_ptr_at(stream->blocks, unit->offset + (int64_t)page * unit->block_bytes);
 }
 
-/* Of a dense stream. */
+/* Of a dense stream, as are the next two. */
+SHARED_INLINE int64_t kv_page_bytes(const struct kv_stream *stream)
+{
+    return stream->n_heads * (kv_block_bytes(stream->type, stream->head_dim) +
+                              (stream->has_exponents ? PAGE_TOKENS : 0));
+}
+
 SHARED_INLINE struct dev_ptr kv_block(const struct kv_stream *stream, int32_t local_head,
                                       int32_t page)
 {
     int64_t index = (int64_t)local_head * stream->n_pages + page;
     return dev_ptr_at(stream->blocks, index * kv_block_bytes(stream->type, stream->head_dim));
+}
+
+SHARED_INLINE struct dev_ptr kv_exponents(const struct kv_stream *stream, int32_t local_head,
+                                          int32_t page)
+{
+    return dev_ptr_at(kv_block(stream, stream->n_heads, 0),
+                      ((int64_t)local_head * stream->n_pages + page) * PAGE_TOKENS);
 }
 
 #endif

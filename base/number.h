@@ -106,6 +106,9 @@ SHARED_INLINE float fp8_to_f32(uint8_t code)
     return 256 * f16_to_f32((uint16_t)pick_bits((code & 0x7F) == 0x7F, half | 0x7E00, half));
 }
 
+/* Up to half a step past 448, saturating is only rounding. */
+#define FP8_ROUNDS_TO_LARGEST 464.0F
+
 /* Saturates at 448. */
 SHARED_INLINE uint8_t fp8_from_f32(float x)
 {

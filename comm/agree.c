@@ -21,7 +21,9 @@ int64_t comm_least(struct comm *comm, int64_t mine)
     if (comm->size == 1)
         return least;
     MPI_Request request;
+    enter_mpi(comm);
     MPI_Iallreduce(&mine, &least, 1, MPI_INT64_T, MPI_MIN, comm->mpi, &request);
+    leave_mpi(comm);
     wait_at_start_up(comm, &request);
     return least;
 }
@@ -35,8 +37,10 @@ static void broadcast(struct comm *comm, void *bytes, int64_t n, int32_t root)
 {
     for (int64_t at = 0; at < n; at += PIECE_BYTES) {
         MPI_Request request;
+        enter_mpi(comm);
         MPI_Ibcast((char *)bytes + at, (int)min_i64(n - at, PIECE_BYTES), MPI_BYTE, root, comm->mpi,
                    &request);
+        leave_mpi(comm);
         wait_at_start_up(comm, &request);
     }
 }
@@ -99,6 +103,8 @@ void comm_collect(struct comm *comm, void *all, const void *mine, size_t n)
     if (comm->size == 1)
         return;
     MPI_Request request;
+    enter_mpi(comm);
     MPI_Iallgather(MPI_IN_PLACE, 0, MPI_BYTE, all, (int)n, MPI_BYTE, comm->mpi, &request);
+    leave_mpi(comm);
     wait_at_start_up(comm, &request);
 }

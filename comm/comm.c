@@ -9,6 +9,8 @@
 #include "comm/heartbeat.h"
 #include "comm/job.h"
 #include "comm/launch.h"
+#include "comm/mca_defaults.h"
+#include "comm/pmix_calls.h"
 #include "comm/wait.h"
 
 /* For MPI's error handler, which takes no argument of ours. MPI starts once in a process. */
@@ -20,6 +22,7 @@ static void on_mpi_error(MPI_Comm *mpi_comm, int *code, ...)
     char text[MPI_MAX_ERROR_STRING] = "";
     int length = 0;
     MPI_Error_string(*code, text, &length);
+    leave_mpi(running_job); /* for the failed call, which does not return */
     struct error err;
     error_fill(&err, ERROR_RUNTIME, "MPI failed: %s", text);
     comm_abort(running_job, &err);
@@ -27,19 +30,22 @@ static void on_mpi_error(MPI_Comm *mpi_comm, int *code, ...)
 
 static bool start_mpi(struct comm *comm, struct launch launch, struct error *err)
 {
-    /* The other layers probe for network hardware, which doubles the time to start. */
-    if (launch.on_one_host)
-        setenv("OMPI_MCA_pml", "ob1", 0);
+    mca_defaults_set(launch.on_one_host);
     if (!heartbeat_open(&comm->heartbeat, comm, err))
         return false;
     int provided = MPI_THREAD_SINGLE;
-    MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided);
+    MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &provided);
+    /* Under srun, MPI_Init()'s own last fence may not wait for other hosts, and a message crashes
+     * a rank that is not yet ready for one. */
+    if (launch.by_srun && !launch.on_one_host)
+        pmix_calls_barrier();
     comm->uses_mpi = true;
     comm->mpi = MPI_COMM_WORLD;
     MPI_Comm_size(MPI_COMM_WORLD, &comm->size);
     MPI_Comm_rank(MPI_COMM_WORLD, &comm->world_rank);
-    return provided >= MPI_THREAD_FUNNELED ||
-           error_input(err, "this MPI library allows no threads; use one with MPI_THREAD_FUNNELED");
+    return provided >= MPI_THREAD_SERIALIZED ||
+           error_input(err,
+                       "this MPI library allows no threads; use one with MPI_THREAD_SERIALIZED");
 }
 
 static void catch_mpi_errors(struct comm *comm)
@@ -59,12 +65,18 @@ static int32_t lowest_rank_on_host(struct comm *comm)
         return lowest;
     MPI_Comm host;
     wait_mark(comm, AWAITS_MPI);
+    enter_mpi(comm);
     MPI_Comm_split_type(comm->mpi, MPI_COMM_TYPE_SHARED, lowest, MPI_INFO_NULL, &host);
+    leave_mpi(comm);
     wait_unmark(comm);
     MPI_Request request;
+    enter_mpi(comm);
     MPI_Ibcast(&lowest, 1, MPI_INT32_T, 0, host, &request);
+    leave_mpi(comm);
     wait_at_start_up(comm, &request);
+    enter_mpi(comm);
     MPI_Comm_free(&host);
+    leave_mpi(comm);
     return lowest;
 }
 
@@ -109,6 +121,8 @@ static struct comm *lone_rank(struct comm *whole, double timeout_s)
                           .timeout_s = timeout_s,
                           .next_tag = TAG_FIRST_FREE,
                           .silent_rank = -1,
+                          .in_mpi = PTHREAD_MUTEX_INITIALIZER,
+                          .next_in_mpi = PTHREAD_MUTEX_INITIALIZER,
                           .ending.lock = PTHREAD_MUTEX_INITIALIZER};
     return comm;
 }
@@ -141,7 +155,9 @@ void comm_open_part(struct comm **out, struct comm *whole, const bool *is_member
     if (whole->uses_mpi) {
         comm_least(whole, 0); /* early ranks sleep here, where the split would spin */
         wait_mark(whole, AWAITS_MPI);
+        enter_mpi(whole);
         MPI_Comm_split(whole->mpi, joins ? 0 : MPI_UNDEFINED, whole->world_rank, &mpi);
+        leave_mpi(whole);
         wait_unmark(whole);
     }
     if (!joins)
@@ -150,8 +166,10 @@ void comm_open_part(struct comm **out, struct comm *whole, const bool *is_member
     part->uses_mpi = whole->uses_mpi;
     part->mpi = mpi;
     if (part->uses_mpi) {
+        enter_mpi(whole);
         MPI_Comm_size(mpi, &part->size);
         MPI_Comm_rank(mpi, &part->world_rank);
+        leave_mpi(whole);
     }
     find_places(part);
 }
@@ -164,10 +182,13 @@ void comm_close(struct comm *comm)
     if (!posts_drain(comm, 0, &err))
         comm_abort(comm, &err);
     if (comm->uses_mpi && comm != comm->whole) {
+        enter_mpi(comm);
         MPI_Comm_free(&comm->mpi);
+        leave_mpi(comm);
     } else if (comm->uses_mpi) {
         comm_least(comm, 0); /* so that no rank waits in MPI for one that still works */
         wait_mark(comm, AWAITS_MPI);
+        heartbeat_give_up_mpi(comm->heartbeat);
         MPI_Finalize();
         running_job = NULL;
     }

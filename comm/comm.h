@@ -1,4 +1,4 @@
-/* The ranks of a job, and the control plane between them: MPI, on the main thread.
+/* The ranks of a job, and the control plane between them: MPI. Only the main thread calls these.
  *
  * A process that no MPI launcher started is a job of one rank, and never initialises MPI.
  *
@@ -66,10 +66,6 @@ void comm_collect(struct comm *comm, void *all, const void *mine, size_t n);
  * when more than `depth` earlier blocks are still on their way. */
 MUST_CHECK bool comm_post(struct comm *comm, const void *block, size_t n, int32_t depth,
                           struct error *err);
-
-/* For a rank 0 that has nothing to post, to call often. In a job without heartbeats the others give
- * up on a long wait, so there it posts a block of no bytes a few times in each timeout. */
-MUST_CHECK bool comm_post_sign_of_life(struct comm *comm, int32_t depth, struct error *err);
 
 /* Every other rank takes those blocks, in order. It spins briefly, then sleeps. */
 MUST_CHECK bool comm_take(struct comm *comm, void *block, size_t capacity, size_t *n,

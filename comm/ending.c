@@ -1,6 +1,5 @@
 #include "comm/ending.h"
 
-#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +11,7 @@
 #include "comm/health.h"
 #include "comm/heartbeat.h"
 #include "comm/job.h"
+#include "comm/pmix_calls.h"
 #include "comm/reaper.h"
 
 /* Seconds from the verdict. */
@@ -77,16 +77,10 @@ static void report(const struct comm *comm, enum cause cause, double began_s)
         log_error("%s", e->why.message);
 }
 
-/* Asks the launcher to kill every rank, which srun without -K would not do for an exit alone.
- * PMIx_Abort() is what MPI_Abort() comes to, but it is meant for any thread, and works inside
- * MPI_Init() too. An Open MPI with a private copy of PMIx hides it. */
+/* Asks the launcher to kill every rank, which srun without -K would not do for an exit alone. */
 static void tell_launcher(int exit_code)
 {
-    void *pmix = dlopen("libpmix.so.2", RTLD_LAZY | RTLD_NOLOAD);
-    void *symbol = pmix ? dlsym(pmix, "PMIx_Abort") : NULL;
-    int (*abort_job)(int status, const char *message, void *processes, size_t n) = NULL;
-    memcpy(&abort_job, &symbol, sizeof symbol);
-    if (abort_job && abort_job(exit_code, "", NULL, 0) == 0)
+    if (pmix_calls_abort(exit_code))
         return;
     int has_started = 0, has_ended = 0;
     MPI_Initialized(&has_started);

@@ -154,10 +154,12 @@ static bool exchange_messages(struct group *group, const size_t *bytes, struct e
     int32_t n = group->size, me = group->index;
     for (int32_t step = 1; step < n; step++) {
         int32_t from = (me + n - step) % n, to = (me + step) % n;
+        enter_mpi(group->comm);
         MPI_Irecv(box_of(group, from, group->n_exchanges), (int)bytes[from], MPI_BYTE,
                   group->world_ranks[from], group->tag, group->comm->mpi, &group->receives[from]);
         MPI_Isend(box_of(group, me, group->n_exchanges), (int)bytes[me], MPI_BYTE,
                   group->world_ranks[to], group->tag, group->comm->mpi, &group->sends[to]);
+        leave_mpi(group->comm);
     }
     struct wait wait = wait_begin(group->comm);
     for (int32_t i = 0; i < n; i++)

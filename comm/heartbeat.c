@@ -17,17 +17,21 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/thread.h"
+#include "comm/courier.h"
 #include "comm/ending.h"
 #include "comm/job.h"
 #include "comm/lifeline.h"
 #include "comm/sibling.h"
 
-enum { BELL = -1, EVENTS_AT_ONCE = 64 };
+enum { BELL = -1, EVENTS_AT_ONCE = 64, FLUSHES_OF_A_VERDICT = 5 };
 
 /* A longer gap means that this process was suspended, which is held against nobody. */
 static const double LONGEST_GAP_BEATS = 1.5;
 
-enum phase { PHASE_STARTING, PHASE_CONNECTED, PHASE_UNCONNECTED };
+/* MPI has nothing to sleep on. */
+static const double COURIER_POLL_S = 0.01;
+
+enum phase { PHASE_STARTING, PHASE_CONNECTED, PHASE_DISCONNECTED };
 enum frame_kind { FRAME_BEAT, FRAME_VERDICT, FRAME_FAREWELL };
 
 struct frame {
@@ -48,11 +52,12 @@ struct heartbeat {
     int epoll_fd, bell_fd;
     clockid_t main_clock; /* of the main thread's time on a core */
 
-    /* From the main thread, which sets the last two and then the phase. */
+    /* From the main thread, which sets the last three and then the phase. */
     _Atomic enum phase wanted_phase;
     _Atomic int32_t plea;
     atomic_bool is_closing;
-    int *fds; /* [world rank] */
+    int *fds;                /* [world rank] */
+    struct courier *courier; /* NULL unless it stands in for those */
     double shared_timeout_s;
 
     /* The thread's own. */
@@ -72,7 +77,9 @@ static bool is_hub(const struct heartbeat *h)
 /* A failure shows when the socket is next read. */
 static void send_to(const struct heartbeat *h, int32_t rank, struct frame frame)
 {
-    if (h->seen[rank].is_watched)
+    if (h->seen[rank].is_watched && h->courier)
+        courier_send(h->courier, rank, &frame);
+    else if (h->seen[rank].is_watched)
         send(h->fds[rank], &frame, sizeof frame, MSG_NOSIGNAL);
 }
 
@@ -82,17 +89,25 @@ static void send_to_all(const struct heartbeat *h, struct frame frame)
         send_to(h, rank, frame);
 }
 
+static bool uses_courier(const struct heartbeat *h)
+{
+    return h->phase == PHASE_CONNECTED && h->courier;
+}
+
 /* The lost rank is told too: the launcher wakes a stopped one before killing it. */
 static _Noreturn void conclude(struct heartbeat *h, struct verdict verdict, const struct error *why)
 {
     send_to_all(h, (struct frame){.kind = FRAME_VERDICT, .verdict = verdict});
+    for (int32_t i = 0; uses_courier(h) && i < FLUSHES_OF_A_VERDICT && !courier_flush(h->courier);
+         i++)
+        clock_sleep(COURIER_POLL_S);
     ending_run(h->comm, verdict, verdict.reporter == h->comm->world_rank, why);
 }
 
 static void conclude_if(struct heartbeat *h, enum cause cause, const struct error *why)
 {
     const struct comm *comm = h->comm;
-    int32_t reporter = is_hub(h) || h->phase == PHASE_UNCONNECTED
+    int32_t reporter = is_hub(h) || h->phase == PHASE_DISCONNECTED
                            ? comm->world_rank
                            : comm->rank_of_seat[comm->size - 1];
     if (cause != CAUSE_NONE)
@@ -148,6 +163,13 @@ static void read_line(struct heartbeat *h, int32_t rank)
     h->seen[rank].is_watched = !line->has_said_farewell;
 }
 
+static void read_courier(struct heartbeat *h)
+{
+    struct frame frame;
+    for (int32_t rank; courier_receive(h->courier, &rank, &frame);)
+        take_frame(h, rank, frame);
+}
+
 /* MPI starts in well under a second, so a healthy job seldom searches /proc. */
 static void judge_start(struct heartbeat *h)
 {
@@ -182,8 +204,8 @@ static void beat(struct heartbeat *h)
     struct error why;
     note(h, self, comm->wait);
     judge_own_block(h);
-    if (h->phase == PHASE_UNCONNECTED) {
-        conclude_if(h, verdict_on_own_wait(comm, self, d, &why), &why);
+    if (h->phase == PHASE_DISCONNECTED) {
+        conclude_if(h, verdict_on_end(comm, self, d, &why), &why);
         return;
     }
     conclude_if(h, verdict_on_silence(comm, h->seen, h->now_s, d, &why), &why);
@@ -206,12 +228,12 @@ static bool listen_to(const struct heartbeat *h, int fd, int32_t rank)
 
 static void take_lines(struct heartbeat *h)
 {
-    h->phase = h->wanted_phase;
     h->deadlines = deadlines_of(h->shared_timeout_s);
     h->lines = memory_zeroed((size_t)h->comm->size, sizeof *h->lines);
     h->seen = memory_zeroed((size_t)h->comm->size, sizeof *h->seen);
     for (int32_t rank = 0; rank < h->comm->size; rank++) {
-        h->seen[rank] = (struct sighting){.is_watched = h->fds[rank] >= 0, .heard_s = h->now_s};
+        h->seen[rank] =
+            (struct sighting){.is_watched = is_hub(h) != (rank == 0), .heard_s = h->now_s};
         if (h->fds[rank] >= 0)
             listen_to(h, h->fds[rank], rank);
     }
@@ -219,7 +241,8 @@ static void take_lines(struct heartbeat *h)
 
 static void heed_main_thread(struct heartbeat *h)
 {
-    if (h->phase != h->wanted_phase)
+    h->phase = h->wanted_phase;
+    if (h->phase != PHASE_STARTING && !h->lines)
         take_lines(h);
     if (h->plea == 0 || h->has_pleaded)
         return;
@@ -252,8 +275,8 @@ static void *keep_watch(void *heartbeat)
     double woke_s = clock_seconds(), beat_at_s = h->deadlines.beat_s;
     while (!may_leave(h)) {
         struct epoll_event events[EVENTS_AT_ONCE];
-        int n = epoll_wait(h->epoll_fd, events, EVENTS_AT_ONCE,
-                           (int)ceil(fmax(beat_at_s - h->now_s, 0) * 1000));
+        double sleep_s = uses_courier(h) ? COURIER_POLL_S : fmax(beat_at_s - h->now_s, 0);
+        int n = epoll_wait(h->epoll_fd, events, EVENTS_AT_ONCE, (int)ceil(sleep_s * 1000));
         double before_s = woke_s;
         woke_s = clock_seconds();
         h->now_s += fmin(woke_s - before_s, LONGEST_GAP_BEATS * h->deadlines.beat_s);
@@ -262,11 +285,15 @@ static void *keep_watch(void *heartbeat)
                 eventfd_read(h->bell_fd, &(eventfd_t){0});
             else
                 read_line(h, events[i].data.fd);
+        if (uses_courier(h))
+            read_courier(h);
         heed_main_thread(h);
         if (h->now_s >= beat_at_s) {
             (h->phase == PHASE_STARTING ? judge_start : beat)(h);
             beat_at_s = h->now_s + h->deadlines.beat_s;
         }
+        if (uses_courier(h))
+            courier_flush(h->courier);
     }
     return NULL;
 }
@@ -280,6 +307,7 @@ static void release(struct heartbeat *h)
         close(h->epoll_fd);
     if (h->bell_fd >= 0)
         close(h->bell_fd);
+    courier_close(h->courier);
     free(h->fds);
     free(h->lines);
     free(h->seen);
@@ -314,13 +342,13 @@ void heartbeat_connect(struct heartbeat *h)
 
     struct error err;
     h->fds = memory_zeroed((size_t)comm->size, sizeof *h->fds);
-    bool ok = lifelines_open(h->fds, comm, &err);
-    if (!ok && is_hub(h))
-        log_warning("this job has no heartbeats, so --timeout must outlast its slowest step, and a "
-                    "rank lost while loading holds it: %s",
-                    err.message);
-    comm->lacks_lifelines = !ok;
-    h->wanted_phase = ok ? PHASE_CONNECTED : PHASE_UNCONNECTED;
+    if (!lifelines_open(h->fds, comm, &err)) {
+        if (is_hub(h) && !lifelines_are_unwanted())
+            log_warning("heartbeats go through MPI, which is slower to find a dead rank: %s",
+                        err.message);
+        h->courier = courier_open(comm, sizeof(struct frame));
+    }
+    h->wanted_phase = PHASE_CONNECTED;
     eventfd_write(h->bell_fd, 1);
 }
 
@@ -328,6 +356,14 @@ void heartbeat_plead(struct heartbeat *h, enum error_kind kind)
 {
     h->plea = kind;
     eventfd_write(h->bell_fd, 1);
+}
+
+void heartbeat_give_up_mpi(struct heartbeat *h)
+{
+    if (!h->courier)
+        return;
+    enter_mpi(h->comm); /* for good */
+    h->wanted_phase = PHASE_DISCONNECTED;
 }
 
 void heartbeat_close(struct heartbeat *h)

@@ -13,12 +13,14 @@ struct heartbeat;
 /* Local, and comes before MPI starts: the thread watches over that too. */
 MUST_CHECK bool heartbeat_open(struct heartbeat **out, struct comm *comm, struct error *err);
 
-/* Collective, once the ranks have their places. Where the lifelines cannot be had, rank 0 warns,
- * and each rank goes by the length of its own waits. */
+/* Collective, once the ranks have their places. The beats take lifelines, or else MPI. */
 void heartbeat_connect(struct heartbeat *h);
 
 /* Asks for a verdict on an error of this rank's own. Does not wait. */
 void heartbeat_plead(struct heartbeat *h, enum error_kind kind);
+
+/* Before MPI ends. Beats that go through it stop, and each rank then judges by its own wait. */
+void heartbeat_give_up_mpi(struct heartbeat *h);
 
 /* Collective, and comes after MPI has ended. Accepts NULL. */
 void heartbeat_close(struct heartbeat *h);

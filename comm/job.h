@@ -29,19 +29,38 @@ struct comm {
 
     struct post *posts;
     int32_t n_posts, n_posts_pending;
-    double sign_of_life_due_s;
 
     bool relays_stops;
     enum stop_level stop_level; /* what rank 0 has heard, or what another rank has told it */
 
     /* Only the whole job has these, and shares them with its heartbeat thread. */
     struct heartbeat *heartbeat; /* NULL without MPI */
-    bool lacks_lifelines;
+    bool shares_mpi;             /* with the courier */
+    pthread_mutex_t in_mpi;
+    pthread_mutex_t next_in_mpi; /* keeps a thread that polls from taking every turn */
     _Atomic struct wait_mark wait;
     uint32_t n_marked_waits;
     _Atomic int32_t silent_rank;
     struct ending ending;
 };
+
+/* Around each call of MPI, once the job is open. Where heartbeats have their own sockets this costs
+ * a branch, while MPI_THREAD_MULTIPLE would put locks into every gather. */
+static inline void enter_mpi(const struct comm *comm)
+{
+    struct comm *whole = comm->whole;
+    if (!whole->shares_mpi)
+        return;
+    pthread_mutex_lock(&whole->next_in_mpi);
+    pthread_mutex_lock(&whole->in_mpi);
+    pthread_mutex_unlock(&whole->next_in_mpi);
+}
+
+static inline void leave_mpi(const struct comm *comm)
+{
+    if (comm->whole->shares_mpi)
+        pthread_mutex_unlock(&comm->whole->in_mpi);
+}
 
 /* Lets MPI move the pending posts, and retires those that have arrived. Does not wait. */
 void posts_advance(struct comm *comm);

@@ -85,11 +85,17 @@ static const char *setting(const char *name)
     return value && *value ? value : NULL;
 }
 
+bool lifelines_are_unwanted(void)
+{
+    const char *port_text = setting("TRELLIS_HEARTBEAT_PORT");
+    return port_text && strcmp(port_text, "none") == 0;
+}
+
 static bool listen_to_hosts(int *fd, struct invitation *invitation, struct error *err)
 {
     const char *interface = setting("TRELLIS_HEARTBEAT_INTERFACE");
     const char *port_text = setting("TRELLIS_HEARTBEAT_PORT");
-    if (port_text && strcmp(port_text, "none") == 0)
+    if (lifelines_are_unwanted())
         return error_input(err, "TRELLIS_HEARTBEAT_PORT is none");
     char *end = NULL;
     long port = port_text ? strtol(port_text, &end, 10) : 0;

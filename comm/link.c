@@ -118,7 +118,9 @@ bool link_send(struct link *link, size_t n, struct error *err)
         return true;
     }
     MPI_Request request;
+    enter_mpi(link->comm);
     MPI_Isend(end->memory.base, (int)n, MPI_BYTE, end->peer, link->tag, link->comm->mpi, &request);
+    leave_mpi(link->comm);
     struct wait wait = wait_begin(link->comm);
     return wait_for_request(&wait, &request, end->peer, err);
 }
@@ -132,7 +134,9 @@ bool link_receive(struct link *link, const void **box, size_t n, struct error *e
     if (is_shared(end))
         return wait_for_count(&wait, &ring_of(end)->n_sent, end->n_done + 1, end->peer, err);
     MPI_Request request;
+    enter_mpi(link->comm);
     MPI_Irecv(end->memory.base, (int)n, MPI_BYTE, end->peer, link->tag, link->comm->mpi, &request);
+    leave_mpi(link->comm);
     return wait_for_request(&wait, &request, end->peer, err);
 }
 

@@ -6,12 +6,9 @@
 #include <limits.h>
 #include <stdlib.h>
 
-#include "base/clock.h"
 #include "base/memory.h"
 #include "comm/job.h"
 #include "comm/wait.h"
-
-enum { SIGNS_PER_TIMEOUT = 4 };
 
 /* Reused once it has arrived everywhere, so a steady run allocates nothing. */
 struct post {
@@ -24,7 +21,9 @@ static void advance(struct comm *comm, struct post *post)
 {
     for (; post->awaited < comm->size; post->awaited++) {
         int done = 0;
+        enter_mpi(comm);
         MPI_Test(&post->requests[post->awaited], &done, MPI_STATUS_IGNORE);
+        leave_mpi(comm);
         if (!done)
             return;
     }
@@ -91,21 +90,15 @@ bool comm_post(struct comm *comm, const void *block, size_t n, int32_t depth, st
     struct post *post = idle_post(comm);
     buffer_truncate(&post->block, 0);
     buffer_append(&post->block, block, n);
+    enter_mpi(comm);
     for (int32_t rank = 1; rank < comm->size; rank++)
         MPI_Isend(post->block.data, (int)n, MPI_BYTE, rank, TAG_POST, comm->mpi,
                   &post->requests[rank]);
+    leave_mpi(comm);
     post->awaited = 1;
     comm->n_posts_pending++;
     advance(comm, post);
     return true;
-}
-
-bool comm_post_sign_of_life(struct comm *comm, int32_t depth, struct error *err)
-{
-    if (!comm->whole->lacks_lifelines || clock_seconds() < comm->sign_of_life_due_s)
-        return true;
-    comm->sign_of_life_due_s = clock_seconds() + comm->timeout_s / SIGNS_PER_TIMEOUT;
-    return comm_post(comm, "", 0, depth, err);
 }
 
 bool comm_take(struct comm *comm, void *block, size_t capacity, size_t *n, struct error *err)
@@ -115,7 +108,9 @@ bool comm_take(struct comm *comm, void *block, size_t capacity, size_t *n, struc
     struct wait wait = wait_begin(comm);
     for (int found = 0;;) {
         stops_pass_on(comm);
+        enter_mpi(comm);
         MPI_Iprobe(0, TAG_POST, comm->mpi, &found, &status);
+        leave_mpi(comm);
         if (found)
             break;
         if (!wait_turn(&wait, 0, err))
@@ -123,14 +118,18 @@ bool comm_take(struct comm *comm, void *block, size_t capacity, size_t *n, struc
     }
     wait_end(&wait);
     int count = 0;
+    enter_mpi(comm);
     MPI_Get_count(&status, MPI_BYTE, &count);
+    leave_mpi(comm);
     *n = (size_t)count;
     if (*n > capacity)
         return error_runtime(err, "rank 0 posted %zu bytes, but there is room for %zu", *n,
                              capacity);
 
     MPI_Request request;
+    enter_mpi(comm);
     MPI_Irecv(block, count, MPI_BYTE, 0, TAG_POST, comm->mpi, &request);
+    leave_mpi(comm);
     wait = wait_begin(comm); /* awake again, now that there are bytes to move */
     return wait_for_request(&wait, &request, 0, err);
 }

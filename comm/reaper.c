@@ -12,8 +12,8 @@
 #include "base/log.h"
 #include "base/range.h"
 
-/* $1 is the launcher, whose other children are ssh or srun, and $2 is its folder. SIGTERM would
- * crash an mpirun that is already aborting. */
+/* $1 is the launcher, whose other children are ssh or srun, and $2 is its folder, if known. SIGTERM
+ * would crash an mpirun that is already aborting. */
 static const char SCRIPT[] = "n=0\n"
                              "while [ $((n += 1)) -le 50 ]; do\n"
                              "    sleep 0.1\n"
@@ -21,7 +21,7 @@ static const char SCRIPT[] = "n=0\n"
                              "done\n"
                              "children=$(cat /proc/\"$1\"/task/*/children)\n"
                              "kill -KILL \"$1\"\n"
-                             "case $2 in */ompi.*/*) rm -rf -- \"$2\" ;; esac\n"
+                             "[ -z \"$2\" ] || rm -rf -- \"$2\"\n"
                              "kill $children\n";
 
 void reaper_remove_segments(void)
@@ -41,10 +41,11 @@ void reaper_remove_segments(void)
     fclose(maps);
 }
 
-/* Debian's names go on with ".openmpi". */
+/* Debian's names go on with ".openmpi". Open MPI 5's mpirun becomes prterun. */
 static bool is_launcher(const char *name)
 {
-    static const char *const NAMES[] = {"mpirun", "mpiexec", "orterun", "orted"};
+    static const char *const NAMES[] = {"mpirun", "mpiexec", "orterun",
+                                        "orted",  "prterun", "prted"};
     size_t n = strcspn(name, ".)");
     for (int32_t i = 0; i < COUNT_OF(NAMES); i++)
         if (n == strlen(NAMES[i]) && strncmp(name, NAMES[i], n) == 0)
@@ -73,6 +74,28 @@ static long find_launcher(void)
     return 0;
 }
 
+/* A persistent DVM of Open MPI 5 has the same daemons, but outlives a job, and may run others. */
+static bool launcher_ends_with_job(void)
+{
+    const char *job = getenv("PMIX_NAMESPACE");
+    return getenv("OMPI_COMM_WORLD_SIZE") && !(job && strncmp(job, "prte-", strlen("prte-")) == 0);
+}
+
+/* The folder that this launcher made for itself, or "". Open MPI 5 puts the launcher's process id
+ * in its name, which tells it from a folder that the user gave. */
+static char *session_folder(long launcher)
+{
+    char *folder = getenv("OMPI_MCA_orte_jobfam_session_dir");
+    if (folder)
+        return strstr(folder, "/ompi.") ? folder : "";
+    folder = getenv("PMIX_SERVER_TMPDIR");
+    const char *name = folder ? strrchr(folder, '/') : NULL;
+    for (const char *dot = name; dot && (dot = strchr(dot + 1, '.'));)
+        if (strtol(dot + 1, NULL, 10) == launcher)
+            return folder;
+    return "";
+}
+
 /* The launcher takes a rank for alive while its pipes and sockets are open. */
 static void keep_files_from_children(void)
 {
@@ -86,10 +109,10 @@ static void keep_files_from_children(void)
 
 void reaper_start(void)
 {
-    char *folder = getenv("OMPI_MCA_orte_jobfam_session_dir"), pid_text[24];
-    long launcher = folder ? find_launcher() : 0;
+    long launcher = launcher_ends_with_job() ? find_launcher() : 0;
     if (launcher == 0)
         return;
+    char *folder = session_folder(launcher), pid_text[24];
     snprintf(pid_text, sizeof pid_text, "%ld", launcher);
     keep_files_from_children();
 

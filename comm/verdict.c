@@ -104,16 +104,16 @@ enum cause verdict_on_deadlock(const struct comm *comm, const struct sighting *s
     return CAUSE_STALL;
 }
 
-/* A collective may be waiting for a rank that loads. */
-enum cause verdict_on_own_wait(const struct comm *comm, const struct sighting *self,
-                               const struct deadlines *d, struct error *why)
+enum cause verdict_on_end(const struct comm *comm, const struct sighting *self,
+                          const struct deadlines *d, struct error *why)
 {
-    double limit_s = is_patient(self->wait) ? d->long_limit_s : fmax(d->timeout_s, d->limit_s);
-    if (self->wait.awaited == AWAITS_ALL_RANKS || waited_s_of(self) < limit_s)
+    if (waited_s_of(self) < d->long_limit_s)
         return CAUSE_NONE;
-    error_fill(why, ERROR_RUNTIME, "a wait has lasted %g s in a job without heartbeats", limit_s);
-    tell_wait(why, comm, comm_self(comm)->world_rank, self->wait.awaited);
-    error_advise(why, "raise --timeout if that is only slow");
+    error_fill(
+        why, ERROR_RUNTIME,
+        "MPI has not ended after %g s (--timeout %g), as seen from %s; the work is done, but "
+        "a rank is stopped or a link is cut",
+        d->long_limit_s, d->timeout_s, comm_self(comm)->host_name);
     return CAUSE_STALL;
 }
 

@@ -54,9 +54,9 @@ enum cause verdict_on_death(const struct comm *comm, int32_t world_rank, struct 
 enum cause verdict_on_deadlock(const struct comm *comm, const struct sighting *seen,
                                const struct deadlines *d, struct error *why);
 
-/* For a rank with no lifelines, which can judge only by its own wait. */
-enum cause verdict_on_own_wait(const struct comm *comm, const struct sighting *self,
-                               const struct deadlines *d, struct error *why);
+/* For a rank in MPI_Finalize() whose beats went through MPI, so that it knows only its own wait. */
+enum cause verdict_on_end(const struct comm *comm, const struct sighting *self,
+                          const struct deadlines *d, struct error *why);
 
 /* For a rank whose main thread has not run at all for so long, while the kernel held one of its
  * threads. A load that is only slow runs a little after each read. */

@@ -1,9 +1,9 @@
 #include "comm/wait.h"
 
 #include <math.h>
-#include <sched.h>
 
 #include "base/clock.h"
+#include "base/yield.h"
 
 _Static_assert(ATOMIC_LLONG_LOCK_FREE == 2, "counters are shared between processes");
 
@@ -23,8 +23,10 @@ static const double LONGEST_SLEEP_S = 5e-3;
 static void poke_mpi(struct comm *comm)
 {
     int found = 0;
+    enter_mpi(comm);
     if (comm->uses_mpi)
         MPI_Iprobe(MPI_ANY_SOURCE, TAG_NEVER_SENT, comm->mpi, &found, MPI_STATUS_IGNORE);
+    leave_mpi(comm);
 }
 
 void wait_mark(struct comm *comm, int32_t awaited)
@@ -41,7 +43,7 @@ void wait_unmark(struct comm *comm)
     atomic_store_explicit(&comm->whole->wait, (struct wait_mark){0}, memory_order_relaxed);
 }
 
-/* Whether the wait has come to sleeping. */
+/* Whether the wait has become a long one. */
 static bool pass_time(struct wait *wait)
 {
     if (++wait->n_turns <= N_SPINS) {
@@ -56,15 +58,14 @@ static bool pass_time(struct wait *wait)
     /* The awaited rank may itself be waiting for a post from this one. */
     posts_advance(wait->comm);
     const struct pace *pace = wait->pace;
-    if (waited_s < pace->awake_s) {
-        sched_yield();
+    bool is_long = waited_s >= pace->awake_s;
+    if (!is_long && yield_if_cheap(now_s))
         return false;
-    }
     if (wait->n_turns % POLLS_PER_SLEEP == 0) {
         poke_mpi(wait->comm);
         clock_sleep(fmin(waited_s * pace->sleep_share, LONGEST_SLEEP_S));
     }
-    return true;
+    return is_long;
 }
 
 struct wait wait_begin(struct comm *comm)
@@ -118,17 +119,19 @@ bool wait_for_count(struct wait *wait, const struct counter *counter, uint64_t a
     return true;
 }
 
-static bool request_done(MPI_Request *request)
+static bool request_done(const struct comm *comm, MPI_Request *request)
 {
     int done = 0;
+    enter_mpi(comm);
     MPI_Test(request, &done, MPI_STATUS_IGNORE);
+    leave_mpi(comm);
     return done;
 }
 
 bool wait_for_request(struct wait *wait, MPI_Request *request, int32_t world_rank,
                       struct error *err)
 {
-    while (!request_done(request))
+    while (!request_done(wait->comm, request))
         if (!wait_turn(wait, world_rank, err))
             return false;
     wait_end(wait);

@@ -8,8 +8,9 @@
  *     wait_end(&wait);
  *
  * The first turns spin, for the latency of a decode step. Later ones yield, because ranks may
- * outnumber cores. Then they sleep, for a small share of the time waited so far, and only
- * those tell the heartbeat thread of the wait. A wait has no deadline of its own. */
+ * outnumber cores, or sleep briefly where other programs keep the core busy. Then they sleep, for a
+ * small share of the time waited so far, and only those tell the heartbeat thread of the wait. A
+ * wait has no deadline of its own. */
 #ifndef TRELLIS_COMM_WAIT_H
 #define TRELLIS_COMM_WAIT_H
 

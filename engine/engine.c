@@ -30,13 +30,6 @@ static void post(const struct engine *e, const struct step *step, size_t n_bytes
         comm_abort(e->worker->setup.comm, &err);
 }
 
-void engine_idle(struct engine *e)
-{
-    struct error err;
-    if (!comm_post_sign_of_life(e->worker->setup.comm, e->n_stages, &err))
-        comm_abort(e->worker->setup.comm, &err);
-}
-
 void engine_close(struct engine *e)
 {
     post(e, &(struct step){0}, sizeof(struct step));
@@ -94,6 +87,7 @@ bool engine_repeat(struct engine *e, struct request *r, int32_t n_cached, struct
     seq->first_output = r->on_logits || r->on_prompt_token ? 0 : r->n_prompt - 1;
     seq->n_scored = r->on_prompt_token && !r->on_logits ? r->n_prompt - 1 : 0;
     seq->n_top = r->n_top;
+    seq->scope = r->scope;
     seq->is_stopped = false;
     r->finish = FINISH_NOT_YET;
     scheduler_add(&e->scheduler, seq);
@@ -194,10 +188,9 @@ static bool use_logits(struct engine *e, struct request *r, int32_t position,
                        const struct logits *logits, struct error *err)
 {
     if (logits->best < 0 && !r->on_finish)
-        return error_runtime(err,
-                             "the logits at position %d hold NaN or infinity; the weights of %s "
-                             "are damaged, or an f16 cache overflowed (try --kv-cache-dtype bf16)",
-                             position, source_name(e->worker->setup.source));
+        return error_runtime(
+            err, "the logits of %s at position %d hold NaN or infinity; " NOT_FINITE_CAUSES,
+            source_name(e->worker->setup.source), position);
     if (logits->best >= 0)
         page_pool_vouch(&e->scheduler.pool, r->sequence.pages.ids, (position + 1) / PAGE_TOKENS);
     if (r->on_prompt_token)

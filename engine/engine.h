@@ -13,6 +13,10 @@
 #include "engine/scheduler.h"
 #include "engine/worker.h"
 
+#define NOT_FINITE_CAUSES                                                                          \
+    "the weights are damaged, or an f16 cache overflowed (try --kv-cache-dtype bf16), or on a "    \
+    "GPU the input of f16 weights did (try --quantization int8)"
+
 enum finish_reason {
     FINISH_NOT_YET,
     FINISH_STOP,
@@ -29,6 +33,7 @@ struct request {
     int32_t max_tokens; /* 0 only scores the prompt */
     struct sampling sampling;
     const struct id_list *stop_ids; /* may be NULL */
+    struct digest scope;            /* it shares prefixes only with requests of the same scope */
 
     /* If set, called for every position that is fed to the model, in order. */
     bool (*on_logits)(struct request *r, int32_t position, const struct logits *logits,
@@ -107,9 +112,6 @@ static inline bool engine_is_busy(const struct engine *e)
 
 /* Runs one step, if there is work. After a failure it has finished all the steps in flight. */
 MUST_CHECK bool engine_step(struct engine *e, struct error *err);
-
-/* Call it often while there is no work: without heartbeats, the other ranks would give up. */
-void engine_idle(struct engine *e);
 
 /* Runs until every request has finished. After a failure, only closing is left to do. */
 MUST_CHECK bool engine_run(struct engine *e, struct error *err);

@@ -34,8 +34,9 @@ static inline int32_t limits_fewest_pages(const struct limits *limits)
     return (limits->seqs_hold_pages ? limits->max_seqs : 1) * pages_for(limits->max_positions);
 }
 
-/* A step lists a shared page once for each of its sequences, up to this many times the cache. */
-enum { MOST_SHARING = 8 };
+/* A step lists a shared page once for each of its sequences, up to this many times the cache.
+ * A GPU's attention scratch grows with that list, and sequences past it wait for the next step. */
+enum { MOST_SHARING = 16 };
 
 static inline struct step limits_largest_step(const struct limits *limits)
 {

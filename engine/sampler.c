@@ -89,6 +89,10 @@ struct logits logits_adjust(float *room, int32_t *counts, const struct logits *l
         counts[id] = 0;
     }
 
+    for (int32_t i = 0; i < sampling->n_bans; i++)
+        if (tokens->n - n_prompt < sampling->bans[i].n_tokens)
+            room[sampling->bans[i].id] = -FLT_MAX;
+
     struct logits adjusted = {room, logits->n, 0};
     for (int32_t i = 1; i < logits->n; i++)
         adjusted.best = room[i] > room[adjusted.best] ? i : adjusted.best;
@@ -140,7 +144,7 @@ static int32_t count_to_pass(const struct candidate *c, int32_t n, double weight
 int32_t logits_sample(const struct logits *logits, const struct sampling *sampling,
                       int32_t position, struct candidate *scratch)
 {
-    if (sampling->temperature == 0)
+    if (sampling->temperature == 0 || sampling->top_p == 0)
         return logits->best;
     int32_t n = logits->n;
     const float *values = logits->values;
@@ -155,6 +159,8 @@ int32_t logits_sample(const struct logits *logits, const struct sampling *sampli
         n = sort_likeliest(scratch, n, n, wanted);
         n = count_to_pass(scratch, n, nextafter(wanted, 0));
     }
+    for (int32_t i = 0; sampling->min_p > 0 && i < n; i++)
+        scratch[i].weight = scratch[i].weight < sampling->min_p ? 0 : scratch[i].weight;
     double point = random_unit(sampling->seed, (uint64_t)position) * total_weight(scratch, n);
     return scratch[count_to_pass(scratch, n, point) - 1].id;
 }

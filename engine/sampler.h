@@ -15,15 +15,23 @@ struct logit_bias {
     float bias;
 };
 
-/* The first three steps are the biases, the repetition penalty, and the other two penalties. */
+/* A token that may not be among the first n_tokens of the output. */
+struct token_ban {
+    int32_t id, n_tokens;
+};
+
+/* The steps, in order: the biases, the repetition penalty, the other two penalties, the bans, the
+ * temperature, top_k, top_p and min_p. */
 struct sampling {
     double temperature; /* 0 is greedy, with ties going to the lower id */
-    double top_p;       /* in (0, 1]; applied after top_k */
+    double top_p;       /* from 0, which is greedy too, to 1 */
     int32_t top_k;      /* 0 for no limit */
+    double min_p;       /* the least probability, as a share of the largest */
     uint64_t seed;
 
     const struct logit_bias *biases; /* borrowed; ids inside the vocabulary */
-    int32_t n_biases;
+    const struct token_ban *bans;    /* likewise */
+    int32_t n_biases, n_bans;
     float repetition_penalty; /* for tokens of the prompt or the output; 0 and 1 are none */
     float presence_penalty, frequency_penalty; /* for tokens of the output */
 };
@@ -54,12 +62,13 @@ void logits_score(struct scores *out, const struct logits *logits, int32_t id, i
 
 static inline bool sampling_adjusts(const struct sampling *s)
 {
-    return s->n_biases > 0 || (s->repetition_penalty != 0 && s->repetition_penalty != 1) ||
-           s->presence_penalty != 0 || s->frequency_penalty != 0;
+    return s->n_biases > 0 || s->n_bans > 0 ||
+           (s->repetition_penalty != 0 && s->repetition_penalty != 1) || s->presence_penalty != 0 ||
+           s->frequency_penalty != 0;
 }
 
-/* Applies the biases and penalties to a copy in `room`. `counts` is a zeroed int32 for each token
- * of the vocabulary, and is left so. The output follows the first n_prompt tokens. */
+/* Applies the biases, penalties and bans to a copy in `room`. `counts` is a zeroed int32 for each
+ * token of the vocabulary, and is left so. The output follows the first n_prompt tokens. */
 struct logits logits_adjust(float *room, int32_t *counts, const struct logits *logits,
                             const struct sampling *sampling, const struct id_list *tokens,
                             int32_t n_prompt);

@@ -75,7 +75,66 @@ static int32_t pages_lacking(const struct sequence *seq, int32_t n_positions)
     return max_i32(pages_for(n_positions) - seq->pages.n, 0);
 }
 
-/* Each running sequence is left room for one more token, or a newcomer would soon be preempted. */
+static struct page_key key_of(const struct sequence *seq, int32_t index, uint64_t follows)
+{
+    struct page_key key = {seq->scope, follows};
+    memcpy(key.tokens, seq->tokens.ids + (ptrdiff_t)index * PAGE_TOKENS, sizeof key.tokens);
+    return key;
+}
+
+static uint64_t prefix_before(const struct scheduler *s, const struct sequence *seq, int32_t index)
+{
+    return index > 0 ? s->pool.pages[seq->pages.ids[index - 1]].prefix : 0;
+}
+
+/* A listed page that will do for the sequence's page at `index`, or -1. The last token is always
+ * computed, for its logits. */
+static int32_t find_reusable(const struct scheduler *s, const struct sequence *seq, int32_t index,
+                             uint64_t follows)
+{
+    int32_t end = (index + 1) * PAGE_TOKENS;
+    if (!s->scorings || end >= seq->tokens.n || end > max_i32(seq->first_output, seq->n_scored))
+        return -1;
+    struct page_key key = key_of(seq, index, follows);
+    int32_t page = page_pool_find(&s->pool, &key);
+    if (page < 0 || end <= seq->first_output)
+        return page;
+    struct page_scoring has = s->scorings[page];
+    bool has_scores =
+        has.exists && has.n_top >= seq->n_top && has.next_token == seq->tokens.ids[end];
+    return has_scores ? page : -1;
+}
+
+/* Skips the pages that the cache has already. */
+static void reuse_pages(struct scheduler *s, struct sequence *seq)
+{
+    while (seq->n_scheduled == seq->pages.n * PAGE_TOKENS) {
+        int32_t page = find_reusable(s, seq, seq->pages.n, prefix_before(s, seq, seq->pages.n));
+        if (page < 0)
+            return;
+        page_pool_hold(&s->pool, page);
+        id_list_push(&seq->pages, page);
+        seq->n_scheduled += PAGE_TOKENS;
+        seq->n_reused += seq->was_preempted ? 0 : PAGE_TOKENS;
+        s->n_reused += PAGE_TOKENS;
+    }
+}
+
+/* How many of a waiting sequence's first pages others hold already. */
+static int32_t count_shared(const struct scheduler *s, const struct sequence *seq)
+{
+    int32_t n = 0;
+    for (uint64_t follows = 0; seq->pages.n == 0; n++) {
+        int32_t page = find_reusable(s, seq, n, follows);
+        if (page < 0 || s->pool.pages[page].n_holders == 0)
+            break;
+        follows = s->pool.pages[page].prefix;
+    }
+    return n;
+}
+
+/* Each running sequence is left room for one more token, or a newcomer would soon be preempted. A
+ * newcomer takes hold of its shared pages at once, so that it can count on them. */
 static void admit_waiting(struct scheduler *s)
 {
     int64_t n_spare = s->pool.n_free;
@@ -83,7 +142,7 @@ static void admit_waiting(struct scheduler *s)
         n_spare -= pages_lacking(seq, seq->tokens.n + 1);
     while (!TAILQ_EMPTY(&s->waiting) && s->n_running < s->max_running) {
         struct sequence *seq = TAILQ_FIRST(&s->waiting);
-        int32_t n_lacking = pages_lacking(seq, seq->tokens.n);
+        int32_t n_lacking = pages_lacking(seq, seq->tokens.n) - count_shared(s, seq);
         if (n_lacking > max_i64(n_spare, 0))
             return;
         n_spare -= n_lacking;
@@ -92,34 +151,7 @@ static void admit_waiting(struct scheduler *s)
         s->n_running++;
         seq->is_running = true;
         seq->first_scored = seq->first_output;
-    }
-}
-
-static uint64_t prefix_before(const struct scheduler *s, const struct sequence *seq, int32_t index)
-{
-    return index > 0 ? s->pool.pages[seq->pages.ids[index - 1]].prefix : 0;
-}
-
-/* Skips the pages that the cache has already. The last token is always computed, for its logits. */
-static void reuse_pages(struct scheduler *s, struct sequence *seq)
-{
-    while (s->scorings && seq->n_scheduled == seq->pages.n * PAGE_TOKENS) {
-        int32_t end = seq->n_scheduled + PAGE_TOKENS;
-        if (end >= seq->tokens.n || end > max_i32(seq->first_output, seq->n_scored))
-            return;
-        int32_t page = page_pool_find(&s->pool, prefix_before(s, seq, seq->pages.n),
-                                      seq->tokens.ids + seq->n_scheduled);
-        if (page < 0)
-            return;
-        struct page_scoring has = s->scorings[page];
-        if (end > seq->first_output &&
-            !(has.exists && has.n_top >= seq->n_top && has.next_token == seq->tokens.ids[end]))
-            return;
-        page_pool_hold(&s->pool, page);
-        id_list_push(&seq->pages, page);
-        seq->n_scheduled = end;
-        seq->n_reused += seq->was_preempted ? 0 : PAGE_TOKENS;
-        s->n_reused += PAGE_TOKENS;
+        reuse_pages(s, seq);
     }
 }
 
@@ -132,8 +164,8 @@ static void list_pages(struct scheduler *s, const struct sequence *seq, struct r
         bool is_scored = seq->first_scored <= begin && end <= seq->n_scored;
         s->scorings[page] =
             (struct page_scoring){is_scored, seq->n_top, is_scored ? seq->tokens.ids[end] : 0};
-        page_pool_list(&s->pool, page, prefix_before(s, seq, i), seq->tokens.ids + begin,
-                       is_scored);
+        struct page_key key = key_of(seq, i, prefix_before(s, seq, i));
+        page_pool_list(&s->pool, page, &key, is_scored);
     }
 }
 

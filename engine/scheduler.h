@@ -1,8 +1,9 @@
 /* Decides which tokens go into each step. A pure state machine: it neither computes nor
  * communicates, and no choice that it makes can change a result.
  *
- * Sequences start in order of arrival, once the cache has room for their prompts, and take pages as
- * they grow. When none is free, the youngest gives up all of its pages and starts again later.
+ * Sequences start in order of arrival, once the cache has room for what they do not share of their
+ * prompts, and take pages as they grow. When none is free, the youngest gives up all of its pages
+ * and starts again later.
  *
  * A step takes decoding sequences first, and fills up with chunks of prompts. Every stage runs
  * steps in order, and a step appends before it attends. So a prompt's next chunk need not wait for
@@ -24,6 +25,7 @@ struct sequence {
     int32_t n_scheduled;   /* positions that are in the cache, or on their way */
     int32_t first_output;  /* logits are wanted from this position on; raised as they come */
     bool is_stopped;       /* it goes into no further step */
+    struct digest scope;   /* pages are shared only within one */
 
     /* Before position n_scored, logits are wanted only to score the next token, with n_top of the
      * likeliest. A shared page that has such scores will do instead. */

@@ -45,6 +45,7 @@ static bool compile_programs(struct worker *w, struct error *err)
 bool worker_open(struct worker *w, const struct worker_setup *setup, struct error *err)
 {
     *w = (struct worker){.setup = *setup};
+    clipping_open(&w->clipping, &setup->kv);
     return budget_fit_cache(&w->setup, err) && comm_agree(setup->comm, build_share(w, err), err) &&
            connect_ranks(w, err) && comm_agree(setup->comm, compile_programs(w, err), err);
 }
@@ -53,6 +54,7 @@ void worker_close(struct worker *w)
 {
     free(w->head_step);
     llama_close(&w->llama);
+    clipping_close(&w->clipping);
     kv_cache_close(&w->cache);
     llama_weights_close(&w->weights);
     *w = (struct worker){0};
@@ -77,7 +79,7 @@ void worker_run_step(struct worker *w, const struct step *step, logits_ready *on
         struct range outputs = {first, min_i32(first + HEAD_ROWS, n_outputs)};
         ok = run_head(w, outputs, &err) && (!on_logits || on_logits(context, outputs, &err));
     }
-    if (!ok || !b->wait(b, &err)) {
+    if (!ok || !b->wait(b, &err) || !clipping_check(&w->clipping, &w->cache, &w->setup, &err)) {
         error_prefix(&err, "step %" PRId64, w->n_steps);
         comm_abort(w->setup.comm, &err);
     }
@@ -94,8 +96,6 @@ void worker_serve(struct worker *w)
             error_prefix(&err, "before step %" PRId64, w->n_steps);
             comm_abort(w->setup.comm, &err);
         }
-        if (n == 0) /* only a sign of life */
-            continue;
         if (step->n_tokens == 0)
             break;
         worker_run_step(w, step, NULL, NULL);

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "comm/comm.h"
+#include "engine/clipping.h"
 #include "engine/limits.h"
 #include "kernels/backend.h"
 #include "kv/cache.h"
@@ -30,6 +31,7 @@ struct worker {
     struct worker_setup setup;
     struct llama_weights weights;
     struct kv_cache cache;
+    struct clipping clipping;
     struct llama llama;
     struct executable *body, *head;
     struct step *head_step;

@@ -17,7 +17,7 @@
 #include "kernels/step.h"
 
 enum {
-    ARITHMETIC_VERSION = 1, /* raised when a release changes any bit of any result */
+    ARITHMETIC_VERSION = 2, /* raised when a release changes any bit of any result */
     CHUNK_GROUPS = 8,       /* an integer sum is a chain over 8 groups, then a sum of such chunks */
     SEGMENT_TOKENS = 256,   /* attention merges segments of keys that start at multiples of this */
     SEGMENT_PAGES = SEGMENT_TOKENS / PAGE_TOKENS,

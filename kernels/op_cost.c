@@ -63,8 +63,7 @@ struct position_size {
 static struct position_size position_size(const struct kv_stream *s, struct cost_basis basis)
 {
     if (!kv_is_latent(s))
-        return (struct position_size){s->n_heads * (double)kv_block_bytes(s->type, s->head_dim) /
-                                          PAGE_TOKENS,
+        return (struct position_size){(double)kv_page_bytes(s) / PAGE_TOKENS,
                                       s->n_heads * s->head_dim};
     const struct kv_latents *l = &s->latents;
     const struct kv_unit *table = host_pointer(l->units);

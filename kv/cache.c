@@ -6,7 +6,7 @@
 #include "kv/projections.h"
 
 static bool open_stream(struct kv_stream *stream, struct backend *b, const struct kv_share *share,
-                        const float *head_scales, bool keeps_peaks, struct error *err)
+                        const float *head_scales, struct error *err)
 {
     *stream = share->stream;
     int32_t n = kv_count_units(stream);
@@ -15,12 +15,38 @@ static bool open_stream(struct kv_stream *stream, struct backend *b, const struc
         scales[i] = stream->type == DTYPE_FP8
                         ? head_scales[(share->first_unit + i) * share->heads_per_unit]
                         : 1;
-    keeps_peaks |= stream->type == DTYPE_FP8;
     return b->alloc(b, &stream->blocks, share->bytes + KV_SLACK_BYTES, err) &&
            backend_upload(b, &stream->scales, scales, (size_t)n * sizeof *scales, err) &&
-           (!keeps_peaks || b->alloc(b, &stream->peaks, n * (int64_t)sizeof(float), err)) &&
            (!kv_is_latent(stream) || backend_upload(b, &stream->latents.units, share->units,
                                                     (size_t)n * sizeof *share->units, err));
+}
+
+static int32_t first_peak(const struct kv_cache *cache, int32_t local_layer, enum kv_side side)
+{
+    return (2 * local_layer + (int32_t)side) * cache->n_peaks;
+}
+
+static size_t peak_bytes(const struct kv_cache *cache, const struct plan *plan)
+{
+    return (size_t)first_peak(cache, range_size(plan->layers), KV_KEYS) * sizeof(float);
+}
+
+static bool open_peaks(struct kv_cache *cache, struct backend *b, const struct plan *plan,
+                       bool keeps_all, struct error *err)
+{
+    cache->n_peaks = range_size(plan->kv_heads);
+    cache->host_peaks = memory_zeroed(1, peak_bytes(cache, plan));
+    if (!b->alloc(b, &cache->peaks, (int64_t)peak_bytes(cache, plan), err))
+        return false;
+    for (int32_t i = 0; i < range_size(plan->layers); i++) {
+        for (enum kv_side side = KV_KEYS; side <= KV_VALUES; side++) {
+            struct kv_stream *s = &cache->layers[i].streams[side];
+            if (keeps_all || (s->type == DTYPE_FP8 && !s->has_exponents))
+                s->peaks =
+                    dev_ptr_at(cache->peaks, first_peak(cache, i, side) * (int64_t)sizeof(float));
+        }
+    }
+    return true;
 }
 
 bool kv_cache_open(struct kv_cache *cache, struct backend *backend, const struct kv_format *format,
@@ -36,41 +62,37 @@ bool kv_cache_open(struct kv_cache *cache, struct backend *backend, const struct
             kv_share_of(&share, format, plan, layer, side, n_pages);
             struct projection_source from = {format, plan, &share, layer, side};
             if (!open_stream(&kv->streams[side], backend, &share,
-                             kv_scales_of(format->scales, layer, side), keeps_all_peaks, err) ||
+                             kv_scales_of(format->scales, layer, side), err) ||
                 (kv_is_latent(&share.stream) && !kv_projections_load(kv, backend, &from, err)))
                 return false;
         }
     }
-    return true;
+    return !(keeps_all_peaks || kv_can_clip(format)) ||
+           open_peaks(cache, backend, plan, keeps_all_peaks, err);
 }
 
 void kv_cache_close(struct kv_cache *cache)
 {
+    free(cache->host_peaks);
     free(cache->layers);
     *cache = (struct kv_cache){0};
-}
-
-static bool read_stream_peaks(float *by_head, const struct kv_stream *stream,
-                              struct backend *backend, int32_t first_head, struct error *err)
-{
-    float peaks[MAX_HEADS];
-    int32_t n = stream->peaks.addr ? kv_count_units(stream) : 0;
-    int32_t heads_per_unit = max_i32(stream->latents.heads_per_unit, 1);
-    if (n > 0 && !backend->read(backend, peaks, stream->peaks, (size_t)n * sizeof *peaks, err))
-        return false;
-    for (int32_t i = 0; i < n; i++)
-        by_head[(first_head / heads_per_unit + i) * heads_per_unit] = peaks[i];
-    return true;
 }
 
 bool kv_cache_read_peaks(struct kv_scales *peaks, const struct kv_cache *cache,
                          struct backend *backend, const struct plan *plan, struct error *err)
 {
-    for (int32_t layer = plan->layers.begin; layer < plan->layers.end; layer++)
-        for (enum kv_side side = KV_KEYS; side <= KV_VALUES; side++)
-            if (!read_stream_peaks(kv_scales_of(peaks, layer, side),
-                                   &cache->layers[layer - plan->layers.begin].streams[side],
-                                   backend, plan->kv_heads.begin, err))
-                return false;
+    size_t bytes = peak_bytes(cache, plan);
+    if (bytes > 0 && !backend->read(backend, cache->host_peaks, cache->peaks, bytes, err))
+        return false;
+    for (int32_t i = 0; i < range_size(plan->layers); i++) {
+        for (enum kv_side side = KV_KEYS; side <= KV_VALUES; side++) {
+            const struct kv_stream *s = &cache->layers[i].streams[side];
+            int32_t step = max_i32(s->latents.heads_per_unit, 1);
+            float *by_head = kv_scales_of(peaks, plan->layers.begin + i, side) +
+                             plan->kv_heads.begin / step * step;
+            for (int32_t unit = 0; s->peaks.addr && unit < kv_count_units(s); unit++)
+                by_head[unit * step] = cache->host_peaks[first_peak(cache, i, side) + unit];
+        }
+    }
     return true;
 }

@@ -19,9 +19,15 @@ struct kv_layer {
 struct kv_cache {
     struct kv_layer *layers; /* by local layer */
     struct kv_totals totals;
+
+    /* f32 [local layer][side][unit, padded to n_peaks], so that one read brings them all. */
+    struct dev_ptr peaks;
+    float *host_peaks;
+    int32_t n_peaks;
 };
 
-/* The memory belongs to the back end. fp8 streams keep their peaks, and so do all on request. */
+/* The memory belongs to the back end. Streams that can clip keep their peaks, and so do all on
+ * request. */
 MUST_CHECK bool kv_cache_open(struct kv_cache *cache, struct backend *backend,
                               const struct kv_format *format, const struct plan *plan,
                               int32_t n_pages, bool keeps_all_peaks, struct error *err);

@@ -33,6 +33,11 @@ bool kv_has_fp8(const struct kv_format *f, enum kv_kinds kinds)
     return false;
 }
 
+bool kv_can_clip(const struct kv_format *f)
+{
+    return kv_has_fp8(f, KV_LATENT) || (kv_has_fp8(f, KV_DENSE) && f->scales->are_fixed);
+}
+
 void kv_share_of(struct kv_share *share, const struct kv_format *f, const struct plan *plan,
                  int32_t layer, enum kv_side side, int32_t n_pages)
 {
@@ -44,7 +49,8 @@ void kv_share_of(struct kv_share *share, const struct kv_format *f, const struct
     share->heads_per_unit = spec ? kv_profile_unit_heads(f->profile, side) : 1;
     share->first_unit = heads.begin / share->heads_per_unit;
     share->n_columns = 0;
-    share->page_bytes = spec ? 0 : kv_block_bytes(s->type, s->head_dim) * s->n_heads;
+    s->has_exponents = !spec && s->type == DTYPE_FP8 && !f->scales->are_fixed;
+    share->page_bytes = spec ? 0 : kv_page_bytes(s);
     share->bytes = share->page_bytes * n_pages;
     if (!spec)
         return;

@@ -25,8 +25,11 @@ const struct latent_spec *kv_latent_spec(const struct kv_format *f, int32_t laye
 enum dtype kv_stream_type(const struct kv_format *f, int32_t layer, enum kv_side side);
 
 /* Whether any rank has an fp8 stream of these kinds. */
-enum kv_kinds { KV_DENSE = 1, KV_LATENT = 2, KV_EITHER = 3 };
+enum kv_kinds { KV_DENSE = 1, KV_LATENT = 2 };
 bool kv_has_fp8(const struct kv_format *f, enum kv_kinds kinds);
+
+/* Whether any rank has an fp8 stream without exponents. */
+bool kv_can_clip(const struct kv_format *f);
 
 /* One rank's part of a stream. */
 struct kv_share {

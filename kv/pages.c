@@ -65,28 +65,28 @@ void page_pool_give_back(struct page_pool *pool, const int32_t *pages, int32_t n
     }
 }
 
-static struct page_bucket *bucket_of(const struct page_pool *pool, uint64_t follows,
-                                     const int32_t *tokens)
+static struct page_bucket *bucket_of(const struct page_pool *pool, const struct page_key *key)
 {
-    for (int32_t i = 0; i < PAGE_TOKENS; i++)
-        follows = random_bits(follows, (uint64_t)tokens[i]);
-    return &pool->buckets[follows % (uint64_t)pool->n_pages];
+    uint64_t words[sizeof *key / sizeof(uint64_t)], hash = 0;
+    memcpy(words, key, sizeof words);
+    for (int32_t i = 0; i < COUNT_OF(words); i++)
+        hash = random_mix(hash + words[i]);
+    return &pool->buckets[hash % (uint64_t)pool->n_pages];
 }
 
-int32_t page_pool_find(const struct page_pool *pool, uint64_t follows, const int32_t *tokens)
+int32_t page_pool_find(const struct page_pool *pool, const struct page_key *key)
 {
-    const struct page *page = LIST_FIRST(bucket_of(pool, follows, tokens));
+    const struct page *page = LIST_FIRST(bucket_of(pool, key));
     for (; page; page = LIST_NEXT(page, bucket))
-        if (page->follows == follows && memcmp(page->tokens, tokens, sizeof page->tokens) == 0)
+        if (memcmp(&page->key, key, sizeof *key) == 0)
             return (int32_t)(page - pool->pages);
     return -1;
 }
 
-void page_pool_list(struct page_pool *pool, int32_t page, uint64_t follows, const int32_t *tokens,
-                    bool replaces)
+void page_pool_list(struct page_pool *pool, int32_t page, const struct page_key *key, bool replaces)
 {
     struct page *own = &pool->pages[page];
-    int32_t twin = page_pool_find(pool, follows, tokens);
+    int32_t twin = page_pool_find(pool, key);
     own->prefix = twin >= 0 ? pool->pages[twin].prefix : ++pool->n_prefixes;
     if (twin >= 0 && !replaces)
         return;
@@ -96,9 +96,8 @@ void page_pool_list(struct page_pool *pool, int32_t page, uint64_t follows, cons
         page_pool_give_back(pool, &twin, 1);
     }
     own->is_listed = true;
-    own->follows = follows;
-    memcpy(own->tokens, tokens, sizeof own->tokens);
-    LIST_INSERT_HEAD(bucket_of(pool, follows, tokens), own, bucket);
+    own->key = *key;
+    LIST_INSERT_HEAD(bucket_of(pool, key), own, bucket);
 }
 
 /* Stops at the first that is sound already, so that a step costs no more than its new pages. */

@@ -12,14 +12,22 @@
 
 #include "base/error.h"
 #include "base/kv_stream.h"
+#include "base/sha256.h"
 
-/* A prefix is a number that is never used twice, so a match is exact. The empty prefix is 0. */
+/* What a page is listed under. A prefix is a number that is never used twice, so a match is exact.
+ * The empty prefix is 0. */
+struct page_key {
+    struct digest scope;
+    uint64_t follows; /* the prefix before the page */
+    int32_t tokens[PAGE_TOKENS];
+};
+
 struct page {
     int32_t n_holders;
     bool is_listed;
-    bool is_sound;            /* finite logits have followed it */
-    uint64_t follows, prefix; /* without this page, and with it */
-    int32_t tokens[PAGE_TOKENS];
+    bool is_sound;   /* finite logits have followed it */
+    uint64_t prefix; /* the one that ends with this page */
+    struct page_key key;
     TAILQ_ENTRY(page) unused;
     LIST_ENTRY(page) bucket;
 };
@@ -48,11 +56,11 @@ void page_pool_hold(struct page_pool *pool, int32_t page);
 void page_pool_give_back(struct page_pool *pool, const int32_t *pages, int32_t n);
 
 /* The listed page, or -1. */
-int32_t page_pool_find(const struct page_pool *pool, uint64_t follows, const int32_t *tokens);
+int32_t page_pool_find(const struct page_pool *pool, const struct page_key *key);
 
 /* Gives a held page its prefix. If a twin is listed already, they share that, and this one takes
  * its place only if it `replaces`. */
-void page_pool_list(struct page_pool *pool, int32_t page, uint64_t follows, const int32_t *tokens,
+void page_pool_list(struct page_pool *pool, int32_t page, const struct page_key *key,
                     bool replaces);
 
 /* Finite logits have come from the end of these held pages, which are a sequence's first. */

@@ -1,14 +1,14 @@
 #include "kv/peaks.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/log.h"
 #include "base/memory.h"
+#include "base/number.h"
 
 static const float FP8_LARGEST = 448;
-
-/* Up to half a step past the largest value, clipping is only rounding. */
-static const float FP8_ROUNDS_DOWN = 464;
 
 /* Stands in for the peak of a head that was all zeros. */
 static const float SMALLEST_PEAK = 1e-6F;
@@ -32,9 +32,9 @@ struct saturation kv_peaks_saturation(const struct kv_scales *peaks, const struc
         bool clipped = false;
         for (enum kv_side side = KV_KEYS; side <= KV_VALUES; side++) {
             for (int32_t head = 0; head < peaks->n_heads; head++) {
-                double code = (double)kv_scales_of(peaks, layer, side)[head] /
+                double code = (double)fminf(kv_scales_of(peaks, layer, side)[head], FLT_MAX) /
                               kv_scales_of(scales, layer, side)[head];
-                clipped |= code > FP8_ROUNDS_DOWN;
+                clipped |= code > FP8_ROUNDS_TO_LARGEST;
                 if (code / FP8_LARGEST > worst.excess)
                     worst =
                         (struct saturation){worst.n_layers, layer, head, side, code / FP8_LARGEST};
@@ -43,6 +43,15 @@ struct saturation kv_peaks_saturation(const struct kv_scales *peaks, const struc
         worst.n_layers += clipped;
     }
     return worst;
+}
+
+void kv_saturation_warn(struct saturation s, const char *extent)
+{
+    log_warning(
+        "the fp8 KV cache %s, worst in the %s of layer %d, KV head %d, which are clipped at "
+        "%.3g times what the scale holds; calibrate the scale file or low-rank profile on "
+        "text like this, or run without it",
+        extent, s.side == KV_KEYS ? "keys" : "values", s.layer, s.head, s.excess);
 }
 
 float kv_scale_of_peak(float peak)

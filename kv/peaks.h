@@ -20,6 +20,9 @@ struct saturation {
 struct saturation kv_peaks_saturation(const struct kv_scales *peaks,
                                       const struct kv_scales *scales);
 
+/* `extent` continues the words "the fp8 KV cache". */
+void kv_saturation_warn(struct saturation s, const char *extent);
+
 /* With room for values twice as large. */
 float kv_scale_of_peak(float peak);
 

@@ -160,6 +160,7 @@ bool kv_scales_open(struct kv_scales *scales, const char *path, const struct mod
     bool ok = file_read_all(&bytes, path, MAX_FILE_BYTES, err) &&
               kv_scales_parse(scales, &bytes, path, config, err);
     buffer_close(&bytes);
+    scales->are_fixed = true;
     return ok;
 }
 

@@ -17,12 +17,13 @@ enum kv_side { KV_KEYS, KV_VALUES };
 struct kv_scales {
     int32_t n_layers, n_heads;
     int32_t n_file_ranks; /* 0 without a file */
-    float *table;         /* [layer][side][head] */
+    bool are_fixed; /* the user gave them; with any others, each position has an exponent too */
+    float *table;   /* [layer][side][head] */
 };
 
 void kv_scales_fill(struct kv_scales *scales, const struct model_config *config, float value);
 
-/* A NULL path gives 1 everywhere. */
+/* A file's scales are fixed. A NULL path gives 1 everywhere. */
 MUST_CHECK bool kv_scales_open(struct kv_scales *scales, const char *path,
                                const struct model_config *config, struct error *err);
 

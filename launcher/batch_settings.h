@@ -6,11 +6,14 @@
 #define TRELLIS_LAUNCHER_BATCH_SETTINGS_H
 
 #include "launcher/start/job.h"
+#include "serve/batch_record.h"
 #include "serve/service.h"
 
-/* Fills an object with strings, all but "device". The first time that it meets a checkpoint's
+/* Makes all but "device". The first time that it meets a checkpoint's
  * files, it reads the whole of them. */
-MUST_CHECK bool batch_settings_collect(json_t *settings, const struct job *job,
+MUST_CHECK bool batch_settings_collect(struct batch_settings *settings, const struct job *job,
                                        const struct service *service, struct error *err);
+void batch_settings_set_device(struct batch_settings settings, bool is_gpu);
+void batch_settings_close(struct batch_settings *settings);
 
 #endif

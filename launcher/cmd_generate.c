@@ -17,8 +17,10 @@
 struct generation {
     const struct options *options;
     bool is_demo;
-    struct tokenizer *tokenizer; /* NULL for a model that has none */
-    struct id_list prompt, stop_ids;
+    struct tokenizer *tokenizer;       /* NULL for a model that has none */
+    struct generation_config settings; /* the model's, with --stop and --ignore-eos applied */
+    struct id_list prompt;
+    int32_t n_wanted; /* tokens, were the context endless */
     struct request request;
     struct npy_writer logits_file;
 
@@ -64,6 +66,17 @@ static bool take_token(struct request *r, int32_t id, const struct logits *logit
     return show(g, g->said.text.data + begin, g->said.n_settled - begin, err);
 }
 
+static int32_t count_wanted(const struct generation *g)
+{
+    const struct options *o = g->options;
+    int32_t n_left = g->settings.max_length - g->prompt.n;
+    if (o->has_max_tokens)
+        return o->max_tokens;
+    if (g->settings.max_new_tokens > 0)
+        return g->settings.max_new_tokens;
+    return n_left > 0 ? min_i32(n_left, o->max_tokens) : o->max_tokens;
+}
+
 static bool fit_context(struct generation *g, const struct model *model, struct error *err)
 {
     const struct options *o = g->options;
@@ -77,7 +90,8 @@ static bool fit_context(struct generation *g, const struct model *model, struct 
                            "the prompt from %s has %d tokens, and the context holds %d; shorten "
                            "it, or raise --max-model-len",
                            prompt_origin(o), g->prompt.n, model->context);
-    g->request.max_tokens = min_i32(o->max_tokens, engine_room(model->context, g->prompt.n));
+    g->n_wanted = count_wanted(g);
+    g->request.max_tokens = min_i32(g->n_wanted, engine_room(model->context, g->prompt.n));
     return true;
 }
 
@@ -94,25 +108,46 @@ static bool read_prompt(struct generation *g, struct source *source, struct erro
     return ok;
 }
 
+static bool read_settings(struct generation *g, const struct model *model, struct error *err)
+{
+    const struct options *o = g->options;
+    struct generation_config *settings = &g->settings;
+    if (!model_open_generation(settings, model, g->tokenizer, o, err))
+        return false;
+    if (o->ignore_eos) {
+        id_list_close(&settings->stop_ids);
+        stop_set_close(&settings->stops);
+    }
+    for (int32_t i = 0; i < o->stop.n; i++)
+        stop_set_add(&settings->stops, o->stop.strings[i]);
+    if (g->tokenizer)
+        continuation_stop_ids(&settings->stop_ids, g->tokenizer, &settings->stops);
+
+    struct sampling s = g->request.sampling = sampling_over_model(settings, o);
+    if (s.temperature > 0)
+        log_info("sampling with temperature %g, top-p %g, top-k %d, min-p %g and seed %lld",
+                 s.temperature, s.top_p, s.top_k, s.min_p, (long long)o->seed);
+    return true;
+}
+
 static bool prepare(struct limits *limits, const struct job *job, void *context, struct error *err)
 {
     struct generation *g = context;
     const struct options *o = g->options;
     const struct model *model = &job->model;
     struct request *r = &g->request;
-    if (!read_prompt(g, model->source, err) || !fit_context(g, model, err) ||
+    if (!read_prompt(g, model->source, err) || !read_settings(g, model, err) ||
+        !fit_context(g, model, err) ||
         !engine_check_ids(&model->config, g->prompt.ids, g->prompt.n, err) ||
-        !sampling_resolve(&r->sampling, o, model->source, err) ||
         (o->logits_out &&
          !npy_open(&g->logits_file, o->logits_out, model->config.vocab_size, err)) ||
         !model_limits(limits, o, job->layout, 1, g->prompt.n + r->max_tokens, err))
         return false;
     limits->prompt_logits = o->logits_out != NULL;
 
-    sampling_stop_ids(&g->stop_ids, &model->config, g->tokenizer);
     r->prompt = g->prompt.ids;
     r->n_prompt = g->prompt.n;
-    r->stop_ids = o->ignore_eos ? NULL : &g->stop_ids;
+    r->stop_ids = &g->settings.stop_ids;
     r->on_logits = o->logits_out ? write_logits : NULL;
     r->on_token = take_token;
     r->reads_logits = o->json;
@@ -126,8 +161,7 @@ static bool start_text(struct generation *g, struct error *err)
     if (!g->tokenizer)
         return true;
     struct buffer prompt = {0};
-    g->said = (struct continuation){.stops = o->stop.strings, .n_stops = o->stop.n};
-    continuation_start(&g->said, &prompt, g->tokenizer, false, &g->prompt);
+    continuation_open(&g->said, &prompt, g->tokenizer, false, &g->prompt, &g->settings.stops);
     bool ok = !o->echo || show(g, prompt.data, prompt.size, err);
     buffer_close(&prompt);
     return ok;
@@ -168,7 +202,7 @@ static void log_outcome(const struct generation *g, int32_t context, double star
 {
     const struct request *r = &g->request;
     int32_t n_generated = r->sequence.tokens.n - r->n_prompt;
-    if (r->finish == FINISH_LENGTH && n_generated < g->options->max_tokens)
+    if (r->finish == FINISH_LENGTH && n_generated < g->n_wanted)
         log_warning("the text ended because the context of %d tokens is full", context);
     if (n_generated > 1 && !g->is_demo)
         log_info("%d prompt tokens at %.0f a second, then %d tokens at %.1f a second", r->n_prompt,
@@ -202,10 +236,10 @@ static bool generate(const struct options *o, bool is_demo, struct comm *comm, s
     bool ok = profiler_run_job(&g.profiler, o, comm,
                                &(struct job_work){true, is_demo, prepare, run, &g}, err);
     json_decref(g.logprobs);
-    buffer_close(&g.said.text);
+    continuation_close(&g.said);
     npy_close(&g.logits_file);
     request_close(&g.request);
-    id_list_close(&g.stop_ids);
+    generation_config_close(&g.settings);
     id_list_close(&g.prompt);
     tokenizer_close(g.tokenizer);
     return ok;

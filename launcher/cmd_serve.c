@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -19,20 +20,37 @@
 
 struct serving {
     const struct options *options;
+    struct access access;
     struct listener listener;
     struct file_draft address_file;
     struct service service;
     struct server_settings settings;
 };
 
-static bool read_key(const char **out, const struct options *o, struct error *err)
+/* Any user of the host can read a process's arguments, so each key is then wiped from them. */
+static bool read_keys(struct access *access, const struct options *o, struct error *err)
 {
-    const char *key = *out = o->api_key ? o->api_key : getenv("TRELLIS_API_KEY");
-    bool is_plain = !key || *key;
-    for (const char *c = key; c && *c; c++)
-        is_plain = is_plain && *c > ' ' && *c <= '~';
-    return is_plain || error_input(err, "%s must be printable ASCII with no spaces, and not empty",
-                                   o->api_key ? "--api-key" : "TRELLIS_API_KEY");
+    bool ok = true;
+    for (int32_t i = 0; i < o->api_keys.n; i++) {
+        char *key = (char *)o->api_keys.strings[i];
+        ok = ok && access_add_keys(access, key, "--api-key", err);
+        memset(key, '*', strlen(key));
+    }
+    return ok;
+}
+
+static bool read_key_variable(struct access *access, struct error *err)
+{
+    const char *keys = getenv("TRELLIS_API_KEY");
+    return !keys || access->n_keys > 0 || access_add_keys(access, keys, "TRELLIS_API_KEY", err);
+}
+
+static bool read_origins(struct access *access, const struct options *o, struct error *err)
+{
+    for (int32_t i = 0; i < o->allowed_origins.n; i++)
+        if (!access_add_origins(access, o->allowed_origins.strings[i], err))
+            return false;
+    return true;
 }
 
 /* An address that an earlier job left would send clients astray. */
@@ -45,13 +63,24 @@ static bool open_address_file(struct file_draft *draft, const char *path, struct
     return true;
 }
 
+/* Clients would send their keys and prompts to whoever takes the port next. A later server may have
+ * put its own file there. */
+static void close_address_file(struct file_draft *draft)
+{
+    struct stat own, found;
+    if (draft->path && fstat(draft->fd, &own) == 0 && stat(draft->path, &found) == 0 &&
+        own.st_dev == found.st_dev && own.st_ino == found.st_ino)
+        unlink(draft->path);
+    file_draft_close(draft);
+}
+
 static bool take_port(struct serving *s, struct error *err)
 {
     const struct options *o = s->options;
-    if (!read_key(&s->settings.api_key, o, err) ||
+    if (!read_key_variable(&s->access, err) || !read_origins(&s->access, o, err) ||
         !listener_open(&s->listener, o->host ? o->host : "127.0.0.1", o->port, err))
         return false;
-    if (!s->listener.is_loopback && !s->settings.api_key)
+    if (!s->listener.is_loopback && s->access.n_keys == 0)
         log_warning("%s is open to the network without a key; set --api-key or TRELLIS_API_KEY",
                     s->listener.url);
     return !o->address_file || open_address_file(&s->address_file, o->address_file, err);
@@ -105,12 +134,19 @@ static void on_interrupt(int number)
     raise(SIGTERM);
 }
 
+/* A server that is given a name does not tell its clients the paths of its host. */
+static const char *name_root(const struct options *o)
+{
+    return o->served_model_name && path_exists(o->model) ? o->served_model_name : o->model;
+}
+
 bool command_serve(const struct options *o, struct comm *comm, struct error *err)
 {
     struct serving s = {.options = o,
                         .settings = {.service = &s.service,
                                      .listener = &s.listener,
-                                     .model_path = o->model,
+                                     .access = &s.access,
+                                     .model_root = name_root(o),
                                      .max_body_bytes = (size_t)o->max_body_mb << 20,
                                      .max_queue = o->max_queue,
                                      .client_timeout_s = o->client_timeout_s,
@@ -119,11 +155,13 @@ bool command_serve(const struct options *o, struct comm *comm, struct error *err
     comm_relay_stops(comm);
     sigaction(SIGINT, &(struct sigaction){.sa_handler = on_interrupt, .sa_flags = SA_RESTART},
               NULL);
-    bool ok = comm_agree(comm, comm_self(comm)->world_rank != 0 || take_port(&s, err), err) &&
-              job_run(o, comm, &work, err);
+    bool ok =
+        read_keys(&s.access, o, err) && (comm_self(comm)->world_rank != 0 || take_port(&s, err));
+    ok = comm_agree(comm, ok, err) && job_run(o, comm, &work, err);
     tokenizer_close(s.settings.second_encoder);
     service_close(&s.service);
-    file_draft_close(&s.address_file);
+    close_address_file(&s.address_file);
+    access_close(&s.access);
     listener_close(&s.listener);
     return ok;
 }

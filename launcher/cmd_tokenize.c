@@ -12,14 +12,11 @@
 static bool decode(struct buffer *text, const struct tokenizer *tokenizer,
                    const struct id_list *ids, struct error *err)
 {
-    struct detokenizer stream = detokenizer_start(tokenizer, true);
-    for (int32_t i = 0; i < ids->n; i++) {
+    for (int32_t i = 0; i < ids->n; i++)
         if (ids->ids[i] >= tokenizer_size(tokenizer))
             return error_input(err, "token id %d is outside the tokenizer's %d; use its own ids",
                                ids->ids[i], tokenizer_size(tokenizer));
-        detokenizer_push(text, &stream, ids->ids[i]);
-    }
-    detokenizer_finish(text, &stream);
+    detokenize(text, tokenizer, ids, true);
     return true;
 }
 
@@ -44,7 +41,7 @@ bool command_tokenize(const struct options *o, struct error *err)
     struct tokenizer *tokenizer = NULL;
     struct id_list ids = {0};
     struct buffer text = {0};
-    bool ok = model_find_source(&source, o->model, HUB_TOKENIZER, err) &&
+    bool ok = model_find_source(&source, o->model, model_tokenizer_needs(o), err) &&
               model_open_tokenizer(&tokenizer, source, true, err) &&
               (prompt_is_chat(o)
                    ? prompt_read_chat(&ids, &text, source, tokenizer, o, err)

@@ -9,6 +9,7 @@ const struct options default_options = {
     .max_tokens = 128,
     .temperature = -1,
     .top_p = -1,
+    .min_p = -1,
     .top_k = -1,
     .calibration_tokens = 65536,
     .steps = 20,
@@ -52,6 +53,8 @@ static const struct choice latent_types[] = {{"auto", LATENT_AUTO},
                                              {0}};
 static const struct choice factor_methods[] = {{"weighted", false}, {"svd", true}, {0}};
 static const struct choice frequencies[] = {{"stored", false}, {"exact", true}, {0}};
+static const struct choice generation_configs[] = {
+    {"auto", false}, {"none", true}, {"vllm", true}, {0}};
 static const struct choice load_formats[] = {{"auto", false}, {"dummy", true}, {0}};
 
 #define AT(field) .offset = offsetof(struct options, field)
@@ -72,17 +75,21 @@ const struct flag flags[] = {
      "A Jinja template (the model's); implies --chat"},
 
     {"--max-tokens", FLAGS_GENERATE, INT32, AT(max_tokens), "N",
-     "The most tokens to generate (128)", 0, INT32_MAX},
-    {"--stop", FLAGS_GENERATE, STOPS, AT(stop), "TEXT", "End before this text; may be repeated"},
+     "The most tokens to generate (the model's own setting, or 128)", 0, INT32_MAX},
+    {"--stop", FLAGS_GENERATE, TEXTS, AT(stop), "TEXT", "End before this text; may be repeated"},
     {"--ignore-eos", FLAGS_GENERATE, SWITCH, AT(ignore_eos), NULL, "Go on past the stop tokens"},
     {"--echo", FLAGS_GENERATE, SWITCH, AT(echo), NULL, "Print the prompt before its continuation"},
+    {"--generation-config", FLAGS_GENERATE, CHOICE, AT(no_generation_config), "auto|none",
+     "none ignores the model's own settings for sampling", .choices = generation_configs},
     {"--logits-out", FLAGS_GENERATE, TEXT, AT(logits_out), "FILE",
      "Write the logits of every token fed, as .npy"},
 
     {"--temperature", FLAGS_SAMPLING, REAL, AT(temperature), "X",
      "0 is greedy (0, or in generate the model's own setting)", 0, 1e6},
     {"--top-p", FLAGS_SAMPLING, REAL, AT(top_p), "X",
-     "Sample from the likeliest tokens with this much probability", 1e-9, 1},
+     "Sample from the likeliest tokens with this much probability", 0, 1},
+    {"--min-p", FLAGS_SAMPLING, REAL, AT(min_p), "X",
+     "Drop tokens less than this many times as likely as the likeliest", 0, 1},
     {"--top-k", FLAGS_SAMPLING, INT32, AT(top_k), "N",
      "Sample from this many of the likeliest tokens; 0 is all", 0, INT32_MAX},
     {"--seed", FLAGS_SAMPLING, INT64, AT(seed), "N", "The seed for sampling (0)", -0x1p63, 0x1p63},
@@ -100,7 +107,7 @@ const struct flag flags[] = {
     {"--low-rank-out", FLAGS_CALIBRATE, TEXT, AT(low_rank_out), "FILE",
      "Where to write a low-rank profile; its factors go beside it"},
     {"--keep-k", FLAGS_CALIBRATE, REAL, AT(keep_k), "X",
-     "The share of the keys' width to keep; 1 is dense (0.5)", 1e-6, 1},
+     "The share of the keys' width to keep; 1 is dense (0.75)", 1e-6, 1},
     {"--keep-v", FLAGS_CALIBRATE, REAL, AT(keep_v), "X", "Likewise for values (1)", 1e-6, 1},
     {"--v-group-heads", FLAGS_CALIBRATE, INT32, AT(v_group_heads), "N",
      "KV heads whose values share a latent (1)", 1, MAX_HEADS},
@@ -125,18 +132,23 @@ const struct flag flags[] = {
     {"--port", FLAGS_SERVE, INT32, AT(port), "N", "The port; 0 takes a free one (8000)", 0, 65535},
     {"--address-file", FLAGS_SERVE, TEXT, AT(address_file), "FILE",
      "Write the server's URL there, once it answers"},
-    {"--api-key", FLAGS_SERVE, TEXT, AT(api_key), "KEY", "What clients must send (TRELLIS_API_KEY)"},
+    {"--api-key", FLAGS_SERVE, TEXTS, AT(api_keys), "KEY",
+     "What clients must send; may be repeated (TRELLIS_API_KEY)"},
+    {"--allowed-origins", FLAGS_SERVE, TEXTS, AT(allowed_origins), "URL,...",
+     "The web pages that may call the server, or * (none)"},
     {"--max-body-mb", FLAGS_SERVE, INT32, AT(max_body_mb), "N", "The largest request in MiB (16)",
      1, 1024},
     {"--max-queue", FLAGS_SERVE, INT32, AT(max_queue), "N", "The most sequences that may wait (1024)",
      0, 1 << 20},
     {"--client-timeout", FLAGS_SERVE, REAL, AT(client_timeout_s), "SECONDS",
-     "How long a client may take to send or to read (60)", 1e-3, 1e6},
+     "How long a client may stall while it sends or reads (60)", 1e-3, 1e6},
 
     {"--served-model-name", FLAGS_REQUESTS, TEXT, AT(served_model_name), "NAME",
      "The model's name in replies (MODEL)"},
     {"--chat-template", FLAGS_REQUESTS, TEXT, AT(chat_template), "FILE",
      "A Jinja template (the model's)"},
+    {"--generation-config", FLAGS_REQUESTS, CHOICE, AT(no_generation_config), "auto|none",
+     "none ignores the model's own settings for sampling", .choices = generation_configs},
     {"--kv-cache-tokens", FLAGS_REQUESTS, INT32, AT(kv_cache_tokens), "N",
      "The size of the KV cache", 1, 1 << 30},
     {"--no-enable-prefix-caching", FLAGS_REQUESTS, SWITCH, AT(no_prefix_cache), NULL,
@@ -161,8 +173,8 @@ const struct flag flags[] = {
     {"--frequencies", FLAGS_DENOISE, CHOICE, AT(exact_frequencies), "stored|exact",
      "The time embedding's: the model's f16, or recomputed in f32", .choices = frequencies},
 
-    {"--heads", FLAGS_DIT, INT32, AT(n_heads), "N", "A DiT's attention heads (as stored, else 16)",
-     1, MAX_HEADS},
+    {"--heads", FLAGS_DIT, INT32, AT(n_heads), "N",
+     "A DiT's attention heads (as stored, or LiTo's 16)", 1, MAX_HEADS},
     {"--layout", FLAGS_DIT, TEXT, AT(byte_layout), "NAME",
      "The byte order of a trellis-webgpu-pack (detected)"},
 
@@ -214,6 +226,8 @@ const struct flag flags[] = {
      "The share of a GPU's memory that the job may take (0.9)", 1e-9, 1},
     {"--no-cuda-graphs", FLAGS_LAYOUT, SWITCH, AT(no_cuda_graphs), NULL,
      "Launch decode steps kernel by kernel", .alias = "--enforce-eager"},
+    {"--allow-mixed-gpus", FLAGS_LAYOUT, SWITCH, AT(allow_mixed_gpus), NULL,
+     "Run on GPUs of several generations, where results depend on the layout"},
     {"--quantization", FLAGS_LAYOUT, CHOICE, AT(quantization), "int8|int4",
      "Quantise a checkpoint while loading", .choices = quantizations},
     {"--timeout", FLAGS_LAYOUT, REAL, AT(timeout_s), "SECONDS",

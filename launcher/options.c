@@ -131,12 +131,14 @@ static bool set_choice(int32_t *field, const struct flag *flag, const char *valu
     return false;
 }
 
-static bool add_stop(struct stop_strings *stop, const char *value, struct error *err)
+static bool add_text(struct text_list *list, const struct flag *flag, const char *value,
+                     struct error *err)
 {
-    if (*value == '\0' || stop->n == MAX_STOP_STRINGS)
-        return error_input(err, "--stop takes up to %d texts, none of them empty",
-                           MAX_STOP_STRINGS);
-    stop->strings[stop->n++] = value;
+    if (*value == '\0')
+        return error_input(err, "%s is empty; give it a value that is not empty", flag->name);
+    if (list->n == MAX_REPEATS)
+        return error_input(err, "%s may be given up to %d times", flag->name, MAX_REPEATS);
+    list->strings[list->n++] = value;
     return true;
 }
 
@@ -144,6 +146,7 @@ static bool set_flag(struct options *o, const struct flag *flag, const char *val
                      struct error *err)
 {
     void *field = (char *)o + flag->offset;
+    o->has_max_tokens |= field == &o->max_tokens;
     if (flag->kind == SWITCH) {
         *(bool *)field = true;
         return !value || error_input(err, "%s takes no value, but has \"%s\"", flag->name, value);
@@ -159,7 +162,7 @@ static bool set_flag(struct options *o, const struct flag *flag, const char *val
         return *value || strcmp(flag->value_name, "FILE") != 0 ||
                error_input(err, "%s is empty; give it a file's name", flag->name);
     }
-    return flag->kind == STOPS    ? add_stop(field, value, err)
+    return flag->kind == TEXTS    ? add_text(field, flag, value, err)
            : flag->kind == CHOICE ? set_choice(field, flag, value, err)
                                   : set_number(field, flag, value, err);
 }

@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "shard/plan.h"
 
-enum { MAX_STOP_STRINGS = 32, MAX_RANKS = 1 << 16 };
+enum { MAX_REPEATS = 32, MAX_RANKS = 1 << 16 };
 
 /* A command takes the flags of the groups that it lists. */
 enum flag_group {
@@ -38,6 +38,12 @@ enum device_choice { DEVICE_AUTO, DEVICE_CPU, DEVICE_CUDA };
 enum kv_choice { KV_AUTO, KV_FP8, KV_BF16, KV_F16 };
 enum latent_choice { LATENT_AUTO, LATENT_16_BIT, LATENT_FP8, LATENT_MIXED };
 
+/* The values of a flag that may be repeated. */
+struct text_list {
+    const char *strings[MAX_REPEATS];
+    int32_t n;
+};
+
 /* Strings point into argv. Where a comment gives no default, 0 or NULL means "not given". */
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): there is one, ordered for reading */
 struct options {
@@ -50,14 +56,13 @@ struct options {
     const char *system, *messages, *chat_template;
 
     int32_t max_tokens;
-    double temperature, top_p; /* -1 when not given, as is top_k */
+    bool has_max_tokens;
+    double temperature, top_p, min_p; /* -1 when not given, as is top_k */
     int32_t top_k;
     int64_t seed;
-    struct stop_strings {
-        const char *strings[MAX_STOP_STRINGS];
-        int32_t n;
-    } stop;
+    struct text_list stop;
     bool ignore_eos, echo;
+    int32_t no_generation_config;
     const char *logits_out;
 
     const char *text;
@@ -82,7 +87,8 @@ struct options {
     int32_t kv_cache_tokens;
     const char *input, *part;
     double drain_s;
-    const char *host, *api_key, *served_model_name, *address_file;
+    const char *host, *served_model_name, *address_file;
+    struct text_list api_keys, allowed_origins;
     int32_t port, max_body_mb, max_queue;
     double client_timeout_s;
 
@@ -107,7 +113,7 @@ struct options {
     int32_t n_threads;
     const char *cpu_isa, *kv_scales, *kv_low_rank, *kv_profile;
     int32_t max_model_len, max_num_seqs, max_num_batched_tokens;
-    bool no_cuda_graphs;
+    bool no_cuda_graphs, allow_mixed_gpus;
     double gpu_memory_utilization;
     double timeout_s;
 };

@@ -1,14 +1,17 @@
 #include "serve/batch_input.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/json.h"
+#include "base/json_skim.h"
 #include "base/memory.h"
 #include "base/range.h"
 #include "base/sha256.h"
+#include "serve/batch_dialect.h"
 
 static bool judge_opening(struct line_reader *r, struct error *err)
 {
@@ -72,13 +75,15 @@ bool batch_input_next(struct batch_input *in, bool *found, struct error *err)
         !encoding_convert(&in->converted, in->reader.encoding, line->bytes.data, line->bytes.size);
     const struct buffer *whole = in->is_broken ? &line->bytes : &in->converted;
     const char *text = whole->data, *end = text + whole->size;
-    if (!in->is_broken && !line->is_cut) {
+    if (!in->is_broken) {
         /* Files that were joined have byte-order marks in the middle. */
         while (strncmp(text, "\xEF\xBB\xBF", 3) == 0 || is_blank(*text))
             text += is_blank(*text) ? 1 : 3;
-        while (end > text && is_blank(end[-1]))
+        while (!line->is_cut && end > text && is_blank(end[-1]))
             end--;
     }
+    /* A line that is cut is too long, even if all that we have of it is blank. */
+    text = line->is_cut && text == end ? whole->data : text;
     in->text = text;
     in->text_bytes = (size_t)(end - text);
     return true;
@@ -100,7 +105,11 @@ uint64_t batch_digest(const void *bytes, size_t n)
 
 struct batch_key batch_key_of(const json_t *custom_id)
 {
-    struct digest digest = sha256_of(json_string_value(custom_id), json_string_length(custom_id));
+    char digits[24];
+    int n = snprintf(digits, sizeof digits, "%" JSON_INTEGER_FORMAT, json_integer_value(custom_id));
+    struct digest digest = json_is_integer(custom_id) ? sha256_of(digits, (size_t)n)
+                                                      : sha256_of(json_string_value(custom_id),
+                                                                  json_string_length(custom_id));
     return (struct batch_key){{word_of(&digest, 0), word_of(&digest, 1)}};
 }
 
@@ -148,7 +157,7 @@ static void spell(struct buffer *out, json_t *value)
 
 static uint64_t digest_of_request(const json_t *envelope)
 {
-    static const char *const keys[] = {"custom_id", "url", "body"};
+    const char *keys[] = {batch_dialect_id_key(envelope), "url", batch_dialect_body_key(envelope)};
     struct buffer text = {0};
     for (size_t i = 0; i < sizeof keys / sizeof *keys; i++)
         spell(&text, json_object_get(envelope, keys[i]));
@@ -157,36 +166,121 @@ static uint64_t digest_of_request(const json_t *envelope)
     return digest;
 }
 
+/* The first three are what Python's json.dumps() writes and a strict parser refuses. */
+static bool refuse_json(const json_error_t *problem, const char *line, struct error *err)
+{
+    const char *text = problem->text;
+    if (strncmp(text, "invalid Unicode", strlen("invalid Unicode")) == 0)
+        return error_input(err,
+                           "a string holds half of a character (%s), as when text is cut inside "
+                           "an emoji; remove that escape",
+                           text);
+    if (strstr(text, "near 'NaN'") || strstr(text, "near 'Infinity'") ||
+        (strstr(text, "near '-'") && strstr(line, "-Infinity")))
+        return error_input(err,
+                           "it holds %s, which is not JSON and often stands for an empty cell; "
+                           "give that field a value, or leave it out",
+                           strstr(text, "NaN") ? "NaN" : "Infinity");
+    if (json_error_code(problem) == json_error_numeric_overflow)
+        return error_input(err,
+                           "a number is out of range (%s); an integer, such as a seed, must be "
+                           "from -2^63 to 2^63 - 1",
+                           text);
+    if (json_error_code(problem) == json_error_invalid_utf8)
+        return error_input(err, "%s; save the file as UTF-8", text);
+    if (json_error_code(problem) == json_error_duplicate_key)
+        return error_input(err, "%s; keep one", text);
+    return error_input(err, "invalid JSON: %s; each line must hold one whole request", text);
+}
+
+static bool check_id(const json_t *envelope, struct error *err)
+{
+    const char *key = batch_dialect_id_key(envelope);
+    const json_t *id = json_object_get(envelope, key);
+    if (batch_is_id(id))
+        return true;
+    if (id)
+        return error_input(err, "\"%s\" is %s%s, but must be a string or an integer", key,
+                           json_is_real(id) ? "the real number " : "", json_brief(id).text);
+    if (json_is_array(json_member(envelope, "requests")))
+        return error_input(err, "it holds a list of \"requests\"; put each on a line of its own, "
+                                "as `jq -c '.requests[]'` does");
+    if (json_member(envelope, batch_dialect_body_key(envelope)))
+        return error_input(err, "\"custom_id\" is missing; give each line one, as `jq -c "
+                                "'[., inputs] | to_entries[] | .value + {custom_id: .key}'` does");
+    return error_input(err, "\"custom_id\" is missing; a line must be {\"custom_id\": ID, "
+                            "\"body\": REQUEST}, as `jq -c '[., inputs] | to_entries[] | "
+                            "{custom_id: .key, body: .value}'` makes of bare requests");
+}
+
 static bool load_envelope(json_t **out, const struct batch_input *in, struct error *err)
 {
     if (in->reader.line.is_cut)
-        return error_input(err, "it is over the limit of %s for one request",
-                           size_text(MAX_REQUEST_LINE).text);
+        return error_input(
+            err,
+            "it is over the limit of %s; each line must hold one request, of at most that size",
+            size_text(MAX_REQUEST_LINE).text);
     if (in->is_broken)
         return error_input(err, "broken UTF-%d; save the file as UTF-8",
                            8 * in->reader.encoding.unit_bytes);
+    if (strncmp(in->text, "{", in->text_bytes) == 0)
+        return error_input(err, "it only opens an object; each line must hold one whole request, "
+                                "as after `jq -c '.requests[]? // .'`");
     json_error_t problem;
     *out = json_loadb(in->text, in->text_bytes,
                       JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL | JSON_DECODE_ANY, &problem);
-    if (!*out && json_error_code(&problem) == json_error_invalid_utf8)
-        return error_input(err, "%s; save the file as UTF-8", problem.text);
     if (!*out)
-        return error_input(err, "invalid JSON: %s; each line must hold one whole request",
-                           problem.text);
+        return refuse_json(&problem, in->text, err);
     if (!json_is_object(*out))
         return error_input(err, "%s is not a JSON object; each line must hold one request",
                            json_brief(*out).text);
-    const json_t *id = json_object_get(*out, "custom_id");
-    return json_is_string(id) ||
-           error_input(err, "\"custom_id\" is %s, but must be a string", json_brief(id).text);
+    return check_id(*out, err);
+}
+
+/* Results are matched by id, so a line that cannot be parsed should still fail under its own. */
+static json_t *salvage_id(const struct batch_input *in)
+{
+    const char *text = in->is_broken ? in->converted.data : in->text;
+    size_t n = in->is_broken ? in->converted.size : in->text_bytes;
+    size_t n_mark = n >= 3 && memcmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+    struct json_piece found[N_ID_KEYS];
+    json_skim(found, BATCH_ID_KEYS, text + n_mark, n - n_mark);
+    int i = 0;
+    while (i < N_ID_KEYS - 1 && !found[i].text)
+        i++;
+    json_t *id = json_piece_load(found[i]);
+    if (batch_is_id(id))
+        return id;
+    json_decref(id);
+    return NULL;
 }
 
 struct batch_request batch_input_parse(const struct batch_input *in, struct error *problem)
 {
     json_t *envelope = NULL;
-    if (load_envelope(&envelope, in, problem))
-        return (struct batch_request){envelope, json_object_get(envelope, "custom_id"),
-                                      digest_of_request(envelope)};
+    if (load_envelope(&envelope, in, problem)) {
+        json_t *id = json_object_get(envelope, batch_dialect_id_key(envelope));
+        return (struct batch_request){envelope, json_incref(id), digest_of_request(envelope)};
+    }
     json_decref(envelope);
-    return (struct batch_request){.digest = batch_digest(in->text, in->text_bytes)};
+    return (struct batch_request){NULL, salvage_id(in), batch_digest(in->text, in->text_bytes)};
+}
+
+void batch_request_close(struct batch_request *request)
+{
+    json_decref(request->envelope);
+    json_decref(request->custom_id);
+    *request = (struct batch_request){0};
+}
+
+bool batch_input_check_first(const struct batch_input *in, struct error *err)
+{
+    if (in->text[0] != '[')
+        return true;
+    size_t next = 1 + strspn(in->text + 1, " \t");
+    return (next < in->text_bytes && in->text[next] != '{') ||
+           error_input(err,
+                       "%s is a JSON array, but each line must hold one request; convert it with "
+                       "`jq -c '.[]'`",
+                       in->reader.path);
 }

@@ -26,18 +26,27 @@ void batch_input_rewind(struct batch_input *in);
 MUST_CHECK bool batch_input_next(struct batch_input *in, bool *found, struct error *err);
 
 struct batch_request {
-    json_t *envelope;  /* NULL, as is custom_id, for a line whose id cannot be read */
-    json_t *custom_id; /* a string in the envelope */
+    json_t *envelope;  /* NULL for a line that is no request */
+    json_t *custom_id; /* NULL unless one can be read, as it often can from such a line too */
 
-    /* Of custom_id, url and body, whatever their spacing and key order; or else of the line's text.
+    /* Of the id, url and body, whatever their spacing and key order; or else of the line's text.
      * Outputs store it, so it is part of their format. */
     uint64_t digest;
 };
 
-/* Reads the current line. If that has no id, `problem` says why. Release the envelope. */
+/* Reads the current line. If that is no request, `problem` says why. */
 struct batch_request batch_input_parse(const struct batch_input *in, struct error *problem);
+void batch_request_close(struct batch_request *request);
 
-/* What an id stands for. Outputs depend on these too. */
+/* Refuses a file whose first line, the current one, opens one JSON value around all requests. */
+MUST_CHECK bool batch_input_check_first(const struct batch_input *in, struct error *err);
+
+static inline bool batch_is_id(const json_t *value)
+{
+    return json_is_string(value) || json_is_integer(value);
+}
+
+/* What an id stands for; an integer stands for its digits. Outputs depend on these too. */
 struct batch_key {
     uint64_t words[2];
 };

@@ -12,11 +12,14 @@ enum { BLOCK_BYTES = 1 << 18 };
 
 static bool refill(struct line_reader *r, struct error *err)
 {
-    if (!r->block)
-        r->block = memory_zeroed(BLOCK_BYTES, 1);
     r->block_at = 0;
     r->block_bytes = (size_t)min_i64(r->end - r->next, BLOCK_BYTES);
-    return file_read_at(r->block, r->fd, r->path, r->next, r->block_bytes, err);
+    r->block = memory_resize(r->block, r->block_bytes, 1);
+    if (file_read_at(r->block, r->fd, r->path, r->next, r->block_bytes, err))
+        return true;
+    return err->kind == ERROR_INPUT &&
+           error_runtime(err, "%s was cut short while the job ran; run the same command to go on",
+                         r->path);
 }
 
 static uint32_t unit_at(const struct line_reader *r, size_t at)
@@ -50,6 +53,13 @@ static void advance(struct line_reader *r, size_t n)
     r->next += (int64_t)n;
 }
 
+static void skip_spaces(struct line_reader *r)
+{
+    while (r->block_at < r->block_bytes && r->block[r->block_at] == ' ')
+        advance(r, 1);
+    r->line.offset = r->next;
+}
+
 bool line_reader_next(struct line_reader *r, bool *found, struct error *err)
 {
     struct line *line = &r->line;
@@ -60,6 +70,8 @@ bool line_reader_next(struct line_reader *r, bool *found, struct error *err)
     while (!*found && r->next < r->end) {
         if (r->block_at == r->block_bytes && !refill(r, err))
             return false;
+        if (r->skips_spaces && line->offset == r->next)
+            skip_spaces(r);
         size_t stop = find_line_end(r), n = stop - r->block_at;
         size_t room = r->max_bytes - line->bytes.size;
         buffer_append(&line->bytes, r->block + r->block_at, n < room ? n : room);

@@ -15,6 +15,7 @@ struct line_reader {
     struct encoding encoding;
     bool ends_at_cr; /* CR and CRLF end a line, as LF does */
     size_t max_bytes;
+    bool skips_spaces; /* those that lead a line are no part of it; for UTF-8 only */
 
     struct line {
         struct buffer bytes; /* in the file's encoding, without the line's end */

@@ -60,18 +60,20 @@ bool batch_locks_claim(struct batch_locks *locks, struct batch_part part, struct
                            locks->path,
                            batch_part_is_whole(part) ? "" : " for requests of this --part");
     const char *option = cause == 0 ? local_lock_option(locks->fd) : NULL;
-    if (cause != 0 || option)
+    locks->is_unguarded = cause != 0 || option;
+    if (locks->is_unguarded)
         log_warning("%s cannot be locked against other hosts (%s%s); give each job an output of "
                     "its own",
                     locks->path, option ? "mounted with " : "", option ? option : strerror(cause));
-    locks->takes_turns = cause == 0 && !option && !batch_part_is_whole(part);
+    locks->takes_turns = !locks->is_unguarded && !batch_part_is_whole(part);
     return true;
 }
 
-bool batch_locks_take_turn(const struct batch_locks *locks, struct error *err)
+bool batch_locks_take_turn(struct batch_locks *locks, struct error *err)
 {
-    int cause =
-        locks->takes_turns ? set_lock(locks->fd, F_WRLCK, TURN_AT, 1, locks->patience_s) : 0;
+    bool must_wait = locks->takes_turns && locks->n_turns == 0;
+    int cause = must_wait ? set_lock(locks->fd, F_WRLCK, TURN_AT, 1, locks->patience_s) : 0;
+    locks->n_turns += cause == 0;
     if (cause == EAGAIN)
         return error_runtime(err,
                              "another job has kept %s to itself for %g s; check that it still "
@@ -80,8 +82,8 @@ bool batch_locks_take_turn(const struct batch_locks *locks, struct error *err)
     return cause == 0 || error_runtime(err, "cannot lock %s: %s", locks->path, strerror(cause));
 }
 
-void batch_locks_end_turn(const struct batch_locks *locks)
+void batch_locks_end_turn(struct batch_locks *locks)
 {
-    if (locks->takes_turns)
+    if (--locks->n_turns == 0 && locks->takes_turns)
         set_lock(locks->fd, F_UNLCK, TURN_AT, 1, 0);
 }

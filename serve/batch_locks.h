@@ -15,6 +15,8 @@ struct batch_locks {
     const char *path;
     double patience_s; /* for a turn */
     bool takes_turns;  /* other jobs may write too */
+    bool is_unguarded; /* other jobs may write too, and no lock keeps them out */
+    int32_t n_turns;   /* taken and not ended; they nest */
 };
 
 /* Warns where the file system has no locks, or none between hosts. */
@@ -22,7 +24,7 @@ MUST_CHECK bool batch_locks_claim(struct batch_locks *locks, struct batch_part p
                                   struct error *err);
 
 /* On NFS, taking a turn also brings in what others wrote, and ending it sends what we wrote. */
-MUST_CHECK bool batch_locks_take_turn(const struct batch_locks *locks, struct error *err);
-void batch_locks_end_turn(const struct batch_locks *locks);
+MUST_CHECK bool batch_locks_take_turn(struct batch_locks *locks, struct error *err);
+void batch_locks_end_turn(struct batch_locks *locks);
 
 #endif

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,10 +10,10 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "base/log.h"
+#include "base/memory.h"
 #include "base/range.h"
 
-enum { PIECE_BYTES = 1 << 14 };
+enum { PIECE_BYTES = 1 << 14, CUTS_PER_TURN = 1024 };
 
 static const double SYNC_PERIOD_S = 1, WORK_PER_SYNC = 20;
 
@@ -23,20 +22,10 @@ static bool fail_to_write(const struct batch_output *out, struct error *err)
     return error_runtime(err, "cannot write %s: %s", out->path, strerror(errno));
 }
 
-static bool refuse_foreign(const struct batch_output *out, int64_t line, struct error *err)
+static bool fail_as_disturbed(const struct batch_output *out, const char *how, struct error *err)
 {
-    return error_input(err,
-                       "%s is not an output of this command: line %" PRId64 " is no result of "
-                       "ours; name another output, or delete it",
-                       out->path, line);
-}
-
-static bool refuse_mixture(const struct batch_output *out, struct error *err)
-{
-    return error_input(err,
-                       "%s holds results from another model or other settings; give each its own "
-                       "output",
-                       out->path);
+    return error_runtime(err, "%s was %s while the job ran; run the same command to go on",
+                         out->path, how);
 }
 
 /* A new file's name must outlive a crash too. Not every file system can sync a folder. */
@@ -66,7 +55,7 @@ bool batch_output_open(struct batch_output *out, const char *path, struct batch_
                            strerror(errno));
     if (!exists)
         sync_folder(path);
-    *out = (struct batch_output){path, fd, {fd, path, patience_s}, .first_damage = -1};
+    *out = (struct batch_output){path, fd, {fd, path, patience_s}};
     return batch_locks_claim(&out->locks, part, err);
 }
 
@@ -77,142 +66,80 @@ void batch_output_close(struct batch_output *out)
     *out = (struct batch_output){0};
 }
 
-static struct line_reader lines_between(const struct batch_output *out, int64_t begin, int64_t end)
+bool batch_output_measure(struct batch_output *out, struct error *err)
 {
-    return (struct line_reader){out->fd, out->path, begin, end, {1}, .max_bytes = SIZE_MAX};
-}
-
-static bool measure(const struct batch_output *out, int64_t *size, struct error *err)
-{
-    struct stat info;
-    if (fstat(out->fd, &info) != 0)
+    struct stat held, named;
+    bool is_held = fstat(out->fd, &held) == 0;
+    if (!is_held && errno != ESTALE)
         return fail_to_write(out, err);
-    *size = info.st_size;
-    return info.st_nlink > 0 ||
-           error_runtime(err, "%s was deleted or replaced while the job ran", out->path);
+    if (!is_held || stat(out->path, &named) != 0 || held.st_ino != named.st_ino ||
+        held.st_dev != named.st_dev)
+        return fail_as_disturbed(out, "deleted, renamed or replaced", err);
+    out->size = held.st_size;
+    out->modified = held.st_mtim;
+    return out->size >= out->least_size || fail_as_disturbed(out, "emptied or cut short", err);
 }
 
-/* What follows the last line end. */
-struct tail {
-    int64_t begin, end;
-    struct batch_result result;
-};
+struct line_reader batch_output_lines(const struct batch_output *out, int64_t begin)
+{
+    return (struct line_reader){
+        out->fd, out->path, begin, out->size, {1}, .max_bytes = SIZE_MAX, .skips_spaces = true};
+}
 
-static bool find_last_line_end(const struct batch_output *out, struct tail *tail, struct error *err)
+static bool find_last_line(const struct batch_output *out, int64_t *begin, struct error *err)
 {
     char piece[PIECE_BYTES];
-    for (tail->begin = tail->end; tail->begin > 0;) {
-        size_t n = (size_t)min_i64(tail->begin, PIECE_BYTES);
-        tail->begin -= (int64_t)n;
-        if (!file_read_at(piece, out->fd, out->path, tail->begin, n, err))
-            return false;
+    for (*begin = out->size; *begin > 0;) {
+        size_t n = (size_t)min_i64(*begin, PIECE_BYTES);
+        *begin -= (int64_t)n;
+        if (pread(out->fd, piece, n, *begin) != (ssize_t)n)
+            return fail_as_disturbed(out, "cut short or unreadable", err);
         const char *lf = memrchr(piece, '\n', n);
         if (lf) {
-            tail->begin += lf + 1 - piece;
+            *begin += lf + 1 - piece;
             break;
         }
     }
     return true;
 }
 
-/* Needs the turn. */
-static bool read_tail(const struct batch_output *out, struct tail *tail, struct error *err)
+static bool truncate_to(struct batch_output *out, int64_t size, struct error *err)
 {
-    if (!measure(out, &tail->end, err) || !find_last_line_end(out, tail, err))
-        return false;
-    struct line_reader r = lines_between(out, tail->begin, tail->end);
-    bool found = false, ok = line_reader_next(&r, &found, err);
-    tail->result = batch_result_read(&r.line.bytes);
-    line_reader_close(&r);
-    return ok;
+    out->size = size;
+    out->least_size = min_i64(out->least_size, size);
+    out->is_dirty = true;
+    return ftruncate(out->fd, size) == 0 || fail_to_write(out, err);
 }
 
-/* Spares us reading a large file of another kind as one line. */
-static bool check_opening(const struct batch_output *out, struct error *err)
-{
-    char first = '\0';
-    return pread(out->fd, &first, 1, 0) < 1 || strchr("{ \t\r\n", first) ||
-           refuse_foreign(out, 1, err);
-}
-
-struct reading {
-    batch_visit *visit;
-    void *context;
-    int64_t first_zeros; /* a line's number, or 0 */
-};
-
-static bool take_line(struct batch_output *out, struct reading *reading,
-                      const struct batch_result *result, const struct line *line, struct error *err)
-{
-    if (result->kind == RESULT_FOREIGN)
-        return refuse_foreign(out, line->number, err);
-    if (result->kind == RESULT_NEWER)
-        return error_input(err, "%s was written by a later version of trellis-dist; upgrade",
-                           out->path);
-    if (result->kind == RESULT_ZEROS && reading->first_zeros == 0)
-        reading->first_zeros = line->number;
-    if ((result->kind == RESULT_TORN || result->kind == RESULT_ZEROS) && out->first_damage < 0)
-        out->first_damage = line->offset;
-    if (result->kind != RESULT_WHOLE)
-        return true;
-    if (out->n_results++ > 0 && result->settings != out->settings)
-        return refuse_mixture(out, err);
-    out->settings = result->settings;
-    return reading->visit(reading->context, result, err);
-}
-
-bool batch_output_read(struct batch_output *out, bool is_known, batch_visit *visit, void *context,
-                       struct error *err)
-{
-    struct tail tail = {0};
-    if (!batch_locks_take_turn(&out->locks, err))
-        return false;
-    bool ok = check_opening(out, err) && read_tail(out, &tail, err);
-    batch_locks_end_turn(&out->locks);
-    out->size = tail.end;
-
-    struct reading reading = {visit, context};
-    struct line_reader r = lines_between(out, 0, tail.begin);
-    for (bool found = true; ok && found;) {
-        ok = line_reader_next(&r, &found, err);
-        struct batch_result result = found ? batch_result_read(&r.line.bytes) : tail.result;
-        struct line place = {.number = r.line.number + !found, .offset = r.line.offset};
-        ok = ok && take_line(out, &reading, &result, &place, err);
-    }
-    line_reader_close(&r);
-    out->settings_are_sure = out->n_results > 0 || !out->locks.takes_turns;
-    return ok && (reading.first_zeros == 0 || is_known || out->n_results > 0 ||
-                  refuse_foreign(out, reading.first_zeros, err));
-}
-
-/* Needs the turn, as do the functions up to batch_output_mend(). */
+/* Cuts off what a killed job left after the last line end, or else ends that line. Needs the turn
+ * and a fresh size, as do all static functions from here on. */
 static bool mend_tail(struct batch_output *out, struct error *err)
 {
-    struct tail tail = {0};
-    if (!read_tail(out, &tail, err))
+    int64_t begin = 0;
+    if (!find_last_line(out, &begin, err))
         return false;
-    out->size = tail.end;
-    if (tail.begin == tail.end)
+    if (begin == out->size)
         return true;
-    if (tail.result.kind == RESULT_FOREIGN || tail.result.kind == RESULT_NEWER)
-        return error_runtime(err, "another program has written to %s", out->path);
+    struct line_reader r = batch_output_lines(out, begin);
+    bool found = false, ok = line_reader_next(&r, &found, err);
+    struct batch_result tail = batch_result_read(&r.line.bytes);
+    line_reader_close(&r);
+    if (!ok)
+        return false;
+    if (tail.kind == RESULT_BLANK || tail.kind == RESULT_TORN || tail.kind == RESULT_ZEROS)
+        return truncate_to(out, begin, err);
+    out->size++;
     out->is_dirty = true;
-    if (tail.result.kind == RESULT_WHOLE) {
-        out->size++;
-        return file_write(out->fd, out->path, "\n", 1, err);
-    }
-    if (tail.result.kind != RESULT_BLANK)
-        log_info("%s: cut off a torn last line", out->path);
-    out->size = tail.begin;
-    return ftruncate(out->fd, tail.begin) == 0 || fail_to_write(out, err);
+    return file_write(out->fd, out->path, "\n", 1, err);
 }
 
 /* The spaces cover the line's end too, and so lead the next line, where JSON allows them. They go
  * from back to front, so that a line which is half done still reads as damaged. */
-static bool blank_out(const struct batch_output *out, int64_t begin, int64_t end, struct error *err)
+static bool blank_out(struct batch_output *out, int64_t begin, int64_t end, struct error *err)
 {
     char spaces[PIECE_BYTES];
-    memset(spaces, ' ', sizeof spaces);
+    memset(spaces, ' ', (size_t)min_i64(end - begin, PIECE_BYTES));
+    out->is_dirty = true;
     /* With O_APPEND, Linux ignores the offset. */
     bool ok = fcntl(out->fd, F_SETFL, 0) == 0;
     for (int64_t at = end - 1; ok && at > begin; at -= PIECE_BYTES) {
@@ -225,79 +152,147 @@ static bool blank_out(const struct batch_output *out, int64_t begin, int64_t end
            fail_to_write(out, err);
 }
 
-static bool mend_middle(struct batch_output *out, struct error *err)
+struct batch_cut batch_cut_of(const struct line_reader *r, int64_t previous_end)
 {
-    struct line_reader r = lines_between(out, out->first_damage, out->size);
-    bool ok = true, found = true;
-    int64_t n_mended = 0;
-    while (ok && (ok = line_reader_next(&r, &found, err)) && found) {
-        struct batch_result result = batch_result_read(&r.line.bytes);
-        if (result.kind == RESULT_TORN || result.kind == RESULT_ZEROS) {
-            ok = blank_out(out, r.line.offset, r.next, err);
-            n_mended++;
-        }
-    }
-    line_reader_close(&r);
-    if (ok && n_mended > 0)
-        log_warning("%s: blanked out %" PRId64 " damaged line%s", out->path, n_mended,
-                    n_mended == 1 ? "" : "s");
-    out->is_dirty |= n_mended > 0;
-    return ok && mend_tail(out, err);
+    const struct buffer *bytes = &r->line.bytes;
+    return (struct batch_cut){r->line.offset, r->next, r->line.offset - previous_end,
+                              batch_digest(bytes->size ? bytes->data : "", bytes->size)};
 }
 
-/* Of parts that start together on an empty file, the first to write decides the settings. */
-static bool check_first_result(struct batch_output *out, struct error *err)
+/* Reads the cut's line again, into `r`, which must be closed. */
+static bool is_as_read(struct line_reader *r, const struct batch_output *out,
+                       const struct batch_cut *cut)
 {
-    struct line_reader r = lines_between(out, 0, out->size);
-    struct batch_result result = {RESULT_BLANK};
+    *r = batch_output_lines(out, cut->begin);
+    r->end = min_i64(cut->end, out->size);
+    struct error unused;
+    bool found = false;
+    if (!line_reader_next(r, &found, &unused))
+        return false;
+    struct batch_cut now = batch_cut_of(r, cut->begin);
+    bool is_ended = now.end > now.begin + (int64_t)r->line.bytes.size || now.end == out->size;
+    return is_ended && now.begin == cut->begin && now.end == cut->end && now.digest == cut->digest;
+}
+
+/* Whoever may not read the output may not read this file either. */
+static bool save_lines(const struct batch_output *out, const struct buffer *lines,
+                       struct error *err)
+{
+    char *path = string_format("%s" BATCH_REMOVED_SUFFIX, out->path);
+    struct stat info = {.st_mode = 0600};
+    fstat(out->fd, &info);
+    int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, info.st_mode & 0666);
+    bool ok = fd >= 0 && file_write(fd, path, lines->data, lines->size, err) &&
+              (fdatasync(fd) == 0 || errno == EINVAL);
+    if (!ok)
+        error_runtime(err, "cannot write %s, for lines that must leave %s: %s", path, out->path,
+                      strerror(errno));
+    if (fd >= 0)
+        close(fd);
+    sync_folder(path);
+    free(path);
+    return ok;
+}
+
+/* From back to front, so that lines at the end leave no spaces. */
+static bool remove_in_turn(struct batch_output *out, const struct batch_cut *cuts, int64_t n_cuts,
+                           bool *is_stale, struct error *err)
+{
+    struct buffer saved = {0};
+    for (int64_t i = 0; i < n_cuts && !*is_stale; i++) {
+        struct line_reader r;
+        *is_stale = !is_as_read(&r, out, &cuts[i]);
+        if (cuts[i].is_saved && !*is_stale) {
+            for (int64_t n = cuts[i].n_spaces; n > 0; n--)
+                buffer_append(&saved, " ", 1);
+            buffer_append(&saved, r.line.bytes.data, r.line.bytes.size);
+            buffer_append(&saved, "\n", 1);
+        }
+        line_reader_close(&r);
+    }
+    bool ok = *is_stale || saved.size == 0 || save_lines(out, &saved, err);
+    buffer_close(&saved);
+    for (int64_t i = n_cuts - 1; ok && !*is_stale && i >= 0; i--)
+        ok = cuts[i].end == out->size ? truncate_to(out, cuts[i].begin, err)
+                                      : blank_out(out, cuts[i].begin, cuts[i].end, err);
+    return ok;
+}
+
+bool batch_output_remove(struct batch_output *out, const struct batch_cut *cuts, int64_t n_cuts,
+                         bool *is_stale, struct error *err)
+{
+    bool ok = true;
+    int64_t n_done = 0;
+    *is_stale = false;
+    do {
+        int64_t n = min_i64(n_cuts - n_done, CUTS_PER_TURN);
+        if (!batch_locks_take_turn(&out->locks, err))
+            return false;
+        ok = batch_output_measure(out, err) &&
+             (n == 0 || remove_in_turn(out, cuts + n_done, n, is_stale, err)) &&
+             (n_done + n < n_cuts || *is_stale || mend_tail(out, err));
+        batch_locks_end_turn(&out->locks);
+        n_done += n;
+    } while (ok && n_done < n_cuts && !*is_stale);
+    return ok && batch_output_sync(out, true, err);
+}
+
+/* Of parts that start together on a file with no answer, the first to write one decides the
+ * settings. `begin` is where this job last saw the file end. */
+static bool check_first_answer(struct batch_output *out, int64_t begin, struct error *err)
+{
+    struct line_reader r = batch_output_lines(out, begin <= out->size ? begin : 0);
     bool ok = true, found = true;
-    while (result.kind != RESULT_WHOLE && (ok = line_reader_next(&r, &found, err)) && found)
-        result = batch_result_read(&r.line.bytes);
+    while (!out->settings_are_sure && ok && (ok = line_reader_next(&r, &found, err)) && found) {
+        struct batch_result result = batch_result_read(&r.line.bytes);
+        if (result.kind != RESULT_WHOLE || result.failed || result.is_version_1)
+            continue;
+        out->settings_are_sure = batch_digests_have(out->settings, result.settings);
+        ok = out->settings_are_sure ||
+             error_input(err,
+                         "another job has begun %s with another model or other settings; give "
+                         "every part the same, or each its own output",
+                         out->path);
+    }
     line_reader_close(&r);
-    out->settings_are_sure = ok && (!found || result.settings == out->settings);
-    return out->settings_are_sure || (ok && refuse_mixture(out, err));
+    return ok;
 }
 
 static bool append_in_turn(struct batch_output *out, const struct buffer *lines, struct error *err)
 {
-    int64_t size = 0;
-    if (!measure(out, &size, err))
+    int64_t size = out->size;
+    if (!batch_output_measure(out, err))
         return false;
-    if (size != out->size && !out->locks.takes_turns)
+    if (out->locks.is_unguarded && size != out->size)
         return error_runtime(err,
-                             "another job or program has changed %s; give this job an output "
-                             "of its own",
+                             "another job or program has changed %s, which cannot be locked; give "
+                             "each job an output of its own",
                              out->path);
-    if ((size != out->size && !mend_tail(out, err)) ||
-        (!out->settings_are_sure && !check_first_result(out, err)))
+    if (!out->locks.takes_turns && size != out->size)
+        return fail_as_disturbed(out, "changed by another program", err);
+    if (out->locks.takes_turns && (!mend_tail(out, err) || !check_first_answer(out, size, err)))
         return false;
     out->is_dirty = true;
     if (file_write(out->fd, out->path, lines->data, lines->size, err)) {
         out->size += (int64_t)lines->size;
+        out->least_size = out->size;
         return true;
     }
     error_advise(err, "earlier results are kept, so make room and run the same command to go on");
     struct error unused;
-    if (!mend_tail(out, &unused))
+    if (!batch_output_measure(out, &unused) || !mend_tail(out, &unused))
         error_advise(err, "that will also mend the last line");
     return false;
 }
 
-bool batch_output_mend(struct batch_output *out, struct error *err)
-{
-    if (!batch_locks_take_turn(&out->locks, err))
-        return false;
-    bool ok = mend_tail(out, err) && (out->first_damage < 0 || mend_middle(out, err));
-    batch_locks_end_turn(&out->locks);
-    return ok && batch_output_sync(out, true, err);
-}
-
-bool batch_output_append(struct batch_output *out, const struct buffer *lines, struct error *err)
+bool batch_output_append(struct batch_output *out, const struct buffer *lines, bool has_answer,
+                         struct error *err)
 {
     if (!batch_locks_take_turn(&out->locks, err))
         return false;
     bool ok = append_in_turn(out, lines, err);
     batch_locks_end_turn(&out->locks);
+    out->settings_are_sure |= has_answer;
     return ok;
 }
 

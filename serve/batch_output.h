@@ -1,23 +1,26 @@
-/* A batch's output file: reading what earlier runs left, mending it, and adding to it.
+/* A batch's output file: adding lines to it, and taking lines out.
  *
- * Jobs with different parts may share one. A whole result is never moved or changed, so a job can
- * read the lines that were there when it opened the file while others add more. */
+ * Jobs with different parts may share one. No line that stays is ever moved, so a job can read the
+ * file while others change it. People change it too, without any lock, so nothing is removed
+ * without a second look, and a job ends with a survey of what the file really holds. */
 #ifndef TRELLIS_SERVE_BATCH_OUTPUT_H
 #define TRELLIS_SERVE_BATCH_OUTPUT_H
 
+#include <time.h>
+
 #include "serve/batch_locks.h"
-#include "serve/batch_result.h"
+#include "serve/batch_record.h"
 
 struct batch_output {
     const char *path; /* borrowed */
     int fd;
     struct batch_locks locks;
-    int64_t size; /* as this job last saw it */
+    int64_t size;             /* as this job last saw it */
+    struct timespec modified; /* likewise */
+    int64_t least_size;       /* the end of a line that no other job would remove */
 
-    int64_t n_results;      /* that batch_output_read() found */
-    uint64_t settings;      /* of those; the caller sets it before it adds any */
-    int64_t first_damage;   /* an offset, or -1 */
-    bool settings_are_sure; /* no other job can have begun the file with others */
+    struct batch_digests settings; /* the caller sets them before it adds any line */
+    bool settings_are_sure;        /* no other job can begin the file with others */
 
     bool is_dirty;
     double next_sync_s;
@@ -28,18 +31,33 @@ MUST_CHECK bool batch_output_open(struct batch_output *out, const char *path,
                                   struct batch_part part, double patience_s, struct error *err);
 void batch_output_close(struct batch_output *out);
 
-/* Visits each whole result, and refuses a file that holds anything but results and their remains.
- * Zeros alone count as remains only if the file `is_known` to be an output. Changes nothing. */
-typedef bool batch_visit(void *context, const struct batch_result *result, struct error *err);
-MUST_CHECK bool batch_output_read(struct batch_output *out, bool is_known, batch_visit *visit,
-                                  void *context, struct error *err);
+/* Sets `size` and `modified`. Fails if the file is no longer the one at its path, or has been cut
+ * short. */
+MUST_CHECK bool batch_output_measure(struct batch_output *out, struct error *err);
 
-/* After that: cuts off a torn last line, and turns a damaged earlier one into spaces. */
-MUST_CHECK bool batch_output_mend(struct batch_output *out, struct error *err);
+/* For the bytes from `begin` to `size`. Close it. */
+struct line_reader batch_output_lines(const struct batch_output *out, int64_t begin);
+
+#define BATCH_REMOVED_SUFFIX ".removed"
+
+/* A line to remove, as it was read. */
+struct batch_cut {
+    int64_t begin, end;
+    int64_t n_spaces; /* just ahead of `begin` */
+    uint64_t digest;
+    bool is_saved; /* in a file beside the output, since someone may miss it */
+};
+/* For the reader's line, which follows one that ended at `previous_end`. */
+struct batch_cut batch_cut_of(const struct line_reader *r, int64_t previous_end);
+
+/* Removes lines, which must be in the file's order, and ends the last line that stays. Stops, and
+ * sets *is_stale, at one that is no longer as it was read. */
+MUST_CHECK bool batch_output_remove(struct batch_output *out, const struct batch_cut *cuts,
+                                    int64_t n_cuts, bool *is_stale, struct error *err);
 
 /* Adds whole lines. If only some of them fit, those stay. */
 MUST_CHECK bool batch_output_append(struct batch_output *out, const struct buffer *lines,
-                                    struct error *err);
+                                    bool has_answer, struct error *err);
 
 /* Forces what was added onto the disk: at once, or else only if a second has passed since the last
  * time, and 20 times as long as that took. */

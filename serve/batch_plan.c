@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/log.h"
 #include "base/memory.h"
 #include "base/progress.h"
 #include "base/stop_request.h"
@@ -23,15 +22,19 @@ static int compare_lines(const void *a, const void *b)
     return (x > y) - (x < y);
 }
 
-static int compare_keys_then_lines(const void *a, const void *b)
+static int compare_keys_then_claims(const void *a, const void *b)
 {
     int order = compare_keys(a, b);
+    if (order == 0)
+        order =
+            (int)((const struct batch_item *)a)->claim - (int)((const struct batch_item *)b)->claim;
     return order ? order : compare_lines(a, b);
 }
 
 static void sort(struct batch_plan *plan, int (*compare)(const void *, const void *))
 {
     qsort(plan->items, (size_t)plan->n_items, sizeof *plan->items, compare);
+    plan->is_by_key = compare == compare_keys;
 }
 
 static struct batch_key key_without_id(uint64_t digest)
@@ -39,7 +42,7 @@ static struct batch_key key_without_id(uint64_t digest)
     return (struct batch_key){{0, digest}};
 }
 
-static bool go_on(struct error *err)
+bool batch_may_read_on(struct error *err)
 {
     if (!stop_requested())
         return true;
@@ -48,8 +51,7 @@ static bool go_on(struct error *err)
     return false;
 }
 
-static void add_item(struct batch_plan *plan, const struct batch_request *request, int64_t line,
-                     struct batch_part part)
+static void add_item(struct batch_plan *plan, const struct batch_request *request, int64_t line)
 {
     size_t n = (size_t)plan->n_items++;
     if ((n & (n - 1)) == 0)
@@ -57,26 +59,34 @@ static void add_item(struct batch_plan *plan, const struct batch_request *reques
     bool has_id = request->custom_id != NULL;
     struct batch_key key =
         has_id ? batch_key_of(request->custom_id) : key_without_id(request->digest);
-    bool is_in_part = batch_part_has(part, has_id ? key.words[0] : request->digest);
-    plan->items[n] = (struct batch_item){key, request->digest, line, 0, has_id, is_in_part};
+    bool is_in_part = batch_part_has(plan->part, has_id ? key.words[0] : request->digest);
+    plan->items[n] =
+        (struct batch_item){key,
+                            request->digest,
+                            line,
+                            .claim = !request->envelope                    ? CLAIM_UNPARSED
+                                     : json_is_integer(request->custom_id) ? CLAIM_INTEGER
+                                                                           : CLAIM_STRING,
+                            .owns_id = has_id,
+                            .is_in_part = is_in_part};
     plan->n_requests += is_in_part;
 }
 
-static bool read_items(struct batch_plan *plan, struct batch_input *in, struct batch_part part,
-                       struct error *err)
+static bool read_items(struct batch_plan *plan, struct batch_input *in, struct error *err)
 {
     struct progress progress = progress_start("reading", PROGRESS_BYTES, 0, in->reader.end);
     struct error first_problem = {0}, problem;
     bool ok = true, found = true, has_request = false;
-    while ((ok = go_on(err) && batch_input_next(in, &found, err)) && found) {
+    while (ok && (ok = batch_may_read_on(err) && batch_input_next(in, &found, err)) && found) {
         progress_update(&progress, in->reader.next);
         if (in->text_bytes == 0)
             continue;
+        ok = plan->n_items > 0 || batch_input_check_first(in, err);
         struct batch_request request =
             batch_input_parse(in, plan->n_items == 0 ? &first_problem : &problem);
-        has_request |= request.custom_id != NULL;
-        add_item(plan, &request, in->reader.line.number, part);
-        json_decref(request.envelope);
+        has_request |= request.envelope != NULL;
+        add_item(plan, &request, in->reader.line.number);
+        batch_request_close(&request);
     }
     progress_finish(&progress);
     if (ok && plan->n_items == 0)
@@ -87,10 +97,9 @@ static bool read_items(struct batch_plan *plan, struct batch_input *in, struct b
     return ok;
 }
 
-/* An id belongs to the first line that has it. */
 static void disown_repeats(struct batch_plan *plan)
 {
-    sort(plan, compare_keys_then_lines);
+    sort(plan, compare_keys_then_claims);
     const struct batch_item *owner = plan->items;
     for (struct batch_item *item = plan->items + 1; item < plan->items + plan->n_items; item++) {
         if (!item->owns_id || compare_keys(item, owner) != 0) {
@@ -106,7 +115,7 @@ static void disown_repeats(struct batch_plan *plan)
 /* Bad lines that are alike still get a result each. */
 static void tell_copies_apart(struct batch_plan *plan)
 {
-    sort(plan, compare_keys_then_lines);
+    sort(plan, compare_keys_then_claims);
     int64_t n_before = 0;
     for (int64_t i = 0; i < plan->n_items; i++) {
         struct batch_item *item = &plan->items[i];
@@ -122,69 +131,27 @@ static void tell_copies_apart(struct batch_plan *plan)
 bool batch_plan_open(struct batch_plan *plan, struct batch_input *in, struct batch_part part,
                      struct error *err)
 {
-    *plan = (struct batch_plan){0};
-    if (!read_items(plan, in, part, err))
+    *plan = (struct batch_plan){.part = part};
+    if (!read_items(plan, in, err))
         return false;
     disown_repeats(plan);
     tell_copies_apart(plan);
-    sort(plan, compare_keys);
     batch_input_rewind(in);
     return true;
 }
 
-struct matching {
-    struct batch_plan *plan;
-    int64_t n_known, n_unknown; /* results with ids */
-    int64_t n_edited, first_edited_line;
-};
-
-static bool match_result(void *context, const struct batch_result *result, struct error *err)
+struct batch_item *batch_plan_find(struct batch_plan *plan, const struct batch_key *key,
+                                   uint64_t mark)
 {
-    struct matching *m = context;
-    struct batch_plan *plan = m->plan;
-    struct batch_item wanted = {result->has_id ? result->key : key_without_id(result->mark)};
-    struct batch_item *item =
-        bsearch(&wanted, plan->items, (size_t)plan->n_items, sizeof wanted, compare_keys);
-    *(item ? &m->n_known : &m->n_unknown) += result->has_id;
-    if (!item || item->is_done)
-        return go_on(err);
-    if (batch_item_mark(item) != result->mark &&
-        (m->n_edited++ == 0 || item->line < m->first_edited_line))
-        m->first_edited_line = item->line;
-    item->is_done = true;
-    plan->n_done += item->is_in_part;
-    plan->n_failed += item->is_in_part && result->failed;
-    return go_on(err);
+    if (!plan->is_by_key)
+        sort(plan, compare_keys);
+    struct batch_item wanted = {key ? *key : key_without_id(mark)};
+    return bsearch(&wanted, plan->items, (size_t)plan->n_items, sizeof wanted, compare_keys);
 }
 
-bool batch_plan_subtract(struct batch_plan *plan, struct batch_output *out, bool is_known,
-                         const char *input_path, struct error *err)
+void batch_plan_sort_by_line(struct batch_plan *plan)
 {
-    struct matching m = {plan};
-    if (!batch_output_read(out, is_known, match_result, &m, err))
-        return false;
-    if (m.n_edited > 0)
-        return error_input(err,
-                           "%s, line %" PRId64 ": the request has changed since %s got its result "
-                           "(%" PRId64 " changed in all); restore it, give it a new custom_id, "
-                           "delete that result's line, or name another output",
-                           input_path, m.first_edited_line, out->path, m.n_edited);
-    if (m.n_unknown > 0 && m.n_known == 0)
-        return error_input(err,
-                           "%s is the output of another batch: none of its ids is in %s; name "
-                           "another output",
-                           out->path, input_path);
-    if (m.n_unknown > 0)
-        log_warning("%s keeps results for ids that are not in %s: %" PRId64 " of them", out->path,
-                    input_path, m.n_unknown);
-
-    int64_t n_left = 0;
-    for (int64_t i = 0; i < plan->n_items; i++)
-        if (plan->items[i].is_in_part && !plan->items[i].is_done)
-            plan->items[n_left++] = plan->items[i];
-    plan->n_items = n_left;
     sort(plan, compare_lines);
-    return true;
 }
 
 void batch_plan_close(struct batch_plan *plan)

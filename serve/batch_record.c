@@ -1,5 +1,6 @@
 #include "serve/batch_record.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -7,7 +8,6 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "base/memory.h"
-#include "serve/batch_input.h"
 
 static const char SCHEMA[] = "trellis-batch-settings";
 enum { RECORD_VERSION = 1, MAX_RECORD_BYTES = 1 << 20 };
@@ -18,17 +18,41 @@ static const char *setting(const json_t *settings, const char *name)
     return value ? value : "none";
 }
 
+enum scope { SCOPE_COMPLETION, SCOPE_CHAT, SCOPE_ALL };
+
+static bool is_in_scope(const char *name, enum scope scope)
+{
+    if (strcmp(name, SETTING_TEMPLATE) == 0 || strcmp(name, SETTING_TOOL_TEMPLATE) == 0)
+        return scope != SCOPE_COMPLETION;
+    return scope == SCOPE_ALL || strcmp(name, SETTING_CONTEXT) != 0;
+}
+
 /* A sum, so that the order of the keys does not count. */
-uint64_t batch_settings_digest(json_t *settings)
+static uint64_t digest_of(json_t *settings, enum scope scope)
 {
     uint64_t sum = 0;
     for (void *at = json_object_iter(settings); at; at = json_object_iter_next(settings, at)) {
         const char *name = json_object_iter_key(at);
         char *text = string_format("%s=%s", name, setting(settings, name));
-        sum += batch_digest(text, strlen(text));
+        sum += is_in_scope(name, scope) ? batch_digest(text, strlen(text)) : 0;
         free(text);
     }
     return sum;
+}
+
+struct batch_digests batch_digests_of(json_t *settings)
+{
+    return (struct batch_digests){digest_of(settings, SCOPE_COMPLETION),
+                                  digest_of(settings, SCOPE_CHAT)};
+}
+
+void batch_origins_add(struct batch_origins *origins, const struct batch_result *answer)
+{
+    for (const struct batch_result *s = origins->samples; s < origins->samples + origins->n; s++)
+        if (s->settings == answer->settings && s->is_chat == answer->is_chat)
+            return;
+    if (origins->n < MAX_ORIGINS)
+        origins->samples[origins->n++] = *answer;
 }
 
 static bool read_fields(struct batch_record *record, const json_t *root, struct error *err)
@@ -71,32 +95,75 @@ void batch_record_close(struct batch_record *record)
     *record = (struct batch_record){0};
 }
 
-bool batch_record_describes(const struct batch_record *record, uint64_t digest)
+static bool has_made(json_t *settings, const struct batch_result *answer)
 {
-    return record->settings && batch_settings_digest(record->settings) == digest;
+    return settings && (answer->is_version_1
+                            ? digest_of(settings, SCOPE_ALL) == answer->settings
+                            : batch_digests_have(batch_digests_of(settings), answer->settings));
 }
 
-static void list_changes(struct buffer *out, json_t *before, json_t *now)
+static json_t *spelling_for(struct batch_settings settings, const struct batch_result *answer)
 {
+    return answer->is_version_1 ? settings.as_version_1 : settings.now;
+}
+
+static bool describes_any(const struct batch_record *record, const struct batch_origins *origins)
+{
+    for (int32_t i = 0; i < origins->n; i++)
+        if (has_made(record->settings, &origins->samples[i]))
+            return true;
+    return false;
+}
+
+static bool is_changed(const char *name, json_t *before, json_t *now, enum scope scope)
+{
+    const char *was = setting(before, name), *is = setting(now, name);
+    if (strcmp(name, SETTING_CONTEXT) == 0)
+        return strtol(is, NULL, 10) < strtol(was, NULL, 10);
+    return is_in_scope(name, scope) && strcmp(was, is) != 0;
+}
+
+/* Those that bear on an answer which the record describes. */
+static void list_changes(struct buffer *out, json_t *before, json_t *now,
+                         const struct batch_result *answer)
+{
+    bool is_chat =
+        answer->is_version_1 ? answer->is_chat : answer->settings == digest_of(before, SCOPE_CHAT);
     json_t *both = json_copy(now);
     json_object_update_missing(both, before);
     for (void *at = json_object_iter(both); at; at = json_object_iter_next(both, at)) {
         const char *name = json_object_iter_key(at);
-        if (strcmp(setting(before, name), setting(now, name)) != 0)
+        if (is_changed(name, before, now, is_chat ? SCOPE_CHAT : SCOPE_COMPLETION))
             buffer_format(out, "%s%s (was %.16s, is %.16s)", out->size > 0 ? ", " : "", name,
                           setting(before, name), setting(now, name));
     }
     json_decref(both);
 }
 
-bool batch_record_compare(const struct batch_record *record, json_t *settings, uint64_t digest,
-                          const char *output_path, struct error *err)
+bool batch_record_compare(const struct batch_record *record, struct batch_settings settings,
+                          const struct batch_origins *origins, const char *output_path,
+                          struct error *err)
 {
-    if (batch_settings_digest(settings) == digest)
-        return true;
     struct buffer changes = {0};
-    if (batch_record_describes(record, digest))
-        list_changes(&changes, record->settings, settings);
+    const struct batch_result *stranger = NULL;
+    int32_t n_strangers = 0;
+    for (int32_t i = 0; i < origins->n && changes.size == 0; i++) {
+        const struct batch_result *answer = &origins->samples[i];
+        if (has_made(record->settings, answer)) {
+            list_changes(&changes, record->settings, spelling_for(settings, answer), answer);
+        } else if (!has_made(spelling_for(settings, answer), answer)) {
+            stranger = answer;
+            n_strangers++;
+        }
+    }
+    if (changes.size == 0 && !stranger)
+        return true;
+    if (changes.size == 0 && n_strangers < origins->n)
+        return error_input(err,
+                           "%s also holds answers from another model, template or other settings, "
+                           "whose ids hold %016" PRIx64 "; delete those lines, run the command "
+                           "that wrote them, or name another output",
+                           output_path, stranger->settings);
     if (changes.size == 0)
         buffer_format(&changes, "only the %s that was written with it could say which",
                       record->path);
@@ -108,15 +175,12 @@ bool batch_record_compare(const struct batch_record *record, json_t *settings, u
     return false;
 }
 
-bool batch_record_write(struct batch_record *record, json_t *settings, int32_t arithmetic_version,
-                        struct error *err)
+static bool write_record(const struct batch_record *record, struct error *err)
 {
-    json_decref(record->settings);
-    *record =
-        (struct batch_record){record->path, json_copy(settings), time(NULL), arithmetic_version};
-    json_t *root = json_pack("{s:s, s:i, s:I, s:i, s:O}", "schema", SCHEMA, "version",
-                             RECORD_VERSION, "started", (json_int_t)record->started,
-                             "arithmetic_version", arithmetic_version, "settings", settings);
+    json_t *root =
+        json_pack("{s:s, s:i, s:I, s:i, s:O}", "schema", SCHEMA, "version", RECORD_VERSION,
+                  "started", (json_int_t)record->started, "arithmetic_version",
+                  record->arithmetic_version, "settings", record->settings);
     struct buffer text = {0};
     json_format(&text, root, JSON_INDENT(2));
     buffer_append(&text, "\n", 1);
@@ -124,4 +188,30 @@ bool batch_record_write(struct batch_record *record, json_t *settings, int32_t a
     buffer_close(&text);
     json_decref(root);
     return ok;
+}
+
+bool batch_record_settle(struct batch_record *record, struct batch_settings settings,
+                         const struct batch_origins *origins, int32_t arithmetic_version,
+                         struct error *err)
+{
+    /* Only the record can say what the digest of version 1 covers, so it stays as they have it. */
+    json_t *kept = settings.now;
+    for (int32_t i = 0; i < origins->n; i++) {
+        const struct batch_result *answer = &origins->samples[i];
+        if (answer->is_version_1 && has_made(record->settings, answer))
+            return true;
+        kept = answer->is_version_1 ? settings.as_version_1 : kept;
+    }
+    kept = json_copy(kept);
+    bool is_new = !describes_any(record, origins);
+    if (is_new) {
+        record->started = time(NULL);
+        record->arithmetic_version = arithmetic_version;
+    } else {
+        json_object_set(kept, SETTING_CONTEXT, json_object_get(record->settings, SETTING_CONTEXT));
+    }
+    bool is_same = !is_new && json_equal(kept, record->settings);
+    json_decref(record->settings);
+    record->settings = kept;
+    return is_same || write_record(record, err);
 }

@@ -1,14 +1,43 @@
-/* The file beside an output that spells out its settings.
+/* Whether a run's settings would have given the answers that an output holds, and the file beside
+ * the output that spells those settings out.
  *
- * Each result carries a digest of those, which alone decides whether a rerun may go on. The record
- * lets a refusal name what changed, and keeps the date that chat templates see. */
+ * Each answer carries a digest of the settings that made it. The record lets a refusal name what
+ * changed, and keeps the first context length and the date that chat templates see. */
 #ifndef TRELLIS_SERVE_BATCH_RECORD_H
 #define TRELLIS_SERVE_BATCH_RECORD_H
 
-#include <jansson.h>
-#include <stdint.h>
+#include "serve/batch_result.h"
 
-#include "base/error.h"
+/* The settings that do not bear on every answer. Raising the first changes no token, and only chat
+ * uses the others. */
+#define SETTING_CONTEXT "context length"
+#define SETTING_TEMPLATE "chat template"
+#define SETTING_TOOL_TEMPLATE "template for tools"
+
+/* Objects of strings. */
+struct batch_settings {
+    json_t *now;
+    json_t *as_version_1; /* as the release that wrote that format would have put them */
+};
+
+/* What a new result carries, by its route. */
+struct batch_digests {
+    uint64_t completion, chat;
+};
+struct batch_digests batch_digests_of(json_t *settings);
+
+static inline bool batch_digests_have(struct batch_digests digests, uint64_t digest)
+{
+    return digest == digests.completion || digest == digests.chat;
+}
+
+/* One answer for each kind of digest in an output. A sound one has at most four kinds. */
+enum { MAX_ORIGINS = 8 };
+struct batch_origins {
+    struct batch_result samples[MAX_ORIGINS];
+    int32_t n;
+};
+void batch_origins_add(struct batch_origins *origins, const struct batch_result *answer);
 
 struct batch_record {
     char *path;
@@ -17,22 +46,20 @@ struct batch_record {
     int32_t arithmetic_version;
 };
 
-uint64_t batch_settings_digest(json_t *settings);
-
 /* A missing record is no error. Close it even when this fails. */
 MUST_CHECK bool batch_record_open(struct batch_record *record, const char *output_path,
                                   struct error *err);
 void batch_record_close(struct batch_record *record);
 
-/* Whether it is the record of results that carry this digest. */
-bool batch_record_describes(const struct batch_record *record, uint64_t digest);
+MUST_CHECK bool batch_record_compare(const struct batch_record *record,
+                                     struct batch_settings settings,
+                                     const struct batch_origins *origins, const char *output_path,
+                                     struct error *err);
 
-/* Fails unless `settings` have the digest that the output's results carry. */
-MUST_CHECK bool batch_record_compare(const struct batch_record *record, json_t *settings,
-                                     uint64_t digest, const char *output_path, struct error *err);
-
-/* Starts a new record, dated now. */
-MUST_CHECK bool batch_record_write(struct batch_record *record, json_t *settings,
-                                   int32_t arithmetic_version, struct error *err);
+/* After that: brings the record up to date, or starts a new one, dated now, if the output's answers
+ * are not the old one's. */
+MUST_CHECK bool batch_record_settle(struct batch_record *record, struct batch_settings settings,
+                                    const struct batch_origins *origins, int32_t arithmetic_version,
+                                    struct error *err);
 
 #endif

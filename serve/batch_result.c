@@ -6,79 +6,150 @@
 #include <string.h>
 
 #include "base/json.h"
+#include "base/json_skim.h"
 
 #define ID_LEAD "batch_req_v"
-#define ID_VERSION "1_"
+#define LINE_LEAD "{\"id\":\"" ID_LEAD
 
-enum { DIGITS = 16 };
+enum { VERSION = 2, DIGITS = 16 };
+
+/* After the version, the settings and the mark, each with an underscore. */
+enum { CHECKSUM_AT = sizeof LINE_LEAD - 1 + 2 + DIGITS + 1 + DIGITS + 1 };
+
+enum { ID, CUSTOM_ID, RESPONSE, ERROR, N_MEMBERS };
+static const char *const MEMBERS[] = {"id", "custom_id", "response", "error", NULL};
+
+/* `id_digits` are the settings' and the mark's. */
+static uint64_t checksum_of(const struct json_piece *members, const char *id_digits)
+{
+    char text[6 * DIGITS];
+    int n = snprintf(text, sizeof text, "%.*s%016" PRIx64 "%016" PRIx64 "%016" PRIx64,
+                     2 * DIGITS + 1, id_digits, members[CUSTOM_ID].checksum,
+                     members[RESPONSE].checksum, members[ERROR].checksum);
+    return batch_digest(text, (size_t)n);
+}
+
+static void append_value(struct buffer *out, const json_t *value)
+{
+    json_format(out, value ? value : json_null(), JSON_COMPACT | JSON_ENCODE_ANY);
+}
+
+size_t batch_result_begin(struct buffer *out, uint64_t settings, uint64_t mark,
+                          const json_t *custom_id, int status)
+{
+    size_t begin = out->size;
+    buffer_format(out, LINE_LEAD "%d_%016" PRIx64 "_%016" PRIx64 "_%016d\",\"custom_id\":", VERSION,
+                  settings, mark, 0);
+    append_value(out, custom_id);
+    buffer_format(
+        out,
+        ",\"response\":{\"status_code\":%d,\"request_id\":\"req_%016" PRIx64 "\",\"body\":", status,
+        mark);
+    return begin;
+}
+
+void batch_result_end(struct buffer *out, size_t begin, const json_t *error)
+{
+    buffer_format(out, "},\"error\":");
+    append_value(out, error);
+    buffer_append(out, "}\n", 2);
+    char *line = out->data + begin, digits[DIGITS + 1];
+    struct json_piece members[N_MEMBERS];
+    json_skim(members, MEMBERS, line, out->size - begin);
+    snprintf(digits, sizeof digits, "%016" PRIx64,
+             checksum_of(members, line + sizeof LINE_LEAD + 1));
+    memcpy(line + CHECKSUM_AT, digits, DIGITS);
+}
 
 void batch_result_write(struct buffer *out, uint64_t settings, uint64_t mark, json_t *custom_id,
-                        int status, json_t *reply)
+                        int status, json_t *body)
 {
-    json_t *line =
-        json_pack("{s:o, s:O?, s:{s:i, s:o, s:O?}, s:O?}", "id",
-                  json_sprintf(ID_LEAD ID_VERSION "%016" PRIx64 "_%016" PRIx64, settings, mark),
-                  "custom_id", custom_id, "response", "status_code", status, "request_id",
-                  json_sprintf("req_%016" PRIx64, mark), "body", status == 200 ? reply : NULL,
-                  "error", status == 200 ? NULL : json_object_get(reply, "error"));
-    json_format(out, line, JSON_COMPACT);
-    buffer_append(out, "\n", 1);
-    json_decref(line);
-    json_decref(reply);
+    size_t begin = batch_result_begin(out, settings, mark, custom_id, status);
+    append_value(out, body);
+    batch_result_end(out, begin, status == 200 ? NULL : json_object_get(body, "error"));
+    json_decref(body);
 }
 
-static bool take_text(const char **at, const char *text)
-{
-    size_t n = strlen(text);
-    bool found = strncmp(*at, text, n) == 0;
-    *at += found ? n : 0;
-    return found;
-}
-
+/* An underscore, and then the digits. */
 static bool take_digest(uint64_t *out, const char **at)
 {
-    if (strspn(*at, "0123456789abcdef") != DIGITS)
+    if (**at != '_' || strspn(*at + 1, "0123456789abcdef") != DIGITS)
         return false;
-    *out = strtoull(*at, NULL, 16);
-    *at += DIGITS;
+    *out = strtoull(*at + 1, NULL, 16);
+    *at += 1 + DIGITS;
     return true;
 }
 
-static struct batch_result read_object(const json_t *line)
+static struct json_piece member_of(struct json_piece object, const char *key)
+{
+    struct json_piece found;
+    json_skim(&found, (const char *const[]){key, NULL}, object.text, object.n);
+    return found;
+}
+
+static bool holds_completion(struct json_piece response)
+{
+    json_t *kind = json_piece_load(member_of(member_of(response, "body"), "object"));
+    bool is_completion = json_is_text(kind, "text_completion");
+    json_decref(kind);
+    return is_completion;
+}
+
+static struct batch_result read_members(const struct json_piece *members, const char *id)
 {
     struct batch_result r = {RESULT_FOREIGN};
-    const char *id = json_string_value(json_object_get(line, "id"));
-    if (!id || !take_text(&id, ID_LEAD))
+    if (!id || strncmp(id, ID_LEAD, strlen(ID_LEAD)) != 0)
         return r;
-    if (!take_text(&id, ID_VERSION))
+    char *digits = NULL;
+    long version = strtol(id + strlen(ID_LEAD), &digits, 10);
+    id = digits;
+    uint64_t checksum = 0;
+    r.is_version_1 = version == 1;
+    bool is_formed = take_digest(&r.settings, &id) && take_digest(&r.mark, &id) &&
+                     (r.is_version_1 || take_digest(&checksum, &id)) && *id == '\0';
+    bool has_checksum = is_formed && checksum == checksum_of(members, digits + 1);
+    /* A later version must not pass this checksum, as a line whose version was edited does. */
+    if (version > VERSION && *digits == '_' && !has_checksum)
         return (struct batch_result){RESULT_NEWER};
-    if (!take_digest(&r.settings, &id) || !take_text(&id, "_") || !take_digest(&r.mark, &id))
+    if (!is_formed)
         return r;
-    const json_t *custom_id = json_object_get(line, "custom_id");
+    if (!r.is_version_1 && (version != VERSION || !has_checksum))
+        return (struct batch_result){RESULT_ALTERED};
+
+    json_t *custom_id = json_piece_load(members[CUSTOM_ID]);
     r.kind = RESULT_WHOLE;
-    r.failed = json_is_object(json_object_get(line, "error"));
-    r.has_id = json_is_string(custom_id);
+    r.is_chat = r.is_version_1 && !holds_completion(members[RESPONSE]);
+    r.failed = members[ERROR].text && *members[ERROR].text == '{';
+    r.has_id = batch_is_id(custom_id);
     if (r.has_id)
         r.key = batch_key_of(custom_id);
+    json_decref(custom_id);
     return r;
 }
 
 struct batch_result batch_result_read(const struct buffer *line)
 {
-    static const char opening[] = "{\"id\":\"" ID_LEAD ID_VERSION;
-    size_t n_blanks = line->size > 0 ? strspn(line->data, " \t\r") : 0;
-    if (n_blanks == line->size)
+    if (line->size == 0)
         return (struct batch_result){RESULT_BLANK};
-    const char *text = line->data + n_blanks;
+    /* An editor may have added a byte-order mark. */
+    const char *text = line->data + (strncmp(line->data, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0);
+    text += strspn(text, " \t\r");
+    size_t n = line->size - (size_t)(text - line->data);
     if (*text == '\0')
-        return (struct batch_result){RESULT_ZEROS};
+        return (struct batch_result){n == 0 ? RESULT_BLANK : RESULT_ZEROS};
 
-    /* The parser may stop at a NUL that follows a whole object. */
-    size_t n = line->size - n_blanks, n_text = strlen(text);
-    json_t *object = n_text == n ? json_loadb(text, n, JSON_ALLOW_NUL, NULL) : NULL;
-    struct batch_result result = read_object(object);
-    if (!object && strncmp(text, opening, n_text < strlen(opening) ? n_text : strlen(opening)) == 0)
-        result.kind = RESULT_TORN;
-    json_decref(object);
+    struct json_piece members[N_MEMBERS];
+    if (!json_skim(members, MEMBERS, text, n)) {
+        bool is_ours = strncmp(text, LINE_LEAD, strnlen(text, strlen(LINE_LEAD))) == 0;
+        /* No crash leaves anything but the brace after the last member. */
+        const struct json_piece *last = &members[ERROR];
+        bool runs_on = last->text && strnlen(last->text + last->n, 2) > 1;
+        return (struct batch_result){!is_ours  ? RESULT_FOREIGN
+                                     : runs_on ? RESULT_ALTERED
+                                               : RESULT_TORN};
+    }
+    json_t *id = json_piece_load(members[ID]);
+    struct batch_result result = read_members(members, json_string_value(id));
+    json_decref(id);
     return result;
 }

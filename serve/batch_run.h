@@ -3,17 +3,19 @@
 #ifndef TRELLIS_SERVE_BATCH_RUN_H
 #define TRELLIS_SERVE_BATCH_RUN_H
 
+#include "serve/batch_output.h"
 #include "serve/batch_plan.h"
 #include "serve/call.h"
 
 struct batch_work {
     struct batch_input *input;
     struct batch_output *output;
-    const struct batch_plan *plan;
+    const struct batch_plan *plan; /* by line */
     const struct service *service;
     struct engine *engine;
     time_t date; /* for chat templates, so that a rerun on another day renders the same prompts */
     double drain_s; /* how long running requests may take after STOP_SOON */
+    int64_t n_done; /* by earlier runs */
 };
 
 /* Of the results that this run has written. */
@@ -22,7 +24,7 @@ struct batch_tally {
     struct usage usage;
 };
 
-/* A run that stops on request succeeds, with fewer results than the plan has items. In any case it
+/* A run that stops on request succeeds, with fewer results than the part lacked. In any case it
  * leaves the engine with no work. */
 MUST_CHECK bool batch_run(struct batch_tally *tally, const struct batch_work *work,
                           struct error *err);

@@ -5,30 +5,22 @@
 
 #include "base/memory.h"
 #include "base/random.h"
-#include "serve/api_error.h"
 #include "serve/reply.h"
 
-/* Room for the scores of a position. They come in order. */
-static struct scored_token *next_scored(struct choice_run *choice, int32_t position)
+/* Sends what is new in a choice, or with none the usage. */
+static void emit(struct call *c, struct choice_run *choice)
 {
-    int32_t index = position - choice->first_scored;
-    if (index >= choice->scored_capacity) {
-        choice->scored_capacity = 2 * index + 16;
-        choice->scored =
-            memory_resize(choice->scored, (size_t)choice->scored_capacity, sizeof *choice->scored);
-    }
-    return &choice->scored[index];
-}
-
-static void emit(struct call *c, json_t *chunk)
-{
-    c->on_chunk(c, chunk);
-    json_decref(chunk);
+    struct buffer event = {0};
+    if (choice)
+        reply_write_chunk(&event, choice);
+    else
+        reply_write_usage_chunk(&event, c);
+    c->on_event(c, event);
 }
 
 static void take_prompt_token(struct request *r, int32_t index, const struct scores *scores)
 {
-    *next_scored(r->context, index) = (struct scored_token){.scores = *scores};
+    logprob_table_set(&((struct choice_run *)r->context)->scores, index, scores);
 }
 
 static bool take_token(struct request *r, int32_t id, const struct logits *logits,
@@ -39,15 +31,16 @@ static bool take_token(struct request *r, int32_t id, const struct logits *logit
     struct call *c = choice->call;
     c->usage.n_generated++;
     if (c->query.has_logprobs) {
-        struct scored_token *scored = next_scored(choice, r->sequence.tokens.n - 1);
-        logits_score(&scored->scores, logits, id, r->n_top);
-        scored->text_begin = choice->said.text.size;
+        struct scores scores;
+        logits_score(&scores, logits, id, r->n_top);
+        logprob_table_set(&choice->scores, r->sequence.tokens.n - 1, &scores);
+        id_list_push(&choice->text_begins, (int32_t)choice->said.text.size);
     }
     if (continuation_push(&choice->said, r->finish == FINISH_STOP ? -1 : id,
                           r->finish != FINISH_NOT_YET))
         r->finish = FINISH_STOP;
     if (c->query.streams)
-        emit(c, reply_chunk(choice));
+        emit(c, choice);
     return true;
 }
 
@@ -56,7 +49,7 @@ static void count_finished(struct call *c)
     if (--c->n_unfinished > 0)
         return;
     if (c->outcome == CALL_ANSWERED && c->query.streams && c->query.streams_usage)
-        emit(c, reply_usage_chunk(c));
+        emit(c, NULL);
     c->on_done(c);
 }
 
@@ -79,7 +72,7 @@ static void finish_choice(struct request *r)
     if (r->finish == FINISH_LENGTH && r->max_tokens == 0) {
         continuation_push(&choice->said, -1, true);
         if (c->query.streams)
-            emit(c, reply_chunk(choice));
+            emit(c, choice);
     }
     count_finished(c);
 }
@@ -97,23 +90,27 @@ static void start_choice(struct choice_run *choice, struct call *c, const struct
                     .max_tokens = p->max_tokens,
                     .sampling = q->sampling,
                     .stop_ids = &q->stop_ids,
+                    .scope = q->scope,
                     .on_prompt_token = q->echoes && q->has_logprobs ? take_prompt_token : NULL,
                     .n_top = q->n_top,
                     .on_token = take_token,
                     .reads_logits = q->has_logprobs,
                     .on_finish = finish_choice,
                     .context = choice},
-        .said = {.stops = (const char *const *)q->stops, .n_stops = q->n_stops},
-        .first_scored = q->echoes ? 0 : p->ids.n};
+        .scores = {c->service->tokenizer,
+                   &choice->request.sequence.tokens,
+                   {q->echoes ? 0 : p->ids.n, p->ids.n + p->max_tokens},
+                   q->n_top}};
     if (sample > 0)
         choice->request.sampling.seed = random_bits(q->sampling.seed, (uint64_t)sample);
     struct buffer unused = {0};
-    continuation_start(&choice->said, &unused, c->service->tokenizer, q->keeps_special, &p->ids);
+    continuation_open(&choice->said, &unused, c->service->tokenizer, q->keeps_special, &p->ids,
+                      &q->stops);
     buffer_close(&unused);
 
     struct error err;
     bool is_added = engine_add(c->engine, &choice->request, &err);
-    assert(is_added && "query_parse() has made the engine's checks");
+    assert(is_added && "query_read() has made the engine's checks");
 }
 
 void call_start(struct call *c, const struct service *service, struct engine *engine)
@@ -139,23 +136,26 @@ void call_cancel(struct call *c)
     count_finished(c);
 }
 
-json_t *call_reply(const struct call *c, int *status)
+bool call_write_reply(struct buffer *out, const struct call *c, struct api_failure *failure)
 {
-    *status = c->outcome == CALL_ANSWERED ? 200 : c->outcome == CALL_FAILED ? 500 : 503;
-    if (c->outcome == CALL_ANSWERED)
-        return reply_whole(c);
-    return api_error(*status, c->outcome == CALL_FAILED
-                                  ? "the logits hold NaN or infinity; the weights are damaged, or "
-                                    "an f16 cache overflowed (try --kv-cache-dtype bf16)"
-                                  : "the request was dropped, because the job is stopping");
+    if (c->outcome == CALL_ANSWERED) {
+        reply_write_whole(out, c);
+        return true;
+    }
+    *failure = (struct api_failure){.status = c->outcome == CALL_FAILED ? 500 : 503};
+    if (c->outcome == CALL_CANCELLED)
+        return error_runtime(&failure->cause,
+                             "the request was dropped, because the job is stopping");
+    return error_runtime(&failure->cause, "the logits hold NaN or infinity; " NOT_FINITE_CAUSES);
 }
 
 void call_close(struct call *c)
 {
     for (int32_t i = 0; c->choices && i < query_choices(&c->query); i++) {
         request_close(&c->choices[i].request);
-        buffer_close(&c->choices[i].said.text);
-        free(c->choices[i].scored);
+        continuation_close(&c->choices[i].said);
+        logprob_table_close(&c->choices[i].scores);
+        id_list_close(&c->choices[i].text_begins);
     }
     free(c->choices);
     query_close(&c->query);

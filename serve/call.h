@@ -2,9 +2,9 @@
  * transport.
  *
  *     struct call *c = memory_zeroed(1, sizeof *c);
- *     if (!query_parse(&c->query, ...)) answer with api_error(400, err.message)
+ *     if (!query_read(&c->query, ..., &failure)) answer with api_failure_json(&failure)
  *     c->on_done = ...; call_start(c, service, engine);
- *     engine_step() until on_done, then call_reply() and call_close()
+ *     engine_step() until on_done, then call_write_reply() and call_close()
  *
  * From call_start() until on_done, it belongs to the engine's thread and must not move. */
 #ifndef TRELLIS_SERVE_CALL_H
@@ -23,8 +23,9 @@ struct usage {
 struct call {
     struct query query;
 
-    /* For a query that streams: each event in turn, which is borrowed. It must not cancel. */
-    void (*on_chunk)(struct call *c, const json_t *chunk);
+    /* For a query that streams: each event in turn, as JSON on one line. The callback takes over
+     * the buffer, and must not cancel. */
+    void (*on_event)(struct call *c, struct buffer event);
 
     /* Called once, from engine_step() or call_cancel(). It may close and free the call. */
     void (*on_done)(struct call *c);
@@ -44,9 +45,11 @@ void call_start(struct call *c, const struct service *service, struct engine *en
 /* For a call whose on_done has not come. That comes at once, or with the call's last step. */
 void call_cancel(struct call *c);
 
-/* After on_done, on any thread: a new object, which is the whole reply with status 200, or else an
- * api_error() with 500 (the model gave NaN) or 503 (cancelled). */
-json_t *call_reply(const struct call *c, int *status);
+/* After on_done, on any thread. Appends the whole reply to `out`, as JSON on one line. Or appends
+ * nothing, and fails with status 500 (the model gave NaN) or 503 (cancelled). A reply may take
+ * hundreds of megabytes, so write it where it is to stay, and close the call before copying it. */
+MUST_CHECK bool call_write_reply(struct buffer *out, const struct call *c,
+                                 struct api_failure *failure);
 
 /* Accepts a zeroed call, and one that never started. */
 void call_close(struct call *c);

@@ -1,5 +1,4 @@
 /* The server's threads for text: from a body to a query, and from a call to its reply. */
-#include <event2/buffer.h>
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -15,7 +14,7 @@ static bool is_small(const struct exchange *x)
 {
     const struct query *q = &x->call.query;
     if (x->task != TASK_WRITE_REPLY)
-        return evbuffer_get_length(x->body) <= SMALL_BODY_BYTES;
+        return x->n_body_bytes <= SMALL_BODY_BYTES;
     int64_t n_echoed = q->echoes || q->shows_ids ? x->call.usage.n_prompt * q->n_samples : 0;
     return q->streams ||
            (x->call.usage.n_generated + n_echoed) * (q->n_top + 1) <= SMALL_REPLY_ENTRIES;
@@ -37,10 +36,8 @@ static void answer(struct exchange *x, int status, json_t *reply)
     mailbox_send(&x->server->front.mailbox, x);
 }
 
-static json_t *parse_body(struct evbuffer *body, struct error *err)
+static json_t *parse_body(const char *bytes, size_t n, struct error *err)
 {
-    size_t n = evbuffer_get_length(body);
-    const char *bytes = n > 0 ? (const char *)evbuffer_pullup(body, -1) : "";
     json_error_t problem;
     json_t *json = json_loadb(bytes, n, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &problem);
     if (!json)
@@ -67,46 +64,50 @@ static void admit(struct exchange *x)
 }
 
 static bool read_query(struct exchange *x, const json_t *body, struct tokenizer *encoder,
-                       struct error *err)
+                       struct api_failure *failure)
 {
     const struct server *s = x->server;
     char id[17];
     snprintf(id, sizeof id, "%016" PRIx64, random_bits(s->entropy[1], x->number));
     struct query_origin origin = {x->task == TASK_CHAT ? ROUTE_CHAT : ROUTE_COMPLETIONS, id,
-                                  random_bits(s->entropy[0], x->number), time(NULL)};
-    return query_parse(&x->call.query, body, &origin, s->settings.service, encoder, err);
+                                  random_bits(s->entropy[0], x->number), time(NULL),
+                                  x->caller.text};
+    return query_read(&x->call.query, body, &origin, s->settings.service, encoder, failure);
 }
 
 static void read_request(struct exchange *x, struct tokenizer *encoder)
 {
     const struct service *service = x->server->settings.service;
-    struct evbuffer *bytes = atomic_exchange(&x->body, NULL);
+    char *bytes = atomic_exchange(&x->body, NULL);
     bool is_dropped = !bytes || x->server->stop == STOP_NOW, is_query = false;
-    struct error err = {.message = "the request was dropped, because the job is stopping"};
-    json_t *body = is_dropped ? NULL : parse_body(bytes, &err), *reply = NULL;
-    if (bytes)
-        evbuffer_free(bytes);
+    struct api_failure failure = {is_dropped ? 503 : 400,
+                                  .cause.message =
+                                      "the request was dropped, because the job is stopping"};
+    json_t *body = is_dropped ? NULL : parse_body(bytes, x->n_body_bytes, &failure.cause);
+    free(bytes);
+    json_t *reply = NULL;
     if (body && x->task == TASK_TOKENIZE)
-        reply = route_tokenize(body, service, encoder, &err);
+        reply = route_tokenize(body, service, encoder, &failure.cause);
     else if (body && x->task == TASK_DETOKENIZE)
-        reply = route_detokenize(body, service, &err);
+        reply = route_detokenize(body, service, &failure.cause);
     else if (body)
-        is_query = read_query(x, body, encoder, &err);
+        is_query = read_query(x, body, encoder, &failure);
     json_decref(body);
 
-    int status = reply ? 200 : is_dropped ? 503 : 400;
     if (is_query)
         admit(x);
     else
-        answer(x, status, reply ? reply : api_error(status, err.message));
+        answer(x, reply ? 200 : failure.status, reply ? reply : api_failure_json(&failure));
 }
 
 static void write_reply(struct exchange *x)
 {
-    int status = 200;
+    struct api_failure failure;
     bool is_sent = x->call.query.streams && x->call.outcome == CALL_ANSWERED;
-    json_t *reply = is_sent || x->is_abandoned ? NULL : call_reply(&x->call, &status);
-    answer(x, status, reply);
+    if (is_sent || x->is_abandoned || call_write_reply(&x->reply, &x->call, &failure))
+        answer(x, 200, NULL);
+    else
+        answer(x, failure.status, api_failure_json(&failure));
 }
 
 void *clerk_run(void *clerk)

@@ -11,6 +11,7 @@
 #define TRELLIS_SERVE_EXCHANGE_H
 
 #include <stdatomic.h>
+#include <stdlib.h>
 
 #include "comm/stop.h"
 #include "serve/call.h"
@@ -25,14 +26,17 @@ struct exchange {
     struct server *server;
     struct http_client *client; /* always the front's; NULL after a hang-up */
     atomic_bool is_abandoned;
+    _Atomic int32_t n_holders; /* its owner, and the letter that tells of a hang-up */
 
     enum task task;
-    _Atomic(struct evbuffer *) body; /* taken by a clerk, or by the front on a hang-up */
+    _Atomic(char *) body; /* taken by a clerk, or by the front on a hang-up */
+    size_t n_body_bytes;
+    struct digest_text caller;
     uint64_t number;
     double arrival_s;
 
     struct call call;
-    bool has_first_token;
+    bool is_running, has_first_token; /* always the engine's thread's */
     TAILQ_ENTRY(exchange) link;
     LIST_ENTRY(exchange) front_link;
 
@@ -78,13 +82,20 @@ struct server {
 
     /* The engine's thread's own. */
     struct engine *engine;
-    struct mailbox mailbox;
-    struct exchange_list running, finished;
+    struct mailbox mailbox, hang_ups;
+    struct exchange_list running, finished; /* the running are in order of arrival */
+    bool has_unrung_events;
     struct engine_metrics metrics;
 
     pthread_mutex_t shown_lock;
     struct engine_metrics shown_metrics; /* as of the last step */
 };
+
+static inline void exchange_release(struct exchange *x)
+{
+    if (--x->n_holders == 0)
+        free(x);
+}
 
 MUST_CHECK bool front_open(struct server *s, struct error *err);
 void *front_run(void *server);

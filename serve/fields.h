@@ -9,4 +9,7 @@ MUST_CHECK bool fields_check(const json_t *body, enum api_route route, struct er
 /* The same for a route that reads just these names. The list ends with NULL. */
 MUST_CHECK bool fields_check_among(const json_t *body, const char *const *names, struct error *err);
 
+/* Of the fields that say who asks, and of `caller`, which may be NULL. */
+struct digest fields_scope(const json_t *body, const char *caller);
+
 #endif

@@ -1,24 +1,17 @@
-/* The server's HTTP thread: keys, routes, and the delivery of replies. */
-#include <event2/buffer.h>
-#include <stdio.h>
+/* The server's HTTP thread: routes, and the delivery of replies. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/memory.h"
-#include "base/sha256.h"
 #include "comm/health.h"
 #include "serve/api_error.h"
 #include "serve/exchange.h"
 
+static const char MODELS[] = "/v1/models";
 static const char STOPPING[] = "the server is stopping";
 static const char FAILED[] = "the job has failed, and is ending";
-
-static void reply_error(struct http_client *client, int status, const char *message)
-{
-    http_reply_json(client, status, api_error(status, message));
-}
 
 /* Why no request is taken, or NULL. */
 static const char *refusal(const struct server *s)
@@ -27,132 +20,148 @@ static const char *refusal(const struct server *s)
 }
 
 /* It needs no key, so it names no host. */
-static void show_health(struct http_client *client, struct server *s)
+static void show_health(struct http_client *client, struct server *s, const char *path)
 {
+    (void)path;
     int32_t silent_rank = comm_silent_rank(s->comm);
-    char silence[48];
-    snprintf(silence, sizeof silence, "rank %d does not answer", silent_rank);
-    const char *trouble = silent_rank >= 0 ? silence : refusal(s);
-    if (trouble)
-        reply_error(client, 503, trouble);
+    const char *reason = refusal(s);
+    if (silent_rank >= 0)
+        http_reply_error(client, 503, "rank %d does not answer", silent_rank);
+    else if (reason)
+        http_reply_error(client, 503, "%s", reason);
     else
         http_reply_json(client, 200, json_pack("{s:s}", "status", "ok"));
 }
 
-static void show_metrics(struct http_client *client, struct server *s)
+static void show_metrics(struct http_client *client, struct server *s, const char *path)
 {
+    (void)path;
     pthread_mutex_lock(&s->shown_lock);
     struct engine_metrics metrics = s->shown_metrics;
     pthread_mutex_unlock(&s->shown_lock);
     struct buffer text = {0};
     metrics_write(&text, &metrics, s->front.n_replies);
-    http_reply(client, 200, "text/plain; version=0.0.4; charset=utf-8", &text);
-    buffer_close(&text);
+    http_reply(client, 200, "text/plain; version=0.0.4; charset=utf-8", text);
 }
 
-static void show_models(struct http_client *client, struct server *s)
+static json_t *describe_model(const struct server *s)
 {
     const struct service *service = s->settings.service;
-    const char *path = s->settings.model_path;
-    json_t *model =
-        json_pack("{s:o, s:s, s:I, s:s, s:o, s:i}", "id",
-                  json_text(service->model_name, strlen(service->model_name)), "object", "model",
-                  "created", (json_int_t)s->started, "owned_by", "trellis-dist", "root",
-                  json_text(path, strlen(path)), "max_model_len", service->context);
-    http_reply_json(client, 200, json_pack("{s:s, s:[o]}", "object", "list", "data", model));
+    const char *root = s->settings.model_root;
+    return json_pack("{s:o, s:s, s:I, s:s, s:o, s:i}", "id",
+                     json_text(service->model_name, strlen(service->model_name)), "object", "model",
+                     "created", (json_int_t)s->started, "owned_by", "trellis-dist", "root",
+                     json_text(root, strlen(root)), "max_model_len", service->context);
 }
 
-static void show_tokenizer(struct http_client *client, struct server *s)
+/* With a name after the route, only that model. */
+static void show_models(struct http_client *client, struct server *s, const char *path)
 {
+    const char *name = path + strlen(MODELS), *own = s->settings.service->model_name;
+    name += *name == '/';
+    if (!*name) {
+        http_reply_json(client, 200,
+                        json_pack("{s:s, s:[o]}", "object", "list", "data", describe_model(s)));
+    } else if (strcmp(name, own) == 0) {
+        http_reply_json(client, 200, describe_model(s));
+    } else {
+        struct api_failure failure = {404, "model_not_found", "model"};
+        error_fill(&failure.cause, ERROR_INPUT, "there is no model \"%.200s\"; ask for \"%s\"",
+                   name, own);
+        http_reply_json(client, failure.status, api_failure_json(&failure));
+    }
+}
+
+static void show_tokenizer(struct http_client *client, struct server *s, const char *path)
+{
+    (void)path;
     http_reply_json(client, 200, json_incref(s->settings.service->tokenizer_info));
 }
 
 /* A GET has `show`, and a POST has a task. */
 static const struct endpoint {
     const char *path;
-    void (*show)(struct http_client *client, struct server *s);
+    void (*show)(struct http_client *client, struct server *s, const char *path);
     enum task task;
+    bool takes_name, needs_no_key;
 } endpoints[] = {
-    {"/v1/completions", .task = TASK_COMPLETE},
-    {"/v1/chat/completions", .task = TASK_CHAT},
-    {"/tokenize", .task = TASK_TOKENIZE},
-    {"/detokenize", .task = TASK_DETOKENIZE},
-    {"/v1/models", show_models},
-    {"/tokenizer_info", show_tokenizer},
-    {"/health", show_health},
-    {"/metrics", show_metrics},
+    {"/v1/completions", .task = TASK_COMPLETE},     {"/v1/chat/completions", .task = TASK_CHAT},
+    {"/tokenize", .task = TASK_TOKENIZE},           {"/detokenize", .task = TASK_DETOKENIZE},
+    {MODELS, show_models, .takes_name = true},      {"/tokenizer_info", show_tokenizer},
+    {"/health", show_health, .needs_no_key = true}, {"/metrics", show_metrics},
 };
 
 static const struct endpoint *find_endpoint(const char *path)
 {
-    for (int32_t i = 0; i < COUNT_OF(endpoints); i++)
-        if (strcmp(path, endpoints[i].path) == 0)
-            return &endpoints[i];
+    for (const struct endpoint *e = endpoints; e < endpoints + COUNT_OF(endpoints); e++) {
+        size_t n = strlen(e->path);
+        if (strncmp(path, e->path, n) == 0 && (!path[n] || (e->takes_name && path[n] == '/')))
+            return e;
+    }
     return NULL;
 }
 
-/* Comparing digests takes a time that tells nothing about the key. */
-static bool has_key(struct evhttp_request *request, const char *key)
+static bool takes_method(const struct endpoint *endpoint, const char *method)
 {
-    static const char scheme[] = "Bearer ";
-    const char *sent =
-        evhttp_find_header(evhttp_request_get_input_headers(request), "Authorization");
-    if (!sent || strncasecmp(sent, scheme, strlen(scheme)) != 0)
-        return false;
-    sent += strlen(scheme);
-    return digest_equal(sha256_of(sent, strlen(sent)), sha256_of(key, strlen(key)));
+    if (!endpoint->show)
+        return strcmp(method, "POST") == 0;
+    return strcmp(method, "GET") == 0 || strcmp(method, "HEAD") == 0;
 }
 
 /* It is counted before the look at `stop`, so the engine's thread cannot miss it and leave. */
 static void start_exchange(struct server *s, struct http_client *client,
-                           struct evhttp_request *request, enum task task)
+                           struct http_request *request, enum task task)
 {
     s->n_exchanges++;
     const char *reason = refusal(s);
     if (reason) {
         s->n_exchanges--;
-        reply_error(client, 503, reason);
+        http_reply_error(client, 503, "%s", reason);
         return;
     }
     struct exchange *x = memory_zeroed(1, sizeof *x);
     *x = (struct exchange){.server = s,
                            .client = client,
+                           .n_holders = 1,
                            .task = task,
-                           .body = evbuffer_new(),
+                           .body = request->body.data ? request->body.data : string_copy(""),
+                           .n_body_bytes = request->body.size,
+                           .caller = access_caller(s->settings.access, client, request),
                            .number = s->front.n_arrivals++,
                            .arrival_s = clock_seconds()};
-    evbuffer_add_buffer(x->body, evhttp_request_get_input_buffer(request));
+    request->body = (struct buffer){0};
     http_set_tag(client, x);
     LIST_INSERT_HEAD(&s->front.exchanges, x, front_link);
     clerk_assign(x);
 }
 
-static void on_request(struct http_client *client, struct evhttp_request *request, void *server)
+/* A client without a key is answered before its body can take the room of another's. */
+static void on_head(struct http_client *client, const struct http_request *request, void *server)
 {
-    struct server *s = server;
-    const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
-    const struct endpoint *endpoint = find_endpoint(path ? path : "");
-    enum evhttp_cmd_type method = evhttp_request_get_command(request);
-    bool is_open = !s->settings.api_key || (endpoint && endpoint->show == show_health);
-    struct buffer message = {0};
-    if (!is_open && !has_key(request, s->settings.api_key)) {
-        reply_error(client, 401, "send the server's key as \"Authorization: Bearer KEY\"");
-    } else if (!endpoint) {
-        buffer_format(&message, "there is no route %.200s; the routes are", path ? path : "");
+    const struct endpoint *endpoint = find_endpoint(request->path);
+    access_check(((struct server *)server)->settings.access, client, request,
+                 !(endpoint && endpoint->needs_no_key && request->phase == HTTP_AT_END));
+}
+
+static void on_request(struct http_client *client, struct http_request *request, void *server)
+{
+    const struct endpoint *endpoint = find_endpoint(request->path);
+    if (!endpoint) {
+        struct buffer routes = {0};
         for (int32_t i = 0; i < COUNT_OF(endpoints); i++)
-            buffer_format(&message, " %s", endpoints[i].path);
-        reply_error(client, 404, message.data);
-    } else if (!(method & (endpoint->show ? EVHTTP_REQ_GET | EVHTTP_REQ_HEAD : EVHTTP_REQ_POST))) {
+            buffer_format(&routes, " %s", endpoints[i].path);
+        http_reply_error(client, 404, "there is no route %.200s; the routes are%s", request->path,
+                         routes.data);
+        buffer_close(&routes);
+    } else if (!takes_method(endpoint, request->method)) {
         const char *allowed = endpoint->show ? "GET" : "POST";
-        evhttp_add_header(evhttp_request_get_output_headers(request), "Allow", allowed);
-        buffer_format(&message, "%s takes %s", endpoint->path, allowed);
-        reply_error(client, 405, message.data);
+        http_add_header(client, "Allow", allowed);
+        http_reply_error(client, 405, "%s takes %s", endpoint->path, allowed);
     } else if (endpoint->show) {
-        endpoint->show(client, s);
+        endpoint->show(client, server, request->path);
     } else {
-        start_exchange(s, client, request, endpoint->task);
+        start_exchange(server, client, request, endpoint->task);
     }
-    buffer_close(&message);
 }
 
 /* A body that still waits for its clerk goes at once, as no limit counts it any longer. */
@@ -161,9 +170,9 @@ static void on_hang_up(void *exchange)
     struct exchange *x = exchange;
     x->client = NULL;
     x->is_abandoned = true;
-    struct evbuffer *body = atomic_exchange(&x->body, NULL);
-    if (body)
-        evbuffer_free(body);
+    free(atomic_exchange(&x->body, NULL));
+    x->n_holders++;
+    mailbox_put(&x->server->hang_ups, (struct letter){x});
 }
 
 static void on_status(int status, void *server)
@@ -171,37 +180,37 @@ static void on_status(int status, void *server)
     ((struct server *)server)->front.n_replies[status % N_STATUSES]++;
 }
 
-static void send_reply(struct http_client *client, int status, const struct buffer *reply)
+/* Takes over the reply. */
+static void send_reply(struct http_client *client, int status, struct buffer reply)
 {
-    if (http_has_events(client)) {
-        http_send_event(client, status == 200 ? "[DONE]" : reply->data);
-        http_end_events(client);
-    } else {
+    if (client && !http_has_events(client)) {
         http_reply(client, status, "application/json", reply);
+        return;
     }
+    if (client) {
+        http_send_event(client, status == 200 ? "[DONE]" : reply.data);
+        http_end_events(client);
+    }
+    buffer_close(&reply);
 }
 
 static void finish_exchange(struct exchange *x)
 {
-    if (x->client)
-        send_reply(x->client, x->status, &x->reply);
+    send_reply(x->client, x->status, x->reply);
     LIST_REMOVE(x, front_link);
     x->server->n_exchanges--;
-    buffer_close(&x->reply);
-    free(x);
+    exchange_release(x);
 }
 
 /* The engine's thread may never come back, so the exchanges stay with whoever holds them. */
 static void fail_clients(struct front *f)
 {
     json_t *error = api_error(503, FAILED);
-    struct buffer reply = http_json_text(error);
     for (struct exchange *x = LIST_FIRST(&f->exchanges); x; x = LIST_NEXT(x, front_link)) {
         if (x->client)
-            send_reply(x->client, 503, &reply);
+            send_reply(x->client, 503, http_json_text(error));
         x->client = NULL;
     }
-    buffer_close(&reply);
     json_decref(error);
 }
 
@@ -228,6 +237,7 @@ bool front_open(struct server *s, struct error *err)
     struct front *f = &s->front;
     struct http_settings settings = {.max_body_bytes = s->settings.max_body_bytes,
                                      .timeout_s = s->settings.client_timeout_s,
+                                     .on_head = on_head,
                                      .on_request = on_request,
                                      .on_hang_up = on_hang_up,
                                      .on_status = on_status,

@@ -1,46 +1,65 @@
 #include "serve/http.h"
 
-#include <event2/buffer.h>
 #include <event2/bufferevent.h>
 #include <event2/listener.h>
-#include <fcntl.h>
+#include <linux/sockios.h>
+#include <netdb.h>
+#include <stdarg.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/queue.h>
 #include <unistd.h>
 
 #include "base/json.h"
 #include "base/memory.h"
-#include "serve/api_error.h"
+#include "base/range.h"
 
-enum { MAX_HEAD_BYTES = 64 << 10, MAX_READ_AHEAD = 64 << 10 };
+enum { MAX_READ_AHEAD = 64 << 10, MAX_WRITE_BYTES = 1 << 20 };
 
-/* Requests that are not small may hold this many times the largest body, all together. */
-enum { HELD_BODIES = 32, SMALL_REQUEST_BYTES = 64 << 10 };
+/* Bodies that are not small may hold this many times the largest, all together. So may late
+ * replies, which have waited a whole timeout for their readers. */
+enum { HELD_BODIES = 32, SMALL_BODY_BYTES = 64 << 10 };
+
+/* A client has stalled if it moves less than this in a whole timeout. The clock counts ticks, so
+ * the time for which the server itself is stopped is not held against a client. */
+enum { LEAST_PROGRESS_BYTES = 1 << 10, TICKS_IN_TIMEOUT = 10 };
 
 struct http {
     struct http_settings settings;
-    struct timeval timeout;
-    struct event_base *base;
-    struct evhttp *server;
+    struct timeval tick;
+    struct evconnlistener *listener;
     LIST_HEAD(, http_client) clients;
-    size_t n_held_bytes;
+    size_t n_held_bytes, n_late_bytes;
     _Atomic int32_t n_owed;
+};
+
+enum client_state {
+    READING,
+    AWAITING, /* the end of its reply */
+    SENDING,  /* what is left of that */
+    LINGERING /* what it still sends is thrown away, or a reset would overtake the last reply */
 };
 
 struct http_client {
     struct http *http;
     struct bufferevent *socket;
-    struct evhttp_connection *connection; /* NULL at first, and while it lingers */
-    struct event *review;                 /* made active to act once libevent has returned */
-    struct event *deadline, *lingering;
-
-    size_t n_held_bytes;
-    bool is_owed, has_events;
-    struct evhttp_request *request; /* until its reply is ended */
-    void *tag;
+    char address[64];
+    enum client_state state;
     LIST_ENTRY(http_client) link;
+
+    struct event *clock;
+    int32_t n_ticks;                   /* since it was restarted */
+    int64_t n_ticks_behind;            /* since its output was last seen empty */
+    int64_t n_moved, n_moved_at_start; /* bytes of requests and replies */
+
+    struct http_request request;
+    struct buffer headers; /* of the reply */
+    size_t n_held_bytes, n_late_bytes, n_reply_bytes;
+    bool has_begun, has_events, is_last;
+    void *tag;
 };
 
 struct buffer http_json_text(const json_t *json)
@@ -50,221 +69,193 @@ struct buffer http_json_text(const json_t *json)
     return text;
 }
 
-static void start_deadline(struct http_client *c)
+static struct evbuffer *output_of(const struct http_client *c)
 {
-    evtimer_add(c->deadline, &c->http->timeout);
+    return bufferevent_get_output(c->socket);
+}
+
+static bool is_owed(enum client_state state)
+{
+    return state == AWAITING || state == SENDING;
+}
+
+static void enter(struct http_client *c, enum client_state state)
+{
+    c->http->n_owed += is_owed(state) - is_owed(c->state);
+    c->state = state;
+    c->n_ticks = 0;
+}
+
+static void hold_bytes(struct http_client *c, size_t n)
+{
+    c->http->n_held_bytes += n - c->n_held_bytes;
+    c->n_held_bytes = n;
+}
+
+/* A whole reply is one block, which is held until its last byte has left. */
+static void count_late_bytes(struct http_client *c)
+{
+    size_t n = c->n_reply_bytes > 0 ? c->n_reply_bytes : evbuffer_get_length(output_of(c));
+    n = c->n_ticks_behind > TICKS_IN_TIMEOUT ? n : 0;
+    c->http->n_late_bytes += n - c->n_late_bytes;
+    c->n_late_bytes = n;
 }
 
 static void forget_request(struct http_client *c)
 {
-    c->http->n_owed -= c->is_owed;
-    c->http->n_held_bytes -= c->n_held_bytes;
-    c->n_held_bytes = 0;
-    c->is_owed = c->has_events = false;
+    c->n_ticks_behind = 0;
+    c->n_reply_bytes = 0;
+    count_late_bytes(c);
+    hold_bytes(c, 0);
+    http_request_close(&c->request);
+    buffer_close(&c->headers);
+    c->has_begun = c->has_events = false;
+    c->tag = NULL;
 }
 
-static void free_client(struct http_client *c)
+static void count_written(struct evbuffer *output, const struct evbuffer_cb_info *change,
+                          void *client)
 {
-    if (c->lingering) {
-        int fd = event_get_fd(c->lingering);
-        event_free(c->lingering);
-        close(fd);
-    }
-    event_free(c->review);
-    event_free(c->deadline);
+    (void)output;
+    ((struct http_client *)client)->n_moved += (int64_t)change->n_deleted;
+}
+
+static void drop(struct http_client *c)
+{
+    if (c->state == AWAITING && c->tag)
+        c->http->settings.on_hang_up(c->tag);
+    enter(c, LINGERING);
+    forget_request(c);
+    evbuffer_remove_cb(output_of(c), count_written, c);
+    bufferevent_free(c->socket);
+    event_free(c->clock);
     LIST_REMOVE(c, link);
     free(c);
 }
 
-static bool is_hoarding(const struct http_client *c)
+static void take_request(struct http_client *c, struct evbuffer *input)
 {
-    return c->n_held_bytes > SMALL_REQUEST_BYTES &&
-           c->http->n_held_bytes > HELD_BODIES * c->http->settings.max_body_bytes;
-}
-
-/* A request's time runs from its first byte. */
-static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *change, void *client)
-{
-    (void)input;
-    struct http_client *c = client;
-    if (c->is_owed || change->n_added == 0)
+    const struct http_settings *s = &c->http->settings;
+    struct http_request *r = &c->request;
+    struct api_failure failure;
+    bool had_head = r->phase >= HTTP_AT_BODY, ok = http_read_head(r, input, &failure);
+    bool has_head = ok && r->phase >= HTTP_AT_BODY;
+    if (has_head && !had_head)
+        s->on_head(c, r, s->context);
+    if (c->state != READING || (ok && !has_head))
         return;
-    if (c->n_held_bytes == 0)
-        start_deadline(c);
-    c->n_held_bytes += change->n_added;
-    c->http->n_held_bytes += change->n_added;
-    if (is_hoarding(c))
-        event_active(c->review, 0, 0);
-}
-
-/* A reader's time runs while it is behind. Output that we do not owe is libevent's own. */
-static void on_output(struct evbuffer *output, const struct evbuffer_cb_info *change, void *client)
-{
-    struct http_client *c = client;
-    if (!c->is_owed)
-        event_active(c->review, 0, 0);
-    else if (evbuffer_get_length(output) == 0)
-        evtimer_del(c->deadline);
-    else if (change->orig_size == 0)
-        start_deadline(c);
-}
-
-/* After a failure, libevent hands over a request whose reply was not ended. */
-static void on_close(struct evhttp_connection *connection, void *client)
-{
-    (void)connection;
-    struct http_client *c = client;
-    evbuffer_remove_cb(bufferevent_get_input(c->socket), on_input, c);
-    evbuffer_remove_cb(bufferevent_get_output(c->socket), on_output, c);
-    if (c->request && !evhttp_request_get_connection(c->request))
-        evhttp_request_free(c->request);
-    if (c->request && c->tag)
-        c->http->settings.on_hang_up(c->tag);
-    forget_request(c);
-    c->connection = NULL;
-    if (!c->lingering)
-        free_client(c);
-}
-
-static void on_lingering_input(evutil_socket_t fd, short what, void *client)
-{
-    (void)what;
-    if (recv(fd, NULL, 1 << 20, MSG_TRUNC) <= 0)
-        free_client(client);
-}
-
-/* Answers a request that was not read whole, and closes the connection. What the client still sends
- * is thrown away for a while, or a reset would reach it before the answer. */
-static void refuse(struct http_client *c, int status, char *message)
-{
-    json_t *error = api_error(status, message);
-    struct buffer body = http_json_text(error), reply = {0};
-    buffer_format(&reply,
-                  "HTTP/1.1 %d Refused\r\nContent-Type: application/json\r\nContent-Length: %zu\r\n"
-                  "Connection: close\r\n\r\n%s",
-                  status, body.size, body.data);
-    c->http->settings.on_status(status, c->http->settings.context);
-    int fd = bufferevent_getfd(c->socket);
-    if (send(fd, reply.data, reply.size, MSG_NOSIGNAL) > 0 &&
-        (fd = fcntl(fd, F_DUPFD_CLOEXEC, 0)) >= 0) {
-        c->lingering = event_new(c->http->base, fd, EV_READ | EV_PERSIST, on_lingering_input, c);
-        event_add(c->lingering, NULL);
-        start_deadline(c);
+    ok = ok && http_read_body(r, input, s->max_body_bytes, &failure);
+    hold_bytes(c, r->body.size);
+    size_t room = HELD_BODIES * s->max_body_bytes;
+    if (!ok) {
+        http_reply_json(c, failure.status, api_failure_json(&failure));
+    } else if (r->body.size > SMALL_BODY_BYTES && c->http->n_held_bytes > room) {
+        http_reply_error(c, 429, "too many large requests are under way; try again later");
+    } else if (r->body.size > 0 && c->http->n_late_bytes > room) {
+        http_reply_error(c, 429,
+                         "over %s of replies are waiting for slow readers; try again later, or "
+                         "raise --max-body-mb",
+                         size_text((int64_t)room).text);
+    } else if (r->phase == HTTP_AT_END) {
+        enter(c, AWAITING);
+        s->on_request(c, r, s->context);
+    } else if (!had_head && r->expects_continue) {
+        evbuffer_add_printf(output_of(c), "HTTP/1.1 100 Continue\r\n\r\n");
     }
-    buffer_close(&reply);
-    buffer_close(&body);
-    json_decref(error);
-    free(message);
-    evhttp_connection_free(c->connection);
 }
 
-static void on_deadline(evutil_socket_t fd, short what, void *client)
+/* While a reply is owed, reading goes on for a while, so that a hang-up is seen. */
+static void on_input(struct bufferevent *socket, void *client)
 {
-    (void)fd, (void)what;
     struct http_client *c = client;
-    if (!c->connection)
-        free_client(c);
-    else if (c->is_owed || c->n_held_bytes == 0)
-        evhttp_connection_free(c->connection);
-    else
-        refuse(c, 408,
-               string_format("the request did not arrive within %g s (--client-timeout)",
-                             c->http->settings.timeout_s));
+    struct evbuffer *input = bufferevent_get_input(socket);
+    if (c->state == READING) {
+        size_t n_before = evbuffer_get_length(input);
+        take_request(c, input);
+        c->n_moved += (int64_t)(n_before - evbuffer_get_length(input));
+        if (!c->has_begun && (c->request.phase > HTTP_AT_START || evbuffer_get_length(input) > 0)) {
+            c->has_begun = true;
+            c->n_ticks = 0;
+        }
+    }
+    if (c->is_last)
+        evbuffer_drain(input, evbuffer_get_length(input));
+    if (c->state != READING && evbuffer_get_length(input) > MAX_READ_AHEAD)
+        bufferevent_disable(socket, EV_READ);
 }
 
-/* The status of a reply that libevent has queued by itself, whose body would be HTML; or 0. */
-static int queued_status(const struct http_client *c)
+static void on_written(struct bufferevent *socket, void *client)
 {
-    static const char lead[] = "HTTP/1.1 ";
-    struct evbuffer_iovec first = {0};
-    evbuffer_peek(bufferevent_get_output(c->socket), -1, NULL, &first, 1);
-    char digits[4] = "";
-    if (first.iov_len > sizeof lead + 2)
-        memcpy(digits, (char *)first.iov_base + sizeof lead - 1, 3);
-    return (int)strtol(digits, NULL, 10);
-}
-
-/* libevent 2.1 tells of a connection only with its first whole request, but passes it to the
- * socket's callbacks from the start. */
-static void adopt(struct http_client *c)
-{
-    void *connection = NULL;
-    bufferevent_getcb(c->socket, NULL, NULL, NULL, &connection);
-    c->connection = connection;
-    evhttp_connection_set_closecb(c->connection, on_close, c);
-    evbuffer_add_cb(bufferevent_get_input(c->socket), on_input, c);
-    evbuffer_add_cb(bufferevent_get_output(c->socket), on_output, c);
-    start_deadline(c);
-}
-
-static void on_review(evutil_socket_t fd, short what, void *client)
-{
-    (void)fd, (void)what;
     struct http_client *c = client;
-    if (!c->connection && !c->lingering)
-        adopt(c);
-    if (!c->connection || c->is_owed)
+    if (c->state != SENDING || evbuffer_get_length(output_of(c)) > 0)
         return;
-    int status = queued_status(c);
-    if (status == 413)
-        refuse(c, status,
-               string_format("the body is larger than %s (--max-body-mb), or its chunks are broken",
-                             size_text((int64_t)c->http->settings.max_body_bytes).text));
-    else if (status >= 400)
-        refuse(c, status,
-               string_format("this is not an HTTP request that the server reads, or its head is "
-                             "larger than %s",
-                             size_text(MAX_HEAD_BYTES).text));
-    else if (is_hoarding(c))
-        refuse(c, 429, string_copy("too many large requests are under way; try again later"));
-}
-
-static struct bufferevent *on_connection(struct event_base *base, void *http)
-{
-    struct http_client *c = memory_zeroed(1, sizeof *c);
-    *c = (struct http_client){.http = http,
-                              .socket = bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE),
-                              .review = event_new(base, -1, 0, on_review, c),
-                              .deadline = evtimer_new(base, on_deadline, c)};
-    LIST_INSERT_HEAD(&c->http->clients, c, link);
-    event_active(c->review, 0, 0);
-    return c->socket;
-}
-
-static void on_reply_sent(struct evhttp_request *request, void *client)
-{
-    (void)request;
-    struct http_client *c = client;
     forget_request(c);
-    bufferevent_setwatermark(c->socket, EV_READ, 0, 0);
-    start_deadline(c);
+    enter(c, c->is_last ? LINGERING : READING);
+    if (c->is_last)
+        shutdown(bufferevent_getfd(socket), SHUT_WR);
+    bufferevent_enable(socket, EV_READ);
+    on_input(socket, c);
 }
 
-/* Reading goes on, so that a hang-up is seen, but libevent must not parse what comes. */
-static void watch_for_hang_up(struct http_client *c)
+/* A reply that is ready still goes to a client who has closed its sending side. The end of its
+ * input is seen again afterwards. */
+static void on_end(struct bufferevent *socket, short what, void *client)
 {
-    bufferevent_data_cb on_written = NULL;
-    bufferevent_event_cb on_failure = NULL;
-    bufferevent_getcb(c->socket, NULL, &on_written, &on_failure, NULL);
-    bufferevent_setcb(c->socket, NULL, on_written, on_failure, c->connection);
-    bufferevent_setwatermark(c->socket, EV_READ, 0, MAX_READ_AHEAD);
-    bufferevent_enable(c->socket, EV_READ);
+    (void)socket;
+    struct http_client *c = client;
+    if (c->state != SENDING || what != (BEV_EVENT_READING | BEV_EVENT_EOF))
+        drop(c);
 }
 
-static void on_request(struct evhttp_request *request, void *context)
+/* The kernel holds megabytes for a slow reader, and takes more only once many have gone. So what it
+ * holds does not count. */
+static int64_t count_progress(const struct http_client *c)
+{
+    int n_unacknowledged = 0;
+    ioctl(bufferevent_getfd(c->socket), SIOCOUTQ, &n_unacknowledged);
+    return c->n_moved - n_unacknowledged;
+}
+
+static void on_tick(evutil_socket_t fd, short what, void *client)
+{
+    (void)fd, (void)what;
+    struct http_client *c = client;
+    int64_t n_moved = count_progress(c);
+    c->n_ticks_behind = evbuffer_get_length(output_of(c)) > 0 ? c->n_ticks_behind + 1 : 0;
+    count_late_bytes(c);
+    bool waits_for_us = c->state == AWAITING && c->n_ticks_behind == 0;
+    if (waits_for_us || n_moved - c->n_moved_at_start >= LEAST_PROGRESS_BYTES) {
+        c->n_moved_at_start = n_moved;
+        c->n_ticks = 0;
+    }
+    if (++c->n_ticks <= TICKS_IN_TIMEOUT)
+        return;
+    if (c->state == READING && c->has_begun)
+        http_reply_error(c, 408,
+                         "the request stalled: less than %s of it came in %g s; send it faster, or "
+                         "raise --client-timeout",
+                         size_text(LEAST_PROGRESS_BYTES).text, c->http->settings.timeout_s);
+    else
+        drop(c);
+}
+
+static void on_connection(struct evconnlistener *listener, evutil_socket_t fd,
+                          struct sockaddr *address, int n_address_bytes, void *context)
 {
     struct http *http = context;
-    struct http_client *c = LIST_FIRST(&http->clients);
-    while (c->connection != evhttp_request_get_connection(request))
-        c = LIST_NEXT(c, link);
-    c->request = request;
-    c->tag = NULL;
-    c->is_owed = true;
-    http->n_owed++;
-    evtimer_del(c->deadline);
-    evhttp_request_set_on_complete_cb(request, on_reply_sent, c);
-    watch_for_hang_up(c);
-    http->settings.on_request(c, request, http->settings.context);
+    struct event_base *base = evconnlistener_get_base(listener);
+    struct http_client *c = memory_zeroed(1, sizeof *c);
+    *c = (struct http_client){.http = http,
+                              .socket = bufferevent_socket_new(base, fd, BEV_OPT_CLOSE_ON_FREE),
+                              .clock = event_new(base, -1, EV_PERSIST, on_tick, c)};
+    getnameinfo(address, (socklen_t)n_address_bytes, c->address, sizeof c->address, NULL, 0,
+                NI_NUMERICHOST);
+    LIST_INSERT_HEAD(&http->clients, c, link);
+    evbuffer_add_cb(output_of(c), count_written, c);
+    bufferevent_set_max_single_write(c->socket, MAX_WRITE_BYTES);
+    bufferevent_setcb(c->socket, on_input, on_written, on_end, c);
+    bufferevent_enable(c->socket, EV_READ);
+    event_add(c->clock, &http->tick);
 }
 
 static void resume_accepting(evutil_socket_t fd, short what, void *listener)
@@ -284,23 +275,17 @@ static void pause_accepting(struct evconnlistener *listener, void *unused)
 
 struct http *http_open(struct event_base *base, int fd, const struct http_settings *settings)
 {
-    struct evconnlistener *listener =
-        evconnlistener_new(base, NULL, NULL, LEV_OPT_CLOSE_ON_EXEC, 0, fd);
-    if (!listener)
-        return NULL;
     struct http *http = memory_zeroed(1, sizeof *http);
-    int64_t timeout_us = (int64_t)(settings->timeout_s * 1e6);
-    *http = (struct http){.settings = *settings,
-                          .timeout = {timeout_us / 1000000, timeout_us % 1000000},
-                          .base = base,
-                          .server = evhttp_new(base)};
-    evhttp_set_max_headers_size(http->server, MAX_HEAD_BYTES);
-    evhttp_set_max_body_size(http->server, (ev_ssize_t)settings->max_body_bytes);
-    evhttp_set_allowed_methods(http->server, UINT16_MAX);
-    evhttp_set_bevcb(http->server, on_connection, http);
-    evhttp_set_gencb(http->server, on_request, http);
-    evhttp_bind_listener(http->server, listener);
-    evconnlistener_set_error_cb(listener, pause_accepting);
+    int64_t tick_us = (int64_t)(settings->timeout_s * 1e6) / TICKS_IN_TIMEOUT;
+    *http = (struct http){
+        .settings = *settings,
+        .tick = {tick_us / 1000000, tick_us % 1000000},
+        .listener = evconnlistener_new(base, on_connection, http, LEV_OPT_CLOSE_ON_EXEC, 0, fd)};
+    if (!http->listener) {
+        free(http);
+        return NULL;
+    }
+    evconnlistener_set_error_cb(http->listener, pause_accepting);
     return http;
 }
 
@@ -308,10 +293,10 @@ void http_close(struct http *http)
 {
     if (!http)
         return;
-    evhttp_free(http->server);
+    evconnlistener_free(http->listener);
     for (struct http_client *c = LIST_FIRST(&http->clients), *next; c; c = next) {
         next = LIST_NEXT(c, link);
-        free_client(c);
+        drop(c);
     }
     free(http);
 }
@@ -326,45 +311,115 @@ void http_set_tag(struct http_client *c, void *tag)
     c->tag = tag;
 }
 
-static void add_header(struct http_client *c, const char *name, const char *value)
+const char *http_client_address(const struct http_client *c)
 {
-    evhttp_add_header(evhttp_request_get_output_headers(c->request), name, value);
+    return c->address;
 }
 
-void http_reply(struct http_client *c, int status, const char *type, const struct buffer *body)
+void http_add_header(struct http_client *c, const char *name, const char *value)
 {
-    struct evhttp_request *request = c->request;
+    buffer_format(&c->headers, "%s: %s\r\n", name, value);
+}
+
+/* Many clients show this to their users, and not the body. */
+static const char *reason_phrase(int status)
+{
+    static const struct {
+        int status;
+        const char *phrase;
+    } phrases[] = {
+        {200, "OK"},
+        {204, "No Content"},
+        {400, "Bad Request"},
+        {401, "Unauthorized"},
+        {403, "Forbidden"},
+        {404, "Not Found"},
+        {405, "Method Not Allowed"},
+        {408, "Request Timeout"},
+        {413, "Content Too Large"},
+        {415, "Unsupported Media Type"},
+        {429, "Too Many Requests"},
+        {500, "Internal Server Error"},
+        {501, "Not Implemented"},
+        {503, "Service Unavailable"},
+        {505, "HTTP Version Not Supported"},
+    };
+    for (int32_t i = 0; i < COUNT_OF(phrases); i++)
+        if (phrases[i].status == status)
+            return phrases[i].phrase;
+    return "";
+}
+
+/* After a request that was not read whole, the start of the next is unknown. */
+static void send_head(struct http_client *c, int status)
+{
     c->http->settings.on_status(status, c->http->settings.context);
-    add_header(c, "Content-Type", type);
+    c->is_last |= c->request.phase != HTTP_AT_END || !c->request.keeps_alive;
+    if (c->is_last || c->request.is_http_1_0)
+        http_add_header(c, "Connection", c->is_last ? "close" : "keep-alive");
     if (status == 401)
-        add_header(c, "WWW-Authenticate", "Bearer");
+        http_add_header(c, "WWW-Authenticate", "Bearer");
     if (status == 429)
-        add_header(c, "Retry-After", "1");
-    if (evhttp_request_get_command(request) != EVHTTP_REQ_HEAD)
-        evbuffer_add(evhttp_request_get_output_buffer(request), body->data, body->size);
-    c->request = NULL;
-    evhttp_send_reply(request, status, NULL, NULL);
+        http_add_header(c, "Retry-After", "1");
+    char date[48];
+    evutil_date_rfc1123(date, sizeof date, NULL);
+    http_add_header(c, "Date", date);
+    evbuffer_add_printf(output_of(c), "HTTP/1.1 %d %s\r\n%s\r\n", status, reason_phrase(status),
+                        c->headers.data);
+}
+
+static void end_reply(struct http_client *c)
+{
+    buffer_close(&c->request.body);
+    hold_bytes(c, 0);
+    enter(c, SENDING);
+    bufferevent_trigger(c->socket, EV_WRITE, BEV_TRIG_DEFER_CALLBACKS);
+}
+
+static void free_body(const void *bytes, size_t n, void *block)
+{
+    (void)bytes, (void)n;
+    free(block);
+}
+
+void http_reply(struct http_client *c, int status, const char *type, struct buffer body)
+{
+    if (status != 204)
+        buffer_format(&c->headers, "Content-Type: %s\r\nContent-Length: %zu\r\n", type, body.size);
+    send_head(c, status);
+    c->n_reply_bytes = body.size;
+    if (body.size == 0 || (c->request.method && strcmp(c->request.method, "HEAD") == 0))
+        buffer_close(&body);
+    else
+        evbuffer_add_reference(output_of(c), body.data, body.size, free_body, body.data);
+    end_reply(c);
 }
 
 void http_reply_json(struct http_client *c, int status, json_t *body)
 {
-    struct buffer text = http_json_text(body);
-    http_reply(c, status, "application/json", &text);
-    buffer_close(&text);
+    http_reply(c, status, "application/json", http_json_text(body));
     json_decref(body);
 }
 
+void http_reply_error(struct http_client *c, int status, const char *format, ...)
+{
+    char message[1024];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(message, sizeof message, format, args);
+    va_end(args);
+    http_reply_json(c, status, api_error(status, message));
+}
+
+/* HTTP/1.0 has no chunks, so there only a close can end the stream. */
 static void start_events(struct http_client *c)
 {
-    /* HTTP/1.0 has no chunks, so there only a close can end the stream. */
-    struct evkeyvalq *asked = evhttp_request_get_input_headers(c->request);
-    const char *wish = evhttp_find_header(asked, "Connection");
-    if (wish && strcasecmp(wish, "close") != 0)
-        evhttp_remove_header(asked, "Connection");
-    c->http->settings.on_status(200, c->http->settings.context);
-    add_header(c, "Content-Type", "text/event-stream; charset=utf-8");
-    add_header(c, "Cache-Control", "no-cache");
-    evhttp_send_reply_start(c->request, 200, NULL);
+    http_add_header(c, "Content-Type", "text/event-stream; charset=utf-8");
+    http_add_header(c, "Cache-Control", "no-cache");
+    c->is_last = c->request.is_http_1_0;
+    if (!c->request.is_http_1_0)
+        http_add_header(c, "Transfer-Encoding", "chunked");
+    send_head(c, 200);
     c->has_events = true;
 }
 
@@ -372,10 +427,11 @@ void http_send_event(struct http_client *c, const char *data)
 {
     if (!c->has_events)
         start_events(c);
-    struct evbuffer *event = evbuffer_new();
-    evbuffer_add_printf(event, "data: %s\n\n", data);
-    evhttp_send_reply_chunk(c->request, event);
-    evbuffer_free(event);
+    if (c->request.is_http_1_0)
+        evbuffer_add_printf(output_of(c), "data: %s\n\n", data);
+    else
+        evbuffer_add_printf(output_of(c), "%zx\r\ndata: %s\n\n\r\n",
+                            strlen(data) + strlen("data: \n\n"), data);
 }
 
 bool http_has_events(const struct http_client *c)
@@ -385,7 +441,7 @@ bool http_has_events(const struct http_client *c)
 
 void http_end_events(struct http_client *c)
 {
-    struct evhttp_request *request = c->request;
-    c->request = NULL;
-    evhttp_send_reply_end(request);
+    if (!c->request.is_http_1_0)
+        evbuffer_add_printf(output_of(c), "0\r\n\r\n");
+    end_reply(c);
 }

@@ -48,6 +48,10 @@ void metrics_write(struct buffer *out, const struct engine_metrics *m,
     write_value(out, "sequences_waiting", "gauge", m->n_waiting, "Sequences that wait for room.");
     write_value(out, "kv_pages", "gauge", m->n_pages, "Pages of the KV cache.");
     write_value(out, "kv_pages_used", "gauge", m->n_used_pages, "Pages that sequences hold.");
+    write_head(out, "kv_cache_clipping_ratio", "gauge",
+               "The worst saturation of fixed fp8 scales, as a value over what its scale holds; 0 "
+               "while nothing is clipped.");
+    buffer_format(out, "trellis_kv_cache_clipping_ratio %.9g\n", m->clipping_ratio);
     write_value(out, "prompt_tokens_total", "counter", m->n_prompt_tokens,
                 "Tokens of the prompts of all sequences.");
     write_value(out, "generation_tokens_total", "counter", m->n_generated_tokens,

@@ -14,6 +14,7 @@ struct histogram {
 struct engine_metrics {
     int64_t n_running, n_waiting, n_pages, n_used_pages;
     int64_t n_prompt_tokens, n_generated_tokens, n_cached_tokens, n_preemptions, n_cancelled;
+    double clipping_ratio;
     struct histogram first_token, whole_request;
 };
 

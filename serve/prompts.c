@@ -1,7 +1,5 @@
 #include "serve/prompts.h"
 
-#include <string.h>
-
 #include "base/json.h"
 #include "base/memory.h"
 
@@ -21,39 +19,29 @@ bool prompts_read_ids(struct id_list *ids, const json_t *array, const char *name
 }
 
 /* A client that offers tools expects their calls to be picked out of the text. */
-static bool read_tools(const json_t **out, const json_t *body, struct error *err)
+static bool check_tool_choice(const json_t *body, struct error *err)
 {
-    const char *choice = "auto";
-    const json_t *tools = json_member(body, "tools");
-    *out = json_is_array(tools) && json_array_size(tools) == 0 ? NULL : tools;
-    return (json_get_string(&choice, body, "tool_choice", JSON_OPTIONAL, err) &&
-            (strcmp(choice, "none") == 0 || (!*out && strcmp(choice, "auto") == 0))) ||
-           error_input(err, "calling \"tools\" is not supported; with \"tool_choice\": \"none\" "
-                            "the model is shown them, and its reply comes as text");
+    const json_t *tools = json_member(body, "tools"), *choice = json_member(body, "tool_choice");
+    bool offers_none = !tools || (json_is_array(tools) && json_array_size(tools) == 0);
+    if (json_is_text(choice, "none") || (offers_none && (!choice || json_is_text(choice, "auto"))))
+        return true;
+    return error_input(err,
+                       "\"%s\" asks for tool calls, which are not supported; with \"tool_choice\": "
+                       "\"none\" a template that has tools shows them, and the reply comes as text",
+                       offers_none ? "tool_choice" : "tools");
 }
 
 bool prompts_encode_chat(struct id_list *ids, const json_t *body, time_t now,
                          const struct service *service, struct tokenizer *encoder,
                          struct error *err)
 {
-    if (!service->chat) {
-        *err = service->no_chat;
-        return false;
-    }
-    struct chat_request request = {.messages = json_member(body, "messages"),
-                                   .arguments = json_member(body, "chat_template_kwargs"),
-                                   .add_generation_prompt = true,
-                                   .now = now};
-    bool add_special = false;
-    struct buffer text = {0};
-    bool ok =
-        read_tools(&request.tools, body, err) &&
-        json_get_bool(&request.add_generation_prompt, body, "add_generation_prompt", JSON_OPTIONAL,
-                      err) &&
-        json_get_bool(&add_special, body, "add_special_tokens", JSON_OPTIONAL, err) &&
-        chat_render(&text, service->chat, &request, err) &&
-        tokenizer_encode(ids, encoder, text.data ? text.data : "", text.size, add_special, err);
-    buffer_close(&text);
+    if (!service->chat)
+        return error_input(err, "the model has no chat template that works, as the job's log says; "
+                                "start it with --chat-template FILE, or use /v1/completions");
+    bool ok = check_tool_choice(body, err) &&
+              chat_encode(ids, NULL, service->chat, encoder, body, now, err);
+    if (!ok && err->message[0] != '"') /* an error that opens with a field's name has a param */
+        error_prefix(err, "\"messages\"");
     return ok;
 }
 

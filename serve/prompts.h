@@ -1,4 +1,4 @@
-/* The prompts of a body, as token ids. Arguments are as for query_parse(). */
+/* The prompts of a body, as token ids. Arguments are as for query_read(). */
 #ifndef TRELLIS_SERVE_PROMPTS_H
 #define TRELLIS_SERVE_PROMPTS_H
 

@@ -3,43 +3,23 @@
 #include <ctype.h>
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/json.h"
 #include "base/memory.h"
 #include "engine/engine.h"
+#include "engine/sampling_json.h"
 #include "serve/fields.h"
 #include "serve/prompts.h"
+#include "text/continuation.h"
 
-enum { MAX_SAMPLES = 128, MAX_STOPS = 64, MAX_STOP_BYTES = 1024, MAX_STOP_TOKENS = 1024 };
+enum { MAX_SAMPLES = 128, MAX_STOP_TOKENS = 1024 };
 enum { USUAL_COMPLETION_TOKENS = 16 };
 
 /* These bound the memory that one request can ask for. */
 enum { MAX_PROMPT_TOKENS = 1 << 24, MAX_LOGPROBS = 1 << 22 };
-
-bool route_from_path(enum api_route *out, const char *path)
-{
-    *out = strcmp(path, "/v1/chat/completions") == 0 ? ROUTE_CHAT : ROUTE_COMPLETIONS;
-    return *out == ROUTE_CHAT || strcmp(path, "/v1/completions") == 0;
-}
-
-static bool get_real(double *out, const json_t *body, const char *key, double min, double max,
-                     struct error *err)
-{
-    return json_get_double(out, body, key, JSON_OPTIONAL, err) &&
-           (!json_member(body, key) || (*out >= min && *out <= max) ||
-            error_input(err, "\"%s\" is %g, but must be from %g to %g", key, *out, min, max));
-}
-
-static bool get_penalty(float *out, const json_t *body, const char *key, double min, double max,
-                        struct error *err)
-{
-    double penalty = *out;
-    bool ok = get_real(&penalty, body, key, min, max, err);
-    *out = ok ? (float)penalty : 0;
-    return ok;
-}
 
 /* All 64 bits of an integer count. */
 static bool read_seed(uint64_t *seed, const json_t *body, struct error *err)
@@ -79,49 +59,28 @@ static bool read_biases(struct query *q, const json_t *body, int32_t vocab_size,
 
 static bool read_sampling(struct sampling *s, const json_t *body, struct error *err)
 {
-    bool ok = get_real(&s->temperature, body, "temperature", 0, 1e6, err) &&
-              get_real(&s->top_p, body, "top_p", 1e-30, 1, err) &&
-              json_get_i32(&s->top_k, body, "top_k", -1, INT32_MAX, JSON_OPTIONAL, err) &&
-              get_penalty(&s->presence_penalty, body, "presence_penalty", -2, 2, err) &&
-              get_penalty(&s->frequency_penalty, body, "frequency_penalty", -2, 2, err) &&
-              get_penalty(&s->repetition_penalty, body, "repetition_penalty", 1e-3, 1e3, err) &&
-              read_seed(&s->seed, body, err);
-    s->top_k = max_i32(s->top_k, 0);
-    return ok;
+    return sampling_read_cuts(s, body, err) && sampling_read_penalties(s, body, err) &&
+           read_seed(&s->seed, body, err);
 }
 
-static bool read_stop_strings(struct query *q, const json_t *body, struct error *err)
+/* What a request names is added to what ends the model's texts. */
+static bool read_stops(struct query *q, const json_t *body, const struct service *service,
+                       struct error *err)
 {
-    const json_t *given = json_member(body, "stop");
-    size_t n = json_is_array(given) ? json_array_size(given) : given != NULL;
-    if (n > MAX_STOPS)
-        return error_input(err, "\"stop\" has %zu strings, but may have %d", n, MAX_STOPS);
-    q->stops = memory_zeroed(n, sizeof(char *));
-    for (size_t i = 0; i < n; i++) {
-        const json_t *item = json_is_array(given) ? json_array_get(given, i) : given;
-        size_t length = json_string_length(item);
-        if (length == 0 || length > MAX_STOP_BYTES || strlen(json_string_value(item)) != length)
-            return error_input(err,
-                               "\"stop\" holds %s, but must hold strings of 1 to %d bytes, with no "
-                               "NUL",
-                               json_brief(item).text, MAX_STOP_BYTES);
-        q->stops[q->n_stops++] = string_copy(json_string_value(item));
-    }
-    return true;
-}
-
-static bool read_stop_ids(struct query *q, const json_t *body, const struct service *service,
-                          struct error *err)
-{
+    const struct generation_config *model = &service->generation;
     const json_t *given = json_member(body, "stop_token_ids");
     bool ignores_eos = false;
     if (json_array_size(given) > MAX_STOP_TOKENS)
         return error_input(err, "\"stop_token_ids\" has %zu ids, but may have %d",
                            json_array_size(given), MAX_STOP_TOKENS);
-    if (!json_get_bool(&ignores_eos, body, "ignore_eos", JSON_OPTIONAL, err))
+    if (!json_get_bool(&ignores_eos, body, "ignore_eos", JSON_OPTIONAL, err) ||
+        !stop_set_read(&q->stops, body, "stop", err))
         return false;
-    for (int32_t i = 0; !ignores_eos && i < service->stop_ids.n; i++)
-        id_list_push(&q->stop_ids, service->stop_ids.ids[i]);
+    for (int32_t i = 0; !ignores_eos && i < model->stop_ids.n; i++)
+        id_list_push(&q->stop_ids, model->stop_ids.ids[i]);
+    for (int32_t i = 0; !ignores_eos && i < model->stops.n; i++)
+        stop_set_add(&q->stops, model->stops.strings[i].text);
+    continuation_stop_ids(&q->stop_ids, service->tokenizer, &q->stops);
     return !given || prompts_read_ids(&q->stop_ids, given, "stop_token_ids", service, err);
 }
 
@@ -144,59 +103,108 @@ static bool read_streaming(struct query *q, const json_t *body, struct error *er
     if (options && !json_is_object(options))
         return error_input(err, "\"stream_options\" is %s, but must be an object",
                            json_brief(options).text);
-    return json_get_bool(&q->streams, body, "stream", JSON_OPTIONAL, err) &&
-           (!options || fields_check_among(options, names, err)) &&
-           json_get_bool(&q->streams_usage, options, "include_usage", JSON_OPTIONAL, err);
+    if (options &&
+        (!fields_check_among(options, names, err) ||
+         !json_get_bool(&q->streams_usage, options, "include_usage", JSON_OPTIONAL, err))) {
+        error_prefix(err, "\"stream_options\"");
+        return false;
+    }
+    return json_get_bool(&q->streams, body, "stream", JSON_OPTIONAL, err);
 }
 
+/* Many clients send a `best_of` of 1 whatever `n` is. */
+static bool read_samples(struct query *q, const json_t *body, struct error *err)
+{
+    int32_t best_of = 1;
+    return json_get_i32(&q->n_samples, body, "n", 1, MAX_SAMPLES, JSON_OPTIONAL, err) &&
+           json_get_i32(&best_of, body, "best_of", 1, MAX_SAMPLES, JSON_OPTIONAL, err) &&
+           (best_of == 1 || best_of == q->n_samples ||
+            error_input(err,
+                        "\"best_of\" is %d, but must equal \"n\", as choices are not ranked; set "
+                        "\"n\" to %d, and rank them by their logprobs",
+                        best_of, best_of));
+}
+
+/* Whatever `model` says, the one model answers, and the reply bears its name. */
 static bool read_reply_form(struct query *q, const json_t *body, const struct service *service,
                             struct error *err)
 {
-    enum { MAX_NAME_BYTES = 4096 };
-    const char *model = service->model_name;
+    const char *model = NULL;
     bool skips_special = true;
     bool ok = json_get_string(&model, body, "model", JSON_OPTIONAL, err) &&
-              (strlen(model) <= MAX_NAME_BYTES ||
-               error_input(err, "\"model\" is longer than %d bytes", MAX_NAME_BYTES)) &&
-              json_get_i32(&q->n_samples, body, "n", 1, MAX_SAMPLES, JSON_OPTIONAL, err) &&
+              read_samples(q, body, err) &&
               json_get_bool(&q->echoes, body, "echo", JSON_OPTIONAL, err) &&
               json_get_bool(&q->shows_ids, body, "return_token_ids", JSON_OPTIONAL, err) &&
               json_get_bool(&skips_special, body, "skip_special_tokens", JSON_OPTIONAL, err) &&
               read_logprobs(q, body, err) && read_streaming(q, body, err);
-    q->model = json_text(model, strlen(model));
+    q->n_top = min_i32(q->n_top, service->config->vocab_size);
     q->keeps_special = !skips_special;
     return ok;
 }
 
-/* `asked` is -1 if the body sets no limit. */
-static bool fit_prompt(struct query_prompt *p, int32_t asked, enum api_route route,
-                       const struct service *service, struct error *err)
+/* The most tokens that a body asks for, or -1, and the field that says so. */
+struct token_limit {
+    int32_t n;
+    const char *field;
+};
+
+/* Clients know this failure by its code, or by the opening words of its message. */
+static bool refuse_length(int32_t n_prompt, struct token_limit asked, const char *field,
+                          int32_t context, struct api_failure *failure)
+{
+    failure->code = "context_length_exceeded";
+    error_fill(&failure->cause, ERROR_INPUT,
+               "This model's maximum context length is %d tokens, and the prompt has %d", context,
+               n_prompt);
+    if (n_prompt > context) {
+        error_advise(&failure->cause, "shorten it");
+        return api_blame(failure, field);
+    }
+    error_advise(&failure->cause, "shorten it, or lower \"%s\" from %d to %d", asked.field, asked.n,
+                 engine_room(context, n_prompt));
+    return api_blame(failure, asked.field);
+}
+
+static const char *prompt_field(const struct query *q)
+{
+    return q->route == ROUTE_CHAT ? "messages" : "prompt";
+}
+
+/* A model's max_length does not count: it would leave a prompt near it only a few tokens. */
+static int32_t usual_tokens(const struct query *q, const struct service *service)
+{
+    if (service->generation.max_new_tokens > 0)
+        return service->generation.max_new_tokens;
+    return q->route == ROUTE_CHAT ? INT32_MAX : USUAL_COMPLETION_TOKENS;
+}
+
+static bool fit_prompt(struct query_prompt *p, struct token_limit asked, const struct query *q,
+                       const struct service *service, struct api_failure *failure)
 {
     int32_t room = engine_room(service->context, p->ids.n);
-    if (p->ids.n == 0)
-        return error_input(err, "the prompt is empty, so there is no token to start from");
-    if (p->ids.n > service->context || asked > room)
-        return error_input(err,
-                           "the maximum context length is %d tokens, and the prompt has %d, with "
-                           "%d more asked for; shorten it, or lower \"max_tokens\"",
-                           service->context, p->ids.n, max_i32(asked, 0));
-    p->max_tokens = asked >= 0            ? asked
-                    : route == ROUTE_CHAT ? room
-                                          : min_i32(USUAL_COMPLETION_TOKENS, room);
-    return engine_check_ids(service->config, p->ids.ids, p->ids.n, err);
+    if (p->ids.n > service->context || asked.n > room)
+        return refuse_length(p->ids.n, asked, prompt_field(q), service->context, failure);
+    p->max_tokens = asked.n >= 0 ? asked.n : min_i32(usual_tokens(q, service), room);
+    bool ok = p->ids.n > 0
+                  ? engine_check_ids(service->config, p->ids.ids, p->ids.n, &failure->cause)
+                  : error_input(&failure->cause,
+                                "the prompt is empty, so there is no token to start from");
+    return ok || api_blame(failure, prompt_field(q));
 }
 
 static bool fit_prompts(struct query *q, const json_t *body, const struct service *service,
-                        struct error *err)
+                        struct api_failure *failure)
 {
-    int32_t asked = -1;
-    int64_t n_tokens = 0, n_scored = 0;
-    if (!json_get_i32(&asked, body, "max_tokens", 0, INT32_MAX, JSON_OPTIONAL, err) ||
-        !json_get_i32(&asked, body, "max_completion_tokens", 0, INT32_MAX, JSON_OPTIONAL, err))
+    struct error *err = &failure->cause;
+    struct token_limit asked = {-1, "max_completion_tokens"};
+    if (!json_get_i32(&asked.n, body, "max_tokens", 0, INT32_MAX, JSON_OPTIONAL, err) ||
+        !json_get_i32(&asked.n, body, asked.field, 0, INT32_MAX, JSON_OPTIONAL, err))
         return false;
+    asked.field = json_member(body, asked.field) ? asked.field : "max_tokens";
+    int64_t n_tokens = 0, n_scored = 0;
     for (int32_t i = 0; i < q->n_prompts; i++) {
         struct query_prompt *p = &q->prompts[i];
-        if (!fit_prompt(p, asked, q->route, service, err)) {
+        if (!fit_prompt(p, asked, q, service, failure)) {
             if (q->n_prompts > 1)
                 error_prefix(err, "prompt[%d]", i);
             return false;
@@ -213,29 +221,46 @@ static bool fit_prompts(struct query *q, const json_t *body, const struct servic
     return n_logprobs <= MAX_LOGPROBS ||
            error_input(err,
                        "the reply could hold %" PRId64 " logprobs, and one may hold %d; split the "
-                       "request, or lower \"max_tokens\"",
-                       n_logprobs, MAX_LOGPROBS);
+                       "request, ask for fewer alternatives, or set a lower \"%s\"",
+                       n_logprobs, MAX_LOGPROBS, asked.field);
 }
 
-bool query_parse(struct query *q, const json_t *body, const struct query_origin *origin,
-                 const struct service *service, struct tokenizer *encoder, struct error *err)
+/* A message about one field opens with its name in quotes. */
+static void blame_named_field(struct api_failure *failure, const json_t *body, const char *required)
+{
+    const char *message = failure->cause.message;
+    const char *end = *message == '"' ? strchr(message + 1, '"') : NULL;
+    char name[sizeof failure->param];
+    snprintf(name, sizeof name, "%.*s", end ? (int)(end - message - 1) : 0, message + 1);
+    if (end && (json_object_get(body, name) || strcmp(name, required) == 0))
+        api_blame(failure, name);
+}
+
+bool query_read(struct query *q, const json_t *body, const struct query_origin *origin,
+                const struct service *service, struct tokenizer *encoder,
+                struct api_failure *failure)
 {
     char *id =
         string_format("%s-%s", origin->route == ROUTE_CHAT ? "chatcmpl" : "cmpl", origin->id);
     *q = (struct query){.route = origin->route,
                         .id = json_text(id, strlen(id)),
                         .created = origin->now,
+                        .scope = fields_scope(body, origin->caller),
                         .n_samples = 1,
-                        .sampling = service->sampling};
+                        .sampling = service->generation.sampling};
     free(id);
     q->sampling.seed = origin->seed;
+    *failure = (struct api_failure){.status = 400};
+    struct error *err = &failure->cause;
     bool ok = fields_check(body, q->route, err) && read_reply_form(q, body, service, err) &&
               read_sampling(&q->sampling, body, err) &&
               read_biases(q, body, service->config->vocab_size, err) &&
-              read_stop_strings(q, body, err) && read_stop_ids(q, body, service, err) &&
-              prompts_read(q, body, service, encoder, err) && fit_prompts(q, body, service, err);
-    if (!ok)
+              read_stops(q, body, service, err) && prompts_read(q, body, service, encoder, err) &&
+              fit_prompts(q, body, service, failure);
+    if (!ok) {
+        blame_named_field(failure, body, prompt_field(q));
         query_close(q);
+    }
     return ok;
 }
 
@@ -245,13 +270,10 @@ void query_close(struct query *q)
         id_list_close(&q->prompts[i].ids);
         json_decref(q->prompts[i].text);
     }
-    for (int32_t i = 0; i < q->n_stops; i++)
-        free(q->stops[i]);
     free(q->prompts);
-    free(q->stops);
+    stop_set_close(&q->stops);
     free(q->biases);
     id_list_close(&q->stop_ids);
     json_decref(q->id);
-    json_decref(q->model);
     *q = (struct query){0};
 }

@@ -1,4 +1,4 @@
-/* The body of a completions or chat request: checked, rendered and encoded. docs/serving.md lists
+/* The body of a completions or chat request: checked, rendered and encoded. docs/requests.md lists
  * the fields. Nothing here touches the engine, so it may run on any thread. */
 #ifndef TRELLIS_SERVE_QUERY_H
 #define TRELLIS_SERVE_QUERY_H
@@ -6,6 +6,8 @@
 #include <jansson.h>
 #include <time.h>
 
+#include "base/sha256.h"
+#include "serve/api_error.h"
 #include "serve/service.h"
 
 enum api_route { ROUTE_COMPLETIONS, ROUTE_CHAT };
@@ -13,16 +15,18 @@ enum api_route { ROUTE_COMPLETIONS, ROUTE_CHAT };
 /* What the transport supplies. */
 struct query_origin {
     enum api_route route;
-    const char *id; /* the reply's id is this after "cmpl-" or "chatcmpl-" */
-    uint64_t seed;  /* for a body that has none */
-    time_t now;     /* `created`, and the date that a template sees */
+    const char *id;     /* the reply's id is this after "cmpl-" or "chatcmpl-" */
+    uint64_t seed;      /* for a body that has none */
+    time_t now;         /* `created`, and the date that a template sees */
+    const char *caller; /* any text that tells the client from others, or NULL */
 };
 
-/* It owns all that it points to. */
+/* It owns all that it points to, but for the service's bans. */
 struct query {
     enum api_route route;
-    json_t *id, *model; /* strings */
+    json_t *id; /* a string */
     time_t created;
+    struct digest scope; /* of who asks: cached prefixes are shared only within it */
 
     struct query_prompt {
         struct id_list ids;
@@ -34,23 +38,18 @@ struct query {
     struct sampling sampling;
     struct logit_bias *biases;
     struct id_list stop_ids;
-    char **stops;
-    int32_t n_stops;
+    struct stop_set stops;
 
     bool has_logprobs, echoes, keeps_special, shows_ids;
     int32_t n_top;
     bool streams, streams_usage;
 };
 
-/* False unless `path` is /v1/completions or /v1/chat/completions. */
-bool route_from_path(enum api_route *out, const char *path);
-
 /* `body` comes from json_parse_typed() or json_loadb(), and is not kept. `encoder` is the service's
- * tokenizer, or a copy that this thread has to itself. Every failure deserves status 400, and
- * leaves nothing to close. */
-MUST_CHECK bool query_parse(struct query *q, const json_t *body, const struct query_origin *origin,
-                            const struct service *service, struct tokenizer *encoder,
-                            struct error *err);
+ * tokenizer, or a copy that this thread has to itself. A failure leaves nothing to close. */
+MUST_CHECK bool query_read(struct query *q, const json_t *body, const struct query_origin *origin,
+                           const struct service *service, struct tokenizer *encoder,
+                           struct api_failure *failure);
 void query_close(struct query *q);
 
 static inline int32_t query_choices(const struct query *q)

@@ -3,12 +3,8 @@
 #define TRELLIS_SERVE_REPLY_H
 
 #include "serve/call.h"
+#include "serve/logprobs.h"
 #include "text/continuation.h"
-
-struct scored_token {
-    struct scores scores;
-    size_t text_begin; /* for a generated token: the bytes of text before it */
-};
 
 /* How much of a choice has been sent. */
 struct choice_mark {
@@ -21,15 +17,16 @@ struct choice_run {
     const struct query_prompt *prompt;
     struct request request;
     struct continuation said;
-
-    struct scored_token *scored; /* [position - first_scored], if the query has logprobs */
-    int32_t first_scored, scored_capacity;
     struct choice_mark sent;
+
+    /* If the query has logprobs. */
+    struct logprob_table scores;
+    struct id_list text_begins; /* for each generated token: the bytes of text before it */
 };
 
-/* These give new objects. A chunk holds what is new in the choice, and moves its mark. */
-json_t *reply_whole(const struct call *c);
-json_t *reply_chunk(struct choice_run *choice);
-json_t *reply_usage_chunk(const struct call *c);
+/* These append JSON on one line. A chunk holds what is new in the choice, and moves its mark. */
+void reply_write_whole(struct buffer *out, const struct call *c);
+void reply_write_chunk(struct buffer *out, struct choice_run *choice);
+void reply_write_usage_chunk(struct buffer *out, const struct call *c);
 
 #endif

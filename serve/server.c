@@ -25,6 +25,7 @@ static void publish_metrics(struct server *s)
     m->n_waiting = scheduler->n_waiting;
     m->n_pages = scheduler->pool.n_pages;
     m->n_used_pages = scheduler->pool.n_pages - scheduler->pool.n_free;
+    m->clipping_ratio = s->engine->worker->clipping.worst.excess;
     m->n_generated_tokens = s->engine->n_chosen;
     m->n_cached_tokens = scheduler->n_reused;
     m->n_preemptions = scheduler->n_preempted;
@@ -41,10 +42,11 @@ static void note_first_token(struct exchange *x)
     }
 }
 
-static void on_chunk(struct call *c, const json_t *chunk)
+static void on_event(struct call *c, struct buffer event)
 {
     struct exchange *x = c->context;
-    mailbox_put(&x->server->front.mailbox, (struct letter){x, http_json_text(chunk)});
+    mailbox_put(&x->server->front.mailbox, (struct letter){x, event});
+    x->server->has_unrung_events = true;
 }
 
 static void on_done(struct call *c)
@@ -56,6 +58,7 @@ static void on_done(struct call *c)
         histogram_add(&s->metrics.whole_request, clock_seconds() - x->arrival_s);
     s->metrics.n_cancelled += c->outcome == CALL_CANCELLED;
     s->n_sequences -= query_choices(&c->query);
+    x->is_running = false;
     TAILQ_REMOVE(&s->running, x, link);
     TAILQ_INSERT_TAIL(&s->finished, x, link);
 }
@@ -64,41 +67,53 @@ static void start_arrivals(struct server *s)
 {
     for (struct letter letter; mailbox_take(&s->mailbox, &letter);) {
         struct exchange *x = letter.exchange;
-        x->call.on_chunk = on_chunk;
+        x->call.on_event = on_event;
         x->call.on_done = on_done;
         x->call.context = x;
+        x->is_running = true;
         TAILQ_INSERT_TAIL(&s->running, x, link);
         call_start(&x->call, s->settings.service, s->engine);
         s->metrics.n_prompt_tokens += x->call.usage.n_prompt * x->call.query.n_samples;
+        if (x->is_abandoned)
+            call_cancel(&x->call);
     }
 }
 
 static void cancel_unwanted(struct server *s)
 {
-    for (struct exchange *x = TAILQ_FIRST(&s->running), *next; x; x = next) {
-        next = TAILQ_NEXT(x, link);
-        if (x->is_abandoned || s->stop == STOP_NOW)
-            call_cancel(&x->call);
+    for (struct letter letter; mailbox_take(&s->hang_ups, &letter);) {
+        if (letter.exchange->is_running)
+            call_cancel(&letter.exchange->call);
+        exchange_release(letter.exchange);
     }
+    for (struct exchange *x = TAILQ_FIRST(&s->running), *next; x && s->stop == STOP_NOW; x = next) {
+        next = TAILQ_NEXT(x, link);
+        call_cancel(&x->call);
+    }
+}
+
+/* The sequences that run are the oldest, so no exchange further on can have had a token, but for
+ * one whose other sequences wait. */
+static void note_first_tokens(struct server *s)
+{
+    int32_t n_left = s->engine->scheduler.n_running + 1;
+    for (struct exchange *x = TAILQ_FIRST(&s->running); x && n_left-- > 0; x = TAILQ_NEXT(x, link))
+        note_first_token(x);
 }
 
 /* Metrics go first, so that a client who has its reply finds it counted. */
 static void pass_on_results(struct server *s)
 {
-    bool has_streams = false;
-    for (struct exchange *x = TAILQ_FIRST(&s->running); x; x = TAILQ_NEXT(x, link)) {
-        note_first_token(x);
-        has_streams = has_streams || x->call.query.streams;
-    }
+    note_first_tokens(s);
     publish_metrics(s);
     for (struct exchange *x; (x = TAILQ_FIRST(&s->finished));) {
         TAILQ_REMOVE(&s->finished, x, link);
-        has_streams = has_streams || x->call.query.streams;
         x->task = TASK_WRITE_REPLY;
         clerk_assign(x);
     }
-    if (has_streams)
+    if (s->has_unrung_events)
         mailbox_ring(&s->front.mailbox);
+    s->has_unrung_events = false;
 }
 
 static void ignore_finish(struct request *r)
@@ -120,7 +135,6 @@ static bool probe_ranks(struct engine *e, struct error *err)
 static bool idle(struct server *s, double *last_step_s, struct error *err)
 {
     if (comm_size(s->comm) == 1 || clock_seconds() < *last_step_s + s->settings.rank_timeout_s) {
-        engine_idle(s->engine);
         mailbox_wait(&s->mailbox, STOP_POLL_S);
         return true;
     }
@@ -200,7 +214,8 @@ bool server_open(struct server **out, const struct server_settings *settings, st
     publish_metrics(s);
     if (getentropy(s->entropy, sizeof s->entropy) != 0)
         return error_runtime(err, "cannot get random bytes: %s", strerror(errno));
-    return mailbox_open(&s->mailbox, err) && front_open(s, err) &&
+    return mailbox_open(&s->mailbox, err) && mailbox_open(&s->hang_ups, err) &&
+           front_open(s, err) &&
            start_clerk(&s->quick_clerk, s, settings->service->tokenizer, err) &&
            start_clerk(&s->slow_clerk, s, settings->second_encoder, err);
 }
@@ -224,6 +239,8 @@ void server_close(struct server *s)
     mailbox_close(&s->quick_clerk.mailbox);
     mailbox_close(&s->slow_clerk.mailbox);
     mailbox_close(&s->mailbox);
+    cancel_unwanted(s);
+    mailbox_close(&s->hang_ups);
     pthread_mutex_destroy(&s->shown_lock);
     free(s);
 }

@@ -3,6 +3,7 @@
 #define TRELLIS_SERVE_SERVER_H
 
 #include "engine/engine.h"
+#include "serve/access.h"
 #include "serve/listener.h"
 #include "serve/service.h"
 
@@ -13,7 +14,8 @@ struct server_settings {
     const struct service *service;
     struct tokenizer *second_encoder; /* a copy of the service's */
     const struct listener *listener;
-    const char *model_path, *api_key; /* the key may be NULL */
+    const struct access *access;
+    const char *model_root; /* for /v1/models */
     size_t max_body_bytes;
     int32_t max_queue;
     double client_timeout_s, rank_timeout_s;

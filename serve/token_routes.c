@@ -19,22 +19,23 @@ static bool encode_prompt(struct id_list *ids, const json_t *body, struct tokeni
                             add_special, err);
 }
 
+static bool encode_chat(struct id_list *ids, const json_t *body, const struct service *service,
+                        struct tokenizer *encoder, struct error *err)
+{
+    json_t *others = json_copy((json_t *)body);
+    json_object_del(others, "model");
+    bool ok = fields_check_among(others, chat_fields, err) &&
+              prompts_encode_chat(ids, body, time(NULL), service, encoder, err);
+    json_decref(others);
+    return ok;
+}
+
 json_t *route_tokenize(const json_t *body, const struct service *service, struct tokenizer *encoder,
                        struct error *err)
 {
-    static const char *const of_chat[] = {"model",
-                                          "messages",
-                                          "tools",
-                                          "tool_choice",
-                                          "add_special_tokens",
-                                          "add_generation_prompt",
-                                          "chat_template_kwargs",
-                                          NULL};
     struct id_list ids = {0};
-    bool ok = json_member(body, "messages")
-                  ? fields_check_among(body, of_chat, err) &&
-                        prompts_encode_chat(&ids, body, time(NULL), service, encoder, err)
-                  : encode_prompt(&ids, body, encoder, err);
+    bool ok = json_member(body, "messages") ? encode_chat(&ids, body, service, encoder, err)
+                                            : encode_prompt(&ids, body, encoder, err);
     json_t *reply = ok ? json_pack("{s:i, s:i, s:o}", "count", ids.n, "max_model_len",
                                    service->context, "tokens", json_from_ids(ids.ids, ids.n))
                        : NULL;
@@ -50,10 +51,7 @@ json_t *route_detokenize(const json_t *body, const struct service *service, stru
     if (fields_check_among(body, names, err) &&
         prompts_read_ids(&ids, json_member(body, "tokens"), "tokens", service, err)) {
         struct buffer text = {0};
-        struct detokenizer stream = detokenizer_start(service->tokenizer, true);
-        for (int32_t i = 0; i < ids.n; i++)
-            detokenizer_push(&text, &stream, ids.ids[i]);
-        detokenizer_finish(&text, &stream);
+        detokenize(&text, service->tokenizer, &ids, true);
         reply = json_pack("{s:s%}", "prompt", text.data, text.size);
         buffer_close(&text);
     }

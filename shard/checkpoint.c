@@ -8,7 +8,7 @@
 #include "base/tile.h"
 #include "shard/checkpoint_fp8.h"
 #include "shard/checkpoint_scales.h"
-#include "shard/tiling.h"
+#include "shard/underflow.h"
 
 enum { COMPARED_VALUES = 1 << 16 };
 
@@ -29,7 +29,7 @@ struct checkpoint {
     struct checkpoint_index index;
     struct reader values, scales; /* a matrix and its scales may lie in two files */
     struct room converted;
-    bool head_may_differ; /* a tied model stores one, and no comparison has settled it yet */
+    struct underflow_guard guard;
 };
 
 static const struct placed_weight *place_of(const struct checkpoint *checkpoint,
@@ -116,39 +116,28 @@ static bool widen_rows(float *out, struct checkpoint *c, const struct placed_wei
     return true;
 }
 
-/* The config decides whether the head is tied, so a stored one that differs earns a warning. */
-static bool compare_head(struct checkpoint *c, struct range rows, struct error *err)
+static bool compare_head(bool *same, struct weights *weights, struct range rows, struct error *err)
 {
-    if (!c->head_may_differ)
-        return true;
+    struct checkpoint *c = (struct checkpoint *)weights;
     int32_t dim = c->config->dim, step = (int32_t)ceil_div(COMPARED_VALUES, dim);
     float *embedding = memory_zeroed(2 * (size_t)step, (size_t)dim * sizeof *embedding);
     float *head = embedding + step * dim;
-    bool ok = true, same = true;
-    for (int32_t first = rows.begin; ok && same && first < rows.end; first += step) {
+    bool ok = *same = true;
+    for (int32_t first = rows.begin; ok && *same && first < rows.end; first += step) {
         struct range run = {first, min_i32(first + step, rows.end)};
         ok = widen_rows(embedding, c, &c->index.tensors[0], run, err) &&
-             widen_rows(head, c, &c->index.spare_head, run, err);
-        same = same_values(embedding, head, (size_t)range_size(run) * (size_t)dim);
+             widen_rows(head, c, c->index.head, run, err);
+        *same = same_values(embedding, head, (size_t)range_size(run) * (size_t)dim);
     }
-    if (ok && !same)
-        log_warning("%s: lm_head.weight differs from the embedding, but is unused because "
-                    "config.json ties them; set \"tie_word_embeddings\" to false to use it",
-                    c->files->name);
-    c->head_may_differ = same && range_size(rows) < c->config->vocab_size;
     free(embedding);
     return ok;
 }
 
-static bool read_tiles(void *data, void *scales, struct weights *weights,
-                       const struct tensor_spec *tensor, struct range tiles, struct error *err)
+static bool convert_tiles(void *data, void *scales, struct magnitudes *sizes,
+                          struct weights *weights, const struct tensor_spec *tensor,
+                          struct range tiles, struct error *err)
 {
     struct checkpoint *c = (struct checkpoint *)weights;
-    /* Tuning may have moved only a few tokens' rows. The rank that gives warnings holds a part of
-     * the head in every layout, and it alone reads them all. */
-    if (tensor->role == ROLE_EMBEDDING && log_shows(LOG_WARNINGS) &&
-        !compare_head(c, (struct range){0, tensor->n_rows}, err))
-        return false;
     const struct placed_weight *place = place_of(c, tensor);
     const struct stored_tensor *stored = place->values.stored;
     enum dtype type = weights_type_of(weights, tensor);
@@ -164,13 +153,22 @@ static bool read_tiles(void *data, void *scales, struct weights *weights,
         if (!read_rows(&block, c, place, rows, err))
             return false;
         if (!tiling_convert((char *)data + done * data_bytes,
-                            scale_bytes > 0 ? (char *)scales + done * scale_bytes : NULL, type,
-                            block, err)) {
+                            scale_bytes > 0 ? (char *)scales + done * scale_bytes : NULL, sizes,
+                            type, block, err)) {
             error_prefix(err, "%s: %s", c->values.view.path, stored->name);
             return false;
         }
     }
+    if (stored->is_fp8 && weights->half_type == DTYPE_F16 && sizes->least_at_risk == 0)
+        sizes->least_at_risk = sizes->largest; /* read_rows() has already rounded it to f16 */
     return true;
+}
+
+static bool read_tiles(void *data, void *scales, struct weights *weights,
+                       const struct tensor_spec *tensor, struct range tiles, struct error *err)
+{
+    return underflow_read_tiles(data, scales, &((struct checkpoint *)weights)->guard, tensor, tiles,
+                                err);
 }
 
 static bool read_vector(void *out, enum dtype *type, struct weights *weights,
@@ -238,7 +236,7 @@ static bool choose_types(struct checkpoint *c, enum quantization quantization, s
     if (quantization == QUANTIZE_NONE && bf16 && other)
         return error_input(err,
                            "%s mixes matrix types: %s is bf16 and %s is %s; save it in one type, "
-                           "or quantise it to int8",
+                           "or quantise it to int8 with --quantization int8 (for `pack`, --bits 8)",
                            c->files->name, bf16->name, other->name, dtype_name(other->type));
     if (quantization == QUANTIZE_NONE && any_f32)
         log_info("%s has f32 matrices, which are narrowed to f16", c->files->name);
@@ -253,18 +251,10 @@ static bool choose_types(struct checkpoint *c, enum quantization quantization, s
 /* PyTorch stores a tied head as a second view of the embedding's bytes. */
 static bool has_head_apart(const struct checkpoint_index *index)
 {
-    struct placed_tensor head = index->spare_head.values, embedding = index->tensors[0].values;
+    struct placed_tensor head = index->head->values, embedding = index->tensors[0].values;
     return head.stored &&
            (head.file != embedding.file || head.stored->offset != embedding.stored->offset ||
             head.stored->is_strided || embedding.stored->is_strided);
-}
-
-/* One row shows a head that was trained apart even to `plan`, which reads no weights. */
-static bool sample_head(struct checkpoint *c, struct error *err)
-{
-    int32_t row = c->config->vocab_size / 2;
-    c->head_may_differ = has_head_apart(&c->index);
-    return compare_head(c, (struct range){row, row + 1}, err);
 }
 
 bool checkpoint_open(struct weights **out, const struct model_files *files,
@@ -274,15 +264,18 @@ bool checkpoint_open(struct weights **out, const struct model_files *files,
     static const struct weights_ops ops = {.read_tiles = read_tiles,
                                            .read_vector = read_vector,
                                            .read_kv_scales = read_kv_scales,
+                                           .compare_head = compare_head,
                                            .file_of = file_of,
                                            .release = release};
     struct checkpoint *c = memory_zeroed(1, sizeof *c);
     *c = (struct checkpoint){.weights.ops = &ops, .files = files, .config = config};
+    c->guard = (struct underflow_guard){&c->weights, config, files->name, convert_tiles};
     if (!checkpoint_index_open(&c->index, files, config, err) ||
-        !choose_types(c, quantization, err) || !sample_head(c, err)) {
+        !choose_types(c, quantization, err)) {
         weights_close(&c->weights);
         return false;
     }
+    c->weights.has_spare_head = config->tied_head && has_head_apart(&c->index);
     c->weights.identity = c->index.digest;
     *out = &c->weights;
     return true;

@@ -20,9 +20,22 @@ extern const struct weight_format weight_formats[N_WEIGHT_FORMATS];
 
 struct checkpoint_files {
     const struct weight_format *format;
+    char *entry_file;   /* the one weight file, or the index */
     json_t *names;      /* an object whose keys are the weight files */
     json_t *weight_map; /* tensor name to file name; NULL without an index */
 };
+
+/* transformers applies the adapter that this file describes, so a folder with one is refused. */
+#define ADAPTER_CONFIG_FILE "adapter_config.json"
+
+/* The safetensors file or index that "transformers_weights" in config.json names in place of the
+ * usual ones, or NULL. The caller frees it. */
+MUST_CHECK bool checkpoint_named_file(char **out, const struct model_files *files,
+                                      struct error *err);
+
+/* Refuses what transformers would apply beyond struct model_config and the weights. Packs are not
+ * held to this. checkpoint_files_open() calls it. */
+MUST_CHECK bool checkpoint_check_whole(const struct model_files *files, struct error *err);
 
 /* Close the listing even when this fails. */
 MUST_CHECK bool checkpoint_files_open(struct checkpoint_files *listing,

@@ -15,7 +15,8 @@ size_t checkpoint_fp8_scale_suffix(const char *name)
 
 bool checkpoint_fp8_is_unused(const char *name)
 {
-    return name_ends_with(name, ".input_scale") || name_ends_with(name, ".input_scale_ub");
+    return name_ends_with(name, ".input_scale") || name_ends_with(name, ".input_scale_ub") ||
+           name_ends_with(name, "activation_scale");
 }
 
 static bool has_shape(const struct stored_tensor *tensor, int64_t n_rows, int64_t n_columns)
@@ -63,8 +64,8 @@ bool checkpoint_fp8_match(struct placed_weight *weight, const struct checkpoint_
                            values->name);
     if (!scales->is_float)
         return error_input(err,
-                           "%s has type %s, which is not supported; scales must be BF16, F16 "
-                           "or F32",
+                           "%s has type %s, which is not supported; use a release whose scales are "
+                           "BF16, F16 or F32, or the bf16 one",
                            scales->name, scales->type_name);
     return choose_block(weight, scheme) ||
            error_input(err,

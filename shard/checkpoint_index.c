@@ -1,116 +1,159 @@
 #include "shard/checkpoint_index.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/json.h"
 #include "shard/checkpoint_fp8.h"
+#include "shard/checkpoint_fused.h"
+#include "shard/checkpoint_names.h"
 #include "shard/checkpoint_scales.h"
 #include "shard/tensors.h"
 
-static const char HEAD_NAME[] = "lm_head.weight";
+struct search {
+    struct checkpoint_index *index;
+    struct model_config config; /* untied, so that a stored head has a place */
+    struct checkpoint_files listing;
+    json_t *positions; /* tensor name to tensor_index() */
+    struct sha256 headers;
+};
 
-/* Tables that we compute ourselves. */
-static bool is_harmless(const char *name)
+static bool refuse_shape(const struct stored_tensor *stored, const struct tensor_spec *wanted,
+                         const struct model_config *config, struct error *err)
 {
-    static const char *const suffixes[] = {".rotary_emb.inv_freq", ".rotary_emb.cos_cached",
-                                           ".rotary_emb.sin_cached"};
-    for (int32_t i = 0; i < COUNT_OF(suffixes); i++)
-        if (name_ends_with(name, suffixes[i]))
-            return true;
+    error_fill(err, ERROR_INPUT,
+               "%s has shape %s, but config.json implies %s; use the config that came with these "
+               "weights",
+               stored->name, stored_shape(stored).text,
+               stored_shape_of(wanted->n_rows, wanted->n_columns).text);
+    enum tensor_role role = wanted->role;
+    bool is_kv = role == ROLE_K || role == ROLE_V || role == ROLE_K_BIAS || role == ROLE_V_BIAS;
+    int64_t unit = is_kv ? config->head_dim : 1, n_rows = stored->shape[0];
+    if ((is_kv || role == ROLE_EMBEDDING || role == ROLE_HEAD) && n_rows % unit == 0 &&
+        stored->shape[1] == wanted->n_columns)
+        error_advise(err, "if this is the one, set \"%s\" to %" PRId64,
+                     is_kv ? "num_key_value_heads" : "vocab_size", n_rows / unit);
     return false;
 }
 
 static bool check_form(const struct stored_tensor *stored, const struct tensor_spec *wanted,
-                       struct error *err)
+                       const struct model_config *config, struct error *err)
 {
     if (!stored->is_float && !(stored->is_fp8 && wanted->n_columns > 0))
         return error_input(err,
                            "%s has type %s, which is not supported; use a model with BF16, F16 or "
                            "F32 weights, or F8_E4M3 matrices",
                            stored->name, stored->type_name);
-    if (stored->n_dims == (wanted->n_columns > 0 ? 2 : 1) && stored->shape[0] == wanted->n_rows &&
-        stored->shape[1] == wanted->n_columns)
-        return true;
-    return error_input(err,
-                       "%s has shape %s, but config.json implies %s; use the config that came with "
-                       "these weights",
-                       stored->name, stored_shape(stored).text,
-                       stored_shape_of(wanted->n_rows, wanted->n_columns).text);
+    return (stored->n_dims == (wanted->n_columns > 0 ? 2 : 1) &&
+            stored->shape[0] == wanted->n_rows && stored->shape[1] == wanted->n_columns) ||
+           refuse_shape(stored, wanted, config, err);
 }
 
-struct search {
-    struct checkpoint_index *index;
-    const struct model_config *config;
-    struct checkpoint_files listing;
-    json_t *positions; /* tensor name to tensor_index() */
-    struct sha256 headers;
-};
-
-/* Layouts that transformers writes, for which another config would not help. NULL for others. */
-static const char *known_cause(const char *name)
+/* The length of an unknown prefix before the name of one of the model's tensors, or 0. */
+static int32_t measure_prefix(const struct search *search, const char *stored_name)
 {
-    if (name_ends_with(name, ".experts.down_proj") || name_ends_with(name, ".experts.gate_up_proj"))
-        return "holds fused experts, which are not supported; save the model with "
-               "save_original_format=True";
-    if (strcmp(name, "embed_tokens.weight") == 0)
-        return "is of a model saved without its language-model head, as embedding models are; use "
-               "one saved for causal generation";
-    if (strcmp(name, "score.weight") == 0)
-        return "is the head of a classifier or reward model, which is not supported; use a model "
-               "saved for causal generation";
-    return NULL;
+    static const char *const starts[] = {".model.", ".lm_head.", ".layers.", ".embed_tokens."};
+    for (int32_t i = 0; i < COUNT_OF(starts); i++) {
+        const char *dot = strstr(stored_name, starts[i]);
+        char *name = dot ? checkpoint_plain_name(dot + 1, &search->config) : NULL;
+        bool known = name && json_object_get(search->positions, name);
+        free(name);
+        if (known)
+            return (int32_t)(dot + 1 - stored_name);
+    }
+    return 0;
 }
 
-static bool refuse_stray(const char *name, struct error *err)
+static bool refuse_stray(const struct search *search, const char *stored_name, const char *name,
+                         struct error *err)
 {
-    if (known_cause(name))
-        return error_input(err, "%s %s", name, known_cause(name));
+    if (checkpoint_stray_cause(name))
+        return error_input(err, "%s %s", stored_name, checkpoint_stray_cause(name));
+    int32_t n_prefix = measure_prefix(search, stored_name);
+    if (n_prefix > 0)
+        return error_input(err,
+                           "%s was saved inside another module, named \"%.*s\"; save the language "
+                           "model alone, or take that prefix off the names",
+                           stored_name, n_prefix, stored_name);
     return error_input(err,
                        "%s has no place in the model that config.json describes, and leaving it "
-                       "out would change the answers; use the config that came with these weights",
-                       name);
+                       "out may change the answers; use the config that came with these weights, "
+                       "or, to drop the tensor, load and save the model with transformers",
+                       stored_name);
 }
 
-/* The place of the tensor whose name is the first n bytes, and its tensor_index(); or NULL. */
-static struct placed_weight *find_place(int32_t *at, const struct search *search, const char *name,
-                                        size_t n)
+static bool place_at(struct search *search, int32_t at, bool is_scales, struct placed_tensor found,
+                     struct error *err)
 {
-    char *own = string_format("%.*s", (int)n, name);
+    struct placed_weight *weight = &search->index->tensors[at];
+    struct placed_tensor *place = is_scales ? &weight->scales : &weight->values;
+    if (place->stored)
+        return error_input(err, "%s repeats %s of %s; keep one of the two", found.stored->name,
+                           place->stored->name, place->file->name);
+    *place = found;
+    struct tensor_spec wanted = tensor_at(&search->config, at);
+    return is_scales || check_form(found.stored, &wanted, &search->config, err);
+}
+
+static bool place_fused(struct search *search, struct fused_tensor fused,
+                        struct placed_tensor found, struct error *err)
+{
+    const struct model_config *config = &search->config;
+    bool ok = checkpoint_fused_check(fused, found.stored, config, err);
+    for (int32_t i = 0; ok && i < config->experts.n * fused.n_roles; i++) {
+        struct tensor_spec tensor = tensor_of_expert(config, fused.first_role + i % fused.n_roles,
+                                                     fused.layer, i / fused.n_roles);
+        struct stored_tensor *part = arena_take(&search->index->arena, 1, sizeof *part);
+        *part = checkpoint_fused_part(fused, found.stored, tensor.expert, tensor.role);
+        ok = place_at(search, tensor_index(config, &tensor), fused.is_scales,
+                      (struct placed_tensor){found.file, part}, err);
+    }
+    return ok;
+}
+
+static void add_kv_scale(struct checkpoint_index *index, const char *name,
+                         struct placed_tensor found)
+{
+    struct stored_tensor *renamed = arena_take(&index->arena, 1, sizeof *renamed);
+    *renamed = *found.stored;
+    renamed->name = arena_copy(&index->arena, name, strlen(name));
+    index->kv_scales =
+        memory_resize(index->kv_scales, (size_t)index->n_kv_scales + 1, sizeof found);
+    index->kv_scales[index->n_kv_scales++] = (struct placed_tensor){found.file, renamed};
+}
+
+static bool place_named(struct search *search, const char *name, struct placed_tensor found,
+                        struct error *err)
+{
+    if (checkpoint_is_harmless(name) ||
+        (search->config.scheme.fp8 && checkpoint_fp8_is_unused(name)))
+        return true;
+    if (checkpoint_is_kv_scale(name)) {
+        add_kv_scale(search->index, name, found);
+        return true;
+    }
+    struct fused_tensor fused;
+    if (checkpoint_fused_parse(&fused, name, &search->config))
+        return place_fused(search, fused, found, err);
+    size_t n_suffix = checkpoint_fp8_scale_suffix(name);
+    char *own = string_format("%.*s", (int)(strlen(name) - n_suffix), name);
     const json_t *position = json_object_get(search->positions, own);
-    bool is_head = strcmp(own, HEAD_NAME) == 0;
     free(own);
-    *at = (int32_t)json_integer_value(position);
-    return position ? &search->index->tensors[*at] : is_head ? &search->index->spare_head : NULL;
+    return position
+               ? place_at(search, (int32_t)json_integer_value(position), n_suffix > 0, found, err)
+               : refuse_stray(search, found.stored->name, name, err);
 }
 
 static bool place_tensor(struct search *search, struct placed_tensor found, struct error *err)
 {
-    const char *name = found.stored->name;
-    const char *mapped = json_string_value(json_object_get(search->listing.weight_map, name));
-    bool fp8 = search->config->scheme.fp8;
-    if (is_harmless(name) || (mapped && strcmp(mapped, found.file->name) != 0) ||
-        (fp8 && checkpoint_fp8_is_unused(name)))
+    const json_t *home = json_object_get(search->listing.weight_map, found.stored->name);
+    if (home && !json_is_text(home, found.file->name))
         return true;
-    if (checkpoint_is_kv_scale(name)) {
-        struct checkpoint_index *index = search->index;
-        index->kv_scales =
-            memory_resize(index->kv_scales, (size_t)index->n_kv_scales + 1, sizeof found);
-        index->kv_scales[index->n_kv_scales++] = found;
-        return true;
-    }
-    size_t n_suffix = checkpoint_fp8_scale_suffix(name);
-    int32_t at = 0;
-    struct placed_weight *weight = find_place(&at, search, name, strlen(name) - n_suffix);
-    if (!weight)
-        return refuse_stray(name, err);
-    struct placed_tensor *place = n_suffix > 0 ? &weight->scales : &weight->values;
-    if (place->stored)
-        return error_input(err, "%s repeats %s of %s; keep one of the two", name,
-                           place->stored->name, place->file->name);
-    *place = found;
-    struct tensor_spec wanted = tensor_at(search->config, at);
-    return n_suffix > 0 || check_form(found.stored, &wanted, err);
+    char *name = checkpoint_plain_name(found.stored->name, &search->config);
+    bool ok = place_named(search, name, found, err);
+    free(name);
+    return ok;
 }
 
 static bool search_file(struct search *search, const struct model_files *files, const char *name,
@@ -134,34 +177,34 @@ static bool search_file(struct search *search, const struct model_files *files, 
 }
 
 static bool check_complete(const struct search *search, const struct model_files *files,
-                           struct error *err)
+                           const struct model_config *config, struct error *err)
 {
-    for (int32_t i = 0; i < tensor_count(search->config); i++) {
+    for (int32_t i = 0; i < tensor_count(config); i++) {
         if (search->index->tensors[i].values.stored)
             continue;
-        struct tensor_spec tensor = tensor_at(search->config, i);
-        const json_t *map = search->listing.weight_map;
-        const struct weight_format *format = search->listing.format;
+        struct tensor_spec tensor = tensor_at(config, i);
         const char *file =
-            map ? json_string_value(json_object_get(map, tensor.name)) : format->single_file;
-        return error_input(err, "%s/%s lacks %s; %s", files->name, file ? file : format->index_file,
-                           tensor.name,
+            json_string_value(json_object_get(search->listing.weight_map, tensor.name));
+        return error_input(err, "%s/%s lacks %s; %s", files->name,
+                           file ? file : search->listing.entry_file, tensor.name,
                            tensor.role == ROLE_HEAD
-                               ? "if the head is the embedding, set \"tie_word_embeddings\" to "
-                                 "true in config.json"
+                               ? "a model saved without its language-model head, as embedding "
+                                 "models are, cannot generate; if the head is the embedding, set "
+                                 "\"tie_word_embeddings\" to true in config.json"
                                : "download it again, or use the config that came with it");
     }
     return true;
 }
 
-static bool check_scales(struct checkpoint_index *index, const struct model_files *files,
-                         const struct model_config *config, struct error *err)
+static bool check_scales(const struct search *search, const struct model_files *files,
+                         struct error *err)
 {
-    for (int32_t i = 0, n = tensor_count(config); i <= n; i++) {
-        struct placed_weight *weight = i < n ? &index->tensors[i] : &index->spare_head;
+    for (int32_t i = 0, n = tensor_count(&search->config); i < n; i++) {
+        struct placed_weight *weight = &search->index->tensors[i];
         if (!weight->values.stored && weight->scales.stored)
-            return refuse_stray(weight->scales.stored->name, err);
-        if (weight->values.stored && !checkpoint_fp8_match(weight, &config->scheme, err)) {
+            return error_input(err, "%s/%s has %s, but not its matrix; download it again",
+                               files->name, weight->scales.file->name, weight->scales.stored->name);
+        if (weight->values.stored && !checkpoint_fp8_match(weight, &search->config.scheme, err)) {
             error_prefix(err, "%s/%s", files->name, weight->values.file->name);
             return false;
         }
@@ -172,12 +215,14 @@ static bool check_scales(struct checkpoint_index *index, const struct model_file
 bool checkpoint_index_open(struct checkpoint_index *index, const struct model_files *files,
                            const struct model_config *config, struct error *err)
 {
+    struct search search = {.index = index, .config = *config, .positions = json_object()};
+    search.config.tied_head = false;
+    int32_t n_tensors = tensor_count(&search.config);
     *index = (struct checkpoint_index){0};
-    int32_t n_tensors = tensor_count(config);
     index->tensors = arena_take(&index->arena, (size_t)n_tensors, sizeof *index->tensors);
-    struct search search = {.index = index, .config = config, .positions = json_object()};
+    index->head = &index->tensors[n_tensors - 1];
     for (int32_t i = 0; i < n_tensors; i++)
-        json_object_set_new(search.positions, tensor_at(config, i).name, json_integer(i));
+        json_object_set_new(search.positions, tensor_at(&search.config, i).name, json_integer(i));
 
     bool ok = checkpoint_files_open(&search.listing, files, err);
     const char *name;
@@ -186,11 +231,11 @@ bool checkpoint_index_open(struct checkpoint_index *index, const struct model_fi
         ok = ok && search_file(&search, files, name, err);
 
     /* A tied model may keep the shared matrix under either name. */
-    if (!index->tensors[0].values.stored && !index->tensors[0].scales.stored) {
-        index->tensors[0] = index->spare_head;
-        index->spare_head = (struct placed_weight){0};
+    if (config->tied_head && !index->tensors[0].values.stored && !index->tensors[0].scales.stored) {
+        index->tensors[0] = *index->head;
+        *index->head = (struct placed_weight){0};
     }
-    ok = ok && check_complete(&search, files, err) && check_scales(index, files, config, err);
+    ok = ok && check_complete(&search, files, config, err) && check_scales(&search, files, err);
     index->digest = sha256_finish(&search.headers);
     checkpoint_files_close(&search.listing);
     json_decref(search.positions);

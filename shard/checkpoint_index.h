@@ -27,7 +27,7 @@ struct placed_weight {
 struct checkpoint_index {
     struct arena arena;
     struct placed_weight *tensors;   /* by tensor_index(): floats of the config's shapes */
-    struct placed_weight spare_head; /* the lm_head.weight of a tied model, or zeroed */
+    struct placed_weight *head;      /* the last of them; zeroed if a tied model stores none */
     struct placed_tensor *kv_scales; /* not yet checked */
     int32_t n_kv_scales;
     struct digest digest; /* of the headers */

@@ -81,7 +81,7 @@ static bool add_tensor(float *table, struct placed_tensor place, const struct mo
     }
     if (!ok) {
         error_prefix(err, "%s: %s", view.path, place.stored->name);
-        error_advise(err, "remove the tensor, or give --kv-scales");
+        error_advise(err, "remove the tensor, or run the checkpoint with --kv-scales FILE");
     }
     file_view_close(&view);
     return ok;

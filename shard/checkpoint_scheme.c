@@ -5,7 +5,7 @@
 
 #include "base/json.h"
 
-enum { MAX_BLOCK_SIDE = 1 << 20 };
+enum { USUAL_BLOCK_SIDE = 128, MAX_BLOCK_SIDE = 1 << 20 };
 
 static bool member_is(const json_t *object, const char *key, const char *text)
 {
@@ -101,6 +101,8 @@ static bool parse_method(struct checkpoint_scheme *scheme, const json_t *json, s
         return true;
     if (member_is(json, "quant_method", "modelopt"))
         return require(json, "quant_algo", "FP8", err);
+    if (!json_object_get(json, "weight_block_size"))
+        scheme->block_rows = scheme->block_columns = USUAL_BLOCK_SIDE;
     return require(json, "quant_method", "fp8", err) &&
            (!json_member(json, "fmt") || require(json, "fmt", "e4m3", err)) &&
            (!json_member(json, "weight_block_size") ||

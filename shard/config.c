@@ -73,25 +73,43 @@ static bool parse_context(struct model_config *config, const struct family *fami
     return true;
 }
 
+/* It matters only without weights, which state their own types. */
 static bool parse_dtype(enum dtype *dtype, const json_t *json, struct error *err)
 {
-    const char *key = json_member(json, "dtype") ? "dtype" : "torch_dtype";
-    const json_t *name = json_member(json, key);
-    if (!name || json_is_text(name, "float16"))
-        *dtype = DTYPE_F16;
-    else if (json_is_text(name, "bfloat16"))
-        *dtype = DTYPE_BF16;
-    else if (json_is_text(name, "float32"))
-        *dtype = DTYPE_F32;
-    else
-        return unsupported(key, name, "bfloat16, float16 or float32 weights", err);
-    return true;
+    static const struct {
+        const char *name;
+        enum dtype type;
+    } names[] = {{"bfloat16", DTYPE_BF16}, {"float16", DTYPE_F16}, {"half", DTYPE_F16},
+                 {"float32", DTYPE_F32},   {"float", DTYPE_F32},   {"auto", DTYPE_F16}};
+    const json_t *newer = json_member(json, "dtype");
+    const char *key = newer && !json_is_text(newer, "auto") ? "dtype" : "torch_dtype";
+    const json_t *value = json_member(json, key);
+    const json_t *name = json_is_object(value) ? json_member(value, "") : value; /* by module */
+    *dtype = DTYPE_F16;
+    for (int32_t i = 0; i < COUNT_OF(names); i++)
+        if (json_is_text(name, names[i].name)) {
+            *dtype = names[i].type;
+            return true;
+        }
+    return !name || error_input(err,
+                                "\"%s\" is %s, which is not supported; set it to \"bfloat16\", "
+                                "\"float16\" or \"float32\", or remove it",
+                                key, json_brief(value).text);
+}
+
+/* A small model often inherits an id that its vocabulary lacks. */
+static bool parse_bos(struct model_config *config, const json_t *json, struct error *err)
+{
+    int32_t id = -1;
+    bool ok = json_get_i32(&id, json, "bos_token_id", INT32_MIN, INT32_MAX, JSON_OPTIONAL, err);
+    config->bos_id = id >= 0 && id < config->vocab_size ? id : -1;
+    return ok;
 }
 
 static bool add_stop_id(struct model_config *config, const json_t *value, struct error *err)
 {
     int64_t id = 0;
-    if (!json_as_integer(&id, value, -1, INT32_MAX))
+    if (!json_as_integer(&id, value, INT32_MIN, INT32_MAX))
         return error_input(err,
                            "\"eos_token_id\" holds %s, but must be a token id or a list of them",
                            json_brief(value).text);
@@ -123,7 +141,7 @@ bool config_add_generation(struct model_config *config, const json_t *json, stru
 bool config_parse(struct model_config *config, const json_t *json, struct error *err)
 {
     const struct family *family = NULL;
-    *config = (struct model_config){.bos_id = -1};
+    *config = (struct model_config){0};
     if (!config_find_family(&family, json, err))
         return false;
     snprintf(config->model_type, sizeof config->model_type, "%s", family->model_type);
@@ -136,9 +154,7 @@ bool config_parse(struct model_config *config, const json_t *json, struct error 
               parse_dtype(&config->dtype, json, err) &&
               get_positive(&eps, json, "rms_norm_eps", JSON_OPTIONAL, err) &&
               json_get_bool(&config->tied_head, json, "tie_word_embeddings", JSON_OPTIONAL, err) &&
-              json_get_i32(&config->bos_id, json, "bos_token_id", -1, config->vocab_size - 1,
-                           JSON_OPTIONAL, err) &&
-              config_add_generation(config, json, err);
+              parse_bos(config, json, err) && config_add_generation(config, json, err);
     config->norm_eps = ok ? (float)eps : 0;
     return ok;
 }

@@ -7,6 +7,7 @@ static const struct family families[] = {
     /* type        biases              QK norm  windows            experts         head  window context base eps */
     {"llama",     BIAS_AS_CONFIGURED, false,   SLIDES_NEVER,      EXPERTS_NONE,    0,    0,    2048,   1e4, 1e-6},
     {"mistral",   BIAS_NEVER,         false,   SLIDES_AS_LISTED,  EXPERTS_NONE,    0,    4096, 131072, 1e4, 1e-6},
+    {"ministral", BIAS_NEVER,         false,   SLIDES_AS_LISTED,  EXPERTS_NONE,    0,    4096, 131072, 1e4, 1e-6},
     {"mixtral",   BIAS_NEVER,         false,   SLIDES_ALWAYS,     EXPERTS_MIXTRAL, 0,    0,    131072, 1e6, 1e-5},
     {"qwen2",     BIAS_QKV,           false,   SLIDES_LATE_IF_ON, EXPERTS_NONE,    0,    4096, 32768,  1e4, 1e-6},
     {"qwen3",     BIAS_AS_CONFIGURED, true,    SLIDES_LATE_IF_ON, EXPERTS_NONE,    128,  4096, 32768,  1e4, 1e-6},
@@ -23,7 +24,7 @@ bool config_find_family(const struct family **out, const json_t *json, struct er
         if (strcmp(type, (*out)->model_type) == 0)
             return true;
     return unsupported("model_type", json_member(json, "model_type"),
-                       "type llama, mistral, mixtral, qwen2, qwen3 or qwen3_moe", err);
+                       "type llama, mistral, ministral, mixtral, qwen2, qwen3 or qwen3_moe", err);
 }
 
 static bool parse_biases(struct model_config *c, const struct family *family, const json_t *json,
@@ -60,8 +61,10 @@ static bool parse_windows(struct model_config *c, const struct family *family, c
         return false;
     if (family->slides == SLIDES_NEVER)
         return window == 0 || window >= c->max_positions ||
-               unsupported("sliding_window", json_member(json, "sliding_window"),
-                           "full attention, or of a type that has windows", err);
+               error_input(err,
+                           "\"sliding_window\" is %d, but a llama has no windows; remove it, or "
+                           "set \"model_type\" to \"mistral\" to apply it",
+                           window);
 
     const json_t *types = json_member(json, "layer_types");
     if (types && json_array_size(types) != (size_t)c->n_layers)
@@ -72,7 +75,8 @@ static bool parse_windows(struct model_config *c, const struct family *family, c
         bool slides = window > 0 && layer >= first;
         if (type && follows_types && window > 0)
             slides = json_is_text(type, "sliding_attention");
-        if (type && !json_is_text(type, slides ? "sliding_attention" : "full_attention"))
+        bool is_full = json_is_text(type, "full_attention") || json_is_text(type, "attention");
+        if (type && !(slides ? json_is_text(type, "sliding_attention") : is_full))
             return unsupported("layer_types", type, "layer types that its window settings imply",
                                err);
         c->layer_slides[layer / 8] |= (uint8_t)(slides << layer % 8);

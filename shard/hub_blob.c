@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -27,6 +28,7 @@ struct download {
     const char *path; /* of the partial file */
     int fd;
     int64_t n_held;
+    bool shows_progress;
     struct progress progress;
 };
 
@@ -45,12 +47,28 @@ static bool take(void *state, int64_t offset, const char *bytes, size_t n, struc
         done += (size_t)max_i64(put, 0);
     }
     d->n_held = max_i64(d->n_held, offset + (int64_t)n);
-    progress_update(&d->progress, d->n_held);
+    if (d->shows_progress)
+        progress_update(&d->progress, d->n_held);
+    return true;
+}
+
+/* Touching the file tells those who wait for its lock that this job is not stuck. */
+static bool back_off(const struct download *d, int32_t *n_failures, const struct error *cause)
+{
+    double wait_s = 0;
+    if (!hub_http_plan_retry(&wait_s, d->http, ++*n_failures, cause))
+        return false;
+    double end_s = clock_seconds() + wait_s;
+    while (wait_s > 0) {
+        futimens(d->fd, NULL);
+        clock_sleep(wait_s < 1 ? wait_s : 1);
+        wait_s = end_s - clock_seconds();
+    }
     return true;
 }
 
 /* Only attempts that bring nothing new count as failures, so a poor link gets there in the end. */
-static enum hub_outcome receive(struct download *d, struct error *err)
+static bool receive(struct download *d, struct error *err)
 {
     int64_t size = d->file->size_bytes;
     enum hub_outcome outcome = HUB_DONE;
@@ -59,23 +77,22 @@ static enum hub_outcome receive(struct download *d, struct error *err)
         int64_t before = d->n_held;
         outcome = hub_http_read((struct hub_sink){take, d}, d->http, d->address, before, err);
         if (outcome == HUB_DONE && d->n_held < size)
-            error_fill(err, ERROR_INPUT, "the server ended the file early");
+            error_fill(err, ERROR_INPUT, "the server ended the file early; try again later");
         if (outcome != HUB_DONE && outcome != HUB_INTERRUPTED)
             break;
         outcome = HUB_UNREACHABLE;
         if (d->n_held > before)
             n_failures = 0;
-        else if (!hub_http_back_off(&n_failures))
+        else if (!back_off(d, &n_failures, err))
             break;
     }
     progress_finish(&d->progress);
     if (d->n_held == size && outcome != HUB_FAILED)
-        return HUB_DONE;
-    if (outcome != HUB_UNREACHABLE)
-        return HUB_FAILED;
-    error_prefix(err, "%s stopped at %s of %s, and the next run resumes it", d->address.file,
-                 size_text(d->n_held).text, size_text(size).text);
-    return HUB_UNREACHABLE;
+        return true;
+    if (outcome == HUB_UNREACHABLE)
+        error_prefix(err, "%s stopped at %s of %s, and the next run resumes it", d->address.file,
+                     size_text(d->n_held).text, size_text(size).text);
+    return false;
 }
 
 /* Hashes what is on disk, since an earlier run may have written part of it. Git hashes a small
@@ -96,7 +113,8 @@ static bool check_hash(bool *matches, const struct download *d, struct error *er
         size_t n = (size_t)min_i64(size - at, HASH_BLOCK_BYTES);
         read = file_read_at(block, d->fd, d->path, at, n, err);
         hashed = EVP_DigestUpdate(hash, block, n);
-        progress_update(&progress, at + (int64_t)n);
+        if (d->shows_progress)
+            progress_update(&progress, at + (int64_t)n);
     }
     progress_finish(&progress);
 
@@ -116,26 +134,22 @@ static bool start_over(struct download *d, struct error *err)
 }
 
 /* A mismatch earns a second try, because the fault may lie in what an earlier run left. */
-static enum hub_outcome receive_checked(struct download *d, struct error *err)
+static bool receive_checked(struct download *d, struct error *err)
 {
     if (d->n_held > d->file->size_bytes && !start_over(d, err))
-        return HUB_FAILED;
+        return false;
     for (int32_t attempt = 0; attempt < 2; attempt++) {
         if (attempt > 0)
             log_warning("%s does not match its hash; downloading it again", d->address.file);
-        enum hub_outcome outcome = receive(d, err);
         bool matches = false;
-        if (outcome != HUB_DONE)
-            return outcome;
-        if (!check_hash(&matches, d, err) || (!matches && !start_over(d, err)))
-            return HUB_FAILED;
+        if (!receive(d, err) || !check_hash(&matches, d, err) || (!matches && !start_over(d, err)))
+            return false;
         if (matches)
-            return HUB_DONE;
+            return true;
     }
-    error_fill(err, ERROR_INPUT,
-               "%s arrived twice without matching its hash %s; check the proxy and HF_ENDPOINT",
-               d->address.file, d->file->hash);
-    return HUB_FAILED;
+    return error_input(
+        err, "%s arrived twice without matching its hash %s; check the proxy and HF_ENDPOINT",
+        d->address.file, d->file->hash);
 }
 
 static bool is_whole(const char *blob, const struct hub_file *file)
@@ -144,50 +158,54 @@ static bool is_whole(const char *blob, const struct hub_file *file)
     return stat(blob, &info) == 0 && info.st_size == file->size_bytes;
 }
 
-static enum hub_outcome download_blob(struct download *d, const char *blob, struct error *err)
+/* In a shared cache, the partial file may be one that another user left and we cannot write. */
+static int open_partial(const char *path)
+{
+    int flags = O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, fd = open(path, flags, 0666);
+    if (fd >= 0 || errno != EACCES)
+        return fd;
+    unlink(path);
+    return open(path, flags, 0666);
+}
+
+static bool download_blob(struct download *d, const char *blob, struct error *err)
 {
     struct stat info;
-    d->fd = open(d->path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
-    if (d->fd < 0) {
-        hub_cache_write_failed(d->path, err);
-        return HUB_FAILED;
-    }
+    d->fd = open_partial(d->path);
+    if (d->fd < 0)
+        return hub_cache_write_failed(d->path, err);
     d->n_held = fstat(d->fd, &info) == 0 ? info.st_size : 0;
     if (d->file->size_bytes >= 16 << 20)
         log_info("%s %s of %s (%s)", d->n_held > 0 ? "resuming" : "downloading", d->address.file,
                  d->address.repository, size_text(d->file->size_bytes).text);
 
-    enum hub_outcome outcome = receive_checked(d, err);
+    bool ok = receive_checked(d, err);
     /* Where there are no locks, another job may have renamed the file first. */
-    if (outcome == HUB_DONE && (fsync(d->fd) != 0 || rename(d->path, blob) != 0) &&
-        !(errno == ENOENT && is_whole(blob, d->file))) {
-        hub_cache_write_failed(blob, err);
-        outcome = HUB_FAILED;
-    }
-    if (outcome != HUB_DONE && d->n_held == 0)
+    if (ok && (fsync(d->fd) != 0 || rename(d->path, blob) != 0) &&
+        !(errno == ENOENT && is_whole(blob, d->file)))
+        ok = hub_cache_write_failed(blob, err);
+    if (!ok && d->n_held == 0)
         unlink(d->path);
     close(d->fd);
-    return outcome;
+    return ok;
 }
 
-enum hub_outcome hub_blob_fetch(struct hub_http *http, const struct hub_cache *cache,
-                                const struct hub_settings *settings, struct hub_address address,
-                                const struct hub_file *file, struct error *err)
+bool hub_blob_fetch(struct hub_http *http, const struct hub_cache *cache,
+                    const struct hub_settings *settings, struct hub_address address,
+                    const struct hub_file *file, struct error *err)
 {
     int lock = -1;
     if (!hub_cache_lock(&lock, cache, file->hash,
                         STALLS_OF_PATIENCE * (double)settings->stall_timeout_s, err))
-        return HUB_FAILED;
+        return false;
     char *blob = hub_cache_blob(cache, file->hash), *partial = string_format("%s.incomplete", blob);
-    struct download d = {.http = http, .address = address, .file = file, .path = partial};
-    enum hub_outcome outcome = HUB_DONE;
-    if (!hub_cache_has(cache, file->commit.text, address.file) && !is_whole(blob, file))
-        outcome = download_blob(&d, blob, err);
-    if (outcome == HUB_DONE &&
-        !hub_cache_link(cache, file->commit.text, address.file, file->hash, err))
-        outcome = HUB_FAILED;
+    struct download d = {http, address, file, partial, .shows_progress = settings->shows_progress};
+    bool is_new = !hub_cache_has(cache, file->commit.text, address.file) && !is_whole(blob, file);
+    enum hub_link way = settings->uses_symlinks ? HUB_SYMLINK : is_new ? HUB_MOVE : HUB_HARD_LINK;
+    bool ok = (!is_new || download_blob(&d, blob, err)) &&
+              hub_cache_link(cache, file->commit.text, address.file, file->hash, way, err);
     free(partial);
     free(blob);
     close(lock);
-    return outcome;
+    return ok;
 }

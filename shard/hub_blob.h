@@ -5,11 +5,9 @@
 #include "shard/hub_http.h"
 
 /* Downloads the file unless its blob is there, and links it into the snapshot of file->commit.
- * The outcome is HUB_DONE, HUB_UNREACHABLE or HUB_FAILED. What had arrived is kept for next time.
- */
-MUST_CHECK enum hub_outcome hub_blob_fetch(struct hub_http *http, const struct hub_cache *cache,
-                                           const struct hub_settings *settings,
-                                           struct hub_address address, const struct hub_file *file,
-                                           struct error *err);
+ * After a failure, what had arrived is kept for next time. */
+MUST_CHECK bool hub_blob_fetch(struct hub_http *http, const struct hub_cache *cache,
+                               const struct hub_settings *settings, struct hub_address address,
+                               const struct hub_file *file, struct error *err);
 
 #endif

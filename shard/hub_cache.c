@@ -12,19 +12,35 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/json.h"
 #include "base/log.h"
 #include "base/memory.h"
 
-bool hub_is_hex(const char *text, size_t n)
+enum { MAX_PATH_BYTES = 200, MAX_TREE_BYTES = 256 << 20 };
+
+/* Whatever the umask, so that the others in a group can take a lock that one of them made. */
+enum { LOCK_MODE = 0664 };
+
+static const char *const ABSENCE_AREAS[] = {
+    [HUB_SAID_SO] = ".no_exist", [MIRROR_SAID_SO] = ".no_mirror"};
+
+bool hub_is_hash(const char *text)
 {
-    return strspn(text, "0123456789abcdef") == n && text[n] == '\0';
+    size_t n = strspn(text, "0123456789abcdef");
+    return text[n] == '\0' && (n == HUB_SHA1_DIGITS || n == HUB_SHA256_DIGITS);
+}
+
+bool hub_is_safe_path(const char *text)
+{
+    size_t n = strspn(text, HUB_NAME_CHARACTERS "/+=,() ");
+    return text[n] == '\0' && n <= MAX_PATH_BYTES && path_stays_inside(text);
 }
 
 bool hub_commit_parse(struct hub_commit *out, const char *text)
 {
-    if (!hub_is_hex(text, HUB_SHA1_DIGITS))
+    if (!hub_is_hash(text))
         return false;
-    memcpy(out->text, text, sizeof out->text);
+    memcpy(out->text, text, strlen(text) + 1);
     return true;
 }
 
@@ -58,7 +74,7 @@ char *hub_cache_blob(const struct hub_cache *cache, const char *hash)
 static bool as_write_failure(struct error *err)
 {
     err->kind = ERROR_RUNTIME;
-    error_advise(err, "set HF_HOME to a writable folder with room");
+    error_advise(err, "set HF_HUB_CACHE to a writable folder with room");
     return false;
 }
 
@@ -96,19 +112,48 @@ bool hub_cache_has(const struct hub_cache *cache, const char *commit, const char
     return has_entry(cache, "snapshots", commit, file);
 }
 
-bool hub_cache_knows_absent(const struct hub_cache *cache, const char *commit, const char *file)
+bool hub_cache_knows_absent(const struct hub_cache *cache, enum hub_witness witness,
+                            const char *commit, const char *file)
 {
-    return has_entry(cache, ".no_exist", commit, file);
+    return has_entry(cache, ABSENCE_AREAS[witness], commit, file);
 }
 
-void hub_cache_note_absent(const struct hub_cache *cache, const char *commit, const char *file)
+bool hub_cache_has_notes(const struct hub_cache *cache, const char *commit)
 {
-    char *path = entry_path(cache, ".no_exist", commit, file);
+    return has_entry(cache, ABSENCE_AREAS[HUB_SAID_SO], commit, "");
+}
+
+void hub_cache_note_absent(const struct hub_cache *cache, enum hub_witness witness,
+                           const char *commit, const char *file)
+{
+    char *path = entry_path(cache, ABSENCE_AREAS[witness], commit, file);
     struct error ignored;
     int fd = make_parent(path, &ignored) ? open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666) : -1;
     if (fd >= 0)
         close(fd);
     free(path);
+}
+
+void hub_cache_forget_absent(const struct hub_cache *cache, enum hub_witness witness,
+                             const char *commit, const char *file)
+{
+    char *path = entry_path(cache, ABSENCE_AREAS[witness], commit, file);
+    unlink(path);
+    free(path);
+}
+
+json_t *hub_cache_read_tree(const struct hub_cache *cache, const char *commit)
+{
+    char *path = string_format("%s/trees/%s.json", cache->folder, commit);
+    json_t *root = NULL, *files = NULL;
+    struct error ignored;
+    if (json_read_file(&root, path, MAX_TREE_BYTES, &ignored) &&
+        json_number_value(json_member(root, "format_version")) == 1 &&
+        json_object_size(json_member(root, "files")) > 0)
+        files = json_incref(json_member(root, "files"));
+    json_decref(root);
+    free(path);
+    return files;
 }
 
 static char *ref_path(const struct hub_cache *cache, const char *revision)
@@ -144,8 +189,9 @@ bool hub_cache_write_ref(const struct hub_cache *cache, const char *revision, co
     return ok;
 }
 
-/* Clients name their partial files differently, but all begin with the hash. */
-static int64_t bytes_arrived(const char *blobs, const char *hash)
+/* A number that changes when a partial file is written or touched. Clients name those files
+ * differently, but all begin with the hash. */
+static int64_t sign_of_life(const char *blobs, const char *hash)
 {
     DIR *folder = opendir(blobs);
     if (!folder)
@@ -155,7 +201,7 @@ static int64_t bytes_arrived(const char *blobs, const char *hash)
         struct stat info;
         if (strncmp(entry->d_name, hash, strlen(hash)) == 0 &&
             fstatat(dirfd(folder), entry->d_name, &info, 0) == 0)
-            total += info.st_size;
+            total += info.st_size + info.st_mtime;
     }
     closedir(folder);
     return total;
@@ -174,14 +220,27 @@ static bool wait_for_lock(int fd, const char *blobs, const char *hash, double pa
     for (double deadline_s = 0; held_by_another(fd); clock_sleep(0.1)) {
         if (seen < 0)
             log_info("waiting for another job that is downloading the same file");
-        int64_t arrived = bytes_arrived(blobs, hash);
-        if (arrived != seen)
+        int64_t sign = sign_of_life(blobs, hash);
+        if (sign != seen)
             deadline_s = clock_seconds() + patience_s;
         else if (clock_seconds() > deadline_s)
             return false;
-        seen = arrived;
+        seen = sign;
     }
     return true;
+}
+
+/* Reading is enough for flock() on a lock that another user made with a narrower mode. */
+static int open_lock(const char *path)
+{
+    int fd = open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, LOCK_MODE);
+    if (fd >= 0) {
+        fchmod(fd, LOCK_MODE);
+    } else if (errno == EACCES) {
+        fd = open(path, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+        errno = EACCES;
+    }
+    return fd;
 }
 
 bool hub_cache_lock(int *fd, const struct hub_cache *cache, const char *hash, double patience_s,
@@ -190,7 +249,7 @@ bool hub_cache_lock(int *fd, const struct hub_cache *cache, const char *hash, do
     char *path = string_format("%s/%s.lock", cache->locks, hash);
     char *blobs = hub_cache_blob(cache, "");
     bool ok = (folder_make(blobs, err) || as_write_failure(err)) && make_parent(path, err);
-    *fd = ok ? open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666) : -1;
+    *fd = ok ? open_lock(path) : -1;
     if (ok && *fd < 0) {
         ok = hub_cache_write_failed(path, err);
     } else if (ok && !wait_for_lock(*fd, blobs, hash, patience_s)) {
@@ -205,7 +264,7 @@ bool hub_cache_lock(int *fd, const struct hub_cache *cache, const char *hash, do
 }
 
 bool hub_cache_link(const struct hub_cache *cache, const char *commit, const char *file,
-                    const char *hash, struct error *err)
+                    const char *hash, enum hub_link way, struct error *err)
 {
     struct buffer target = {0};
     for (const char *slash = strchr(file, '/'); slash; slash = strchr(slash + 1, '/'))
@@ -216,8 +275,10 @@ bool hub_cache_link(const struct hub_cache *cache, const char *commit, const cha
     bool ok = make_parent(path, err);
     if (ok && !path_exists(path)) {
         unlink(path); /* a link whose blob is gone */
-        /* Where the file system has no links, the snapshot holds the file itself. */
-        ok = symlink(target.data, path) == 0 || errno == EEXIST || rename(blob, path) == 0 ||
+        ok = (way == HUB_MOVE && rename(blob, path) == 0) ||
+             (way == HUB_HARD_LINK &&
+              linkat(AT_FDCWD, blob, AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0) ||
+             symlink(target.data, path) == 0 || errno == EEXIST || rename(blob, path) == 0 ||
              hub_cache_write_failed(path, err);
     }
     free(blob);

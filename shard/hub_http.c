@@ -8,11 +8,15 @@
 
 #include "base/buffer.h"
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/memory.h"
 #include "base/range.h"
 #include "shard/hub_reply.h"
 
-enum { MAX_REDIRECTS = 10, MAX_ATTEMPTS = 4, MAX_IGNORED_BYTES = 1 << 20 };
+enum { MAX_REDIRECTS = 10, MAX_IGNORED_BYTES = 1 << 20 };
+
+/* The hub's rate limits start afresh every five minutes, so a longer wait is some other matter. */
+enum { MAX_ATTEMPTS = 6, MAX_BACK_OFF_S = 8, MAX_ASKED_WAIT_S = 600 };
 
 struct origin {
     char text[320]; /* scheme://host:port, or empty for a URL that is not HTTP */
@@ -24,7 +28,11 @@ struct hub_http {
     CURL *curl;
     struct origin origin;
     struct curl_slist *headers, *headers_with_token;
+
+    /* Of the last request. */
     char fault[CURL_ERROR_SIZE];
+    bool was_busy;
+    int64_t asked_wait_s; /* or -1 */
 };
 
 /* One request and the redirects that follow it. */
@@ -32,6 +40,7 @@ struct request {
     struct hub_http *http;
     struct hub_address address;
     const struct hub_sink *sink; /* NULL for HEAD */
+    long timeout_s;              /* of a HEAD */
     int64_t offset, n_taken;
     size_t n_ignored; /* bytes of error pages, which must not go on for ever */
     bool sink_failed;
@@ -97,7 +106,6 @@ static void configure(struct hub_http *http)
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT,
                      (long)min_i64(settings->answer_timeout_s, settings->stall_timeout_s));
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 64L);
-    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, settings->stall_timeout_s);
     if (settings->ca_file) {
         curl_easy_setopt(curl, CURLOPT_CAINFO, settings->ca_file);
         curl_easy_setopt(curl, CURLOPT_PROXY_CAINFO, settings->ca_file);
@@ -131,6 +139,11 @@ bool hub_http_open(struct hub_http **out, const struct hub_settings *settings, s
     return http->origin.text[0] != '\0' ||
            error_input(err,
                        "HF_ENDPOINT is not an http:// or https:// address; correct or unset it");
+}
+
+const char *hub_http_server(const struct hub_http *http)
+{
+    return http->origin.text;
 }
 
 void hub_http_close(struct hub_http *http)
@@ -170,9 +183,11 @@ static enum hub_outcome judge_fault(const struct hub_http *http, CURLcode code,
                                     const struct origin *origin, struct error *err)
 {
     bool is_trust = code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE;
+    /* libcurl quotes a proxy's address that it cannot use, with the password in it. */
+    bool is_quotable = http->fault[0] != '\0' && !strchr(http->fault, '@');
     error_fill(err, ERROR_INPUT, "cannot reach %s: %s; %s", origin->text,
-               http->fault[0] ? http->fault : curl_easy_strerror(code),
-               is_trust ? "name your site's certificates in SSL_CERT_FILE"
+               is_quotable ? http->fault : curl_easy_strerror(code),
+               is_trust ? "name your site's certificates in REQUESTS_CA_BUNDLE"
                         : "check the network, HF_ENDPOINT and the proxy variables");
     return is_trust ? HUB_UNREACHABLE : HUB_INTERRUPTED;
 }
@@ -190,7 +205,9 @@ static CURLcode send_once(struct request *request, const char *url, const struct
     curl_easy_setopt(curl, CURLOPT_URL, url);
     curl_easy_setopt(curl, CURLOPT_PROXY, proxy);
     curl_easy_setopt(curl, request->sink ? CURLOPT_HTTPGET : CURLOPT_NOBODY, 1L);
-    curl_easy_setopt(curl, CURLOPT_TIMEOUT, request->sink ? 0L : http->settings->answer_timeout_s);
+    curl_easy_setopt(curl, CURLOPT_TIMEOUT, request->timeout_s);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME,
+                     request->sink ? http->settings->stall_timeout_s : 0L);
     curl_easy_setopt(curl, CURLOPT_RANGE, request->offset > 0 ? range : NULL);
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER,
                      is_endpoint ? http->headers_with_token : http->headers);
@@ -215,6 +232,8 @@ static enum hub_outcome perform(struct request *request)
     struct origin origin = http->origin;
     CURLcode code = CURLE_OK;
     char *url = url_of(http, request->address);
+    http->was_busy = false;
+    http->asked_wait_s = -1;
     for (int32_t n_redirects = 0; url && n_redirects <= MAX_REDIRECTS; n_redirects++) {
         origin = origin_of(url);
         if (origin.text[0] == '\0' || (is_plain(&origin) && !is_plain(&http->origin)))
@@ -235,14 +254,18 @@ static enum hub_outcome perform(struct request *request)
         return HUB_FAILED;
     if (code != CURLE_OK)
         return judge_fault(http, code, &origin, request->err);
-    return hub_reply_judge(&request->reply, request->address, origin.text,
-                           http->settings->token != NULL, request->err);
+    struct hub_server server = {origin.text, strcmp(origin.text, http->origin.text) == 0};
+    enum hub_outcome outcome =
+        hub_reply_judge(&request->reply, request->address, server, http->settings, request->err);
+    http->was_busy = outcome == HUB_INTERRUPTED;
+    http->asked_wait_s = hub_reply_wait_s(&request->reply);
+    return outcome;
 }
 
-enum hub_outcome hub_http_describe(struct hub_file *out, struct hub_http *http,
-                                   struct hub_address address, struct error *err)
+static enum hub_outcome describe_once(struct hub_file *out, struct hub_http *http,
+                                      struct hub_address address, long timeout_s, struct error *err)
 {
-    struct request request = {.http = http, .address = address, .err = err};
+    struct request request = {.http = http, .address = address, .timeout_s = timeout_s, .err = err};
     enum hub_outcome outcome = perform(&request);
     if (!hub_reply_file(out, &request.reply) && outcome == HUB_DONE) {
         error_fill(err, ERROR_INPUT,
@@ -254,6 +277,22 @@ enum hub_outcome hub_http_describe(struct hub_file *out, struct hub_http *http,
     return outcome;
 }
 
+/* Each attempt waits longer for its answer, as a mirror may fetch a file before it describes it. */
+enum hub_outcome hub_http_describe(struct hub_file *out, struct hub_http *http,
+                                   struct hub_address address, bool retry, struct error *err)
+{
+    for (int32_t attempt = 1;; attempt++) {
+        enum hub_outcome outcome =
+            describe_once(out, http, address, attempt * http->settings->answer_timeout_s, err);
+        double wait_s = 0;
+        if (outcome != HUB_INTERRUPTED)
+            return outcome;
+        if (!retry || !hub_http_plan_retry(&wait_s, http, attempt, err))
+            return HUB_UNREACHABLE;
+        clock_sleep(wait_s);
+    }
+}
+
 enum hub_outcome hub_http_read(struct hub_sink sink, struct hub_http *http,
                                struct hub_address address, int64_t offset, struct error *err)
 {
@@ -262,10 +301,20 @@ enum hub_outcome hub_http_read(struct hub_sink sink, struct hub_http *http,
     return perform(&request);
 }
 
-bool hub_http_back_off(int32_t *n_failures)
+/* The hub rounds the wait that it asks for down, so one second is added, in one step or, for a wait
+ * of 0, over the attempts. With no such word, a busy server gets 23 s in all, and the network 5. */
+bool hub_http_plan_retry(double *wait_s, const struct hub_http *http, int32_t n_failures,
+                         const struct error *cause)
 {
-    if (++*n_failures >= MAX_ATTEMPTS)
+    if (n_failures >= MAX_ATTEMPTS || http->asked_wait_s > MAX_ASKED_WAIT_S)
         return false;
-    clock_sleep(0.2 * *n_failures * *n_failures);
+    if (!http->was_busy)
+        *wait_s = n_failures / 3.0;
+    else if (http->asked_wait_s < 0)
+        *wait_s = min_i32(1 << (n_failures - 1), MAX_BACK_OFF_S);
+    else
+        *wait_s = http->asked_wait_s > 0 ? (double)http->asked_wait_s + 1 : 0.25;
+    log_info("%.*s; trying again in %.1f s", (int)strcspn(cause->message, ";"), cause->message,
+             *wait_s);
     return true;
 }

@@ -22,6 +22,7 @@ struct hub_address {
 enum hub_outcome {
     HUB_DONE,
     HUB_NOT_FOUND,   /* the file is absent; with no commit in the answer, perhaps the model is */
+    HUB_NO_REVISION, /* the model has no such branch, tag or commit */
     HUB_INTERRUPTED, /* a network fault or a busy server, which may pass */
     HUB_UNREACHABLE, /* the same, for good: a refused certificate, or no attempts left */
     HUB_FAILED,
@@ -44,15 +45,22 @@ MUST_CHECK bool hub_http_open(struct hub_http **out, const struct hub_settings *
                               struct error *err);
 void hub_http_close(struct hub_http *http);
 
+/* The endpoint for messages, without any password that its address holds. */
+const char *hub_http_server(const struct hub_http *http);
+
+/* Never HUB_INTERRUPTED. Without `retry` it makes one attempt. */
 MUST_CHECK enum hub_outcome hub_http_describe(struct hub_file *out, struct hub_http *http,
-                                              struct hub_address address, struct error *err);
+                                              struct hub_address address, bool retry,
+                                              struct error *err);
 
 /* Asks for the bytes from `offset` on. A server may start at 0 instead. */
 MUST_CHECK enum hub_outcome hub_http_read(struct hub_sink sink, struct hub_http *http,
                                           struct hub_address address, int64_t offset,
                                           struct error *err);
 
-/* Counts a failure, and sleeps before the next attempt. False when there is to be none. */
-bool hub_http_back_off(int32_t *n_failures);
+/* How long to wait after the last request, which was the n-th in a row to fail. False when there
+ * is to be no other attempt. */
+bool hub_http_plan_retry(double *wait_s, const struct hub_http *http, int32_t n_failures,
+                         const struct error *cause);
 
 #endif

@@ -14,7 +14,8 @@ struct hub_reply {
     /* Of the last answer. */
     long status;
     int64_t range_start;
-    struct hub_header etag, length, error_code;
+    struct hub_header etag, length, error_code, error_message, retry_after;
+    int64_t limit_reset_s; /* when a rate limit that is used up starts afresh, or -1 */
 
     /* Kept across redirects, since the store behind them knows nothing of the repository. */
     struct hub_header commit, linked_etag, linked_size;
@@ -26,10 +27,18 @@ void hub_reply_add_line(struct hub_reply *reply, const char *line, size_t n);
 /* True when a redirect has already given the hash and size of the file that it leads to. */
 bool hub_reply_describes_link(const struct hub_reply *reply);
 
-/* `server` names who gave the last answer. */
+/* The seconds for which the server asks to be left alone, or -1. */
+int64_t hub_reply_wait_s(const struct hub_reply *reply);
+
+/* Who gave the last answer. */
+struct hub_server {
+    const char *name;
+    bool is_endpoint;
+};
+
 MUST_CHECK enum hub_outcome hub_reply_judge(const struct hub_reply *reply,
-                                            struct hub_address address, const char *server,
-                                            bool has_token, struct error *err);
+                                            struct hub_address address, struct hub_server server,
+                                            const struct hub_settings *settings, struct error *err);
 
 /* False unless the commit, hash and size are all valid. A valid commit is kept regardless. */
 bool hub_reply_file(struct hub_file *out, const struct hub_reply *reply);

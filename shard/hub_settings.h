@@ -8,8 +8,10 @@ struct hub_settings {
     char *cache_root;
     char *endpoint;                  /* with no slash at its end */
     char *token;                     /* NULL, or printable ASCII with no blanks */
+    char *token_origin;              /* its variable or its file, for messages */
     const char *ca_file, *ca_folder; /* NULL for the system's */
-    bool offline;
+    const char *offline_variable;    /* the one that forbids requests, or NULL */
+    bool withholds_token, expects_oidc, uses_symlinks, shows_progress;
     long answer_timeout_s, stall_timeout_s;
 };
 

@@ -19,6 +19,9 @@ static const float REACHES[N_TRIALS] = {-7, -7.25F, -7.5F, -7.75F, -8, -8.25F, -
 /* Adding 1.5 * 2^23 rounds to nearest even and leaves the integer in the low bits. */
 static const float ROUNDER = 0x1.8p23F;
 
+/* Smaller scales round away from 0: f16 is so coarse there that the nearest could clip. */
+static const float COARSE_SCALE = 0x1p-20F;
+
 /* The bits of ROUNDER + the nearest q. They are clamped as integers, which vectorises well. */
 INLINE uint32_t nearest_code(float x)
 {
@@ -99,6 +102,8 @@ WIDEST_VECTORS static void quantise_rows(uint8_t codes[][ROW_BYTES], uint16_t *r
         exact[row] = in->largest[row] > 0 ? best_step(&sums[row]) * extremes[row] : 0;
     for (int row = 0; row < TILE_ROWS; row++) {
         uint16_t scale = f16_from_f32(exact[row]);
+        float size = fabsf(exact[row]);
+        scale = (uint16_t)(scale + (size < COARSE_SCALE && size > fabsf(f16_to_f32(scale))));
         scales[row] = (uint16_t)pick_bits(scale == 0x8000, 0, scale);
         divisors[row] = f16_to_f32(scale);
     }

@@ -17,10 +17,19 @@
 #include "shard/source.h"
 
 const char *const pack_small_files[N_SMALL_FILES] = {
-    "config.json",           "generation_config.json",  "tokenizer.json",
-    "tokenizer_config.json", "special_tokens_map.json", "tokenizer.model",
-    "chat_template.jinja",   "added_tokens.json",       "chat_template.json",
-    KV_SCALES_FILE,          TOOL_TEMPLATE_FILE,
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "tokenizer.model",
+    "chat_template.jinja",
+    "added_tokens.json",
+    "chat_template.json",
+    KV_SCALES_FILE,
+    TOOL_TEMPLATE_FILE,
+    "vocab.json",
+    "merges.txt",
 };
 
 static const char DIGITS[] = "0123456789";

@@ -5,7 +5,6 @@
 
 #include "base/tile.h"
 #include "shard/pack_whole.h"
-#include "shard/tiling.h"
 
 enum tile_state { TILE_OUTSIDE, TILE_UNREAD, TILE_READ };
 
@@ -104,9 +103,9 @@ static bool read_stored(void *data, void *scales, struct pack_share *share, stru
     return true;
 }
 
-static bool quantise_tiles(char *data, char *scales, enum dtype type, struct pack_share *share,
-                           struct pack *pack, const struct pack_tensor *tensor, struct range tiles,
-                           struct error *err)
+static bool quantise_tiles(char *data, char *scales, struct magnitudes *sizes, enum dtype type,
+                           struct pack_share *share, struct pack *pack,
+                           const struct pack_tensor *tensor, struct range tiles, struct error *err)
 {
     int32_t n_columns = tile_groups(tensor->n_columns) * GROUP_COLUMNS;
     int32_t step = min_i32(pack_tiles_per_read(tensor), range_size(tiles));
@@ -122,8 +121,9 @@ static bool quantise_tiles(char *data, char *scales, enum dtype type, struct pac
             break;
         tiling_to_rows(rows, stored + i % step * stored_bytes, n_columns);
         struct row_block block = {rows, tensor->type, tile * TILE_ROWS, TILE_ROWS, n_columns};
-        ok = tiling_convert(data + i * tile_data_bytes(type, n_columns),
-                            scales + i * tile_scale_bytes(type, n_columns), type, block, err);
+        ok =
+            tiling_convert(data + i * tile_data_bytes(type, n_columns),
+                           scales + i * tile_scale_bytes(type, n_columns), sizes, type, block, err);
         if (!ok)
             error_prefix(err, "%s: %s", pack->view.path, tensor->name);
     }
@@ -132,12 +132,13 @@ static bool quantise_tiles(char *data, char *scales, enum dtype type, struct pac
     return ok;
 }
 
-bool pack_share_read(void *data, void *scales, enum dtype type, struct pack_share *share,
-                     struct pack *pack, struct share_run run, struct error *err)
+bool pack_share_read(void *data, void *scales, struct magnitudes *sizes, enum dtype type,
+                     struct pack_share *share, struct pack *pack, struct share_run run,
+                     struct error *err)
 {
     return type == run.tensor->type
                ? read_stored(data, scales, share, pack, run.tensor, run.tiles, err)
-               : quantise_tiles(data, scales, type, share, pack, run.tensor, run.tiles, err);
+               : quantise_tiles(data, scales, sizes, type, share, pack, run.tensor, run.tiles, err);
 }
 
 void pack_share_end(struct pack_share *share)

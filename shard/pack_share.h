@@ -5,6 +5,7 @@
 
 #include "base/arena.h"
 #include "shard/pack.h"
+#include "shard/tiling.h"
 
 /* A share is a list of these, which may be empty or overlap. */
 struct share_run {
@@ -26,9 +27,10 @@ MUST_CHECK bool pack_share_begin(struct pack_share *share, struct pack *pack,
                                  const struct share_run *runs, int32_t n_runs, struct error *err);
 
 /* pack_read(), checked unless a stamp covers these tiles. `type` is the tensor's own, or an integer
- * type to quantise a 16-bit matrix. */
-MUST_CHECK bool pack_share_read(void *data, void *scales, enum dtype type, struct pack_share *share,
-                                struct pack *pack, struct share_run run, struct error *err);
+ * type to quantise a 16-bit matrix, which widens `sizes`. */
+MUST_CHECK bool pack_share_read(void *data, void *scales, struct magnitudes *sizes, enum dtype type,
+                                struct pack_share *share, struct pack *pack, struct share_run run,
+                                struct error *err);
 
 /* Leaves a stamp only if every tile of the share was read and passed. Zeroes the share. */
 void pack_share_end(struct pack_share *share);

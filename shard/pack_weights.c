@@ -3,12 +3,14 @@
 #include <stdlib.h>
 
 #include "shard/pack_share.h"
+#include "shard/underflow.h"
 
 struct pack_weights {
     struct weights weights;
     struct pack *pack;
     const struct model_config *config;
     struct pack_share share;
+    struct underflow_guard guard;
 };
 
 static const struct pack_tensor *entry_of(const struct pack_weights *w,
@@ -17,13 +19,21 @@ static const struct pack_tensor *entry_of(const struct pack_weights *w,
     return w->pack->tensors[tensor_index(w->config, tensor)];
 }
 
-static bool read_tiles(void *data, void *scales, struct weights *weights,
-                       const struct tensor_spec *tensor, struct range tiles, struct error *err)
+static bool convert_tiles(void *data, void *scales, struct magnitudes *sizes,
+                          struct weights *weights, const struct tensor_spec *tensor,
+                          struct range tiles, struct error *err)
 {
     struct pack_weights *w = (struct pack_weights *)weights;
     struct share_run run = {entry_of(w, tensor), tiles};
-    return pack_share_read(data, scales, weights_type_of(weights, tensor), &w->share, w->pack, run,
-                           err);
+    return pack_share_read(data, scales, sizes, weights_type_of(weights, tensor), &w->share,
+                           w->pack, run, err);
+}
+
+static bool read_tiles(void *data, void *scales, struct weights *weights,
+                       const struct tensor_spec *tensor, struct range tiles, struct error *err)
+{
+    return underflow_read_tiles(data, scales, &((struct pack_weights *)weights)->guard, tensor,
+                                tiles, err);
 }
 
 static bool read_vector(void *out, enum dtype *type, struct weights *weights,
@@ -32,7 +42,7 @@ static bool read_vector(void *out, enum dtype *type, struct weights *weights,
     struct pack_weights *w = (struct pack_weights *)weights;
     struct share_run run = {entry_of(w, tensor), tensor_tiles(tensor)};
     *type = run.tensor->type;
-    return pack_share_read(out, NULL, *type, &w->share, w->pack, run, err);
+    return pack_share_read(out, NULL, NULL, *type, &w->share, w->pack, run, err);
 }
 
 static const char *file_of(const struct weights *weights, const struct tensor_spec *tensor)
@@ -75,5 +85,6 @@ struct weights *pack_weights_open(struct pack *pack, const struct model_config *
                                   .matrix_type = type,
                                   .half_type = pack->manifest.half_type,
                                   .identity = pack->manifest.digest};
+    w->guard = (struct underflow_guard){&w->weights, config, pack->files.name, convert_tiles};
     return &w->weights;
 }

@@ -1,6 +1,9 @@
 #include "shard/pack_write.h"
 
 #include <stdio.h>
+#include <string.h>
+
+#include "base/json.h"
 
 struct language_model {
     struct source *source;
@@ -33,9 +36,32 @@ static bool read_vector(void *out, enum dtype *type, void *model, int32_t index,
     return source_read_stored_vector(out, type, m->source, &tensor, err);
 }
 
+/* For a checkpoint whose stored head overrules its config. The pack's config says what it holds. */
+static bool untie_config(struct buffer *text, struct error *err)
+{
+    static const char key[] = "tie_word_embeddings";
+    json_t *json = NULL;
+    bool ok = json_parse(&json, text->data, text->size, "config.json", err);
+    if (ok && json_is_true(json_member(json, key))) {
+        json_decref(json);
+        json = NULL;
+        ok = json_parse_typed(&json, text->data, text->size, "config.json", err);
+        if (ok) {
+            json_object_set_new(json, key, json_false());
+            buffer_close(text);
+            json_format(text, json, JSON_INDENT(2));
+        }
+    }
+    json_decref(json);
+    return ok;
+}
+
 static bool read_file(struct buffer *out, void *model, const char *name, struct error *err)
 {
-    return source_read_file(out, ((struct language_model *)model)->source, name, err);
+    const struct language_model *m = model;
+    return source_read_file(out, m->source, name, err) &&
+           (m->config->tied_head || !out->data || strcmp(name, "config.json") != 0 ||
+            untie_config(out, err));
 }
 
 bool pack_write(struct pack_summary *summary, const char *folder, struct source *source,

@@ -209,12 +209,21 @@ static bool belongs_in_manifest(const char *name, const struct buffer *content)
     return fits;
 }
 
+/* The slow tokenizer's files, which come last in the list, only repeat either of the others. */
+static bool is_redundant(const char *name, const struct manifest *m)
+{
+    return (strcmp(name, "vocab.json") == 0 || strcmp(name, "merges.txt") == 0) &&
+           (manifest_file(m, "tokenizer.json") || manifest_file(m, "tokenizer.model"));
+}
+
 static bool copy_small_files(struct writer *w, struct error *err)
 {
     struct manifest *m = &w->manifest;
     m->files = arena_take(&m->arena, N_SMALL_FILES, sizeof *m->files);
     bool ok = true;
     for (int32_t i = 0; ok && w->content->read_file && i < N_SMALL_FILES; i++) {
+        if (is_redundant(pack_small_files[i], m))
+            continue;
         struct buffer content = {0};
         ok = w->content->read_file(&content, w->content->model, pack_small_files[i], err);
         if (ok && content.data) {

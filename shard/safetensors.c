@@ -6,6 +6,7 @@
 
 #include "base/json.h"
 #include "base/range.h"
+#include "shard/zip_archive.h"
 
 /* The format's own limit on a header. */
 enum { LENGTH_BYTES = 8, MAX_HEADER_BYTES = 100000000 };
@@ -118,6 +119,11 @@ static bool read_length(int64_t *n_bytes, const struct file_view *file, struct e
     uint64_t length = 0;
     if (file->size >= LENGTH_BYTES && !file_view_read(&length, file, 0, LENGTH_BYTES, err))
         return false;
+    if (memcmp(&length, ZIP_MAGIC, strlen(ZIP_MAGIC)) == 0 && length > MAX_HEADER_BYTES)
+        return error_input(err,
+                           "%s is a ZIP archive, not safetensors; if torch.save wrote it, rename "
+                           "it to pytorch_model.bin",
+                           file->path);
     if (length == 0 || length > MAX_HEADER_BYTES || (int64_t)length > file->size - LENGTH_BYTES)
         return error_input(err,
                            "%s has %" PRId64 " bytes and claims a header of %" PRIu64

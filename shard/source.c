@@ -55,8 +55,10 @@ static bool open_folder(struct source *source, const char *path, struct error *e
 static bool open_path(struct source *source, const char *path, struct error *err)
 {
     if (!path_exists(path))
-        return error_input(err, "cannot open %s: %s; name a pack or a checkpoint's folder", path,
-                           strerror(errno));
+        return error_input(
+            err,
+            "cannot open %s: %s; name a pack, a checkpoint's folder, or a hub model as org/name",
+            path, strerror(errno));
     if (path_is_folder(path))
         return open_folder(source, path, err);
     const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
@@ -137,8 +139,8 @@ bool source_read_file(struct buffer *out, struct source *source, const char *nam
     if (strcmp(name, KV_SCALES_FILE) == 0 && source->weights &&
         source->weights->ops->read_kv_scales)
         return source->weights->ops->read_kv_scales(out, source->weights, err);
-    if (strcmp(name, TOOL_TEMPLATE_FILE) == 0 && !source_is_pack(source))
-        name = TOOL_TEMPLATE_PLACE;
+    const char *place = strcmp(name, TOOL_TEMPLATE_FILE) == 0 ? TOOL_TEMPLATE_PLACE : name;
+    name = source_is_pack(source) ? name : place;
     bool present = model_files_have(&source->files, name), ok = true;
     const struct pack_file *listed = manifest_file(&source->pack.manifest, name);
     if (listed && listed->text && !present)
@@ -146,9 +148,10 @@ bool source_read_file(struct buffer *out, struct source *source, const char *nam
     else if (listed)
         ok = pack_read_file(out, &source->pack, listed, err);
     else if (present && source_is_pack(source))
-        log_warning("%s/%s is not used, because the manifest does not list it; add it to the "
-                    "checkpoint and pack that",
-                    source->files.name, name);
+        ok = error_input(err,
+                         "%s/%s is not part of the pack, as the manifest does not list it; remove "
+                         "it, or move it into the checkpoint as %s and pack that",
+                         source->files.name, name, place);
     else if (present)
         ok = model_files_read(out, &source->files, name, err);
     if (!ok)
@@ -222,17 +225,41 @@ static bool open_kind(struct source *source, struct weight_options options, stru
     return true;
 }
 
-bool source_open_weights(struct source *source, const struct model_config *config,
+bool source_open_weights(struct source *source, struct model_config *config,
                          struct weight_options options, struct error *err)
 {
     weights_close(source->weights);
     source->weights = NULL;
     source->config = *config;
+    if (!open_kind(source, options, err))
+        return false;
+    assert(source->weights);
+    if (source->weights->has_spare_head)
+        source->config.tied_head = config->tied_head = false;
     int32_t n_tensors = tensor_count(config);
     source->tensors = memory_resize(source->tensors, (size_t)n_tensors, sizeof *source->tensors);
     for (int32_t i = 0; i < n_tensors; i++)
         source->tensors[i] = tensor_at(config, i);
-    return open_kind(source, options, err);
+    bool same = false;
+    if (!options.defers_tying && !source_compare_head(&same, source, 0, 1, err))
+        return false;
+    if (same)
+        source_tie_head(source, config);
+    return true;
+}
+
+bool source_compare_head(bool *same, struct source *source, int32_t part, int32_t n_parts,
+                         struct error *err)
+{
+    struct weights *weights = source->weights;
+    struct range rows = range_share(source->config.vocab_size, part, n_parts);
+    *same = false;
+    return !weights->has_spare_head || weights->ops->compare_head(same, weights, rows, err);
+}
+
+void source_tie_head(struct source *source, struct model_config *config)
+{
+    source->config.tied_head = config->tied_head = true;
 }
 
 enum dtype source_matrix_type(const struct source *source)

@@ -44,8 +44,8 @@ struct pack *source_pack(struct source *source);
 #define TOOL_TEMPLATE_FILE "chat_template_tool_use.jinja"
 #define TOOL_TEMPLATE_PLACE "additional_chat_templates/tool_use.jinja"
 
-/* Reads a small file such as tokenizer.json, checked against its digest in a pack. A file that the
- * model lacks is no error, and leaves out->data NULL. `out` is overwritten. */
+/* Reads a small file such as tokenizer.json, which a pack must list with its digest. A file that
+ * the model lacks is no error, and leaves out->data NULL. `out` is overwritten. */
 MUST_CHECK bool source_read_file(struct buffer *out, struct source *source, const char *name,
                                  struct error *err);
 
@@ -55,15 +55,25 @@ MUST_CHECK bool source_read_config(struct model_config *config, struct source *s
 
 struct weight_options {
     enum quantization quantization; /* a quantised pack takes its own, or none */
-    bool dummy;     /* seeded random weights, the same on any layout, from the config alone */
-    bool plan_only; /* a checkpoint without weights, or a manifest without shards, will do */
+    bool dummy;        /* seeded random weights, the same on any layout, from the config alone */
+    bool plan_only;    /* a checkpoint without weights, or a manifest without shards, will do */
+    bool defers_tying; /* the caller compares a spare head, or leaves it untied */
 };
 
 /* Indexes the weights and checks that every tensor of the config is there, with its shape and
- * inside its file. Reads headers only, and opens none of a pack's shards. Logs when f32 is
- * narrowed. All that follows needs this call first. */
-MUST_CHECK bool source_open_weights(struct source *source, const struct model_config *config,
+ * inside its file. Opens none of a pack's shards. Logs when f32 is narrowed. All that follows needs
+ * this call first.
+ *
+ * A checkpoint may store a spare head although its config ties it. Unless that equals the
+ * embedding it is used, and `config` is untied. The comparison apart, only headers are read. */
+MUST_CHECK bool source_open_weights(struct source *source, struct model_config *config,
                                     struct weight_options options, struct error *err);
+
+/* Ranks may share that comparison, a part each, and tie the head if all find it the same. Without a
+ * spare head, *same is false. */
+MUST_CHECK bool source_compare_head(bool *same, struct source *source, int32_t part,
+                                    int32_t n_parts, struct error *err);
+void source_tie_head(struct source *source, struct model_config *config);
 
 /* The type by which the model goes, which is that of its layers' linears: int4, int8, bf16 or f16.
  */

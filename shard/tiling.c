@@ -2,7 +2,6 @@
  * on integers, so that the compiler vectorises them with no more than SSE2. */
 #include "shard/tiling.h"
 
-#include <assert.h>
 #include <math.h>
 #include <string.h>
 
@@ -84,7 +83,7 @@ static inline float largest_magnitude(const void *values, enum dtype type)
 }
 
 /* Adding 1.5 * 2^23 rounds to nearest even and leaves the integer in the low bits. Only a subnormal
- * scale needs the clamp, and even then |w / scale| is below 192. */
+ * scale needs the clamp, for a weight of 127.5 steps. */
 static inline void quantise_row(uint8_t *restrict out, const void *values, enum dtype type,
                                 float scale)
 {
@@ -134,26 +133,29 @@ static bool refuse_value(float magnitude, int32_t row, enum dtype type, struct e
     if (!isfinite(magnitude))
         return error_input(err, "row %d holds %s; the weights are damaged, so get them again", row,
                            isnan(magnitude) ? "NaN" : "infinity");
-    return error_input(err,
-                       "row %d holds a value of size %g, which overflows %s%s; save the model as "
-                       "bfloat16 and run it at 16 bits",
-                       row, (double)magnitude, dtype_is_integer(type) ? "the f16 scale of " : "",
-                       dtype_name(type));
+    return error_input(
+        err,
+        "row %d holds a value of size %g, which overflows %s%s; run the model at 16 bits (for "
+        "`pack`, --bits 16), and if it is float32, save it as bfloat16 first",
+        row, (double)magnitude, dtype_is_integer(type) ? "the f16 scale of " : "",
+        dtype_name(type));
 }
 
-static bool int8_group(char *data, char *scales_out, const struct row_block *rows, int32_t first,
-                       int32_t group, struct error *err)
+static bool int8_group(char *data, char *scales_out, float top[TILE_ROWS],
+                       const struct row_block *rows, int32_t first, int32_t group,
+                       struct error *err)
 {
     union group_row spare[TILE_ROWS];
     const void *values[TILE_ROWS];
-    float top[TILE_ROWS], wide_scales[TILE_ROWS];
+    float wide_scales[TILE_ROWS];
     for (int32_t i = 0; i < TILE_ROWS; i++) {
         values[i] = group_values(&spare[i], rows, first + i, group);
         top[i] = largest_magnitude(values[i], rows->type);
     }
     uint16_t scales[TILE_ROWS];
     for (int32_t i = 0; i < TILE_ROWS; i++) {
-        scales[i] = f16_from_f32(top[i] / 127);
+        uint16_t nearest = f16_from_f32(top[i] / 127);
+        scales[i] = (uint16_t)(nearest + (top[i] > 127.5F * f16_to_f32(nearest)));
         wide_scales[i] = f16_to_f32(scales[i]);
     }
     union group_block block;
@@ -167,14 +169,15 @@ static bool int8_group(char *data, char *scales_out, const struct row_block *row
     return true;
 }
 
-static bool int4_group(char *data, char *scales_out, const struct row_block *rows, int32_t first,
-                       int32_t group, struct error *err)
+static bool int4_group(char *data, char *scales_out, float top[TILE_ROWS],
+                       const struct row_block *rows, int32_t first, int32_t group,
+                       struct error *err)
 {
     struct int4_input in;
     for (int32_t i = 0; i < TILE_ROWS; i++) {
         union group_row spare;
         const void *values = group_values(&spare, rows, first + i, group);
-        in.largest[i] = largest_magnitude(values, rows->type);
+        top[i] = in.largest[i] = largest_magnitude(values, rows->type);
         if (!isfinite(in.largest[i]))
             return refuse_value(in.largest[i], rows->first_row + first + i, DTYPE_INT4, err);
         widen(in.weights[i], values, rows->type, GROUP_COLUMNS);
@@ -190,40 +193,73 @@ static bool int4_group(char *data, char *scales_out, const struct row_block *row
     return true;
 }
 
-static bool narrow_group(char *data, enum dtype type, const struct row_block *rows, int32_t first,
-                         int32_t group, struct error *err)
+static bool narrow_group(char *data, float top[TILE_ROWS], enum dtype type,
+                         const struct row_block *rows, int32_t first, int32_t group,
+                         struct error *err)
 {
     float limit = type == DTYPE_F16 ? F16_OVERFLOW : BF16_OVERFLOW;
     union group_block block;
     for (int32_t i = 0; i < TILE_ROWS; i++) {
         union group_row spare;
         const void *values = group_values(&spare, rows, first + i, group);
-        float top = largest_magnitude(values, rows->type);
-        if (!(top < limit))
-            return refuse_value(top, rows->first_row + first + i, type, err);
+        top[i] = largest_magnitude(values, rows->type);
+        if (!(top[i] < limit))
+            return refuse_value(top[i], rows->first_row + first + i, type, err);
         narrow_row(block.half[i], type, values, rows->type);
     }
     interleave(data, block.words, HALF_WORDS);
     return true;
 }
 
-bool tiling_convert(void *data, void *scales, enum dtype type, struct row_block rows,
-                    struct error *err)
+/* For each row of a tile, the bits of the greatest maximum so far, and 1 less than those of the
+ * least, which for 0 wraps to the top. */
+struct row_magnitudes {
+    int32_t most[TILE_ROWS], below_least[TILE_ROWS];
+};
+
+static inline void note_maxima(struct row_magnitudes *e, const float top[TILE_ROWS])
 {
-    assert(type != DTYPE_F16 || rows.type != DTYPE_BF16);
+    for (int32_t i = 0; i < TILE_ROWS; i++) {
+        e->most[i] = max_i32(e->most[i], (int32_t)f32_bits(top[i]));
+        e->below_least[i] =
+            min_i32(e->below_least[i], (int32_t)((f32_bits(top[i]) - 1) & INT32_MAX));
+    }
+}
+
+static void widen_sizes(struct magnitudes *sizes, const struct row_magnitudes *e, bool at_risk)
+{
+    for (int32_t i = 0; i < TILE_ROWS; i++) {
+        sizes->largest = fmaxf(sizes->largest, f32_from_bits((uint32_t)e->most[i]));
+        float least = f32_from_bits((uint32_t)e->below_least[i] + 1);
+        if (at_risk && e->most[i] > 0 &&
+            (sizes->least_at_risk == 0 || least < sizes->least_at_risk))
+            sizes->least_at_risk = least;
+    }
+}
+
+bool tiling_convert(void *data, void *scales, struct magnitudes *sizes, enum dtype type,
+                    struct row_block rows, struct error *err)
+{
     int64_t data_bytes = tile_data_bytes(type, 1), scale_bytes = tile_scale_bytes(type, 1);
     int32_t n_groups = tile_groups(rows.n_columns);
+    struct row_magnitudes seen = {0};
+    for (int32_t i = 0; i < TILE_ROWS; i++)
+        seen.below_least[i] = INT32_MAX;
     int64_t at = 0;
     for (int32_t first = 0; first < rows.n_rows; first += TILE_ROWS)
         for (int32_t group = 0; group < n_groups; group++, at++) {
             char *out = (char *)data + at * data_bytes;
             char *out_scales = scale_bytes > 0 ? (char *)scales + at * scale_bytes : NULL;
-            bool ok = type == DTYPE_INT8   ? int8_group(out, out_scales, &rows, first, group, err)
-                      : type == DTYPE_INT4 ? int4_group(out, out_scales, &rows, first, group, err)
-                                           : narrow_group(out, type, &rows, first, group, err);
+            float top[TILE_ROWS];
+            bool ok =
+                type == DTYPE_INT8   ? int8_group(out, out_scales, top, &rows, first, group, err)
+                : type == DTYPE_INT4 ? int4_group(out, out_scales, top, &rows, first, group, err)
+                                     : narrow_group(out, top, type, &rows, first, group, err);
             if (!ok)
                 return false;
+            note_maxima(&seen, top);
         }
+    widen_sizes(sizes, &seen, type != rows.type && type != DTYPE_BF16);
     return true;
 }
 

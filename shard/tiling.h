@@ -1,7 +1,8 @@
 /* Turns rows of a matrix into tiles (base/tile.h), narrowing or quantising on the way.
  *
  * int8, for each row and group of 64 columns: scale = f16(max |w| / 127), and q = w / scale in f32,
- * rounded to nearest even and clamped to [-127, 127]. A group whose scale is 0 has q = 0.
+ * rounded to nearest even and clamped to [-127, 127]. A subnormal scale that would make the clamp
+ * cut a weight is raised by one step. A group whose scale is 0 has q = 0.
  * int4 is in shard/int4.h. */
 #ifndef TRELLIS_SHARD_TILING_H
 #define TRELLIS_SHARD_TILING_H
@@ -19,11 +20,20 @@ struct row_block {
     int32_t n_rows, n_columns;
 };
 
-/* Writes the tiles that cover the rows. `type` is int8, int4, bf16, or f16 for rows that are not
- * bf16; `scales` is used for the integer types only. A value that is not finite, or too large for
- * the type, is an error, to which the caller adds the tensor. */
-MUST_CHECK bool tiling_convert(void *data, void *scales, enum dtype type, struct row_block rows,
-                               struct error *err);
+/* The sizes of some weights, for shard/underflow.h. A zeroed one has seen none. */
+struct magnitudes {
+    float largest;
+
+    /* Of the groups that went into f16 values or scales from another type, the least maximum that
+     * is not 0. */
+    float least_at_risk;
+};
+
+/* Writes the tiles that cover the rows. `type` is int8, int4, bf16 or f16; `scales` is used for the
+ * integer types only. A value that is not finite, or too large for the type, is an error, to which
+ * the caller adds the tensor. Widens `sizes` by the rows. */
+MUST_CHECK bool tiling_convert(void *data, void *scales, struct magnitudes *sizes, enum dtype type,
+                               struct row_block rows, struct error *err);
 
 /* The inverse for one 16-bit tile: writes [16][tile_groups(n_columns) * 64]. */
 void tiling_to_rows(void *rows, const void *tile, int32_t n_columns);

@@ -10,7 +10,6 @@
 
 /* The old form opens with a pickle of this 10-byte integer. */
 static const char OLD_MAGIC[] = "\x8A\x0A\x6C\xFC\x9C\x46\xF9\x20\x6A\xA8\x50\x19";
-static const char ZIP_MAGIC[] = "PK\3\4";
 
 struct placed_storage {
     struct torch_storage storage;
@@ -202,7 +201,8 @@ static bool read_either_form(struct reader *r, struct error *err)
     if (memmem(start, sizeof start, OLD_MAGIC, strlen(OLD_MAGIC)))
         return read_old_form(r, err);
     return error_input(err, "it has %" PRId64 " bytes and %s", r->file->size,
-                       start[8] == '{' ? "looks like safetensors; give it that ending"
+                       start[8] == '{' ? "looks like safetensors; rename it to model.safetensors, "
+                                         "or, for a shard, download the model's safetensors files"
                                        : "is not a PyTorch file; copy or download it again");
 }
 

@@ -34,6 +34,7 @@ struct weights {
     const struct weights_ops *ops;
     enum dtype matrix_type, half_type;
     struct digest identity;
+    bool has_spare_head; /* the config ties the head, yet one is stored, and can be read */
 };
 
 static inline enum dtype weights_type_of(const struct weights *weights,
@@ -50,6 +51,9 @@ struct weights_ops {
     /* The values as stored. `out` has room for f32. */
     bool (*read_vector)(void *out, enum dtype *type, struct weights *weights,
                         const struct tensor_spec *tensor, struct error *err);
+
+    /* With a spare head: whether these rows of it equal the embedding's. */
+    bool (*compare_head)(bool *same, struct weights *weights, struct range rows, struct error *err);
 
     bool (*read_kv_scales)(struct buffer *out, struct weights *weights, struct error *err);
     const char *(*file_of)(const struct weights *weights, const struct tensor_spec *tensor);

@@ -8,6 +8,8 @@
 #include "base/error.h"
 #include "shard/model_files.h"
 
+#define ZIP_MAGIC "PK\3\4"
+
 struct zip_archive;
 
 /* The file is borrowed until the archive is closed. */

@@ -26,8 +26,10 @@ launcher=${LAUNCHER:-srun}
 
 fail() { printf '%s\n' "$*" >&2 && exit 2; }
 command -v "$program" >/dev/null || fail "cannot find $program; set TRELLIS_DIST to its path"
-((SLURM_ARRAY_TASK_MAX < SLURM_ARRAY_TASK_MIN + SLURM_ARRAY_TASK_COUNT)) ||
-    fail "--array must have no gaps, or some requests would be in no task's part"
+((SLURM_ARRAY_TASK_MIN <= 1 &&
+    SLURM_ARRAY_TASK_MAX < SLURM_ARRAY_TASK_MIN + SLURM_ARRAY_TASK_COUNT)) ||
+    fail "--array must be a range that starts at 0 or 1 and has no gaps, since its length cuts" \
+        "the input into parts; to finish one task's part, submit the whole array again"
 case $launcher in
 srun) launch=(srun --mpi=pmix --kill-on-bad-exit --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}") ;;
 mpirun) launch=(mpirun --bind-to none) ;;
@@ -42,7 +44,8 @@ launch+=(sh -c "rm -f -- \"\$0\"; exec \"\$@\"" "$unstarted")
 check_start() { ! rm -- "$unstarted" 2>/dev/null || fail "no task started; the reason is above"; }
 trap check_start EXIT
 
-progress() { stat -Lc %s -- "$output" 2>/dev/null || echo 0; }
+# Failed lines are tried again in each run, so only answers count.
+progress() { { grep -a '"error": *null *}' -- "$output" 2>/dev/null || true; } | wc -l; }
 before=$(progress) warned=false status=0
 trap 'warned=true' USR1 # a trap interrupts `wait`, but not a command in the foreground
 "${launch[@]}" "$program" batch "$model" -i "$input" -o "$output" --part "$part" "$@" &
@@ -54,6 +57,6 @@ kill -USR1 $! 2>/dev/null || true
 wait $! && exit || status=$?
 # A stop gives 75, or a signal's status if the launcher then killed a slower rank.
 ((status >= 75)) || exit "$status"
-[[ $(progress) != "$before" ]] || fail "not requeued: no request finished; raise --time"
+(($(progress) > before)) || fail "not requeued: no request was answered; raise --time"
 task=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID # one task's SLURM_JOB_ID names the whole array
 scontrol requeue "$task" || fail "could not requeue; submit the job again to go on"

@@ -38,7 +38,8 @@ launch+=(sh -c "rm -f -- \"\$0\"; exec \"\$@\"" "$unstarted")
 check_start() { ! rm -- "$unstarted" 2>/dev/null || fail "no task started; the reason is above"; }
 trap check_start EXIT
 
-progress() { stat -Lc %s -- "$output" 2>/dev/null || echo 0; }
+# Failed lines are tried again in each run, so only answers count.
+progress() { { grep -a '"error": *null *}' -- "$output" 2>/dev/null || true; } | wc -l; }
 before=$(progress) warned=false status=0
 trap 'warned=true' USR1 # a trap interrupts `wait`, but not a command in the foreground
 "${launch[@]}" "$program" batch "$model" -i "$input" -o "$output" "$@" &
@@ -50,5 +51,5 @@ kill -USR1 $! 2>/dev/null || true
 wait $! && exit || status=$?
 # A stop gives 75, or a signal's status if the launcher then killed a slower rank.
 ((status >= 75)) || exit "$status"
-[[ $(progress) != "$before" ]] || fail "not requeued: no request finished; raise --time"
+(($(progress) > before)) || fail "not requeued: no request was answered; raise --time"
 scontrol requeue "$SLURM_JOB_ID" || fail "could not requeue; submit the job again to go on"

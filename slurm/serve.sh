@@ -41,8 +41,10 @@ trap 'rm -f -- "${leftovers[@]}"; check_start' EXIT
 if [[ -z ${TRELLIS_API_KEY:-} ]]; then
     TRELLIS_API_KEY=$(od -An -N24 -tx1 /dev/urandom | tr -d ' \n')
     leftovers+=("$address_file.key")
-    rm -f -- "$address_file.key"
-    (umask 077 && set -o noclobber && echo "$TRELLIS_API_KEY" >"$address_file.key")
+    # A folder's default ACL overrides the umask, but not the mode that mktemp asks for.
+    draft=$(mktemp -- "$address_file.key.XXXXXX")
+    echo "$TRELLIS_API_KEY" >"$draft"
+    mv -fT -- "$draft" "$address_file.key"
     echo "clients need the key in $address_file.key" >&2
 fi
 export TRELLIS_API_KEY

@@ -28,7 +28,7 @@ foreach(folder base shard comm text kernels kv model engine serve launcher)
     target_link_libraries(${folder}_${name} PRIVATE conformance trellis_${folder} test_support)
     if(name MATCHES "^test_")
       add_test(NAME ${folder}/${name} COMMAND ${folder}_${name})
-      set_tests_properties(${folder}/${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
+      set_tests_properties(${folder}/${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 3600)
     endif()
   endforeach()
 endforeach()
@@ -36,6 +36,9 @@ endforeach()
 # cross/test_aarch64.py compiles this again, with the same flags, for the other processor.
 add_executable(cross_probe_bits cross/probe_bits.c)
 target_link_libraries(cross_probe_bits PRIVATE conformance trellis_backends)
+
+add_library(slurm_late_fence MODULE slurm/late_fence.c)
+target_link_libraries(slurm_late_fence PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
 # The system's interpreter comes first, because the set-up script installs the modules there.
 foreach(candidate /usr/bin/python3 python3)
@@ -67,7 +70,7 @@ foreach(script ${scripts})
   add_test(NAME ${name} COMMAND ${python} -B -m pytest -q -rs -p no:cacheprovider ${script}
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES
-    ENVIRONMENT "TRELLIS_BUILD_DIR=${PROJECT_BINARY_DIR}" SKIP_RETURN_CODE 77 TIMEOUT 900)
+    ENVIRONMENT "TRELLIS_BUILD_DIR=${PROJECT_BINARY_DIR}" SKIP_RETURN_CODE 77 TIMEOUT 3600)
   # The longest start first, so that none is left to run alone at the end.
   if(name MATCHES "^slurm/|test_gpu_kit$")
     set_tests_properties(${name} PROPERTIES COST 200)

@@ -45,7 +45,8 @@ static const struct added_token *trie_longest(const struct trie_node *node, stru
 
 static bool read_fields(struct added_token *token, const json_t *json, struct error *err)
 {
-    if (!json_get_i32(&token->id, json, "id", 0, MAX_TOKEN_ID, JSON_REQUIRED, err) ||
+    token->id = -1;
+    if (!json_get_i32(&token->id, json, "id", 0, MAX_TOKEN_ID, JSON_OPTIONAL, err) ||
         !step_get_text(&token->content, json, "content", err) ||
         !json_get_bool(&token->special, json, "special", JSON_OPTIONAL, err))
         return false;
@@ -75,7 +76,7 @@ static bool settle_id(struct reader *r, struct added_token *token, struct error 
     }
     r->next_id = max_i32(r->next_id, id + 1);
     r->added->size = max_i32(r->added->size, id + 1);
-    r->added->n_renumbered += id != token->id;
+    r->added->n_renumbered += token->id >= 0 && id != token->id;
     token->id = id;
     return true;
 }
@@ -88,7 +89,7 @@ static bool read_token(struct reader *r, const json_t *json, struct error *err)
         return false;
     struct span text = token->content;
     if (text.size == 0 || json_object_get(r->seen, text.data))
-        return error_input(err, "the content %s is %s", span_brief(text).text,
+        return error_input(err, "the content %s is %s; remove this entry", span_brief(text).text,
                            text.size ? "listed twice" : "empty");
     if (strlen(text.data) == text.size)
         json_object_set_new(r->seen, text.data, json_true());

@@ -11,13 +11,15 @@ enum { MAX_WORD_BYTES = 64 };
 
 static bool check_variant(const json_t *model, struct error *err)
 {
-    static const char *const types[] = {"BPE", NULL};
     static const char *const affixes[] = {"continuing_subword_prefix", "end_of_word_suffix", NULL};
-    int32_t type = 0;
+    const char *type = "BPE";
     double dropout = 0;
-    if (!step_get_choice(&type, model, "type", types, JSON_OPTIONAL, err) ||
+    if (!json_get_string(&type, model, "type", JSON_OPTIONAL, err) ||
         !json_get_double(&dropout, model, "dropout", JSON_OPTIONAL, err))
         return false;
+    if (strcmp(type, "BPE") != 0)
+        return error_input(err, "the type %s is not supported, as only BPE is; " RUN_ON_IDS,
+                           json_brief(json_member(model, "type")).text);
     if (dropout != 0)
         return error_input(err, "\"dropout\" of %g is not supported; set it to null", dropout);
     for (const char *const *key = affixes; *key; key++) {
@@ -25,7 +27,7 @@ static bool check_variant(const json_t *model, struct error *err)
         if (!json_get_string(&affix, model, *key, JSON_OPTIONAL, err))
             return false;
         if (*affix)
-            return error_input(err, "\"%s\" is not supported", *key);
+            return error_input(err, "\"%s\" is not supported; " RUN_ON_IDS, *key);
     }
     return true;
 }
@@ -62,7 +64,6 @@ bool bpe_read(struct bpe *bpe, const json_t *file, struct error *err)
         error_prefix(err, "model");
         return false;
     }
-    bpe->names_unk = unk != NULL;
     bpe->unk_id = unk ? vocabulary_find(&bpe->vocabulary, (struct span){unk, strlen(unk)}) : -1;
     bpe->stays_whole = memory_zeroed((size_t)bpe->vocabulary.size, sizeof *bpe->stays_whole);
     index_characters(bpe, byte_fallback);
@@ -89,6 +90,23 @@ static bool push_bytes(struct id_list *ids, const struct bpe *bpe, struct span c
     return true;
 }
 
+/* The tokenizers library would leave the character out, and so change the text. */
+static bool refuse_character(const struct bpe *bpe, struct span character, struct error *err)
+{
+    struct buffer byte = {0};
+    if (bpe->is_byte_level)
+        byte_level_read(&byte, character);
+    if (byte.size == 1)
+        error_fill(err, ERROR_INPUT, "there is no token for the byte 0x%02X",
+                   (uint8_t)byte.data[0]);
+    else
+        error_fill(err, ERROR_INPUT, "there is no token for %s (U+%04X)",
+                   span_brief(character).text, (unsigned)span_code(character, 0));
+    error_advise(err, "take that character out of the text");
+    buffer_close(&byte);
+    return false;
+}
+
 /* An unknown token waits for the next known character, even past byte tokens: that is the order
  * which the tokenizers library gives. */
 static bool push_characters(struct id_list *ids, struct bpe *bpe, struct span piece,
@@ -107,11 +125,8 @@ static bool push_characters(struct id_list *ids, struct bpe *bpe, struct span pi
         unk_waits = id < 0 && bpe->unk_id >= 0;
         if (id >= 0)
             id_list_push(ids, id);
-        else if (!bpe->names_unk)
-            bpe->has_dropped = true;
         else if (!unk_waits)
-            return error_input(err, "the vocabulary has neither %s nor its own \"unk_token\"",
-                               span_brief(character).text);
+            return refuse_character(bpe, character, err);
     }
     if (unk_waits)
         id_list_push(ids, bpe->unk_id);

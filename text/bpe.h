@@ -12,10 +12,9 @@ struct bpe {
     int32_t character_ids[BYTE_LEVEL_END]; /* by code point, or -1 */
     int32_t byte_ids[256];                 /* of <0xNN>; -1 if absent, or without byte_fallback */
     int32_t unk_id;                        /* or -1 */
-    bool names_unk;                        /* the file has an unk_token, perhaps not as a token */
+    bool is_byte_level;                    /* a character stands for a byte; for messages */
     bool fuse_unk, ignore_merges;
     bool *stays_whole; /* [vocabulary.size]: this spelling has been seen to merge into its own id */
-    bool has_dropped;  /* a character had no token at all, and was left out */
 };
 
 /* From the "model" section. Close the model even when this fails. */

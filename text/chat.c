@@ -7,61 +7,66 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "text/chat_template.h"
 #include "text/chat_variables.h"
-#include "text/jinja/jinja.h"
+#include "text/control_tokens.h"
 
 /* A model may have one template for conversations with tools and another for the rest. One that
  * does not parse keeps its error, so that the other can still be used. */
 struct choice {
     char *origin; /* NULL if there is no such template */
-    struct jinja *template;
+    bool is_parsed;
+    struct chat_template template;
     struct error problem;
 };
 
 struct chat {
     struct choice plain, with_tools;
     json_t *special_tokens;
+    const char *needed[3]; /* special tokens that the model does not name; ends with NULL */
+    struct control_tokens controls;
 };
 
 static void compile(struct chat *chat, struct choice *choice, char *origin, const char *source,
                     size_t n)
 {
     choice->origin = origin;
-    if (!jinja_open(&choice->template, source, n, &choice->problem))
-        return;
-    for (int i = 0; i < 2; i++) {
-        const char *name = i == 0 ? "bos_token" : "eos_token";
-        if (memmem(source, n, name, strlen(name)) && !json_object_get(chat->special_tokens, name))
-            log_warning("%s uses %s, which the model does not name; set it in "
-                        "tokenizer_config.json",
-                        origin, name);
-    }
+    choice->is_parsed = chat_template_open(&choice->template, source, n, chat->special_tokens,
+                                           chat->needed, &choice->problem);
 }
 
-/* "chat_template" is a string, or a list of {"name", "template"}. */
+static void compile_named(struct chat *chat, const char *name, const char *source, const char *path)
+{
+    struct choice *choice = strcmp(name, "default") == 0    ? &chat->plain
+                            : strcmp(name, "tool_use") == 0 ? &chat->with_tools
+                                                            : NULL;
+    if (choice && source && !choice->origin)
+        compile(chat, choice, string_format("the template \"%s\" in %s", name, path), source,
+                strlen(source));
+}
+
+/* "chat_template" is a string, a list of {"name", "template"}, or an object of templates by name.
+ * As in transformers, the last of a name counts. */
 static bool compile_member(struct chat *chat, const json_t *file, const char *path,
                            struct error *err)
 {
-    const json_t *member = json_member(file, "chat_template");
+    json_t *member = json_member(file, "chat_template"), *value;
     if (json_is_string(member)) {
         compile(chat, &chat->plain, string_format("the template in %s", path),
                 json_string_value(member), json_string_length(member));
         return true;
     }
-    for (size_t i = 0; i < json_array_size(member); i++) {
+    const char *name = NULL, *source = NULL;
+    json_object_foreach (member, name, value)
+        compile_named(chat, name, json_string_value(value), path);
+    for (size_t i = json_array_size(member); i-- > 0;) {
         const json_t *entry = json_array_get(member, i);
-        const char *name = NULL, *source = NULL;
         if (!json_get_string(&name, entry, "name", JSON_REQUIRED, err) ||
             !json_get_string(&source, entry, "template", JSON_REQUIRED, err)) {
             error_prefix(err, "%s: chat_template[%zu]", path, i);
             return false;
         }
-        struct choice *choice = strcmp(name, "default") == 0    ? &chat->plain
-                                : strcmp(name, "tool_use") == 0 ? &chat->with_tools
-                                                                : NULL;
-        if (choice && !choice->origin)
-            compile(chat, choice, string_format("the template \"%s\" in %s", name, path), source,
-                    strlen(source));
+        compile_named(chat, name, source, path);
     }
     return chat->plain.origin ||
            error_input(err,
@@ -70,7 +75,8 @@ static bool compile_member(struct chat *chat, const json_t *file, const char *pa
                        path, json_brief(member).text);
 }
 
-/* Leaves out the blank lines before a first tag and after a last one, which editors add. */
+/* Leaves out the blank lines before a first tag and after a last one, which editors add. After
+ * text they may be meant, since that is how Jinja ends a prompt with a newline. */
 static void drop_blank_edges(const char **source, size_t *n, const char *path)
 {
     const char *begin = *source, *end = begin + *n;
@@ -87,6 +93,10 @@ static void drop_blank_edges(const char **source, size_t *n, const char *path)
     line_end += *line_end == '\n';
     if (last[-1] == '}' && strchr("}%#", last[-2]))
         end = line_end;
+    else if (line_end < end)
+        log_warning("%s: the blank lines after its last text are part of the prompt; remove them, "
+                    "or write {{ \"\\n\" }} for each that is meant",
+                    path);
     if ((size_t)(end - begin) < *n)
         log_warning("%s: blank lines at its start or end are left out; write {{ \"\\n\" }} for "
                     "one that belongs in the prompt",
@@ -167,11 +177,39 @@ static bool parse_if_present(json_t **out, const struct buffer *bytes, const cha
 
 static bool check_parsed(const struct choice *choice, struct error *err)
 {
-    if (choice->template)
+    if (choice->is_parsed)
         return true;
     *err = choice->problem;
     error_prefix(err, "%s", choice->origin);
     return false;
+}
+
+/* A template that prints a token which the model does not name would leave a gap in the prompt.
+ * Only the BOS of a model's own template may be absent: then the model was trained without it. */
+static void find_needed(struct chat *chat, const struct chat_files *files)
+{
+    const char **next = chat->needed;
+    if (!json_object_get(chat->special_tokens, "eos_token"))
+        *next++ = "eos_token";
+    if (!json_object_get(chat->special_tokens, "bos_token") &&
+        (files->custom_path || !files->tokenizer_config.data))
+        *next = "bos_token";
+}
+
+/* Beside its literals, a template writes the named tokens. */
+static void find_controls(struct chat *chat, const json_t *config, struct tokenizer *tokenizer)
+{
+    json_t *named = json_array(), *value;
+    json_array_extend(named, json_member(config, "chat_control_tokens"));
+    const char *key;
+    json_object_foreach (chat->special_tokens, key, value)
+        json_array_append(named, value);
+    const struct choice *choices[] = {&chat->plain, &chat->with_tools};
+    for (int i = 0; i < 2; i++)
+        if (choices[i]->is_parsed)
+            control_tokens_add(&chat->controls, tokenizer,
+                               span_of(jinja_literals(choices[i]->template.jinja)), named);
+    json_decref(named);
 }
 
 bool chat_open(struct chat **out, const struct chat_files *files, struct tokenizer *tokenizer,
@@ -184,7 +222,9 @@ bool chat_open(struct chat **out, const struct chat_files *files, struct tokeniz
         parse_if_present(&config, &files->tokenizer_config, folder, "tokenizer_config.json", err) &&
         parse_if_present(&map, &files->special_tokens, folder, "special_tokens_map.json", err);
     chat->special_tokens = chat_special_tokens(config, map, tokenizer);
+    find_needed(chat, files);
     ok = ok && compile_first_found(chat, files, config, err) && check_parsed(&chat->plain, err);
+    find_controls(chat, config, tokenizer);
     json_decref(config);
     json_decref(map);
     if (!ok)
@@ -197,26 +237,42 @@ void chat_close(struct chat *chat)
 {
     if (!chat)
         return;
-    jinja_close(chat->plain.template);
-    jinja_close(chat->with_tools.template);
+    chat_template_close(&chat->plain.template);
+    chat_template_close(&chat->with_tools.template);
+    control_tokens_close(&chat->controls);
     free(chat->plain.origin);
     free(chat->with_tools.origin);
     json_decref(chat->special_tokens);
     free(chat);
 }
 
-bool chat_render(struct buffer *out, const struct chat *chat, const struct chat_request *request,
-                 struct error *err)
+/* These errors go to clients, so they name no path. */
+static bool render(struct chat_prompt *out, const struct chat *chat,
+                   const struct chat_request *request, struct error *err)
 {
-    const struct choice *choice =
-        json_is_array(request->tools) && chat->with_tools.origin ? &chat->with_tools : &chat->plain;
-    json_t *variables = json_object();
-    bool ok = check_parsed(choice, err) &&
-              chat_set_variables(variables, chat->special_tokens, request, err);
-    if (ok && !jinja_render(out, choice->template, variables, request->now, err)) {
-        error_prefix(err, "%s", choice->origin);
-        ok = false;
-    }
-    json_decref(variables);
+    bool is_for_tools = request->tools && chat->with_tools.origin;
+    const struct choice *choice = is_for_tools ? &chat->with_tools : &chat->plain;
+    if (!choice->is_parsed)
+        *err = choice->problem;
+    bool ok = choice->is_parsed && chat_template_render(out, &choice->template, request, err);
+    if (!ok)
+        error_prefix(err, "the chat template%s", is_for_tools ? " for tools" : "");
+    return ok;
+}
+
+bool chat_encode(struct id_list *ids, struct buffer *text, const struct chat *chat,
+                 struct tokenizer *tokenizer, const json_t *body, time_t now, struct error *err)
+{
+    struct chat_request request;
+    struct chat_prompt prompt = {0};
+    bool ok = chat_request_read(&request, body, now, err) && render(&prompt, chat, &request, err);
+    struct guarded_text guarded = {prompt.text.data, prompt.text.size,
+                                   request.split_special_tokens ? prompt.guard : NULL,
+                                   &chat->controls};
+    ok = ok && tokenizer_encode_guarded(ids, tokenizer, guarded, request.add_special_tokens, err);
+    if (ok && text)
+        buffer_append(text, prompt.text.data, prompt.text.size);
+    chat_prompt_close(&prompt);
+    chat_request_close(&request);
     return ok;
 }

@@ -1,4 +1,4 @@
-/* From a conversation to the text of a prompt, through a model's chat template. */
+/* From a conversation to the ids of a prompt, through a model's chat template. */
 #ifndef TRELLIS_TEXT_CHAT_H
 #define TRELLIS_TEXT_CHAT_H
 
@@ -23,27 +23,22 @@ struct chat_files {
     struct buffer tool_jinja; /* additional_chat_templates/tool_use.jinja, beside template_jinja */
 };
 
-/* Integers and reals render differently, so these must come from json_parse_typed().
- * `tools` and `arguments` may be NULL or null. */
-struct chat_request {
-    const json_t *messages;  /* an array of objects, each with a role */
-    const json_t *tools;     /* an array of objects */
-    const json_t *arguments; /* an object of further variables, such as enable_thinking */
-    bool add_generation_prompt;
-    time_t now; /* for templates that write the date */
-};
-
 struct chat;
 
-/* `tokenizer` may be NULL; it supplies a BOS or EOS that the files do not name. Nothing is kept.
- * A model without a template is an error. */
+/* Neither the files nor the tokenizer is kept. A model without a template is an error. */
 MUST_CHECK bool chat_open(struct chat **out, const struct chat_files *files,
                           struct tokenizer *tokenizer, struct error *err);
 void chat_close(struct chat *chat);
 
-/* Appends the prompt. It already has its special tokens, so encode it without `add_special`.
- * Every failure is ERROR_INPUT. Threads may share a chat. */
-MUST_CHECK bool chat_render(struct buffer *out, const struct chat *chat,
-                            const struct chat_request *request, struct error *err);
+/* The members of a body that chat_encode() reads; ends with NULL. */
+extern const char *const chat_fields[];
+
+/* Appends the ids of the conversation in a request's body, and its text unless `text` is NULL.
+ * Integers and reals render differently, so the body must come from json_parse_typed(). `now` is
+ * for templates that write the date. Every failure is ERROR_INPUT. Threads may share a chat, if
+ * each has its own tokenizer from the same files. */
+MUST_CHECK bool chat_encode(struct id_list *ids, struct buffer *text, const struct chat *chat,
+                            struct tokenizer *tokenizer, const json_t *body, time_t now,
+                            struct error *err);
 
 #endif

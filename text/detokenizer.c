@@ -83,3 +83,12 @@ void detokenizer_finish(struct buffer *text, struct detokenizer *stream)
     buffer_append(text, "", 0);
     give_up_held(text, stream);
 }
+
+void detokenize(struct buffer *text, const struct tokenizer *tokenizer, const struct id_list *ids,
+                bool keep_special)
+{
+    struct detokenizer stream = detokenizer_start(tokenizer, keep_special);
+    for (int32_t i = 0; i < ids->n; i++)
+        detokenizer_push(text, &stream, ids->ids[i]);
+    detokenizer_finish(text, &stream);
+}

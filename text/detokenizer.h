@@ -28,4 +28,8 @@ void detokenizer_push(struct buffer *text, struct detokenizer *stream, int32_t i
 /* Appends what is still held. After this or a push, text->data is never NULL. */
 void detokenizer_finish(struct buffer *text, struct detokenizer *stream);
 
+/* Appends the text of ids that are all there is. */
+void detokenize(struct buffer *text, const struct tokenizer *tokenizer, const struct id_list *ids,
+                bool keep_special);
+
 #endif

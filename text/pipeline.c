@@ -3,11 +3,13 @@
 bool pipeline_read(struct tokenizer *t, const json_t *file, struct error *err)
 {
     const struct vocabulary *vocabulary = &t->model.vocabulary;
-    return bpe_read(&t->model, file, err) && normalizer_read(&t->normalizer, file, err) &&
-           pre_tokenizer_open(&t->pre_tokenizer, file, err) &&
-           added_tokens_read(&t->added, file, vocabulary, &t->normalizer, err) &&
-           post_processor_read(&t->post, file, t->added.size, err) &&
-           decoder_read(&t->decoder, file, vocabulary, &t->added, err);
+    bool ok = bpe_read(&t->model, file, err) && normalizer_read(&t->normalizer, file, err) &&
+              pre_tokenizer_open(&t->pre_tokenizer, file, err) &&
+              added_tokens_read(&t->added, file, vocabulary, &t->normalizer, err) &&
+              post_processor_read(&t->post, file, t->added.size, err) &&
+              decoder_read(&t->decoder, file, vocabulary, &t->added, err);
+    t->model.is_byte_level = ok && pre_tokenizer_spells_bytes(t->pre_tokenizer);
+    return ok;
 }
 
 void pipeline_close(struct tokenizer *t)

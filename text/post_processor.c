@@ -76,6 +76,25 @@ bool post_processor_read(struct post_processor *post, const json_t *file, int32_
     return steps_read(&reader, read_step, file, "post_processor", "processors", err);
 }
 
+bool post_processor_from_flags(struct post_processor *post, const struct tokenizer_config *config,
+                               int32_t bos_id, int32_t eos_id, bool adds_bos_if_unset,
+                               struct error *err)
+{
+    bool adds_bos = tokenizer_config_flag(config, "add_bos_token", adds_bos_if_unset);
+    bool adds_eos = tokenizer_config_flag(config, "add_eos_token", false);
+    const char *missing = adds_bos && bos_id < 0 ? "bos" : adds_eos && eos_id < 0 ? "eos" : NULL;
+    if (missing)
+        return error_input(err,
+                           "\"add_%s_token\" is true in %s, but there is no such token; name it "
+                           "there as \"%s_token\"",
+                           missing, config->path, missing);
+    if (adds_bos)
+        id_list_push(&post->before, bos_id);
+    if (adds_eos)
+        id_list_push(&post->after, eos_id);
+    return true;
+}
+
 void post_processor_close(struct post_processor *post)
 {
     id_list_close(&post->before);

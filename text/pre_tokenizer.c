@@ -10,6 +10,14 @@
 static const char byte_level_words[] =
     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+";
 
+/* The tokenizers library takes ASCII's symbols and the punctuation of Unicode 8. So the marks that
+ * came later are taken out, and two that have since changed category are put back. */
+static const char punctuation[] =
+    "[!-/:-@\\[-`{-~\\p{P}\\x{166D}\\x{111C9}](?<![\\x{61D}\\x{9FD}\\x{A76}\\x{C77}\\x{C84}"
+    "\\x{1B7D}-\\x{1B7F}\\x{2E43}-\\x{2E7F}\\x{10C00}-\\x{10FFF}\\x{11300}-\\x{1147F}"
+    "\\x{11660}-\\x{116FF}\\x{11800}-\\x{11FFF}\\x{12F90}-\\x{12FFF}\\x{16C00}-\\x{16FFF}"
+    "\\x{1E000}-\\x{1EFFF}])";
+
 static const struct span space = {" ", 1};
 
 /* What becomes of a match. */
@@ -26,6 +34,7 @@ struct stage {
     enum behavior behavior;
     bool invert;          /* the text between matches counts as the matches */
     bool first_only;      /* prepend only at the very start of the text */
+    bool even_if_marked;  /* prepend although the piece starts with the mark */
     struct buffer mark;   /* what is prepended, or put in place of a match */
     struct buffer result; /* the rewritten piece, while later stages work on it */
     size_t n_made_bytes;  /* in all the results of the run in progress */
@@ -54,6 +63,16 @@ static bool read_split(struct pre_tokenizer *p, const json_t *json, struct error
     bool ok = pattern_read(&split->pattern, json, err) &&
               step_get_choice(&behavior, json, "behavior", behavior_names, JSON_REQUIRED, err) &&
               json_get_bool(&split->invert, json, "invert", JSON_OPTIONAL, err);
+    split->behavior = (enum behavior)behavior;
+    return ok;
+}
+
+static bool read_punctuation(struct pre_tokenizer *p, const json_t *json, struct error *err)
+{
+    struct stage *split = add_stage(p, STAGE_SPLIT);
+    int32_t behavior = ISOLATED;
+    bool ok = pattern_open_regex(&split->pattern, punctuation, err) &&
+              step_get_choice(&behavior, json, "behavior", behavior_names, JSON_OPTIONAL, err);
     split->behavior = (enum behavior)behavior;
     return ok;
 }
@@ -99,6 +118,7 @@ static bool read_metaspace(struct pre_tokenizer *p, const json_t *json, struct e
         struct stage *prepend = add_stage(p, STAGE_PREPEND);
         span_append(&prepend->mark, mark);
         prepend->first_only = scheme == PREPEND_FIRST;
+        prepend->even_if_marked = json_is_true(json_member(json, KEEPS_LEADING_SPACE));
     }
     if (!splits)
         return true;
@@ -117,7 +137,9 @@ static bool read_step(void *section, const char *type, const json_t *json, struc
         return read_digits(section, json, err);
     if (strcmp(type, "Metaspace") == 0)
         return read_metaspace(section, json, err);
-    step_refuse("Split, ByteLevel, Digits and Metaspace", err);
+    if (strcmp(type, "Punctuation") == 0)
+        return read_punctuation(section, json, err);
+    step_refuse("Split, ByteLevel, Digits, Punctuation and Metaspace", err);
     return false;
 }
 
@@ -140,6 +162,14 @@ void pre_tokenizer_close(struct pre_tokenizer *pre_tokenizer)
         buffer_close(&stage->result);
     }
     free(pre_tokenizer);
+}
+
+bool pre_tokenizer_spells_bytes(const struct pre_tokenizer *pre_tokenizer)
+{
+    for (int32_t i = 0; i < pre_tokenizer->n_stages; i++)
+        if (pre_tokenizer->stages[i].kind == STAGE_SPELL_BYTES)
+            return true;
+    return false;
 }
 
 static bool run_from(struct pre_tokenizer *p, int32_t index, struct span piece, bool opens_text,
@@ -210,7 +240,8 @@ static bool run_from(struct pre_tokenizer *p, int32_t index, struct span piece, 
         return run_split(
             &(struct cutter){.p = p, .index = index, .text = piece, .opens_text = opens_text}, err);
     case STAGE_PREPEND:
-        if (span_starts_with(piece, mark) || (stage->first_only && !opens_text))
+        if ((!stage->even_if_marked && span_starts_with(piece, mark)) ||
+            (stage->first_only && !opens_text))
             return run_from(p, index + 1, piece, opens_text, err);
         buffer_truncate(&stage->result, 0);
         span_append(&stage->result, mark);

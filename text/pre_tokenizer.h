@@ -9,6 +9,10 @@
 
 struct pre_tokenizer;
 
+/* A flag of our own for Metaspace, when it stands in for a Prepend step: the mark goes on even
+ * before a space. */
+#define KEEPS_LEADING_SPACE "keeps_leading_space"
+
 /* Takes a piece, which is never empty and lasts for the call. */
 struct piece_sink {
     bool (*take)(void *context, struct span piece, struct error *err);
@@ -18,6 +22,9 @@ struct piece_sink {
 MUST_CHECK bool pre_tokenizer_open(struct pre_tokenizer **out, const json_t *file,
                                    struct error *err);
 void pre_tokenizer_close(struct pre_tokenizer *pre_tokenizer);
+
+/* Whether pieces come out in the byte-level alphabet. */
+bool pre_tokenizer_spells_bytes(const struct pre_tokenizer *pre_tokenizer);
 
 /* `opens_text` says that nothing, not even an added token, comes before this stretch. */
 MUST_CHECK bool pre_tokenizer_run(struct pre_tokenizer *pre_tokenizer, struct span stretch,

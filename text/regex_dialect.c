@@ -2,6 +2,8 @@
 
 #include <ctype.h>
 
+#include "text/steps.h"
+
 /* Real expressions take a few hundred bytes, and a translation may be 60 times as long. */
 enum { MAX_SOURCE_BYTES = 1 << 16 };
 
@@ -50,7 +52,7 @@ static bool keep(struct translation *t, size_t n)
 
 static bool refuse(const struct translation *t, size_t n, struct error *err)
 {
-    return error_input(err, "the construct %.*s is not supported", (int)n, t->at);
+    return error_input(err, "the construct %.*s is not supported; " RUN_ON_IDS, (int)n, t->at);
 }
 
 /* \p{Name} or \P{Name}. A name longer than a category's is taken for a script, which PCRE2 would

@@ -8,12 +8,13 @@
 #include "base/memory.h"
 #include "base/range.h"
 #include "text/sentencepiece_file.h"
+#include "text/tokenizer_class.h"
 
 struct statement {
     const struct sentencepiece_file *file;
     json_t *vocabulary; /* text to id, with the added tokens, so that they keep their ids */
     json_t *added;      /* text to entry */
-    int32_t next_id;
+    int32_t next_id, n_model_ids;
 };
 
 static json_t *text_of(struct span text)
@@ -40,16 +41,33 @@ static bool state_piece(struct statement *s, int32_t id, struct error *err)
     return true;
 }
 
-/* A token with no id keeps the one that it has, or takes the next. */
-static bool state_token(struct statement *s, json_t *token, bool special, struct error *err)
+/* A fine-tune may give a new name to a piece that takes no part in merging. */
+static bool rename_piece(struct statement *s, int32_t id, const char *text)
+{
+    const struct piece *piece = id < s->file->n_pieces ? &s->file->pieces[id] : NULL;
+    if (!piece || (piece->kind != PIECE_CONTROL && piece->kind != PIECE_USER))
+        return false;
+    char old[MAX_PIECE_BYTES + 1];
+    *(char *)mempcpy(old, piece->text.data, piece->text.size) = '\0';
+    if (json_object_del(s->added, old) != 0)
+        return false;
+    json_object_del(s->vocabulary, old);
+    json_object_set_new(s->vocabulary, text, json_integer(id));
+    return true;
+}
+
+/* A token with no id keeps the one that it has, or takes the next if the model has that. */
+static bool state_token(struct statement *s, json_t *token, struct error *err)
 {
     const json_t *content = json_member(token, "content"), *given = json_member(token, "id");
     const char *text = json_string_value(content);
     const json_t *known = json_object_get(s->vocabulary, text);
     int32_t id = known ? (int32_t)json_integer_value(known) : s->next_id;
-    if (given && !special) {
+    if (!given && !known && id >= s->n_model_ids)
+        return true;
+    if (given) {
         int32_t wanted = (int32_t)json_integer_value(given);
-        if (known ? wanted != id : wanted < id)
+        if (known ? wanted != id : wanted < id && !rename_piece(s, wanted, text))
             return error_input(err,
                                "the added token %s is given the id %d, but %s; use the "
                                "tokenizer_config.json and added_tokens.json that came with it",
@@ -66,8 +84,6 @@ static bool state_token(struct statement *s, json_t *token, bool special, struct
     json_object_update(entry, token);
     json_object_set_new(entry, "id", json_integer(id));
     json_object_set_new(entry, "normalized", json_false());
-    if (special)
-        json_object_set_new(entry, "special", json_true());
     return true;
 }
 
@@ -78,16 +94,17 @@ static bool state_tokens(struct statement *s, const struct tokenizer_config *con
     for (int32_t id = 0; ok && id < s->file->n_pieces; id++)
         ok = state_piece(s, id, err);
     for (size_t i = 0; ok && i < json_array_size(config->added); i++)
-        ok = state_token(s, json_array_get(config->added, i), false, err);
-    for (size_t i = 0; ok && i < json_array_size(config->special); i++)
-        ok = state_token(s, json_array_get(config->special, i), true, err);
+        ok = state_token(s, json_array_get(config->added, i), err);
+    for (size_t i = 0; ok && i < json_array_size(config->named); i++)
+        ok = state_token(s, json_array_get(config->named, i), err);
+    for (size_t i = 0; ok && i < json_array_size(config->listed); i++) {
+        json_t *token = json_array_get(config->listed, i);
+        const json_t *entry =
+            json_member(s->added, json_string_value(json_member(token, "content")));
+        bool has_own_flags = entry && !json_is_true(json_member(entry, "normalized"));
+        ok = has_own_flags || state_token(s, token, err);
+    }
     return ok;
-}
-
-static json_t *replace_step(const char *from, const char *to)
-{
-    return json_pack("{s:s, s:{s:s}, s:s}", "type", "Replace", "pattern", "String", from, "content",
-                     to);
 }
 
 static json_t *as_tokenizer_json(const struct statement *s, struct span unknown, bool has_prefix)
@@ -99,12 +116,10 @@ static json_t *as_tokenizer_json(const struct statement *s, struct span unknown,
     json_t *model =
         json_pack("{s:O, s:[], s:o, s:b, s:b}", "vocab", s->vocabulary, "merges", "unk_token",
                   text_of(unknown), "fuse_unk", true, "byte_fallback", s->file->byte_fallback);
-    json_t *decoder =
-        json_pack("{s:s, s:[o, {s:s}, {s:s}, {s:s, s:s, s:i, s:i}]}", "type", "Sequence",
-                  "decoders", replace_step(SPACE_MARK, " "), "type", "ByteFallback", "type", "Fuse",
-                  "type", "Strip", "content", " ", "start", has_prefix, "stop", 0);
-    return json_pack("{s:o, s:o, s:o, s:o}", "added_tokens", added, "normalizer",
-                     replace_step(" ", SPACE_MARK), "model", model, "decoder", decoder);
+    json_t *normalizer = json_pack("{s:s, s:{s:s}, s:s}", "type", "Replace", "pattern", "String",
+                                   " ", "content", SPACE_MARK);
+    return json_pack("{s:o, s:o, s:o, s:o}", "added_tokens", added, "normalizer", normalizer,
+                     "model", model, "decoder", space_mark_decoder(has_prefix));
 }
 
 struct ranked {
@@ -165,24 +180,13 @@ static bool read_merges(struct tokenizer *t, const struct sentencepiece_file *fi
     return ok;
 }
 
-static bool get_flag(bool *flag, const struct tokenizer_config *config, const char *key,
-                     struct error *err)
-{
-    bool ok = json_get_bool(flag, config->settings, key, JSON_OPTIONAL, err);
-    if (!ok)
-        error_prefix(err, "%s", config->path);
-    return ok;
-}
-
 /* Files from before "legacy" existed behave as it says. */
-static bool read_prefix(struct tokenizer *t, const struct sentencepiece_file *file,
-                        const struct tokenizer_config *config, struct error *err)
+static void read_prefix(struct tokenizer *t, const struct sentencepiece_file *file,
+                        const struct tokenizer_config *config)
 {
-    bool legacy = true, adds = file->add_dummy_prefix;
-    bool ok = get_flag(&legacy, config, "legacy", err) &&
-              get_flag(&adds, config, "add_prefix_space", err);
+    bool legacy = tokenizer_config_flag(config, "legacy", true);
+    bool adds = tokenizer_config_flag(config, "add_prefix_space", file->add_dummy_prefix);
     t->prefix = !adds ? PREFIX_NONE : legacy ? PREFIX_EVERY_STRETCH : PREFIX_TEXT;
-    return ok;
 }
 
 static int32_t find_end(const struct tokenizer *t, const struct tokenizer_config *config,
@@ -197,18 +201,7 @@ static bool read_ends(struct tokenizer *t, const struct sentencepiece_file *file
 {
     int32_t bos_id = find_end(t, config, "bos_token", file->bos_piece);
     t->eos_id = find_end(t, config, "eos_token", file->eos_piece);
-    bool add_bos = bos_id >= 0, add_eos = false;
-    if (!get_flag(&add_bos, config, "add_bos_token", err) ||
-        !get_flag(&add_eos, config, "add_eos_token", err))
-        return false;
-    if ((add_bos && bos_id < 0) || (add_eos && t->eos_id < 0))
-        return error_input(err, "it has no BOS or EOS token, but %s asks to add one; name it there",
-                           config->path);
-    if (add_bos)
-        id_list_push(&t->post.before, bos_id);
-    if (add_eos)
-        id_list_push(&t->post.after, t->eos_id);
-    return true;
+    return post_processor_from_flags(&t->post, config, bos_id, t->eos_id, bos_id >= 0, err);
 }
 
 static bool find_unknown(struct span *text, const struct sentencepiece_file *file,
@@ -227,9 +220,9 @@ bool sentencepiece_read(struct tokenizer *tokenizer, struct span bytes,
 {
     struct sentencepiece_file file;
     struct span unknown = {0};
-    bool ok = sentencepiece_file_read(&file, bytes, err) && find_unknown(&unknown, &file, err) &&
-              read_prefix(tokenizer, &file, config, err);
-    struct statement s = {&file, json_object(), json_object(), file.n_pieces};
+    bool ok = sentencepiece_file_read(&file, bytes, err) && find_unknown(&unknown, &file, err);
+    read_prefix(tokenizer, &file, config);
+    struct statement s = {&file, json_object(), json_object(), file.n_pieces, config->n_model_ids};
     ok = ok && state_tokens(&s, config, err);
     json_t *json = ok ? as_tokenizer_json(&s, unknown, tokenizer->prefix != PREFIX_NONE) : NULL;
     ok = ok && pipeline_read(tokenizer, json, err) && read_merges(tokenizer, &file, err) &&

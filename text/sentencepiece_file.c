@@ -159,20 +159,21 @@ static bool read_model(struct sentencepiece_file *file, struct settings *setting
 
 static bool unsupported(const char *what, struct error *err)
 {
-    return error_input(err, "%s is not supported; use a model with BPE and no normalisation", what);
+    return error_input(err, "%s is not supported; " SAVE_AS_JSON, what);
 }
 
 static bool check_settings(const struct settings *s, struct error *err)
 {
     if (s->algorithm != BPE)
-        return unsupported(s->algorithm == UNIGRAM     ? "the unigram model"
+        return error_input(err, "%s is not supported, as only BPE is; " RUN_ON_IDS,
+                           s->algorithm == UNIGRAM     ? "the unigram model"
                            : s->algorithm == WORD      ? "the word model"
                            : s->algorithm == CHARACTER ? "the char model"
-                                                       : "its model_type",
-                           err);
+                                                       : "its model_type");
     if (s->normalizes)
-        return error_input(err, "the normalisation rule %s is not supported; only \"identity\" is",
-                           span_brief(s->normalizer_name).text);
+        return error_input(
+            err, "the normalisation rule %s is not supported, as only \"identity\" is; " RUN_ON_IDS,
+            span_brief(s->normalizer_name).text);
     return (!s->denormalizes || unsupported("a denormalizer", err)) &&
            (!s->trims_space || unsupported("remove_extra_whitespaces", err)) &&
            (!s->space_as_suffix || unsupported("treat_whitespace_as_suffix", err)) &&
@@ -185,7 +186,8 @@ static bool check_piece(const struct piece *piece, int32_t id, struct error *err
     if (text.size > MAX_PIECE_BYTES)
         return error_input(err, "piece %d is over the limit of %d bytes", id, MAX_PIECE_BYTES);
     if (piece->kind == PIECE_UNUSED)
-        return error_input(err, "piece %d is of the kind \"unused\", which is not supported", id);
+        return error_input(
+            err, "piece %d is of the kind \"unused\", which is not supported; " SAVE_AS_JSON, id);
     bool is_text = encoding_count_utf8(text.data, text.size) == text.size &&
                    !memchr(text.data, '\0', text.size);
     return (is_text && isfinite(piece->score)) ||

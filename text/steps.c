@@ -42,7 +42,8 @@ bool steps_read(void *section, step_reader *read, const json_t *file, const char
 
 void step_refuse(const char *supported, struct error *err)
 {
-    error_fill(err, ERROR_INPUT, "not supported; the supported steps are Sequence, %s", supported);
+    error_fill(err, ERROR_INPUT, "not supported; the supported steps are Sequence, %s; " RUN_ON_IDS,
+               supported);
 }
 
 bool step_get_text(struct span *out, const json_t *step, const char *key, struct error *err)

@@ -9,6 +9,12 @@
 /* For one section, with its Sequences flattened. */
 enum { MAX_STEPS = 32 };
 
+/* Remedies: for files that we can follow once they are restated, and for those that we cannot. */
+#define SAVE_AS_JSON                                                                               \
+    "add the tokenizer.json that transformers writes with "                                        \
+    "AutoTokenizer.from_pretrained(FOLDER).save_pretrained(FOLDER)"
+#define RUN_ON_IDS "without its tokenizer's files, the model still runs on --prompt-ids"
+
 typedef bool step_reader(void *section, const char *type, const json_t *step, struct error *err);
 
 /* Calls `read` for each step of file[key] in order, at most MAX_STEPS times. A Sequence holds its

@@ -3,12 +3,14 @@
 #include "text/tokenizer.h"
 
 #include "base/encoding.h"
-#include "base/log.h"
+#include "text/control_tokens.h"
 #include "text/pipeline.h"
 
 struct encoder {
     struct id_list *ids;
     struct tokenizer *tokenizer;
+    const struct control_tokens *controls;
+    bool is_guarded; /* some of the present stretch is */
 };
 
 int32_t tokenizer_size(const struct tokenizer *tokenizer)
@@ -33,7 +35,10 @@ static bool check_utf8(struct span text, struct error *err)
 static bool encode_piece(void *context, struct span piece, struct error *err)
 {
     struct encoder *e = context;
-    return bpe_encode(e->ids, &e->tokenizer->model, piece, err);
+    int32_t first = e->ids->n;
+    return bpe_encode(e->ids, &e->tokenizer->model, piece, err) &&
+           (!e->is_guarded ||
+            control_tokens_respell(e->ids, first, e->tokenizer, e->controls, err));
 }
 
 static bool normalize(struct span *stretch, struct tokenizer *t, bool opens_text, struct error *err)
@@ -49,18 +54,86 @@ static bool normalize(struct span *stretch, struct tokenizer *t, bool opens_text
     return span_check_size(*stretch, err);
 }
 
-static bool encode_pass(struct encoder *e, struct span text, enum added_pass pass, bool opens_text,
-                        struct error *err)
+static bool encode_normalized(struct encoder *e, struct span text, const char *guard,
+                              bool opens_text, struct error *err)
 {
     struct tokenizer *t = e->tokenizer;
-    struct added_scan scan = {.text = text, .pass = pass};
+    struct added_scan scan = {.text = text, .pass = ADDED_NORMALIZED};
     for (;; opens_text = false) {
-        added_tokens_next(&scan, &t->added);
-        struct span stretch = scan.stretch;
-        bool ok = pass == ADDED_RAW ? normalize(&stretch, t, opens_text, err) &&
-                                          encode_pass(e, stretch, ADDED_NORMALIZED, opens_text, err)
-                                    : pre_tokenizer_run(t->pre_tokenizer, stretch, opens_text,
-                                                        (struct piece_sink){encode_piece, e}, err);
+        control_tokens_next(&scan, &t->added, e->controls, guard);
+        bool ok = pre_tokenizer_run(t->pre_tokenizer, scan.stretch, opens_text,
+                                    (struct piece_sink){encode_piece, e}, err);
+        if (!ok || scan.id < 0)
+            return ok;
+        id_list_push(e->ids, scan.id);
+    }
+}
+
+/* Normalises each guarded or unguarded run by itself, which shows what became of it. What the
+ * normaliser puts before any text is kept only before the first. */
+static bool normalize_runs(struct buffer *out, struct buffer *out_guard, struct tokenizer *t,
+                           struct span text, const char *guard, bool opens_text, struct error *err)
+{
+    struct span sample = {"0", 1};
+    struct buffer lead = {0};
+    bool ok = normalizer_apply(&sample, &t->normalizer, err);
+    buffer_append(&lead, sample.data, sample.size - (sample.size > 0));
+    for (size_t at = 0, end = 0; ok && at < text.size; at = end) {
+        const char *change = memchr(guard + at, !guard[at], text.size - at);
+        end = change ? (size_t)(change - guard) : text.size;
+        struct span run = span_part(text, at, end);
+        ok = at == 0 ? normalize(&run, t, opens_text, err)
+                     : normalizer_apply(&run, &t->normalizer, err);
+        if (at > 0 && span_starts_with(run, span_of(&lead)))
+            run = span_part(run, lead.size, run.size);
+        span_append(out, run);
+        span_append(out_guard, run);
+        memset(out_guard->data + out_guard->size - run.size, guard[at], run.size);
+    }
+    buffer_close(&lead);
+    return ok && span_check_size(span_of(out), err);
+}
+
+/* The control tokens in a normalised text, or -1 if one has a guarded byte. */
+static int64_t count_controls(const struct encoder *e, struct span text, const char *guard)
+{
+    struct added_scan scan = {.text = text, .pass = ADDED_NORMALIZED};
+    for (int64_t n = 0;; n += e->controls->spelling_bytes[scan.id] > 0) {
+        if (control_tokens_next(&scan, &e->tokenizer->added, e->controls, guard))
+            return -1;
+        if (scan.id < 0)
+            return n;
+    }
+}
+
+/* Normalising may make a control token, and moves the bytes that a guard stands for. The stretch is
+ * normalised whole, as any other, unless its runs show that guarded text has a part in one. */
+static bool encode_stretch(struct encoder *e, struct span stretch, const char *guard,
+                           bool opens_text, struct error *err)
+{
+    e->is_guarded = guard && memchr(guard, 1, stretch.size);
+    bool by_runs = e->is_guarded && e->controls->some_are_normalized;
+    struct buffer runs = {0}, runs_guard = {0};
+    bool ok = (!by_runs ||
+               normalize_runs(&runs, &runs_guard, e->tokenizer, stretch, guard, opens_text, err)) &&
+              normalize(&stretch, e->tokenizer, opens_text, err);
+    by_runs =
+        ok && by_runs &&
+        count_controls(e, span_of(&runs), runs_guard.data) != count_controls(e, stretch, NULL);
+    ok = ok && (by_runs ? encode_normalized(e, span_of(&runs), runs_guard.data, opens_text, err)
+                        : encode_normalized(e, stretch, NULL, opens_text, err));
+    buffer_close(&runs);
+    buffer_close(&runs_guard);
+    return ok;
+}
+
+static bool encode_raw(struct encoder *e, struct span text, const char *guard, struct error *err)
+{
+    struct added_scan scan = {.text = text, .pass = ADDED_RAW};
+    for (bool opens_text = true;; opens_text = false) {
+        control_tokens_next(&scan, &e->tokenizer->added, e->controls, guard);
+        const char *part = guard ? guard + (scan.stretch.data - text.data) : NULL;
+        bool ok = encode_stretch(e, scan.stretch, part, opens_text, err);
         if (!ok || scan.id < 0)
             return ok;
         id_list_push(e->ids, scan.id);
@@ -73,26 +146,29 @@ static void push_all(struct id_list *ids, const struct id_list *more)
         id_list_push(ids, more->ids[i]);
 }
 
-bool tokenizer_encode(struct id_list *ids, struct tokenizer *tokenizer, const char *text, size_t n,
-                      bool add_special, struct error *err)
+bool tokenizer_encode_guarded(struct id_list *ids, struct tokenizer *tokenizer,
+                              struct guarded_text text, bool add_special, struct error *err)
 {
-    struct span whole = {n ? text : "", n};
+    struct span whole = {text.size ? text.data : "", text.size};
     if (!span_check_size(whole, err) || !check_utf8(whole, err))
         return false;
     int32_t n_before = ids->n;
-    bool has_warned = tokenizer->model.has_dropped;
     if (add_special)
         push_all(ids, &tokenizer->post.before);
-    bool ok = encode_pass(&(struct encoder){ids, tokenizer}, whole, ADDED_RAW, true, err);
+    bool ok = encode_raw(&(struct encoder){ids, tokenizer, text.controls}, whole, text.guard, err);
     if (add_special)
         push_all(ids, &tokenizer->post.after);
-    if (tokenizer->model.has_dropped && !has_warned)
-        log_warning("%s has no token for some bytes of the text; they are left out, as "
-                    "transformers leaves them out",
-                    tokenizer->path);
     if (!ok) {
         ids->n = n_before;
-        error_prefix(err, "%s", tokenizer->path);
+        error_prefix(err, "the tokenizer");
     }
     return ok;
+}
+
+bool tokenizer_encode(struct id_list *ids, struct tokenizer *tokenizer, const char *text, size_t n,
+                      bool add_special, struct error *err)
+{
+    static const struct control_tokens none;
+    struct guarded_text unguarded = {text, n, NULL, &none};
+    return tokenizer_encode_guarded(ids, tokenizer, unguarded, add_special, err);
 }

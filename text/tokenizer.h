@@ -18,6 +18,8 @@ struct tokenizer_files {
     struct buffer config;         /* tokenizer_config.json */
     struct buffer special_tokens; /* special_tokens_map.json */
     struct buffer added_tokens;   /* added_tokens.json */
+    struct buffer vocab, merges;  /* vocab.json and merges.txt, which count without the first two */
+    struct buffer model_config;   /* config.json */
 };
 
 /* No file is kept. `folder` is for messages. What we do not implement is refused by name. */
@@ -39,5 +41,18 @@ int32_t tokenizer_eos_id(const struct tokenizer *tokenizer);
  * around a prompt, such as BOS. On failure the list keeps its length. */
 MUST_CHECK bool tokenizer_encode(struct id_list *ids, struct tokenizer *tokenizer, const char *text,
                                  size_t n, bool add_special, struct error *err);
+
+/* A text in which no control token may have a guarded byte. See text/control_tokens.h. */
+struct guarded_text {
+    const char *data;
+    size_t size;
+    const char *guard; /* NULL guards nothing */
+    const struct control_tokens *controls;
+};
+
+/* The ids are those of tokenizer_encode() unless guarded text has a part in a control token. */
+MUST_CHECK bool tokenizer_encode_guarded(struct id_list *ids, struct tokenizer *tokenizer,
+                                         struct guarded_text text, bool add_special,
+                                         struct error *err);
 
 #endif

@@ -10,6 +10,13 @@
 static const char *const TOKEN_KEYS[] = {"bos_token", "eos_token", "unk_token", "sep_token",
                                          "pad_token", "cls_token", "mask_token"};
 static const char *const LIST_KEYS[] = {"additional_special_tokens", "extra_special_tokens"};
+static const char *const FLAG_KEYS[] = {"legacy", "add_prefix_space", "add_bos_token",
+                                        "add_eos_token", "fix_mistral_regex"};
+
+/* Settings that change ids or text in transformers, and that no published model turns on. */
+static const char *const UNSUPPORTED_KEYS[] = {
+    "split_special_tokens", "fast_tokenizer_files",
+    "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output"};
 
 typedef bool object_reader(struct tokenizer_config *config, json_t *object, struct error *err);
 
@@ -46,6 +53,30 @@ static bool add_numbered(struct tokenizer_config *config, json_t *token, const j
     return true;
 }
 
+static void add_special(json_t *entries, json_t *token)
+{
+    if (json_string_length(content_of(token)) == 0)
+        return;
+    json_t *entry = entry_of(token);
+    json_object_del(entry, "id");
+    json_object_set_new(entry, "special", json_true());
+    json_array_append_new(entries, entry);
+}
+
+static bool check_flags(const json_t *object, struct error *err)
+{
+    for (int32_t i = 0; i < COUNT_OF(FLAG_KEYS); i++)
+        if (!json_get_bool(&(bool){false}, object, FLAG_KEYS[i], JSON_OPTIONAL, err))
+            return false;
+    for (int32_t i = 0; i < COUNT_OF(UNSUPPORTED_KEYS); i++) {
+        const json_t *value = json_member(object, UNSUPPORTED_KEYS[i]);
+        if (value && !json_is_false(value))
+            return error_input(err, "\"%s\": %s is not supported; remove that setting",
+                               UNSUPPORTED_KEYS[i], json_brief(value).text);
+    }
+    return true;
+}
+
 static bool read_settings(struct tokenizer_config *config, json_t *object, struct error *err)
 {
     for (int32_t i = 0; i < COUNT_OF(TOKEN_KEYS); i++) {
@@ -55,12 +86,14 @@ static bool read_settings(struct tokenizer_config *config, json_t *object, struc
     }
     for (int32_t i = 0; i < COUNT_OF(LIST_KEYS); i++) {
         const json_t *list = json_member(object, LIST_KEYS[i]);
-        for (size_t at = 0; at < json_array_size(list); at++)
+        for (size_t at = 0; at < json_array_size(list); at++) {
             if (!check_token(json_array_get(list, at), LIST_KEYS[i], err))
                 return false;
+            add_special(config->listed, json_array_get(list, at));
+        }
     }
     json_object_update(config->settings, object);
-    return true;
+    return check_flags(object, err);
 }
 
 static bool read_main(struct tokenizer_config *config, json_t *object, struct error *err)
@@ -94,6 +127,39 @@ static bool read_added(struct tokenizer_config *config, json_t *object, struct e
         if (!ok)
             return false;
     }
+    return true;
+}
+
+static bool is_class(const json_t *name, const char *wanted)
+{
+    const char *text = json_string_value(name);
+    size_t n = strlen(wanted);
+    return text && strncmp(text, wanted, n) == 0 && (!text[n] || strcmp(text + n, "Fast") == 0);
+}
+
+static enum tokenizer_class class_of(const json_t *name, const json_t *model_type)
+{
+    bool is_qwen3 = json_is_text(model_type, "qwen3") || json_is_text(model_type, "qwen3_moe");
+    if (json_is_text(model_type, "mistral") || json_is_text(model_type, "mixtral") ||
+        json_is_text(model_type, "ministral"))
+        return CLASS_MISTRAL;
+    if (json_is_text(model_type, "qwen2") || (name ? is_class(name, "Qwen2Tokenizer") : is_qwen3))
+        return CLASS_QWEN2;
+    if (is_class(name, "GPT2Tokenizer"))
+        return CLASS_GPT2;
+    return is_class(name, "LlamaTokenizer") || is_class(name, "CodeLlamaTokenizer") ? CLASS_LLAMA
+                                                                                    : CLASS_GENERIC;
+}
+
+static bool read_model(struct tokenizer_config *config, json_t *model_config, struct error *err)
+{
+    (void)err; /* a bad vocab_size is for the model's own reader to refuse */
+    int64_t vocab_size = 0;
+    if (json_as_integer(&vocab_size, json_member(model_config, "vocab_size"), 1, MAX_TOKEN_ID))
+        config->n_model_ids = (int32_t)vocab_size;
+    const json_t *name = json_member(config->settings, "tokenizer_class");
+    config->kind = class_of(name ? name : json_member(model_config, "tokenizer_class"),
+                            json_member(model_config, "model_type"));
     return true;
 }
 
@@ -135,37 +201,60 @@ static void sort_added(struct tokenizer_config *config)
     free(entries);
 }
 
-static void add_special(struct tokenizer_config *config, json_t *token)
-{
-    if (json_string_length(content_of(token)) > 0)
-        json_array_append_new(config->special, entry_of(token));
-}
-
-static void list_special(struct tokenizer_config *config)
+/* A model may name tokens of its own: by any key that ends in "_token", or in an object. */
+static void list_named(struct tokenizer_config *config)
 {
     for (int32_t i = 0; i < COUNT_OF(TOKEN_KEYS); i++)
-        add_special(config, json_member(config->settings, TOKEN_KEYS[i]));
-    for (int32_t i = 0; i < COUNT_OF(LIST_KEYS); i++) {
-        const json_t *list = json_member(config->settings, LIST_KEYS[i]);
-        for (size_t at = 0; at < json_array_size(list); at++)
-            add_special(config, json_array_get(list, at));
+        add_special(config->named, json_member(config->settings, TOKEN_KEYS[i]));
+    const char *key = NULL;
+    json_t *token = NULL;
+    json_object_foreach (config->settings, key, token) {
+        const char *ending = strrchr(key, '_');
+        if (ending && strcmp(ending, "_token") == 0)
+            add_special(config->named, token);
     }
+    json_object_foreach (json_member(config->settings, "extra_special_tokens"), key, token)
+        add_special(config->named, token);
+}
+
+/* added_tokens.json has no flags, so its tokens are special where the settings say so. */
+static void flag_added(struct tokenizer_config *config)
+{
+    json_t *special = json_object(), *lists[] = {config->named, config->listed}, *entry = NULL;
+    size_t at = 0;
+    for (int32_t i = 0; i < COUNT_OF(lists); i++)
+        json_array_foreach (lists[i], at, entry)
+            json_object_set_new(special, json_string_value(content_of(entry)), json_true());
+    json_array_foreach (config->added, at, entry)
+        json_object_set(entry, "special",
+                        json_object_get(special, json_string_value(content_of(entry))));
+    json_decref(special);
 }
 
 bool tokenizer_config_read(struct tokenizer_config *config, const struct tokenizer_files *files,
                            const char *folder, struct error *err)
 {
-    *config = (struct tokenizer_config){json_object(), json_array(), json_array(),
-                                        string_format("%s/tokenizer_config.json", folder)};
+    *config = (struct tokenizer_config){.n_model_ids = MAX_TOKEN_ID + 1,
+                                        .settings = json_object(),
+                                        .added = json_array(),
+                                        .named = json_array(),
+                                        .listed = json_array(),
+                                        .path = string_format("%s/tokenizer_config.json", folder)};
     if (!read_file(config, &files->config, folder, "tokenizer_config.json", read_main, err))
         return false;
-    if (!json_member(config->settings, "added_tokens_decoder") &&
+    config->kind = class_of(json_member(config->settings, "tokenizer_class"), NULL);
+    if (!read_file(config, &files->model_config, folder, "config.json", read_model, err))
+        return false;
+    bool is_older = !json_member(config->settings, "added_tokens_decoder");
+    if (is_older &&
         (!read_file(config, &files->special_tokens, folder, "special_tokens_map.json",
                     read_settings, err) ||
          !read_file(config, &files->added_tokens, folder, "added_tokens.json", read_added, err)))
         return false;
     sort_added(config);
-    list_special(config);
+    list_named(config);
+    if (is_older)
+        flag_added(config);
     return true;
 }
 
@@ -173,7 +262,8 @@ void tokenizer_config_close(struct tokenizer_config *config)
 {
     json_decref(config->settings);
     json_decref(config->added);
-    json_decref(config->special);
+    json_decref(config->named);
+    json_decref(config->listed);
     free(config->path);
     *config = (struct tokenizer_config){0};
 }
@@ -182,4 +272,10 @@ const json_t *tokenizer_config_token(const struct tokenizer_config *config, cons
 {
     const json_t *content = content_of(json_member(config->settings, key));
     return json_string_length(content) > 0 ? content : NULL;
+}
+
+bool tokenizer_config_flag(const struct tokenizer_config *config, const char *key, bool otherwise)
+{
+    const json_t *flag = json_member(config->settings, key);
+    return flag ? json_is_true(flag) : otherwise;
 }

@@ -7,11 +7,18 @@
 #include "text/steps.h"
 #include "text/tokenizer.h"
 
+/* The class in which AutoTokenizer would load the files. A Mistral model gets the generic one
+ * there, whatever its config names, but has a setting of its own. */
+enum tokenizer_class { CLASS_GENERIC, CLASS_MISTRAL, CLASS_LLAMA, CLASS_QWEN2, CLASS_GPT2 };
+
 struct tokenizer_config {
-    json_t *settings; /* an object, perhaps empty */
-    json_t *added;    /* entries as in the "added_tokens" of tokenizer.json, by rising id */
-    json_t *special;  /* the same, with no ids, for "bos_token" and its like */
-    char *path;       /* of tokenizer_config.json, for messages */
+    enum tokenizer_class kind;
+    int32_t n_model_ids; /* a token with no id gets one only below this, the model's vocab_size */
+    json_t *settings;    /* an object, perhaps empty; the flags that we read are booleans or null */
+    json_t *added;       /* entries as in the "added_tokens" of tokenizer.json, by rising id */
+    json_t *named;       /* the same, with no ids, for "bos_token" and its like */
+    json_t *listed;      /* the same for "extra_special_tokens" and its older name */
+    char *path;          /* of tokenizer_config.json, for messages */
 };
 
 /* Close the config even when this fails. */
@@ -22,5 +29,8 @@ void tokenizer_config_close(struct tokenizer_config *config);
 
 /* The text of a token such as "eos_token", or NULL if it is unset or empty. */
 const json_t *tokenizer_config_token(const struct tokenizer_config *config, const char *key);
+
+/* `otherwise` if the flag is unset or null. */
+bool tokenizer_config_flag(const struct tokenizer_config *config, const char *key, bool otherwise);
 
 #endif

@@ -6,39 +6,41 @@
 #include "base/encoding.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "text/config_tokens.h"
 #include "text/sentencepiece.h"
+#include "text/tokenizer_class.h"
+#include "text/vocab_files.h"
 
-/* A shallow copy of the file. A fine-tune may list its new tokens in the config alone. */
-static json_t *with_config_tokens(const json_t *file, const struct tokenizer_config *config)
+static int32_t find_named(const struct tokenizer *t, const struct tokenizer_config *config,
+                          const char *key)
 {
-    json_t *list = json_member(file, "added_tokens"), *listed = json_object(), *entry = NULL;
-    list = list ? json_copy(list) : json_array();
-    size_t i = 0;
-    json_array_foreach (list, i, entry)
-        json_object_set_new(listed, json_string_value(json_member(entry, "content")), json_true());
-    json_array_foreach (config->added, i, entry) {
-        const char *content = json_string_value(json_member(entry, "content"));
-        if (*content && !json_object_get(listed, content))
-            json_array_append(list, entry);
-        json_object_set_new(listed, content, json_true());
-    }
-    json_decref(listed);
-    json_t *whole = json_copy((json_t *)file);
-    json_object_set_new(whole, "added_tokens", list);
-    return whole;
+    const json_t *name = tokenizer_config_token(config, key);
+    return name ? added_tokens_find(&t->added, span_of_json(name)) : -1;
 }
 
-static void find_eos(struct tokenizer *t, const struct tokenizer_config *config)
+/* `file` is a shallow copy of a tokenizer.json, to be changed as the config asks. */
+static bool read_sections(struct tokenizer *t, json_t *file, struct tokenizer_config *config,
+                          struct error *err)
 {
-    const json_t *name = tokenizer_config_token(config, "eos_token");
-    if (!name)
-        return;
-    t->eos_id = added_tokens_find(&t->added, span_of_json(name));
-    if (t->eos_id < 0)
-        t->eos_id = vocabulary_find(&t->model.vocabulary, span_of_json(name));
-    if (t->eos_id < 0)
-        log_warning("%s: \"eos_token\" is %s, which is no token, so it is ignored", config->path,
-                    json_brief(name).text);
+    tokenizer_class_apply(file, config);
+    config_tokens_take_defaults(config, file);
+    const json_t *eos = tokenizer_config_token(config, "eos_token");
+    bool has_eos = eos && config_tokens_have_id(file, config, json_string_value(eos));
+    config_tokens_add(file, config);
+    if (!pipeline_read(t, file, err)) {
+        error_prefix(err, "%s", t->path);
+        return false;
+    }
+    t->eos_id = has_eos ? find_named(t, config, "eos_token") : -1;
+    if (eos && !has_eos)
+        log_warning("%s: \"eos_token\" is %s, which no file gives an id, so the model cannot end "
+                    "with it",
+                    config->path, json_brief(eos).text);
+    if (t->added.n_renumbered > 0)
+        log_warning("%s: the ids of %d added tokens do not follow from the vocabulary; they are "
+                    "renumbered, as transformers does",
+                    t->path, t->added.n_renumbered);
+    return true;
 }
 
 /* Beside a tokenizer.json, transformers gives these flags no effect, and so do we. */
@@ -62,22 +64,31 @@ static bool read_json(struct tokenizer *t, const struct tokenizer_files *files, 
     bool ok =
         json_parse_in(&file, &arena, span_of(&files->json).data, files->json.size, t->path, err) &&
         tokenizer_config_read(&config, files, folder, err);
+    json_t *copy = ok ? json_copy((json_t *)file) : NULL;
+    ok = ok && read_sections(t, copy, &config, err);
     if (ok) {
-        json_t *whole = with_config_tokens(file, &config);
-        ok = pipeline_read(t, whole, err);
-        json_decref(whole);
-        if (!ok)
-            error_prefix(err, "%s", t->path);
-    }
-    if (ok && t->added.n_renumbered > 0)
-        log_warning("%s: the ids of %d added tokens do not follow from the vocabulary; they are "
-                    "renumbered, as transformers does",
-                    t->path, t->added.n_renumbered);
-    if (ok) {
-        find_eos(t, &config);
         warn_if_overruled(&config, "add_bos_token", &t->post.before);
         warn_if_overruled(&config, "add_eos_token", &t->post.after);
     }
+    json_decref(copy);
+    tokenizer_config_close(&config);
+    arena_close(&arena);
+    return ok;
+}
+
+static bool read_vocab(struct tokenizer *t, const struct tokenizer_files *files, const char *folder,
+                       struct error *err)
+{
+    t->path = string_format("%s/vocab.json with merges.txt", folder);
+    struct arena arena = {0};
+    json_t *file = NULL;
+    struct tokenizer_config config = {0};
+    bool ok = tokenizer_config_read(&config, files, folder, err) &&
+              vocab_files_read(&file, &arena, files, &config, folder, err) &&
+              read_sections(t, file, &config, err) &&
+              post_processor_from_flags(&t->post, &config, find_named(t, &config, "bos_token"),
+                                        t->eos_id, false, err);
+    json_decref(file);
     tokenizer_config_close(&config);
     arena_close(&arena);
     return ok;
@@ -103,8 +114,9 @@ bool tokenizer_open_files(struct tokenizer **out, const struct tokenizer_files *
 {
     struct tokenizer *t = memory_zeroed(1, sizeof *t);
     t->eos_id = -1;
-    bool ok = !files->json.data && files->model.data ? read_sentencepiece(t, files, folder, err)
-                                                     : read_json(t, files, folder, err);
+    bool ok = !files->json.data && files->model.data   ? read_sentencepiece(t, files, folder, err)
+              : !files->json.data && files->vocab.data ? read_vocab(t, files, folder, err)
+                                                       : read_json(t, files, folder, err);
     if (!ok)
         tokenizer_close(t);
     *out = ok ? t : NULL;

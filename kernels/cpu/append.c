@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "kernels/cpu/task.h"
+#include "kernels/fp8_exponent.h"
 #include "kernels/mixed.h"
 #include "kernels/overflow.h"
 
@@ -14,7 +15,8 @@ struct slot {
     struct kv_unit unit;
     float scale;
     uint8_t *block;
-    int32_t index; /* in the page */
+    uint8_t *exponent; /* or NULL */
+    int32_t index;     /* in the page */
 };
 
 /* Other threads may hold other pages of the same unit. */
@@ -96,12 +98,14 @@ static struct slot slot_of(const struct kv_stream *stream, int32_t unit, int32_t
     struct slot slot = {stream, kv_unit_of(stream, unit), kv_unit_scale(stream, unit),
                         .index = position % PAGE_TOKENS};
     slot.block = host_pointer(kv_unit_block(stream, &slot.unit, page));
+    if (stream->has_exponents)
+        slot.exponent = (uint8_t *)host_pointer(kv_exponents(stream, unit, page)) + slot.index;
     return slot;
 }
 
 /* `row` has a token's numbers for all the stream's units. False if they overflow, and the slot
  * then keeps what it had. */
-static bool store(const struct isa *isa, const struct slot *slot, bool is_key, int32_t unit,
+static bool store(const struct isa *isa, struct slot *slot, bool is_key, int32_t unit,
                   const float *row)
 {
     const float *x = row + slot->unit.column;
@@ -112,6 +116,10 @@ static bool store(const struct isa *isa, const struct slot *slot, bool is_key, i
         memset(slot->block, 0, (size_t)slot->unit.block_bytes);
     if (kv_overflows(slot->stream->type, peak))
         return false;
+    if (slot->exponent) {
+        *slot->exponent = fp8_exponent(f32_from_bits(peak), slot->scale);
+        slot->scale *= fp8_power(*slot->exponent);
+    }
     if (slot->stream->type == DTYPE_MIXED)
         store_mixed(isa, slot, x);
     else if (is_key)

@@ -69,13 +69,15 @@ struct score_row {
 /* The cache blocks of one unit in one segment.
  *   keys    [word of the key][16 positions][4 bytes]; f32 keys have a struct score_row a word
  *   values  [word of the 16 positions][value_dim][4 bytes]
- * Values past the last position written must be finite, because they are multiplied by zero. */
+ * Values past the last position written must be finite, because they are multiplied by zero.
+ * A key's exponent scales its score, and a value's its probability. */
 struct segment {
     enum dtype key_type, value_type;
     int32_t key_dim, value_dim;
     float factor;
     bool is_cold; /* read just once, from memory, so worth fetching ahead */
     const uint8_t *keys[SEGMENT_PAGES], *values[SEGMENT_PAGES];
+    const uint8_t *key_exponents[SEGMENT_PAGES], *value_exponents[SEGMENT_PAGES]; /* or NULLs */
 };
 
 static inline int64_t key_word_stride(enum dtype type)

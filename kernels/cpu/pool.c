@@ -3,7 +3,6 @@
 #include <limits.h>
 #include <linux/futex.h>
 #include <pthread.h>
-#include <sched.h>
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -13,6 +12,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "base/yield.h"
 
 enum { CACHE_LINE = 64, N_SPINS = 200 };
 
@@ -48,10 +48,9 @@ static void await_change(struct pool *pool, atomic_uint *counter, unsigned seen)
     }
     double sleep_at_s = clock_seconds() + AWAKE_SECONDS;
     while (atomic_load(counter) == seen) {
-        if (clock_seconds() < sleep_at_s) {
-            sched_yield();
+        double now_s = clock_seconds();
+        if (now_s < sleep_at_s && yield_if_cheap(now_s))
             continue;
-        }
         atomic_fetch_add(&pool->n_sleeping, 1);
         syscall(SYS_futex, counter, FUTEX_WAIT_PRIVATE, seen, NULL, NULL, 0);
         atomic_fetch_sub(&pool->n_sleeping, 1);

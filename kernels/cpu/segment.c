@@ -107,6 +107,16 @@ static bool widens(enum dtype type, bool is_read_often)
     return type == DTYPE_MIXED || (type == DTYPE_FP8 && is_read_often);
 }
 
+/* They are first needed after a run of pages has been scored, by when they have arrived. */
+static void find_exponents(const uint8_t **exponents, const struct kv_stream *stream,
+                           int32_t kv_head, const int32_t *pages, int32_t n_pages)
+{
+    for (int32_t i = 0; stream->has_exponents && i < n_pages; i++) {
+        exponents[i] = host_pointer(kv_exponents(stream, kv_head, pages[i]));
+        __builtin_prefetch(exponents[i]);
+    }
+}
+
 void segment_read(struct segment *s, const struct segment_reader *r, const int32_t *pages,
                   int32_t n_pages, int32_t n_queries)
 {
@@ -118,6 +128,8 @@ void segment_read(struct segment *s, const struct segment_reader *r, const int32
         s->keys[i] = host_pointer(kv_unit_block(&op->keys, &r->keys, pages[i]));
         s->values[i] = host_pointer(kv_unit_block(&op->values, &r->values, pages[i]));
     }
+    find_exponents(s->key_exponents, &op->keys, r->kv_head, pages, n_pages);
+    find_exponents(s->value_exponents, &op->values, r->kv_head, pages, n_pages);
     if (widens(s->key_type, has_many_queries || rebuilds)) {
         widen_blocks(s->keys, r, true, n_pages);
         s->key_type = DTYPE_BF16;

@@ -8,6 +8,7 @@
 #define TRELLIS_KERNELS_CUDA_APPEND_CUH
 
 #include "kernels/cuda/mixed_block.cuh"
+#include "kernels/fp8_exponent.h"
 #include "kernels/overflow.h"
 
 /* Where a token goes in the cache. */
@@ -19,12 +20,12 @@ struct cache_place {
     bool clears;
 };
 
-DEVICE void store_in_block(const kv_stream &stream, int32_t unit, dev_ptr block, cache_place at,
+DEVICE void store_in_block(const kv_stream &stream, float scale, dev_ptr block, cache_place at,
                            int32_t channel, float x)
 {
     int32_t index = channel * PAGE_TOKENS + at.slot, end = at.clears ? PAGE_TOKENS - at.slot : 1;
     x = kv_overflows(stream.type, f32_size_bits(x)) ? 0 : x;
-    uint16_t code = stream.type == DTYPE_FP8 ? fp8_from_f32(x / global<float>(stream.scales)[unit])
+    uint16_t code = stream.type == DTYPE_FP8    ? fp8_from_f32(x / scale)
                     : stream.type == DTYPE_BF16 ? bf16_from_f32(x)
                                                 : f16_from_f32(x);
 #pragma unroll 1
@@ -59,6 +60,19 @@ DEVICE uint32_t block_max(uint32_t x)
                              shared<uint32_t>(lane_index() % (ROW_THREADS / WARP) * sizeof x));
 }
 
+/* Collective over a block, whose threads bring the largest sizes that they met: what a position's
+ * numbers are divided by. Stores its exponent, if the stream has those. */
+DEVICE float choose_scale(const kv_stream &stream, int32_t unit, cache_place at, uint32_t peak)
+{
+    float scale = stream.type == DTYPE_FP8 ? global<float>(stream.scales)[unit] : 1;
+    if (!stream.has_exponents)
+        return scale;
+    uint8_t exponent = fp8_exponent(__uint_as_float(block_max(peak)), scale);
+    if (threadIdx.x == 0)
+        global<uint8_t>(kv_exponents(&stream, unit, at.page))[at.slot] = exponent;
+    return scale * fp8_power(exponent);
+}
+
 /* Collective over a block. */
 DEVICE uint16_t step_of_part(uint32_t peak, int32_t bits)
 {
@@ -84,30 +98,7 @@ DEVICE void store_mixed(const mixed_parts &parts, dev_ptr block, cache_place at,
             pack_mixed_byte(parts, x, width, row, bf16_to_f32(top), bf16_to_f32(bottom));
 }
 
-/* Collective over a block: stores a unit's share of a row as it is. Like the next two, it gives
- * the largest size that the thread met. */
-DEVICE uint32_t store_unit(const kv_stream &stream, int32_t index, const float *row, cache_place at)
-{
-    kv_unit unit = unit_of(stream, index);
-    dev_ptr block = kv_unit_block(&stream, &unit, at.page);
-    const float *x = row + unit.column;
-    uint32_t top_peak = 0, bottom_peak = 0;
-#pragma unroll 1
-    for (int32_t channel = threadIdx.x; channel < unit.width; channel += ROW_THREADS) {
-        uint32_t size = f32_size_bits(x[channel]);
-        top_peak = max(top_peak, channel < unit.n_top ? size : 0);
-        bottom_peak = max(bottom_peak, channel < unit.n_top ? 0 : size);
-        if (stream.type != DTYPE_MIXED)
-            store_in_block(stream, index, block, at, channel, x[channel]);
-    }
-    raise_peak(stream, index, max(top_peak, bottom_peak));
-    if (stream.type == DTYPE_MIXED)
-        store_mixed({unit.n_top, stream.latents.top_bits, stream.latents.bottom_bits}, block, at, x,
-                    unit.width, top_peak, bottom_peak);
-    return max(top_peak, bottom_peak);
-}
-
-/* For a unit that another block stores. */
+/* Like the next two, it gives the largest size that the thread met in a unit's share of a row. */
 DEVICE uint32_t scan_unit(const kv_stream &stream, int32_t index, const float *row)
 {
     kv_unit unit = unit_of(stream, index);
@@ -118,6 +109,30 @@ DEVICE uint32_t scan_unit(const kv_stream &stream, int32_t index, const float *r
     return peak;
 }
 
+/* Collective over a block: stores a unit as it is. */
+DEVICE uint32_t store_unit(const kv_stream &stream, int32_t index, const float *row, cache_place at)
+{
+    kv_unit unit = unit_of(stream, index);
+    dev_ptr block = kv_unit_block(&stream, &unit, at.page);
+    const float *x = row + unit.column;
+    float scale =
+        choose_scale(stream, index, at, stream.has_exponents ? scan_unit(stream, index, row) : 0);
+    uint32_t top_peak = 0, bottom_peak = 0;
+#pragma unroll 1
+    for (int32_t channel = threadIdx.x; channel < unit.width; channel += ROW_THREADS) {
+        uint32_t size = f32_size_bits(x[channel]);
+        top_peak = max(top_peak, channel < unit.n_top ? size : 0);
+        bottom_peak = max(bottom_peak, channel < unit.n_top ? 0 : size);
+        if (stream.type != DTYPE_MIXED)
+            store_in_block(stream, scale, block, at, channel, x[channel]);
+    }
+    raise_peak(stream, index, max(top_peak, bottom_peak));
+    if (stream.type == DTYPE_MIXED)
+        store_mixed({unit.n_top, stream.latents.top_bits, stream.latents.bottom_bits}, block, at, x,
+                    unit.width, top_peak, bottom_peak);
+    return max(top_peak, bottom_peak);
+}
+
 /* Collective over a block: the pairs of a dense key, which it stores, then those of each query. */
 DEVICE uint32_t rotate_heads(const attention &op, int32_t token, int32_t position, cache_place at)
 {
@@ -125,7 +140,7 @@ DEVICE uint32_t rotate_heads(const attention &op, int32_t token, int32_t positio
     int32_t head = blockIdx.y, head_dim = op.keys.head_dim, half = head_dim / 2;
     const float *cos_sin = global<float>(op.rope) + int64_t{position} * head_dim;
     range readers = attention_readers(&op, head);
-    uint32_t key_peak = 0;
+    float2 key = {};
     for (int32_t i = threadIdx.x + (kv_is_latent(&op.keys) ? half : 0);
          i < (range_size(readers) + 1) * half; i += ROW_THREADS) {
         int32_t dim = i % half;
@@ -136,12 +151,15 @@ DEVICE uint32_t rotate_heads(const attention &op, int32_t token, int32_t positio
         float new_low = low * cos - high * sin, new_high = high * cos + low * sin;
         x[dim] = new_low;
         x[dim + half] = new_high;
-        if (is_key) {
-            dev_ptr block = kv_block(&op.keys, head, at.page);
-            key_peak = max(f32_size_bits(new_low), f32_size_bits(new_high));
-            store_in_block(op.keys, head, block, at, dim, new_low);
-            store_in_block(op.keys, head, block, at, dim + half, new_high);
-        }
+        if (is_key)
+            key = {new_low, new_high};
+    }
+    uint32_t key_peak = max(f32_size_bits(key.x), f32_size_bits(key.y));
+    float scale = choose_scale(op.keys, head, at, key_peak);
+    if (!kv_is_latent(&op.keys) && threadIdx.x < half) {
+        dev_ptr block = kv_block(&op.keys, head, at.page);
+        store_in_block(op.keys, scale, block, at, threadIdx.x, key.x);
+        store_in_block(op.keys, scale, block, at, threadIdx.x + half, key.y);
     }
     raise_peak(op.keys, head, key_peak);
     return key_peak;

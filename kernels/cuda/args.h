@@ -222,11 +222,12 @@ SHARED_INLINE int32_t query_row_bytes(int32_t padded_dim)
     return padded_dim * 2 + PIECE_BYTES;
 }
 
-/* Room for some channels of a page as the cache holds them. Mixed ones may start inside a byte. */
+/* Room for some channels of a page as the cache holds them. Mixed ones may start inside a byte,
+ * and fp8 ones are followed by their exponents. */
 SHARED_INLINE int32_t stored_page_bytes(enum dtype type, int32_t n_padded, int32_t most_bits)
 {
     return PIECE_BYTES * (type == DTYPE_MIXED ? MIXED_STEP_ROWS + n_padded * most_bits / 8 + 1
-                                              : n_padded * dtype_bytes(type));
+                                              : n_padded * dtype_bytes(type) + (type == DTYPE_FP8));
 }
 
 /* Work is numbered without a list. If a sequence owns a run of items that starts at `first`, and

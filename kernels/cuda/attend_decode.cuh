@@ -82,11 +82,11 @@ DEVICE void attend_segment(const attention_args &a, const assignment &job, int32
 #pragma unroll 1
     for (int32_t key = tile_start(keys.begin); key < keys.end; key += TILE_KEYS) {
         float own[2][4], scores[TILE_RUNS][4];
-        score_pages<TYPE, 1>(own, a, 0, feeder.take(a.op.keys.type) + warp_index() * page_bytes(a));
+        score_pages<TYPE, 1>(own, a, 0, feeder.take(a.op.keys) + warp_index() * page_bytes(a));
         UNROLL
         for (int32_t i = 0; i < 2; i++)
             shared_scores(a, 2 * warp_index() + i) = {own[i][0], own[i][1], own[i][2], own[i][3]};
-        int32_t values_at = feeder.take(a.op.values.type);
+        int32_t values_at = feeder.take(a.op.values);
         UNROLL
         for (int32_t run = 0; run < TILE_RUNS; run++) {
             float4 s = shared_scores(a, run);

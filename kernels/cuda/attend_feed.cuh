@@ -108,6 +108,15 @@ DEVICE void request_page(int32_t at, const uint4 *from, int32_t size, int32_t n_
                    from + (i < n_stored * size ? i : 0), i < n_stored * size);
 }
 
+/* Collective over a warp: an fp8 page's exponents, which follow its channels. */
+DEVICE void request_exponents(int32_t at, const kv_stream &stream, int32_t kv_head, int32_t page,
+                              int32_t n_padded)
+{
+    if (stream.has_exponents && lane_index() == 0)
+        copy_piece(at + n_padded * PIECE_BYTES,
+                   global<uint4>(kv_exponents(&stream, kv_head, max(page, 0))), page >= 0);
+}
+
 /* Two of the four fp8 values in a word, as bf16. With its bits moved into place a value reads as
  * 2^-120 times itself, subnormals included, and NaN as 480. */
 DEVICE uint32_t widen_fp8_pair(uint32_t word, uint32_t selector)
@@ -116,15 +125,31 @@ DEVICE uint32_t widen_fp8_pair(uint32_t word, uint32_t selector)
     return fma_bf16_pair((top & 0x80008000) | (top >> 4 & 0x07F007F0), 0x7B807B80, 0x80008000);
 }
 
-/* Collective over a warp. The first channel, which lies first in both, keeps its marks. */
-DEVICE void widen_fp8_page(int32_t to, int32_t from, int32_t n_padded)
+/* fp8_power() of the exponents of 8 positions, as bf16. */
+DEVICE uint4 widen_exponents(uint2 bytes)
 {
+    return {__byte_perm(bytes.x, 0, 0x1404) >> 1, __byte_perm(bytes.x, 0, 0x3424) >> 1,
+            __byte_perm(bytes.y, 0, 0x1404) >> 1, __byte_perm(bytes.y, 0, 0x3424) >> 1};
+}
+
+/* Collective over a warp. A lane takes the same 8 positions of each of its channels. The first
+ * channel, which lies first in both, keeps its marks. */
+DEVICE void widen_fp8_page(int32_t to, int32_t from, int32_t n_padded, bool has_exponents)
+{
+    auto times = [](uint32_t x, uint32_t y) { return fma_bf16_pair(x, y, 0x80008000); };
+    uint4 powers = {};
+    if (has_exponents)
+        powers = widen_exponents(
+            shared<uint2>(from + n_padded * PIECE_BYTES + lane_index() % 2 * sizeof(uint2)));
 #pragma unroll 4
     for (int32_t i = lane_index(); i < 2 * n_padded; i += WARP) {
         uint2 codes = shared<uint2>(from + i * sizeof codes);
-        shared<uint4>(to + page_piece_offset(i)) = {
-            widen_fp8_pair(codes.x, 0x1404), widen_fp8_pair(codes.x, 0x3424),
-            widen_fp8_pair(codes.y, 0x1404), widen_fp8_pair(codes.y, 0x3424)};
+        uint4 x = {widen_fp8_pair(codes.x, 0x1404), widen_fp8_pair(codes.x, 0x3424),
+                   widen_fp8_pair(codes.y, 0x1404), widen_fp8_pair(codes.y, 0x3424)};
+        if (has_exponents)
+            x = {times(x.x, powers.x), times(x.y, powers.y), times(x.z, powers.z),
+                 times(x.w, powers.w)};
+        shared<uint4>(to + page_piece_offset(i)) = x;
     }
     __syncwarp();
     if (lane_index() < PAGE_TOKENS && shared<uint8_t>(from + lane_index()) == OVERFLOW_MARK_FP8)
@@ -184,6 +209,11 @@ struct kv_feeder {
         return a.ring_at + (item & (a.n_slots - 1)) * a.slot_bytes;
     }
 
+    __device__ __forceinline__ int32_t own_page_offset(dtype type) const
+    {
+        return warp_index() * stored_page_bytes(type, a.padded_dim, 0);
+    }
+
     __device__ __forceinline__ void request()
     {
         int32_t item = n_requested++, tile = item / 2;
@@ -194,16 +224,17 @@ struct kv_feeder {
         if (list.has_tile(tile)) {
             kv_stream stream = item % 2 ? a.op.values : a.op.keys;
             const uint4 *block = global<uint4>(kv_block(&stream, kv_head, max(page, 0)));
-            int32_t size = dtype_bytes(stream.type);
-            request_page(slot_of(item) + warp_index() * a.padded_dim * size * PIECE_BYTES, block,
-                         size, page < 0 ? 0 : stream.head_dim, a.padded_dim);
+            int32_t at = slot_of(item) + own_page_offset(stream.type);
+            request_page(at, block, dtype_bytes(stream.type), page < 0 ? 0 : stream.head_dim,
+                         a.padded_dim);
+            request_exponents(at, stream, kv_head, page, a.padded_dim);
         }
         commit_copies();
     }
 
     /* Collective over the block, and a barrier. Gives where the next item's four 16-bit pages lie,
      * until the next call. */
-    __device__ __forceinline__ int32_t take(dtype type)
+    __device__ __forceinline__ int32_t take(const kv_stream &stream)
     {
         if (a.n_slots == DEEP_RING)
             wait_for_copies<DEEP_RING - 2>();
@@ -212,10 +243,10 @@ struct kv_feeder {
         __syncthreads();
         request();
         int32_t slot = slot_of(n_taken++);
-        if (type != DTYPE_FP8)
+        if (stream.type != DTYPE_FP8)
             return slot;
-        widen_fp8_page(a.wide_at + warp_index() * page_bytes(a),
-                       slot + warp_index() * page_bytes(a) / 2, a.padded_dim);
+        widen_fp8_page(a.wide_at + warp_index() * page_bytes(a), slot + own_page_offset(DTYPE_FP8),
+                       a.padded_dim, stream.has_exponents);
         __syncthreads();
         return a.wide_at;
     }

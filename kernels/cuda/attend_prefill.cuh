@@ -85,12 +85,12 @@ template <dtype TYPE, int N_DIMS> struct dense_source : kv_feeder {
 
     __device__ __forceinline__ int32_t take_keys()
     {
-        return take(a.op.keys.type);
+        return take(a.op.keys);
     }
 
     __device__ __forceinline__ void mix(float (&sums)[N_TILES][2][4], const tile_weights &p)
     {
-        mix_values<TYPE>(sums, p, take(a.op.values.type), a.padded_dim,
+        mix_values<TYPE>(sums, p, take(a.op.values), a.padded_dim,
                          [](int32_t i) -> int32_t { return blockIdx.z * N_TILES + i; });
     }
 };

@@ -168,7 +168,11 @@ template <dtype TYPE, bool DECODES> struct latent_feeder {
             __shfl_sync(ALL_LANES, held_page, tile % HELD_TILES * TILE_PAGES + warp_index());
         range channels = channels_of(slice);
         if (list.has_tile(tile) && range_size(channels) > 0) {
-            request_channels(slot, note_of(slice != KEYS), page, channels);
+            const unit_note &unit = note_of(slice != KEYS);
+            request_channels(slot, unit, page, channels);
+            request_exponents(slot + stored_page_offset(unit, channels),
+                              slice == KEYS ? a.op.keys : a.op.values, block_kv_head(a), page,
+                              pad_channels(channels));
             int32_t half = a.op.keys.head_dim / 2;
             if (slice == KEYS && kv_is_latent(&a.op.keys) && a.op.rope.addr && threadIdx.x < half)
                 copy_small(angles_in(slot) + threadIdx.x * sizeof(float2),
@@ -205,7 +209,8 @@ template <dtype TYPE, bool DECODES> struct latent_feeder {
         int32_t from = slot + stored_page_offset(unit, channels);
         int32_t to = wide_at + warp_index() * page_bytes(pad_channels(channels));
         if (unit.type == DTYPE_FP8)
-            widen_fp8_page(to, from, pad_channels(channels));
+            widen_fp8_page(to, from, pad_channels(channels),
+                           taken == KEYS ? a.op.keys.has_exponents : a.op.values.has_exponents);
         else
             widen_mixed_page(to, from, unit.parts, channels);
         __syncthreads();

@@ -14,6 +14,9 @@ static bool read_stored_scales(struct model *m, struct error *err)
     bool ok = source_read_file(&bytes, m->source, KV_SCALES_FILE, err) &&
               (bytes.data ? kv_scales_parse(&m->kv_scales, &bytes, name, &m->config, err)
                           : kv_scales_open(&m->kv_scales, NULL, &m->config, err));
+    if (!ok && bytes.data)
+        error_advise(err,
+                     "--kv-scales FILE replaces the model's own, and a 16-bit cache needs none");
     free(name);
     buffer_close(&bytes);
     return ok;
@@ -75,7 +78,8 @@ bool cache_configure(struct model *m, const struct options *o, bool plan_only, s
 
 struct digest cache_digest(const struct model *m)
 {
-    struct digest parts[2] = {kv_scales_digest(&m->kv_scales)};
+    struct digest parts[3] = {
+        kv_scales_digest(&m->kv_scales), [2] = sha256_of(&m->kv_scales.are_fixed, sizeof(bool))};
     if (m->kv_profile.layers)
         parts[1] = kv_profile_digest(&m->kv_profile);
     return sha256_of(parts, sizeof parts);
@@ -131,19 +135,17 @@ void cache_log(const struct model *m, const struct options *o)
         log_info("fp8 KV scales: %s, measured on %d rank%s", o->kv_scales,
                  m->kv_scales.n_file_ranks, m->kv_scales.n_file_ranks == 1 ? "" : "s");
     else if (m->kv_scales.n_file_ranks > 0)
-        log_info("fp8 KV scales: those stored in the checkpoint");
+        log_info("fp8 KV scales: those stored in the checkpoint, with a power of two for each "
+                 "token that they do not fit");
     else
-        log_warning("fp8 KV scales are 1.0, because the model has none and no --kv-scales file was "
-                    "given; trellis-dist calibrate writes one");
+        log_info("fp8 KV scales: a power of two for each token and head");
 }
 
 void cache_warn_of_saturation(const struct model *m, const struct kv_scales *peaks)
 {
     struct saturation s = kv_peaks_saturation(peaks, &m->kv_scales);
+    char *extent = string_format("saturated in %d of %d layers", s.n_layers, peaks->n_layers);
     if (s.n_layers > 0)
-        log_warning("the fp8 KV cache saturated in %d of %d layers, worst in the %s of layer %d, "
-                    "KV head %d, at %.3g times what the scale holds; run trellis-dist calibrate on "
-                    "text like this, or use a 16-bit cache",
-                    s.n_layers, peaks->n_layers, s.side == KV_KEYS ? "keys" : "values", s.layer,
-                    s.head, s.excess);
+        kv_saturation_warn(s, extent);
+    free(extent);
 }

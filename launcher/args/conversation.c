@@ -4,21 +4,34 @@
 
 #include "base/encoding.h"
 #include "base/json.h"
-#include "base/log.h"
 
-static json_t *message_of(const char *role, const struct buffer *text)
+static bool message_of(json_t **out, const char *role, const char *text, size_t n, const char *name,
+                       struct error *err)
 {
-    return json_pack("{s:s, s:o}", "role", role, "content", json_text(text->data, text->size));
+    size_t n_valid = encoding_count_utf8(text, n);
+    if (n_valid < n)
+        return error_input(err, "%s has invalid UTF-8 at offset %zu; convert it to UTF-8", name,
+                           n_valid);
+    *out = json_pack("{s:s, s:o}", "role", role, "content", json_text(text, n));
+    return true;
 }
 
-json_t *conversation_of_text(const struct buffer *text)
+bool conversation_of_text(json_t **out, const char *text, size_t n, const char *name,
+                          struct error *err)
 {
-    return json_pack("{s:[o]}", "messages", message_of("user", text));
+    json_t *message = NULL;
+    if (!message_of(&message, "user", text, n, name, err))
+        return false;
+    *out = json_pack("{s:[o]}", "messages", message);
+    return true;
 }
 
 bool conversation_parse(json_t **out, const struct buffer *bytes, const char *name,
                         struct error *err)
 {
+    /* What a saved request may hold that changes neither the prompt nor the reply. */
+    static const char *const labels[] = {"model", "id",     "user", "metadata",
+                                         "store", "stream", NULL};
     if (!json_parse_typed(out, bytes->data, bytes->size, name, err))
         return false;
     if (json_is_array(*out))
@@ -31,9 +44,13 @@ bool conversation_parse(json_t **out, const struct buffer *bytes, const char *na
     const char *key;
     json_t *value;
     json_object_foreach (*out, key, value)
-        if (strcmp(key, "messages") != 0 && strcmp(key, "tools") != 0 &&
-            strcmp(key, "chat_template_kwargs") != 0 && strcmp(key, "add_generation_prompt") != 0)
-            log_warning("%s: \"%s\" is not read", name, key);
+        if (!json_is_null(value) && !json_key_is_among(key, chat_fields) &&
+            !json_key_is_among(key, labels))
+            return error_input(err,
+                               "%s: \"%.100s\" would have no effect here; remove it, and give a "
+                               "system prompt as a message, a template's variable under "
+                               "\"chat_template_kwargs\", and sampling settings as flags",
+                               name, key);
     return true;
 }
 
@@ -44,23 +61,9 @@ bool conversation_add_system(json_t *conversation, const char *text, struct erro
     if (role && strcmp(role, "system") == 0)
         return error_input(err, "the messages already begin with a system message; remove it, or "
                                 "leave out --system");
-    struct buffer checked = {0};
-    bool ok = encoding_to_utf8(&checked, text, strlen(text), "--system", err);
-    if (ok)
-        json_array_insert_new(messages, 0, message_of("system", &checked));
-    buffer_close(&checked);
-    return ok;
-}
-
-bool conversation_render(struct buffer *out, const json_t *conversation, const struct chat *chat,
-                         struct error *err)
-{
-    struct chat_request request = {.messages = json_member(conversation, "messages"),
-                                   .tools = json_member(conversation, "tools"),
-                                   .arguments = json_member(conversation, "chat_template_kwargs"),
-                                   .add_generation_prompt = true,
-                                   .now = time(NULL)};
-    return json_get_bool(&request.add_generation_prompt, conversation, "add_generation_prompt",
-                         JSON_OPTIONAL, err) &&
-           chat_render(out, chat, &request, err);
+    json_t *message = NULL;
+    if (!message_of(&message, "system", text, strlen(text), "--system", err))
+        return false;
+    json_array_insert_new(messages, 0, message);
+    return true;
 }

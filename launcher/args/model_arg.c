@@ -7,18 +7,37 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "launcher/args/cache_arg.h"
+#include "launcher/args/prompt.h"
+#include "launcher/commands.h"
 #include "model/builtin.h"
+#include "shard/checkpoint_files.h"
 
 /* A GPU needs large steps to give every SM several blocks. A pipeline takes smaller ones, so that
  * one prompt keeps several stages busy. */
 enum { CPU_STEP_TOKENS = 512, GPU_STEP_TOKENS = 2048, PIPELINE_DIVISOR = 4 };
+
+unsigned model_tokenizer_needs(const struct options *o)
+{
+    bool chats = (o->command->flag_groups & FLAGS_REQUESTS) || prompt_is_chat(o);
+    return chats && !o->chat_template ? HUB_TOKENIZER : HUB_VOCABULARY;
+}
+
+static bool check_config(const char *folder, struct error *err)
+{
+    struct source *source = NULL;
+    struct model_config config;
+    bool ok = source_open(&source, folder, err) && source_read_config(&config, source, err) &&
+              checkpoint_check_whole(&(struct model_files){(char *)folder}, err);
+    source_close(source);
+    return ok;
+}
 
 bool model_locate(struct buffer *location, const char *argument, unsigned hub_needs,
                   struct error *err)
 {
     char *folder = NULL;
     if (!path_exists(argument) && hub_is_name(argument) &&
-        !hub_fetch(&folder, argument, hub_needs, err))
+        !hub_fetch(&folder, argument, hub_needs, check_config, err))
         return false;
     buffer_format(location, "%s", folder ? folder : argument);
     free(folder);
@@ -45,7 +64,8 @@ bool model_find_source(struct source **out, const char *argument, unsigned hub_n
 
 bool model_configure(struct model *m, const struct options *o, bool plan_only, struct error *err)
 {
-    struct weight_options weights = {o->quantization, o->dummy_weights, plan_only};
+    struct weight_options weights = {o->quantization, o->dummy_weights, plan_only,
+                                     .defers_tying = !plan_only};
     if (!source_read_config(&m->config, m->source, err) ||
         !cache_open_profile(m, o, plan_only, err) ||
         !source_open_weights(m->source, &m->config, weights, err))

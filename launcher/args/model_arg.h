@@ -10,7 +10,11 @@
 #include "shard/hub.h"
 #include "shard/source.h"
 
-/* Gives a path, or BUILTIN_NAME. A hub name that is not also a path is downloaded. */
+/* What a command that reads text needs of a hub model, as a set of enum hub_need. */
+unsigned model_tokenizer_needs(const struct options *o);
+
+/* Gives a path, or BUILTIN_NAME. A hub name that is not also a path is downloaded, its weights
+ * only if we can run its config. */
 MUST_CHECK bool model_locate(struct buffer *location, const char *argument, unsigned hub_needs,
                              struct error *err);
 MUST_CHECK bool model_open_source(struct source **out, const char *location, struct error *err);

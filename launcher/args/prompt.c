@@ -45,6 +45,18 @@ static bool read_bytes(struct buffer *out, const char *path, size_t max_bytes, s
                : file_read_all(out, path, max_bytes, err);
 }
 
+/* CRLF and CR become LF, as when Python reads a text file. */
+static void end_lines_with_lf(struct buffer *text)
+{
+    size_t n = 0;
+    for (size_t at = 0; at < text->size; at++) {
+        bool is_cr = text->data[at] == '\r';
+        text->data[n++] = is_cr ? '\n' : text->data[at];
+        at += is_cr && text->data[at + 1] == '\n';
+    }
+    buffer_truncate(text, n);
+}
+
 static bool read_text(struct buffer *out, const char *path, size_t max_bytes, struct error *err)
 {
     struct buffer bytes = {0};
@@ -52,8 +64,8 @@ static bool read_text(struct buffer *out, const char *path, size_t max_bytes, st
               encoding_to_utf8(out, bytes.data, bytes.size, file_name(path), err);
     if (ok && out->size == 0)
         log_warning("%s is empty", file_name(path));
-    else if (ok && memmem(out->data, out->size, "\r\n", 2))
-        log_warning("%s has CRLF line ends, which are kept as part of the text", file_name(path));
+    else if (ok)
+        end_lines_with_lf(out);
     buffer_close(&bytes);
     return ok;
 }
@@ -123,17 +135,16 @@ static bool read_conversation(json_t **out, const struct options *o, struct erro
     if (o->messages) {
         ok = read_bytes(&given, o->messages, MAX_CHAT_BYTES, err) &&
              conversation_parse(out, &given, prompt_origin(o), err);
+    } else if (o->prompt_file) {
+        ok = read_text(&given, o->prompt_file, MAX_CHAT_BYTES, err) &&
+             conversation_of_text(out, given.data, given.size, prompt_origin(o), err);
     } else {
-        ok = o->prompt_file
-                 ? read_text(&given, o->prompt_file, MAX_CHAT_BYTES, err)
-                 : encoding_to_utf8(&given, o->prompt, strlen(o->prompt), "--prompt", err);
-        *out = conversation_of_text(&given);
+        ok = conversation_of_text(out, o->prompt, strlen(o->prompt), "--prompt", err);
     }
     buffer_close(&given);
     return ok && (!o->system || conversation_add_system(*out, o->system, err));
 }
 
-/* The template writes any BOS itself, so the tokenizer adds nothing. */
 bool prompt_read_chat(struct id_list *ids, struct buffer *text, struct source *source,
                       struct tokenizer *tokenizer, const struct options *o, struct error *err)
 {
@@ -146,12 +157,12 @@ bool prompt_read_chat(struct id_list *ids, struct buffer *text, struct source *s
     json_t *conversation = NULL;
     bool ok = model_open_chat(&chat, source, tokenizer, o->chat_template, err) &&
               read_conversation(&conversation, o, err);
-    if (ok && !conversation_render(text, conversation, chat, err)) {
+    if (ok && !chat_encode(ids, text, chat, tokenizer, conversation, time(NULL), err)) {
         if (o->messages)
             error_prefix(err, "%s", prompt_origin(o));
         ok = false;
     }
     json_decref(conversation);
     chat_close(chat);
-    return ok && encode(ids, tokenizer, text->data, text->size, prompt_origin(o), false, err);
+    return ok;
 }

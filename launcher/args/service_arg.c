@@ -57,12 +57,11 @@ bool service_open(struct service *s, struct limits *limits, const struct job *jo
     *s = (struct service){.model_name = o->served_model_name ? o->served_model_name : o->model,
                           .config = &job->model.config};
     if (!model_open_tokenizer(&s->tokenizer, source, true, err) ||
-        !sampling_for_requests(&s->sampling, source, err) || !set_limits(limits, s, job, err))
+        !model_open_generation(&s->generation, &job->model, s->tokenizer, o, err) ||
+        !set_limits(limits, s, job, err))
         return false;
-    sampling_stop_ids(&s->stop_ids, s->config, s->tokenizer);
-    if (model_open_chat(&s->chat, source, s->tokenizer, o->chat_template, &s->no_chat))
+    if (model_open_chat(&s->chat, source, s->tokenizer, o->chat_template, err))
         return true;
-    *err = s->no_chat;
     if (!o->chat_template)
         log_info("chat requests will be refused: %s", err->message);
     return !o->chat_template;
@@ -70,7 +69,7 @@ bool service_open(struct service *s, struct limits *limits, const struct job *jo
 
 void service_close(struct service *s)
 {
-    id_list_close(&s->stop_ids);
+    generation_config_close(&s->generation);
     json_decref(s->tokenizer_info);
     chat_close(s->chat);
     tokenizer_close(s->tokenizer);

@@ -1,14 +1,39 @@
 #include "launcher/args/tokenizer_arg.h"
 
 #include "shard/checkpoint_files.h"
+#include "text/steps.h"
+
+static bool has_tokens(const struct tokenizer_files *files)
+{
+    return files->json.data || files->model.data || files->vocab.data;
+}
 
 static bool read_files(struct tokenizer_files *files, struct source *source, struct error *err)
 {
     return source_read_file(&files->json, source, "tokenizer.json", err) &&
-           (files->json.data || source_read_file(&files->model, source, "tokenizer.model", err)) &&
+           (has_tokens(files) || source_read_file(&files->model, source, "tokenizer.model", err)) &&
+           (has_tokens(files) || (source_read_file(&files->vocab, source, "vocab.json", err) &&
+                                  source_read_file(&files->merges, source, "merges.txt", err))) &&
            source_read_file(&files->config, source, "tokenizer_config.json", err) &&
            source_read_file(&files->special_tokens, source, "special_tokens_map.json", err) &&
-           source_read_file(&files->added_tokens, source, "added_tokens.json", err);
+           source_read_file(&files->added_tokens, source, "added_tokens.json", err) &&
+           source_read_file(&files->model_config, source, "config.json", err);
+}
+
+static bool refuse_absence(const struct source *source, struct error *err)
+{
+    struct model_files folder = {(char *)source_name(source)};
+    if (!checkpoint_check_format(&folder, err))
+        return false;
+    if (source_folder(source) && model_files_have(&folder, "tekken.json"))
+        return error_input(
+            err, "%s has its tokenizer only as tekken.json, which is not supported; " SAVE_AS_JSON,
+            folder.name);
+    return error_input(err,
+                       "%s has no tokenizer.json, tokenizer.model or vocab.json, so it cannot read "
+                       "text; add the tokenizer's files%s",
+                       folder.name,
+                       source_is_pack(source) ? " to the checkpoint, and pack that again" : "");
 }
 
 bool model_open_tokenizer(struct tokenizer **out, struct source *source, bool needed,
@@ -16,18 +41,14 @@ bool model_open_tokenizer(struct tokenizer **out, struct source *source, bool ne
 {
     struct tokenizer_files files = {0};
     bool ok = read_files(&files, source, err);
-    if (ok && (files.json.data || files.model.data))
+    if (ok && has_tokens(&files))
         ok = tokenizer_open_files(out, &files, source_name(source), err);
     else if (ok && needed)
-        ok = checkpoint_check_format(&(struct model_files){(char *)source_name(source)}, err) &&
-             error_input(err,
-                         "%s has no tokenizer.json or tokenizer.model, so it cannot read text; add "
-                         "one of those",
-                         source_name(source));
-    buffer_close(&files.json);
-    buffer_close(&files.model);
-    buffer_close(&files.config);
-    buffer_close(&files.special_tokens);
-    buffer_close(&files.added_tokens);
+        ok = refuse_absence(source, err);
+    struct buffer *all[] = {&files.json,         &files.model,       &files.vocab,
+                            &files.merges,       &files.config,      &files.special_tokens,
+                            &files.added_tokens, &files.model_config};
+    for (int32_t i = 0; i < COUNT_OF(all); i++)
+        buffer_close(all[i]);
     return ok;
 }

@@ -103,9 +103,9 @@ json_t *bench_work_describe(const struct job *job)
                              "kv_profile", job->model.kv_profile.name, "prefill", o->prefill,
                              "decode", o->decode, "seqs", o->seqs, "depth", o->depth, "repeats",
                              o->repeats, "head_dim", job->model.config.head_dim);
-    json_object_update_new(work,
-                           json_pack("{s:f, s:f, s:i, s:I}", "temperature", s.temperature, "top_p",
-                                     s.top_p, "top_k", s.top_k, "seed", (json_int_t)o->seed));
+    json_object_update_new(work, json_pack("{s:f, s:f, s:i, s:f, s:I}", "temperature",
+                                           s.temperature, "top_p", s.top_p, "top_k", s.top_k,
+                                           "min_p", s.min_p, "seed", (json_int_t)o->seed));
     return work;
 }
 
@@ -114,8 +114,8 @@ struct sampling_text bench_sampling_text(const struct options *o)
     struct sampling s = sampling_of_flags(o);
     struct sampling_text out = {"greedy"};
     if (s.temperature > 0)
-        snprintf(out.text, sizeof out.text, "temperature %g, top-p %g, top-k %d", s.temperature,
-                 s.top_p, s.top_k);
+        snprintf(out.text, sizeof out.text, "temperature %g, top-p %g, top-k %d, min-p %g",
+                 s.temperature, s.top_p, s.top_k, s.min_p);
     return out;
 }
 

@@ -43,7 +43,7 @@ MUST_CHECK bool bench_work_warm_up(struct bench_work *w, enum phase phase, struc
 json_t *bench_work_describe(const struct job *job);
 
 struct sampling_text {
-    char text[80];
+    char text[96];
 };
 
 /* How tokens are chosen, for a printed result. */

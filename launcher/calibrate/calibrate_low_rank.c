@@ -126,7 +126,8 @@ static bool write_scales(struct job *job, struct kv_scales *later, void *context
 
 static json_t *describe_calibration(const struct low_rank_run *s, const struct options *o)
 {
-    return json_pack("{s:o, s:i, s:i, s:i, s:s}", "dataset", json_text(o->text, strlen(o->text)),
+    const char *name = basename(o->text);
+    return json_pack("{s:o, s:i, s:i, s:i, s:s}", "dataset", json_text(name, strlen(name)),
                      "samples", s->text.n, "seq_len", s->text.size, "tokens", s->text.ids.n,
                      "method", o->plain_svd ? "svd" : "weighted");
 }

@@ -4,8 +4,9 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "base/memory.h"
 
-#define DEFAULT_KEEP_K 0.5
+#define DEFAULT_KEEP_K 0.75 /* at a half, a small model loses most of its long-range recall */
 #define LEAST_KEEP 0.125
 
 static const struct latent_spec DEFAULT_MIXED = {
@@ -135,6 +136,16 @@ static struct basis *take_results(struct kv_profile *profile, const struct calib
     return bases;
 }
 
+/* Profiles are passed on, so they do not tell where a user keeps a model. Release with free(). */
+static char *name_model(const struct job *job)
+{
+    const char *given = job->options->model, *folder = source_folder(job->model.source);
+    char *whole = folder && path_exists(given) ? realpath(folder, NULL) : NULL;
+    char *name = string_copy(whole ? basename(whole) : given);
+    free(whole);
+    return name;
+}
+
 bool profile_draft_publish(struct profile_draft *d, const struct calibrator *c,
                            const struct job *job, json_t *record, struct error *err)
 {
@@ -142,8 +153,10 @@ bool profile_draft_publish(struct profile_draft *d, const struct calibrator *c,
     struct basis *bases = take_results(&d->profile, c, &m->config);
     struct buffer text = {0};
     bool ok = kv_factors_write(&d->factors, &d->profile, bases, m->source, &m->config, err);
+    char *model_name = name_model(job);
     if (ok)
-        kv_profile_format(&text, &d->profile, job->options->model, record);
+        kv_profile_format(&text, &d->profile, model_name, record);
+    free(model_name);
     ok = ok && file_write(d->file.fd, d->file.path, text.data, text.size, err) &&
          file_draft_publish(&d->factors, err) && file_draft_publish(&d->file, err);
     buffer_close(&text);

@@ -135,6 +135,16 @@ static double time_exchange(struct trial *t, const struct exchanges *e, int32_t 
     return median_sorting(times_s, n);
 }
 
+double link_bandwidth(struct link_pattern pattern, double part_bytes, double exchange_s,
+                      double latency_s)
+{
+    /* In a long exchange a true latency hardly counts, and taking off a disturbed one would give
+     * more than the link can carry. */
+    double transfer_s =
+        exchange_s < LONG_ENOUGH_S ? fmax(exchange_s - latency_s, exchange_s / 2) : exchange_s;
+    return part_bytes * max_i32(pattern.group_size - 1, 1) / transfer_s;
+}
+
 /* Collective. */
 static struct link_timing measure(struct trial *t)
 {
@@ -146,13 +156,9 @@ static struct link_timing measure(struct trial *t)
         probed_s = probe(t, &t->bulk, n_rows);
     }
     double bulk_s = time_exchange(t, &t->bulk, n_rows, probed_s);
-    double n_bytes = (double)n_rows * t->bulk.part_floats * sizeof(float) *
-                     max_i32(t->pattern.group_size - 1, 1);
-
-    /* In a long exchange a true latency hardly counts, and taking off a disturbed one would give
-     * more than the link can carry. */
-    double transfer_s = bulk_s < LONG_ENOUGH_S ? fmax(bulk_s - latency_s, bulk_s / 2) : bulk_s;
-    struct link_timing timing = {latency_s, n_bytes / transfer_s};
+    double part_bytes = (double)n_rows * t->bulk.part_floats * sizeof(float);
+    struct link_timing timing = {latency_s,
+                                 link_bandwidth(t->pattern, part_bytes, bulk_s, latency_s)};
     const struct backend *b = t->device.backend;
     const char *transport = gathers(t) ? b->gathers_over : b->sends_over;
     snprintf(timing.transport, sizeof timing.transport, "%s", transport ? transport : "");

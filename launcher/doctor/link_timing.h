@@ -23,4 +23,8 @@ struct link_timing {
 MUST_CHECK bool link_time(struct link_timing *out, struct link_pattern pattern,
                           const struct options *o, struct comm *comm, struct error *err);
 
+/* Bytes a second, from the time of one exchange to which each sender gave part_bytes. */
+double link_bandwidth(struct link_pattern pattern, double part_bytes, double exchange_s,
+                      double latency_s);
+
 #endif

@@ -61,7 +61,9 @@ static bool add_layout(json_t *layouts, struct best *best, struct worker_setup s
                        struct error *err)
 {
     struct layout layout = s.plan.layout;
-    if (!model_limits(&s.limits, o, layout, o->seqs, workload_positions(o), err))
+    /* bench times a prefill and a decode apart, but a job holds the prompt while it decodes. */
+    int32_t n_positions = o->depth + o->prefill + o->decode;
+    if (!model_limits(&s.limits, o, layout, o->seqs, n_positions, err))
         return false;
     struct memory_fit fit = memory_fit_in(&c);
     for (int32_t seat = 0; seat < c.n_ranks; seat++) {
@@ -162,7 +164,7 @@ void plan_speed_print(const json_t *e)
            json_is_true(json_object_get(hardware, "measured"))
                ? "timings of single ops"
                : "its data sheet and assumed efficiencies");
-    printf("%lld sequence%s at depth %lld, with a prefill of %lld tokens or a decode of %lld:\n",
+    printf("%lld sequence%s at depth %lld, with a prefill of %lld tokens and a decode of %lld:\n",
            result_integer(e, "seqs"), result_integer(e, "seqs") == 1 ? "" : "s",
            result_integer(e, "depth"), result_integer(e, "prefill"), result_integer(e, "decode"));
     printf("%4s %4s %12s %5s %14s %14s\n", "TP", "PP", "a rank needs", "fits", "prefill tok/s",

@@ -42,18 +42,21 @@ static void warn_of_binding(struct findings *findings, const struct gpu *all,
     }
 }
 
-static void warn_of_mixture(struct findings *findings, const struct gpu *all, int32_t n_ranks)
+/* Tensor cores round by the major compute capability, so on a mixture a result would depend on
+ * which GPU got which rows. */
+static bool check_one_generation(const struct gpu *all, const struct comm *comm, struct error *err)
 {
-    for (int32_t rank = 1; rank < n_ranks; rank++) {
-        if (all[rank].major == all[0].major && all[rank].minor == all[0].minor)
-            continue;
-        findings_warn(
-            findings, "gpu",
-            "the GPUs differ in compute capability (rank 0 has %d.%d, rank %d has %d.%d), "
-            "so the last bits of results may depend on the layout",
-            all[0].major, all[0].minor, rank, all[rank].major, all[rank].minor);
-        return;
-    }
+    for (int32_t rank = 1; rank < comm_size(comm); rank++)
+        if (all[rank].major != all[0].major)
+            return error_input(err,
+                               "rank 0 has a GPU of compute capability %d.%d and rank %d on %s one "
+                               "of %d.%d, which may round differently, so results would depend on "
+                               "the layout; take GPUs of one generation (with Slurm, --constraint; "
+                               "else CUDA_VISIBLE_DEVICES), or give --allow-mixed-gpus",
+                               all[0].major, all[0].minor, rank,
+                               comm_place_of_rank(comm, rank)->host_name, all[rank].major,
+                               all[rank].minor);
+    return true;
 }
 
 /* Collective. Comes before the context, whose threads and pinned memory then lie near the GPU. */
@@ -93,7 +96,6 @@ static bool open_found(struct device *device, struct findings *findings, const s
     }
     device->backend->connect = cuda_connect;
     warn_of_binding(findings, all, comm);
-    warn_of_mixture(findings, all, n_ranks);
     return true;
 }
 
@@ -175,10 +177,13 @@ enum gpu_verdict cuda_device_open(struct device *device, struct findings *findin
     }
     struct gpu *all = memory_zeroed((size_t)comm_size(comm), sizeof *all);
     comm_collect(comm, all, &mine, sizeof mine);
-    enum gpu_verdict verdict = !open_found(device, findings, all, o, comm, err) ? GPUS_UNUSABLE
-                               : choose_transport(&device->transport, findings, all, comm, err)
-                                   ? GPUS_OPEN
-                                   : GPUS_REFUSE_TRANSPORT;
+    enum gpu_verdict verdict = GPUS_REFUSED;
+    if (o->allow_mixed_gpus || check_one_generation(all, comm, err)) {
+        if (!open_found(device, findings, all, o, comm, err))
+            verdict = GPUS_UNUSABLE;
+        else if (choose_transport(&device->transport, findings, all, comm, err))
+            verdict = GPUS_OPEN;
+    }
     free(all);
     return verdict;
 }

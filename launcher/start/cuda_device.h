@@ -8,7 +8,7 @@ enum gpu_verdict {
     GPUS_OPEN,
     GPUS_ABSENT,   /* no rank has one */
     GPUS_UNUSABLE, /* some rank has one, and some rank has none that works */
-    GPUS_REFUSE_TRANSPORT,
+    GPUS_REFUSED,  /* they work, but not together or not with the transport that was asked for */
 };
 
 /* Collective, with the same verdict on every rank. All but the first come with an error. */

@@ -66,7 +66,7 @@ bool device_examine(struct device *device, struct findings *findings, const stru
     device->is_gpu = verdict == GPUS_OPEN;
     if (verdict == GPUS_OPEN && o->device == DEVICE_AUTO)
         log_info("--device auto chose cuda: every rank has a GPU");
-    if (verdict == GPUS_OPEN || verdict == GPUS_REFUSE_TRANSPORT)
+    if (verdict == GPUS_OPEN || verdict == GPUS_REFUSED)
         return verdict == GPUS_OPEN;
     if (o->device == DEVICE_CUDA) {
         error_prefix(err, "--device is cuda");

@@ -28,8 +28,8 @@ int32_t job_default_tp(const struct comm *comm)
 static bool open_model(struct job *job, bool uses_tokenizer, struct error *err)
 {
     const struct options *o = job->options;
-    unsigned needs =
-        HUB_CONFIG | (uses_tokenizer ? HUB_TOKENIZER : 0) | (o->dummy_weights ? 0 : HUB_WEIGHTS);
+    unsigned needs = HUB_CONFIG | (uses_tokenizer ? model_tokenizer_needs(o) : 0) |
+                     (o->dummy_weights ? 0 : HUB_WEIGHTS);
     struct buffer location = {0};
     if (!comm_agree(job->comm, !is_rank_0(job) || model_locate(&location, o->model, needs, err),
                     err))
@@ -38,7 +38,7 @@ static bool open_model(struct job *job, bool uses_tokenizer, struct error *err)
     bool downloaded = hub_is_name(o->model) && strcmp(location.data, o->model) != 0;
     bool ok = model_open_source(&job->model.source, downloaded ? location.data : o->model, err);
     if (!ok && downloaded)
-        error_advise(err, "set HF_HOME to a folder that every host shares");
+        error_advise(err, "set HF_HUB_CACHE to a folder that every host shares");
     else if (!ok && comm_self(job->comm)->host > 0)
         error_advise(err,
                      "every host needs the model at this path, in a shared folder or as a copy");
@@ -59,6 +59,19 @@ static bool agree_on_model(struct job *job, bool uses_tokenizer, struct error *e
            sameness_of_source(job->comm, job->model.source, &job->model.config, err) &&
            comm_agree_on(job->comm, cache_digest(&job->model),
                          job->options->kv_low_rank ? "profile or scale file" : "scale file", err);
+}
+
+/* Collective. A stored head that only repeats the embedding need not take memory. */
+static bool tie_equal_head(struct job *job, struct error *err)
+{
+    struct comm *comm = job->comm;
+    bool same = false, ok = source_compare_head(&same, job->model.source,
+                                                comm_self(comm)->world_rank, comm_size(comm), err);
+    if (!comm_agree(comm, ok, err))
+        return false;
+    if (comm_least(comm, same))
+        source_tie_head(job->model.source, &job->model.config);
+    return true;
 }
 
 /* Collective. */
@@ -88,7 +101,7 @@ static bool start(struct job *job, const struct job_work *work, struct error *er
     struct comm *comm = job->comm;
     struct limits limits = {0};
     if (!sameness_of_build(NULL, comm, err) || !agree_on_model(job, work->uses_tokenizer, err) ||
-        !agree_on_limits(&limits, job, work, err))
+        !tie_equal_head(job, err) || !agree_on_limits(&limits, job, work, err))
         return false;
     struct device device;
     bool has_device = device_open(&device, job->options, comm, err);
@@ -164,7 +177,7 @@ bool job_run(const struct options *o, struct comm *comm, const struct job_work *
     } else if (ok) {
         worker_serve(&job.worker);
     }
-    if (started && (work->use_peaks || kv_has_fp8(&job.worker.setup.kv, KV_EITHER)))
+    if (started && (work->use_peaks || kv_can_clip(&job.worker.setup.kv)))
         ok = review_peaks(&job, work, ok, err);
     json_decref(job.ranks);
     if (job.backend)

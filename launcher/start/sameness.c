@@ -7,11 +7,9 @@
 #include "base/memory.h"
 #include "launcher/start/build_id.h"
 #include "launcher/start/device.h"
+#include "shard/weight_files.h"
 
-enum {
-    PROTOCOL_VERSION = 2, /* raised when what ranks say to each other changes */
-    SAMPLED_TENSORS = 24, /* the last ones: a layer or two, which any fine-tuning changes */
-};
+enum { PROTOCOL_VERSION = 3 }; /* raised when what ranks say to each other changes */
 
 struct label {
     char text[24];
@@ -67,7 +65,7 @@ bool sameness_of_build(struct findings *findings, struct comm *comm, struct erro
 bool sameness_of_flags(struct comm *comm, const struct options *o, const void *settings, size_t n,
                        struct error *err)
 {
-    int32_t device[] = {o->transport, o->device, o->no_cuda_graphs};
+    int32_t device[] = {o->transport, o->device, o->no_cuda_graphs, o->allow_mixed_gpus};
     struct sha256 hash = {0};
     sha256_add(&hash, device, sizeof device);
     sha256_add(&hash, settings, n);
@@ -88,24 +86,12 @@ bool sameness_of_model(struct comm *comm, struct digest identity, struct error *
         "copy the model there again, or keep it in a folder that the hosts share", err);
 }
 
-/* A vector, or a matrix's first tile. */
-static bool add_sample(struct sha256 *hash, struct source *source, const struct tensor_spec *tensor,
-                       struct error *err)
+static bool is_alike_everywhere(struct comm *comm, struct digest digest)
 {
-    bool is_vector = tensor->n_columns == 0;
-    enum dtype type = source_tensor_type(source, tensor);
-    size_t n_data = (size_t)(is_vector ? tensor->n_rows * (int64_t)sizeof(float)
-                                       : tile_data_bytes(type, tensor->n_columns));
-    size_t n_scales = is_vector ? 0 : (size_t)tile_scale_bytes(type, tensor->n_columns);
-    void *data = memory_zeroed(n_data, 1), *scales = memory_zeroed(n_scales + 1, 1);
-    bool ok = is_vector
-                  ? source_read_vector(data, source, tensor, err)
-                  : source_read_tiles(data, scales, source, tensor, (struct range){0, 1}, err);
-    sha256_add(hash, data, n_data);
-    sha256_add(hash, scales, n_scales);
-    free(data);
-    free(scales);
-    return ok;
+    int64_t start = 0;
+    memcpy(&start, &digest, sizeof start);
+    int64_t least = comm_least(comm, start);
+    return least == comm_most(comm, start);
 }
 
 bool sameness_of_source(struct comm *comm, struct source *source, const struct model_config *config,
@@ -113,17 +99,14 @@ bool sameness_of_source(struct comm *comm, struct source *source, const struct m
 {
     if (!sameness_of_model(comm, source_identity(source), err))
         return false;
-    if (comm_self(comm)->n_local_ranks == comm_size(comm))
+    if (comm_size(comm) == 1 || source_is_pack(source))
         return true;
-    struct sha256 hash = {0};
-    bool ok = true;
-    int32_t n = source_is_pack(source) ? 0 : tensor_count(config);
-    for (int32_t i = max_i32(n - SAMPLED_TENSORS, 0); ok && i < n; i++) {
-        struct tensor_spec tensor = tensor_at(config, i);
-        ok = add_sample(&hash, source, &tensor, err);
-    }
-    struct digest sample = sha256_finish(&hash);
-    return comm_agree(comm, ok, err) && sameness_of_model(comm, sample, err);
+    struct digest digest;
+    if (!comm_agree(comm, weight_files_state(&digest, source, config, err), err))
+        return false;
+    return is_alike_everywhere(comm, digest) ||
+           (comm_agree(comm, weight_files_digest(&digest, source, config, err), err) &&
+            sameness_of_model(comm, digest, err));
 }
 
 void sameness_share(struct comm *comm, void *bytes, size_t n)

@@ -23,7 +23,7 @@ MUST_CHECK bool sameness_of_launch(struct comm *comm, const struct options *o, c
 /* Compares the identity of any kind of model. */
 MUST_CHECK bool sameness_of_model(struct comm *comm, struct digest identity, struct error *err);
 
-/* That, and between hosts a sample of a checkpoint's weights, of which its identity covers none. */
+/* That, and every weight of a checkpoint of which the ranks have different copies. */
 MUST_CHECK bool sameness_of_source(struct comm *comm, struct source *source,
                                    const struct model_config *config, struct error *err);
 

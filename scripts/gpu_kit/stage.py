@@ -6,6 +6,7 @@ import re
 import shlex
 import signal
 import subprocess
+import tempfile
 import threading
 import time
 import traceback
@@ -128,11 +129,13 @@ class Case:
         words = [str(word) for word in command]
         settings = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
         self.log.write_bytes(os.fsencode(" ".join(["$", *settings, shlex.join(words)]) + "\n"))
+        # Two mpiruns that start at once in one TMPDIR race to make their session folder.
+        temporary = tempfile.mkdtemp(prefix="", dir=self.stage.scratch)
         with self.stage.lock, self.log.open("ab") as log, self.out.open("wb") as out:
             return subprocess.Popen(
                 words,
                 cwd=self.stage.folder,
-                env={**os.environ, "TMPDIR": str(self.stage.scratch), **variables},
+                env={**os.environ, "TMPDIR": temporary, **variables},
                 stdin=subprocess.DEVNULL,
                 stdout=out,
                 stderr=log,

@@ -5,7 +5,8 @@
 
 #include <stdint.h>
 
-enum { DIT_DEFAULT_HEADS = 16 };
+/* The published model, whose pack does not state its heads. */
+enum { LITO_DIM = 1152, LITO_HEADS = 16 };
 
 /* Has no padding, so it can be hashed and compared as bytes. */
 struct dit_config {

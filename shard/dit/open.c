@@ -223,7 +223,12 @@ static bool choose_heads(struct dit_source *s, int32_t asked, struct error *err)
     int32_t stored = s->pack.manifest.n_heads, dim = s->config.dim;
     if (!dit_is_pack(s) && !read_stored_heads(&stored, &s->file, err) && asked == 0)
         return false;
-    int32_t n_heads = asked > 0 ? asked : stored > 0 ? stored : DIT_DEFAULT_HEADS;
+    if (asked == 0 && stored == 0 && dim != LITO_DIM)
+        return error_input(err,
+                           "%s does not state its count of heads, and its width of %d is not "
+                           "LiTo's; give the count with --heads",
+                           s->name, dim);
+    int32_t n_heads = asked > 0 ? asked : stored > 0 ? stored : LITO_HEADS;
     if (dim % n_heads != 0 || dim / n_heads > MAX_HEAD_DIM)
         return error_input(err,
                            "%s has a width of %d, which %d heads do not cut into equal parts of at "

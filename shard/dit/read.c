@@ -5,6 +5,7 @@
 #include "base/tile.h"
 #include "shard/dit/state.h"
 #include "shard/stored.h"
+#include "shard/underflow.h"
 
 static struct tile_run run_open(enum dtype type, int32_t n_columns, int32_t n_tiles)
 {
@@ -40,8 +41,8 @@ static bool read_bytes(void *out, struct dit_source *s, const struct dit_entry *
                            err);
 }
 
-static bool read_row_major(struct tile_run out, struct dit_source *s, const struct dit_entry *entry,
-                           struct range tiles, struct error *err)
+static bool read_row_major(struct tile_run out, struct magnitudes *sizes, struct dit_source *s,
+                           const struct dit_entry *entry, struct range tiles, struct error *err)
 {
     int64_t row_bytes = (int64_t)entry->n_columns * dtype_bytes(entry->type);
     struct row_block rows = {NULL, entry->type, tiles.begin * TILE_ROWS,
@@ -50,7 +51,7 @@ static bool read_row_major(struct tile_run out, struct dit_source *s, const stru
     rows.values = values;
     bool ok =
         read_bytes(values, s, entry, rows.first_row * row_bytes, rows.n_rows * row_bytes, err);
-    if (ok && !tiling_convert(out.data, out.scales, out.type, rows, err)) {
+    if (ok && !tiling_convert(out.data, out.scales, sizes, out.type, rows, err)) {
         error_prefix(err, "%s: %s", s->name, entry->name);
         ok = false;
     }
@@ -91,8 +92,8 @@ static struct tensor_spec dummy_spec(const struct dit_source *s, const struct di
 }
 
 /* `tiles` are those of the whole matrix, whatever slice `tensor` is. */
-static bool read_stored(struct tile_run out, struct dit_source *s, const struct dit_tensor *tensor,
-                        struct range tiles, struct error *err)
+static bool convert_stored(struct tile_run out, struct magnitudes *sizes, struct dit_source *s,
+                           const struct dit_tensor *tensor, struct range tiles, struct error *err)
 {
     const struct dit_entry *entry = dit_entry_of(s, tensor);
     struct weights *dummy = tensor->block >= 0 ? s->dummy_blocks : s->dummy_others;
@@ -101,11 +102,41 @@ static bool read_stored(struct tile_run out, struct dit_source *s, const struct 
         return dummy->ops->read_tiles(out.data, out.scales, dummy, &spec, tiles, err);
     }
     if (entry->is_row_major)
-        return read_row_major(out, s, entry, tiles, err);
+        return read_row_major(out, sizes, s, entry, tiles, err);
     if (s->pack.manifest.is_webgpu)
         return read_in_layout(out, s, entry, tiles, err);
-    return pack_share_read(out.data, out.scales, out.type, &s->share, &s->pack,
+    return pack_share_read(out.data, out.scales, sizes, out.type, &s->share, &s->pack,
                            (struct share_run){entry->packed, tiles}, err);
+}
+
+/* Reads the matrix until it shows a weight that is not too small for f16. */
+static bool check_underflow(enum dtype type, struct dit_source *s, const struct dit_tensor *tensor,
+                            struct error *err)
+{
+    const struct dit_entry *entry = dit_entry_of(s, tensor);
+    struct tile_run run = run_open(type, entry->n_columns, 1);
+    struct magnitudes sizes = {0};
+    bool ok = true;
+    for (int32_t tile = 0; ok && tile * TILE_ROWS < entry->n_rows &&
+                           (sizes.largest == 0 || underflow_is_small(sizes));
+         tile++)
+        ok = convert_stored(run, &sizes, s, tensor, (struct range){tile, tile + 1}, err);
+    run_close(run);
+    if (ok && underflow_is_small(sizes)) {
+        ok = underflow_refuse(sizes, type, err);
+        error_prefix(err, "%s: %s", s->name, entry->name);
+    }
+    s->not_small = ok ? entry : NULL;
+    return ok;
+}
+
+static bool read_stored(struct tile_run out, struct dit_source *s, const struct dit_tensor *tensor,
+                        struct range tiles, struct error *err)
+{
+    struct magnitudes seen = {0};
+    return convert_stored(out, &seen, s, tensor, tiles, err) &&
+           (!underflow_is_small(seen) || s->not_small == dit_entry_of(s, tensor) ||
+            check_underflow(out.type, s, tensor, err));
 }
 
 bool dit_read_stored_vector(void *out, enum dtype *type, struct dit_source *s,
@@ -120,7 +151,7 @@ bool dit_read_stored_vector(void *out, enum dtype *type, struct dit_source *s,
     int64_t n = (int64_t)entry->n_rows * max_i32(entry->n_columns, 1);
     return (entry->is_row_major
                 ? read_bytes(out, s, entry, 0, n * dtype_bytes(*type), err)
-                : pack_share_read(out, NULL, *type, &s->share, &s->pack,
+                : pack_share_read(out, NULL, NULL, *type, &s->share, &s->pack,
                                   (struct share_run){entry->packed, {0, 1}}, err)) &&
            stored_check_finite(out, *type, n, s->name, entry->name, err);
 }

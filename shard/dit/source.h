@@ -28,7 +28,7 @@ struct dit_source;
 bool dit_is_model(const char *path);
 
 struct dit_options {
-    int32_t n_heads;         /* 0 takes the stored count, or else DIT_DEFAULT_HEADS */
+    int32_t n_heads;         /* 0 takes the stored count, or LiTo's at its width */
     const char *byte_layout; /* of a trellis-webgpu-pack; NULL or "auto" leaves it to detection */
 
     /* Of the blocks' matrices; the others stay at 16 bits. int8 stays int8 whatever is asked. */

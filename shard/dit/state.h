@@ -16,6 +16,7 @@ struct dit_source {
     enum dtype block_type, half_type;
     struct digest stored_identity;
     bool plan_only;
+    const struct dit_entry *not_small; /* the last matrix that was searched for underflow */
 
     /* One of these two is zeroed. */
     struct file_view file;

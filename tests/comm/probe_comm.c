@@ -20,7 +20,7 @@
 #include "comm/wait.h" /* private to comm/: some scenarios strike inside MPI or a marked wait */
 
 enum { BOX_BYTES = 100003, POST_BYTES = 3 << 20, N_ROUNDS = 300, MAX_RANKS = 16 };
-static const double SHORT_TIMEOUT_S = 1.5;
+static const double SHORT_TIMEOUT_S = 4;
 
 static struct comm *comm;
 static int32_t n_ranks, rank, seat;

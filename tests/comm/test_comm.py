@@ -1,11 +1,12 @@
 """Ranks on one host and on two. The probe checks every byte that it receives."""
 
+import os
 import resource
 import socket
 import subprocess
 
 import pytest
-from support import launch, two_hosts
+from support import launch, open_mpi, two_hosts
 
 PROBE = launch.BUILD / "tests" / "comm_probe_comm"
 HOST = socket.gethostname()[:63]
@@ -104,12 +105,21 @@ def test_unconnected_slurm_tasks_are_refused():
     assert "srun --mpi=pmix" in results(launch.run(as_srun, ranks=1), 2)[0]
 
 
+def test_a_command_typed_into_srun_s_shell_is_a_job_of_one_rank():
+    shell = {"SLURM_STEP_NUM_TASKS": 3, "SLURM_PTY_PORT": 40123, "SLURM_PROCID": 0}
+    assert probe("places", env=shell | {"SLURM_TASK_PID": os.getpid()})[0].startswith("seat=0")
+    # srun --pty starts the program itself, as task 0 and as the others.
+    as_task = ["sh", "-c", 'SLURM_TASK_PID=$$ exec "$@"', "sh", PROBE, "places"]
+    assert "srun --mpi=pmix" in results(launch.run(as_task, env=shell), 2)[0]
+    assert "srun --mpi=pmix" in probe("places", env=shell | {"SLURM_PROCID": 2}, exit_code=2)[0]
+
+
 def test_mpirun_inside_a_slurm_step_is_accepted():
     run = launch.run(["env", "SLURM_STEP_NUM_TASKS=2", PROBE, "places"], ranks=1)
     assert results(run)[0].startswith("seat=0")
 
 
-@pytest.mark.parametrize(("chosen", "used"), [(None, "ob1"), ("^cm,ucx", "^cm,ucx")])
+@pytest.mark.parametrize(("chosen", "used"), [(None, "ob1"), ("^ucx", "ob1"), ("ob1,cm", "ob1,cm")])
 def test_ob1_is_the_default_on_one_host(chosen, used):
     places = probe("places", ranks=2, env={"OMPI_MCA_pml": chosen})
     assert places[1] == f"seat=1 host=0 local=1/2 name={HOST} pml={used}"
@@ -150,6 +160,14 @@ def test_shared_memory_between_hosts_is_refused(group):
 def test_boxes_may_outgrow_dev_shm():
     """Each of these hosts has 64 MB there, as a container does."""
     assert results(two_hosts.run([PROBE, "open", "shm", 40 << 20], (2, 0))) == ["ok"] * 2
+
+
+@open_mpi.each_version
+def test_mpi_needs_no_room_in_dev_shm(version):
+    job = two_hosts.command_line([PROBE, "steps", "mpi", 2], (2, 0))
+    shrink = ["sh", "-ec", 'mount -t tmpfs -o size=1m none /dev/shm; exec "$@"', "sh"]
+    run = two_hosts.run_on_n1([*shrink, *job], env=open_mpi.environment(version))
+    assert results(run) == ["group=mpi link=none"] * 2 and "not enough space" not in run.stderr
 
 
 def test_a_killed_rank_leaves_no_shared_memory(tmp_path):

@@ -4,14 +4,14 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import launch
+from support import launch, two_hosts
 
 PROBE = launch.BUILD / "tests" / "comm_probe_comm"
 HOST = socket.gethostname()[:63]
 
 
 def silent(rank):
-    return f"rank {rank} on {HOST} has been silent for 0.9 s (--timeout 1.5); it is stopped"
+    return f"rank {rank} on {HOST} has been silent for 2.4 s (--timeout 4); it is stopped"
 
 
 CYCLE = "; ".join(f"rank {i} on {HOST} waits for rank {(i + 1) % 3} on {HOST}" for i in range(3))
@@ -40,11 +40,42 @@ def jobs():
         yield {case: pool.submit(launch.run, [PROBE, *case.split()], ranks=3) for case in CASES}
 
 
+def assert_verdict(done, exit_code, text):
+    messages = [line for line in done.stderr.splitlines() if line.startswith("trellis-dist: ")]
+    assert done.returncode == exit_code, done.stderr
+    assert [text in message for message in messages] == ([True] if text else []), done.stderr
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_the_verdict(jobs, case):
     done, (exit_code, text) = jobs[case].result(), CASES[case]
-    messages = [line for line in done.stderr.splitlines() if line.startswith("trellis-dist: ")]
     # About one mpirun in ten crashes, or deadlocks and is killed, if ranks die in its barrier.
     launcher_broke = "finalize" in case and done.returncode < 0
-    assert done.returncode == exit_code or launcher_broke, done.stderr
-    assert [text in message for message in messages] == ([True] if text else []), done.stderr
+    assert_verdict(done, done.returncode if launcher_broke else exit_code, text)
+
+
+# The same on n1, with ranks 0 and 1, and n2, where no port is allowed for the heartbeats.
+CASES_OVER_MPI = {
+    "slow mpi 2": (0, None),
+    "steps mpi 3": (0, None),
+    "parts mpi": (0, None),
+    "deadlock mpi": (1, "rank 1 on n1 waits for rank 2 on n2; rank 2 on n2 waits for rank 0 on n1"),
+    "stop-at-start-up auto 2": (1, "rank 2 on n2 has been silent"),
+    "stop-while-busy auto 0": (1, "rank 0 on n1 has been silent"),
+    "abort": (2, ": the device is gone"),
+}
+
+
+@pytest.fixture(scope="module")
+def jobs_over_mpi():
+    def run(case):
+        return two_hosts.run([PROBE, *case.split()], (2, 1), env={"TRELLIS_HEARTBEAT_PORT": "none"})
+
+    two_hosts.run_on_n1(["true"])  # only this thread can skip
+    with ThreadPoolExecutor(4) as pool:
+        yield {case: pool.submit(run, case) for case in CASES_OVER_MPI}
+
+
+@pytest.mark.parametrize("case", CASES_OVER_MPI)
+def test_the_verdict_of_heartbeats_that_go_through_mpi(jobs_over_mpi, case):
+    assert_verdict(jobs_over_mpi[case].result(), *CASES_OVER_MPI[case])

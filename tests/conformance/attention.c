@@ -295,6 +295,8 @@ static bool admits(struct suite *suite, const struct attention_problem *p)
         if (is_latent(p, role))
             buffer_format(&seqs, "/latent-%s=%s", role == KEY ? "k" : "v",
                           dtype_name(role_type(p, role)));
+    if (p->has_exponents)
+        buffer_format(&seqs, "/exponents");
     if (p->tries_overflows)
         buffer_format(&seqs, "/overflows");
     bool admitted = suite_admits(

@@ -33,6 +33,7 @@ struct attention_problem {
     int32_t n_keys, window; /* as in struct attention; with n_keys the step appends nothing */
     enum dtype value_type;
     struct latent_problem latents[3]; /* by role */
+    bool has_exponents;               /* in each dense fp8 stream */
     bool tries_overflows;
     const struct overflow *overflow; /* or NULL */
 
@@ -72,6 +73,12 @@ static inline int32_t unit_top(const struct attention_problem *p, enum role role
     return role_type(p, role) == DTYPE_MIXED ? unit_width(p, role, unit) / 4 : 0;
 }
 
+static inline bool has_exponents(const struct attention_problem *p, enum role role)
+{
+    return p->has_exponents && role != QUERY && role_type(p, role) == DTYPE_FP8 &&
+           !is_latent(p, role);
+}
+
 /* The positions that a sequence has in the cache once the step has run. */
 static inline int32_t cached_positions(const struct attention_problem *p, int32_t seq)
 {
@@ -83,8 +90,14 @@ static inline float attention_input(const struct attention_problem *p, enum role
                                     int32_t position, int32_t unit, int32_t i)
 {
     float size = role != QUERY ? 1 : p->is_sharp ? 40 : 1.5F;
-    if (role_type(p, role) == DTYPE_MIXED && role != QUERY && position % 29 == 7)
+    if ((role_type(p, role) == DTYPE_MIXED || p->has_exponents) && role != QUERY &&
+        position % 29 == 7)
         return 0;
+    /* Neighbours differ in size, and the sides are far from each other's range. */
+    if (has_exponents(p, role))
+        size = ldexpf(size, position % 5 - 3 + (role == VALUE && unit % 2 ? 12 : 0));
+    if (has_exponents(p, KEY) && role != VALUE)
+        size = ldexpf(size, role == KEY ? -20 : 20);
     return size * random_bell(40 + 3 * (uint64_t)seq + role, position,
                               unit * (is_latent(p, role) ? 4096 : p->head_dim) + i);
 }
@@ -93,6 +106,8 @@ static inline float attention_input(const struct attention_problem *p, enum role
 static inline float attention_scale(const struct attention_problem *p, enum role role, int32_t unit)
 {
     static const float scales[] = {0.011F, 0.37F, 0.005F, 70};
+    if (has_exponents(p, role) && unit % 3 == 0)
+        return 1;
     return role_type(p, role) == DTYPE_FP8 ? scales[(unit + (role == VALUE)) % COUNT_OF(scales)]
                                            : 1;
 }

@@ -41,6 +41,17 @@ static void round_part(float *x, int32_t n, int32_t bits)
     }
 }
 
+/* A measured scale stays if the largest number is from 1 to 464 times it. */
+static float fit_scale(float scale, const float *x, int32_t n)
+{
+    float largest = 0;
+    for (int32_t i = 0; i < n; i++)
+        largest = fmaxf(largest, fabsf(x[i]) / scale);
+    if (largest == 0 || (scale != 1 && largest >= 1 && largest <= 464))
+        return scale;
+    return ldexpf(scale, ilogbf(largest / 128));
+}
+
 static void round_as_cached(float *x, const struct attention_problem *p, enum role role,
                             int32_t unit)
 {
@@ -51,6 +62,8 @@ static void round_as_cached(float *x, const struct attention_problem *p, enum ro
         return;
     }
     float scale = attention_scale(p, role, unit);
+    if (has_exponents(p, role))
+        scale = fit_scale(scale, x, n);
     for (int32_t i = 0; i < n; i++)
         x[i] = rounded_to(role_type(p, role), x[i] / scale) * scale;
 }

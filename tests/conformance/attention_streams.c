@@ -25,6 +25,9 @@ struct loaded_stream attention_stream(struct rig *rig, const struct attention_pr
         scales[i] = attention_scale(p, role, unit);
         widest = max_i32(widest, width);
     }
+    s->has_exponents = has_exponents(p, role);
+    if (s->has_exponents)
+        bytes = kv_page_bytes(s) * p->n_pages;
     s->scales = rig_upload(rig, scales, n * sizeof *scales);
     rig->ok =
         rig->ok && rig->backend->alloc(rig->backend, &s->blocks, bytes + KV_SLACK_BYTES, &rig->err);

@@ -118,10 +118,22 @@ def test_one_rank_without_nccl_makes_all_stage_unless_nccl_was_asked_for(tmp_pat
     assert "NCCL cannot be loaded" in refusal("--transport", "nccl", ranks=2, before=before)
 
 
-def test_different_gpus_are_warned_of():
-    done = start(ranks=2, before=simulated.by_rank("GPUSIM_ARCH", 90, 80))
-    (warning,) = simulated.logged(done, "warning")
-    product.assert_names(warning, "compute capability", "9.0", "8.0")
+def test_gpus_that_round_differently_run_together_only_on_request():
+    mixed = {"ranks": 2, "before": simulated.by_rank("GPUSIM_ARCH", 90, 80)}
+    product.assert_names(refusal(**mixed), "compute capability", "9.0", "8.0", "--allow-mixed-gpus")
+    assert column(start("--allow-mixed-gpus", **mixed), "gathers_over") == ["nccl"] * 2
+
+
+def test_gpus_of_one_generation_give_the_bits_of_either(tmp_path):
+    def logits(name, before=(), **options):
+        path = tmp_path / f"{name}.npy"
+        words = ["generate", "builtin", "--prompt", "Once", "--max-tokens", 2, "--temperature", 0]
+        done = simulated.run([*before, product.BINARY, *words, "--logits-out", path], **options)
+        assert done.returncode == 0 and not simulated.logged(done, "warning"), done.stderr
+        return path.read_bytes()
+
+    mixed = logits("mixed", simulated.by_rank("GPUSIM_ARCH", 89, 80), ranks=2)
+    assert mixed == logits("alone", env={"GPUSIM_ARCH": 80})
 
 
 def test_without_a_visible_gpu_only_auto_takes_the_cpu():

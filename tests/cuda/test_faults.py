@@ -16,7 +16,7 @@ IN_THE_FIRST_GRAPH = 2 * GATHERS_A_STEP + 3
 def fail(fault, *flags, ranks=2, exit_code=1):
     """The error messages. A rank that waits for its default deadline makes the run time out."""
     command = [product.BINARY, *GENERATE, "--device", "cuda", "--json", *flags]
-    done = simulated.run(command, ranks=ranks, env={"GPUSIM_FAULT": fault}, timeout=60)
+    done = simulated.run(command, ranks=ranks, env={"GPUSIM_FAULT": fault})
     assert done.returncode == exit_code and done.stdout == "", done.stderr
     return simulated.logged(done, "error")
 
@@ -69,7 +69,7 @@ sleep 30
 def test_a_death_is_named_though_nccl_notices_it_first(tmp_path):
     command = ["bash", "-c", KILL_RANK_1_AFTER_ITS_FIRST_GATHER, tmp_path / "report"]
     command += [product.BINARY, *GENERATE, "--device", "cuda"]
-    done = simulated.run(command, ranks=2, env={"GPUSIM_FAULT": "nccl:2@0"}, timeout=60)
+    done = simulated.run(command, ranks=2, env={"GPUSIM_FAULT": "nccl:2@0"})
     (message,) = simulated.logged(done, "error")
     assert done.returncode != 0 and re.search(r"rank 1 on \S+ has died", message)
 
@@ -91,8 +91,8 @@ def test_a_failed_start_of_nccl_does_not_leave_the_peers_waiting():
 
 @pytest.mark.parametrize("call, step", [(2, 0), (IN_THE_FIRST_GRAPH, 2)])
 def test_a_collective_that_never_ends_meets_the_deadline(call, step):
-    (message,) = fail(f"nccl-hang:{call}@1", "--timeout", 5)
-    product.assert_names(message, f"step {step}: op", "has waited 3 s (--timeout 5)", "in NCCL")
+    (message,) = fail(f"nccl-hang:{call}@1", "--timeout", 20)
+    product.assert_names(message, f"step {step}: op", "has waited 12 s (--timeout 20)", "in NCCL")
 
 
 def test_a_ranks_own_work_has_no_deadline():

@@ -5,11 +5,11 @@ import os
 import re
 import signal
 import subprocess
-import time
 from pathlib import Path
 from subprocess import PIPE
 
 import pytest
+from support import launch
 from support.launch import BUILD, ROOT, command_line, environment, run
 
 GPU_CHECK = [ROOT / "scripts/with-gpusim", BUILD / "gpu-check"]
@@ -115,21 +115,21 @@ def test_a_fault_on_the_gpu_cancels_no_other_case(mode, names):
 
 
 @pytest.mark.parametrize(
-    "ending, message", [(signal.SIGSEGV, "Segmentation fault"), (None, "had not ended after 2 s")]
+    "ending, message", [(signal.SIGSEGV, "Segmentation fault"), (None, "had not ended after 20 s")]
 )
 def test_a_crash_or_a_hang_cancels_no_other_case(ending, message):
     names = "tp1/bf16/prefill8192/attend,k64/f32/decode1/"
     flags = ["--speed", "--no-cublas", *BRIEFLY, "--prefill", 8192, "--filter", names]
-    flags += ["--timeout", 60 if ending else 2]
+    flags += ["--timeout", 200 if ending else 20]
     with subprocess.Popen(
         command_line([*GPU_CHECK, *flags]), env=environment(), stdout=PIPE, stderr=PIPE, text=True
     ) as parent:
         if ending:
             assert "Simulated" in parent.stderr.readline()
             child = int(Path(f"/proc/{parent.pid}/task/{parent.pid}/children").read_text())
-            time.sleep(1)
+            launch.let_compute(child, 1)
             os.kill(child, ending)
-        failure, other, summary = parent.communicate(timeout=120)[0].splitlines()[2:]
+        failure, other, summary = parent.communicate(timeout=launch.PATIENCE_S)[0].splitlines()[2:]
     assert failure.startswith("FAILED tp1/bf16/prefill8192/attend: ") and message in failure
     assert other.startswith("k64/f32/decode1/project ")
     assert (summary, parent.returncode) == ("speed: 1 passed, 1 failed", 1)

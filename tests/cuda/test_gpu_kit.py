@@ -136,12 +136,19 @@ def test_a_wrong_kernel_a_hang_and_a_crash_fail_only_their_own_stages(root):
     precede_product(
         root, f"case $1 in serve) export ORPHAN=/orphan; {HANG};; denoise) {crash}; esac"
     )
-    _, stages = rehearse(root, "--time-limit 60", exit_code=1)
+    _, stages = rehearse(root, "--time-limit 150", exit_code=1)
     assert with_status(stages, "failed") == {"conformance", "serve", "dit"}
     assert with_status(stages, "passed") == NEED_NOTHING - {"conformance", "serve", "dit"}
     product.assert_names(stages["conformance"]["reason"], "cases failed", "FAILED", "norm")
-    product.assert_names(stages["serve"]["reason"], "time limit of 60 s")
+    product.assert_names(stages["serve"]["reason"], "time limit of 150 s")
     product.assert_names(stages["dit"]["reason"], "one-rank: was killed by SIGSEGV")
+
+
+def test_no_two_launchers_share_a_temporary_folder(root):
+    precede_product(root, '[ "$OMPI_COMM_WORLD_RANK" != 0 ] || echo "$TMPDIR" >>/folders')
+    rehearse(root, "nccl")
+    folders = (root / "folders").read_text().splitlines()
+    assert len(set(folders)) == len(folders) == 7
 
 
 def test_bits_that_depend_on_the_layout_fail_their_cases_alone(root):

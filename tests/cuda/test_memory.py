@@ -66,7 +66,7 @@ def allocated(done):
 # At the whole of the GPU, the simulator itself refuses a job that overruns.
 @pytest.mark.parametrize("ranks, mib", [(None, 64), (2, 64), (None, GPU_MIB)])
 def test_scratch_that_outweighs_the_cache_stays_within_the_share(tmp_path, ranks, mib):
-    """A page takes 1 KiB of cache, and 2.25 KiB of scratch when its sequences may share it."""
+    """A page takes 1 KiB of cache, and 4.5 KiB of scratch when its sequences may share it."""
     heads = {"num_attention_heads": 64, "num_key_value_heads": 1, "head_dim": 16}
     toy = toy_llama.write(tmp_path / "toy", num_hidden_layers=1, vocab_size=512, **heads)
     shutil.copy(launch.ROOT / "model/builtin/tokenizer.json", toy.folder)

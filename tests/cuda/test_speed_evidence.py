@@ -142,7 +142,7 @@ def test_routing_and_mixing_have_no_bank_conflicts(tmp_path):
 def test_decode_attention_streams_16_sequences_of_4096_keys(tmp_path, tp, cache):
     (kernel,), workloads = run_workloads(tmp_path, f"tp{tp}/{cache}/decode16/attend")
     (size,) = workloads.values()
-    assert size == 16 * 4096 * (8 // tp) * 128 * 2 * (1 if cache == "fp8" else 2)
+    assert size == 16 * 4096 * (8 // tp) * 2 * (128 + 1 if cache == "fp8" else 256)
     assert_streams_once(kernel, size)
 
 
@@ -154,7 +154,7 @@ def test_a_window_reads_no_key_before_it(tmp_path):
 
 # A mixed unit is 16 codes of 4 bits, 48 of 3, and two steps.
 @pytest.mark.parametrize(
-    "family, head_bytes, limit", [("k64/fp8", 64 + 128, 1.25), ("k64v64/mixed", 2 * 30, 1.7)]
+    "family, head_bytes, limit", [("k64/fp8", 64 + 128 + 1, 1.25), ("k64v64/mixed", 2 * 30, 1.7)]
 )
 def test_decode_attention_streams_latents_once(tmp_path, family, head_bytes, limit):
     """The limit is for all reads. Lifts, angles and partial sums do not shrink with the cache."""
@@ -162,7 +162,9 @@ def test_decode_attention_streams_latents_once(tmp_path, family, head_bytes, lim
     (size,) = workloads.values()
     assert size == 16 * 4096 * 8 * head_bytes
     streams = sorted(kernel["allocations"], key=lambda a: a["bytes"])[-2:]
-    assert sum(a["n_sectors_read"] for a in streams) * SECTOR_BYTES == size
+    # A page's 16 exponents are half a sector.
+    spare = 16 * 4096 * 8 if family == "k64/fp8" else 0
+    assert sum(a["n_sectors_read"] for a in streams) * SECTOR_BYTES == size + spare
     report_known_miss([assert_streams_once(kernel, size, limit)])
 
 

@@ -53,6 +53,7 @@ static void test_top_k_keeps_the_likeliest_and_the_lower_ids_of_a_tie(void)
 
 static void test_top_p_keeps_the_fewest_that_reach_it(void)
 {
+    check_draws((struct sampling){1, 0}, (double[]){0, 1, 0, 0, 0, 0});
     check_draws((struct sampling){1, 1e-9}, (double[]){0, 1, 0, 0, 0, 0});
     check_draws((struct sampling){1, 0.64}, (double[]){0, 40, 0, 25, 0, 0});
     check_draws((struct sampling){1, 0.66}, (double[]){10, 40, 0, 25, 0, 0});
@@ -64,6 +65,15 @@ static void test_top_p_comes_after_temperature_and_top_k(void)
 {
     check_draws((struct sampling){1, 0.6, 2}, (double[]){0, 1, 0, 0, 0, 0});
     check_draws((struct sampling){0.5, 0.6}, (double[]){0, 1, 0, 0, 0, 0});
+}
+
+/* At half the temperature, 0.25 has 39% of the largest weight, and 0.1 has 6%. */
+static void test_min_p_is_a_share_of_the_likeliest_after_temperature(void)
+{
+    check_draws((struct sampling){1, 1, .min_p = 0.2}, (double[]){10, 40, 0, 25, 10, 10});
+    check_draws((struct sampling){0.5, 1, .min_p = 0.2}, (double[]){0, 1600, 0, 625, 0, 0});
+    check_draws((struct sampling){1, 0.7, .min_p = 0.2}, (double[]){10, 40, 0, 25, 0, 0});
+    check_draws((struct sampling){1, 1, .min_p = 1}, (double[]){0, 1, 0, 0, 0, 0});
 }
 
 /* The weights fall by 2^4 every 277 ids, so the cuts lie several bars down. */
@@ -134,5 +144,6 @@ TEST_MAIN(TEST(test_scores_list_the_likeliest_with_ties_to_the_lower_id),
           TEST(test_top_k_keeps_the_likeliest_and_the_lower_ids_of_a_tie),
           TEST(test_top_p_keeps_the_fewest_that_reach_it),
           TEST(test_top_p_comes_after_temperature_and_top_k),
+          TEST(test_min_p_is_a_share_of_the_likeliest_after_temperature),
           TEST(test_cuts_deep_in_a_large_vocabulary_are_exact),
           TEST(test_a_greedy_choice_reads_no_values), TEST(test_logprobs_survive_large_logits))

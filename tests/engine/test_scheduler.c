@@ -119,7 +119,7 @@ static void settle(struct mock *m, struct job *job)
 
 static void finish_step(struct mock *m, const struct batch *batch)
 {
-    const struct step *step = batch->step, largest = limits_largest_step(&m->limits);
+    const struct step *step = batch->step, largest = m->scheduler.largest;
     REQUIRE(step->n_seqs <= largest.n_seqs && step->n_tokens <= largest.n_tokens &&
             step->n_outputs <= largest.n_outputs && step->n_pages <= largest.n_pages);
     REQUIRE(m->scheduler.n_running <= m->limits.max_seqs);
@@ -172,6 +172,8 @@ static void run_random_load(struct scheduler *totals, uint64_t seed)
     limits.caches_prefixes = seed % 5 > 0;
     limits.max_pages = seed % 7 < 2 ? 0 : limits_fewest_pages(&limits) + draw(seed, &n, 8) - 1;
     mock_open(&m, limits, draw(seed, &n, MAX_STAGES));
+    if (seed % 11 == 0) /* a step has too little room to list the pages of all who run */
+        m.scheduler.largest.n_pages = limits_fewest_pages(&limits);
     for (int32_t oldest = 0, n_in_flight = 0; m.n_jobs < MAX_JOBS || n_in_flight > 0;) {
         disturb(&m, seed, &n);
         if (n_in_flight > 0) {
@@ -249,8 +251,40 @@ static void test_a_short_sequence_does_not_overtake_one_that_waits_for_pages(voi
     mock_close(&m);
 }
 
+/* The cache has room for the four common pages, and for one more for each sequence. */
+static void test_shared_pages_count_once(void)
+{
+    static struct mock m;
+    struct limits limits = {MAX_LENGTH, MAX_JOBS, 200, .max_pages = 4 + MAX_JOBS,
+                            .caches_prefixes = true};
+    mock_open(&m, limits, 1);
+    for (int32_t i = 0; i < MAX_JOBS; i++)
+        add_job(&m, 66, MAX_LENGTH - 1, 64);
+    for (int32_t i = 0; i < 2; i++) {
+        REQUIRE(scheduler_next(&m.scheduler, m.ring));
+        finish_step(&m, m.ring);
+    }
+    CHECK(m.ring->step->n_seqs == MAX_JOBS);
+    while (scheduler_next(&m.scheduler, m.ring))
+        finish_step(&m, m.ring);
+    CHECK(m.n_finished == MAX_JOBS && m.scheduler.n_preempted == 0);
+    mock_close(&m);
+}
+
+static void test_equal_prompts_of_two_scopes_share_nothing(void)
+{
+    static struct mock m;
+    mock_open(&m, (struct limits){MAX_LENGTH, 3, 300, .caches_prefixes = true}, 1);
+    for (int32_t i = 0; i < 3; i++)
+        add_job(&m, 70, 70, 70)->sequence.scope.bytes[0] = i % 2;
+    REQUIRE(scheduler_next(&m.scheduler, m.ring));
+    CHECK(m.jobs[1].sequence.n_reused == 0 && m.jobs[2].sequence.n_reused == 64);
+    mock_close(&m);
+}
+
 TEST_MAIN(TEST(test_random_loads_always_read_their_own_prefix_and_scores),
           TEST(test_scored_choices_that_arrive_together_compute_their_context_once),
           TEST(test_a_decoding_sequence_goes_before_an_older_prompt),
           TEST(test_one_prompt_or_a_few_decodes_keep_every_stage_busy),
-          TEST(test_a_short_sequence_does_not_overtake_one_that_waits_for_pages))
+          TEST(test_a_short_sequence_does_not_overtake_one_that_waits_for_pages),
+          TEST(test_shared_pages_count_once), TEST(test_equal_prompts_of_two_scopes_share_nothing))

@@ -151,6 +151,10 @@ static void add_checkpoint(struct corpus *seeds, const char *weights, const char
 static void seed_checkpoint(struct corpus *seeds)
 {
     add_checkpoint(seeds, FILES "half.safetensors", FILES "config.json", NULL);
+    add_checkpoint(seeds, FIXTURES "saved/mixtral-fused/model.safetensors",
+                   FIXTURES "saved/mixtral-fused/config.json", NULL);
+    add_checkpoint(seeds, FIXTURES "saved/trained-head/model.safetensors",
+                   FIXTURES "saved/trained-head/config.json", NULL);
     add_checkpoint(seeds, FILES "fp8-block.safetensors", FILES "config.json",
                    "{\"quant_method\": \"fp8\", \"weight_block_size\": [12, 16]}");
     add_checkpoint(seeds, FILES "fp8-tensor.safetensors", FILES "config.json",
@@ -259,7 +263,8 @@ static bool run_hub_reply(struct span input)
     struct error err = {0};
     struct hub_file file;
     struct hub_address address = {"owner/model", "main", "config.json"};
-    bool done = hub_reply_judge(&reply, address, "the hub", true, &err) == HUB_DONE;
+    bool done = hub_reply_judge(&reply, address, (struct hub_server){"the hub"},
+                                &(struct hub_settings){0}, &err) == HUB_DONE;
     bool described = hub_reply_file(&file, &reply);
     EXPECT(!file.commit.text[0] || is_hex(file.commit.text));
     EXPECT(!described || (is_hex(file.hash) && file.size_bytes >= 0));

@@ -12,7 +12,7 @@ static bool read_tensor(struct source *source, const struct tensor_spec *t, stru
         free(values);
         return ok;
     }
-    enum dtype type = source_matrix_type(source);
+    enum dtype type = source_tensor_type(source, t);
     int32_t end = tensor_tiles(t).end;
     void *data = memory_zeroed((size_t)tile_data_bytes(type, t->n_columns), 1);
     void *scales = memory_zeroed((size_t)tile_scale_bytes(type, t->n_columns), 1);

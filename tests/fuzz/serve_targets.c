@@ -13,8 +13,7 @@ static const struct service *builtin_service(void)
     static struct service service;
     if (service.config)
         return &service;
-    service = (struct service){"builtin", &config, .context = 128,
-                               .sampling = {.temperature = 1, .top_p = 1}};
+    service = (struct service){"builtin", &config, .context = 128};
     struct error err;
     json_t *json = project_json("model/builtin/config.json");
     struct buffer tokenizer = project_file("model/builtin/tokenizer.json");
@@ -25,6 +24,7 @@ static const struct service *builtin_service(void)
                   tokenizer_open(&service.tokenizer, &tokenizer, NULL, "builtin", &err) &&
                   chat_open(&service.chat, &files, service.tokenizer, &err),
               &err);
+    generation_config_open(&service.generation, &config, service.tokenizer);
     buffer_close(&files.template_jinja);
     buffer_close(&tokenizer);
     json_decref(json);
@@ -36,13 +36,13 @@ static void check_query(const struct query *q, const struct service *service)
 {
     int32_t vocab_size = service->config->vocab_size;
     const struct sampling *s = &q->sampling;
-    EXPECT(q->id && q->model && query_choices(q) > 0 && query_choices(q) <= MAX_CHOICES);
-    EXPECT(isfinite(s->temperature) && s->temperature >= 0 && s->top_p > 0 && s->top_p <= 1);
+    EXPECT(q->id && query_choices(q) > 0 && query_choices(q) <= MAX_CHOICES);
+    EXPECT(isfinite(s->temperature) && s->temperature >= 0 && s->top_p >= 0 && s->top_p <= 1);
     EXPECT(s->top_k >= 0 && q->n_top >= 0 && q->n_top <= MAX_TOP_SCORES);
     for (int32_t i = 0; i < s->n_biases; i++)
         EXPECT(s->biases[i].id >= 0 && s->biases[i].id < vocab_size);
-    for (int32_t i = 0; i < q->n_stops; i++)
-        EXPECT(q->stops[i][0] != '\0' && is_utf8(span_of_text(q->stops[i])));
+    for (int32_t i = 0; i < q->stops.n; i++)
+        EXPECT(q->stops.strings[i].size > 0 && is_utf8(span_of_text(q->stops.strings[i].text)));
     for (const struct query_prompt *p = q->prompts; p < q->prompts + q->n_prompts; p++) {
         EXPECT(p->ids.n > 0 && p->max_tokens >= 0);
         EXPECT(p->max_tokens <= engine_room(service->context, p->ids.n));
@@ -57,10 +57,11 @@ static bool run_request(struct span input)
     json_t *body = bundle_parse(input);
     bool any_ok = false;
     for (enum api_route route = ROUTE_COMPLETIONS; body && route <= ROUTE_CHAT; route++) {
-        struct error err = {0};
+        struct api_failure failure;
         struct query q;
         struct query_origin origin = {route, "0"};
-        if (!accepted(query_parse(&q, body, &origin, service, service->tokenizer, &err), &err))
+        if (!accepted(query_read(&q, body, &origin, service, service->tokenizer, &failure),
+                      &failure.cause))
             continue;
         check_query(&q, service);
         query_close(&q);
@@ -85,11 +86,11 @@ static uint64_t read_batch(int32_t *n_requests, struct batch_input *in)
             continue;
         struct batch_request request = batch_input_parse(in, &err);
         if (accepted(request.envelope != NULL, &err)) {
-            EXPECT(json_is_string(request.custom_id));
+            EXPECT(batch_is_id(request.custom_id));
             ++*n_requests;
         }
         digest = 31 * digest + request.digest;
-        json_decref(request.envelope);
+        batch_request_close(&request);
     }
 }
 

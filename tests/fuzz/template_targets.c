@@ -15,11 +15,12 @@ static json_t *jinja_cases(void)
     return cases;
 }
 
-static bool render(struct buffer *out, const struct jinja *template)
+static bool render(struct jinja_output *out, const struct jinja *template)
 {
     struct error err = {0};
-    bool ok = jinja_render(out, template, json_member(jinja_cases(), "vars"), 0, &err);
-    EXPECT(ok ? is_utf8(span_of(out)) : out->size == 0);
+    struct jinja_input input = {json_member(jinja_cases(), "vars")};
+    bool ok = jinja_trace(out, template, &input, &err);
+    EXPECT(ok ? is_utf8(span_of(&out->text)) : out->text.size == 0);
     return accepted(ok, &err);
 }
 
@@ -28,7 +29,7 @@ static bool run_jinja(struct span input)
 {
     struct error err = {0};
     struct jinja *template = NULL;
-    struct buffer first = {0}, second = {0};
+    struct jinja_output first = {0}, second = {0};
     if (!is_utf8(input))
         return false;
     if (!accepted(jinja_open(&template, input.data, input.size, &err), &err)) {
@@ -36,9 +37,10 @@ static bool run_jinja(struct span input)
         return false;
     }
     bool ok = render(&first, template);
-    EXPECT(!ok || (render(&second, template) && span_equal(span_of(&first), span_of(&second))));
-    buffer_close(&first);
-    buffer_close(&second);
+    EXPECT(!ok ||
+           (render(&second, template) && span_equal(span_of(&first.text), span_of(&second.text))));
+    jinja_output_close(&first);
+    jinja_output_close(&second);
     jinja_close(template);
     return ok;
 }
@@ -66,6 +68,18 @@ static void seed_jinja_grammar(struct corpus *seeds)
         corpus_add(seeds, (struct span){(char *)&(uint64_t){random_bits(0, i)}, sizeof(uint64_t)});
 }
 
+static struct tokenizer *builtin_tokenizer(void)
+{
+    static struct tokenizer *tokenizer;
+    if (tokenizer)
+        return tokenizer;
+    struct error err;
+    struct buffer file = project_file("model/builtin/tokenizer.json");
+    EXPECT_OK(tokenizer_open(&tokenizer, &file, NULL, "builtin", &err), &err);
+    buffer_close(&file);
+    return tokenizer;
+}
+
 /* A bundle of a model's files and a --messages file. */
 static bool run_chat(struct span input)
 {
@@ -80,10 +94,12 @@ static bool run_chat(struct span input)
     files.custom_path = files.custom.data ? "custom.jinja" : NULL;
     struct buffer messages = bundle_file(bundle, "messages"), prompt = {0};
     struct chat *chat = NULL;
+    struct tokenizer *tokenizer = builtin_tokenizer();
+    struct id_list ids = {0};
     bool ok = messages.data &&
-              accepted(chat_open(&chat, &files, NULL, &err) &&
+              accepted(chat_open(&chat, &files, tokenizer, &err) &&
                            conversation_parse(&conversation, &messages, "messages", &err) &&
-                           conversation_render(&prompt, conversation, chat, &err),
+                           chat_encode(&ids, &prompt, chat, tokenizer, conversation, 0, &err),
                        &err);
     EXPECT(is_utf8(span_of(&prompt)));
     struct buffer *buffers[] = {
@@ -91,6 +107,7 @@ static bool run_chat(struct span input)
         &files.tokenizer_config, &files.special_tokens, &messages};
     for (int32_t i = 0; i < COUNT_OF(buffers); i++)
         buffer_close(buffers[i]);
+    id_list_close(&ids);
     chat_close(chat);
     json_decref(conversation);
     json_decref(bundle);

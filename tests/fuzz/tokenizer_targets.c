@@ -12,10 +12,7 @@ static struct buffer decode(const struct tokenizer *tokenizer, const struct id_l
                             bool keep_special)
 {
     struct buffer text = {0};
-    struct detokenizer stream = detokenizer_start(tokenizer, keep_special);
-    for (int32_t i = 0; i < ids->n; i++)
-        detokenizer_push(&text, &stream, ids->ids[i]);
-    detokenizer_finish(&text, &stream);
+    detokenize(&text, tokenizer, ids, keep_special);
     EXPECT(is_utf8(span_of(&text)));
     return text;
 }
@@ -70,20 +67,27 @@ static void seed_sentencepiece(struct corpus *seeds)
     corpus_add_files(seeds, FIXTURES "files/*.model");
 }
 
-/* A bundle of the JSON files and a text. Without "json", they go with a SentencePiece model. */
+/* A bundle of the files and a text. Without "json" or "vocab", there is a SentencePiece model. */
 static bool run_tokenizer(struct span input)
 {
     static struct buffer model;
     if (!model.data)
         model = project_file(FIXTURES "files/tied.model");
     json_t *bundle = bundle_parse(input);
-    struct tokenizer_files files = {
-        bundle_file(bundle, "json"), model, bundle_file(bundle, "config"),
-        bundle_file(bundle, "special_tokens"), bundle_file(bundle, "added_tokens")};
+    struct tokenizer_files files = {.json = bundle_file(bundle, "json"),
+                                    .config = bundle_file(bundle, "config"),
+                                    .special_tokens = bundle_file(bundle, "special_tokens"),
+                                    .added_tokens = bundle_file(bundle, "added_tokens"),
+                                    .vocab = bundle_file(bundle, "vocab"),
+                                    .merges = bundle_file(bundle, "merges"),
+                                    .model_config = bundle_file(bundle, "model_config")};
+    if (!files.vocab.data)
+        files.model = model;
     struct buffer text = bundle_file(bundle, "text");
     bool ok = bundle && open_and_use(&files, span_of(&text));
-    struct buffer *buffers[] = {&files.json, &files.config, &files.special_tokens,
-                                &files.added_tokens, &text};
+    struct buffer *buffers[] = {&files.json,         &files.config, &files.special_tokens,
+                                &files.added_tokens, &files.vocab,  &files.merges,
+                                &files.model_config, &text};
     for (int32_t i = 0; i < COUNT_OF(buffers); i++)
         buffer_close(buffers[i]);
     json_decref(bundle);

@@ -201,6 +201,8 @@ static int64_t stream_bytes(const struct workload *w, bool is_values)
 {
     struct kv_stream s = workload_stream(w, is_values);
     int64_t unit_bytes = (int64_t)s.n_pages * workload_unit(w, is_values).block_bytes;
+    if (s.has_exponents)
+        return s.n_pages * kv_page_bytes(&s) + KV_SLACK_BYTES;
     return kv_count_units(&s) * round_up(unit_bytes, LINE_BYTES) + KV_SLACK_BYTES;
 }
 

@@ -34,6 +34,7 @@ struct kv_stream workload_stream(const struct workload *w, bool is_values)
     int32_t heads_per_unit = is_values ? w->heads_per_unit : 1;
     struct kv_stream s = {w->type, w->n_kv_heads, w->head_dim,
                           w->n_seqs * (int32_t)ceil_div(w->n_keys, PAGE_TOKENS)};
+    s.has_exponents = w->type == DTYPE_FP8 && !width;
     if (width)
         s.latents =
             (struct kv_latents){{0}, w->n_kv_heads / heads_per_unit, width, heads_per_unit, 4, 3};
@@ -52,7 +53,8 @@ struct kv_unit workload_unit(const struct workload *w, bool is_values)
 static int64_t position_bytes(const struct workload *w, bool is_values)
 {
     struct kv_stream s = workload_stream(w, is_values);
-    return kv_count_units(&s) * workload_unit(w, is_values).block_bytes / PAGE_TOKENS;
+    return kv_count_units(&s) * workload_unit(w, is_values).block_bytes / PAGE_TOKENS +
+           (s.has_exponents ? s.n_heads : 0);
 }
 
 int64_t workload_bytes(const struct workload *w)

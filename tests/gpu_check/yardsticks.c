@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "base/cuda_driver.h"
+#include "base/library.h"
 #include "kernels/cuda/cuda.h"
 #include "tests/gpu_check/noise.h"
 
@@ -56,11 +57,10 @@ bool cublas_load(struct error *err)
     void *library = dlopen(name, RTLD_NOW);
     if (!library)
         return error_runtime(err, "%s; put CUDA's libraries on LD_LIBRARY_PATH", dlerror());
-    *(void **)&cublas.create = dlsym(library, "cublasCreate_v2");
-    *(void **)&cublas.set_workspace = dlsym(library, "cublasSetWorkspace_v2");
-    *(void **)&cublas.set_stream = dlsym(library, "cublasSetStream_v2");
-    *(void **)&cublas.gemm = dlsym(library, "cublasGemmEx");
-    if (!cublas.create || !cublas.set_workspace || !cublas.set_stream || !cublas.gemm)
+    if (!library_find(&cublas.create, library, "cublasCreate_v2") ||
+        !library_find(&cublas.set_workspace, library, "cublasSetWorkspace_v2") ||
+        !library_find(&cublas.set_stream, library, "cublasSetStream_v2") ||
+        !library_find(&cublas.gemm, library, "cublasGemmEx"))
         return error_runtime(err, "%s lacks a function of cuBLAS", name);
     return succeeded(cublas.create(&cublas.handle), "cublasCreate", err);
 }

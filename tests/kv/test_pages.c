@@ -23,14 +23,17 @@ static void test_a_run_that_is_given_back_comes_out_in_its_order(void)
     page_pool_close(&pool);
 }
 
-static const int32_t TOKENS[PAGE_TOKENS] = {7}, OTHERS[PAGE_TOKENS] = {[15] = 7};
+/* The place of a page's only token that is not 0. */
+enum { TOKENS = 0, OTHERS = PAGE_TOKENS - 1 };
+
+#define KEY(prefix, place) (&(struct page_key){.follows = (prefix), .tokens[place] = 7})
 
 /* Two pages, the second following the first. */
 static void list_chain(int32_t *pages, struct page_pool *pool)
 {
     for (int32_t i = 0; i < 2; i++) {
         pages[i] = page_pool_take(pool);
-        page_pool_list(pool, pages[i], i ? pool->pages[pages[0]].prefix : 0, TOKENS, false);
+        page_pool_list(pool, pages[i], KEY(i ? pool->pages[pages[0]].prefix : 0, TOKENS), false);
     }
 }
 
@@ -43,9 +46,20 @@ static void test_listed_pages_go_last_and_from_the_end_of_their_prefix(void)
     uint64_t first = pool.pages[chain[0]].prefix;
     page_pool_give_back(&pool, chain, 2);
     CHECK(pool.n_free == 3 && page_pool_take(&pool) == 2);
-    CHECK(page_pool_find(&pool, first, TOKENS) == chain[1] && page_pool_find(&pool, 0, OTHERS) < 0);
-    CHECK(page_pool_take(&pool) == chain[1] && page_pool_find(&pool, first, TOKENS) < 0);
-    CHECK(page_pool_find(&pool, 0, TOKENS) == chain[0]);
+    CHECK(page_pool_find(&pool, KEY(first, TOKENS)) == chain[1] &&
+          page_pool_find(&pool, KEY(0, OTHERS)) < 0);
+    CHECK(page_pool_take(&pool) == chain[1] && page_pool_find(&pool, KEY(first, TOKENS)) < 0);
+    CHECK(page_pool_find(&pool, KEY(0, TOKENS)) == chain[0]);
+    page_pool_close(&pool);
+}
+
+static void test_a_page_is_found_only_in_its_own_scope(void)
+{
+    struct page_pool pool;
+    struct page_key key = {.scope.bytes[31] = 1};
+    page_pool_open(&pool, 1);
+    page_pool_list(&pool, page_pool_take(&pool), &key, false);
+    CHECK(page_pool_find(&pool, &key) == 0 && page_pool_find(&pool, &(struct page_key){0}) < 0);
     page_pool_close(&pool);
 }
 
@@ -57,12 +71,12 @@ static void test_a_twin_keeps_what_follows_and_a_reused_page_does_not(void)
     list_chain(chain, &pool);
     page_pool_give_back(&pool, chain, 1);
     int32_t twin = page_pool_take(&pool);
-    page_pool_list(&pool, twin, 0, TOKENS, true);
-    CHECK(page_pool_find(&pool, 0, TOKENS) == twin);
-    CHECK(page_pool_find(&pool, pool.pages[twin].prefix, TOKENS) == chain[1]);
+    page_pool_list(&pool, twin, KEY(0, TOKENS), true);
+    CHECK(page_pool_find(&pool, KEY(0, TOKENS)) == twin);
+    CHECK(page_pool_find(&pool, KEY(pool.pages[twin].prefix, TOKENS)) == chain[1]);
     REQUIRE(page_pool_take(&pool) == chain[0]);
-    page_pool_list(&pool, chain[0], 0, OTHERS, false);
-    CHECK(page_pool_find(&pool, pool.pages[chain[0]].prefix, TOKENS) < 0);
+    page_pool_list(&pool, chain[0], KEY(0, OTHERS), false);
+    CHECK(page_pool_find(&pool, KEY(pool.pages[chain[0]].prefix, TOKENS)) < 0);
     page_pool_close(&pool);
 }
 
@@ -74,17 +88,18 @@ static void test_withdrawing_spares_what_was_vouched_for_until_its_page_is_taken
     list_chain(chain, &pool);
     page_pool_vouch(&pool, chain, 1);
     page_pool_withdraw(&pool, chain, 2);
-    CHECK(page_pool_find(&pool, 0, TOKENS) == chain[0]);
-    CHECK(page_pool_find(&pool, pool.pages[chain[0]].prefix, TOKENS) < 0);
+    CHECK(page_pool_find(&pool, KEY(0, TOKENS)) == chain[0]);
+    CHECK(page_pool_find(&pool, KEY(pool.pages[chain[0]].prefix, TOKENS)) < 0);
     page_pool_give_back(&pool, chain, 2);
     list_chain(chain, &pool);
     page_pool_withdraw(&pool, chain, 2);
-    CHECK(page_pool_find(&pool, 0, TOKENS) < 0);
+    CHECK(page_pool_find(&pool, KEY(0, TOKENS)) < 0);
     page_pool_close(&pool);
 }
 
 TEST_MAIN(TEST(test_a_page_holds_16_positions),
           TEST(test_a_run_that_is_given_back_comes_out_in_its_order),
           TEST(test_listed_pages_go_last_and_from_the_end_of_their_prefix),
+          TEST(test_a_page_is_found_only_in_its_own_scope),
           TEST(test_a_twin_keeps_what_follows_and_a_reused_page_does_not),
           TEST(test_withdrawing_spares_what_was_vouched_for_until_its_page_is_taken_again))

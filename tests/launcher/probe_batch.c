@@ -42,8 +42,8 @@ static bool add_member(struct crowd *crowd, const json_t *ids, const struct job 
         id_list_push(&m->prompt, (int32_t)json_number_value(json_array_get(ids, i)));
     m->request = (struct request){m->prompt.ids, m->prompt.n, job->options->max_tokens,
                                   .on_logits = write_logits, .context = &m->logits_file};
-    bool ok = sampling_resolve(&m->request.sampling, job->options, job->model.source, err) &&
-              npy_open(&m->logits_file, path, job->model.config.vocab_size, err);
+    m->request.sampling = sampling_of_flags(job->options);
+    bool ok = npy_open(&m->logits_file, path, job->model.config.vocab_size, err);
     free(path);
     return ok;
 }

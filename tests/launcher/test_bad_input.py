@@ -155,6 +155,17 @@ def test_one_rank_with_a_wrong_path(tmp_path):
     assert_names(message, "rank 2", tmp_path / "model2")
 
 
+def test_copies_of_a_checkpoint_run_unless_they_differ_in_any_weight(tmp_path):
+    copies = [toy_llama.write(tmp_path / f"model{rank}") for rank in (0, 1)]
+    command = ("generate", tmp_path / "model{rank}", *PROMPT)
+    product.run_recorded(*command, ranks=2)
+    copies[1].tensors["model.layers.0.mlp.up_proj.weight"][-1, -1] *= 2
+    toy_llama.write_safetensors(
+        tmp_path / "model1/model.safetensors", copies[1].tensors, "bfloat16"
+    )
+    assert_names(refusal(*command, ranks=2), "rank 1", "different model")
+
+
 def test_ranks_with_different_models_or_scales(toy, tmp_path):
     for rank in (0, 1):
         toy_llama.write(tmp_path / f"model{rank}", rope_theta=10000 + rank)
@@ -206,7 +217,7 @@ def test_ranks_with_different_commands():
     """The colon makes mpirun start two command lines."""
     first = [product.BINARY, *product.words(["generate", "builtin", *PROMPT])]
     second = ["-x", "LSAN_OPTIONS=detect_leaks=0", "-np", 1, product.BINARY, "plan", "builtin"]
-    done = launch.run([*first, ":", *second], ranks=1, timeout=60)
+    done = launch.run([*first, ":", *second], ranks=1)
     assert done.returncode == 2 and "different command" in done.stderr
 
 

@@ -107,7 +107,8 @@ def with_scale_tensors(folder, tensors_of_layer, **config):
     return model
 
 
-SCALES = toy_llama.unlike_scales(N_HEADS, N_LAYERS).astype("<f4")
+# All different, and none is too small or too large for any token of the toy.
+SCALES = np.linspace(0.02, 0.09, N_HEADS * N_LAYERS * 2, dtype="<f4").reshape(N_HEADS, N_LAYERS, 2)
 KV_ONLY = {
     "quant_method": "compressed-tensors",
     "kv_cache_scheme": {"type": "float", "num_bits": 8},
@@ -146,6 +147,15 @@ def test_a_checkpoints_scales_act_as_the_same_file_does(tmp_path, names, scales,
     assert (product.generate(model, prompt, "--kv-scales", ones)["logits"] != want).any()
 
 
+@pytest.mark.parametrize("scale", [2.0**-14, 2.0**12])
+def test_a_checkpoints_scales_do_no_harm_where_they_do_not_fit(tmp_path, scale):
+    model = with_scale_tensors(tmp_path, lambda layer: {"kv_scale": scale})
+    prompt = model.prompt(20)
+    want = reference_llama.logits(model.config, model.tensors, prompt, kv_scales="by token")
+    got = product.generate(model, prompt, *FP8)["logits"]
+    assert reference_llama.relative_error(got, want) < 0.05
+
+
 @pytest.mark.parametrize(
     "tensors_of_layer, named",
     [
@@ -155,7 +165,7 @@ def test_a_checkpoints_scales_act_as_the_same_file_does(tmp_path, names, scales,
         ),
         (lambda layer: {"v_scale": np.nan}, ["v_scale", "nan"]),
         (lambda layer: {"k_scale": [0.1, 0.2]}, ["k_scale", "3 KV heads"]),
-        (lambda layer: {"k_scale": 0.1} if layer < 2 else {}, ["lacks layer 2"]),
+        (lambda layer: {"k_scale": 0.1} if layer < 2 else {}, ["lacks layer 2", "--kv-scales"]),
     ],
 )
 def test_bad_scales_in_a_checkpoint_stop_only_an_fp8_run(tmp_path, tensors_of_layer, named):

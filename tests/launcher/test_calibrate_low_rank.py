@@ -98,7 +98,9 @@ def test_the_report_is_what_the_factors_do_to_the_text_that_follows(toy, windows
 
 
 def test_the_baseline_is_an_svd_of_the_weights_at_even_widths(toy, tmp_path):
-    calibrate(toy, tmp_path / "p.json", "--low-rank-method", "svd", "--keep-v", 0.5)
+    calibrate(
+        toy, tmp_path / "p.json", "--low-rank-method", "svd", "--keep-k", 0.5, "--keep-v", 0.5
+    )
     units = low_rank.read_factors(tmp_path / "p.json")
     assert len(units) == 18
     for (layer, side, head, _), unit in units.items():
@@ -126,7 +128,7 @@ def test_the_baseline_loses_nothing_of_weights_of_low_rank(tmp_path, family):
 
     names = {"model_type": family, "architectures": [f"{family.title()}ForCausalLM"]}
     toy = low_rank.write_toy(tmp_path / "toy", lower_ranks, **names)
-    flags = ("--low-rank-method", "svd", "--keep-v", 0.5, "--latent-dtype", 16)
+    flags = ("--low-rank-method", "svd", "--keep-k", 0.5, "--keep-v", 0.5, "--latent-dtype", 16)
     found = calibrate(toy, tmp_path / "p.json", *flags)
     assert (found["keep_k"], found["keep_v"]) == (0.5, 0.5) and found["kl"] < 1e-4
 
@@ -188,6 +190,17 @@ def test_scales_made_alongside_are_those_made_alone(toy, tmp_path):
     assert json.loads(both.read_text()) == json.loads(alone.read_text())
     product.assert_names(done.stdout, "dense parts in fp8", "bytes per token", "KL", "perplexity")
     assert "few to calibrate on" in done.stderr and "saturated" not in done.stderr
+
+
+def test_a_profile_holds_names_and_none_of_the_users_paths(toy, made):
+    text = made[0].read_text()
+    profile = json.loads(text)
+    assert profile["base_model"] == toy.folder.name and "/" not in text
+    assert profile["calibration"]["dataset"] == "text.txt"
+
+
+def test_the_default_keeps_three_quarters_of_the_keys(toy, tmp_path):
+    assert 0.7 < calibrate(toy, tmp_path / "p.json")["keep_k"] <= 0.75
 
 
 def test_keeping_everything_changes_nothing(toy, tmp_path):

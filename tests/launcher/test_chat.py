@@ -2,12 +2,11 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 from support import product
+from support.chats import BUILTIN
 
-BUILTIN = Path(__file__).parents[2] / "model" / "builtin"
 TEMPLATE = """{{ bos_token }}
 {%- for m in messages %}
 {{ m.role }}: {{ m.content }}{{ eos_token }}
@@ -90,6 +89,8 @@ def test_each_source_of_a_template_outranks_the_next(model, tmp_path):
     other.unlink()
     assert text_of_messages(model, HI) == "default"
     assert text_of_messages(model, {"messages": HI, "tools": [{}]}) == "tool_use"
+    save(model / "tokenizer_config.json", {"chat_template": {"rag": "a", "default": "by name"}})
+    assert text_of_messages(model, HI) == "by name"
 
 
 def test_a_template_for_tools_may_have_its_own_file(model, tmp_path):
@@ -123,6 +124,38 @@ def test_files_may_be_saved_as_editors_save_them(model, tmp_path, encoding):
     assert text_of(model, "--messages", messages, "--chat-template", template) == RENDERED
 
 
+def test_blank_lines_after_a_templates_last_text_are_kept_and_pointed_out(model, tmp_path):
+    for ending, want in ("\r\n", "a:"), ("\r\n\r\n", "a:\n"):
+        template = save(tmp_path / "t.jinja", "{{ messages[0].content }}:" + ending)
+        done = product.run(
+            "tokenize", model, "--prompt", "a", "--chat-template", template, "--json"
+        )
+        assert json.loads(done.stdout)["text"] == want
+        assert ("blank lines" in done.stderr) == (want != "a:")
+
+
+@pytest.mark.parametrize("line_end", ["\r\n", "\r"])
+def test_a_text_file_gives_the_result_of_its_lf_form(model, tmp_path, line_end):
+    text = "The model\nhas a cache.\n\nA rank has a page.\n" * 4
+    path, template = tmp_path / "text", tmp_path / "t.jinja"
+    path.write_bytes(text.encode())
+    score = product.result("perplexity", model, "--text", path)["perplexity"]
+    path.write_bytes(text.replace("\n", line_end).encode())
+    template.write_bytes(TEMPLATE.replace("\n", line_end).encode())
+    assert product.result("perplexity", model, "--text", path)["perplexity"] == score
+    assert text_of(model, "--prompt-file", path) == "<s>" + text
+    want = RENDERED.replace("H\u00e9", text)
+    assert text_of(model, "--prompt-file", path, "--chat-template", template) == want
+
+
+def test_a_prompt_and_a_json_string_keep_their_bytes(model):
+    text = "\ufeffa\r\nb\r"
+    want = RENDERED.replace("H\u00e9", text)
+    assert text_of(model, "--prompt", text) == "<s>" + text
+    assert text_of(model, "--chat", "--prompt", text) == want
+    assert text_of_messages(model, [{"role": "user", "content": text}]) == want
+
+
 @pytest.mark.parametrize(
     ("body", "flags", "named"),
     [
@@ -131,9 +164,12 @@ def test_files_may_be_saved_as_editors_save_them(model, tmp_path, encoding):
         ([*HI, "Hi"], (), 'messages[1]: it is "Hi"'),
         ([{"content": "a"}], (), '"role" is missing'),
         ([{"role": "system", "content": None}], (), '"content" is missing'),
+        ([*HI, {"role": "assistant", "text": "a"}], (), 'messages[1]: "content" is missing'),
         ([{"role": "user", "contnet": "a"}], (), '"content" is missing'),
         ([{"role": "user", "content": [{"type": "image_url"}]}], (), "image_url"),
         ({"messages": HI, "tools": {}}, (), "array of objects"),
+        ({"messages": HI, "tool_choice": "required"}, (), "no call can be forced"),
+        ([{"role": "assistant", "tool_calls": [{"id": "a"}]}], (), "a function with a name"),
         ([{"role": "system", "content": "a"}], ("--system", "b"), "already begin"),
         (HI, ("--prompt", "a"), "give one prompt"),
         (HI, ("--chat-template", "{{ messages }}"), "takes a file"),
@@ -157,8 +193,7 @@ def test_a_chat_takes_stop_ids_and_sampling_from_the_generation_config(model):
     chat = ("generate", model, "--chat", "--prompt", "a", "--max-tokens", 12)
     ids = product.result(*chat, "--temperature", 3, "--top-k", 9, "--top-p", 0.9)["ids"]
     settings = {"do_sample": True, "temperature": 3, "top_k": 9, "top_p": 0.9}
-    settings |= {"eos_token_id": [1, ids[7]], "min_p": 0.05}
+    settings |= {"eos_token_id": [1, ids[7]]}
     save(model / "generation_config.json", settings)
     done = product.run(*chat, "--json")
     assert json.loads(done.stdout)["ids"] == ids[: ids.index(ids[7]) + 1]
-    assert "min_p" in done.stderr

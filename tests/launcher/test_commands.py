@@ -8,10 +8,10 @@ import subprocess
 import numpy as np
 import pytest
 from support import launch, product, reference_llama, toy_llama
+from support.chats import BUILTIN
 from support.mock_hub import MockHub
 from support.product import assert_names
 
-BUILTIN = launch.ROOT / "model" / "builtin"
 STORY = ("generate", "builtin", "--prompt", "Once upon a time")
 
 
@@ -111,7 +111,6 @@ def test_the_log_names_the_source_of_the_scales(tmp_path):
         done = product.run(*STORY, "--max-tokens", 5, "--json", *flags)
         return done.stderr, json.loads(done.stdout)["logprobs"]
 
-    assert "scales are 1.0" in run("--kv-cache-dtype", "fp8")[0]
     unlike = np.linspace(0.9, 1, 20).reshape(2, 5, 2)
     paths = [toy_llama.write_scales(tmp_path / f"{x}", x * unlike) for x in (0.05, 1e3)]
     (log, fine), (_, coarse) = (run("--kv-scales", path) for path in paths)
@@ -151,7 +150,7 @@ def test_plan_foretells_a_run_from_a_manifest_alone(tmp_path):
     assert [[r[key] for key in keys] for r in planned] == [[r[key] for key in keys] for r in ran]
     last = planned[1]
     assert (last["q_heads"], last["kv_heads"], last["layers"][1]) == ([5, 9], [1, 3], 5)
-    assert last["kv_bytes_per_token"] == (5 - last["layers"][0]) * 2 * 2 * 16
+    assert last["kv_bytes_per_token"] == (5 - last["layers"][0]) * 2 * 2 * (16 + 1)
     assert last["shards"] == ["stage-000.bin"]
 
 
@@ -181,7 +180,7 @@ def test_bench_reports_medians_and_its_set_up(tmp_path):
 def test_bench_says_how_it_chose_tokens_and_plan_takes_no_such_flag():
     work = ("bench", "builtin", "--prefill", 0, "--decode", 2, "--repeats", 1)
     assert "; greedy; " in product.run(*work).stdout
-    assert "; temperature 1, top-p 1, top-k 5; " in product.run(*work, "--top-k", 5).stdout
+    assert "; temperature 1, top-p 1, top-k 5, min-p 0; " in product.run(*work, "--top-k", 5).stdout
     message = product.refusal("plan", "builtin", "--hardware", "h100", "--temperature", 1)
     assert "--temperature does not apply to plan" in message
 

@@ -7,7 +7,6 @@ import re
 import shutil
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import numpy as np
@@ -50,9 +49,9 @@ def pid_of_rank(job, rank):
 
 def stop(words, ranks=None, rank=None):
     with sampling(words, ranks) as job:
-        time.sleep(0.02)
+        launch.let_compute(pid_of_rank(job, 0) if ranks else job.pid, 0.02)
         os.kill(job.pid if rank is None else pid_of_rank(job, rank), signal.SIGUSR1)
-        out, log = job.communicate(timeout=60)
+        out, log = job.communicate(timeout=launch.PATIENCE_S)
     assert job.returncode == 75 and "run the same command" in log and "error" not in log, log
     return json.loads(out)
 
@@ -131,9 +130,9 @@ def test_progress_shows_the_time_left(toy, tmp_path):
 
 
 def test_a_silent_rank_is_named(toy, tmp_path):
-    with sampling(toy.words(tmp_path / "latent.npy", *ENDLESS, "--timeout", 0.5), 2) as job:
-        time.sleep(0.3)
+    with sampling(toy.words(tmp_path / "latent.npy", *ENDLESS, "--timeout", 3), 2) as job:
+        assert any(text.startswith("evaluation ") for text in job.stderr)
         os.kill(pid_of_rank(job, 1), signal.SIGSTOP)
-        _, log = job.communicate(timeout=60)
+        _, log = job.communicate(timeout=launch.PATIENCE_S)
     assert job.returncode == 1
     product.assert_names(log, "evaluation", "rank 1 on", "silent")

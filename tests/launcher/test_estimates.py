@@ -103,12 +103,22 @@ def test_overlap_hides_the_shorter_of_reading_and_multiplying(plan):
 
 
 @pytest.mark.parametrize("n_steps", [4, 100])
-@pytest.mark.parametrize("cache, size", [("bf16", 2), ("fp8", 1)])
+@pytest.mark.parametrize("cache, size", [("bf16", 2), ("fp8", 65 / 64)])
 def test_attention_reads_a_cache_that_grows(plan, n_steps, cache, size):
     n_positions = sum(range(1001, 1001 + n_steps))
     flags = ("--depth", 1000, "--kv-cache-dtype", cache)
     got = plan.seconds(hardware(attend=READING), "decode", n_steps, *flags, seqs=3)
     assert got == 3 * n_positions * LAYERS * 2 * KV_DIM * size
+
+
+def test_memory_covers_the_prompt_and_the_output_together(plan):
+    def needed(*work):
+        found = product.result(*plan.words(hardware(READING), "--seqs", 8, *work))
+        return found["estimates"]["layouts"][0]["memory_bytes"]
+
+    both = needed("--prefill", 400, "--decode", 400)
+    assert both == needed("--prefill", 800, "--decode", 0)
+    assert both >= needed("--prefill", 400, "--decode", 0) + 8 * 400 * LAYERS * 2 * KV_DIM * 2
 
 
 def test_a_low_rank_cache_is_read_at_the_size_that_plan_gives_it(plan):

@@ -8,10 +8,11 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import batches, drill, launch, product, serving
+from support import batches, drill, launch, open_mpi, product, serving, two_hosts
 
 HOST = socket.gethostname()[:63]
-FLAGS = ["--device", "cpu", "--threads", 1, "--timeout", 3]
+# A server is unhealthy from 2 s of silence until it ends at 4.8 s, which its client must not miss.
+FLAGS = ["--device", "cpu", "--threads", 1, "--timeout", 8]
 QUICK = [batches.request(f"quick{i}", f"The model {i}") for i in range(3)]
 ENDLESS = batches.request("endless", **batches.ENDLESS)
 SHORTENED = batches.request("endless")
@@ -19,7 +20,7 @@ KILLED = -signal.SIGKILL  # as mpirun is, when it would wait for a lost host
 
 TWO_HOSTS = {"ranks_per_host": (1, 1)}
 BESIDE = {**TWO_HOSTS, "side_link": True, "env": {"TRELLIS_HEARTBEAT_INTERFACE": "side1"}}
-WITHOUT = {**TWO_HOSTS, "env": {"TRELLIS_HEARTBEAT_INTERFACE": "absent"}}
+OVER_MPI = {**TWO_HOSTS, "env": {"TRELLIS_HEARTBEAT_INTERFACE": "absent"}}
 
 # The command, the fault, the rank that it hits, and where the job runs.
 DRILLS = {
@@ -30,11 +31,19 @@ DRILLS = {
     "stop generate": ("generate", "stop", 2, {"ranks": 3}),
     "stop batch": ("batch", "stop", 0, {"ranks": 3}),
     "stop serve": ("serve", "stop", 1, {"ranks": 2}),
-    "stop without heartbeats": ("generate", "stop", 1, WITHOUT),
+    "cut over MPI": ("generate", "cut", 1, OVER_MPI),
+    "stop over MPI": ("serve", "stop", 1, OVER_MPI),
     "kill generate": ("generate", "kill", 0, {"ranks": 3}),
     "kill batch": ("batch", "kill", 1, {"ranks": 2}),
     "kill serve": ("serve", "kill", 1, {"ranks": 2}),
 }
+
+
+FREEZE_LAUNCHER = """
+[ "$PMIX_RANK" = 1 ] || { touch "$0"; exec "$@"; }
+until [ -e "$0" ]; do sleep 0.05; done
+kill -STOP $PPID $$
+"""
 
 
 def run_drill(folder, command, fault, victim, where):
@@ -89,13 +98,13 @@ def test_a_fault_ends_the_job(drills, undisturbed, fault, command):
     if fault == "cut":
         assert_clean_end(seen, KILLED, "rank 1 on n2 has been silent", "link to it from n1")
     elif fault == "stop":
-        assert_clean_end(seen, 1, f"rank {victim} on {HOST} has been silent", "--timeout 3")
+        assert_clean_end(seen, 1, f"rank {victim} on {HOST} has been silent", "--timeout 8")
     else:
         assert_clean_end(seen, 137, f"rank {victim} on {HOST} has died")
     if command == "batch":
         assert_resumes(seen["folder"], undisturbed)
     if command == "serve":
-        assert seen["statuses"] == [503, 503]
+        assert (seen["status"], seen["stream_error"]) == (503, "server_error")
         assert fault == "kill" or seen["health"] == "rank 1 does not answer"
 
 
@@ -104,15 +113,46 @@ def test_a_cut_link_that_the_heartbeats_do_not_take(drills):
     assert_clean_end(seen, KILLED, "every rank is alive", "rank 0 on n1 waits for rank 1 on n2")
 
 
-def test_a_job_without_heartbeats_says_so_and_still_ends(drills):
-    seen = drills["stop without heartbeats"].result()
-    product.assert_names(seen["log"], "warning: this job has no heartbeats", "on absent")
-    assert_clean_end(seen, 1, "lasted 3 s", "rank 0 on n1 waits for rank 1 on n2")
+@pytest.mark.parametrize("fault", ["cut", "stop"])
+def test_heartbeats_that_have_no_port_go_through_mpi(drills, fault):
+    seen = drills[f"{fault} over MPI"].result()
+    product.assert_names(seen["log"], "warning: heartbeats go through MPI", "on absent")
+    assert_clean_end(seen, KILLED if fault == "cut" else 1, "rank 1 on n2 has been silent")
+    assert fault == "cut" or seen["health"] == "rank 1 does not answer"
+
+
+@pytest.mark.parametrize("fault", ["cut", "stop", "kill"])
+def test_a_fault_ends_a_job_of_open_mpi_5(tmp_path, fault):
+    where = (TWO_HOSTS if fault == "cut" else {"ranks": 2}) | {"env": open_mpi.environment("5")}
+    seen = run_drill(tmp_path, "batch", fault, 1, where)
+    exit_code = {"cut": KILLED, "stop": 1, "kill": 137}[fault]
+    # No cut reaches what stands in for ssh, so prterun may see the helper on n2 end its daemon.
+    if fault == "cut" and seen["exit_code"] == 255:
+        exit_code = 255
+    assert_clean_end(seen, exit_code, "rank 1 on", "has died" if fault == "kill" else "silent")
+
+
+@open_mpi.each_version
+def test_a_launcher_that_hangs_is_ended_and_its_folder_removed(tmp_path, version):
+    """Rank 1 freezes mpirun and itself, so that rank 0 waits in vain for MPI to start."""
+    freeze = ["sh", "-c", FREEZE_LAUNCHER, tmp_path / "frozen"]
+    words = ["generate", "builtin", "--prompt", "a", "--timeout", 3]
+    (tmp_path / "sessions").mkdir()
+    env = dict.fromkeys(two_hosts.SESSION_VARIABLES, tmp_path / "sessions")
+    line = two_hosts.command_line([*freeze, product.BINARY, *words], (2, 0))
+    then_await_folder = (
+        '"$@"; echo $?; while ls "$0"/*/pid.* || ls "$0"/*/0; do sleep 0.1; done >&2'
+    )
+    done = two_hosts.run_on_n1(
+        ["sh", "-c", then_await_folder, tmp_path / "sessions", *line],
+        env=env | open_mpi.environment(version),
+    )
+    assert done.stdout == "137\n", done.stderr
 
 
 def test_a_rank_that_is_stopped_before_mpi_starts():
     stop_rank_0 = ["sh", "-c", '[ "$PMIX_RANK" != 0 ] || kill -STOP $$; exec "$@"', "sh"]
-    words = ["generate", "builtin", "--prompt", "a", "--timeout", 1]
+    words = ["generate", "builtin", "--prompt", "a", "--timeout", 3]
     done = launch.run([*stop_rank_0, product.BINARY, *words], ranks=3)
     (message,) = errors({"log": done.stderr})
     assert done.returncode == 1 and f"rank 0 on {HOST} has been stopped" in message

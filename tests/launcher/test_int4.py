@@ -62,7 +62,10 @@ def quantise(w):
     weighted = q * (np.float32(0.25) + np.abs(u))
     qu, qq = ((weighted * x).cumsum(axis=-1)[..., -1] for x in (u, q))
     step = np.take_along_axis(qu / qq, (qu * (qu / qq)).argmax(axis=0)[None], axis=0)[0]
-    scales = np.nan_to_num(step * extreme).astype("<f2") + np.float16(0)
+    exact = np.nan_to_num(step * extreme)
+    nearest = exact.astype("<f2")
+    raised = (np.abs(exact) < 2.0**-20) & (np.abs(exact) > np.abs(nearest))
+    scales = (nearest.view("<u2") + raised).view("<f2") + np.float16(0)
     return np.where(scales[..., None] == 0, 0, np.rint(w / scales[..., None]).clip(-8, 7)), scales
 
 
@@ -84,11 +87,13 @@ def packs(toy, tmp_path_factory):
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32"])
 def test_a_pack_holds_the_documented_codes_and_scales(tmp_path, dtype):
-    toy = toy_llama.write(tmp_path / "toy", num_hidden_layers=1, torch_dtype=dtype)
-    up = toy.tensors["model.layers.0.mlp.up_proj.weight"]
-    # Rows of every size, down to those whose scale is subnormal or 0, and rows of ties.
-    up *= np.exp2(np.arange(len(up), dtype="f4") % 44 - 30)[:, None]
-    up[:] = up.astype("f2") if dtype == "float16" else up
+    toy = toy_llama.write(tmp_path / "toy", num_hidden_layers=2, torch_dtype=dtype)
+    # Rows of every size, down to those whose scale is subnormal or 0, and rows of ties. One layer
+    # cannot hold both extremes.
+    for layer, least in enumerate([-30, -8]):
+        up = toy.tensors[f"model.layers.{layer}.mlp.up_proj.weight"]
+        up *= np.exp2(np.arange(len(up), dtype="f4") % 22 + least)[:, None]
+        up[:] = up.astype("f2") if dtype == "float16" else up
     up[0], up[1], up[2], up[3, :64] = 0, 1, -1, np.arange(64) % 33 / 2 - 8
     rewrite(toy)
     found = read_int4(pack(toy, tmp_path / "pack", 4))

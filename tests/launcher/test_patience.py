@@ -2,12 +2,14 @@
 
 import time
 
-from support import batches, launch, product, two_hosts
+import pytest
+from support import launch, product, two_hosts
 from support.mock_hub import MockHub
 
-TIMEOUT_S = 1
+TIMEOUT_S = 3
 FLAGS = ["--threads", 1, "--timeout", TIMEOUT_S]
-NO_HEARTBEATS = {"TRELLIS_HEARTBEAT_PORT": "none"}
+BEATS_OVER_MPI = {"TRELLIS_HEARTBEAT_PORT": "none"}
+AWAIT_LOAD = 'until grep -q -e "rank 1 on" -e error "$0"; do sleep 0.1; done'
 
 
 def test_a_slow_load(tmp_path):
@@ -15,7 +17,7 @@ def test_a_slow_load(tmp_path):
 
     def hesitate(request):
         if request.at_store and request.method == "GET":
-            time.sleep(1.5 * TIMEOUT_S)
+            time.sleep(1.1 * TIMEOUT_S)
 
     with MockHub() as hub:
         hub.publish("org/slow", launch.ROOT / "model" / "builtin")
@@ -25,37 +27,25 @@ def test_a_slow_load(tmp_path):
     product.assert_same_bits(found["logits"], product.generate("builtin", [0, 5])["logits"])
 
 
-def seconds_to_prefill(n_tokens):
-    """In one step, for which each of two stages waits while the other computes."""
-    sizes = ["--max-model-len", n_tokens + 1, "--max-num-batched-tokens", n_tokens]
-    began = time.monotonic()
-    found = product.generate("builtin", [7] * n_tokens, "--pp", 2, *sizes, *FLAGS, ranks=2)
-    assert len(found["ids"]) == 1
-    return time.monotonic() - began
+@pytest.mark.parametrize("env", [{}, BEATS_OVER_MPI], ids=["lifelines", "mpi"])
+def test_a_long_prefill(tmp_path, env):
+    """The step takes minutes. One stage computes it, and the other waits past the timeout."""
+    n_tokens = 200_000
+    (tmp_path / "prompt").write_text("a " * (n_tokens // 2))
+    sizes = ["--max-model-len", n_tokens + 9, "--max-num-batched-tokens", n_tokens + 9]
+    words = ["generate", "builtin", "--prompt-file", tmp_path / "prompt", "--pp", 2, *sizes, *FLAGS]
+    line = two_hosts.command_line([product.BINARY, *product.words(words)])
+    script = f'"$@" 2>"$0" & {AWAIT_LOAD}; sleep {2 * TIMEOUT_S}; cat "$0"; kill -0 $!'
+    done = two_hosts.run_on_n1(["sh", "-c", script, tmp_path / "log", *line], env=env)
+    assert done.returncode == 0 and "error" not in done.stdout, done.stdout
 
 
-def test_a_long_prefill():
-    """The prompt grows until a stage outlasts the timeout, at whatever speed this machine has."""
-    overhead_s, n_tokens = seconds_to_prefill(16), 1024
-    while seconds_to_prefill(n_tokens) < overhead_s + 2 * TIMEOUT_S:
-        n_tokens = n_tokens * 3 // 2
-
-
-def test_an_idle_server_without_heartbeats(tmp_path):
-    """Rank 1 then judges by its own wait, so rank 0 must show that it lives."""
-    stop_later = '"$@" & until [ -e "$0" ]; do sleep 0.1; done; sleep 4.5; kill -USR1 $!; wait $!'
+def test_an_idle_server_whose_heartbeats_go_through_mpi(tmp_path):
+    script = f'"$@" & until [ -e "$0" ]; do sleep 0.1; done; sleep {2 * TIMEOUT_S}'
     address = tmp_path / "address"
-    words = ["serve", "builtin", "--port", 0, "--address-file", address, "--threads", 1]
-    line = two_hosts.command_line([product.BINARY, *words, "--timeout", 2])
-    done = two_hosts.run_on_n1(["sh", "-c", stop_later, address, *line], env=NO_HEARTBEATS)
-    assert done.returncode == 0, done.stderr
-    product.assert_names(done.stderr, "no heartbeats", "PORT is none", "stopping")
-
-
-def test_a_batch_without_heartbeats_that_passes_over_many_lines(tmp_path):
-    blank = "\n" * 20_000_000
-    batch = batches.Batch(tmp_path, [batches.request("a"), blank, batches.request("b")])
-    words = [product.BINARY, *batch.words("--timeout", TIMEOUT_S)]
-    done = two_hosts.run(words, env=NO_HEARTBEATS)
-    assert done.returncode == 0 and "no heartbeats" in done.stderr, done.stderr
-    assert set(batch.answers()) == {"a", "b"}
+    words = ["serve", "builtin", "--port", 0, "--address-file", address, *FLAGS]
+    line = two_hosts.command_line([product.BINARY, *words])
+    command = ["sh", "-c", f"{script}; kill -USR1 $!; wait $!", address, *line]
+    done = two_hosts.run_on_n1(command, env=BEATS_OVER_MPI)
+    assert done.returncode == 0 and "stopping" in done.stderr, done.stderr
+    assert "heartbeats" not in done.stderr

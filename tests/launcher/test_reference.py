@@ -78,7 +78,7 @@ def test_rope_settings_apply_in_both_forms_and_past_a_segment(tmp_path, rope):
 @pytest.mark.parametrize("n_file_ranks", [0, 1, 2])
 def test_an_fp8_cache_applies_each_head_s_own_scales(tmp_path, n_file_ranks):
     toy = toy_llama.write(tmp_path, torch_dtype="float16", **HEADS_OF_72)
-    scales, flags = np.ones((1, 3, 2)), ["--kv-cache-dtype", "fp8"]
+    scales, flags = "by token", ["--kv-cache-dtype", "fp8"]
     if n_file_ranks:
         scales = toy_llama.unlike_scales(n_file_ranks, 3)
         flags = ["--kv-scales", toy_llama.write_scales(tmp_path / "scales.json", scales)]

@@ -1,6 +1,7 @@
 """What ranks take from their host, and what happens when one is lost."""
 
 import os
+import resource
 import subprocess
 
 import pytest
@@ -66,6 +67,32 @@ def test_threads_follow_the_cores_that_mpirun_allows():
     free, bound = run("--bind-to", "none"), run("--bind-to", "core")
     assert "1 thread)" in bound and "--bind-to" not in free
     assert "1 thread)" in free or "add --bind-to none" in bound
+
+
+def children_s():
+    """The processor time of those that have ended."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+@pytest.mark.parametrize(("ranks", "threads"), [(2, 1), (None, 2)])
+def test_a_job_that_waits_often_gets_its_share_of_a_busy_core(ranks, threads):
+    """In processor time. A yield in each wait would give the other program 20 to 50 times more."""
+    one_cpu = ["taskset", "-c", min(os.sched_getaffinity(0))]
+    work = ["bench", "builtin", "--prefill", 0, "--decode", 400, "--repeats", 1]
+    words = [*one_cpu, product.BINARY, *product.words([*work, "--threads", threads])]
+    spin = launch.command_line([*one_cpu, "sh", "-c", "while :; do :; done"])
+    before_s = children_s()
+    with subprocess.Popen(spin) as busy:
+        try:
+            done = launch.run(words, ranks)
+            job_s = children_s() - before_s
+        finally:
+            busy.kill()
+    assert done.returncode == 0, done.stderr
+    busy_s = children_s() - before_s - job_s
+    print(f"processor seconds: {job_s} for the job, {busy_s} for the other program")
+    assert busy_s < 8 * job_s
 
 
 def test_a_killed_job_leaves_no_partial_logits(tmp_path):

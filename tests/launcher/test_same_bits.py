@@ -4,6 +4,7 @@ import functools
 import itertools
 import re
 
+import numpy as np
 import pytest
 from support import product, toy_llama, two_hosts
 from support.product import assert_same_bits
@@ -199,6 +200,7 @@ def test_published_scale_files_apply_at_any_layout(test_data, tmp_path, name, n_
 
     scales = ("--quantization-param-path", test_data / name)
     alone = logits(*scales)
-    assert (alone == logits()).all() == name.endswith("ones.json")
+    ones = toy_llama.write_scales(tmp_path / "ones.json", np.ones((1, n_layers, 2)))
+    assert (alone == logits("--kv-scales", ones)).all() == name.endswith("ones.json")
     for tp, pp in [(2, 1), (3, 1), (1, 3), (2, 2)] if "samples" in name else [(2, 2)]:
         assert_same_bits(logits(*scales, "--tp", tp, ranks=tp * pp), alone)

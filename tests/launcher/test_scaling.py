@@ -54,9 +54,10 @@ def test_every_row_has_the_hash_of_the_logits_that_generate_writes(toy, sweep):
 
 
 def test_each_sequence_samples_as_generate_does_with_its_own_seed(toy, sweep):
-    sampling = ("--temperature", 3, "--top-k", 40, "--top-p", 0.95)
+    sampling = ("--temperature", 3, "--top-k", 40, "--top-p", 0.95, "--min-p", 0.5)
     found = product.result("bench", toy, *WORK, *sampling, "--seed", 7, ranks=2)
-    assert [found[key] for key in ("temperature", "top_k", "top_p", "seed")] == [3, 40, 0.95, 7]
+    keys = ("temperature", "top_k", "top_p", "min_p", "seed")
+    assert [found[key] for key in keys] == [3, 40, 0.95, 0.5, 7]
     sampled = hash_of_generate(toy, *sampling, seed=7)
     assert set(column(found, "logits_sha256")) == {sampled}
     assert sampled not in column(sweep, "logits_sha256")
@@ -111,7 +112,13 @@ def test_a_row_with_other_logits_is_named_after_the_table(tmp_path):
     damaged.tensors["model.layers.0.mlp.down_proj.weight"][7, 9] = 4
     toy_llama.write_safetensors(damaged.folder / "model.safetensors", damaged.tensors, "bfloat16")
     in_own_folder = ("sh", "-c", 'cd "$0/$OMPI_COMM_WORLD_RANK" && exec "$@"', tmp_path)
-    done = launch.run([*in_own_folder, product.BINARY, *product.words(("bench", ".", *WORK))], 2)
+    command = [*in_own_folder, product.BINARY, *product.words(("bench", ".", *WORK))]
+    env = {"XDG_CACHE_HOME": tmp_path / "cache"}
+    assert "different model" in launch.run(command, 2, env=env).stderr
+    # As if the disk had changed rank 1's copy after its digest was noted.
+    first, second = (tmp_path / "cache/trellis-dist/digests").iterdir()
+    shutil.copy(first, second)
+    done = launch.run(command, 2, env=env)
     assert done.returncode == 1 and "layout 1x2 differ from those of 1x1" in done.stderr
     hashes = [line.split()[-1] for line in done.stdout.splitlines()[1:4]]
     assert hashes[0] == hashes[1] != hashes[2]

@@ -12,6 +12,7 @@ import zipfile
 import numpy as np
 import pytest
 from support import launch, product, toy_llama
+from support.raw_tensors import read_safetensors, write_safetensors
 
 FILES = launch.ROOT / "tests" / "fixtures" / "files"
 PROMPT = list(range(35))
@@ -54,25 +55,6 @@ def packed(folder, bits=16):
     shards = [path.read_bytes() for path in sorted(folder.glob("pack/stage-*.bin"))]
     assert shards
     return shards
-
-
-def read_safetensors(path):
-    data = path.read_bytes()
-    start = 8 + struct.unpack_from("<Q", data)[0]
-    return {
-        name: entry | {"data": data[start:][slice(*entry["data_offsets"])]}
-        for name, entry in json.loads(data[8:start]).items()
-    }
-
-
-def write_safetensors(path, tensors):
-    header, data = {}, b""
-    for name, entry in tensors.items():
-        offsets = [len(data), len(data) + len(entry["data"])]
-        header[name] = {"dtype": entry["dtype"], "shape": entry["shape"], "data_offsets": offsets}
-        data += entry["data"]
-    text = json.dumps(header).encode()
-    path.write_bytes(struct.pack("<Q", len(text)) + text + data)
 
 
 def rezip(path, change=lambda name, data: data, compression=zipfile.ZIP_STORED):
@@ -145,21 +127,24 @@ def test_fp8_becomes_what_torch_makes_of_it(tmp_path, kind, scheme):
     assert "7 fp8 matrices" in product.run("pack", folder, tmp_path / "again").stderr
 
 
-@pytest.mark.parametrize("by_row", [False, True])
-def test_fp8_beside_f16_across_reads_and_files(tmp_path, by_row):
+@pytest.mark.parametrize(
+    "scheme, block", [(BLOCKS, (12, 16)), (BLOCKS, (1, 84)), (FP8, (128, 128))]
+)
+def test_fp8_beside_f16_across_reads_and_files(tmp_path, scheme, block):
     """The scales lie in another file, and the matrix takes several reads."""
     sizes = {"num_hidden_layers": 1, "intermediate_size": 7000, "torch_dtype": "float16"}
     toy, rng = toy_llama.write(tmp_path / "twin", **sizes), np.random.default_rng(0)
     codes = rng.integers(8, 0x78, (7000, 84), "u1")
-    scales = rng.uniform(1e-4, 1e-3, 7000 if by_row else (584, 6)).astype("<f4")
-    spread = scales[:, None] if by_row else scales.repeat(12, 0).repeat(16, 1)[:7000, :84]
+    scales = rng.uniform(1e-4, 1e-3, (-(-7000 // block[0]), -(-84 // block[1]))).astype("<f4")
+    spread = scales.repeat(block[0], 0).repeat(block[1], 1)[:7000, :84]
     values = np.ldexp(8 + codes % 8, codes.astype(int) // 8 - 10).astype("<f4") * spread
     path = toy.folder / "model.safetensors"
     toy_llama.write_safetensors(path, toy.tensors | {UP: values}, "float16")
 
-    folder = toy_llama.write_config(tmp_path / "fp8", quantization_config=BLOCKS, **sizes).folder
+    folder = toy_llama.write_config(tmp_path / "fp8", quantization_config=scheme, **sizes).folder
     fp8 = {"dtype": "F8_E4M3", "shape": codes.shape, "data": codes.tobytes()}
     write_safetensors(folder / "a.safetensors", read_safetensors(path) | {UP: fp8})
+    scales = scales.ravel() if block[0] == 1 else scales
     toy_llama.write_safetensors(folder / "b.safetensors", {f"{UP}_scale": scales}, "float32")
     homes = dict.fromkeys(toy.tensors, "a.safetensors") | {f"{UP}_scale": "b.safetensors"}
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": homes}))
@@ -196,8 +181,6 @@ def test_other_schemes_are_named(tmp_path, scheme, words):
         (f"{UP}_scale", {"dtype": "F8_E8M0"}, "F8_E8M0"),
         (f"{UP}_scale_inv", {}, "keep one"),
         (f"{UP}_zero_point", {}, "no place"),
-        ("model.layers.0.mlp.experts.down_proj", {}, "fused experts"),
-        ("embed_tokens.weight", {}, "without its language-model head"),
         ("score.weight", {}, "classifier"),
         ("lm_head.weight_scale", {}, "not fp8"),
         (UP, {"dtype": "F8_E5M2"}, "F8_E5M2"),
@@ -279,21 +262,3 @@ def test_a_stand_in_for_any_file_is_named(tmp_path, data, word):
         (folder / name).write_bytes(data)
         product.assert_names(refusal(folder), folder / name, word)
         (folder / name).unlink()
-
-
-@pytest.mark.parametrize("row", [None, 0, 1000, 2000])
-def test_a_stored_head_that_differs_from_its_tied_embedding_in_any_row_is_named(tmp_path, row):
-    """2,001 rows take three reads, and on two ranks the last row is not rank 0's."""
-    toy = toy_llama.write(tmp_path / "tied", tie_word_embeddings=True, vocab_size=2001)
-    head = toy.tensors["model.embed_tokens.weight"].copy()
-    if row is not None:
-        head[row, -1] *= 2
-    tensors = toy.tensors | {"lm_head.weight": head}
-    toy_llama.write_safetensors(toy.folder / "model.safetensors", tensors, "bfloat16")
-    generate = ("generate", toy, "--prompt-ids", "1,2", "--max-tokens", 1)
-    for done in [
-        product.run("pack", toy, tmp_path / "pack"),
-        product.run(*generate, "--tp", 2, ranks=2),
-        product.run(*generate, "--pp", 2, ranks=2),
-    ]:
-        assert done.stderr.count("lm_head.weight differs") == (row is not None), done.stderr

@@ -2,7 +2,6 @@
 
 import sys
 
-import pytest
 from support import launch, two_hosts
 
 
@@ -10,11 +9,14 @@ def test_the_report_has_each_setting_and_layout_beside_its_estimate():
     two_hosts.run_on_n1(["true"])  # skips where namespaces are not allowed
     work = ("--seqs", 2, "--prefill", 8, "--decode", 2, "--repeats", 1)
     script = launch.ROOT / "scripts" / "scaling_report.py"
-    done = launch.run([sys.executable, script, "builtin", *work], timeout=300)
+    done = launch.run([sys.executable, script, "builtin", *work], timeout=1200)
     assert done.returncode == 0, done.stderr
     lines = [line for line in done.stdout.splitlines() if " node" in line]
     rows = [[cell.strip() for cell in line.replace(",", "").split("|")[1:-1]] for line in lines]
     assert [row[1] for row in rows] == ["1x1", "2x1", "1x2"] * 6
-    for _, _, rate, _, _, estimate, ratio in rows:
-        assert float(ratio) == pytest.approx(float(estimate) / float(rate), rel=0.1, abs=0.01)
+    for row in rows:
+        # Each figure is rounded, which counts for more the slower the machine is.
+        rate, estimate, ratio = (float(row[column]) for column in (2, 5, 6))
+        assert (ratio - 0.005) * max(rate - 0.5, 0) <= estimate + 0.5
+        assert (ratio + 0.005) * (rate + 0.5) >= estimate - 0.5
     assert "All 9 rows have the logits" in done.stdout

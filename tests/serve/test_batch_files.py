@@ -69,20 +69,20 @@ def test_a_file_gives_the_same_results_however_it_was_saved(tmp_path, form):
 
 
 BAD_LINES = [
-    ('{"custom_id": "cut", "url"', None, "invalid JSON"),
+    ('{"custom_id": "cut", "url"', "cut", "invalid JSON"),
     ("oops", None, "invalid JSON"),
     ("oops", None, "invalid JSON"),
     ("[1]", None, "not a JSON object"),
     ('{"custom_id": "caf\udce9"}', None, "UTF-8"),
-    (request(7), None, '"custom_id" is 7'),
-    (request("huge", "x" * 2**24), None, "limit of 16"),
+    (request(7.0), None, '"custom_id" is the real number 7'),
+    (request("huge", "x" * 2**24), "huge", "limit of 16"),
     (request("first", "Another prompt"), None, '"first" is repeated from line 1'),
     (request("first"), None, '"first" is repeated from line 1'),
     (request("url") | {"url": "/v1/embeddings"}, "url", "/v1/embeddings"),
     (request("get") | {"method": "GET"}, "get", "POST"),
     (request("body") | {"body": "x"}, "body", '"body"'),
     (request("stream", stream=True), "stream", "cannot stream"),
-    (request("field", min_p=0.5), "field", "min_p"),
+    (request("field", colour=0.5), "field", "colour"),
     (request("long", [5] * 600), "long", "512"),
     (chat("chat", "Hi"), "chat", "template"),
 ]
@@ -99,23 +99,22 @@ def test_a_bad_line_fails_alone_and_once(tmp_path):
     for number, line in enumerate(failures, start=3):
         _, custom_id, cause = BAD_LINES[number - 3]
         assert line["custom_id"] == custom_id
-        assert (line["response"]["status_code"], line["response"]["body"]) == (400, None)
+        assert line["response"]["status_code"] == 400
         product.assert_names(line["error"]["message"], f"line {number}: ", cause)
     assert batch.answers()["first"] == batch.answers()["last"]
 
-    before = batch.output.read_bytes()
     batch.write([request("new"), *lines])
     summary = batch.run()
     assert (summary["completed"], summary["failed"]) == (3, len(BAD_LINES))
-    assert json.loads(batch.output.read_bytes().removeprefix(before))["custom_id"] == "new"
+    assert batch.count_lines() == 3 + len(BAD_LINES) and summary["resumed_from"] == 2
 
 
 def test_a_line_of_broken_utf_16_fails_alone(tmp_path):
-    batch = Batch(tmp_path, [request("a"), request("?"), request("b")])
+    batch = Batch(tmp_path, [request("a"), request("cut", "?"), request("b")])
     text = batch.input.read_text().replace("?", "\ud800")
     batch.input.write_bytes(text.encode("utf-16", errors="surrogatepass"))
     assert batch.run()["completed"] == 2
-    assert "line 2: broken UTF-16" in batch.output.read_text()
+    assert "line 2: broken UTF-16" in batch.answers()["cut"]["message"]
 
 
 @pytest.mark.parametrize(
@@ -123,7 +122,6 @@ def test_a_line_of_broken_utf_16_fails_alone(tmp_path):
     [
         (b"", "no requests"),
         (b"\n \n", "no requests"),
-        (json.dumps([request("a")], indent=1).encode(), "each line must hold one"),
         (b'{"prompt": "a"}\n', '"custom_id" is missing'),
         (gzip.compress(b"{}", mtime=0), "compressed"),
     ],

@@ -8,7 +8,6 @@ from support import batches, launch, product, toy_llama
 from support.batches import ENDLESS, ROOMY, Batch, chat, request
 
 REQUESTS = [request("a"), request("b", "A rank"), request("c", "A page")]
-FIXTURE = launch.ROOT / "tests" / "fixtures" / "batch-v1"
 
 
 @pytest.fixture
@@ -48,21 +47,20 @@ def test_a_changed_template_for_tools_is_refused(begun):
     path.parent.mkdir()
     path.write_text(batches.TEMPLATE)
     (begun.model / "chat_template.jinja").write_text(batches.TEMPLATE)
-    begun.output.unlink()
+    begun.write([*REQUESTS, chat("d", "Hi")])
     begun.run()
     path.write_text("Tools: " + batches.TEMPLATE)
     assert "begun: template for tools (was" in begun.refusal()
 
 
-def test_changed_flags_are_refused_by_name(begun, tmp_path):
-    (tmp_path / "template").write_text(batches.TEMPLATE)
+def test_changed_flags_are_refused_by_name(begun):
     for flags, change in [
         (("--quantization", "int8"), "weight type (was bf16, is int8)"),
         (("--kv-cache-dtype", "fp8"), "KV cache type (was bf16, is fp8"),
         (("--max-model-len", 100), "context length (was 512, is 100)"),
         (("--kv-cache-tokens", 64), "context length (was 512, is 64)"),
         (("--load-format", "dummy"), "is random)"),
-        (("--chat-template", tmp_path / "template"), "chat template (was"),
+        (("--generation-config", "none"), "sampling defaults (was none, is built in)"),
         (("--device", "cuda"), "device (was cpu, is cuda)"),
     ]:
         assert change in begun.refusal(*flags)
@@ -119,7 +117,12 @@ def test_outputs_of_unlike_settings_that_were_joined_are_refused(begun, tmp_path
     other = Batch(tmp_path / "other", REQUESTS[2:])
     other.run("--quantization", "int8")
     begun.output.write_bytes(begun.output.read_bytes() + other.output.read_bytes())
-    assert "other settings" in begun.refusal()
+    message = begun.refusal()
+    assert "other settings" in message
+    digest = message.split("ids hold ")[1][:16].encode()
+    lines = begun.output.read_bytes().splitlines(keepends=True)
+    begun.output.write_bytes(b"".join(line for line in lines if digest not in line))
+    assert begun.run()["resumed_from"] == 2 and len(begun.answers()) == 3
 
 
 @pytest.mark.parametrize(
@@ -138,11 +141,9 @@ def test_some_other_file_is_left_alone(tmp_path, content):
     assert "not an output of this command: line" in batch.refusal()
 
 
-def test_foreign_lines_and_later_versions_are_refused(begun):
+def test_later_versions_are_refused(begun):
     data = begun.output.read_bytes()
-    begun.output.write_bytes(data + b"my notes")
-    assert "line 3" in begun.refusal()
-    begun.output.write_bytes(data.replace(b"_v1_", b"_v2_"))
+    begun.output.write_bytes(data.replace(b"_v2_", b"_v3_0"))
     assert "later version" in begun.refusal()
     begun.record.write_text(json.dumps(json.loads(begun.record.read_text()) | {"version": 2}))
     assert "version 2" in begun.refusal()
@@ -156,18 +157,6 @@ def test_a_job_holds_its_output_until_it_is_killed(tmp_path):
         job.kill()
     batch.write([*REQUESTS, request("d")])
     assert batch.run(*ROOMY)["resumed_from"] == 3
-
-
-def test_an_output_of_version_1_is_continued(tmp_path):
-    """It lacks the last of its requests."""
-    batch = Batch(tmp_path, [])
-    shutil.copytree(FIXTURE, tmp_path, dirs_exist_ok=True)
-    before = batch.output.read_bytes()
-    flags = ("--chat-template", tmp_path / "template.jinja")
-    assert "was bf16, is int8" in batch.refusal(*flags, "--quantization", "int8")
-    summary = batch.run(*flags)
-    assert (summary["resumed_from"], summary["completed"], summary["failed"]) == (5, 3, 3)
-    assert json.loads(batch.output.read_bytes().removeprefix(before))["custom_id"] == "last"
 
 
 def test_a_template_sees_the_day_on_which_the_output_was_begun(tmp_path):

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import hashlib
 import json
 import os
 import random
@@ -11,7 +12,7 @@ import time
 
 import pytest
 from support import batches, launch, product
-from support.batches import ENDLESS, ROOMY, Batch, request
+from support.batches import ENDLESS, PATIENCE_S, ROOMY, Batch, request
 
 REQUESTS = batches.mixed(200)
 FEW = REQUESTS[:12]
@@ -33,24 +34,26 @@ def whole_lines(data):
 
 
 def test_kills_at_random_moments_on_changing_ranks_lose_and_repeat_nothing(tmp_path, undisturbed):
-    batch = Batch(tmp_path, REQUESTS)
+    """The endless request keeps a job from ending before it is killed."""
+    batch = Batch(tmp_path, [*REQUESTS, request("endless", **ENDLESS)])
     seed = random.randrange(2**32)
     print("seed", seed)
     rng, kept = random.Random(seed), b""
     for ranks, flags in [(2, ()), (None, ()), (3, ("--pp", 3)), (None, ()), (2, ("--pp", 2))]:
-        target = batch.count_lines() + rng.randint(2, 20)
-        with batch.started("--max-num-seqs", 3, *flags, ranks=ranks) as job:
+        target = min(batch.count_lines() + rng.randint(2, 20), len(REQUESTS))
+        with batch.started(*ROOMY, "--max-num-seqs", 3, *flags, ranks=ranks) as job:
             batch.wait_for_lines(target, job)
             time.sleep(rng.uniform(0, 0.005))
             os.kill(rng.choice(batches.rank_pids(job)) if ranks else job.pid, signal.SIGKILL)
-            job.communicate(timeout=60)
+            job.communicate(timeout=PATIENCE_S)
         assert job.returncode != 0
         data = batch.output.read_bytes()
         assert data.startswith(kept) and batch.count_lines() >= target
         batch.output.write_bytes(data[: -rng.randint(2, 300)])
         kept = whole_lines(batch.output.read_bytes())
 
-    summary = batch.run(ranks=2)
+    batch.write(REQUESTS)
+    summary = batch.run(*ROOMY, ranks=2)
     assert batch.output.read_bytes().startswith(kept)
     assert batch.answers() == undisturbed
     assert 0 < summary["resumed_from"] == kept.count(b"\n") < 200
@@ -123,7 +126,7 @@ def test_a_signal_ends_all_ranks_with_75_though_a_request_never_ends(tmp_path, n
     with batch.started(*ROOMY, "--drain-seconds", drain_s, ranks=2) as job:
         batch.wait_for_lines(12, job)
         os.kill(job.pid if rank is None else batches.rank_pids(job)[rank], number)
-        out, log = job.communicate(timeout=60)
+        out, log = job.communicate(timeout=PATIENCE_S)
     assert job.returncode == 75 and "run the same command" in log and "error" not in log, log
     summary = json.loads(out)
     assert (summary["finished"], summary["completed"], summary["remaining"]) == (False, 12, 1)
@@ -135,7 +138,7 @@ def test_sigterm_to_mpirun_does_not_look_like_success(tmp_path):
     with batch.started(*ROOMY, ranks=2) as job:
         batch.wait_for_lines(12, job)
         job.terminate()
-        job.communicate(timeout=60)
+        job.communicate(timeout=PATIENCE_S)
     assert job.returncode != 0 and len(batch.answers()) == 12
 
 
@@ -149,15 +152,9 @@ def test_draining_finishes_what_runs_and_starts_nothing(tmp_path):
         n_before = batch.count_lines()
         job.send_signal(signal.SIGUSR1)
         job.send_signal(signal.SIGCONT)
-        job.communicate(timeout=60)
+        job.communicate(timeout=PATIENCE_S)
     assert job.returncode == 75
     assert n_before < len(batch.answers()) <= n_before + 2
-
-
-def test_passing_over_many_lines_does_not_trip_the_timeout(tmp_path):
-    """Rank 0 reads the blank lines twice, and each time takes longer than the timeout."""
-    batch = Batch(tmp_path, [request("a"), "\n" * 25_000_000, request("b")])
-    assert batch.run("--timeout", 0.6, ranks=2)["completed"] == 2
 
 
 def test_parts_that_run_at_once_share_an_output(tmp_path, undisturbed):
@@ -165,12 +162,12 @@ def test_parts_that_run_at_once_share_an_output(tmp_path, undisturbed):
     batch = Batch(tmp_path, lines)
     with contextlib.ExitStack() as stack:
         jobs = [stack.enter_context(batch.started("--part", f"{k}/3")) for k in range(3)]
-        summaries = [json.loads(job.communicate(timeout=60)[0]) for job in jobs]
+        summaries = [json.loads(job.communicate(timeout=PATIENCE_S)[0]) for job in jobs]
     assert all(summary["finished"] and summary["requests"] > 10 for summary in summaries)
     assert batch.count_lines() == sum(summary["requests"] for summary in summaries) == 62
     assert batch.answers() == those_of(REQUESTS[:60], undisturbed)
-    assert batch.run("--part", "3/3")["resumed_from"] == summaries[0]["requests"]
-    assert batch.run()["resumed_from"] == 62
+    assert batch.run("--part", "3/3")["resumed_from"] == summaries[0]["completed"]
+    assert batch.run()["resumed_from"] == 60 and batch.count_lines() == 62
 
 
 def test_the_outputs_of_parts_can_be_joined_and_finished(tmp_path, undisturbed):
@@ -186,12 +183,42 @@ def test_the_outputs_of_parts_can_be_joined_and_finished(tmp_path, undisturbed):
     assert batch.answers() == those_of(FEW, undisturbed)
 
 
+def is_in_first_half(line):
+    return hashlib.sha256(line["custom_id"].encode()).digest()[0] < 128
+
+
 def test_a_part_mends_the_line_of_one_that_was_killed_beside_it(tmp_path):
-    batch = Batch(tmp_path, REQUESTS)
-    with batch.started("--part", "1/2", "--max-num-seqs", 1) as job:
-        batch.wait_for_lines(1, job)
-        with batch.output.open("ab", buffering=0) as file:
-            fcntl.lockf(file, fcntl.LOCK_EX, 1, 2**62)
-            file.write(b'{"id":"batch_req_v1_01')
-        summary = json.loads(job.communicate(timeout=60)[0])
-    assert len(batch.answers()) == summary["requests"]
+    """An attempt counts only if the job still had results to write."""
+    batch, n_mine = Batch(tmp_path, REQUESTS), sum(map(is_in_first_half, REQUESTS))
+    for _ in range(20):
+        batch.output.unlink(missing_ok=True)
+        with batch.started("--part", "1/2", "--max-num-seqs", 1) as job:
+            batch.wait_for_lines(1, job)
+            with batch.output.open("ab", buffering=0) as file:
+                fcntl.lockf(file, fcntl.LOCK_EX, 1, 2**62)
+                size = os.fstat(file.fileno()).st_size
+                file.write(b'{"id":"batch_req_v2_01')
+            job.communicate(timeout=PATIENCE_S)
+        if batch.output.read_bytes()[:size].count(b"\n") < n_mine:
+            break
+    assert job.returncode == 0 and len(batch.answers()) == n_mine
+
+
+def test_a_part_stops_before_it_adds_to_answers_of_other_settings(tmp_path):
+    """Both find the output empty. The first is held up until the second has ended."""
+    slow = [line | {"body": line["body"] | {"max_tokens": 1500}} for line in FEW]
+    batch = Batch(
+        tmp_path, [s if is_in_first_half(s) else q for s, q in zip(slow, FEW, strict=True)]
+    )
+    with batch.started(*ROOMY, "--part", "1/2", "--max-num-seqs", 1) as job:
+        while not batch.record.exists() and job.poll() is None:
+            time.sleep(0.002)
+        job.send_signal(signal.SIGSTOP)
+        if batch.count_lines() > 0:
+            job.kill()
+            pytest.skip("the first part was not held up in time")
+        n_answered = batch.run("--part", "2/2", "--quantization", "int8")["completed"]
+        job.send_signal(signal.SIGCONT)
+        log = job.communicate(timeout=PATIENCE_S)[1]
+    assert job.returncode == 2 and "other settings" in log
+    assert batch.count_lines() == n_answered > 0

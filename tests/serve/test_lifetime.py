@@ -3,23 +3,20 @@
 import os
 import signal
 import time
-from pathlib import Path
 
 import pytest
 from support import serving
-from support.serving import ENDLESS, LONG_CONTEXT, raw_post, read_reply
+from support.serving import ENDLESS, LONG_CONTEXT, cpu_seconds, raw_post, read_reply
 
-
-def cpu_seconds(pid):
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+# No rank of a healthy job is silent for so long, even on a busy machine.
+TIMEOUT_S = 6
 
 
 def test_idle_ranks_sleep_and_outlive_the_timeout():
-    with serving.serve("--timeout", 2, ranks=2) as server:
+    with serving.serve("--timeout", TIMEOUT_S, ranks=2) as server:
         before = [cpu_seconds(server.pid(rank)) for rank in range(2)]
-        time.sleep(3)
-        assert all(cpu_seconds(server.pid(rank)) - before[rank] < 0.45 for rank in range(2))
+        time.sleep(TIMEOUT_S + 1)
+        assert all(cpu_seconds(server.pid(rank)) - before[rank] < 1 for rank in range(2))
         assert server.complete(prompt="Once", temperature=0)["usage"]["completion_tokens"] == 16
         assert server.metrics()["generation_tokens_total"] == 16
 
@@ -34,7 +31,7 @@ def test_a_signal_to_any_rank_gives_clients_an_error_and_ends_the_job(number, ra
         server.wait_for(time_to_first_token_seconds_count=2)
         os.kill(server.pid(rank), number)
         assert read_reply(whole)[0] == 503
-        assert serving.events(read_reply(streamed)[1])[-1]["error"]["code"] == 503
+        assert serving.events(read_reply(streamed)[1])[-1]["error"]["type"] == "server_error"
         assert server.wait() == 0
 
 
@@ -65,14 +62,25 @@ def test_health_follows_a_rank_that_falls_silent_and_comes_back():
 
 def test_a_job_that_is_suspended_as_a_whole_goes_on():
     with (
-        serving.serve(*LONG_CONTEXT, "--timeout", 2, ranks=2) as server,
+        serving.serve(*LONG_CONTEXT, "--timeout", TIMEOUT_S, ranks=2) as server,
         server.send(raw_post(ENDLESS)),
     ):
         server.wait_for(sequences_running=1)
         pids = [server.pid(rank) for rank in range(2)]
         for pid in pids:
             os.kill(pid, signal.SIGSTOP)
-        time.sleep(2.5)
+        time.sleep(TIMEOUT_S + 0.5)
         for pid in pids:
             os.kill(pid, signal.SIGCONT)
         assert server.complete(prompt="Once", temperature=0)["usage"]["completion_tokens"] == 16
+
+
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_the_address_file_goes_with_its_server_and_no_other(is_replaced):
+    with serving.serve() as server:
+        address = server.folder / "address"
+        if is_replaced:
+            address.unlink()
+            address.write_text("http://127.0.0.1:1\n")
+        os.kill(server.pid(), signal.SIGTERM)
+        assert server.wait() == 0 and address.exists() == is_replaced

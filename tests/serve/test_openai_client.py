@@ -1,5 +1,8 @@
 """The real openai package, against two ranks."""
 
+import json
+import typing
+
 import pytest
 from support import product, serving
 
@@ -60,9 +63,82 @@ def test_a_streamed_chat(client, want):
     assert last.usage.completion_tokens == len(want["ids"])
 
 
+def strictly(kind, text):
+    """The client itself builds its objects unchecked."""
+    return kind.model_validate_json(text, strict=True)
+
+
+def test_replies_and_chunks_validate_strictly(client, openai):
+    chat, types = client.chat.completions.with_raw_response, openai.types
+    settings = SETTINGS | {"n": 2, "stop": " the "}
+    usage = {"stream": True, "stream_options": {"include_usage": True}}
+    for scores in ({}, {"logprobs": True, "top_logprobs": 2}):
+        strictly(
+            types.chat.ChatCompletion, chat.create(messages=MESSAGES, **settings, **scores).text
+        )
+        raw = chat.create(messages=MESSAGES, **settings, **scores, **usage).http_response.read()
+        for chunk in serving.events(raw)[:-1]:
+            strictly(types.chat.ChatCompletionChunk, json.dumps(chunk))
+    create = client.completions.with_raw_response.create
+    for scores in ({}, {"logprobs": 2}):
+        strictly(types.Completion, create(prompt=PROMPT, **settings, **scores).text)
+        raw = create(prompt=PROMPT, **settings, **scores, **usage).http_response.read()
+        for chunk in serving.events(raw)[:-1]:
+            # The package has no type for a completion's chunk, whose reason is null until the end.
+            for choice in chunk["choices"]:
+                choice["finish_reason"] = choice["finish_reason"] or "stop"
+            strictly(types.Completion, json.dumps(chunk))
+
+
+FUNCTION = {"name": "f", "parameters": {"type": "object"}}
+TAKEN = {"model": "m", "prompt": PROMPT, "messages": MESSAGES, "best_of": 1, "echo": True, "n": 2}
+TAKEN |= {"frequency_penalty": -2, "presence_penalty": 2, "logit_bias": {"5": -100}, "seed": -1}
+TAKEN |= {"logprobs": 0, "top_logprobs": 0, "max_tokens": 1, "max_completion_tokens": 1}
+TAKEN |= {"stop": ["a"], "stream_options": {"include_obfuscation": False}, "temperature": 2}
+TAKEN |= {"top_p": 0, "user": "u", "safety_identifier": "s", "prompt_cache_key": "k"}
+TAKEN |= {"metadata": {"a": "b"}, "store": True, "service_tier": "auto", "stream": False}
+TAKEN |= {"parallel_tool_calls": False, "prediction": {"type": "content", "content": "a"}}
+TAKEN |= {"prompt_cache_options": {"ttl": "30m"}, "prompt_cache_retention": "24h"}
+REFUSED = {
+    "suffix": "end",
+    "audio": {"format": "wav", "voice": "alloy"},
+    "modalities": ["text", "audio"],
+    "functions": [FUNCTION],
+    "function_call": {"name": "f"},
+    "moderation": {"model": "m"},
+    "reasoning_effort": "low",
+    "response_format": {"type": "json_object"},
+    "verbosity": "low",
+    "web_search_options": {},
+    "tools": [{"type": "function", "function": FUNCTION}],
+    "tool_choice": "required",
+}
+
+
+@pytest.mark.parametrize("is_chat", [False, True])
+def test_each_field_of_the_package_works_or_is_refused_with_a_remedy(client, openai, is_chat):
+    types = openai.types.chat if is_chat else openai.types
+    names = typing.get_type_hints(types.completion_create_params.CompletionCreateParamsNonStreaming)
+    create = (client.chat if is_chat else client).completions.create
+    taken = {name: TAKEN[name] for name in names.keys() - REFUSED.keys()}
+    taken |= {"logprobs": True} if is_chat else {}
+    assert len(create(**taken).choices) == 2
+    for name in names.keys() & REFUSED.keys():
+        with pytest.raises(openai.BadRequestError) as caught:
+            create(**taken, **{name: REFUSED[name]})
+        error = strictly(openai.types.ErrorObject, json.dumps(caught.value.body))
+        assert error.param == name, error.message
+        _, has_value, value = error.message.partition(", or give ")
+        if has_value:
+            assert len(create(**taken, **{name: json.loads(value)}).choices) == 2
+
+
 def test_models_and_errors(client, openai):
     assert [model.id for model in client.models.list()] == ["builtin"]
     with pytest.raises(openai.BadRequestError, match="best_of"):
         client.completions.create(prompt=PROMPT, best_of=3, **SETTINGS)
-    with pytest.raises(openai.AuthenticationError):
+    with pytest.raises(openai.AuthenticationError) as caught:
         client.with_options(api_key=KEY + "x").models.list()
+    assert (
+        strictly(openai.types.ErrorObject, json.dumps(caught.value.body)).code == "invalid_api_key"
+    )

@@ -5,12 +5,9 @@ import shutil
 
 import numpy as np
 import pytest
-from support import launch, product, reference_llama, serving, toy_llama
-
-BUILTIN = launch.ROOT / "model" / "builtin"
-CHAT = "/v1/chat/completions"
-STORY = {"prompt": "Once upon a time", "temperature": 0, "max_tokens": 24}
-MESSAGES = [{"role": "user", "content": "Once upon a time"}]
+from support import product, reference_llama, serving, toy_llama
+from support.chats import BUILTIN
+from support.serving import CHAT, MESSAGES, STORY
 
 
 @pytest.fixture(scope="module")
@@ -24,10 +21,6 @@ def only(reply):
     return choice
 
 
-def ids_of(server, text):
-    return server.ask("/tokenize", {"prompt": text, "add_special_tokens": False})["tokens"]
-
-
 def logits_of(ids):
     return product.generate("builtin", ids)["logits"].astype("f8")
 
@@ -36,11 +29,11 @@ def test_a_completion_is_what_generate_gives(server):
     flags = ("--temperature", 1.5, "--top-k", 20, "--top-p", 0.99, "--seed", 2**62 + 1)
     want = product.result("generate", "builtin", "--prompt", "Once", "--max-tokens", 16, *flags)
     body = {"temperature": 1.5, "top_k": 20, "top_p": 0.99, "seed": 2**62 + 1, "logprobs": 0}
-    reply = server.complete(prompt="Once", model='any"\n', return_token_ids=True, **body)
+    reply = server.complete(prompt="Once", return_token_ids=True, **body)
     got = only(reply)
     assert (got["text"], got["token_ids"]) == (want["text"], want["ids"])
     assert got["logprobs"]["token_logprobs"] == want["logprobs"]
-    assert (reply["model"], reply["object"]) == ('any"\n', "text_completion")
+    assert (reply["model"], reply["object"]) == ("tiny", "text_completion")
     n = len(want["prompt_ids"])
     assert reply["usage"] == {"prompt_tokens": n, "completion_tokens": 16, "total_tokens": n + 16}
 
@@ -139,13 +132,15 @@ def test_no_tokens_may_be_asked_for(server):
 
 
 def test_a_character_is_never_sent_in_pieces(server):
-    lead, trail = ids_of(server, "é")
+    lead, trail = server.ids_of("é")
     # The penalty turns the choice from the first byte to the second, and back.
     bias = {"logit_bias": {str(lead): 100, str(trail): 75}, "repetition_penalty": 2}
     body = {"temperature": 0, "max_tokens": 3, **bias}
     parts = [only(chunk) for chunk in server.stream(**body, prompt=[0], logprobs=0)]
     assert [part["text"] for part in parts] == ["", "é", "\ufffd"]
-    assert [part["logprobs"]["tokens"] for part in parts] == [["\ufffd"]] * 3
+    assert [part["logprobs"]["tokens"] for part in parts] == [
+        [f"bytes:\\x{byte}"] for byte in ("c3", "a9", "c3")
+    ]
     got = only(server.ask(CHAT, body | {"messages": MESSAGES, "logprobs": True}))
     assert [entry["bytes"] for entry in got["logprobs"]["content"]] == [[0xC3], [0xA9], [0xC3]]
     assert server.ask("/detokenize", {"tokens": [lead]}) == {"prompt": "\ufffd"}
@@ -153,7 +148,7 @@ def test_a_character_is_never_sent_in_pieces(server):
 
 def test_a_nul_stays_text(server):
     got = only(server.complete(prompt="a\0b", echo=True, logprobs=0, max_tokens=0))
-    assert got["text"] == "a\0b" and list(got["logprobs"]["top_logprobs"][2]) == ["\ufffd"]
+    assert got["text"] == "a\0b" and list(got["logprobs"]["top_logprobs"][2]) == ["bytes:\\x00"]
 
 
 def test_samples_differ_and_only_a_seed_repeats_them(server):
@@ -187,7 +182,7 @@ def test_the_tokenizer_and_the_model_are_described(server):
     messages = [{"role": "user", "content": "Once é"}]
     assert server.ask("/tokenize", {"messages": messages})["tokens"] == want
     assert server.ask("/detokenize", {"tokens": want}) == {"prompt": "<s>Once é"}
-    assert ids_of(server, "</s>") == [1]
+    assert server.ids_of("</s>") == [1]
     tokens = {"bos_token": "<s>", "eos_token": "</s>", "pad_token": None}
     assert server.ask("/tokenizer_info") == tokens | {"chat_template": serving.TEMPLATE}
     (model,) = server.ask("/v1/models")["data"]
@@ -211,13 +206,13 @@ def test_a_completion_takes_either_name_for_its_limit(server):
 
 REFUSALS = [
     ({"best_of": 2}, "best_of"),
-    ({"min_p": 0.1}, "min_p"),
+    ({"min_p": 1.1}, "min_p"),
     ({"suffix": "end"}, "suffix"),
     ({"guided_json": {}}, "guided_json"),
     ({"response_format": {"type": "json_object"}}, "response_format"),
     ({"stream_options": {"continuous_usage_stats": True}}, "continuous_usage_stats"),
     ({"temperature": -1}, "temperature"),
-    ({"top_p": 0}, "top_p"),
+    ({"top_p": -0.1}, "top_p"),
     ({"seed": 1.5}, "seed"),
     ({"n": 129}, '"n"'),
     ({"n": 128, "prompt": ["a"] * 9}, "1024 choices"),
@@ -254,8 +249,27 @@ def test_a_bad_body_gets_a_400_that_names_the_cause(server, body, named):
         body = {"prompt": "a"} | body
     status, data = server.fetch(CHAT if is_chat else "/v1/completions", body)
     error = serving.parse(data)["error"]
-    assert (status, error["code"], error["type"]) == (400, 400, "invalid_request_error")
+    assert (status, error["type"]) == (400, "invalid_request_error")
     assert named in error["message"]
+    assert error["code"] in (None, "context_length_exceeded")
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        {"n": 0},
+        {"stop": 5},
+        {"prompt": None},
+        {"prompt": []},
+        {"novel": 1},
+        {"logit_bias": {"a": 1}},
+    ]
+    + [{"stream_options": {"include_usage": 1}}, {"max_tokens": -1}, {"model": 1}],
+    ids=str,
+)
+def test_an_error_names_its_field(server, fault):
+    error = serving.parse(server.fetch("/v1/completions", STORY | fault)[1])["error"]
+    assert ([error["param"]], error["code"]) == (list(fault), None)
 
 
 def test_logits_that_are_not_finite_fail_only_their_request(tmp_path):
@@ -274,7 +288,7 @@ def test_logits_that_are_not_finite_fail_only_their_request(tmp_path):
         assert status == 500 and b"NaN" in data
         late = {"prompt": [3], "logit_bias": {"7": 100}, "stream": True}
         first, last = serving.events(damaged.fetch("/v1/completions", late)[1])
-        assert first["choices"] and last["error"]["code"] == 500
+        assert first["choices"] and last["error"]["type"] == "server_error"
         # This takes every page, with the damaged ones.
         assert damaged.complete(prompt=[3], logprobs=0, **body)["choices"] == want
         assert damaged.metrics()["kv_pages_used"] == 0

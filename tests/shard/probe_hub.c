@@ -1,5 +1,5 @@
-/* probe_hub NAME [NEEDS]: fetches a model and prints its folder. NEEDS has letters of "ctw", for
- * config, tokenizer and weights, and defaults to all three. */
+/* probe_hub NAME [NEEDS]: fetches a model and prints its folder. NEEDS has letters of "ctvw", for
+ * config, tokenizer, vocabulary and weights, and defaults to "ctw". */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,12 +12,12 @@ int main(int argc, char **argv)
     if (argc < 2)
         return 64;
     const char *letters = argc > 2 ? argv[2] : "ctw";
-    unsigned needs = (strchr(letters, 'c') ? HUB_CONFIG : 0) |
-                     (strchr(letters, 't') ? HUB_TOKENIZER : 0) |
-                     (strchr(letters, 'w') ? HUB_WEIGHTS : 0);
+    unsigned needs =
+        (strchr(letters, 'c') ? HUB_CONFIG : 0) | (strchr(letters, 't') ? HUB_TOKENIZER : 0) |
+        (strchr(letters, 'v') ? HUB_VOCABULARY : 0) | (strchr(letters, 'w') ? HUB_WEIGHTS : 0);
     char *folder = NULL;
     struct error err;
-    if (!hub_fetch(&folder, argv[1], needs, &err)) {
+    if (!hub_fetch(&folder, argv[1], needs, NULL, &err)) {
         log_error("%s", err.message);
         return (int)err.kind;
     }

@@ -123,7 +123,8 @@ static void test_what_we_cannot_run_is_refused_by_name(void)
         {"'rope_scaling': {'rope_type': 'llama3', 'factor': 8}", "low_freq_factor", "missing"},
         {"'rope_scaling': 'linear'", "rope_scaling", "object"},
         {"'rope_theta': 1e4, 'rope_parameters': {'rope_theta': 5e5}", "10000", "500000"},
-        {"'rope_scaling': {" LLAMA3 "}, 'rope_parameters': {'rope_theta': 1}", "disagree", "keep"},
+        {"'rope_scaling': {'type': 'default'}, 'rope_parameters': {" LLAMA3 "}", "disagree",
+         "keep"},
         {"'original_max_position_embeddings': 99, 'rope_scaling': {" LLAMA3 "}", "99", "8192"},
         {"'is_causal': false", "is_causal", "false"},
         {"'per_layer_config': {'1': {'rms_norm_eps': 1}}", "per_layer_config", "every layer"},
@@ -138,7 +139,7 @@ static void test_what_we_cannot_run_is_refused_by_name(void)
         {"'intermediate_size': 17.5", "intermediate_size", "17.5"},
         {"'rms_norm_eps': -1", "rms_norm_eps", "-1"},
         {"'torch_dtype': 'int8'", "torch_dtype", "int8"},
-        {"'bos_token_id': 1000", "bos_token_id", "999"},
+        {"'bos_token_id': '<s>'", "bos_token_id", "<s>"},
         {"'eos_token_id': ['</s>']", "eos_token_id", "</s>"},
     };
     for (int32_t i = 0; i < COUNT_OF(cases); i++) {

@@ -111,9 +111,9 @@ def test_flags_and_commands_that_do_not_suit_the_model_are_refused(tmp_path):
     assert_names(command_refusal("tokenize", model, "--prompt", "a"), "use `denoise`")
 
 
-def test_heads_come_from_the_flag_then_the_file_then_the_default(tmp_path):
+def test_heads_come_from_the_flag_or_the_file_and_are_never_guessed(tmp_path):
     tensors, path = tensors_of(dataclasses.replace(TINY, dim=48)), tmp_path / "w.safetensors"
-    assert read(write_safetensors(path, tensors))["heads"] == 16
+    assert_names(refusal(write_safetensors(path, tensors)), "width of 48", "--heads")
     assert read(write_safetensors(path, tensors, heads="4"))["heads"] == 4
     overridden = read(path, heads=6)
     assert overridden["heads"] == 6 and "overrides the 4 heads" in overridden["log"]
@@ -141,3 +141,19 @@ def test_faulty_tensors_are_refused_by_name(tmp_path, name, values, words):
     tensors = {key: stored for key, stored in tensors.items() if stored is not None}
     path = write_safetensors(tmp_path / "w.safetensors", tensors, heads="2")
     assert_names(refusal(path), path, name, *words)
+
+
+@pytest.mark.parametrize(("dtype", "bits"), [("F32", 16), ("BF16", 8)])
+def test_a_matrix_that_underflows_f16_is_refused(tmp_path, dtype, bits):
+    def small_but_for(n_rows):
+        def weights(name, shape):
+            values = formula(name, shape)
+            values[: len(values) - n_rows] *= 2.0**-18 if name == DOWN else 1
+            return values
+
+        tensors = tensors_of(TINY, weights, dtype)
+        return write_safetensors(tmp_path / "w.safetensors", tensors, heads="2")
+
+    assert_names(refusal(small_but_for(0), bits=bits), DOWN, "underflow")
+    last_row = read(small_but_for(1), bits=bits)["values"][DOWN][-TINY.ffn_dim :]
+    assert np.allclose(last_row, formula(DOWN, (TINY.dim, TINY.ffn_dim))[-1], atol=0.002)

@@ -51,7 +51,7 @@ def draw(generator, shape):
     """Rows of every size, down to those whose scale is subnormal or 0, and a row of ties."""
     values = generator.standard_normal(shape)
     if len(shape) == 2:
-        values *= 10 ** generator.uniform(-8, 2, (shape[0], 1))
+        values *= 10 ** generator.uniform(-8, 1.5, (shape[0], 1))
         values[0] = 0
         values[1, :64] = [127, *np.arange(-31, 32) + 0.5]
     return values.astype("<f4")
@@ -74,6 +74,8 @@ def write_checkpoint(folder, dtype):
 def quantise(matrix):
     groups = matrix.reshape(len(matrix), -1, 64)
     scales = (np.abs(groups).max(axis=2) / np.float32(127)).astype("<f2")
+    clips = np.abs(groups).max(axis=2) > np.float32(127.5) * scales.astype("<f4")
+    scales = (scales.view("<u2") + clips).view("<f2")
     wide = scales.astype("<f4")[..., None]
     q = np.rint(np.divide(groups, wide, out=np.zeros_like(groups), where=wide > 0))
     return (q.clip(-127, 127) + 128).astype("u1").reshape(matrix.shape), scales

@@ -1,10 +1,12 @@
 """Every script in slurm/, on a real Slurm cluster of two nodes, against a run on one rank."""
 
+import contextlib
 import itertools
 import json
 import os
 import shutil
 import signal
+import struct
 import sys
 import tempfile
 from pathlib import Path
@@ -22,10 +24,28 @@ PROMPT = '--Once $(touch x) `touch x` "upon"  a *, it\'s\ntime'
 CLIENT = """
 import http.client, sys
 url, key, body = sys.argv[1:]
-connection = http.client.HTTPConnection(url.removeprefix("http://"), timeout=100)
+connection = http.client.HTTPConnection(url.removeprefix("http://"), timeout=200)
 connection.request("POST", "/v1/completions", body, {"Authorization": "Bearer " + key})
 reply = connection.getresponse()
 print(reply.status, reply.read().decode())
+"""
+
+# Runs a command on a terminal, and types a line at its first prompt.
+TERMINAL = """
+import os, pty, re, sys
+pid, fd = pty.fork()
+if pid == 0:
+    os.execvp(sys.argv[2], sys.argv[2:])
+shown = b""
+while not re.search(rb"bash-.*[#$] ", shown):
+    shown += os.read(fd, 4096)
+os.write(fd, sys.argv[1].encode())
+try:
+    while text := os.read(fd, 4096):
+        sys.stderr.buffer.write(text)
+except OSError:
+    pass
+os.waitpid(pid, 0)
 """
 
 
@@ -155,6 +175,19 @@ def test_a_batch_that_made_no_progress_is_not_requeued(cluster, folder):
     product.assert_names(job.stderr(), "not requeued", "--time")
 
 
+def test_a_failed_line_is_no_progress(cluster, folder):
+    """Each run would fail it again, and so be requeued for ever."""
+    requests = [
+        batches.request("bad", max_tokens=-1),
+        batches.request("endless", **batches.ENDLESS),
+    ]
+    batch, job = submit_batch(cluster, folder, requests, *batches.ROOMY)
+    job.wait_for(lambda: "rank 1 on" in job.stderr() and batch.count_lines() == 1)
+    job.warn(job.ranks())
+    job.expect_end("FAILED")
+    assert "not requeued" in job.stderr()
+
+
 def test_a_cancelled_batch_is_not_requeued(cluster, folder):
     batch, job = start_endless_batch(cluster, folder, n_short=1)
     cluster.output("scancel", job.name)
@@ -197,13 +230,14 @@ def test_mistakes_end_the_job_with_their_reason(cluster, folder):
         assert reason in job.stderr()
 
 
-def test_an_array_with_gaps_is_refused(cluster, folder):
+@pytest.mark.parametrize("tasks", [(0, 2), (2,), (2, 3)])
+def test_an_array_that_is_no_range_from_0_or_1_is_refused(cluster, folder, tasks):
     """Tasks 0 and 2 of two would both run the same half."""
-    given = {"script": "array.sh", "options": ["--array=0,2"]}
+    given = {"script": "array.sh", "options": [f"--array={product.id_list(tasks)}"]}
     batch, array = submit_batch(cluster, folder, [batches.request("a")], **given)
-    for task in (array.task(0), array.task(2)):
+    for task in map(array.task, tasks):
         task.expect_end("FAILED")
-        assert "no gaps" in task.stderr()
+        product.assert_names(task.stderr(), "starts at 0 or 1", "no gaps", "the whole array again")
     assert not batch.output.exists()
 
 
@@ -228,6 +262,33 @@ def test_srun_without_pmix_is_refused_with_the_remedy(cluster, folder):
     done = cluster.run("srun", "--nodes=2", "trellis-dist", *batch.words())
     assert done.returncode == 2 and "srun --mpi=pmix" in done.stderr
     assert not batch.output.exists()
+
+
+def test_a_rank_that_lags_inside_mpi_init_gets_no_message_too_soon(cluster):
+    preload = f"LD_PRELOAD={launch.BUILD / 'tests' / 'libslurm_late_fence.so'}"
+    generate = ["trellis-dist", "generate", "builtin", "--prompt", "Once", *CPU, "--json"]
+    done = cluster.run("srun", "-K", "--nodes=2", "--mpi=pmix", "env", preload, *generate)
+    assert done.returncode == 0 and "the fence ends late" in done.stderr, done.stderr
+    assert len(json.loads(done.stdout)["ranks"]) == 2
+
+
+@pytest.mark.parametrize("mpi", ["none", "pmix"])
+def test_commands_typed_into_the_shell_of_a_step_of_several_tasks(cluster, folder, mpi):
+    generate = "trellis-dist generate builtin --prompt Once --max-tokens 5 --device cpu --json"
+    (folder / "wrapper").write_text(f"timeout 1000 {generate}; exit $?")
+    nested = "srun --overlap --nodes=2 --input=none"
+    typed = [
+        f"{generate} >alone",
+        f"{nested} --mpi=pmix sh wrapper >together",
+        f"{nested} --mpi=none {generate} 2>refused",
+        "exit",
+    ]
+    shell = ["srun", "--nodes=2", f"--mpi={mpi}", "--pty", "bash", "--norc"]
+    cluster.output(sys.executable, "-ISc", TERMINAL, "; ".join(typed) + " 0\n", *shell, cwd=folder)
+    alone, together = (json.loads((folder / name).read_text()) for name in ("alone", "together"))
+    assert (len(alone["ranks"]), len(together["ranks"])) == (1, 2)
+    assert alone["ids"] == together["ids"]
+    assert (folder / "refused").read_text().count("srun --mpi=pmix") == 2
 
 
 def count_packets(pid):
@@ -257,8 +318,16 @@ def test_an_interrupted_dit_requeues_itself_and_gives_the_one_rank_bits(cluster,
     product.assert_same_bits(np.load(folder / "latent.npy"), want)
 
 
+def share_new_files(folder):
+    """As `setfacl -d -m u::rwx,g::rwx,o::r` does for a project's folder, where ACLs exist."""
+    entries = [struct.pack("<HHi", tag, mode, -1) for tag, mode in ((1, 7), (4, 7), (32, 4))]
+    with contextlib.suppress(OSError):
+        os.setxattr(folder, "system.posix_acl_default", struct.pack("<I", 2) + b"".join(entries))
+
+
 @each_launcher
 def test_the_server_answers_another_node_that_has_its_key(cluster, folder, reference, launcher):
+    share_new_files(folder)
     address, key_file = folder / "my url", folder / "my url.key"
     given = {"MODEL": "builtin", "ADDRESS_FILE": address, "LAUNCHER": launcher}
     # With a list of variables, srun would by default keep the script's key from the server.

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import random
+import signal
 import subprocess
 import time
 from pathlib import Path
@@ -15,6 +16,8 @@ TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}as
 # With these flags, ENDLESS outlasts any test.
 ROOMY = ("--max-model-len", 100_000, "--kv-cache-tokens", 100_000)
 ENDLESS = {"max_tokens": 99_000, "ignore_eos": True}
+
+PATIENCE_S = 300  # only against a hang
 
 
 def request(custom_id, prompt="The model", **fields):
@@ -48,12 +51,14 @@ def read(path):
     return [json.loads(line) for line in path.read_bytes().splitlines()]
 
 
+def answer_of(line):
+    return line["error"] or line["response"]["body"]["choices"]
+
+
 def answers(path):
     """Each id's choices, or its error. No id may come twice."""
     lines = [line for line in read(path) if line["custom_id"] is not None]
-    found = {
-        line["custom_id"]: line["error"] or line["response"]["body"]["choices"] for line in lines
-    }
+    found = {line["custom_id"]: answer_of(line) for line in lines}
     assert len(found) == len(lines)
     return found
 
@@ -107,9 +112,9 @@ class Batch:
     def count_lines(self):
         return self.output.read_bytes().count(b"\n") if self.output.exists() else 0
 
-    def wait_for_lines(self, n, job):
-        deadline = time.monotonic() + 60
-        while job.poll() is None and self.count_lines() < n:
+    def wait_for_lines(self, n, *jobs):
+        deadline = time.monotonic() + PATIENCE_S
+        while any(job.poll() is None for job in jobs) and self.count_lines() < n:
             assert time.monotonic() < deadline
             time.sleep(0.002)
 
@@ -122,3 +127,4 @@ class Batch:
                 yield job
             finally:
                 job.terminate()
+                job.send_signal(signal.SIGCONT)

@@ -10,7 +10,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 from support import launch, product, serving, two_hosts
@@ -58,7 +57,8 @@ def watch_clients(server, cause_fault):
         last_event = serving.events(serving.read_reply(streamed)[1])[-1]
         return {
             "health": health,
-            "statuses": [serving.read_reply(whole)[0], last_event["error"]["code"]],
+            "status": serving.read_reply(whole)[0],
+            "stream_error": last_event["error"]["type"],
         }
 
 
@@ -70,7 +70,6 @@ def conduct(folder, line, fault, victim, awaited):
     def cause_fault():
         pids.extend(int(path.read_text()) for path in sorted(folder.glob("*.pid")))
         files.update(*map(shared_files, pids))
-        seen["fault_at"] = time.monotonic()
         harm(fault, pids[victim])
 
     with open(folder / "log", "w") as log, open(folder / "stdout", "w") as out:
@@ -87,7 +86,6 @@ def conduct(folder, line, fault, victim, awaited):
         print((folder / "log").read_text(), file=sys.stderr)
         job.terminate()
         raise
-    seen["seconds"] = time.monotonic() - seen.pop("fault_at")
 
     roots = ["/"]
     if "N2_PID" in os.environ:
@@ -99,10 +97,15 @@ def conduct(folder, line, fault, victim, awaited):
             everyone = {int(name) for name in os.listdir("/proc") if name.isdigit()}
             candidates = everyone - {1, os.getpid(), int(os.environ["N2_PID"])}
         paths = [root + name for root in roots for name in files]
-        return [*filter(is_running, candidates), *filter(os.path.exists, paths)]
+        sessions = [*folder.glob("sessions/*/pid.*"), *folder.glob("sessions/*.[0-9]*/[01]")]
+        return [
+            *filter(is_running, candidates),
+            *filter(os.path.exists, paths),
+            *map(str, sessions),
+        ]
 
     with contextlib.suppress(AssertionError):
-        wait_until(lambda: not leftovers(), patience_s=20)
+        wait_until(lambda: not leftovers())
     return seen | {"leftovers": leftovers(), "log": (folder / "log").read_text()}
 
 
@@ -115,11 +118,13 @@ def run(folder, words, fault, victim, awaited, ranks=None, ranks_per_host=None, 
         line, runner = two_hosts.command_line(arguments, ranks_per_host), two_hosts.run_on_n1
     # With mpirun's own pause before it kills, the ranks have the time that they have for users.
     env = {"OMPI_MCA_odls_base_sigkill_timeout": None, "PYTHONPATH": Path(__file__).parents[1]}
+    (folder / "sessions").mkdir()
+    env |= dict.fromkeys(two_hosts.SESSION_VARIABLES, folder / "sessions")
     plan = json.dumps([str(folder), line, fault, victim, awaited])
     done = runner(
         [sys.executable, "-B", "-m", __name__, plan],
         env=env | options.pop("env", {}),
-        timeout=300,
+        timeout=3 * launch.PATIENCE_S,
         **options,
     )
     assert done.returncode == 0, done.stderr

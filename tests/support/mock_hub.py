@@ -44,7 +44,7 @@ class MockHub:
         self.commits = {}  # commit: {file name: bytes}
 
         self.token = None  # makes every model gated
-        self.status = None  # of every answer
+        self.fault = lambda request: None  # or a status and headers, in place of the answer
         self.direct = False  # no redirects and bare 404s, as from a mirror
         self.ignores_range = False
         self.header_overrides = {}
@@ -90,7 +90,8 @@ class MockHub:
 
     def environment(self, home):
         """The variables that send a client here, with its cache in the folder `home`."""
-        return {"HF_ENDPOINT": self.url, "HF_HOME": home, "HF_HUB_OFFLINE": None}
+        online = {"HF_HUB_OFFLINE": None, "TRANSFORMERS_OFFLINE": None}
+        return {"HF_ENDPOINT": self.url, "HF_HOME": home, **online}
 
     def downloads(self):
         """The name of a file for each time that a client asked the hub for its bytes."""
@@ -126,7 +127,7 @@ class _Handler(BaseHTTPRequestHandler):
         hub.on_request(request)
 
         commit = hub.refs.get((repository, revision))
-        refusal = self.refusal(repository, commit, file)
+        refusal = hub.fault(request) or self.refusal(repository, commit, file)
         if refusal:
             return self.answer(*refusal)
         data = hub.commits[commit][file]
@@ -144,8 +145,6 @@ class _Handler(BaseHTTPRequestHandler):
     def refusal(self, repository, commit, file):
         hub = self.server.hub
         offered = self.headers.get("Authorization")
-        if hub.status:
-            return hub.status, {}
         if hub.token and not self.server.at_store and offered != f"Bearer {hub.token}":
             return 403 if offered else 401, {
                 "X-Error-Code": "GatedRepo",

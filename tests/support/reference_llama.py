@@ -52,6 +52,7 @@ def attend(q, k, v):
 
 def logits(config, tensors, ids, int8=False, kv_scales=None, peaks=None):
     """[position][vocabulary]. `kv_scales`, as [KV head][layer][key, value], makes the cache fp8.
+    So does "by token", with a power of two for each token and head.
 
     `peaks`, of that shape, is raised to the largest magnitudes that are cached.
     """
@@ -69,7 +70,10 @@ def logits(config, tensors, ids, int8=False, kv_scales=None, peaks=None):
             peaks[:, layer, side] = np.maximum(peaks[:, layer, side], np.abs(x).max(axis=(0, 2)))
         if kv_scales is None:
             return x
-        scales = np.asarray(kv_scales)[:, layer, side, None]
+        if isinstance(kv_scales, str):
+            scales = np.exp2(np.floor(np.log2(np.abs(x).max(axis=-1, keepdims=True))) - 7)
+        else:
+            scales = np.asarray(kv_scales)[:, layer, side, None]
         return round_to_fp8(x / scales) * scales
 
     frequencies, by_head = rope_frequencies(config), (len(ids), -1, config["head_dim"])

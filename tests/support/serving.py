@@ -16,6 +16,9 @@ from support import launch, product, simulated
 
 PATIENCE_S = 120
 TEMPLATE = "{{ bos_token }}{% for m in messages %}{{ m.content }}{% endfor %}"
+CHAT = "/v1/chat/completions"
+STORY = {"prompt": "Once upon a time", "temperature": 0, "max_tokens": 24}
+MESSAGES = [{"role": "user", "content": "Once upon a time"}]
 
 # With these flags, the request runs for longer than any test.
 LONG_CONTEXT = ("--max-model-len", 200_000, "--kv-cache-tokens", 600_000)
@@ -55,6 +58,20 @@ def read_reply(sock):
     reply = http.client.HTTPResponse(sock)
     reply.begin()
     return reply.status, reply.read()
+
+
+def error_of(reply):
+    """The status and the message of a reply that must be an error object."""
+    status, data = reply
+    error = parse(data)["error"]
+    assert set(error) == {"message", "type", "param", "code"}
+    return status, error["message"]
+
+
+def cpu_seconds(task):
+    """Of a process, or of one thread as PID/task/TID."""
+    fields = Path(f"/proc/{task}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 class Server:
@@ -103,6 +120,9 @@ class Server:
     def complete(self, **body):
         return self.ask("/v1/completions", body)
 
+    def ids_of(self, text):
+        return self.ask("/tokenize", {"prompt": text, "add_special_tokens": False})["tokens"]
+
     def stream(self, path="/v1/completions", **body):
         status, data = self.fetch(path, body | {"stream": True})
         assert status == 200, data
@@ -110,8 +130,8 @@ class Server:
         assert last == "DONE"
         return chunks
 
-    def metrics(self):
-        lines = self.fetch("/metrics")[1].decode().splitlines()
+    def metrics(self, headers=None):
+        lines = self.fetch("/metrics", None, headers)[1].decode().splitlines()
         pairs = [line.rsplit(" ", 1) for line in lines if not line.startswith("#")]
         return {name.removeprefix("trellis_"): float(value) for name, value in pairs}
 

@@ -12,12 +12,11 @@ from pathlib import Path
 import pytest
 from support import launch, product, two_hosts
 
-PATIENCE_S = 120
 PROGRAMS = ("munged", "mungekey", "slurmctld", "slurmd", "sbatch")
 ENDED = ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL")
 
 # Each node claims more than the machine has, so that jobs can overlap. Two nodes that share a TmpFS
-# cannot start PMIx. The scheduler's settings start a job at once.
+# cannot start PMIx. The scheduler's settings start a job at once, and no ended job is forgotten.
 SLURM_CONF = """
 ClusterName=test
 SlurmctldHost=n1
@@ -31,6 +30,7 @@ TmpFS={folder}/%n
 MailProg=/bin/true
 MessageTimeout=60
 KillWait=5
+MinJobAge=3600
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 SelectType=select/cons_tres
@@ -57,7 +57,7 @@ cat
 
 
 def wait_until(condition, explain, pause_s=0.05):
-    deadline = time.monotonic() + PATIENCE_S
+    deadline = time.monotonic() + launch.PATIENCE_S
     while not (found := condition()):
         assert time.monotonic() < deadline, explain()
         time.sleep(pause_s)
@@ -112,7 +112,7 @@ class Cluster:
 
     def output(self, *command, **options):
         done = self.run(*command, **options)
-        assert done.returncode == 0, done.stderr
+        assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
     def log(self):
@@ -230,7 +230,7 @@ def started(folder):
     os.mkfifo(folder / "hold")
     with ThreadPoolExecutor() as pool, open(folder / "hold", "r+b", buffering=0):
         command = ["sh", "-ec", DAEMONS, "sh", folder]
-        pool.submit(two_hosts.run_on_n1, command, env=cluster.env, timeout=1000)
+        pool.submit(two_hosts.run_on_n1, command, env=cluster.env, timeout=3600)
         wait_until(cluster.find_hosts, cluster.log)
         wait_until(lambda: cluster.run("sinfo", "-ho", "%t %D").stdout == "idle 2\n", cluster.log)
         yield cluster

@@ -15,6 +15,9 @@ from support import launch
 SUBNET = "10.77.0.0/24"
 HOSTS = "127.0.0.1 localhost\n10.77.0.1 n1\n10.77.0.2 n2\n"
 
+# Where Open MPI 4 and 5 make their session folders.
+SESSION_VARIABLES = ("OMPI_MCA_orte_tmpdir_base", "PRTE_MCA_prte_tmpdir_base")
+
 # Takes the place of ssh: the first argument is the host, and the rest is a shell command.
 AGENT = """#!/bin/sh
 shift
@@ -43,10 +46,7 @@ become_host='
     ip link set eth$0 up'
 sh -ec "$become_host" 1
 nsenter --target "$N2_PID" --net --uts --mount sh -ec "$become_host" 2
-for _ in $(seq 100); do
-    if ip link show eth1 | grep -q 'state UP'; then break; fi
-    sleep 0.02
-done
+until ip link show eth1 | grep -q 'state UP'; do sleep 0.02; done
 "$@"
 """
 
@@ -63,7 +63,7 @@ def _obstacle():
     """Why the hosts cannot be made here, or None."""
     with tempfile.TemporaryDirectory() as folder:
         try:
-            trial = _run_on_n1(["true"], Path(folder), timeout=30)
+            trial = _run_on_n1(["true"], Path(folder))
         except FileNotFoundError as missing:
             return str(missing)
     return trial.stderr.strip() if trial.returncode != 0 else None
@@ -87,10 +87,11 @@ def run_on_n1(command, env=None, rate=None, side_link=False, **options):
             "LINK_RATE": rate,
             "SIDE_LINK": side_link or None,
             "OMPI_MCA_plm_rsh_agent": agent,
+            "PRTE_MCA_plm_ssh_agent": agent,
             "OMPI_MCA_oob_tcp_if_include": SUBNET,
             "OMPI_MCA_btl_tcp_if_include": SUBNET,
             # Session folders are named by process id, which is the same in every run.
-            "OMPI_MCA_orte_tmpdir_base": folder,
+            **dict.fromkeys(SESSION_VARIABLES, folder),
         }
         return _run_on_n1(command, folder, env={**settings, **(env or {})}, **options)
 

@@ -11,13 +11,14 @@ static json_t *answer(const json_t *request)
     struct tm noon = {.tm_year = 124, .tm_mon = 6, .tm_mday = 26, .tm_hour = 12, .tm_isdst = -1};
     const json_t *source = json_object_get(request, "template");
     struct jinja *template = NULL;
-    struct buffer text = {0};
+    struct jinja_input input = {json_object_get(request, "vars"), mktime(&noon)};
+    struct jinja_output output = {0};
     struct error err;
     bool ok = jinja_open(&template, json_string_value(source), json_string_length(source), &err) &&
-              jinja_render(&text, template, json_object_get(request, "vars"), mktime(&noon), &err);
-    json_t *reply = ok ? json_pack("{s:s%}", "text", text.data, text.size)
+              jinja_trace(&output, template, &input, &err);
+    json_t *reply = ok ? json_pack("{s:o}", "text", json_text(output.text.data, output.text.size))
                        : json_pack("{s:s}", "error", err.message);
-    buffer_close(&text);
+    jinja_output_close(&output);
     jinja_close(template);
     return reply;
 }

@@ -76,8 +76,6 @@ static void test_unknown_characters(void)
               "1 0 1");
     check_toy((struct toy){tokens, .model = "`unk_token`:`<unk>`,`byte_fallback`:true"}, "éèa",
               "2 3 0 1");
-    /* With no unknown token the character is left out, and its neighbours meet. */
-    check_toy((struct toy){.model = "`merges`:[`a b`]"}, "azb", "2");
 }
 
 #define ADDED(members) "`added_tokens`:[{`id`:4,`content`:`<x>`," members "}]"

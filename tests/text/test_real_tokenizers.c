@@ -16,13 +16,13 @@ static struct buffer read_data(const char *folder, const char *name)
     return bytes;
 }
 
-static struct tokenizer *open_real(const char *folder)
+static struct tokenizer *open_real(const char *folder, bool with_config)
 {
     struct buffer json = read_data(folder, "tokenizer.json");
     struct buffer config = read_data(folder, "tokenizer_config.json");
     struct error err;
     struct tokenizer *t = NULL;
-    REQUIRE_OK(tokenizer_open(&t, &json, &config, folder, &err), &err);
+    REQUIRE_OK(tokenizer_open(&t, &json, with_config ? &config : NULL, folder, &err), &err);
     buffer_close(&json);
     buffer_close(&config);
     return t;
@@ -83,7 +83,7 @@ static void check_cases(struct tokenizer *t, struct buffer cases, const char *de
 
 static struct tokenizer *open_and_check(const char *folder, int32_t n_wikitext_tokens)
 {
-    struct tokenizer *t = open_real(folder);
+    struct tokenizer *t = open_real(folder, true);
     check_cases(t, read_data(folder, "tokenize_cases.jsonl"), "decoded", n_wikitext_tokens);
     return t;
 }
@@ -119,11 +119,16 @@ static void test_mistral_by_sentencepiece(void)
     tokenizer_close(t);
 }
 
+/* The tokenizers library knows nothing of "legacy": false, which tells only after a token. */
 static void test_llama_2(void)
 {
-    struct tokenizer *t = open_and_check("llama-2-7b", 341468);
+    struct tokenizer *t = open_real("llama-2-7b", false);
+    check_cases(t, read_data("llama-2-7b", "tokenize_cases.jsonl"), "decoded", 341468);
+    tokenizer_close(t);
+    t = open_real("llama-2-7b", true);
+    check_cases(t, read_data("llama-2-7b", "spm_cases.jsonl"), "text", 341468);
     CHECK(tokenizer_size(t) == 32000 && tokenizer_eos_id(t) == 2);
-    CHECK_IDS(t, "a", "1 263");
+    CHECK_IDS(t, "a</s>a", "1 263 2 29874");
     tokenizer_close(t);
 }
 
@@ -148,13 +153,16 @@ static void test_qwen_3(void)
 static void test_smollm_2(void)
 {
     struct tokenizer *t = open_and_check("smollm2-finetune", 304978);
-    CHECK_IDS(t, "a\004b", "81 82"); /* the vocabulary lacks the byte 0x04 */
+    struct error err;
+    struct id_list ids = {0};
+    CHECK_REFUSED(tokenizer_encode(&ids, t, "a\004b", 3, false, &err), &err, "byte 0x04");
+    id_list_close(&ids);
     tokenizer_close(t);
 }
 
 static void test_stories_260k(void)
 {
-    struct tokenizer *t = open_real("stories260K");
+    struct tokenizer *t = open_real("stories260K", true);
     struct buffer expected = read_data("stories260K", "expected.json");
     check_record(t, expected, "greedy_text", "greedy_ids", "greedy_text");
     CHECK_IDS(t, "", "1");

@@ -154,7 +154,8 @@ static void test_bad_texts_are_refused_and_add_no_ids(void)
     check_text_refused((struct toy){0}, "aé\xFF", "offset 3 (byte 0xFF)");
     check_text_refused((struct toy){0}, "ab\xE6\xAD", "offset 2");
     check_text_refused((struct toy){0}, "\xED\xA0\x80", "offset 0");
-    check_text_refused((struct toy){.model = "`unk_token`:`<unk>`"}, "az", "neither \"z\"");
+    check_text_refused((struct toy){.model = "`unk_token`:`<unk>`"}, "az", "no token for \"z\"");
+    check_text_refused((struct toy){0}, "aéb", "(U+00E9)");
     check_text_refused((struct toy){.sections = REGEX("b|(a|aa)+$")},
                        "baaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaab",
                        "match limit");
@@ -174,6 +175,7 @@ static void test_steps_that_multiply_a_text_are_refused(void)
         (struct toy){.sections = SEQUENCE("normalizer", "normalizers", TIMES_16(DOUBLE_A))}, "a",
         cause);
     struct toy respelled = {
+        .model = "`unk_token`:`a`",
         .sections = SEQUENCE("pre_tokenizer", "pretokenizers",
                              TIMES_16("{`type`:`ByteLevel`,`add_prefix_space`:false}"))};
     check_text_refused(respelled, "é", cause);

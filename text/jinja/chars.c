@@ -80,9 +80,11 @@ size_t string_find(struct render *r, struct value string, struct value part, siz
     return found ? at : NOT_FOUND;
 }
 
-void string_add_char(struct render *r, struct value *string, int32_t code)
+void string_add_char(struct render *r, struct value *string, int32_t code, int32_t origin)
 {
     uint8_t bytes[4];
     size_t n = (size_t)utf8proc_encode_char(code, bytes);
-    value_add_bytes(r, string, (const char *)bytes, n);
+    struct value one = value_string((const char *)bytes, n);
+    one.origin = origin;
+    value_add_text(r, string, one);
 }

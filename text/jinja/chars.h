@@ -24,6 +24,6 @@ size_t string_count_chars(struct render *r, struct value string);
 size_t string_skip_chars(struct render *r, struct value string, size_t n_chars);
 
 size_t string_find(struct render *r, struct value string, struct value part, size_t from);
-void string_add_char(struct render *r, struct value *string, int32_t code);
+void string_add_char(struct render *r, struct value *string, int32_t code, int32_t origin);
 
 #endif

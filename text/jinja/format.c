@@ -31,7 +31,7 @@ static bool copy_until(struct render *r, struct value *out, struct value s, size
     size_t begin = *at;
     while (*at < s.n && s.bytes[*at] != marks[0] && s.bytes[*at] != marks[1])
         ++*at;
-    value_add_bytes(r, out, s.bytes + begin, *at - begin);
+    value_add_text(r, out, value_part(s, begin, *at));
     return *at < s.n && render_spend(r, 1);
 }
 
@@ -62,7 +62,7 @@ static void convert(struct render *r, struct value *out, struct value s, size_t 
                      value_brief(value_part(s, begin, *at)).text, value_type_name(v));
     }
     render_spend(r, 4 + 2 * strlen(text));
-    value_add_word(r, out, text);
+    value_add_from(r, out, text, v.origin);
 }
 
 struct value string_format_percent(struct render *r, struct value s, struct value arguments)
@@ -75,7 +75,7 @@ struct value string_format_percent(struct render *r, struct value s, struct valu
     for (size_t at = 0; copy_until(r, &out, s, &at, "%%");) {
         at++;
         if (skip_char(s, &at, '%'))
-            value_add_word(r, &out, "%");
+            value_add_text(r, &out, value_part(s, at - 1, at));
         else if (n_used++ < n)
             convert(r, &out, s, &at, items[n_used - 1]);
     }
@@ -112,7 +112,7 @@ struct value string_format_braces(struct render *r, const struct invocation *in)
     for (size_t at = 0, n_counted = 0; copy_until(r, &out, s, &at, "{}");) {
         char brace = s.bytes[at++];
         if (skip_char(s, &at, brace)) {
-            value_add_bytes(r, &out, &brace, 1);
+            value_add_text(r, &out, value_part(s, at - 1, at));
             continue;
         }
         const struct value *field = brace == '{' ? find_field(r, in, &at, &n_counted) : NULL;

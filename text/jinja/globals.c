@@ -68,7 +68,7 @@ static struct value strftime_now(struct render *r, const struct invocation *in)
     render_spend(r, 16);
     for (size_t at = 0; at < format.n && !r->failed; at++) {
         if (format.bytes[at] != '%') {
-            value_add_bytes(r, &out, format.bytes + at, 1);
+            value_add_text(r, &out, value_part(format, at, at + 1));
             continue;
         }
         char directive[4] = "%";

@@ -25,10 +25,44 @@ struct jinja;
 MUST_CHECK bool jinja_open(struct jinja **out, const char *source, size_t n, struct error *err);
 void jinja_close(struct jinja *template);
 
-/* Appends the rendering to `out`, or nothing on failure. `variables` is an object, in which
- * integers and reals stay distinct, and `now` is the time for strftime_now(). Threads may share a
- * template; each needs 1 MiB of free stack. */
-MUST_CHECK bool jinja_render(struct buffer *out, const struct jinja *template,
-                             const json_t *variables, time_t now, struct error *err);
+/* All the text and string literals of the template, each between NULs. */
+const struct buffer *jinja_literals(const struct jinja *template);
+
+/* Whether the template has a name, an attribute or a string literal that is exactly `word`. */
+bool jinja_mentions(const struct jinja *template, const char *word);
+
+struct jinja_input {
+    const json_t *variables; /* an object, in which integers and reals stay distinct */
+    time_t now;              /* for strftime_now() */
+
+    /* Values inside `variables` whose text is followed into the output. What one holds, keys
+     * included, has its origin unless it is listed too. */
+    const json_t *const *sources;
+    int32_t n_sources;
+
+    const char *const *needed; /* names that may not be printed while undefined; ends with NULL */
+};
+
+/* Output bytes [begin, end) with one origin: 0 for the template, or i + 1 for sources[i]. A byte
+ * keeps its origin through every operator, filter and method, also where it is escaped. */
+struct jinja_run {
+    size_t begin, end;
+    int32_t origin;
+};
+
+struct jinja_output {
+    struct buffer text;
+    struct jinja_run *runs; /* in order; they cover the text */
+    size_t n_runs;
+    size_t n_steps; /* set on failure too */
+};
+
+/* On failure the output is empty. Threads may share a template; each needs 1 MiB of free stack. */
+MUST_CHECK bool jinja_trace(struct jinja_output *out, const struct jinja *template,
+                            const struct jinja_input *input, struct error *err);
+void jinja_output_close(struct jinja_output *output);
+
+/* Appends what the filter tojson makes of a value. False if that would pass a limit. */
+MUST_CHECK bool jinja_tojson(struct buffer *out, const json_t *value);
 
 #endif

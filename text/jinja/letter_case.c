@@ -13,18 +13,20 @@ static bool is_cased(int32_t code)
 }
 
 /* A letter whose capital is several letters, such as ß, is found through its case folding. */
-static void add_capital(struct render *r, struct value *out, int32_t code, bool is_title)
+static void add_capital(struct render *r, struct value *out, int32_t code, bool is_title,
+                        int32_t origin)
 {
     int32_t folded[4];
     utf8proc_ssize_t n = utf8proc_category(code) == UTF8PROC_CATEGORY_LL
                              ? utf8proc_decompose_char(code, folded, 4, UTF8PROC_CASEFOLD, NULL)
                              : 1;
     if (n < 2 || n > 4) {
-        string_add_char(r, out, is_title ? utf8proc_totitle(code) : utf8proc_toupper(code));
+        string_add_char(r, out, is_title ? utf8proc_totitle(code) : utf8proc_toupper(code), origin);
         return;
     }
     for (utf8proc_ssize_t i = 0; i < n; i++)
-        string_add_char(r, out, is_title && i > 0 ? folded[i] : utf8proc_toupper(folded[i]));
+        string_add_char(r, out, is_title && i > 0 ? folded[i] : utf8proc_toupper(folded[i]),
+                        origin);
 }
 
 static bool wants_capital(int change, bool is_first, int32_t before)
@@ -42,17 +44,18 @@ struct value string_change_case(struct render *r, struct value s, int change)
     int32_t before = ' ';
     for (size_t at = 0; at < s.n && !r->failed;) {
         bool capital = wants_capital(change, at == 0, before);
-        int32_t code = chars_next(s.bytes, s.n, &at);
+        int32_t origin = origin_at(s, at, NULL), code = chars_next(s.bytes, s.n, &at);
         size_t next = at;
         if (capital) {
-            add_capital(r, &out, code, change == CASE_CAPITALIZE || change == CASE_TITLE_METHOD);
+            add_capital(r, &out, code, change == CASE_CAPITALIZE || change == CASE_TITLE_METHOD,
+                        origin);
         } else if (code == CAPITAL_SIGMA && is_cased(before) &&
                    (at == s.n || !is_cased(chars_next(s.bytes, s.n, &next)))) {
-            string_add_char(r, &out, FINAL_SIGMA);
+            string_add_char(r, &out, FINAL_SIGMA, origin);
         } else {
-            string_add_char(r, &out, utf8proc_tolower(code));
+            string_add_char(r, &out, utf8proc_tolower(code), origin);
             if (code == CAPITAL_I_WITH_DOT)
-                string_add_char(r, &out, DOT_ABOVE);
+                string_add_char(r, &out, DOT_ABOVE, origin);
         }
         before = code;
     }

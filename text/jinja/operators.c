@@ -67,7 +67,7 @@ static bool can_be_joined(struct value v)
 static struct value joined(struct render *r, struct value a, struct value b)
 {
     if (a.kind == KIND_STRING)
-        value_add_bytes(r, &a, b.bytes, b.n);
+        value_add_text(r, &a, b);
     else
         value_add_items(r, &a, b.items, b.n);
     return a;

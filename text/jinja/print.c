@@ -11,7 +11,7 @@
 enum { STEPS_PER_CONVERSION = 32 };
 
 /* The fewest digits that read back as the same number. */
-static void add_float(struct render *r, struct value *out, double real)
+static void add_float(struct render *r, struct value *out, double real, int32_t origin)
 {
     if (!isfinite(real)) {
         value_add_word(r, out, isnan(real) ? "nan" : real < 0 ? "-inf" : "inf");
@@ -26,7 +26,7 @@ static void add_float(struct render *r, struct value *out, double real)
     if (exponent >= -4 && exponent < 16)
         snprintf(text, sizeof text, "%.*f", n_decimals > exponent ? n_decimals - exponent : 1,
                  real);
-    value_add_word(r, out, text);
+    value_add_from(r, out, text, origin);
 }
 
 static bool is_printable(int32_t code)
@@ -40,7 +40,7 @@ static void add_quoted(struct render *r, struct value *out, struct value s)
     char quote = memchr(s.bytes, '\'', s.n) && !memchr(s.bytes, '"', s.n) ? '"' : '\'';
     value_add_bytes(r, out, &quote, 1);
     for (size_t at = 0; at < s.n && !r->failed;) {
-        int32_t code = chars_next(s.bytes, s.n, &at);
+        int32_t origin = origin_at(s, at, NULL), code = chars_next(s.bytes, s.n, &at);
         char escape[16] = {'\\', (char)code};
         if (code == '\n' || code == '\r' || code == '\t') {
             escape[1] = code == '\n' ? 'n' : code == '\r' ? 'r' : 't';
@@ -49,10 +49,10 @@ static void add_quoted(struct render *r, struct value *out, struct value s)
             snprintf(escape, sizeof escape, "\\%c%0*x", "xuU"[n_digits / 4], n_digits, code);
             render_spend(r, 8);
         } else if (code != quote && code != '\\') {
-            string_add_char(r, out, code);
+            string_add_char(r, out, code, origin);
             continue;
         }
-        value_add_word(r, out, escape);
+        value_add_from(r, out, escape, origin);
     }
     value_add_bytes(r, out, &quote, 1);
 }
@@ -84,14 +84,14 @@ void value_add_repr(struct render *r, struct value *out, struct value v)
         value_add_word(r, out, v.kind == KIND_NONE ? "None" : "Undefined");
         break;
     case KIND_BOOLEAN:
-        value_add_word(r, out, v.integer ? "True" : "False");
+        value_add_from(r, out, v.integer ? "True" : "False", v.origin);
         break;
     case KIND_INTEGER:
         snprintf(digits, sizeof digits, "%" PRId64, v.integer);
-        value_add_word(r, out, digits);
+        value_add_from(r, out, digits, v.origin);
         break;
     case KIND_FLOAT:
-        add_float(r, out, v.real);
+        add_float(r, out, v.real, v.origin);
         break;
     case KIND_STRING:
         value_add_word(r, out, v.is_markup ? "Markup(" : "");
@@ -113,12 +113,22 @@ void value_add_repr(struct render *r, struct value *out, struct value v)
     render_leave(r);
 }
 
+static bool is_needed(const struct render *r, struct value undefined)
+{
+    const char *const *name = r->needed;
+    while (name && *name && !value_is_word(value_string(undefined.bytes, undefined.n), *name))
+        name++;
+    return name && *name;
+}
+
 void value_add_string(struct render *r, struct value *out, struct value v)
 {
     if (v.kind == KIND_STRING)
-        value_add_bytes(r, out, v.bytes, v.n);
+        value_add_text(r, out, v);
     else if (v.kind != KIND_UNDEFINED)
         value_add_repr(r, out, v);
+    else if (is_needed(r, v))
+        value_misused(r, "print", v);
 }
 
 struct value value_to_string(struct render *r, struct value v)
@@ -140,9 +150,9 @@ struct value value_escape(struct render *r, struct value v)
     for (size_t i = 0; i < s.n && !r->failed; i++) {
         const char *found = memchr(special, s.bytes[i], sizeof special);
         if (found)
-            value_add_word(r, &out, entities[found - special]);
+            value_add_from(r, &out, entities[found - special], origin_at(s, i, NULL));
         else
-            value_add_bytes(r, &out, s.bytes + i, 1);
+            value_add_text(r, &out, value_part(s, i, i + 1));
     }
     out.is_markup = true;
     return out;

@@ -18,6 +18,7 @@ struct render {
     int32_t line, depth;
     size_t n_steps, memory_bytes;
     time_t now;
+    const char *const *needed; /* as in struct jinja_input */
 };
 
 void render_error(struct render *r, const char *format, ...) PRINTF_LIKE(2, 3);

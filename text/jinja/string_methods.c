@@ -47,7 +47,7 @@ struct value string_replace(struct render *r, struct value s, struct value old, 
         size_t at = string_find(r, s, old, from);
         if (at == NOT_FOUND)
             break;
-        value_add_bytes(r, &out, s.bytes + copied, at - copied);
+        value_add_text(r, &out, value_part(s, copied, at));
         value_add_string(r, &out, new);
         from = copied = at + old.n;
         if (from == s.n)
@@ -58,7 +58,7 @@ struct value string_replace(struct render *r, struct value s, struct value old, 
     s.is_markup = false;
     if (copied == 0 && out.n == 0)
         return s;
-    value_add_bytes(r, &out, s.bytes + copied, s.n - copied);
+    value_add_text(r, &out, value_part(s, copied, s.n));
     return out;
 }
 
@@ -204,7 +204,7 @@ static struct value join(struct render *r, const struct invocation *in)
     for (size_t i = 0; i < list.n && render_spend(r, 1); i++) {
         if (list.items[i].kind != KIND_STRING)
             return value_misused(r, "join", list.items[i]);
-        value_add_bytes(r, &out, in->self.bytes, i > 0 ? in->self.n : 0);
+        value_add_text(r, &out, value_part(in->self, 0, i > 0 ? in->self.n : 0));
         value_add_string(r, &out, list.items[i]);
     }
     return out;

@@ -14,7 +14,7 @@ struct writer {
     bool only_ascii, sorts_keys;
 };
 
-static void write_escape(struct writer *w, int32_t code)
+static void write_escape(struct writer *w, int32_t code, int32_t origin)
 {
     static const char special[7] = {'"', '\\', '\b', '\f', '\n', '\r', '\t'};
     const char *found = code < 0x80 ? memchr(special, code, sizeof special) : NULL;
@@ -26,7 +26,7 @@ static void write_escape(struct writer *w, int32_t code)
     else
         snprintf(text, sizeof text, "\\u%04x\\u%04x", 0xD7C0 + (code >> 10), 0xDC00 + code % 1024);
     render_spend(w->r, 4);
-    value_add_word(w->r, &w->out, text);
+    value_add_from(w->r, &w->out, text, origin);
 }
 
 static void write_string(struct writer *w, struct value s)
@@ -37,12 +37,12 @@ static void write_string(struct writer *w, struct value s)
         size_t begin = at;
         int32_t code = chars_next(s.bytes, s.n, &at);
         if (code < ' ' || code == '"' || code == '\\' || (w->only_ascii && code >= 0x7F)) {
-            value_add_bytes(w->r, &w->out, s.bytes + written, begin - written);
-            write_escape(w, code);
+            value_add_text(w->r, &w->out, value_part(s, written, begin));
+            write_escape(w, code, origin_at(s, begin, NULL));
             written = at;
         }
     }
-    value_add_bytes(w->r, &w->out, s.bytes + written, s.n - written);
+    value_add_text(w->r, &w->out, value_part(s, written, s.n));
     value_add_word(w->r, &w->out, "\"");
 }
 
@@ -51,7 +51,11 @@ static void write_scalar(struct writer *w, struct value v)
     if (v.kind == KIND_STRING)
         write_string(w, v);
     else if (v.kind == KIND_NONE || v.kind == KIND_BOOLEAN)
-        value_add_word(w->r, &w->out, v.kind == KIND_NONE ? "null" : v.integer ? "true" : "false");
+        value_add_from(w->r, &w->out,
+                       v.kind == KIND_NONE ? "null"
+                       : v.integer         ? "true"
+                                           : "false",
+                       v.origin);
     else if (v.kind == KIND_FLOAT && !isfinite(v.real))
         value_add_word(w->r, &w->out,
                        isnan(v.real) ? "NaN"

@@ -4,12 +4,6 @@
 
 #include "text/jinja/chars.h"
 
-/* The free end of a block. A value that ends at `end` may grow in place, as no copy sees past its
- * own length. This keeps `set ns.text = ns.text + more` linear. */
-struct room {
-    char *end, *limit;
-};
-
 struct value_brief value_brief(struct value string)
 {
     struct value_brief out = {""};
@@ -115,16 +109,33 @@ static const void *extend(struct render *r, struct room **room, const void *old,
     return start;
 }
 
-void value_add_bytes(struct render *r, struct value *string, const char *bytes, size_t n)
+void value_add_text(struct render *r, struct value *string, struct value more)
 {
-    if (string->n + n > JINJA_MAX_STRING_BYTES)
+    struct value old = *string;
+    if (old.n + more.n > JINJA_MAX_STRING_BYTES)
         render_error(r, "the output or a string passed the limit of %d MiB",
                      JINJA_MAX_STRING_BYTES >> 20);
-    const char *start = n ? extend(r, &string->room, string->bytes, string->n, bytes, n) : NULL;
-    if (start) {
-        string->bytes = start;
-        string->n += n;
-    }
+    const char *start =
+        more.n ? extend(r, &string->room, old.bytes, old.n, more.bytes, more.n) : NULL;
+    if (!start)
+        return;
+    if (string->room != old.room)
+        origin_copy(r, string->room, start, old);
+    origin_copy(r, string->room, start + old.n, more);
+    string->bytes = start;
+    string->n += more.n;
+}
+
+void value_add_from(struct render *r, struct value *string, const char *text, int32_t origin)
+{
+    struct value more = value_word(text);
+    more.origin = origin;
+    value_add_text(r, string, more);
+}
+
+void value_add_bytes(struct render *r, struct value *string, const char *bytes, size_t n)
+{
+    value_add_text(r, string, value_string(bytes, n));
 }
 
 void value_add_word(struct render *r, struct value *string, const char *text)
@@ -231,10 +242,11 @@ struct value value_iterate(struct render *r, struct value v)
         list = *v.unread;
         *v.unread = value_list();
     } else if (v.kind == KIND_STRING) {
+        v.is_markup = false;
         for (size_t at = 0; at < v.n && !r->failed;) {
             size_t begin = at;
             chars_next(v.bytes, v.n, &at);
-            value_add_item(r, &list, value_string(v.bytes + begin, at - begin));
+            value_add_item(r, &list, value_part(v, begin, at));
         }
     } else if (v.kind != KIND_UNDEFINED) {
         value_misused(r, "loop over", v);

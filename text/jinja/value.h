@@ -4,7 +4,7 @@
 
 #include "text/jinja/render.h"
 
-enum value_kind {
+enum __attribute__((packed)) value_kind {
     KIND_UNDEFINED, /* `bytes` is the missing name, if there is one */
     KIND_NONE,
     KIND_BOOLEAN,
@@ -26,6 +26,7 @@ enum value_kind {
 struct value {
     enum value_kind kind;
     bool is_markup; /* a string from `safe` or `escape`, which escapes what is added to it */
+    int32_t origin; /* as in struct jinja_run; a string that has a room keeps its origins there */
     size_t n;       /* bytes or items */
     union {
         int64_t integer;
@@ -43,6 +44,14 @@ struct value {
         const struct value *self; /* of a method */
         struct scope *scope;      /* in which a macro was defined */
     };
+};
+
+/* The head of a block, whose bytes follow it. A value that ends at `end` may grow in place, as no
+ * copy sees past its own length. This keeps `set ns.text = ns.text + more` linear. */
+struct room {
+    char *end, *limit;
+    struct origin_change *changes; /* in order; the bytes before the first are the template's */
+    uint32_t n_changes, max_changes;
 };
 
 /* Keys and values are lists, in the order of insertion. */
@@ -73,9 +82,12 @@ struct value value_list(void);
 struct value value_pair(struct render *r, struct value first, struct value second);
 struct value value_generator(struct render *r, struct value list);
 struct value value_dict(struct render *r);
-struct value value_from_json(struct render *r, const json_t *json); /* borrows its strings */
+struct value value_from_input(struct render *r, const struct jinja_input *input); /* borrows */
 
-/* These lengthen one value and leave its copies as they were, in amortised constant time. */
+/* These lengthen one value and leave its copies as they were, in amortised constant time. A string
+ * that is added keeps its origins; bare bytes and words count as the template's own. */
+void value_add_text(struct render *r, struct value *string, struct value more);
+void value_add_from(struct render *r, struct value *string, const char *text, int32_t origin);
 void value_add_bytes(struct render *r, struct value *string, const char *bytes, size_t n);
 void value_add_word(struct render *r, struct value *string, const char *text);
 void value_add_items(struct render *r, struct value *list, const struct value *items, size_t n);
@@ -101,6 +113,12 @@ struct value value_misused(struct render *r, const char *action, struct value v)
 /* A list of what a loop over the value would visit. */
 struct value value_iterate(struct render *r, struct value v);
 struct value value_reverse(struct render *r, struct value list);
+
+/* origin.c. The origin of a string's byte; *end, if wanted, is where its run ends. */
+int32_t origin_at(struct value string, size_t at, size_t *end);
+
+/* Records that the bytes at `place`, the last in the room, are a copy of `string`. */
+void origin_copy(struct render *r, struct room *room, const char *place, struct value string);
 
 /* dict.c. The pointer lasts until the dict next changes; NULL if the key is absent. */
 const struct value *dict_find(struct render *r, const struct dict *dict, struct value key);

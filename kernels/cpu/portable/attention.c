@@ -1,12 +1,19 @@
 /* The definition of attention's arithmetic within a segment, one query at a time. */
 #include "kernels/cpu/portable/lanes.h"
 #include "kernels/exp2.h"
+#include "kernels/fp8_exponent.h"
+
+static float power_at(const uint8_t *const *exponents, int32_t j)
+{
+    return exponents[0] ? fp8_power(exponents[j / PAGE_TOKENS][j % PAGE_TOKENS]) : 1;
+}
 
 static float score_one(const struct segment *s, const uint8_t *query, int32_t j)
 {
     const uint8_t *key = s->keys[j / PAGE_TOKENS] + j % PAGE_TOKENS * WORD_BYTES;
     return dot_lane(0, s->key_type, key, key_word_stride(s->key_type), (const float *)query,
-                    (int32_t)round_up(s->key_dim, 2));
+                    (int32_t)round_up(s->key_dim, 2)) *
+           power_at(s->key_exponents, j);
 }
 
 void FOR_ISA(score)(struct score_row *rows, const struct segment *s, const uint8_t *queries,
@@ -30,7 +37,7 @@ static void attend_one(struct attention_sum *out, const struct segment *s, const
         p[j] = softmax_weight(p[j], out->max, s->factor);
         totals[j % TILE_ROWS] += p[j];
         if (s->value_type != DTYPE_F16)
-            p[j] = bf16_to_f32(bf16_from_f32(p[j]));
+            p[j] = bf16_to_f32(bf16_from_f32(p[j] * power_at(s->value_exponents, j)));
     }
     out->total = fold_lanes(totals);
     for (int32_t i = 0; i < s->value_dim; i++) {

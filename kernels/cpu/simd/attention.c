@@ -30,6 +30,18 @@ INLINE void start_scores(vec sums[MAX_LINES][BLOCK_ROWS], enum dtype type,
     }
 }
 
+INLINE void scale_scores(vec sums[MAX_LINES][BLOCK_ROWS], const uint8_t *const *exponents,
+                         int32_t n_left, int32_t n_lines, int32_t n_rows)
+{
+    UNROLL
+    for (int32_t v = 0; v < n_lines; v++) {
+        vec powers = fp8_powers(exponents[min_i32(v, n_left - 1)]);
+        UNROLL
+        for (int32_t r = 0; r < n_rows; r++)
+            sums[v][r] = vec_mul(sums[v][r], powers);
+    }
+}
+
 INLINE void score_pages(struct score_row *rows, const struct segment *s, const uint8_t *queries,
                         int32_t n_pages, enum dtype type, int32_t n_rows)
 {
@@ -47,6 +59,8 @@ INLINE void score_pages(struct score_row *rows, const struct segment *s, const u
             dot_lines(sums, type, keys, word * key_word_stride(type), n_lines,
                       queries + word * slices_per_line(type) * WORD_BYTES, QUERY_BYTES, n_rows);
         }
+        if (!takes_f32_operands(type) && s->key_exponents[page])
+            scale_scores(sums, s->key_exponents + page, n_pages - page, n_lines, n_rows);
         store_sums(rows->scores + page * PAGE_TOKENS, sizeof *rows, sums, n_lines, n_rows);
     }
 }

@@ -70,6 +70,12 @@ INLINE ivec fp8_pairs(ivec words, int32_t k)
     return ivec_zip_bytes(bytes.low, bytes.high, k);
 }
 
+/* fp8_power() of a page's exponents. */
+INLINE vec fp8_powers(const uint8_t *exponents)
+{
+    return vec_from_bits(ivec_shift_left(ivec_load_uint8(exponents), 23));
+}
+
 /* NaN for each word whose first byte is the mark of kernels/overflow.h, and otherwise +0. Only that
  * code carries into bit 7, which then fills the word. */
 INLINE vec fp8_marks(ivec words)

@@ -67,8 +67,16 @@ INLINE void soften(struct attention_sum *out, struct score_row *rows, const stru
                 p[r] = vec_among(p[r], keys[r], page, vec_set(0));
         }
         UNROLL
-        for (int32_t r = 0; r < n_rows; r++) {
+        for (int32_t r = 0; r < n_rows; r++)
             totals[r] = vec_add(totals[r], p[r]);
+        if (s->value_exponents[page]) {
+            vec powers = fp8_powers(s->value_exponents[page]);
+            UNROLL
+            for (int32_t r = 0; r < n_rows; r++)
+                p[r] = vec_mul(p[r], powers);
+        }
+        UNROLL
+        for (int32_t r = 0; r < n_rows; r++) {
             if (keeps_f32)
                 vec_store(rows[r].scores + page * PAGE_TOKENS, p[r]);
             else

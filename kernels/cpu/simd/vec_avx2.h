@@ -43,6 +43,13 @@ INLINE vec vec_load(const void *p)
     return (vec){_mm256_loadu_ps(p), _mm256_loadu_ps((const float *)p + 8)};
 }
 
+INLINE ivec ivec_load_uint8(const void *p)
+{
+    const uint8_t *bytes = p;
+    return (ivec){_mm256_cvtepu8_epi32(_mm_loadu_si64(bytes)),
+                  _mm256_cvtepu8_epi32(_mm_loadu_si64(bytes + 8))};
+}
+
 INLINE vec vec_load_f16(const void *p)
 {
     const __m128i_u *halves = p;

@@ -31,6 +31,7 @@ INLINE float vec_fold_max(vec v) { return _mm512_reduce_max_ps(v); }
 
 INLINE ivec ivec_set(int32_t x) { return _mm512_set1_epi32(x); }
 INLINE ivec ivec_set_bytes(uint8_t x) { return _mm512_set1_epi8((char)x); }
+INLINE ivec ivec_load_uint8(const void *p) { return _mm512_cvtepu8_epi32(_mm_loadu_si128(p)); }
 INLINE ivec ivec_add(ivec a, ivec b) { return _mm512_add_epi32(a, b); }
 INLINE ivec ivec_max(ivec a, ivec b) { return _mm512_max_epi32(a, b); }
 INLINE ivec ivec_and(ivec a, ivec b) { return _mm512_and_si512(a, b); }

@@ -1,6 +1,8 @@
 /* Cases about starting, polling and ending communicators. */
 #include <pthread.h>
 #include <signal.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "tests/gpusim/host_tests/nccl_job.h"
@@ -213,7 +215,9 @@ static void fault_in_second_gather(void)
     expect_gathered();
     barrier();
     NCCL(settle(comm, gather()));
-    EXPECT(!wait_with_deadline(1));
+    const char *fault = getenv("GPUSIM_FAULT");
+    bool awaits_error = rank == 1 && fault && strncmp(fault, "nccl:", 5) == 0;
+    EXPECT(!wait_with_deadline(awaits_error ? 60 : 1));
 }
 
 const struct test_case communicator_cases[] = {RANKS_CASE(shared_gpu, 2),

@@ -11,7 +11,7 @@ def run_case(program, case, bug=False, ranks=None, **variables):
     inherited = [name for name in os.environ if name.startswith(("GPUSIM_", "CUDA_VISIBLE"))]
     path = BUILD / f"tests/gpusim/host_tests/gpusim_{program}_cases"
     command = command_line([path, case, *(["bug"] if bug else [])], ranks)
-    return run([WITH_GPUSIM, *command], env={**dict.fromkeys(inherited), **variables}, timeout=60)
+    return run([WITH_GPUSIM, *command], env={**dict.fromkeys(inherited), **variables})
 
 
 def assert_passes(result):
