@@ -55,7 +55,7 @@ static bool pack_language_model(struct outcome *outcome, const struct options *o
     struct model_config config;
     struct weight_options weights = {.quantization = quantization_of(o), .dummy = o->dummy_weights};
     unsigned needs = HUB_CONFIG | HUB_TOKENIZER | (o->dummy_weights ? 0 : HUB_WEIGHTS);
-    bool ok = model_find_source(&source, o->model, needs, err) && lacks_dit_flags(o, err) &&
+    bool ok = model_find_source(&source, o, needs, err) && lacks_dit_flags(o, err) &&
               source_read_config(&config, source, err) &&
               source_open_weights(source, &config, weights, err) &&
               check_bits(source_name(source), source_matrix_type(source), o->bits, err) &&

@@ -142,7 +142,7 @@ static bool plan_on(const struct options *o, const struct hardware *hardware, st
         return error_input(err, "--heads and --layout apply only to a DiT, and %s is none",
                            o->model);
     struct model model = {0};
-    bool ok = model_find_source(&model.source, o->model, HUB_CONFIG, err) &&
+    bool ok = model_find_source(&model.source, o, HUB_CONFIG, err) &&
               model_configure(&model, o, true, err) &&
               plan_model(&model, o, hardware, cluster, err);
     model_close(&model);

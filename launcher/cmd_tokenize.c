@@ -41,7 +41,7 @@ bool command_tokenize(const struct options *o, struct error *err)
     struct tokenizer *tokenizer = NULL;
     struct id_list ids = {0};
     struct buffer text = {0};
-    bool ok = model_find_source(&source, o->model, model_tokenizer_needs(o), err) &&
+    bool ok = model_find_source(&source, o, model_tokenizer_needs(o), err) &&
               model_open_tokenizer(&tokenizer, source, true, err) &&
               (prompt_is_chat(o)
                    ? prompt_read_chat(&ids, &text, source, tokenizer, o, err)

@@ -251,6 +251,9 @@ const struct flag flags[] = {
     {"--load-format", FLAGS_SOURCE, CHOICE, AT(dummy_weights), "auto|dummy",
      "dummy makes random weights from the config alone", .choices = load_formats},
 
+    {"--ignore-unsupported-keys", FLAGS_CONFIG, SWITCH, AT(ignores_unsupported), NULL,
+     "Run without the config keys whose refusal names this flag"},
+
     {"--json", FLAGS_ALWAYS, SWITCH, AT(json), NULL, "Print the result as one JSON object"},
     {"--quiet", FLAGS_ALWAYS, SWITCH, AT(quiet), NULL, "Log only warnings and errors", .alias = "-q"},
     {"--help", FLAGS_ALWAYS, SWITCH, AT(help), NULL, "Print this text", .alias = "-h"},

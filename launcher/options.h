@@ -31,7 +31,8 @@ enum flag_group {
     FLAGS_PROFILE = 1 << 17,
     FLAGS_DOCTOR = 1 << 18,
     FLAGS_SAMPLING = 1 << 19,
-    FLAGS_MODEL = FLAGS_LAYOUT | FLAGS_CACHE | FLAGS_SOURCE,
+    FLAGS_CONFIG = 1 << 20,
+    FLAGS_MODEL = FLAGS_LAYOUT | FLAGS_CACHE | FLAGS_SOURCE | FLAGS_CONFIG,
 };
 
 enum device_choice { DEVICE_AUTO, DEVICE_CPU, DEVICE_CUDA };
@@ -110,6 +111,7 @@ struct options {
     int32_t quantization; /* enum quantization */
     int32_t kv_cache;     /* enum kv_choice */
     int32_t dummy_weights;
+    bool ignores_unsupported;
     int32_t n_threads;
     const char *cpu_isa, *kv_scales, *kv_low_rank, *kv_profile;
     int32_t max_model_len, max_num_seqs, max_num_batched_tokens;

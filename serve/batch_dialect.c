@@ -132,8 +132,6 @@ static void translate_prompt(json_t *body)
     prompt = prompt ? prompt + strspn(prompt, " \n") : "";
     if (strncmp(prompt, "<s>", 3) == 0 || strncmp(prompt, "<|begin_of_text|>", 17) == 0)
         json_object_set_new(body, "add_special_tokens", json_false());
-    if (!json_member(body, "max_tokens"))
-        json_object_set_new(body, "max_tokens", json_integer(BEDROCK_MAX_TOKENS));
 }
 
 /* From the formats of Anthropic, Bedrock and Gemini. */
@@ -204,7 +202,7 @@ static bool check_method(const json_t *method, struct error *err)
            error_input(err, "\"method\" is %s, but must be POST", json_brief(method).text);
 }
 
-bool batch_dialect_translate(json_t **body, enum api_route *route, json_t *envelope,
+bool batch_dialect_translate(json_t **body, struct query_origin *origin, json_t *envelope,
                              struct error *err)
 {
     const char *key = batch_dialect_body_key(envelope);
@@ -215,7 +213,11 @@ bool batch_dialect_translate(json_t **body, enum api_route *route, json_t *envel
                            key, json_brief(*body).text);
     if (json_is_true(json_member(*body, "stream")))
         return error_input(err, "\"stream\" is true, but a batch cannot stream; leave it out");
-    return check_method(json_member(envelope, "method"), err) && translate_mistral(*body, err) &&
-           (key == BODY_KEYS[0] || translate_fields(*body, err)) &&
-           find_route(route, json_member(envelope, "url"), *body, err);
+    bool is_foreign = key != BODY_KEYS[0];
+    bool ok = check_method(json_member(envelope, "method"), err) && translate_mistral(*body, err) &&
+              (!is_foreign || translate_fields(*body, err)) &&
+              find_route(&origin->route, json_member(envelope, "url"), *body, err);
+    if (is_foreign && origin->route == ROUTE_COMPLETIONS)
+        origin->usual_tokens = BEDROCK_MAX_TOKENS;
+    return ok;
 }

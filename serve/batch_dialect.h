@@ -13,9 +13,9 @@ extern const char *const BATCH_ID_KEYS[N_ID_KEYS + 1];
 const char *batch_dialect_id_key(const json_t *envelope);
 const char *batch_dialect_body_key(const json_t *envelope);
 
-/* Rewrites the envelope's body for query_read(), lends it, and finds its route. Fields that it
- * does not know are kept, for that to refuse. */
-MUST_CHECK bool batch_dialect_translate(json_t **body, enum api_route *route, json_t *envelope,
-                                        struct error *err);
+/* Rewrites the envelope's body for query_read(), lends it, and sets the origin's route and
+ * default length. Fields that it does not know are kept, for that to refuse. */
+MUST_CHECK bool batch_dialect_translate(json_t **body, struct query_origin *origin,
+                                        json_t *envelope, struct error *err);
 
 #endif

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "base/json.h"
@@ -90,7 +91,7 @@ static bool read_query(struct query *q, const struct batch_work *work,
     struct query_origin origin = {
         .id = id, .seed = batch_key_of(request->custom_id).words[1] >> 11, .now = work->date};
     json_t *body = NULL;
-    if (!batch_dialect_translate(&body, &origin.route, request->envelope, &failure->cause) ||
+    if (!batch_dialect_translate(&body, &origin, request->envelope, &failure->cause) ||
         !query_read(q, body, &origin, work->service, work->service->tokenizer, failure))
         return false;
     q->created = time(NULL);
@@ -103,6 +104,9 @@ static void launch(struct run *run, const struct batch_item *item,
     struct api_failure failure = {400};
     struct query query;
     if (!read_query(&query, run->work, request, &failure)) {
+        if (strstr(failure.cause.message, "--chat-template"))
+            error_advise(&failure.cause,
+                         "another template needs a new output if this one has answers to chats");
         add_failure(run, item, request->custom_id, &failure);
         return;
     }

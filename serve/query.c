@@ -171,20 +171,23 @@ static const char *prompt_field(const struct query *q)
 }
 
 /* A model's max_length does not count: it would leave a prompt near it only a few tokens. */
-static int32_t usual_tokens(const struct query *q, const struct service *service)
+static int32_t usual_tokens(const struct query_origin *origin, const struct service *service)
 {
+    if (origin->usual_tokens > 0)
+        return origin->usual_tokens;
     if (service->generation.max_new_tokens > 0)
         return service->generation.max_new_tokens;
-    return q->route == ROUTE_CHAT ? INT32_MAX : USUAL_COMPLETION_TOKENS;
+    return origin->route == ROUTE_CHAT ? INT32_MAX : USUAL_COMPLETION_TOKENS;
 }
 
-static bool fit_prompt(struct query_prompt *p, struct token_limit asked, const struct query *q,
-                       const struct service *service, struct api_failure *failure)
+static bool fit_prompt(struct query_prompt *p, struct token_limit asked, int32_t n_usual,
+                       const struct query *q, const struct service *service,
+                       struct api_failure *failure)
 {
     int32_t room = engine_room(service->context, p->ids.n);
     if (p->ids.n > service->context || asked.n > room)
         return refuse_length(p->ids.n, asked, prompt_field(q), service->context, failure);
-    p->max_tokens = asked.n >= 0 ? asked.n : min_i32(usual_tokens(q, service), room);
+    p->max_tokens = asked.n >= 0 ? asked.n : min_i32(n_usual, room);
     bool ok = p->ids.n > 0
                   ? engine_check_ids(service->config, p->ids.ids, p->ids.n, &failure->cause)
                   : error_input(&failure->cause,
@@ -192,8 +195,8 @@ static bool fit_prompt(struct query_prompt *p, struct token_limit asked, const s
     return ok || api_blame(failure, prompt_field(q));
 }
 
-static bool fit_prompts(struct query *q, const json_t *body, const struct service *service,
-                        struct api_failure *failure)
+static bool fit_prompts(struct query *q, const json_t *body, int32_t n_usual,
+                        const struct service *service, struct api_failure *failure)
 {
     struct error *err = &failure->cause;
     struct token_limit asked = {-1, "max_completion_tokens"};
@@ -204,7 +207,7 @@ static bool fit_prompts(struct query *q, const json_t *body, const struct servic
     int64_t n_tokens = 0, n_scored = 0;
     for (int32_t i = 0; i < q->n_prompts; i++) {
         struct query_prompt *p = &q->prompts[i];
-        if (!fit_prompt(p, asked, q, service, failure)) {
+        if (!fit_prompt(p, asked, n_usual, q, service, failure)) {
             if (q->n_prompts > 1)
                 error_prefix(err, "prompt[%d]", i);
             return false;
@@ -256,7 +259,7 @@ bool query_read(struct query *q, const json_t *body, const struct query_origin *
               read_sampling(&q->sampling, body, err) &&
               read_biases(q, body, service->config->vocab_size, err) &&
               read_stops(q, body, service, err) && prompts_read(q, body, service, encoder, err) &&
-              fit_prompts(q, body, service, failure);
+              fit_prompts(q, body, usual_tokens(origin, service), service, failure);
     if (!ok) {
         blame_named_field(failure, body, prompt_field(q));
         query_close(q);

@@ -15,10 +15,11 @@ enum api_route { ROUTE_COMPLETIONS, ROUTE_CHAT };
 /* What the transport supplies. */
 struct query_origin {
     enum api_route route;
-    const char *id;     /* the reply's id is this after "cmpl-" or "chatcmpl-" */
-    uint64_t seed;      /* for a body that has none */
-    time_t now;         /* `created`, and the date that a template sees */
-    const char *caller; /* any text that tells the client from others, or NULL */
+    const char *id;       /* the reply's id is this after "cmpl-" or "chatcmpl-" */
+    uint64_t seed;        /* for a body that has none */
+    time_t now;           /* `created`, and the date that a template sees */
+    const char *caller;   /* any text that tells the client from others, or NULL */
+    int32_t usual_tokens; /* in place of the route's default for "max_tokens", or 0 */
 };
 
 /* It owns all that it points to, but for the service's bans. */

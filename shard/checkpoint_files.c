@@ -163,11 +163,15 @@ bool checkpoint_check_whole(const struct model_files *files, struct error *err)
                            "returns in a new folder, or, to run the weights as they are, remove "
                            "that file",
                            files->name);
+    if (files->ignores_unsupported)
+        return true;
     json_t *config = NULL;
     bool ok = read_config(&config, files, err);
     for (int32_t i = 0; ok && i < COUNT_OF(keys); i++)
         if (json_member(config, keys[i][0]))
-            ok = error_input(err, "%s/config.json: \"%s\" is %s, which is not supported; %s",
+            ok = error_input(err,
+                             "%s/config.json: \"%s\" is %s, which is not supported; %s, or give "
+                             "--ignore-unsupported-keys to run without it",
                              files->name, keys[i][0],
                              json_brief(json_member(config, keys[i][0])).text, keys[i][1]);
     json_decref(config);

@@ -15,7 +15,7 @@ struct fetch {
     char *repository;
     const char *revision;
     unsigned needs;
-    hub_config_check *check;
+    const struct hub_check *check;
     struct hub_settings settings;
     struct hub_cache cache;
     struct hub_http *http;
@@ -190,7 +190,7 @@ static bool fetch_anyhow(struct fetch *f, struct error *err)
            (is_commit ? fetch_commit(f, err) : fetch_revision(f, err));
 }
 
-bool hub_fetch(char **folder, const char *name, unsigned needs, hub_config_check *check,
+bool hub_fetch(char **folder, const char *name, unsigned needs, const struct hub_check *check,
                struct error *err)
 {
     *folder = NULL;

@@ -13,8 +13,13 @@ enum hub_need {
     HUB_TOKENIZER = HUB_VOCABULARY | HUB_TEMPLATES,
 };
 
-/* Judges a folder that holds the model's config. A refusal saves the download of its weights. */
-typedef bool hub_config_check(const char *folder, struct error *err);
+/* Judges the model's folder when its config has arrived, and again when its vocabulary has. A
+ * refusal saves the download of its weights. */
+struct hub_check {
+    bool (*accepts)(const char *folder, enum hub_need arrived, const void *context,
+                    struct error *err);
+    const void *context;
+};
 
 /* True for "org/name" and "org/name@revision". The caller tries the text as a path first. */
 bool hub_is_name(const char *text);
@@ -23,7 +28,7 @@ bool hub_is_name(const char *text);
  * names. Release it with free(). A needed file that the folder lacks is one that the model lacks.
  * `needs` is a set of enum hub_need, and `check` may be NULL. Local: one rank calls it, and tells
  * the others. */
-MUST_CHECK bool hub_fetch(char **folder, const char *name, unsigned needs, hub_config_check *check,
-                          struct error *err);
+MUST_CHECK bool hub_fetch(char **folder, const char *name, unsigned needs,
+                          const struct hub_check *check, struct error *err);
 
 #endif

@@ -235,17 +235,22 @@ static bool want_config(const struct walk *w, unsigned needs)
            want(w, "config.json", REQUIRED) && want(w, "generation_config.json", OPTIONAL);
 }
 
+static bool passes(const struct walk *w, const struct hub_check *check, enum hub_need arrived)
+{
+    return !check || check->accepts(w->snapshot->folder, arrived, check->context, w->err);
+}
+
 bool hub_parts_obtain(struct hub_gaps *gaps, const struct hub_snapshot *snapshot, unsigned needs,
-                      hub_config_check *check, struct error *err)
+                      const struct hub_check *check, struct error *err)
 {
     const struct walk *w = &(struct walk){snapshot, gaps, err};
-    if (!want_config(w, needs))
-        return false;
-    if ((needs & HUB_WEIGHTS) && check && !check(snapshot->folder, err))
+    check = needs & HUB_WEIGHTS ? check : NULL;
+    if (!want_config(w, needs) || !passes(w, check, HUB_CONFIG))
         return false;
     enum demand templates = needs & HUB_TEMPLATES ? OPTIONAL : SPARE;
     if ((needs & HUB_VOCABULARY) &&
-        !(want_vocabulary(w) && want_token_lists(w, templates) && want_templates(w, templates)))
+        !(want_vocabulary(w) && want_token_lists(w, templates) && want_templates(w, templates) &&
+          passes(w, check, HUB_VOCABULARY)))
         return false;
     return !(needs & HUB_WEIGHTS) || want_weights(w);
 }

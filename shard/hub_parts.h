@@ -17,6 +17,6 @@ void hub_gaps_close(struct hub_gaps *gaps);
 /* Obtains the files for `needs`. `gaps` may be NULL for a snapshot that asks the hub, which leaves
  * none. `check`, unless NULL, runs as soon as the config is there if weights are needed. */
 MUST_CHECK bool hub_parts_obtain(struct hub_gaps *gaps, const struct hub_snapshot *snapshot,
-                                 unsigned needs, hub_config_check *check, struct error *err);
+                                 unsigned needs, const struct hub_check *check, struct error *err);
 
 #endif

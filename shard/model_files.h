@@ -29,6 +29,7 @@ struct model_files {
     char *name;                       /* the folder, or a label for files in memory */
     const struct memory_file *memory; /* NULL for a folder */
     int32_t n_memory;
+    bool ignores_unsupported; /* the keys of its configs that are otherwise refused */
 };
 
 bool name_ends_with(const char *name, const char *suffix);

@@ -112,6 +112,16 @@ void source_close(struct source *source)
     free(source);
 }
 
+void source_ignore_unsupported(struct source *source)
+{
+    source->files.ignores_unsupported = true;
+}
+
+const struct model_files *source_files(const struct source *source)
+{
+    return &source->files;
+}
+
 const char *source_name(const struct source *source)
 {
     return source->files.name;

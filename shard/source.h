@@ -31,6 +31,11 @@ struct source *source_open_memory(const char *name, const struct memory_file *fi
 
 void source_close(struct source *source);
 
+/* Passes over the keys of the model's configs that we do not implement, as if they were absent.
+ * Removing them is no remedy for a pack or a batch's output, which hold the files' digests. */
+void source_ignore_unsupported(struct source *source);
+const struct model_files *source_files(const struct source *source);
+
 /* The folder, or the name given to source_open_memory(), for messages. */
 const char *source_name(const struct source *source);
 bool source_is_pack(const struct source *source);

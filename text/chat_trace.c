@@ -208,8 +208,8 @@ static void report_loss(const struct tracer *t, struct error *err)
                    "out, or give a --chat-template that writes them");
         return;
     }
-    const json_t *message = json_array_get(t->turns->messages, (size_t)source->turn);
     int32_t number = t->turns->numbers.ids[source->turn];
+    const json_t *message = json_array_get(t->request->messages, (size_t)number);
     if (source->duty == DUTY_CALL)
         error_fill(err, ERROR_INPUT,
                    "it has no place for the tool call of messages[%d], which would be lost; write "

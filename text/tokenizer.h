@@ -20,6 +20,7 @@ struct tokenizer_files {
     struct buffer added_tokens;   /* added_tokens.json */
     struct buffer vocab, merges;  /* vocab.json and merges.txt, which count without the first two */
     struct buffer model_config;   /* config.json */
+    bool ignores_unsupported;     /* the settings that are otherwise refused */
 };
 
 /* No file is kept. `folder` is for messages. What we do not implement is refused by name. */

@@ -68,11 +68,18 @@ static bool check_flags(const json_t *object, struct error *err)
     for (int32_t i = 0; i < COUNT_OF(FLAG_KEYS); i++)
         if (!json_get_bool(&(bool){false}, object, FLAG_KEYS[i], JSON_OPTIONAL, err))
             return false;
+    return true;
+}
+
+static bool check_supported(const struct tokenizer_config *config, struct error *err)
+{
     for (int32_t i = 0; i < COUNT_OF(UNSUPPORTED_KEYS); i++) {
-        const json_t *value = json_member(object, UNSUPPORTED_KEYS[i]);
+        const json_t *value = json_member(config->settings, UNSUPPORTED_KEYS[i]);
         if (value && !json_is_false(value))
-            return error_input(err, "\"%s\": %s is not supported; remove that setting",
-                               UNSUPPORTED_KEYS[i], json_brief(value).text);
+            return error_input(
+                err,
+                "%s: \"%s\": %s is not supported; give --ignore-unsupported-keys to run without it",
+                config->path, UNSUPPORTED_KEYS[i], json_brief(value).text);
     }
     return true;
 }
@@ -250,6 +257,8 @@ bool tokenizer_config_read(struct tokenizer_config *config, const struct tokeniz
         (!read_file(config, &files->special_tokens, folder, "special_tokens_map.json",
                     read_settings, err) ||
          !read_file(config, &files->added_tokens, folder, "added_tokens.json", read_added, err)))
+        return false;
+    if (!files->ignores_unsupported && !check_supported(config, err))
         return false;
     sort_added(config);
     list_named(config);

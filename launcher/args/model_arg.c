@@ -8,6 +8,8 @@
 #include "base/memory.h"
 #include "launcher/args/cache_arg.h"
 #include "launcher/args/prompt.h"
+#include "launcher/args/sampling_arg.h"
+#include "launcher/args/tokenizer_arg.h"
 #include "launcher/commands.h"
 #include "model/builtin.h"
 #include "shard/checkpoint_files.h"
@@ -22,42 +24,64 @@ unsigned model_tokenizer_needs(const struct options *o)
     return chats && !o->chat_template ? HUB_TOKENIZER : HUB_VOCABULARY;
 }
 
-static bool check_config(const char *folder, struct error *err)
+/* As the command will when it runs. `pack` and `doctor` only fetch these files. */
+static bool check_text_files(const struct model *m, const struct options *o, struct error *err)
 {
-    struct source *source = NULL;
-    struct model_config config;
-    bool ok = source_open(&source, folder, err) && source_read_config(&config, source, err) &&
-              checkpoint_check_whole(&(struct model_files){(char *)folder}, err);
-    source_close(source);
+    unsigned groups = o->command->flag_groups;
+    if (groups & (FLAGS_PACK | FLAGS_DOCTOR))
+        return true;
+    struct tokenizer *tokenizer = NULL;
+    struct generation_config generation = {0};
+    bool ok = model_open_tokenizer(&tokenizer, m->source, true, err) &&
+              (!(groups & (FLAGS_GENERATE | FLAGS_REQUESTS)) ||
+               model_open_generation(&generation, m, tokenizer, o, err));
+    generation_config_close(&generation);
+    tokenizer_close(tokenizer);
     return ok;
 }
 
-bool model_locate(struct buffer *location, const char *argument, unsigned hub_needs,
+static bool check_download(const char *folder, enum hub_need arrived, const void *options,
+                           struct error *err)
+{
+    struct model m = {0};
+    bool ok = model_open_source(&m.source, folder, options, err) &&
+              source_read_config(&m.config, m.source, err) &&
+              (arrived == HUB_CONFIG ? checkpoint_check_whole(source_files(m.source), err)
+                                     : check_text_files(&m, options, err));
+    model_close(&m);
+    return ok;
+}
+
+bool model_locate(struct buffer *location, const struct options *o, unsigned hub_needs,
                   struct error *err)
 {
     char *folder = NULL;
-    if (!path_exists(argument) && hub_is_name(argument) &&
-        !hub_fetch(&folder, argument, hub_needs, check_config, err))
+    if (!path_exists(o->model) && hub_is_name(o->model) &&
+        !hub_fetch(&folder, o->model, hub_needs, &(struct hub_check){check_download, o}, err))
         return false;
-    buffer_format(location, "%s", folder ? folder : argument);
+    buffer_format(location, "%s", folder ? folder : o->model);
     free(folder);
     return true;
 }
 
-bool model_open_source(struct source **out, const char *location, struct error *err)
+bool model_open_source(struct source **out, const char *location, const struct options *o,
+                       struct error *err)
 {
-    if (strcmp(location, BUILTIN_NAME) != 0)
-        return source_open(out, location, err);
-    *out = builtin_open();
+    if (strcmp(location, BUILTIN_NAME) == 0)
+        *out = builtin_open();
+    else if (!source_open(out, location, err))
+        return false;
+    if (o->ignores_unsupported)
+        source_ignore_unsupported(*out);
     return true;
 }
 
-bool model_find_source(struct source **out, const char *argument, unsigned hub_needs,
+bool model_find_source(struct source **out, const struct options *o, unsigned hub_needs,
                        struct error *err)
 {
     struct buffer location = {0};
-    bool ok = model_locate(&location, argument, hub_needs, err) &&
-              model_open_source(out, location.data, err);
+    bool ok =
+        model_locate(&location, o, hub_needs, err) && model_open_source(out, location.data, o, err);
     buffer_close(&location);
     return ok;
 }

@@ -14,13 +14,14 @@
 unsigned model_tokenizer_needs(const struct options *o);
 
 /* Gives a path, or BUILTIN_NAME. A hub name that is not also a path is downloaded, its weights
- * only if we can run its config. */
-MUST_CHECK bool model_locate(struct buffer *location, const char *argument, unsigned hub_needs,
+ * only if we can run its other files. */
+MUST_CHECK bool model_locate(struct buffer *location, const struct options *o, unsigned hub_needs,
                              struct error *err);
-MUST_CHECK bool model_open_source(struct source **out, const char *location, struct error *err);
+MUST_CHECK bool model_open_source(struct source **out, const char *location,
+                                  const struct options *o, struct error *err);
 
 /* Both of those, for a command on one rank. */
-MUST_CHECK bool model_find_source(struct source **out, const char *argument, unsigned hub_needs,
+MUST_CHECK bool model_find_source(struct source **out, const struct options *o, unsigned hub_needs,
                                   struct error *err);
 
 /* A model as the flags ask for it to run. */

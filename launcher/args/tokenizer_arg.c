@@ -22,24 +22,25 @@ static bool read_files(struct tokenizer_files *files, struct source *source, str
 
 static bool refuse_absence(const struct source *source, struct error *err)
 {
-    struct model_files folder = {(char *)source_name(source)};
-    if (!checkpoint_check_format(&folder, err))
+    const struct model_files *files = source_files(source);
+    if (!checkpoint_check_format(files, err))
         return false;
-    if (source_folder(source) && model_files_have(&folder, "tekken.json"))
+    if (source_folder(source) && model_files_have(files, "tekken.json"))
         return error_input(
             err, "%s has its tokenizer only as tekken.json, which is not supported; " SAVE_AS_JSON,
-            folder.name);
+            files->name);
     return error_input(err,
                        "%s has no tokenizer.json, tokenizer.model or vocab.json, so it cannot read "
                        "text; add the tokenizer's files%s",
-                       folder.name,
+                       files->name,
                        source_is_pack(source) ? " to the checkpoint, and pack that again" : "");
 }
 
 bool model_open_tokenizer(struct tokenizer **out, struct source *source, bool needed,
                           struct error *err)
 {
-    struct tokenizer_files files = {0};
+    struct tokenizer_files files = {.ignores_unsupported =
+                                        source_files(source)->ignores_unsupported};
     bool ok = read_files(&files, source, err);
     if (ok && has_tokens(&files))
         ok = tokenizer_open_files(out, &files, source_name(source), err);

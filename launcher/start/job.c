@@ -31,12 +31,11 @@ static bool open_model(struct job *job, bool uses_tokenizer, struct error *err)
     unsigned needs = HUB_CONFIG | (uses_tokenizer ? model_tokenizer_needs(o) : 0) |
                      (o->dummy_weights ? 0 : HUB_WEIGHTS);
     struct buffer location = {0};
-    if (!comm_agree(job->comm, !is_rank_0(job) || model_locate(&location, o->model, needs, err),
-                    err))
+    if (!comm_agree(job->comm, !is_rank_0(job) || model_locate(&location, o, needs, err), err))
         return false;
     comm_share(job->comm, &location);
     bool downloaded = hub_is_name(o->model) && strcmp(location.data, o->model) != 0;
-    bool ok = model_open_source(&job->model.source, downloaded ? location.data : o->model, err);
+    bool ok = model_open_source(&job->model.source, downloaded ? location.data : o->model, o, err);
     if (!ok && downloaded)
         error_advise(err, "set HF_HUB_CACHE to a folder that every host shares");
     else if (!ok && comm_self(job->comm)->host > 0)

@@ -71,7 +71,7 @@ def test_instructions_move_to_where_the_template_has_room_for_them(render):
     ("template", "talk", "fields", "named"),
     [
         (only("user"), [say("system", "A"), HI], {}, ("messages[0]", '"system"')),
-        (only("user"), [HI, say("developer", "A")], {}, ("messages[1]", "would be lost")),
+        (only("user"), [HI, say("developer", "A")], {}, ("messages[1]", '"developer"')),
         (only("user"), [HI, say("critic", "Hi")], {}, ("messages[1]", '"critic"')),
         (only("user"), [HI, result("Hi")], {}, ("messages[1]", '"tool"')),
         (only("user"), [HI, result({"sum": 3})], {}, ("messages[1]", '"tool"')),

@@ -216,3 +216,10 @@ def test_a_file_of_another_shape_is_refused_with_a_command_that_mends_it(tmp_pat
         pytest.skip("jq is not installed")
     batch.input.write_bytes(subprocess.check_output(["jq", "-c", program, batch.input]))
     assert batch.run()["completed"] == 2
+
+
+@pytest.mark.parametrize(("context", "n_generated"), [(64, 60), (1024, 512)])
+def test_bedrocks_default_length_fits_the_context(tmp_path, context, n_generated):
+    line = {"recordId": "a", "modelInput": {"prompt": [0, 5, 6, 7], "ignore_eos": True}}
+    summary = Batch(tmp_path, [line]).run("--max-model-len", context)
+    assert summary["completion_tokens"] == n_generated

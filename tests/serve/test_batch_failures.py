@@ -106,6 +106,16 @@ def test_a_template_may_be_added_or_mended_until_it_has_made_an_answer(
     assert "begun: chat template (was" in batch.refusal(*broken)
 
 
+def test_advice_to_change_the_template_says_when_that_needs_a_new_output(tmp_path, template):
+    (tmp_path / "last").write_text("{{ messages[-1].content }}")
+    talk = [{"role": role, "content": "Hi"} for role in ("user", "assistant", "user")]
+    batch = Batch(tmp_path, [chat("short", "Hi"), chat("long", "", messages=talk)])
+    assert counts(batch.run("--chat-template", tmp_path / "last")) == (0, 1, 1)
+    assert "another template needs a new output" in batch.answers()["long"]["message"]
+    batch.output = tmp_path / "new.jsonl"
+    assert counts(batch.run(*template)) == (0, 2, 0)
+
+
 def test_the_context_may_be_raised_for_lines_that_did_not_fit(tmp_path):
     batch = Batch(tmp_path, [request("long", [5] * 100), *GOOD, request("longer", [5] * 200)])
     for context, want in [(64, (0, 2, 2)), (128, (2, 3, 1)), (512, (3, 4, 0)), (64, (4, 4, 0))]:

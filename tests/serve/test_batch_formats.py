@@ -14,8 +14,8 @@ FP8 = ("--kv-cache-dtype", "fp8")
 def half_done(folder, name):
     batch = Batch(folder, [], shutil.copytree(launch.ROOT / "model" / "builtin", folder / "model"))
     shutil.copytree(FIXTURES / name, folder, dirs_exist_ok=True)
-    if (folder / "generation_config.json").exists():
-        (folder / "generation_config.json").replace(batch.model / "generation_config.json")
+    for config in folder.glob("*config.json"):
+        config.replace(batch.model / config.name)
     return batch
 
 
@@ -58,6 +58,13 @@ def test_version_1_of_a_model_whose_generation_config_is_now_refused(tmp_path):
     batch = half_done(tmp_path, "batch-v1-refused-config")
     assert "--generation-config none" in batch.refusal()
     assert finish(batch, "--generation-config", "none") == (1, 2, 0)
+
+
+def test_version_1_of_a_model_with_keys_that_are_now_refused(tmp_path):
+    batch = half_done(tmp_path, "batch-v1-refused-keys")
+    assert "--ignore-unsupported-keys" in batch.refusal()
+    assert finish(batch, "--ignore-unsupported-keys") == (1, 2, 0)
+    assert batch.answers()["last"] == batch.answers()["a"]
 
 
 def test_version_2(tmp_path):

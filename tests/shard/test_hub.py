@@ -189,3 +189,21 @@ def test_an_unsupported_config_is_refused_before_the_weights(hub, tmp_path, comm
     message = product.refusal(command, NAME, *flags[command], env=hub.environment(tmp_path))
     assert cause in message.lower()
     assert set(hub.downloads()) <= set(CONFIG)
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "remedy"),
+    [
+        ("generation_config.json", {"num_beams": 4}, "--generation-config none"),
+        ("tokenizer_config.json", {"split_special_tokens": True}, "--ignore-unsupported-keys"),
+        ("config.json", {"attention_chunk_size": 4}, "--ignore-unsupported-keys"),
+    ],
+)
+def test_a_small_file_is_refused_before_the_weights(hub, tmp_path, name, change, remedy):
+    files = {path.name: path.read_bytes() for path in (launch.ROOT / "model" / "builtin").iterdir()}
+    files[name] = json.dumps(json.loads(files[name]) | change).encode()
+    hub.publish(NAME, files)
+    words, env = ("generate", NAME, "--prompt", "Once"), hub.environment(tmp_path)
+    product.assert_names(product.refusal(*words, env=env), *change, remedy)
+    assert "model.safetensors" not in hub.downloads()
+    assert product.run(*words, *remedy.split(), env=env).stdout.strip()

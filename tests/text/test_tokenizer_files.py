@@ -136,17 +136,31 @@ def test_vocab_needs_its_merges_and_a_class(tmp_path):
     assert_names(refusal("tokenize", tmp_path, "--prompt", "a"), "no merges.txt")
 
 
+IGNORE = "--ignore-unsupported-keys"
+
+
+def test_a_pack_with_a_setting_that_we_lack_runs_as_advised(tmp_path):
+    model = shutil.copytree(launch.ROOT / "model" / "builtin", tmp_path / "model")
+    change(model / "tokenizer_config.json", split_special_tokens=True)
+    product.run("pack", model, tmp_path / "pack", "--bits", 16)
+    for command in "tokenize", "generate":
+        assert_names(refusal(command, tmp_path / "pack", "--prompt", "Once"), IGNORE)
+        want = product.run(command, "builtin", "--prompt", "Once").stdout
+        assert product.run(command, tmp_path / "pack", "--prompt", "Once", IGNORE).stdout == want
+
+
 @pytest.mark.parametrize(
     "key",
     [
         "split_special_tokens",
+        "fast_tokenizer_files",
         "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output",
     ],
 )
 def test_settings_that_we_lack_are_refused_by_name(tmp_path, key):
     config = write_setup(tmp_path, "legacy false") / "tokenizer_config.json"
     change(config, **{key: True})
-    assert_names(refusal("tokenize", tmp_path, "--prompt", "a"), config, key, "remove")
+    assert_names(refusal("tokenize", tmp_path, "--prompt", "a"), config, key, IGNORE)
     change(config, **{key: False})
     assert_tokenizes_as(tmp_path, "legacy false")
 
