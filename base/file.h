@@ -47,21 +47,21 @@ MUST_CHECK bool file_write(int fd, const char *path, const void *bytes, size_t n
                            struct error *err);
 
 /* A file that appears under its name whole or not at all. A link is written through. */
-struct file_draft {
+struct atomic_file {
     int fd;
-    char *path, *draft_path;
-    bool is_named; /* whether there is a file at draft_path */
+    char *path, *temp_path;
+    bool is_named; /* whether there is a file at temp_path */
 };
 
-MUST_CHECK bool file_draft_open(struct file_draft *draft, const char *path, struct error *err);
+MUST_CHECK bool atomic_file_open(struct atomic_file *temp, const char *path, struct error *err);
 
 /* Flushes the file to disk and gives it its name. */
-MUST_CHECK bool file_draft_publish(struct file_draft *draft, struct error *err);
+MUST_CHECK bool atomic_file_publish(struct atomic_file *temp, struct error *err);
 
-/* Removes the file unless it was published. Accepts a zeroed draft. */
-void file_draft_close(struct file_draft *draft);
+/* Removes the file unless it was published. Accepts a zeroed temporary copy. */
+void atomic_file_close(struct atomic_file *temp);
 
-/* A draft that is opened, written and published in one call. */
+/* A temporary copy that is opened, written and published in one call. */
 MUST_CHECK bool file_replace(const char *path, const void *bytes, size_t n, struct error *err);
 
 #endif

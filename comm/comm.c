@@ -6,12 +6,12 @@
 #include <unistd.h>
 
 #include "base/memory.h"
-#include "comm/heartbeat.h"
 #include "comm/job.h"
 #include "comm/launch.h"
 #include "comm/mca_defaults.h"
 #include "comm/pmix_calls.h"
 #include "comm/wait.h"
+#include "comm/watchdog/heartbeat.h"
 
 /* For MPI's error handler, which takes no argument of ours. MPI starts once in a process. */
 static struct comm *running_job;
@@ -84,7 +84,7 @@ static void find_places(struct comm *comm)
 {
     size_t n = (size_t)comm->size;
     struct comm_place *places = comm->places = memory_zeroed(n, sizeof *places);
-    comm->rank_of_seat = memory_zeroed(n, sizeof *comm->rank_of_seat);
+    comm->host_order = memory_zeroed(n, sizeof *comm->host_order);
     int32_t *lowest = memory_zeroed(n, sizeof *lowest), my_lowest = lowest_rank_on_host(comm);
     struct comm_place mine = {.world_rank = comm->world_rank};
     gethostname(mine.host_name, sizeof mine.host_name - 1);
@@ -93,19 +93,19 @@ static void find_places(struct comm *comm)
     comm->rank_in_whole = memory_zeroed(n, sizeof *comm->rank_in_whole);
     comm_collect(comm, comm->rank_in_whole, &comm->whole->world_rank, sizeof(int32_t));
 
-    for (int32_t first = 0, host = 0, seat = 0; first < comm->size; first++) {
+    for (int32_t first = 0, host = 0, ordered_rank = 0; first < comm->size; first++) {
         if (lowest[first] != first)
             continue;
-        int32_t first_seat = seat;
+        int32_t first_ordered_rank = ordered_rank;
         for (int32_t rank = first; rank < comm->size; rank++)
             if (lowest[rank] == first)
-                comm->rank_of_seat[seat++] = rank;
-        for (int32_t s = first_seat; s < seat; s++) {
-            struct comm_place *place = &places[comm->rank_of_seat[s]];
-            place->seat = s;
+                comm->host_order[ordered_rank++] = rank;
+        for (int32_t s = first_ordered_rank; s < ordered_rank; s++) {
+            struct comm_place *place = &places[comm->host_order[s]];
+            place->ordered_rank = s;
             place->host = host;
-            place->local_rank = s - first_seat;
-            place->n_local_ranks = seat - first_seat;
+            place->local_rank = s - first_ordered_rank;
+            place->n_local_ranks = ordered_rank - first_ordered_rank;
         }
         host++;
     }
@@ -195,7 +195,7 @@ void comm_close(struct comm *comm)
     heartbeat_close(comm->heartbeat);
     posts_close(comm);
     free(comm->places);
-    free(comm->rank_of_seat);
+    free(comm->host_order);
     free(comm->rank_in_whole);
     free(comm);
 }
@@ -216,8 +216,8 @@ const struct comm_place *comm_place_of_rank(const struct comm *comm, int32_t wor
     return &comm->places[world_rank];
 }
 
-const struct comm_place *comm_place_of_seat(const struct comm *comm, int32_t seat)
+const struct comm_place *comm_place_at(const struct comm *comm, int32_t ordered_rank)
 {
-    assert(seat >= 0 && seat < comm->size);
-    return &comm->places[comm->rank_of_seat[seat]];
+    assert(ordered_rank >= 0 && ordered_rank < comm->size);
+    return &comm->places[comm->host_order[ordered_rank]];
 }

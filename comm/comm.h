@@ -18,10 +18,10 @@
 
 struct comm;
 
-/* Where a rank runs. Hosts are numbered in the order of their lowest ranks, and seats number the
- * ranks in host order, so rank 0 is seat 0 on host 0. */
+/* Where a rank runs. Hosts are numbered in the order of their lowest ranks, and host-ordered ranks
+ * number the ranks in host order, so rank 0 is host-ordered rank 0 on host 0. */
 struct comm_place {
-    int32_t world_rank, seat;
+    int32_t world_rank, ordered_rank;
     int32_t host, local_rank, n_local_ranks;
     char host_name[64];
 };
@@ -32,7 +32,8 @@ MUST_CHECK bool comm_open(struct comm **out, double timeout_s, struct error *err
 
 /* Collective over `whole`, which is not itself a part. Makes a job of the ranks that `is_member`
  * marks [world rank], rank 0 among them, and gives the others NULL. The part numbers its own ranks,
- * seats and hosts, in the order that they have in `whole`. A failure still ends the whole job. */
+ * host-ordered ranks and hosts, in the order that they have in `whole`. A failure still ends the
+ * whole job. */
 void comm_open_part(struct comm **out, struct comm *whole, const bool *is_member);
 
 /* Collective. Accepts NULL. Close a part before its whole. */
@@ -41,7 +42,7 @@ void comm_close(struct comm *comm);
 int32_t comm_size(const struct comm *comm);
 const struct comm_place *comm_self(const struct comm *comm);
 const struct comm_place *comm_place_of_rank(const struct comm *comm, int32_t world_rank);
-const struct comm_place *comm_place_of_seat(const struct comm *comm, int32_t seat);
+const struct comm_place *comm_place_at(const struct comm *comm, int32_t ordered_rank);
 
 /* Collective. True if `ok` is true on every rank. Otherwise every rank holds the error of the
  * lowest rank that failed, led by that rank and its host unless all ranks failed alike. */

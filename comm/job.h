@@ -8,9 +8,9 @@
 #include <mpi.h>
 
 #include "comm/comm.h"
-#include "comm/ending.h"
 #include "comm/stop.h"
-#include "comm/transport.h"
+#include "comm/transport/transport.h"
+#include "comm/watchdog/ending.h"
 
 enum { TAG_NEVER_SENT, TAG_POST, TAG_STOP_SOON, TAG_STOP_NOW, TAG_FIRST_FREE };
 
@@ -20,7 +20,7 @@ struct comm {
     bool uses_mpi;
     int32_t size, world_rank;
     struct comm_place *places; /* [world rank] */
-    int32_t *rank_of_seat;
+    int32_t *host_order;
     int32_t *rank_in_whole; /* [world rank] */
     double timeout_s;
 
@@ -72,8 +72,10 @@ void posts_close(struct comm *comm);
 /* Tells rank 0 of a new request to stop. Does not wait. */
 void stops_pass_on(struct comm *comm);
 
-/* Resolves `*transport` for boxes of box_bytes that pass between the two seats. Local. */
-MUST_CHECK bool transport_choose(enum transport *transport, const struct comm *comm, int32_t seat,
-                                 int32_t other_seat, size_t box_bytes, struct error *err);
+/* Resolves `*transport` for boxes of box_bytes that pass between the two host-ordered ranks. Local.
+ */
+MUST_CHECK bool transport_choose(enum transport *transport, const struct comm *comm,
+                                 int32_t ordered_rank, int32_t other_ordered_rank, size_t box_bytes,
+                                 struct error *err);
 
 #endif

@@ -8,7 +8,7 @@
 
 bool attention_timer_open(struct attention_timer *t, const struct worker *worker, struct error *err)
 {
-    const struct program *body = &worker->llama.body;
+    const struct program *body = &worker->decoder_pass.body;
     *t = (struct attention_timer){
         .backend = worker->setup.backend,
         .program = {.largest = body->largest, .max_positions = body->max_positions},

@@ -4,19 +4,19 @@
 
 #include "base/log.h"
 #include "base/memory.h"
-#include "engine/outline.h"
+#include "engine/dry_run.h"
 
 struct budget budget_of(const struct worker_setup *s, const struct sizer *sizer)
 {
-    struct outline outline;
-    outline_open(&outline, s);
-    const struct program programs[] = {outline.llama.body, outline.llama.head};
+    struct dry_run dry_run;
+    dry_run_open(&dry_run, s);
+    const struct program programs[] = {dry_run.decoder_pass.body, dry_run.decoder_pass.head};
     struct kv_totals kv = kv_totals_of(&s->kv, &s->plan);
-    struct budget budget = {outline.weight_bytes + kv.factor_bytes,
+    struct budget budget = {dry_run.weight_bytes + kv.factor_bytes,
                             kv.bytes_per_token * PAGE_TOKENS * limits_pages(&s->limits),
-                            outline.activation_bytes + kv.table_bytes +
+                            dry_run.activation_bytes + kv.table_bytes +
                                 sizer->bytes(sizer, programs, COUNT_OF(programs))};
-    outline_close(&outline);
+    dry_run_close(&dry_run);
     return budget;
 }
 

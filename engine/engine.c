@@ -218,9 +218,10 @@ static bool take_logits(void *context, struct range outputs, struct error *err)
     const struct batch *batch = &e->batches[e->oldest];
     const struct step_seq *seqs = step_seqs(batch->step);
     struct backend *b = e->worker->setup.backend;
-    const struct llama *llama = &e->worker->llama;
+    const struct decoder_pass *decoder_pass = &e->worker->decoder_pass;
     int32_t best_ids[HEAD_ROWS], vocab_size = e->worker->setup.config->vocab_size;
-    if (!b->read(b, best_ids, llama->best_ids, (size_t)range_size(outputs) * sizeof(int32_t), err))
+    if (!b->read(b, best_ids, decoder_pass->best_ids, (size_t)range_size(outputs) * sizeof(int32_t),
+                 err))
         return false;
     for (int32_t row = 0, s = 0; row < range_size(outputs) && !e->failed; row++) {
         int32_t token = step_outputs(batch->step)[outputs.begin + row];
@@ -228,7 +229,7 @@ static bool take_logits(void *context, struct range outputs, struct error *err)
             s++;
         struct request *r = request_of(batch->seqs[s]);
         bool needs_values = reads_values(r);
-        if (needs_values && !b->read(b, e->logits, tensor_at_row(llama->logits, row),
+        if (needs_values && !b->read(b, e->logits, tensor_at_row(decoder_pass->logits, row),
                                      (size_t)vocab_size * sizeof(float), err))
             return false;
         struct logits logits = {needs_values ? e->logits : NULL, vocab_size, best_ids[row]};

@@ -6,7 +6,7 @@
 #include "engine/sampler.h"
 #include "shard/source.h"
 #include "text/stop_strings.h"
-#include "text/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 
 struct generation_config {
     /* Without do_sample, it has temperature 1 and no cut. It borrows `bans`. */

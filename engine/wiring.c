@@ -9,9 +9,9 @@ static int64_t largest_anywhere(struct comm *comm, const struct program *program
     return comm_most(comm, largest);
 }
 
-static int32_t seat_in_stage(struct layout layout, int32_t stage, int32_t tp_rank)
+static int32_t ordered_rank_in_stage(struct layout layout, int32_t stage, int32_t tp_rank)
 {
-    return stage >= 0 && stage < layout.pp ? layout_seat(layout, stage, tp_rank) : -1;
+    return stage >= 0 && stage < layout.pp ? layout_ordered_rank(layout, stage, tp_rank) : -1;
 }
 
 bool wiring_connect(struct backend *backend, struct comm *comm, enum transport transport,
@@ -20,12 +20,14 @@ bool wiring_connect(struct backend *backend, struct comm *comm, enum transport t
 {
     if (comm_size(comm) == 1)
         return true;
-    int32_t seat = comm_self(comm)->seat, stage = (seat / layout.tp + layout.pp - 1) % layout.pp;
-    struct wiring wiring = {.comm = comm,
-                            .transport = transport,
-                            .group_size = layout.tp,
-                            .from_seat = seat_in_stage(layout, stage - 1, seat % layout.tp),
-                            .to_seat = seat_in_stage(layout, stage + 1, seat % layout.tp)};
+    int32_t ordered_rank = comm_self(comm)->ordered_rank,
+            stage = (ordered_rank / layout.tp + layout.pp - 1) % layout.pp;
+    struct wiring wiring = {
+        .comm = comm,
+        .transport = transport,
+        .group_size = layout.tp,
+        .from_ordered_rank = ordered_rank_in_stage(layout, stage - 1, ordered_rank % layout.tp),
+        .to_ordered_rank = ordered_rank_in_stage(layout, stage + 1, ordered_rank % layout.tp)};
     wiring.gather_bytes = largest_anywhere(comm, programs, n_programs, OP_GATHER);
     wiring.link_bytes = largest_anywhere(comm, programs, n_programs, OP_SEND);
     return backend->connect(backend, &wiring, err);

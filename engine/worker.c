@@ -18,18 +18,18 @@ static bool build_share(struct worker *w, struct error *err)
     const struct worker_setup *s = &w->setup;
     struct backend *b = s->backend;
     struct step largest = limits_largest_step(&s->limits);
-    return llama_weights_load(&w->weights, b, s->source, s->config, &s->plan,
-                              s->limits.max_positions, err) &&
+    return decoder_weights_load(&w->weights, b, s->source, s->config, &s->plan,
+                                s->limits.max_positions, err) &&
            kv_cache_open(&w->cache, b, &s->kv, &s->plan, (int32_t)limits_pages(&s->limits),
                          s->keeps_all_peaks, err) &&
-           llama_record(&w->llama, b, s->config, &s->plan, &w->weights, &w->cache, &largest,
-                        s->limits.max_positions, err);
+           decoder_pass_record(&w->decoder_pass, b, s->config, &s->plan, &w->weights, &w->cache,
+                               &largest, s->limits.max_positions, err);
 }
 
 static bool connect_ranks(struct worker *w, struct error *err)
 {
     const struct worker_setup *s = &w->setup;
-    const struct program programs[] = {w->llama.body, w->llama.head};
+    const struct program programs[] = {w->decoder_pass.body, w->decoder_pass.head};
     return wiring_connect(s->backend, s->comm, s->transport, s->plan.layout, programs,
                           COUNT_OF(programs), err);
 }
@@ -37,9 +37,9 @@ static bool connect_ranks(struct worker *w, struct error *err)
 static bool compile_programs(struct worker *w, struct error *err)
 {
     struct backend *b = w->setup.backend;
-    w->head_step = memory_zeroed(1, step_bytes(&w->llama.head.largest));
-    return b->compile(b, &w->body, &w->llama.body, err) &&
-           b->compile(b, &w->head, &w->llama.head, err);
+    w->head_step = memory_zeroed(1, step_bytes(&w->decoder_pass.head.largest));
+    return b->compile(b, &w->body, &w->decoder_pass.body, err) &&
+           b->compile(b, &w->head, &w->decoder_pass.head, err);
 }
 
 bool worker_open(struct worker *w, const struct worker_setup *setup, struct error *err)
@@ -53,10 +53,10 @@ bool worker_open(struct worker *w, const struct worker_setup *setup, struct erro
 void worker_close(struct worker *w)
 {
     free(w->head_step);
-    llama_close(&w->llama);
+    decoder_pass_close(&w->decoder_pass);
     clipping_close(&w->clipping);
     kv_cache_close(&w->cache);
-    llama_weights_close(&w->weights);
+    decoder_weights_close(&w->weights);
     *w = (struct worker){0};
 }
 
@@ -73,7 +73,7 @@ void worker_run_step(struct worker *w, const struct step *step, logits_ready *on
 {
     struct backend *b = w->setup.backend;
     struct error err;
-    int32_t n_outputs = w->llama.head.n_ops > 0 ? step->n_outputs : 0;
+    int32_t n_outputs = w->decoder_pass.head.n_ops > 0 ? step->n_outputs : 0;
     bool ok = b->submit(b, w->body, step, &err);
     for (int32_t first = 0; ok && first < n_outputs; first += HEAD_ROWS) {
         struct range outputs = {first, min_i32(first + HEAD_ROWS, n_outputs)};
@@ -88,7 +88,7 @@ void worker_run_step(struct worker *w, const struct step *step, logits_ready *on
 
 void worker_serve(struct worker *w)
 {
-    size_t capacity = step_bytes(&w->llama.body.largest), n = 0;
+    size_t capacity = step_bytes(&w->decoder_pass.body.largest), n = 0;
     struct step *step = memory_zeroed(1, capacity);
     for (;;) {
         struct error err;

@@ -11,7 +11,7 @@
 #include "engine/limits.h"
 #include "kernels/backend.h"
 #include "kv/cache.h"
-#include "model/llama.h"
+#include "model/decoder.h"
 #include "shard/source.h"
 
 /* All of it is borrowed. */
@@ -29,10 +29,10 @@ struct worker_setup {
 
 struct worker {
     struct worker_setup setup;
-    struct llama_weights weights;
+    struct decoder_weights weights;
     struct kv_cache cache;
     struct clipping clipping;
-    struct llama llama;
+    struct decoder_pass decoder_pass;
     struct executable *body, *head;
     struct step *head_step;
     int64_t n_steps;

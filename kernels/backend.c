@@ -3,25 +3,25 @@
 #include "base/tile.h"
 
 /* The address is not 0, which would mean "none", and is aligned as a real one is. */
-static bool outline_alloc(struct backend *b, struct dev_ptr *out, int64_t bytes, struct error *err)
+static bool dry_run_alloc(struct backend *b, struct dev_ptr *out, int64_t bytes, struct error *err)
 {
     (void)err;
-    ((struct outline_backend *)b)->bytes += round_up(bytes, LINE_BYTES);
+    ((struct dry_run_backend *)b)->bytes += round_up(bytes, LINE_BYTES);
     *out = (struct dev_ptr){LINE_BYTES};
     return true;
 }
 
-static bool outline_write(struct backend *b, struct dev_ptr to, const void *from, size_t n,
+static bool dry_run_write(struct backend *b, struct dev_ptr to, const void *from, size_t n,
                           struct error *err)
 {
     (void)b, (void)to, (void)from, (void)n, (void)err;
     return true;
 }
 
-struct outline_backend backend_outline(void)
+struct dry_run_backend backend_dry_run(void)
 {
-    return (struct outline_backend){
-        .backend = {.is_outline = true, .alloc = outline_alloc, .write = outline_write}};
+    return (struct dry_run_backend){
+        .backend = {.is_dry_run = true, .alloc = dry_run_alloc, .write = dry_run_write}};
 }
 
 bool backend_alloc_weight(struct backend *b, struct weight *w, enum dtype type, int32_t n_tiles,

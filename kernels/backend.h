@@ -9,7 +9,7 @@
 #include "base/dev_ptr.h"
 #include "base/error.h"
 #include "comm/comm.h"
-#include "comm/transport.h"
+#include "comm/transport/transport.h"
 #include "kernels/op.h"
 
 /* A program as one back end runs it. */
@@ -26,9 +26,9 @@ struct tile_reader {
 struct wiring {
     struct comm *comm;
     enum transport transport;
-    int32_t group_size;               /* each run of this many seats gathers together */
-    int32_t from_seat, to_seat;       /* its neighbours in the pipeline, or -1 */
-    int64_t gather_bytes, link_bytes; /* the largest messages of any rank */
+    int32_t group_size; /* each run of this many host-ordered ranks gathers together */
+    int32_t from_ordered_rank, to_ordered_rank; /* its neighbours in the pipeline, or -1 */
+    int64_t gather_bytes, link_bytes;           /* the largest messages of any rank */
 };
 
 /* Tells what a back end takes beyond the calls of alloc(): at least what connecting it and then
@@ -64,7 +64,7 @@ struct backend {
 
     int32_t n_threads; /* that run ops on the host */
     struct sizer sizer;
-    bool is_outline; /* see backend_outline() */
+    bool is_dry_run; /* see backend_dry_run() */
 
     /* The caller's to set between steps. While it is set, submit() times every op into it. */
     struct op_profile *profile;
@@ -109,12 +109,12 @@ struct backend {
 
 /* A back end with no memory, for finding a model's shapes and size. Its alloc() only counts, and
  * its write() does nothing. It has no other call, and loaders read no file for it. */
-struct outline_backend {
+struct dry_run_backend {
     struct backend backend; /* first, so that the two pointers convert */
     int64_t bytes;
 };
 
-struct outline_backend backend_outline(void);
+struct dry_run_backend backend_dry_run(void);
 
 /* Allocates a weight's tiles, for load() to fill. */
 MUST_CHECK bool backend_alloc_weight(struct backend *b, struct weight *w, enum dtype type,

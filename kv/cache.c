@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
-#include "kv/projections.h"
+#include "kv/lowrank/projections.h"
 
 static bool open_stream(struct kv_stream *stream, struct backend *b, const struct kv_share *share,
                         const float *head_scales, struct error *err)

@@ -3,8 +3,8 @@
 #define TRELLIS_KV_FORMAT_H
 
 #include "base/kv_stream.h"
-#include "kv/factors.h"
-#include "kv/profile.h"
+#include "kv/lowrank/factors.h"
+#include "kv/lowrank/profile.h"
 #include "kv/scales.h"
 #include "shard/plan.h"
 

@@ -7,10 +7,10 @@
 
 #include <stdint.h>
 
+#include "arch/config.h"
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/sha256.h"
-#include "shard/config.h"
 
 enum kv_side { KV_KEYS, KV_VALUES };
 

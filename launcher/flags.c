@@ -1,6 +1,6 @@
 #include "launcher/flags.h"
 
-#include "comm/transport.h"
+#include "comm/transport/transport.h"
 #include "shard/source.h"
 
 enum { MAX_SEQS = 1 << 16 };

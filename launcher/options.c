@@ -11,7 +11,7 @@
 #include "launcher/commands.h"
 #include "launcher/flags.h"
 #include "shard/model_files.h"
-#include "shard/pack_draft.h"
+#include "shard/pack/staging.h"
 
 enum { MAX_NAME = 48 };
 

@@ -5,8 +5,8 @@
 
 #include <stdint.h>
 
+#include "arch/config.h"
 #include "base/range.h"
-#include "shard/config.h"
 
 /* Fills `out` as [position][cos, sin][head_dim / 2]. yarn's attention factor is left out, so that
  * every entry is a pure rotation. */

@@ -2,10 +2,10 @@
 #ifndef TRELLIS_SERVE_SERVICE_H
 #define TRELLIS_SERVE_SERVICE_H
 
+#include "arch/config.h"
 #include "engine/generation_config.h"
-#include "shard/config.h"
-#include "text/chat.h"
-#include "text/tokenizer.h"
+#include "text/chat/chat.h"
+#include "text/tokenizer/tokenizer.h"
 
 struct service {
     const char *model_name;

@@ -5,7 +5,7 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "base/tile.h"
-#include "shard/tiling.h"
+#include "shard/quant/tiling.h"
 
 /* Random bits become weights through (bits & keep) | set, on every 16 bits. */
 struct bit_pattern {

@@ -7,7 +7,7 @@
 #include "base/memory.h"
 #include "base/range.h"
 #include "base/stop_request.h"
-#include "shard/stamp.h"
+#include "shard/pack/stamp.h"
 
 /* NULL where there is no cache. */
 static char *note_path(const char *path, struct file_state state)

@@ -4,7 +4,7 @@
 
 #include "base/memory.h"
 #include "base/tile.h"
-#include "shard/tiling.h"
+#include "shard/quant/tiling.h"
 
 bool matrix_read_rows(float *out, struct source *source, const struct tensor_spec *tensor,
                       struct range rows, struct error *err)

@@ -48,7 +48,7 @@ bool layout_resolve(struct layout *layout, int32_t n_ranks, int32_t default_tp, 
     return true;
 }
 
-int32_t layout_seat(struct layout layout, int32_t stage, int32_t tp_rank)
+int32_t layout_ordered_rank(struct layout layout, int32_t stage, int32_t tp_rank)
 {
     return (stage + 1) % layout.pp * layout.tp + tp_rank;
 }
@@ -139,10 +139,11 @@ static struct range share_layers(const struct model_config *config, int32_t stag
     return (struct range){n_first + run.begin, n_first + run.end};
 }
 
-struct plan plan_make(const struct model_config *config, struct layout layout, int32_t seat)
+struct plan plan_make(const struct model_config *config, struct layout layout, int32_t ordered_rank)
 {
-    assert(layout.tp > 0 && layout.pp > 0 && seat >= 0 && seat / layout.tp < layout.pp);
-    int32_t run = seat / layout.tp, tp_rank = seat % layout.tp;
+    assert(layout.tp > 0 && layout.pp > 0 && ordered_rank >= 0 &&
+           ordered_rank / layout.tp < layout.pp);
+    int32_t run = ordered_rank / layout.tp, tp_rank = ordered_rank % layout.tp;
     int32_t stage = run == 0 ? layout.pp - 1 : run - 1;
     int32_t group = config->n_heads / config->n_kv_heads;
     struct range q_heads = share_heads(config, tp_rank, layout.tp);

@@ -3,18 +3,19 @@
  *
  * Every matrix is cut by output rows, so no sum crosses a rank. Any range may be empty.
  *
- * Ranks are addressed by seat: their place when sorted by host, in which rank 0 is seat 0. A stage
- * is a run of `tp` seats. The first run is the last stage, so that logits arrive where the requests
- * live, and the other runs are stages 0, 1, ... in order. */
+ * Ranks are addressed by host-ordered rank: their place when sorted by host, in which rank 0 is
+ * host-ordered rank 0. A stage is a run of `tp` host-ordered ranks. The first run is the last
+ * stage, so that logits arrive where the requests live, and the other runs are stages 0, 1, ... in
+ * order. */
 #ifndef TRELLIS_SHARD_PLAN_H
 #define TRELLIS_SHARD_PLAN_H
 
 #include <stdint.h>
 
+#include "arch/config.h"
+#include "arch/tensors.h"
 #include "base/error.h"
 #include "base/range.h"
-#include "shard/config.h"
-#include "shard/tensors.h"
 
 struct layout {
     int32_t tp, pp;
@@ -35,12 +36,13 @@ struct plan {
 MUST_CHECK bool layout_resolve(struct layout *layout, int32_t n_ranks, int32_t default_tp,
                                struct error *err);
 
-int32_t layout_seat(struct layout layout, int32_t stage, int32_t tp_rank);
+int32_t layout_ordered_rank(struct layout layout, int32_t stage, int32_t tp_rank);
 
 /* Heads go in contiguous runs that minimise the largest KV count, then the largest query count.
  * Layers go in contiguous runs that minimise the largest stage's weights, with the embedding and
  * the output head counted. */
-struct plan plan_make(const struct model_config *config, struct layout layout, int32_t seat);
+struct plan plan_make(const struct model_config *config, struct layout layout,
+                      int32_t ordered_rank);
 
 /* The rows of a tensor that the rank needs. It reads the tiles that cover them. Vectors and routers
  * are held whole, and a tied embedding by the first and the last stage. */

@@ -9,12 +9,12 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/tile.h"
-#include "shard/checkpoint.h"
-#include "shard/checkpoint_files.h"
-#include "shard/dit/source.h"
+#include "dit/source/source.h"
+#include "shard/checkpoint/checkpoint.h"
+#include "shard/checkpoint/files.h"
 #include "shard/dummy.h"
-#include "shard/pack_weights.h"
-#include "shard/tiling.h"
+#include "shard/pack/weights.h"
+#include "shard/quant/tiling.h"
 
 struct source {
     struct model_files files;

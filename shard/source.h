@@ -8,14 +8,14 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "arch/config.h"
+#include "arch/tensors.h"
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/range.h"
 #include "base/sha256.h"
-#include "shard/config.h"
 #include "shard/model_files.h"
 #include "shard/plan.h"
-#include "shard/tensors.h"
 #include "shard/weights.h"
 
 struct pack;

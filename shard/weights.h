@@ -2,13 +2,13 @@
 #ifndef TRELLIS_SHARD_WEIGHTS_H
 #define TRELLIS_SHARD_WEIGHTS_H
 
+#include "arch/tensors.h"
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/number.h"
 #include "base/range.h"
 #include "base/sha256.h"
 #include "shard/plan.h"
-#include "shard/tensors.h"
 
 enum quantization { QUANTIZE_NONE, QUANTIZE_INT8, QUANTIZE_INT4 };
 

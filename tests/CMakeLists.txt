@@ -16,22 +16,26 @@ file(GLOB conformance CONFIGURE_DEPENDS conformance/*.c)
 add_library(conformance STATIC ${conformance})
 target_link_libraries(conformance PUBLIC trellis_base)
 
-# tests/<folder>/test_<name>.c is a CUnit program, and probe_<name>.c is a program that a Python
-# test drives. The folder's other C files are shared between them.
-foreach(folder base shard comm text kernels kv model engine serve launcher)
-  file(GLOB programs CONFIGURE_DEPENDS ${folder}/test_*.c ${folder}/probe_*.c)
-  file(GLOB shared CONFIGURE_DEPENDS ${folder}/*.c)
+# Under the name of each source folder, test_<name>.c is a CUnit program, and probe_<name>.c is a
+# program that a Python test drives. The folder's other C files are shared between them.
+foreach(folder base arch shard comm text kernels kv model engine serve dit calibrate perf launcher)
+  file(GLOB_RECURSE shared CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${folder}/*.c)
+  set(programs ${shared})
+  list(FILTER programs INCLUDE REGEX "/(test|probe)_[^/]*$")
   list(FILTER shared EXCLUDE REGEX "/(test|probe)_[^/]*$")
   foreach(program ${programs})
-    get_filename_component(name ${program} NAME_WE)
-    add_executable(${folder}_${name} ${program} ${shared})
-    target_link_libraries(${folder}_${name} PRIVATE conformance trellis_${folder} test_support)
-    if(name MATCHES "^test_")
-      add_test(NAME ${folder}/${name} COMMAND ${folder}_${name})
-      set_tests_properties(${folder}/${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 3600)
+    string(REGEX REPLACE "\\.c$" "" name ${program})
+    string(REPLACE "/" "_" target ${name})
+    add_executable(${target} ${program} ${shared})
+    target_link_libraries(${target} PRIVATE conformance trellis_${folder} test_support)
+    if(name MATCHES "/test_")
+      add_test(NAME ${name} COMMAND ${target})
+      set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 3600)
     endif()
   endforeach()
 endforeach()
+
+target_sources(dit_test_source PRIVATE shard/toy.c)
 
 # cross/test_aarch64.py compiles this again, with the same flags, for the other processor.
 add_executable(cross_probe_bits cross/probe_bits.c)
@@ -54,16 +58,15 @@ if(NOT python)
   return()
 endif()
 
-file(GLOB scripts CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.py
-  gpusim/host_tests/test_*.py)
+file(GLOB_RECURSE scripts CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.py)
 if(NOT TRELLIS_NVCC)
-  list(FILTER scripts EXCLUDE REGEX "^(cuda|gpusim)/")
+  list(FILTER scripts EXCLUDE REGEX "^(kernels/cuda|gpusim)/")
 elseif(NOT TRELLIS_NCCL_INCLUDE)
-  list(FILTER scripts EXCLUDE REGEX "^cuda/test_(choice|faults|gpu_kit|same_bits)|^gpusim/.*/test_nccl")
+  list(FILTER scripts EXCLUDE REGEX "^kernels/cuda/test_(choice|faults|gpu_kit|same_bits)|^gpusim/.*/test_nccl")
 endif()
 # These test scripts, packaging and another compiler, to which a sanitized build adds only time.
 if(TRELLIS_SANITIZE OR TRELLIS_FUZZ)
-  list(FILTER scripts EXCLUDE REGEX "^(cross|install|slurm)/|^cuda/test_gpu_kit")
+  list(FILTER scripts EXCLUDE REGEX "^(cross|install|slurm)/|^kernels/cuda/test_gpu_kit")
 endif()
 foreach(script ${scripts})
   string(REGEX REPLACE "\\.py$" "" name ${script})

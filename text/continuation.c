@@ -1,6 +1,6 @@
 #include "text/continuation.h"
 
-#include "text/pipeline.h"
+#include "text/tokenizer/pipeline.h"
 
 void continuation_open(struct continuation *c, struct buffer *prompt_text,
                        const struct tokenizer *tokenizer, bool keep_special,

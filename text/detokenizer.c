@@ -1,6 +1,6 @@
 #include "text/detokenizer.h"
 
-#include "text/pipeline.h"
+#include "text/tokenizer/pipeline.h"
 
 static const struct span replacement = {"\xEF\xBF\xBD", 3};
 

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "comm/group.h"
-#include "comm/link.h"
+#include "comm/transport/group.h"
+#include "comm/transport/link.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/task.h"
 
@@ -177,10 +177,10 @@ bool cpu_connect(struct backend *b, const struct wiring *w, struct error *err)
     x->bytes = memory_zeroed((size_t)w->group_size, sizeof *x->bytes);
     if (!group_open(&x->group, w->comm, w->group_size, (size_t)w->gather_bytes, w->transport,
                     err) ||
-        !link_open(&x->link, w->comm, w->from_seat, w->to_seat, (size_t)w->link_bytes, w->transport,
-                   err))
+        !link_open(&x->link, w->comm, w->from_ordered_rank, w->to_ordered_rank,
+                   (size_t)w->link_bytes, w->transport, err))
         return false;
     b->gathers_over = w->group_size > 1 ? transport_name(group_transport(x->group)) : NULL;
-    b->sends_over = w->to_seat >= 0 ? transport_name(link_send_transport(x->link)) : NULL;
+    b->sends_over = w->to_ordered_rank >= 0 ? transport_name(link_send_transport(x->link)) : NULL;
     return true;
 }

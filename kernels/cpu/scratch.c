@@ -1,6 +1,6 @@
 #include "kernels/cpu/scratch.h"
 
-#include "comm/link.h"
+#include "comm/transport/link.h"
 #include "kernels/cpu/segment.h"
 
 static struct scratch_need gather_scratch(const struct gather *op, int32_t n_rows)

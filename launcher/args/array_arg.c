@@ -7,7 +7,7 @@
 #include "base/memory.h"
 #include "base/npy.h"
 #include "base/range.h"
-#include "shard/safetensors.h"
+#include "shard/checkpoint/safetensors.h"
 
 enum { MAX_LISTED_NAMES = 12 };
 

@@ -3,7 +3,7 @@
 #define TRELLIS_LAUNCHER_ARGS_CHAT_ARG_H
 
 #include "shard/source.h"
-#include "text/chat.h"
+#include "text/chat/chat.h"
 
 /* `custom_path` is --chat-template, or NULL for the model's own. */
 MUST_CHECK bool model_open_chat(struct chat **out, struct source *source,

@@ -3,7 +3,7 @@
 #ifndef TRELLIS_LAUNCHER_ARGS_CONVERSATION_H
 #define TRELLIS_LAUNCHER_ARGS_CONVERSATION_H
 
-#include "text/chat.h"
+#include "text/chat/chat.h"
 
 /* One user's message, with exactly these bytes. */
 MUST_CHECK bool conversation_of_text(json_t **out, const char *text, size_t n, const char *name,

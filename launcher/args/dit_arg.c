@@ -11,10 +11,10 @@ bool dit_arg_open(struct dit_source **out, const struct options *o, bool plan_on
 }
 
 struct dit_shape dit_arg_shape(const struct dit_source *source, struct dit_layout layout,
-                               int32_t seat, int32_t n_cond)
+                               int32_t ordered_rank, int32_t n_cond)
 {
     const struct dit_config *config = dit_source_config(source);
-    return (struct dit_shape){*config, dit_plan_make(config, layout, seat), n_cond,
+    return (struct dit_shape){*config, dit_plan_make(config, layout, ordered_rank), n_cond,
                               dit_kv_type(source)};
 }
 

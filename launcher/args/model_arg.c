@@ -12,7 +12,7 @@
 #include "launcher/args/tokenizer_arg.h"
 #include "launcher/commands.h"
 #include "model/builtin.h"
-#include "shard/checkpoint_files.h"
+#include "shard/checkpoint/files.h"
 
 /* A GPU needs large steps to give every SM several blocks. A pipeline takes smaller ones, so that
  * one prompt keeps several stages busy. */

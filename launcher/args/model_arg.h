@@ -7,7 +7,7 @@
 #include "engine/worker.h"
 #include "kv/scales.h"
 #include "launcher/options.h"
-#include "shard/hub.h"
+#include "shard/hub/hub.h"
 #include "shard/source.h"
 
 /* What a command that reads text needs of a hub model, as a set of enum hub_need. */

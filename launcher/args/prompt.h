@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "launcher/options.h"
 #include "shard/source.h"
-#include "text/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 
 /* The ids of a text file, or of standard input for "-". */
 MUST_CHECK bool prompt_encode_file(struct id_list *ids, struct tokenizer *tokenizer,

@@ -2,7 +2,7 @@
 #ifndef TRELLIS_LAUNCHER_ARGS_SERVICE_ARG_H
 #define TRELLIS_LAUNCHER_ARGS_SERVICE_ARG_H
 
-#include "launcher/start/job.h"
+#include "engine/start/job.h"
 #include "serve/service.h"
 
 /* For a job's `prepare`: opens the tokenizer and the template, and sets the sampling defaults, the

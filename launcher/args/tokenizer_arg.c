@@ -1,7 +1,7 @@
 #include "launcher/args/tokenizer_arg.h"
 
-#include "shard/checkpoint_files.h"
-#include "text/steps.h"
+#include "shard/checkpoint/files.h"
+#include "text/tokenizer/steps.h"
 
 static bool has_tokens(const struct tokenizer_files *files)
 {

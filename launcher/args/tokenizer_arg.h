@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "shard/source.h"
-#include "text/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 
 /* A model without a tokenizer leaves *out NULL, or is an error if one is `needed`. */
 MUST_CHECK bool model_open_tokenizer(struct tokenizer **out, struct source *source, bool needed,

@@ -3,7 +3,7 @@
 #ifndef TRELLIS_LAUNCHER_ARGS_WINDOWS_H
 #define TRELLIS_LAUNCHER_ARGS_WINDOWS_H
 
-#include "launcher/start/job.h"
+#include "engine/start/job.h"
 
 struct windows {
     struct id_list ids; /* end to end */

@@ -28,23 +28,22 @@ static bool holds(const char *path, const char *text)
     return ok;
 }
 
-static void test_a_draft_replaces_its_file_only_when_published(void)
+static void test_a_temporary_copy_replaces_its_file_only_when_published(void)
 {
     const char *path = scratch_text("out", "old");
     for (int32_t publishes = 0; publishes < 2; publishes++) {
-        struct file_draft draft;
-        REQUIRE_OK(file_draft_open(&draft, path, &err) &&
-                       file_write(draft.fd, path, "new", 3, &err),
+        struct atomic_file temp;
+        REQUIRE_OK(atomic_file_open(&temp, path, &err) && file_write(temp.fd, path, "new", 3, &err),
                    &err);
         CHECK(holds(path, "old"));
-        CHECK(!publishes || file_draft_publish(&draft, &err));
-        file_draft_close(&draft);
+        CHECK(!publishes || atomic_file_publish(&temp, &err));
+        atomic_file_close(&temp);
         CHECK(holds(path, publishes ? "new" : "old"));
         CHECK(count_scratch_files() == 1);
     }
 }
 
-static void test_a_draft_is_written_through_a_link(void)
+static void test_a_temporary_copy_is_written_through_a_link(void)
 {
     const char *path = scratch_text("far/out", "old");
     REQUIRE(symlink("far/out", scratch_path("link")) == 0);
@@ -52,16 +51,16 @@ static void test_a_draft_is_written_through_a_link(void)
     CHECK(path_is_same_file(scratch_path("link"), path));
 }
 
-static void test_a_draft_that_cannot_be_published_is_refused_at_the_start(void)
+static void test_a_temporary_copy_that_cannot_be_published_is_refused_at_the_start(void)
 {
-    struct file_draft draft;
+    struct atomic_file temp;
     REQUIRE(mkfifo(scratch_path("pipe"), 0600) == 0);
-    CHECK_REFUSED(file_draft_open(&draft, scratch_path("pipe"), &err), &err, "not a regular file");
-    CHECK_REFUSED(file_draft_open(&draft, scratch_path("."), &err), &err, "not a regular file");
-    CHECK_REFUSED(file_draft_open(&draft, scratch_path("no/out"), &err), &err, "no/out", "folder");
+    CHECK_REFUSED(atomic_file_open(&temp, scratch_path("pipe"), &err), &err, "not a regular file");
+    CHECK_REFUSED(atomic_file_open(&temp, scratch_path("."), &err), &err, "not a regular file");
+    CHECK_REFUSED(atomic_file_open(&temp, scratch_path("no/out"), &err), &err, "no/out", "folder");
     REQUIRE(symlink("absent", scratch_path("link")) == 0);
-    CHECK_REFUSED(file_draft_open(&draft, scratch_path("link"), &err), &err, "broken link");
-    file_draft_close(&draft);
+    CHECK_REFUSED(atomic_file_open(&temp, scratch_path("link"), &err), &err, "broken link");
+    atomic_file_close(&temp);
 }
 
 static void test_reads_refuse_what_is_too_long_too_short_or_might_block(void)
@@ -113,9 +112,9 @@ static void test_an_npy_file_counts_its_rows_and_appears_whole(void)
     buffer_close(&bytes);
 }
 
-TEST_MAIN(TEST(test_a_draft_replaces_its_file_only_when_published),
-          TEST(test_a_draft_is_written_through_a_link),
-          TEST(test_a_draft_that_cannot_be_published_is_refused_at_the_start),
+TEST_MAIN(TEST(test_a_temporary_copy_replaces_its_file_only_when_published),
+          TEST(test_a_temporary_copy_is_written_through_a_link),
+          TEST(test_a_temporary_copy_that_cannot_be_published_is_refused_at_the_start),
           TEST(test_reads_refuse_what_is_too_long_too_short_or_might_block),
           TEST(test_names_that_leave_their_folder_are_known),
           TEST(test_an_npy_file_counts_its_rows_and_appears_whole))

@@ -15,15 +15,15 @@
 #include "base/random.h"
 #include "base/range.h"
 #include "comm/comm.h"
-#include "comm/group.h"
-#include "comm/link.h"
+#include "comm/transport/group.h"
+#include "comm/transport/link.h"
 #include "comm/wait.h" /* private to comm/: some scenarios strike inside MPI or a marked wait */
 
 enum { BOX_BYTES = 100003, POST_BYTES = 3 << 20, N_ROUNDS = 300, MAX_RANKS = 16 };
 static const double SHORT_TIMEOUT_S = 4;
 
 static struct comm *comm;
-static int32_t n_ranks, rank, seat;
+static int32_t n_ranks, rank, ordered_rank;
 static enum transport transport;
 static long long number;
 static struct error err;
@@ -70,23 +70,23 @@ static void check_box(const void *box, int32_t sender, int32_t round)
 /* The outbox is refilled before the inboxes are read, which the contract allows. */
 static void gather(struct group *group, int32_t round)
 {
-    int32_t first_seat = seat - group_index(group);
+    int32_t first_ordered_rank = ordered_rank - group_index(group);
     size_t bytes[MAX_RANKS];
     for (int32_t i = 0; i < group_size(group); i++)
-        bytes[i] = size_of(first_seat + i, round, BOX_BYTES);
+        bytes[i] = size_of(first_ordered_rank + i, round, BOX_BYTES);
     if (round == 0)
-        fill(group_outbox(group), seat, 0, size_of(seat, 0, BOX_BYTES));
+        fill(group_outbox(group), ordered_rank, 0, size_of(ordered_rank, 0, BOX_BYTES));
     must(group_exchange(group, bytes, &err));
-    fill(group_outbox(group), seat, round + 1, size_of(seat, round + 1, BOX_BYTES));
+    fill(group_outbox(group), ordered_rank, round + 1, size_of(ordered_rank, round + 1, BOX_BYTES));
     for (int32_t i = 0; i < group_size(group); i++)
-        check_box(group_inbox(group, i), first_seat + i, round);
+        check_box(group_inbox(group, i), first_ordered_rank + i, round);
 }
 
-static void receive(struct link *link, int32_t from_seat, int32_t round)
+static void receive(struct link *link, int32_t from_ordered_rank, int32_t round)
 {
     const void *box = NULL;
-    must(link_receive(link, &box, size_of(from_seat, round, BOX_BYTES), &err));
-    check_box(box, from_seat, round);
+    must(link_receive(link, &box, size_of(from_ordered_rank, round, BOX_BYTES), &err));
+    check_box(box, from_ordered_rank, round);
     link_release(link);
 }
 
@@ -94,8 +94,8 @@ static void send(struct link *link, int32_t round)
 {
     void *box = NULL;
     must(link_reserve(link, &box, &err));
-    fill(box, seat, round, size_of(seat, round, BOX_BYTES));
-    must(link_send(link, size_of(seat, round, BOX_BYTES), &err));
+    fill(box, ordered_rank, round, size_of(ordered_rank, round, BOX_BYTES));
+    must(link_send(link, size_of(ordered_rank, round, BOX_BYTES), &err));
 }
 
 /* Rank 0 reuses its block at once, so the post must have copied it. */
@@ -117,27 +117,28 @@ static void post_or_take(char *block, int32_t round)
 static bool run_steps(void)
 {
     int32_t size = (int32_t)number;
-    int32_t from_seat = seat + size < n_ranks ? seat + size : -1;
-    int32_t to_seat = max_i32(seat - size, -1);
+    int32_t from_ordered_rank = ordered_rank + size < n_ranks ? ordered_rank + size : -1;
+    int32_t to_ordered_rank = max_i32(ordered_rank - size, -1);
     struct group *group = NULL;
     struct link *link = NULL;
-    bool ok = group_open(&group, comm, size, BOX_BYTES, transport, &err) &&
-              link_open(&link, comm, from_seat, to_seat, BOX_BYTES, transport, &err);
+    bool ok =
+        group_open(&group, comm, size, BOX_BYTES, transport, &err) &&
+        link_open(&link, comm, from_ordered_rank, to_ordered_rank, BOX_BYTES, transport, &err);
     char *block = memory_zeroed(POST_BYTES, 1);
     for (int32_t round = 0; ok && round < N_ROUNDS; round++) {
         if (round % 20 == 0)
             post_or_take(block, round / 20);
-        if (random_bits((uint64_t)seat + 99, (uint64_t)round) % 64 == 0)
+        if (random_bits((uint64_t)ordered_rank + 99, (uint64_t)round) % 64 == 0)
             clock_sleep(1e-3);
-        if (from_seat >= 0)
-            receive(link, from_seat, round);
+        if (from_ordered_rank >= 0)
+            receive(link, from_ordered_rank, round);
         gather(group, round);
-        if (to_seat >= 0)
+        if (to_ordered_rank >= 0)
             send(link, round);
     }
     if (ok)
         snprintf(result, sizeof result, "group=%s link=%s", transport_name(group_transport(group)),
-                 to_seat < 0 ? "none" : transport_name(link_send_transport(link)));
+                 to_ordered_rank < 0 ? "none" : transport_name(link_send_transport(link)));
     free(block);
     link_close(link);
     group_close(group);
@@ -160,9 +161,9 @@ static bool run_posts(void)
 
 static bool run_places(void)
 {
-    const struct comm_place *me = comm_place_of_seat(comm, seat);
+    const struct comm_place *me = comm_place_at(comm, ordered_rank);
     const char *pml = getenv("OMPI_MCA_pml");
-    snprintf(result, sizeof result, "seat=%d host=%d local=%d/%d name=%s pml=%s", me->seat,
+    snprintf(result, sizeof result, "seat=%d host=%d local=%d/%d name=%s pml=%s", me->ordered_rank,
              me->host, me->local_rank, me->n_local_ranks, me->host_name, pml ? pml : "unset");
     return me == comm_place_of_rank(comm, rank) || error_runtime(&err, "seats and ranks disagree");
 }
@@ -172,7 +173,7 @@ static void enter(struct comm *job)
     comm = job;
     n_ranks = comm_size(comm);
     rank = comm_self(comm)->world_rank;
-    seat = comm_self(comm)->seat;
+    ordered_rank = comm_self(comm)->ordered_rank;
 }
 
 /* Every fourth rank, and then every second one, runs the steps as a job of its own. */
@@ -259,7 +260,7 @@ static bool run_slow(void)
 static bool run_deadlock(void)
 {
     struct link *link = NULL;
-    int32_t next = (seat + 1) % n_ranks, previous = (seat + n_ranks - 1) % n_ranks;
+    int32_t next = (ordered_rank + 1) % n_ranks, previous = (ordered_rank + n_ranks - 1) % n_ranks;
     must(link_open(&link, comm, next, previous, BOX_BYTES, transport, &err));
     receive(link, next, 0);
     return true;
@@ -294,8 +295,8 @@ static bool run_block_in_kernel(void)
 static bool run_stop_in_chain(void)
 {
     struct link *link = NULL;
-    int32_t next = seat + 1 < n_ranks ? seat + 1 : -1;
-    must(link_open(&link, comm, next, seat - 1, BOX_BYTES, transport, &err));
+    int32_t next = ordered_rank + 1 < n_ranks ? ordered_rank + 1 : -1;
+    must(link_open(&link, comm, next, ordered_rank - 1, BOX_BYTES, transport, &err));
     if (next < 0)
         raise(SIGSTOP);
     else

@@ -2,12 +2,12 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "shard/hub_reply.h"
-#include "shard/pickle.h"
-#include "shard/safetensors.h"
-#include "shard/torch_file.h"
-#include "shard/torch_tensor.h"
-#include "shard/zip_archive.h"
+#include "shard/checkpoint/safetensors.h"
+#include "shard/hub/reply.h"
+#include "shard/torch/file.h"
+#include "shard/torch/pickle.h"
+#include "shard/torch/tensor.h"
+#include "shard/torch/zip_archive.h"
 #include "tests/fuzz/model.h"
 #include "tests/fuzz/mutate.h"
 
@@ -204,7 +204,7 @@ static void seed_index(struct corpus *seeds)
                     json_pack("{s:{s:i}, s:o}", "metadata", "total_size", 1, "weight_map", map));
 }
 
-/* The promises of shard/config.h, on which the planner and the kernels rely. */
+/* The promises of arch/config.h, on which the planner and the kernels rely. */
 static void check_config(const struct model_config *c)
 {
     EXPECT(c->n_layers > 0 && c->dim > 0 && c->ffn_dim > 0 && c->vocab_size > 0);
@@ -221,8 +221,9 @@ static void check_config(const struct model_config *c)
         struct tensor_spec tensor = tensor_at(c, i);
         EXPECT(tensor.n_rows > 0 && tensor_index(c, &tensor) == i);
     }
-    for (int32_t seat = 0; seat < 3; seat++)
-        n_heads += range_size(plan_make(c, (struct layout){.tp = 3, .pp = 2}, seat).q_heads);
+    for (int32_t ordered_rank = 0; ordered_rank < 3; ordered_rank++)
+        n_heads +=
+            range_size(plan_make(c, (struct layout){.tp = 3, .pp = 2}, ordered_rank).q_heads);
     EXPECT(n_heads == c->n_heads);
 }
 
@@ -285,12 +286,12 @@ static void seed_hub_reply(struct corpus *seeds)
 }
 
 const struct target checkpoint_targets[] = {
-    {"pickle", run_pickle, seed_pickle, "shard/torch_tensor.c", 2000},
+    {"pickle", run_pickle, seed_pickle, "shard/torch/tensor.c", 2000},
     {"torch", run_torch, seed_torch, "shard/torch_*.c", 600},
-    {"safetensors", run_safetensors, seed_safetensors, "shard/safetensors.c", 500},
+    {"safetensors", run_safetensors, seed_safetensors, "shard/checkpoint/safetensors.c", 500},
     {"checkpoint", run_checkpoint, seed_checkpoint, "shard/checkpoint*.c", 300},
-    {"index", run_index, seed_index, "shard/checkpoint_files.c", 200},
+    {"index", run_index, seed_index, "shard/checkpoint/files.c", 200},
     {"config", run_config, seed_config, "shard/{config*,checkpoint_scheme}.c", 1000},
-    {"hub_reply", run_hub_reply, seed_hub_reply, "shard/hub_reply.c", 3000},
+    {"hub_reply", run_hub_reply, seed_hub_reply, "shard/hub/reply.c", 3000},
     {0},
 };

@@ -6,7 +6,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/range.h"
-#include "text/span.h"
+#include "text/tokenizer/span.h"
 
 struct corpus {
     struct buffer *items;

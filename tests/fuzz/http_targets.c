@@ -1,5 +1,5 @@
 /* The bytes of an HTTP request. */
-#include "serve/http_request.h"
+#include "serve/http/request.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { MAX_BODY_BYTES = 100 };
@@ -57,6 +57,6 @@ static void seed_http(struct corpus *seeds)
 }
 
 const struct target http_targets[] = {
-    {"http", run_http, seed_http, "serve/http_request.c", 2000},
+    {"http", run_http, seed_http, "serve/http/request.c", 2000},
     {0},
 };

@@ -3,7 +3,7 @@
 #ifndef TRELLIS_TESTS_FUZZ_JINJA_GRAMMAR_H
 #define TRELLIS_TESTS_FUZZ_JINJA_GRAMMAR_H
 
-#include "text/span.h"
+#include "text/tokenizer/span.h"
 
 /* Appends a template over the variables of fixtures/jinja-cases.json. */
 void jinja_grammar_expand(struct buffer *out, struct span choices);

@@ -2,7 +2,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "kv/factors.h"
+#include "kv/lowrank/factors.h"
 #include "tests/fuzz/fuzz.h"
 
 #define LOW_RANK FIXTURES "low-rank-v1/"

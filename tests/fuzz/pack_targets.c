@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "base/file.h"
-#include "shard/dit/source.h"
-#include "shard/manifest.h"
+#include "dit/source/source.h"
+#include "shard/pack/manifest.h"
 #include "tests/fuzz/model.h"
 #include "tests/fuzz/mutate.h"
 
@@ -159,7 +159,7 @@ static void seed_dit_file(struct corpus *seeds)
 }
 
 const struct target pack_targets[] = {
-    {"pack", run_manifest, seed_pack, "shard/manifest_read.c", 100},
+    {"pack", run_manifest, seed_pack, "shard/pack/manifest_read.c", 100},
     {"webgpu_pack", run_manifest, seed_webgpu_pack, "shard/{manifest_read,dit/*}.c", 60},
     {"dit_file", run_dit_file, seed_dit_file, "shard/{safetensors,dit/*}.c", 150},
     {0},

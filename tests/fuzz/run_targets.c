@@ -1,7 +1,7 @@
 /* What a run leaves for a later one: the DiT's saved state, latency curves and hardware files. */
-#include "engine/flow_state.h"
-#include "launcher/bench/curve.h"
-#include "launcher/hardware/hardware.h"
+#include "dit/flow_state.h"
+#include "perf/bench/curve.h"
+#include "perf/hardware/hardware.h"
 #include "tests/fuzz/fuzz.h"
 
 static const struct flow_settings SETTINGS = {.is_heun = true, .n_points = 4, .cfg_scale = 3};
@@ -108,8 +108,8 @@ static void seed_hardware(struct corpus *seeds)
 }
 
 const struct target run_targets[] = {
-    {"state", run_state, seed_state, "engine/flow_state.c", 1000},
-    {"curve", run_curve, seed_curve, "launcher/bench/curve.c", 500},
-    {"hardware", run_hardware, seed_hardware, "launcher/hardware/hardware.c", 500},
+    {"state", run_state, seed_state, "dit/flow_state.c", 1000},
+    {"curve", run_curve, seed_curve, "perf/bench/curve.c", 500},
+    {"hardware", run_hardware, seed_hardware, "perf/hardware/hardware.c", 500},
     {0},
 };

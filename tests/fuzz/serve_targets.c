@@ -2,9 +2,9 @@
 #include <math.h>
 
 #include "engine/engine.h"
-#include "serve/batch_input.h"
-#include "serve/batch_result.h"
-#include "serve/prompts.h"
+#include "serve/batch/input.h"
+#include "serve/batch/result.h"
+#include "serve/openai/prompts.h"
 #include "tests/fuzz/fuzz.h"
 
 static const struct service *builtin_service(void)
@@ -158,7 +158,7 @@ static void seed_batch_result(struct corpus *seeds)
 
 const struct target serve_targets[] = {
     {"request", run_request, NULL, "serve/{query,fields,prompts}.c", 1000},
-    {"batch", run_batch, seed_batch, "serve/batch_input.c", 500},
-    {"batch_result", run_batch_result, seed_batch_result, "serve/batch_result.c", 500},
+    {"batch", run_batch, seed_batch, "serve/batch/input.c", 500},
+    {"batch_result", run_batch_result, seed_batch_result, "serve/batch/result.c", 500},
     {0},
 };

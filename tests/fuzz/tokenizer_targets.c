@@ -3,7 +3,7 @@
 
 #include "tests/fuzz/fuzz.h"
 #include "text/detokenizer.h"
-#include "text/pattern.h"
+#include "text/tokenizer/pattern.h"
 
 static const char SAMPLE[] = " Once upon a time, ab  abab<s> 12345 h\xC3\xA9llo e\xCC\x81\n\n"
                              "\xE2\x96\x81\xE6\x97\xA5\xF0\x9F\x99\x82</s>\t\0it's ";
@@ -167,7 +167,7 @@ static void seed_regex(struct corpus *seeds)
 const struct target tokenizer_targets[] = {
     {"sentencepiece", run_sentencepiece, seed_sentencepiece, "text/sentencepiece*.c", 600},
     {"tokenizer", run_tokenizer, NULL, "text/*.c", 800},
-    {"regex", run_regex, seed_regex, "text/regex_dialect.c", 1500},
-    {"text", run_text, seed_text, "text/byte_level.c", 1000},
+    {"regex", run_regex, seed_regex, "text/tokenizer/regex_dialect.c", 1500},
+    {"text", run_text, seed_text, "text/tokenizer/byte_level.c", 1000},
     {0},
 };

@@ -193,8 +193,8 @@ static bool list_contests(struct backend *gpu, const void *context, struct error
 bool check_sweep(struct case_tally *tally, const struct check_options *o, struct error *err)
 {
     struct sweep s = {o, cases_shared(sizeof *s.table)};
-    struct file_draft draft = {0};
-    bool is_writable = file_draft_open(&draft, o->table_out, err);
-    file_draft_close(&draft);
+    struct atomic_file temp = {0};
+    bool is_writable = atomic_file_open(&temp, o->table_out, err);
+    atomic_file_close(&temp);
     return is_writable && cases_run(tally, o->rules, list_contests, &s, err);
 }

@@ -9,8 +9,8 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/npy.h"
+#include "engine/start/job.h"
 #include "launcher/args/sampling_arg.h"
-#include "launcher/start/job.h"
 
 enum { MAX_PROMPTS = 64 };
 

@@ -1,7 +1,7 @@
 /* In the recorded passes, a gather is marked for quantising exactly when it may be. */
+#include "dit/pass.h"
 #include "kernels/cpu/cpu.h"
-#include "model/dit.h"
-#include "model/llama.h"
+#include "model/decoder.h"
 #include "tests/support/check.h"
 
 static const struct linear *linear_of(const struct op *op)
@@ -44,18 +44,18 @@ static int32_t count_in_llama(struct model_config config, enum dtype type, int32
     struct weight w = {type, 2, 64};
     struct norm norm = {{64}};
     struct layer_weights layer = {norm, norm, w, w, w, w, .router = {DTYPE_BF16, 1, 64}};
-    struct llama_weights weights = {w, &layer, norm, w};
+    struct decoder_weights weights = {w, &layer, norm, w};
     struct kv_layer kv = {0};
     struct kv_cache cache = {.layers = &kv};
     struct plan plan = plan_make(&config, (struct layout){tp, 1}, tp - 1);
     struct backend *backend = open_backend();
-    struct llama llama;
+    struct decoder_pass decoder_pass;
     struct error err;
-    REQUIRE_OK(llama_record(&llama, backend, &config, &plan, &weights, &cache,
-                            &(struct step){1, 8, 1, 1}, 16, &err),
+    REQUIRE_OK(decoder_pass_record(&decoder_pass, backend, &config, &plan, &weights, &cache,
+                                   &(struct step){1, 8, 1, 1}, 16, &err),
                &err);
-    int32_t n_marked = check_gathers(&llama.body) + check_gathers(&llama.head);
-    llama_close(&llama);
+    int32_t n_marked = check_gathers(&decoder_pass.body) + check_gathers(&decoder_pass.head);
+    decoder_pass_close(&decoder_pass);
     backend->close(backend);
     return n_marked;
 }

@@ -36,8 +36,8 @@ def test_includes_from_the_left_and_from_the_system_pass(tree):
     [
         ("base/a.h", '#include "shard/plan.h"', "shard/plan.h"),
         ("shard/a.c", '#include "comm/comm.h"', "comm/comm.h"),
-        ("comm/a.c", '#include "text/tokenizer.h"', "text/tokenizer.h"),
-        ("text/a.c", '#include "shard/hub.h"', "shard/hub.h"),
+        ("comm/a.c", '#include "text/tokenizer/tokenizer.h"', "text/tokenizer/tokenizer.h"),
+        ("text/a.c", '#include "shard/hub/hub.h"', "shard/hub/hub.h"),
         ("kernels/cuda/a.cu", "  #  include <kv/pages.h>", "kv/pages.h"),
         ("model/a.c", '#include "../engine/engine.h"', "../engine/engine.h"),
         ("kv/a.c", '#include "base/../model/llama.h"', "base/../model/llama.h"),

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/tile.h"
-#include "shard/dit/plan.h"
+#include "dit/plan.h"
 #include "shard/plan.h"
 #include "tests/support/check.h"
 
@@ -49,8 +49,8 @@ static int32_t best_head_cost(int32_t n_heads, int32_t group, int32_t tp)
 static void check_heads(const struct model_config *config, int32_t tp)
 {
     int32_t group = config->n_heads / config->n_kv_heads, next = 0, max_q = 0, max_kv = 0;
-    for (int32_t seat = 0; seat < tp; seat++) {
-        struct plan plan = plan_make(config, (struct layout){tp, 1}, seat);
+    for (int32_t ordered_rank = 0; ordered_rank < tp; ordered_rank++) {
+        struct plan plan = plan_make(config, (struct layout){tp, 1}, ordered_rank);
         CHECK(plan.q_heads.begin == next && plan.q_heads.end >= next);
         next = plan.q_heads.end;
         CHECK(range_size(plan.q_heads) == 0
@@ -102,7 +102,7 @@ static void test_no_cut_of_the_layers_is_better(void)
             int64_t heaviest = 0;
             for (int32_t stage = 0; stage < pp; stage++) {
                 struct range layers =
-                    plan_make(&config, layout, layout_seat(layout, stage, 0)).layers;
+                    plan_make(&config, layout, layout_ordered_rank(layout, stage, 0)).layers;
                 heaviest = max_i64(heaviest, stage_weight(&config, range_size(layers), stage, pp));
             }
             CHECK(heaviest == best_stage_weight(&config, config.n_layers, 0, pp));
@@ -118,7 +118,8 @@ static int32_t check_rows(const struct model_config *config, struct layout layou
     for (int32_t stage = 0; stage < layout.pp; stage++) {
         int32_t next = 0;
         for (int32_t tp_rank = 0; tp_rank < layout.tp; tp_rank++) {
-            struct plan plan = plan_make(config, layout, layout_seat(layout, stage, tp_rank));
+            struct plan plan =
+                plan_make(config, layout, layout_ordered_rank(layout, stage, tp_rank));
             struct range rows = plan_rows(&plan, config, tensor);
             CHECK(plan.stage == stage && plan.tp_rank == tp_rank);
             if (range_size(rows) == 0)
@@ -161,12 +162,13 @@ static void check_mlp_rows(int32_t ffn_dim, int32_t tp, const int32_t *sizes)
     struct model_config config = SMALL;
     struct dit_config dit = {.dim = 72, .n_heads = 9, .n_blocks = 1, .ffn_dim = ffn_dim};
     config.ffn_dim = ffn_dim;
-    for (int32_t seat = 0, begin = 0; seat < tp; begin += sizes[seat++]) {
-        struct plan plan = plan_make(&config, (struct layout){tp, 1}, seat);
-        struct dit_plan other = dit_plan_make(&dit, (struct dit_layout){2, 1, 1, tp, 1}, seat);
-        CHECK_MSG(is(plan.ffn_rows, begin, begin + sizes[seat]) &&
-                      is(other.ffn_rows, begin, begin + sizes[seat]),
-                  "%d rows, rank %d of %d", ffn_dim, seat, tp);
+    for (int32_t ordered_rank = 0, begin = 0; ordered_rank < tp; begin += sizes[ordered_rank++]) {
+        struct plan plan = plan_make(&config, (struct layout){tp, 1}, ordered_rank);
+        struct dit_plan other =
+            dit_plan_make(&dit, (struct dit_layout){2, 1, 1, tp, 1}, ordered_rank);
+        CHECK_MSG(is(plan.ffn_rows, begin, begin + sizes[ordered_rank]) &&
+                      is(other.ffn_rows, begin, begin + sizes[ordered_rank]),
+                  "%d rows, rank %d of %d", ffn_dim, ordered_rank, tp);
     }
 }
 

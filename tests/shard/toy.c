@@ -10,7 +10,7 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "base/tile.h"
-#include "shard/pack_write.h"
+#include "shard/pack/from_source.h"
 #include "tests/support/check.h"
 
 float toy_weight(int32_t tensor, int32_t row, int32_t column)
@@ -173,13 +173,13 @@ static bool load_tensor(struct source *source, const struct tensor_spec *tensor,
     return ok;
 }
 
-bool toy_load(const char *path, enum quantization quantization, struct layout layout, int32_t seat,
-              struct error *err)
+bool toy_load(const char *path, enum quantization quantization, struct layout layout,
+              int32_t ordered_rank, struct error *err)
 {
     struct opened model;
     if (!toy_try_open(&model, path, (struct weight_options){.quantization = quantization}, err))
         return false;
-    struct plan plan = plan_make(&model.config, layout, seat);
+    struct plan plan = plan_make(&model.config, layout, ordered_rank);
     bool ok = source_begin_share(model.source, &plan, err);
     for (int32_t i = 0; ok && i < tensor_count(&model.config); i++) {
         struct tensor_spec tensor = tensor_at(&model.config, i);

@@ -37,9 +37,9 @@ struct opened toy_open(const char *path, struct weight_options options);
 const char *toy_pack(const char *name, const char *path, enum quantization quantization,
                      int64_t shard_bytes);
 
-/* Opens a model and reads one seat's share inside a bracket, as a rank does. */
-bool toy_load(const char *path, enum quantization quantization, struct layout layout, int32_t seat,
-              struct error *err);
+/* Opens a model and reads one host-ordered rank's share inside a bracket, as a rank does. */
+bool toy_load(const char *path, enum quantization quantization, struct layout layout,
+              int32_t ordered_rank, struct error *err);
 
 /* Reads a matrix's tiles and gives their weights, padding included. Release with free(). */
 float *toy_decode(const struct opened *model, const struct tensor_spec *tensor, struct range tiles);

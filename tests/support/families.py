@@ -10,7 +10,7 @@ FOLDER = launch.ROOT / "tests" / "fixtures" / "families"
 NAMES = sorted(path.name for path in FOLDER.iterdir() if path.is_dir())
 PROMPT = json.loads((FOLDER / "prompt.json").read_text())
 
-# Weights and cache are f16, as in tests/launcher/test_reference.py.
+# Weights and cache are f16, as in tests/model/test_reference.py.
 TOLERANCE = 0.004
 
 

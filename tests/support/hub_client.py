@@ -7,7 +7,7 @@ from pathlib import Path
 from support import launch
 from support.mock_hub import file_hash
 
-PROBE = launch.BUILD / "tests" / "shard_probe_hub"
+PROBE = launch.BUILD / "tests" / "shard_hub_probe_hub"
 NAME = "org/tiny"
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 CONFIG = {"config.json": b'{"model_type": "llama"}', "generation_config.json": b"{}"}

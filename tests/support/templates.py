@@ -4,7 +4,7 @@ import json
 
 from support import launch
 
-PROBE = launch.BUILD / "tests" / "text_probe_jinja"
+PROBE = launch.BUILD / "tests" / "text_jinja_probe_jinja"
 
 
 def render_all(cases):

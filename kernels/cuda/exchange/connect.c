@@ -11,7 +11,7 @@ bool cuda_connect(struct backend *b, const struct wiring *wiring, struct error *
 #endif
     if (!ok)
         return false;
-    cuda->exchange->self = comm_self(wiring->comm)->seat % wiring->group_size;
+    cuda->exchange->self = comm_self(wiring->comm)->ordered_rank % wiring->group_size;
     cuda->queue.waiter = &cuda->exchange->waiter;
     cuda_describe(cuda);
     return true;

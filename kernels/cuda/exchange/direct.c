@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
-#include "comm/nccl_mesh.h"
+#include "comm/transport/nccl_mesh.h"
 #include "kernels/cuda/exchange/exchange.h"
 
 struct direct {
@@ -71,7 +71,8 @@ bool connect_direct(struct cuda *cuda, const struct wiring *w, struct error *err
 {
     struct nccl_mesh *mesh = NULL;
     struct nccl_mesh_setup setup = {
-        w->comm, w->group_size, w->from_seat, w->to_seat, cuda->queue.stream, destroy_graphs, cuda};
+        w->comm,        w->group_size, w->from_ordered_rank, w->to_ordered_rank, cuda->queue.stream,
+        destroy_graphs, cuda};
     if (!nccl_mesh_open(&mesh, &setup, err))
         return false;
     struct direct *d = memory_zeroed(1, sizeof *d);
@@ -85,6 +86,6 @@ bool connect_direct(struct cuda *cuda, const struct wiring *w, struct error *err
                          .mesh = mesh};
     cuda->exchange = &d->exchange;
     cuda->backend.gathers_over = w->group_size > 1 ? transport_name(TRANSPORT_NCCL) : NULL;
-    cuda->backend.sends_over = w->to_seat >= 0 ? transport_name(TRANSPORT_NCCL) : NULL;
+    cuda->backend.sends_over = w->to_ordered_rank >= 0 ? transport_name(TRANSPORT_NCCL) : NULL;
     return true;
 }

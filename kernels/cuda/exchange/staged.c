@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "comm/group.h"
-#include "comm/link.h"
+#include "comm/transport/group.h"
+#include "comm/transport/link.h"
 #include "kernels/cuda/exchange/exchange.h"
 
 enum { LARGEST_PIECE_BYTES = 4 << 20 };
@@ -142,11 +142,12 @@ bool connect_staged(struct cuda *cuda, const struct wiring *w, struct error *err
     if (!comm_agree(w->comm, cuda_pin(cuda, &s->pinned, (size_t)w->group_size * box_bytes, err),
                     err) ||
         !group_open(&s->group, w->comm, w->group_size, box_bytes, w->transport, err) ||
-        !link_open(&s->link, w->comm, w->from_seat, w->to_seat, box_bytes, w->transport, err))
+        !link_open(&s->link, w->comm, w->from_ordered_rank, w->to_ordered_rank, box_bytes,
+                   w->transport, err))
         return false;
     struct backend *b = &cuda->backend;
     b->gathers_over = w->group_size > 1 ? staged_name(group_transport(s->group)) : NULL;
-    b->sends_over = w->to_seat >= 0 ? staged_name(link_send_transport(s->link)) : NULL;
+    b->sends_over = w->to_ordered_rank >= 0 ? staged_name(link_send_transport(s->link)) : NULL;
     cuda->no_graphs = "exchanges pass through the host";
     return true;
 }

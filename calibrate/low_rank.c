@@ -1,0 +1,305 @@
+/* Two jobs run in turn. The first has a dense 16-bit cache: it makes the files, and keeps its
+ * results on the held-out text. The second opens those files as any run would, and is compared. */
+#include "calibrate/low_rank.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "calibrate/lowrank/divergence.h"
+#include "calibrate/profile.h"
+#include "calibrate/scales.h"
+#include "engine/start/sameness.h"
+#include "kv/peaks.h"
+#include "launcher/args/cache_arg.h"
+#include "launcher/args/windows.h"
+#include "launcher/output.h"
+
+enum { ENOUGH_TOKENS = 16384 };
+
+struct low_rank_run {
+    const char *dense_scales; /* --kv-scales */
+    struct lapack lapack;
+    struct windows text, held_out;
+    struct calibration_goal goal;
+    struct buffer widths; /* a table for calibration_widths() */
+    struct limits limits;
+    float *dense_x;
+    struct kv_scales peaks;
+    struct proatomic_file temp;
+    struct atomic_file scales_file;
+};
+
+static bool is_rank_0(const struct job *job)
+{
+    return comm_self(job->comm)->world_rank == 0;
+}
+
+static struct sequences sequences_of(const struct windows *w)
+{
+    return (struct sequences){w->ids.ids, w->ids.n, w->size};
+}
+
+static bool open_scales_file(struct low_rank_run *s, const char *path, struct error *err)
+{
+    if (!atomic_file_open(&s->scales_file, path, err))
+        return false;
+    const char *taken[] = {s->temp.file.path, s->temp.factors.path}, *own = s->scales_file.path;
+    for (int32_t i = 0; i < COUNT_OF(taken); i++) {
+        char *folder = path_parent(own), *other = path_parent(taken[i]);
+        bool clashes =
+            path_is_same_file(folder, other) && strcmp(basename(own), basename(taken[i])) == 0;
+        free(folder);
+        free(other);
+        if (clashes)
+            return error_input(err,
+                               "--kv-scales-out and --low-rank-out would both write %s; give "
+                               "them different names",
+                               path);
+    }
+    return true;
+}
+
+/* The scales that the second job will need are worth checking before the long part. */
+static bool check_scales(const char *path, const struct model_config *config, struct error *err)
+{
+    struct kv_scales scales;
+    bool ok = kv_scales_open(&scales, path, config, err);
+    kv_scales_close(&scales);
+    return ok;
+}
+
+static bool prepare(struct limits *limits, const struct job *job, void *context, struct error *err)
+{
+    struct low_rank_run *s = context;
+    const struct options *o = job->options;
+    const struct model_config *config = &job->model.config;
+    size_t n_bytes = 2 * (size_t)config->n_layers * (size_t)config->n_kv_heads * sizeof(int32_t);
+    int32_t *widths = memory_zeroed(n_bytes + 1, 1);
+    s->widths = (struct buffer){(char *)widths, n_bytes, n_bytes + 1};
+    if (!proatomic_file_open(&s->temp, &s->goal, widths, job, err) ||
+        (o->kv_scales_out && !open_scales_file(s, o->kv_scales_out, err)) ||
+        !check_scales(s->dense_scales, config, err) ||
+        !windows_read_and_hold_out(&s->text, &s->held_out, limits, job, o->calibration_tokens, err))
+        return false;
+    if (s->text.ids.n < ENOUGH_TOKENS)
+        log_warning("%d tokens are few to calibrate on, and the factors may suit other text badly; "
+                    "use %d or more, of the kind that the model will see",
+                    s->text.ids.n, ENOUGH_TOKENS);
+    limits->prompt_logits = true;
+    s->limits = *limits;
+    return true;
+}
+
+static void share_windows(struct windows *w, const struct job *job)
+{
+    int32_t counts[] = {w->size, w->n, w->ids.n};
+    sameness_share(job->comm, counts, sizeof counts);
+    w->size = counts[0];
+    w->n = counts[1];
+    while (w->ids.n < counts[2])
+        id_list_push(&w->ids, 0);
+    sameness_share(job->comm, w->ids.ids, (size_t)w->ids.n * sizeof *w->ids.ids);
+}
+
+/* Collective. It comes before the trials, which cache keys and values that the text never gave. */
+static bool take_peaks(struct low_rank_run *s, struct job *job, struct error *err)
+{
+    const struct worker *w = &job->worker;
+    kv_scales_fill(&s->peaks, &job->model.config, 0);
+    if (!comm_agree(job->comm,
+                    kv_cache_read_peaks(&s->peaks, &w->cache, job->backend, &w->setup.plan, err),
+                    err))
+        return false;
+    kv_peaks_combine(&s->peaks, job->comm);
+    return true;
+}
+
+static bool write_scales(struct job *job, struct kv_scales *later, void *context, struct error *err)
+{
+    (void)later;
+    struct low_rank_run *s = context;
+    return calibrate_write_scales(&s->scales_file, &s->peaks, job, err);
+}
+
+static json_t *describe_calibration(const struct low_rank_run *s, const struct options *o)
+{
+    const char *name = basename(o->text);
+    return json_pack("{s:o, s:i, s:i, s:i, s:s}", "dataset", json_text(name, strlen(name)),
+                     "samples", s->text.n, "seq_len", s->text.size, "tokens", s->text.ids.n,
+                     "method", o->plain_svd ? "svd" : "weighted");
+}
+
+static bool make_files(struct low_rank_run *s, struct job *job, struct tap *tap, struct error *err)
+{
+    struct sequences text = sequences_of(&s->text);
+    struct calibrator c;
+    bool ok = calibrator_open(&c, tap, &s->lapack, &s->goal, (int32_t *)s->widths.data, err);
+    if (ok)
+        calibrator_observe(&c, &text);
+    ok = ok && (!job->options->kv_scales_out || take_peaks(s, job, err)) &&
+         calibrator_solve(&c, &text, err) &&
+         comm_agree(job->comm,
+                    !is_rank_0(job) ||
+                        proatomic_file_publish(&s->temp, &c, job,
+                                               describe_calibration(s, job->options), err),
+                    err);
+    calibrator_close(&c);
+    return ok;
+}
+
+static bool calibrate(struct job *job, void *context, struct error *err)
+{
+    struct low_rank_run *s = context;
+    sameness_share(job->comm, &s->goal, sizeof s->goal);
+    comm_share(job->comm, &s->widths);
+    share_windows(&s->text, job);
+    share_windows(&s->held_out, job);
+    struct sequences held_out = sequences_of(&s->held_out);
+    struct tap tap;
+    bool ok = tap_open(&tap, &job->worker, err) && make_files(s, job, &tap, err);
+    if (ok)
+        s->dense_x = divergence_run_dense(&tap, &held_out);
+    tap_close(&tap);
+    return ok;
+}
+
+static bool reuse_limits(struct limits *limits, const struct job *job, void *context,
+                         struct error *err)
+{
+    (void)job, (void)err;
+    *limits = ((struct low_rank_run *)context)->limits;
+    return true;
+}
+
+struct outcome {
+    int64_t bytes, dense_bytes; /* a token, for the whole model on one rank */
+    double kept[2], kl, perplexity, dense_perplexity;
+    int32_t n_scored;
+};
+
+static struct outcome sum_up(const struct job *job, struct divergence d)
+{
+    const struct model *m = &job->model;
+    struct worker_setup whole = model_worker_setup(m, (struct layout){1, 1});
+    whole.plan = plan_make(&m->config, whole.plan.layout, 0);
+    struct outcome out = {.bytes = worker_bytes_per_token(&whole),
+                          .kl = fmax(d.kl, 0) / d.n_tokens,
+                          .perplexity = exp(d.loss / d.n_tokens),
+                          .dense_perplexity = exp(d.dense_loss / d.n_tokens),
+                          .n_scored = d.n_tokens};
+    whole.kv = (struct kv_format){&m->config, DTYPE_BF16};
+    out.dense_bytes = worker_bytes_per_token(&whole);
+    for (enum kv_side side = KV_KEYS; side <= KV_VALUES; side++)
+        out.kept[side] = kv_profile_share_kept(&m->kv_profile, side, &m->config);
+    return out;
+}
+
+static json_t *path_json(const char *path)
+{
+    return path ? json_text(path, strlen(path)) : NULL;
+}
+
+static json_t *outcome_json(const struct low_rank_run *s, const struct job *job,
+                            const struct outcome *r)
+{
+    const struct options *o = job->options;
+    struct kv_format format = cache_format(&job->model);
+    return json_pack(
+        "{s:o, s:o, s:o*, s:i, s:i, s:i, s:i, s:f, s:f, s:s, s:I, s:I, s:i, s:f, s:f, "
+        "s:f}",
+        "low_rank", path_json(o->low_rank_out), "factors", path_json(s->temp.factors.path),
+        "kv_scales", path_json(o->kv_scales_out), "tokens", s->text.ids.n, "windows", s->text.n,
+        "layers", job->model.config.n_layers, "tp", job->layout.tp, "keep_k", r->kept[KV_KEYS],
+        "keep_v", r->kept[KV_VALUES], "kv_cache_dtype", dtype_name(cache_usual_type(&format)),
+        "kv_bytes_per_token", (json_int_t)r->bytes, "dense_kv_bytes_per_token",
+        (json_int_t)r->dense_bytes, "held_out_tokens", r->n_scored, "kl", r->kl, "perplexity",
+        r->perplexity, "dense_perplexity", r->dense_perplexity);
+}
+
+static void print_outcome(const struct low_rank_run *s, const struct job *job,
+                          const struct outcome *r)
+{
+    const struct options *o = job->options;
+    struct kv_format format = cache_format(&job->model);
+    printf("%s and %s are written, from %d tokens; pass the first to --kv-low-rank on any layout\n",
+           o->low_rank_out, s->temp.factors.path, s->text.ids.n);
+    if (o->kv_scales_out)
+        printf("%s is written; pass it to --kv-scales\n", o->kv_scales_out);
+    printf("it keeps %.1f%% of K and %.1f%% of V; with the dense parts in %s, on %d held-out "
+           "tokens:\n",
+           100 * r->kept[KV_KEYS], 100 * r->kept[KV_VALUES], dtype_name(cache_usual_type(&format)),
+           r->n_scored);
+    printf("  bytes per token  %lld, which is %.1f%% of a 16-bit cache's %lld\n",
+           (long long)r->bytes, 100 * (double)r->bytes / (double)r->dense_bytes,
+           (long long)r->dense_bytes);
+    printf("  KL               %.4f nats a token\n", r->kl);
+    printf("  perplexity       %.4f, against %.4f (%+.2f%%)\n", r->perplexity, r->dense_perplexity,
+           100 * (r->perplexity / r->dense_perplexity - 1));
+    cache_print_exceptions(&format);
+}
+
+static bool report(const struct low_rank_run *s, const struct job *job, struct divergence d,
+                   struct error *err)
+{
+    struct outcome r = sum_up(job, d);
+    if (!isfinite(d.kl + r.perplexity + r.dense_perplexity))
+        return error_runtime(err, "the logits are not finite");
+    if (job->options->json)
+        return output_json(outcome_json(s, job, &r), err);
+    print_outcome(s, job, &r);
+    return true;
+}
+
+static bool score(struct job *job, void *context, struct error *err)
+{
+    struct low_rank_run *s = context;
+    struct sequences held_out = sequences_of(&s->held_out);
+    struct tap tap;
+    bool ok = tap_open(&tap, &job->worker, err);
+    if (ok) {
+        struct divergence d = divergence_measure(&tap, &held_out, s->dense_x);
+        ok = comm_agree(job->comm, !is_rank_0(job) || report(s, job, d, err), err);
+    }
+    tap_close(&tap);
+    return ok;
+}
+
+/* Flags that ask for fp8 describe the dense parts of the second job's cache. */
+static bool run_jobs(struct low_rank_run *s, const struct options *o, struct comm *comm,
+                     struct error *err)
+{
+    struct options dense = *o, reduced = *o;
+    dense.kv_scales = NULL;
+    dense.kv_cache = o->kv_cache == KV_FP8 ? KV_AUTO : o->kv_cache;
+    struct job_work work = {
+        true, false, prepare, NULL, s, o->kv_scales_out ? write_scales : NULL, calibrate};
+    if (!comm_agree(comm, job_run(&dense, comm, &work, err), err))
+        return false;
+
+    reduced.kv_low_rank = o->low_rank_out;
+    reduced.kv_profile = NULL;
+    if (!o->kv_scales && o->kv_cache != KV_BF16 && o->kv_cache != KV_F16)
+        reduced.kv_scales = o->kv_scales_out;
+    work = (struct job_work){false, true, reuse_limits, NULL, s, NULL, score};
+    if (job_run(&reduced, comm, &work, err))
+        return true;
+    error_prefix(err, "%s is written, but scoring it failed", o->low_rank_out);
+    return false;
+}
+
+bool calibrate_low_rank(const struct options *o, struct comm *comm, struct error *err)
+{
+    struct low_rank_run s = {.dense_scales = o->kv_scales};
+    bool ok = comm_agree(comm, lapack_open(&s.lapack, err), err) && run_jobs(&s, o, comm, err);
+    id_list_close(&s.text.ids);
+    id_list_close(&s.held_out.ids);
+    buffer_close(&s.widths);
+    free(s.dense_x);
+    kv_scales_close(&s.peaks);
+    proatomic_file_close(&s.temp);
+    atomic_file_close(&s.scales_file);
+    return ok;
+}

@@ -1,0 +1,23 @@
+/* The profile that calibrate makes, from its flags to its two files. All of it is for rank 0. */
+#ifndef TRELLIS_CALIBRATE_PROFILE_H
+#define TRELLIS_CALIBRATE_PROFILE_H
+
+#include "calibrate/lowrank/calibrator.h"
+#include "engine/start/job.h"
+
+struct proatomic_file {
+    struct kv_profile profile;
+    struct atomic_file file, factors;
+};
+
+/* Reads --ranks-from, and opens both files. `widths` is a zeroed table for calibration_widths(). */
+MUST_CHECK bool proatomic_file_open(struct proatomic_file *d, struct calibration_goal *goal,
+                                    int32_t *widths, const struct job *job, struct error *err);
+
+/* The factors appear first, so the profile never names any that are not there. `record` is kept in
+ * the profile, and released. */
+MUST_CHECK bool proatomic_file_publish(struct proatomic_file *d, const struct calibrator *c,
+                                       const struct job *job, json_t *record, struct error *err);
+void proatomic_file_close(struct proatomic_file *d);
+
+#endif

@@ -1,0 +1,28 @@
+#include "comm/transport/transport.h"
+
+#include <limits.h>
+
+#include "base/memory.h"
+#include "comm/job.h"
+
+bool transport_choose(enum transport *transport, const struct comm *comm, int32_t ordered_rank,
+                      int32_t other_ordered_rank, size_t box_bytes, struct error *err)
+{
+    const struct comm_place *a =
+        comm_place_at(comm, ordered_rank < other_ordered_rank ? ordered_rank : other_ordered_rank);
+    const struct comm_place *b =
+        comm_place_at(comm, ordered_rank < other_ordered_rank ? other_ordered_rank : ordered_rank);
+    if (*transport == TRANSPORT_AUTO)
+        *transport = a->host == b->host ? TRANSPORT_SHM : TRANSPORT_MPI;
+    if (*transport == TRANSPORT_SHM && a->host != b->host)
+        return error_input(err,
+                           "shared memory cannot join rank %d on %s and rank %d on %s; use "
+                           "--transport auto or --transport mpi",
+                           a->world_rank, a->host_name, b->world_rank, b->host_name);
+    if (*transport == TRANSPORT_MPI && box_bytes > INT_MAX)
+        return error_input(err,
+                           "a step would send %s at once, and an MPI message holds less than "
+                           "2 GiB; run fewer tokens in a step",
+                           size_text((int64_t)box_bytes).text);
+    return true;
+}

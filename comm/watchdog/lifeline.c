@@ -1,0 +1,298 @@
+/* Rank 0 greets whoever connects with one secret, and a rank answers with the other and its number.
+ * So a rank can try all of rank 0's addresses at once, and sends nothing to a stranger. */
+#include "comm/watchdog/lifeline.h"
+
+#include <errno.h>
+#include <ifaddrs.h>
+#include <inttypes.h>
+#include <math.h>
+#include <net/if.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/memory.h"
+
+enum { MAX_ADDRESSES = 32, N_LISTENERS = 2, POLL_MS = 100, FEW_RANKS = 64 };
+static const double PATIENCE_S = 10;
+
+struct secret {
+    uint64_t words[2];
+};
+
+/* What rank 0 tells the others through MPI. */
+struct invitation {
+    struct {
+        struct secret greeting, answer;
+        uint64_t name;
+    } random;
+    int32_t n_addresses;
+    struct sockaddr_in addresses[MAX_ADDRESSES];
+};
+
+struct answer {
+    struct secret secret;
+    int64_t world_rank;
+};
+
+static struct sockaddr_un local_address(const struct invitation *invitation)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    snprintf(address.sun_path + 1, sizeof address.sun_path - 1, "trellis-dist-%016" PRIx64,
+             invitation->random.name);
+    return address;
+}
+
+/* Those of one interface, or of all but loopback for NULL. */
+static int32_t list_addresses(struct sockaddr_in *out, const char *interface)
+{
+    struct ifaddrs *all = NULL;
+    if (getifaddrs(&all) != 0)
+        return 0;
+    int32_t n = 0;
+    for (const struct ifaddrs *i = all; i && n < MAX_ADDRESSES; i = i->ifa_next)
+        if (i->ifa_addr && i->ifa_addr->sa_family == AF_INET && (i->ifa_flags & IFF_UP) &&
+            (interface ? strcmp(i->ifa_name, interface) == 0 : !(i->ifa_flags & IFF_LOOPBACK)))
+            memcpy(&out[n++], i->ifa_addr, sizeof *out);
+    freeifaddrs(all);
+    return n;
+}
+
+static int new_socket(int family)
+{
+    return socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+}
+
+static bool listen_at(int *fd, const void *address, socklen_t size)
+{
+    *fd = new_socket(((const struct sockaddr *)address)->sa_family);
+    return *fd >= 0 && setsockopt(*fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) == 0 &&
+           bind(*fd, address, size) == 0 && listen(*fd, SOMAXCONN) == 0;
+}
+
+static const char *setting(const char *name)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+bool lifelines_are_unwanted(void)
+{
+    const char *port_text = setting("TRELLIS_HEARTBEAT_PORT");
+    return port_text && strcmp(port_text, "none") == 0;
+}
+
+static bool listen_to_hosts(int *fd, struct invitation *invitation, struct error *err)
+{
+    const char *interface = setting("TRELLIS_HEARTBEAT_INTERFACE");
+    const char *port_text = setting("TRELLIS_HEARTBEAT_PORT");
+    if (lifelines_are_unwanted())
+        return error_input(err, "TRELLIS_HEARTBEAT_PORT is none");
+    char *end = NULL;
+    long port = port_text ? strtol(port_text, &end, 10) : 0;
+    if (port_text && (*end || port < 0 || port > UINT16_MAX))
+        return error_input(err, "TRELLIS_HEARTBEAT_PORT is \"%s\", which is no port", port_text);
+    invitation->n_addresses = list_addresses(invitation->addresses, interface);
+    if (invitation->n_addresses == 0)
+        return error_input(err, "no IPv4 address is on %s (TRELLIS_HEARTBEAT_INTERFACE)",
+                           interface ? interface : "any interface");
+
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_port = htons((uint16_t)port)};
+    if (interface)
+        address.sin_addr = invitation->addresses[0].sin_addr;
+    socklen_t size = sizeof address;
+    if (!listen_at(fd, &address, size) || getsockname(*fd, (struct sockaddr *)&address, &size) != 0)
+        return error_runtime(err, "cannot listen on port %ld (TRELLIS_HEARTBEAT_PORT): %s", port,
+                             strerror(errno));
+    for (int32_t i = 0; i < invitation->n_addresses; i++)
+        invitation->addresses[i].sin_port = address.sin_port;
+    return true;
+}
+
+static bool invite(struct invitation *invitation, int *listeners, const struct comm *comm,
+                   struct error *err)
+{
+    struct rlimit files;
+    if (comm_size(comm) > FEW_RANKS && getrlimit(RLIMIT_NOFILE, &files) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    if (getentropy(&invitation->random, sizeof invitation->random) != 0)
+        return error_runtime(err, "cannot get random bytes: %s", strerror(errno));
+    struct sockaddr_un local = local_address(invitation);
+    if (!listen_at(&listeners[0], &local, sizeof local))
+        return error_runtime(err, "cannot listen on a Unix socket: %s", strerror(errno));
+    return comm_self(comm)->n_local_ranks == comm_size(comm) ||
+           listen_to_hosts(&listeners[1], invitation, err);
+}
+
+/* False once patience is spent, which a suspended job does not do. */
+static bool poll_patiently(struct pollfd *polls, size_t n, double *waited_s)
+{
+    double before_s = clock_seconds();
+    poll(polls, n, POLL_MS);
+    *waited_s += fmin(clock_seconds() - before_s, 2e-3 * POLL_MS);
+    return *waited_s < PATIENCE_S;
+}
+
+/* Each side's first words are one small write, so they arrive whole. */
+static bool says(int fd, void *words, size_t n, const struct secret *secret)
+{
+    return recv(fd, words, n, 0) == (ssize_t)n && memcmp(words, secret, sizeof *secret) == 0;
+}
+
+static bool say(int fd, const void *words, size_t n)
+{
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    return send(fd, words, n, MSG_NOSIGNAL) == (ssize_t)n;
+}
+
+static void close_all(const struct pollfd *polls, size_t n)
+{
+    for (size_t i = 0; i < n; i++)
+        if (polls[i].fd >= 0)
+            close(polls[i].fd);
+}
+
+/* Takes over the socket. */
+static bool admit(int *fds, int32_t n_ranks, int fd, const struct invitation *invitation)
+{
+    struct answer answer;
+    bool is_rank = says(fd, &answer, sizeof answer, &invitation->random.answer) &&
+                   answer.world_rank > 0 && answer.world_rank < n_ranks &&
+                   fds[answer.world_rank] < 0;
+    if (is_rank)
+        fds[answer.world_rank] = fd;
+    else
+        close(fd);
+    return is_rank;
+}
+
+static bool receive_ranks(int *fds, const struct comm *comm, const int *listeners,
+                          const struct invitation *invitation, struct error *err)
+{
+    size_t n = N_LISTENERS;
+    struct pollfd *polls = memory_zeroed(n, sizeof *polls);
+    for (size_t i = 0; i < n; i++)
+        polls[i] = (struct pollfd){.fd = listeners[i], .events = POLLIN};
+    int32_t n_missing = comm_size(comm) - 1;
+    for (double waited_s = 0; n_missing > 0 && poll_patiently(polls, n, &waited_s);) {
+        for (size_t i = n; i-- > N_LISTENERS;)
+            if (polls[i].revents) {
+                n_missing -= admit(fds, comm_size(comm), polls[i].fd, invitation);
+                polls[i] = polls[--n];
+            }
+        for (size_t i = 0; i < N_LISTENERS; i++) {
+            int fd = polls[i].revents
+                         ? accept4(listeners[i], NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)
+                         : -1;
+            if (fd < 0)
+                continue;
+            say(fd, &invitation->random.greeting, sizeof(struct secret));
+            polls = memory_resize(polls, n + 1, sizeof *polls);
+            polls[n++] = (struct pollfd){.fd = fd, .events = POLLIN};
+        }
+    }
+    close_all(polls + N_LISTENERS, n - N_LISTENERS);
+    free(polls);
+    for (int32_t rank = 1; rank < comm_size(comm); rank++)
+        if (fds[rank] < 0)
+            return error_runtime(err,
+                                 "rank %d on %s has not connected; behind a firewall, set "
+                                 "TRELLIS_HEARTBEAT_INTERFACE, or TRELLIS_HEARTBEAT_PORT to an "
+                                 "open port or to none",
+                                 rank, comm_place_of_rank(comm, rank)->host_name);
+    return true;
+}
+
+static struct pollfd dial(const void *address, socklen_t size)
+{
+    int fd = new_socket(((const struct sockaddr *)address)->sa_family);
+    if (fd >= 0 && connect(fd, address, size) != 0 && errno != EINPROGRESS) {
+        close(fd);
+        fd = -1;
+    }
+    return (struct pollfd){.fd = fd, .events = POLLIN};
+}
+
+/* An address that this host has too, such as a container bridge's, would lead back here. */
+static size_t dial_rank_0(struct pollfd *polls, const struct invitation *invitation)
+{
+    struct sockaddr_un local = local_address(invitation);
+    polls[0] = dial(&local, sizeof local);
+    if (polls[0].fd >= 0)
+        return 1;
+    struct sockaddr_in own[MAX_ADDRESSES];
+    int32_t n_own = list_addresses(own, NULL);
+    size_t n = 0;
+    for (int32_t i = 0; i < invitation->n_addresses; i++) {
+        bool is_own = false;
+        for (int32_t j = 0; j < n_own; j++)
+            is_own |= own[j].sin_addr.s_addr == invitation->addresses[i].sin_addr.s_addr;
+        if (!is_own)
+            polls[n++] = dial(&invitation->addresses[i], sizeof *own);
+    }
+    return n;
+}
+
+/* The first way that answers, or -1. */
+static int join_rank_0(const struct comm *comm, const struct invitation *invitation)
+{
+    struct pollfd polls[MAX_ADDRESSES];
+    size_t n = dial_rank_0(polls, invitation);
+    struct answer answer = {invitation->random.answer, comm_self(comm)->world_rank};
+    int fd = -1;
+    for (double waited_s = 0; fd < 0 && poll_patiently(polls, n, &waited_s);)
+        for (size_t i = 0; fd < 0 && i < n; i++) {
+            struct secret greeting;
+            if (!polls[i].revents)
+                continue;
+            if (says(polls[i].fd, &greeting, sizeof greeting, &invitation->random.greeting) &&
+                say(polls[i].fd, &answer, sizeof answer))
+                fd = polls[i].fd;
+            else
+                close(polls[i].fd);
+            polls[i].fd = -1;
+        }
+    close_all(polls, n);
+    return fd;
+}
+
+bool lifelines_open(int *fds, struct comm *comm, struct error *err)
+{
+    for (int32_t rank = 0; rank < comm_size(comm); rank++)
+        fds[rank] = -1;
+    if (comm_size(comm) == 1)
+        return true;
+    bool is_rank_0 = comm_self(comm)->world_rank == 0;
+    struct invitation invitation = {0};
+    int listeners[N_LISTENERS] = {-1, -1};
+    bool ok = comm_agree(comm, !is_rank_0 || invite(&invitation, listeners, comm, err), err);
+    if (ok) {
+        struct buffer bytes = {0};
+        buffer_append(&bytes, &invitation, sizeof invitation);
+        comm_share(comm, &bytes);
+        memcpy(&invitation, bytes.data, sizeof invitation);
+        buffer_close(&bytes);
+        if (!is_rank_0)
+            fds[0] = join_rank_0(comm, &invitation);
+        ok = comm_agree(comm, !is_rank_0 || receive_ranks(fds, comm, listeners, &invitation, err),
+                        err);
+    }
+    for (size_t i = 0; i < N_LISTENERS; i++)
+        if (listeners[i] >= 0)
+            close(listeners[i]);
+    for (int32_t rank = 0; !ok && rank < comm_size(comm); rank++)
+        if (fds[rank] >= 0) {
+            close(fds[rank]);
+            fds[rank] = -1;
+        }
+    return ok;
+}

@@ -1,0 +1,22 @@
+/* What the checks of start-up find. A job logs each finding, and `doctor` keeps them all. */
+#ifndef TRELLIS_ENGINE_START_FINDINGS_H
+#define TRELLIS_ENGINE_START_FINDINGS_H
+
+#include "base/error.h"
+#include "base/json.h"
+
+/* A zeroed one is empty and ready. */
+struct findings {
+    json_t *list;     /* objects with `severity`, `check` and `message`; NULL while empty */
+    int32_t n_errors; /* any of which would stop a job */
+    struct error first_error;
+};
+
+/* Something that costs speed or certainty, with its remedy. With no `findings`, it is logged. */
+void findings_warn(struct findings *findings, const char *check, const char *format, ...)
+    PRINTF_LIKE(3, 4);
+
+void findings_add_error(struct findings *findings, const char *check, const struct error *err);
+void findings_close(struct findings *findings);
+
+#endif

@@ -1,0 +1,51 @@
+/* The start-up and shut-down that every command which runs a model shares.
+ *
+ * Local phases alternate with agreements, so a failure anywhere reaches every rank. Rank 0 reads
+ * the user's input before any weight is loaded, and the engine is sized for just that work. */
+#ifndef TRELLIS_ENGINE_START_JOB_H
+#define TRELLIS_ENGINE_START_JOB_H
+
+#include "engine/engine.h"
+#include "launcher/args/model_arg.h"
+
+struct job {
+    const struct options *options;
+    struct comm *comm;
+    struct model model;
+    struct layout layout;
+    struct backend *backend;
+    struct worker worker;
+    struct engine engine; /* on rank 0 */
+    json_t *ranks;        /* on rank 0: what each rank holds, for JSON results */
+};
+
+/* A command's own part, which runs on rank 0 alone. */
+struct job_work {
+    bool uses_tokenizer;
+    bool shows_ranks; /* so they need not be logged */
+
+    /* Reads the input and sets the limits. Only the model and the layout are ready. */
+    bool (*prepare)(struct limits *limits, const struct job *job, void *context, struct error *err);
+    bool (*run)(struct job *job, void *context, struct error *err);
+    void *context;
+
+    /* If set, follows a successful run, with the peaks of the whole job's cache. */
+    bool (*use_peaks)(struct job *job, struct kv_scales *peaks, void *context, struct error *err);
+
+    /* If set, every rank calls this in place of `run`, and drives its own worker: no engine is
+     * opened and no step is posted. It must fail on every rank alike. */
+    bool (*run_everywhere)(struct job *job, void *context, struct error *err);
+};
+
+/* Collective. A failure of `run` is returned on rank 0 alone. */
+MUST_CHECK bool job_run(const struct options *o, struct comm *comm, const struct job_work *work,
+                        struct error *err);
+
+/* The size of the largest stage that keeps every stage inside a host. */
+int32_t job_default_tp(const struct comm *comm);
+
+/* Collective, and fails on every rank alike. The checks that a job makes of its layout, its model
+ * and the files of each rank's share, without loading the weights. */
+MUST_CHECK bool job_check_model(const struct options *o, struct comm *comm, struct error *err);
+
+#endif

@@ -1,0 +1,119 @@
+#include "engine/start/rank_map.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "base/memory.h"
+#include "launcher/output.h"
+
+struct report {
+    char device[sizeof((struct backend *)0)->description];
+    char gathers_over[24], sends_over[24];
+    int64_t allocated_bytes;
+};
+
+json_t *rank_map_entry(const struct worker_setup *setup, int32_t world_rank)
+{
+    const struct plan *plan = &setup->plan;
+    json_t *shards = json_array();
+    source_share_files(shards, setup->source, plan);
+    return json_pack("{s:i, s:i, s:i, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:I, s:I}", "rank",
+                     world_rank, "stage", plan->stage, "tp_rank", plan->tp_rank, "layers",
+                     json_from_range(plan->layers), "q_heads", json_from_range(plan->q_heads),
+                     "kv_heads", json_from_range(plan->kv_heads), "hidden_rows",
+                     json_from_range(plan->dim_rows), "mlp_rows", json_from_range(plan->ffn_rows),
+                     "vocab_rows", json_from_range(plan->vocab_rows), "shards", shards,
+                     "weight_bytes", (json_int_t)source_share_bytes(setup->source, plan),
+                     "kv_bytes_per_token", (json_int_t)worker_bytes_per_token(setup));
+}
+
+static void set_text(json_t *entry, const char *key, const char *text)
+{
+    json_object_set_new(entry, key, json_from_name(text));
+}
+
+void rank_map_add_places(json_t *ranks, struct comm *comm, const struct backend *b)
+{
+    struct report mine = {0}, *all = memory_zeroed((size_t)comm_size(comm), sizeof *all);
+    memcpy(mine.device, b->description, sizeof mine.device);
+    snprintf(mine.gathers_over, sizeof mine.gathers_over, "%s",
+             b->gathers_over ? b->gathers_over : "");
+    snprintf(mine.sends_over, sizeof mine.sends_over, "%s", b->sends_over ? b->sends_over : "");
+    mine.allocated_bytes = b->taken_bytes(b);
+    comm_collect(comm, all, &mine, sizeof mine);
+    for (size_t rank = 0; rank < json_array_size(ranks); rank++) {
+        json_t *entry = json_array_get(ranks, rank);
+        set_text(entry, "host", comm_place_of_rank(comm, (int32_t)rank)->host_name);
+        set_text(entry, "device", all[rank].device);
+        set_text(entry, "gathers_over", all[rank].gathers_over);
+        set_text(entry, "sends_over", all[rank].sends_over);
+        json_object_set_new(entry, "allocated_bytes", json_integer(all[rank].allocated_bytes));
+    }
+    free(all);
+}
+
+json_t *rank_map_collect(const struct worker_setup *setup)
+{
+    json_t *ranks = comm_self(setup->comm)->world_rank == 0 ? json_array() : NULL;
+    for (int32_t rank = 0; ranks && rank < comm_size(setup->comm); rank++) {
+        struct worker_setup peer = *setup;
+        peer.plan = plan_make(setup->config, setup->plan.layout,
+                              comm_place_of_rank(setup->comm, rank)->ordered_rank);
+        json_array_append_new(ranks, rank_map_entry(&peer, rank));
+    }
+    rank_map_add_places(ranks, setup->comm, setup->backend);
+    return ranks;
+}
+
+static struct range_text range_member(const json_t *entry, const char *key)
+{
+    const json_t *pair = json_object_get(entry, key);
+    return range_text((struct range){(int32_t)json_integer_value(json_array_get(pair, 0)),
+                                     (int32_t)json_integer_value(json_array_get(pair, 1))});
+}
+
+static void add_text(struct buffer *line, const char *lead, const json_t *entry, const char *key)
+{
+    const char *text = result_text(entry, key);
+    if (text)
+        buffer_format(line, "%s%s", lead, text);
+}
+
+/* A language model's ranks differ in their KV heads, and a DiT's in their passes and tokens. */
+static void add_share(struct buffer *line, const json_t *entry)
+{
+    const json_t *passes = json_object_get(entry, "passes");
+    if (passes)
+        buffer_format(line, "%s, tokens %s, ",
+                      json_array_size(passes) > 1 ? "both passes"
+                                                  : json_string_value(json_array_get(passes, 0)),
+                      range_member(entry, "tokens").text);
+    buffer_format(line, "layers %s, heads %s", range_member(entry, "layers").text,
+                  range_member(entry, "q_heads").text);
+    if (!passes)
+        buffer_format(line, ", KV heads %s", range_member(entry, "kv_heads").text);
+}
+
+void rank_map_describe(struct buffer *line, const json_t *entry)
+{
+    buffer_format(line, "rank %d", (int)result_integer(entry, "rank"));
+    add_text(line, " on ", entry, "host");
+    buffer_format(line, ": ");
+    add_share(line, entry);
+    buffer_format(line, ", weights %s", size_text(result_integer(entry, "weight_bytes")).text);
+    add_text(line, "; ", entry, "device");
+    add_text(line, ", gathers over ", entry, "gathers_over");
+    add_text(line, ", sends over ", entry, "sends_over");
+}
+
+void rank_map_log(const json_t *ranks)
+{
+    for (size_t rank = 0; rank < json_array_size(ranks); rank++) {
+        struct buffer line = {0};
+        rank_map_describe(&line, json_array_get(ranks, rank));
+        log_info("%s", line.data);
+        buffer_close(&line);
+    }
+}

@@ -1,0 +1,23 @@
+/* Who holds what: the same record for a running job and for a plan. */
+#ifndef TRELLIS_ENGINE_START_RANK_MAP_H
+#define TRELLIS_ENGINE_START_RANK_MAP_H
+
+#include "base/buffer.h"
+#include "base/json.h"
+#include "engine/worker.h"
+
+/* The record of the rank that has setup->plan. Needs no comm and no back end. */
+json_t *rank_map_entry(const struct worker_setup *setup, int32_t world_rank);
+
+/* Collective. Adds each rank's host, device and transports to its record, where `ranks` has any. */
+void rank_map_add_places(json_t *ranks, struct comm *comm, const struct backend *backend);
+
+/* Collective. Rank 0 gets every rank's record, with those. */
+json_t *rank_map_collect(const struct worker_setup *setup);
+
+/* Appends a record as one line of text, without the newline. */
+void rank_map_describe(struct buffer *line, const json_t *entry);
+
+void rank_map_log(const json_t *ranks);
+
+#endif

@@ -1,0 +1,260 @@
+/* generate, and the bare command, which is generate on the built-in model. */
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/npy.h"
+#include "engine/start/rank_map.h"
+#include "launcher/args/prompt.h"
+#include "launcher/args/sampling_arg.h"
+#include "launcher/args/tokenizer_arg.h"
+#include "launcher/commands.h"
+#include "launcher/output.h"
+#include "model/builtin.h"
+#include "perf/profile/profiler.h"
+#include "text/continuation.h"
+
+struct generation {
+    const struct options *options;
+    bool is_demo;
+    struct tokenizer *tokenizer;       /* NULL for a model that has none */
+    struct generation_config settings; /* the model's, with --stop and --ignore-eos applied */
+    struct id_list prompt;
+    int32_t n_wanted; /* tokens, were the context endless */
+    struct request request;
+    struct npy_writer logits_file;
+
+    struct continuation said;
+    json_t *logprobs;
+    double first_token_s;
+    struct profiler profiler;
+};
+
+static bool write_logits(struct request *r, int32_t position, const struct logits *logits,
+                         struct error *err)
+{
+    (void)position;
+    return npy_add_row(&((struct generation *)r->context)->logits_file, logits->values, err);
+}
+
+static bool show(const struct generation *g, const char *text, size_t n, struct error *err)
+{
+    if (g->options->json || n == 0)
+        return true;
+    fwrite(text, 1, n, stdout);
+    return output_flush(err);
+}
+
+static bool take_token(struct request *r, int32_t id, const struct logits *logits,
+                       struct error *err)
+{
+    struct generation *g = r->context;
+    int32_t n_generated = r->sequence.tokens.n - r->n_prompt;
+    if (n_generated == 1)
+        g->first_token_s = clock_seconds();
+    if (g->options->json)
+        json_array_append_new(g->logprobs, json_real(logits_logprob(logits, id)));
+    if (!g->tokenizer) {
+        if (!g->options->json)
+            printf("%s%d", n_generated > 1 ? "," : "", id);
+        return output_flush(err);
+    }
+    size_t begin = g->said.n_settled;
+    if (continuation_push(&g->said, r->finish == FINISH_STOP ? -1 : id,
+                          r->finish != FINISH_NOT_YET))
+        r->finish = FINISH_STOP;
+    return show(g, g->said.text.data + begin, g->said.n_settled - begin, err);
+}
+
+static int32_t count_wanted(const struct generation *g)
+{
+    const struct options *o = g->options;
+    int32_t n_left = g->settings.max_length - g->prompt.n;
+    if (o->has_max_tokens)
+        return o->max_tokens;
+    if (g->settings.max_new_tokens > 0)
+        return g->settings.max_new_tokens;
+    return n_left > 0 ? min_i32(n_left, o->max_tokens) : o->max_tokens;
+}
+
+static bool fit_context(struct generation *g, const struct model *model, struct error *err)
+{
+    const struct options *o = g->options;
+    if (g->prompt.n == 0)
+        return error_input(err,
+                           "the prompt from %s is empty, and this model has no token to start "
+                           "from; give it some text",
+                           prompt_origin(o));
+    if (g->prompt.n > model->context)
+        return error_input(err,
+                           "the prompt from %s has %d tokens, and the context holds %d; shorten "
+                           "it, or raise --max-model-len",
+                           prompt_origin(o), g->prompt.n, model->context);
+    g->n_wanted = count_wanted(g);
+    g->request.max_tokens = min_i32(g->n_wanted, engine_room(model->context, g->prompt.n));
+    return true;
+}
+
+static bool read_prompt(struct generation *g, struct source *source, struct error *err)
+{
+    const struct options *o = g->options;
+    bool reads_text = o->prompt || o->prompt_file || o->messages || o->stop.n > 0;
+    struct buffer rendered = {0};
+    bool ok =
+        model_open_tokenizer(&g->tokenizer, source, reads_text, err) &&
+        (prompt_is_chat(o) ? prompt_read_chat(&g->prompt, &rendered, source, g->tokenizer, o, err)
+                           : prompt_read(&g->prompt, g->tokenizer, o, err));
+    buffer_close(&rendered);
+    return ok;
+}
+
+static bool read_settings(struct generation *g, const struct model *model, struct error *err)
+{
+    const struct options *o = g->options;
+    struct generation_config *settings = &g->settings;
+    if (!model_open_generation(settings, model, g->tokenizer, o, err))
+        return false;
+    if (o->ignore_eos) {
+        id_list_close(&settings->stop_ids);
+        stop_set_close(&settings->stops);
+    }
+    for (int32_t i = 0; i < o->stop.n; i++)
+        stop_set_add(&settings->stops, o->stop.strings[i]);
+    if (g->tokenizer)
+        continuation_stop_ids(&settings->stop_ids, g->tokenizer, &settings->stops);
+
+    struct sampling s = g->request.sampling = sampling_over_model(settings, o);
+    if (s.temperature > 0)
+        log_info("sampling with temperature %g, top-p %g, top-k %d, min-p %g and seed %lld",
+                 s.temperature, s.top_p, s.top_k, s.min_p, (long long)o->seed);
+    return true;
+}
+
+static bool prepare(struct limits *limits, const struct job *job, void *context, struct error *err)
+{
+    struct generation *g = context;
+    const struct options *o = g->options;
+    const struct model *model = &job->model;
+    struct request *r = &g->request;
+    if (!read_prompt(g, model->source, err) || !read_settings(g, model, err) ||
+        !fit_context(g, model, err) ||
+        !engine_check_ids(&model->config, g->prompt.ids, g->prompt.n, err) ||
+        (o->logits_out &&
+         !npy_open(&g->logits_file, o->logits_out, model->config.vocab_size, err)) ||
+        !model_limits(limits, o, job->layout, 1, g->prompt.n + r->max_tokens, err))
+        return false;
+    limits->prompt_logits = o->logits_out != NULL;
+
+    r->prompt = g->prompt.ids;
+    r->n_prompt = g->prompt.n;
+    r->stop_ids = &g->settings.stop_ids;
+    r->on_logits = o->logits_out ? write_logits : NULL;
+    r->on_token = take_token;
+    r->reads_logits = o->json;
+    r->context = g;
+    return true;
+}
+
+static bool start_text(struct generation *g, struct error *err)
+{
+    const struct options *o = g->options;
+    if (!g->tokenizer)
+        return true;
+    struct buffer prompt = {0};
+    continuation_open(&g->said, &prompt, g->tokenizer, false, &g->prompt, &g->settings.stops);
+    bool ok = !o->echo || show(g, prompt.data, prompt.size, err);
+    buffer_close(&prompt);
+    return ok;
+}
+
+static void print_rank_map(const json_t *ranks)
+{
+    struct buffer lines = {0};
+    for (size_t rank = 0; rank < json_array_size(ranks); rank++) {
+        rank_map_describe(&lines, json_array_get(ranks, rank));
+        buffer_append(&lines, "\n", 1);
+    }
+    puts(lines.data);
+    buffer_close(&lines);
+}
+
+static bool print_result(struct generation *g, const struct job *job, struct error *err)
+{
+    const struct request *r = &g->request;
+    if (!g->options->json) {
+        puts(g->is_demo ? "\n\nThat was the tiny built-in model. To run a real one, see "
+                          "trellis-dist --help"
+                        : "");
+        return output_flush(err) && profiler_report(&g->profiler, NULL, err);
+    }
+    json_t *result = json_pack(
+        "{s:o, s:o, s:o, s:O, s:s, s:O}", "prompt_ids", json_from_ids(r->prompt, r->n_prompt),
+        "ids",
+        json_from_ids(r->sequence.tokens.ids + r->n_prompt, r->sequence.tokens.n - r->n_prompt),
+        "text", json_text(g->said.text.data, g->said.text.size), "logprobs", g->logprobs,
+        "finish_reason", r->finish == FINISH_STOP ? "stop" : "length", "ranks", job->ranks);
+    bool ok = profiler_report(&g->profiler, result, err) && output_json(json_incref(result), err);
+    json_decref(result);
+    return ok;
+}
+
+static void log_outcome(const struct generation *g, int32_t context, double start_s, double end_s)
+{
+    const struct request *r = &g->request;
+    int32_t n_generated = r->sequence.tokens.n - r->n_prompt;
+    if (r->finish == FINISH_LENGTH && n_generated < g->n_wanted)
+        log_warning("the text ended because the context of %d tokens is full", context);
+    if (n_generated > 1 && !g->is_demo)
+        log_info("%d prompt tokens at %.0f a second, then %d tokens at %.1f a second", r->n_prompt,
+                 r->n_prompt / (g->first_token_s - start_s), n_generated,
+                 (n_generated - 1) / (end_s - g->first_token_s));
+}
+
+static bool run(struct job *job, void *context, struct error *err)
+{
+    struct generation *g = context;
+    if (g->is_demo && !g->options->json)
+        print_rank_map(job->ranks);
+    profiler_start(&g->profiler, PHASE_BY_STEP);
+    double start_s = clock_seconds();
+    if (!start_text(g, err) || !engine_add(&job->engine, &g->request, err) ||
+        !engine_run(&job->engine, err))
+        return false;
+    double end_s = clock_seconds();
+    profiler_stop(&g->profiler);
+    if ((g->options->logits_out && !npy_publish(&g->logits_file, err)) ||
+        !print_result(g, job, err))
+        return false;
+    log_outcome(g, job->model.context, start_s, end_s);
+    return true;
+}
+
+static bool generate(const struct options *o, bool is_demo, struct comm *comm, struct error *err)
+{
+    struct generation g = {
+        .options = o, .is_demo = is_demo, .logprobs = json_array(), .profiler.is_on = o->profile};
+    bool ok = profiler_run_job(&g.profiler, o, comm,
+                               &(struct job_work){true, is_demo, prepare, run, &g}, err);
+    json_decref(g.logprobs);
+    continuation_close(&g.said);
+    npy_close(&g.logits_file);
+    request_close(&g.request);
+    generation_config_close(&g.settings);
+    id_list_close(&g.prompt);
+    tokenizer_close(g.tokenizer);
+    return ok;
+}
+
+bool command_generate(const struct options *o, struct comm *comm, struct error *err)
+{
+    return generate(o, false, comm, err);
+}
+
+bool command_bare(const struct options *o, struct comm *comm, struct error *err)
+{
+    struct options demo = *o;
+    demo.model = BUILTIN_NAME;
+    demo.prompt = "Once upon a time";
+    demo.echo = true;
+    return generate(&demo, true, comm, err);
+}

@@ -1,0 +1,101 @@
+/* pack and verify, which report in the same way. */
+#include <stdio.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "dit/source/pack.h"
+#include "launcher/args/model_arg.h"
+#include "launcher/commands.h"
+#include "launcher/output.h"
+#include "shard/pack/from_source.h"
+#include "shard/pack/verify.h"
+
+struct outcome {
+    struct pack_summary pack;
+    char layout[DIT_LAYOUT_NAME_BYTES]; /* of a trellis-webgpu-pack that was read, or "" */
+};
+
+static bool report(const struct options *o, const char *path, const char *verdict,
+                   const struct outcome *outcome, struct error *err)
+{
+    const struct pack_summary *pack = &outcome->pack;
+    if (o->json)
+        return output_json(json_pack("{s:b, s:o, s:i, s:i, s:I, s:s*}", "ok", true, "pack",
+                                     json_text(path, strlen(path)), "tensors", pack->n_tensors,
+                                     "shards", pack->n_shards, "bytes", (json_int_t)pack->bytes,
+                                     "layout", *outcome->layout ? outcome->layout : NULL),
+                           err);
+    printf("%s %s: %d tensors, %s in %d shard%s\n", path, verdict, pack->n_tensors,
+           size_text(pack->bytes).text, pack->n_shards, pack->n_shards == 1 ? "" : "s");
+    return true;
+}
+
+static bool check_bits(const char *name, enum dtype type, int32_t bits, struct error *err)
+{
+    return bits < 16 || !dtype_is_integer(type) ||
+           error_input(err, "%s is %s already, so --bits %d cannot be met; pack its checkpoint",
+                       name, dtype_name(type), bits);
+}
+
+static bool lacks_dit_flags(const struct options *o, struct error *err)
+{
+    return (o->n_heads == 0 && !o->byte_layout) ||
+           error_input(err, "%s applies only to a diffusion transformer, and %s is none",
+                       o->byte_layout ? "--layout" : "--heads", o->model);
+}
+
+static enum quantization quantization_of(const struct options *o)
+{
+    return o->bits == 8 ? QUANTIZE_INT8 : o->bits == 4 ? QUANTIZE_INT4 : QUANTIZE_NONE;
+}
+
+static bool pack_language_model(struct outcome *outcome, const struct options *o, struct error *err)
+{
+    struct source *source = NULL;
+    struct model_config config;
+    struct weight_options weights = {.quantization = quantization_of(o), .dummy = o->dummy_weights};
+    unsigned needs = HUB_CONFIG | HUB_TOKENIZER | (o->dummy_weights ? 0 : HUB_WEIGHTS);
+    bool ok = model_find_source(&source, o, needs, err) && lacks_dit_flags(o, err) &&
+              source_read_config(&config, source, err) &&
+              source_open_weights(source, &config, weights, err) &&
+              check_bits(source_name(source), source_matrix_type(source), o->bits, err) &&
+              pack_write(&outcome->pack, o->out, source, &config, (int64_t)o->shard_mb << 20,
+                         o->overwrite, err);
+    source_close(source);
+    return ok;
+}
+
+static bool pack_dit(struct outcome *outcome, const struct options *o, struct error *err)
+{
+    struct dit_source *source = NULL;
+    struct dit_options options = {o->n_heads, o->byte_layout, quantization_of(o), o->dummy_weights};
+    if (!dit_source_open(&source, o->model, options, err))
+        return false;
+    struct dit_tensor matrix = dit_tensor_of(dit_source_config(source), DIT_QKV, 0);
+    bool ok = check_bits(dit_source_name(source), dit_source_matrix_type(source, &matrix), o->bits,
+                         err) &&
+              dit_source_detect_layout(source, (struct range){0, 1}, err) &&
+              dit_pack_write(&outcome->pack, o->out, source, (int64_t)o->shard_mb << 20,
+                             o->overwrite, err);
+    snprintf(outcome->layout, sizeof outcome->layout, "%s", dit_source_layout(source));
+    dit_source_close(source);
+    return ok;
+}
+
+bool command_pack(const struct options *o, struct error *err)
+{
+    struct outcome outcome = {0};
+    return (dit_is_model(o->model) ? pack_dit(&outcome, o, err)
+                                   : pack_language_model(&outcome, o, err)) &&
+           report(o, o->out, "is written", &outcome, err);
+}
+
+bool command_verify(const struct options *o, struct error *err)
+{
+    struct outcome outcome = {0};
+    struct dit_options options = {.n_heads = o->n_heads, .byte_layout = o->byte_layout};
+    return (dit_is_model(o->model)
+                ? dit_pack_verify(&outcome.pack, outcome.layout, o->model, options, err)
+                : pack_verify(&outcome.pack, o->model, err) && lacks_dit_flags(o, err)) &&
+           report(o, o->model, "is whole", &outcome, err);
+}

@@ -1,0 +1,37 @@
+/* Measures one layout of a sweep, on a job of just its ranks. */
+#ifndef TRELLIS_PERF_BENCH_SCALING_ROW_H
+#define TRELLIS_PERF_BENCH_SCALING_ROW_H
+
+#include "base/json.h"
+#include "comm/comm.h"
+#include "kernels/op_profile.h"
+#include "launcher/options.h"
+
+enum { N_BENCH_PHASES = PHASE_DECODE + 1 };
+
+/* What rank 0 knows of one layout. */
+struct scaling_row {
+    struct layout layout;
+    int32_t n_hosts;
+    char *misfit; /* why the model does not fit, or NULL */
+
+    /* The rest is set once n_runs is not 0. */
+    int32_t n_runs, max_tokens;
+    double *rates[N_BENCH_PHASES]; /* [run], in tokens a second; NULL for a phase that is skipped */
+    struct rank_seconds {
+        double communicating, all; /* summed over the ranks */
+    } seconds[N_BENCH_PHASES];
+    int64_t memory_bytes, resident_bytes; /* the most of any rank */
+    struct digest logits;
+    json_t *work, *ranks;
+};
+
+/* Collective over `part`, and a failure may be rank 0's alone. Loads the model, and adds one run of
+ * each phase to the row, or all --repeats of them if loading is slow. The first visit starts with a
+ * run that is not timed, and hashes its logits. A model that does not fit is no failure. */
+MUST_CHECK bool scaling_row_visit(struct scaling_row *row, const struct options *o,
+                                  struct comm *part, struct error *err);
+
+void scaling_row_close(struct scaling_row *row);
+
+#endif

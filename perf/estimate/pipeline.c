@@ -1,0 +1,160 @@
+#include "perf/estimate/pipeline.h"
+
+#include <stdlib.h>
+
+#include "base/memory.h"
+#include "engine/scheduler.h"
+#include "perf/estimate/stage.h"
+
+/* Long work is played at two shorter lengths, and the line through them is extended. The shorter
+ * has this many decode steps a sequence, or this many prefill steps once the pipeline is full. */
+enum { PLAYED_ROUNDS = 8, PLAYED_STEPS = 64 };
+
+struct pipeline {
+    const struct hardware *hardware;
+    struct limits limits;
+    struct layout layout;
+    int32_t per_host;
+    struct stage *stages;
+    int32_t *zeros; /* every sequence's tokens and pages, since neither changes a time */
+};
+
+/* Every sequence is fed n_fed tokens after its first n_cached, and then chooses n_chosen. */
+struct requests {
+    int32_t n_seqs, n_cached, n_fed, n_chosen;
+};
+
+/* A step in flight keeps one stage's ranks busy. */
+static struct hardware speeds_with(const struct pipeline *p, int32_t n_in_flight)
+{
+    int32_t n_here = max_i32(min_i32(p->layout.tp, p->per_host),
+                             (int32_t)ceil_div((int64_t)p->per_host * n_in_flight, p->layout.pp));
+    return hardware_when_busy(p->hardware, n_in_flight * p->layout.tp, n_here);
+}
+
+/* When a step that was posted at posted_s leaves the last stage. A send holds both its ends. */
+static double pass_through(const struct pipeline *p, double *free_s, const struct step *step,
+                           double posted_s, int32_t n_in_flight)
+{
+    struct hardware h = speeds_with(p, n_in_flight);
+    double now_s = fmax(posted_s, free_s[0]);
+    for (int32_t i = 0; i < p->layout.pp; i++) {
+        now_s += stage_seconds(&p->stages[i], &h, step);
+        if (i + 1 < p->layout.pp)
+            now_s = fmax(now_s, free_s[i + 1]) + stage_send_seconds(&p->stages[i], &h, step);
+        free_s[i] = now_s;
+    }
+    return now_s;
+}
+
+static void land(struct scheduler *s, const struct batch *batch, struct requests r)
+{
+    for (int32_t i = 0; i < batch->step->n_seqs; i++) {
+        struct sequence *seq = batch->seqs[i];
+        struct step_seq part = step_seqs(batch->step)[i];
+        scheduler_land(seq);
+        if (part.first_position + part.n_tokens < seq->tokens.n)
+            continue;
+        seq->first_output = seq->tokens.n++;
+        if (seq->tokens.n == r.n_cached + r.n_fed + r.n_chosen)
+            scheduler_retire(s, seq);
+    }
+}
+
+/* The sequences come with their pages, so the scheduler's own pool can be small. */
+static struct sequence *start_requests(struct scheduler *s, const struct pipeline *p,
+                                       struct requests r)
+{
+    struct limits limits = p->limits;
+    limits.max_pages = pages_for(limits.max_positions);
+    scheduler_open(s, &limits, p->layout.pp);
+    s->largest = limits_largest_step(&p->limits);
+    struct sequence *seqs = memory_zeroed((size_t)r.n_seqs, sizeof *seqs);
+    for (int32_t i = 0; i < r.n_seqs; i++) {
+        seqs[i] = (struct sequence){.tokens = {p->zeros, r.n_cached + r.n_fed},
+                                    .n_scheduled = r.n_cached,
+                                    .first_output = r.n_cached + r.n_fed - 1,
+                                    .pages = {p->zeros, limits.max_pages}};
+        scheduler_add(s, &seqs[i]);
+    }
+    return seqs;
+}
+
+/* As engine_run() does: posts steps until each stage has one, and then finishes the oldest. */
+static double play(const struct pipeline *p, struct requests r)
+{
+    int32_t n_stages = p->layout.pp, oldest = 0, n_in_flight = 0;
+    struct scheduler s;
+    struct sequence *seqs = start_requests(&s, p, r);
+    struct flight {
+        struct batch batch;
+        double posted_s;
+    } *flights = memory_zeroed((size_t)n_stages, sizeof *flights);
+    double now_s = 0, *free_s = memory_zeroed((size_t)n_stages, sizeof *free_s);
+    for (;; oldest = (oldest + 1) % n_stages, n_in_flight--) {
+        for (; n_in_flight < n_stages; n_in_flight++) {
+            struct flight *f = &flights[(oldest + n_in_flight) % n_stages];
+            if (!f->batch.step)
+                batch_open(&f->batch, &s);
+            if (!scheduler_next(&s, &f->batch))
+                break;
+            f->posted_s = now_s;
+        }
+        if (n_in_flight == 0)
+            break;
+        struct flight *f = &flights[oldest];
+        now_s = pass_through(p, free_s, f->batch.step, f->posted_s, n_in_flight);
+        land(&s, &f->batch, r);
+    }
+    for (int32_t i = 0; i < n_stages; i++)
+        batch_close(&flights[i].batch);
+    scheduler_close(&s);
+    free(free_s);
+    free(flights);
+    free(seqs);
+    return now_s;
+}
+
+static double extend(double short_s, double double_s, double n_shorts)
+{
+    return short_s + (double_s - short_s) * (n_shorts - 1);
+}
+
+static double prefill_seconds(const struct pipeline *p, struct workload w)
+{
+    int64_t n_tokens = (int64_t)(PLAYED_STEPS + p->layout.pp) * p->limits.max_tokens;
+    int64_t n = ceil_div(n_tokens, w.n_prefill);
+    if (w.n_seqs <= 3 * n)
+        return play(p, (struct requests){w.n_seqs, w.depth, w.n_prefill, 1});
+    return extend(play(p, (struct requests){(int32_t)n, w.depth, w.n_prefill, 1}),
+                  play(p, (struct requests){2 * (int32_t)n, w.depth, w.n_prefill, 1}),
+                  w.n_seqs / (double)n);
+}
+
+/* The rounds that are played are those in the middle, where attention has its mean length. */
+static double decode_seconds(const struct pipeline *p, struct workload w)
+{
+    int32_t n = PLAYED_ROUNDS, middle = w.depth + w.n_decode / 2;
+    if (w.n_decode <= 3 * n)
+        return play(p, (struct requests){w.n_seqs, w.depth, 1, w.n_decode});
+    return extend(play(p, (struct requests){w.n_seqs, middle - n / 2, 1, n}),
+                  play(p, (struct requests){w.n_seqs, middle - n, 1, 2 * n}),
+                  w.n_decode / (double)n);
+}
+
+struct estimate estimate_layout(const struct worker_setup *setup, const struct hardware *h,
+                                int32_t per_host, struct workload work)
+{
+    struct pipeline p = {h, setup->limits, setup->plan.layout, per_host};
+    p.zeros = memory_zeroed((size_t)p.limits.max_positions, sizeof *p.zeros);
+    p.stages = memory_zeroed((size_t)p.layout.pp, sizeof *p.stages);
+    for (int32_t i = 0; i < p.layout.pp; i++)
+        stage_open(&p.stages[i], setup, i, per_host);
+    struct estimate estimate = {work.n_prefill > 0 ? prefill_seconds(&p, work) : 0,
+                                work.n_decode > 0 ? decode_seconds(&p, work) : 0};
+    for (int32_t i = 0; i < p.layout.pp; i++)
+        stage_close(&p.stages[i]);
+    free(p.stages);
+    free(p.zeros);
+    return estimate;
+}

@@ -1,0 +1,25 @@
+/* Estimates a layout's speed: the real scheduler makes the steps of bench's work, and each passes
+ * through the stages on an imaginary clock. */
+#ifndef TRELLIS_PERF_ESTIMATE_PIPELINE_H
+#define TRELLIS_PERF_ESTIMATE_PIPELINE_H
+
+#include "engine/worker.h"
+#include "perf/hardware/hardware.h"
+
+/* Each sequence has `depth` tokens cached. From there it takes a prompt of n_prefill, or n_decode
+ * steps. */
+struct workload {
+    int32_t n_seqs, depth, n_prefill, n_decode;
+};
+
+/* For all sequences; 0 for a phase with no tokens. */
+struct estimate {
+    double prefill_s, decode_s;
+};
+
+/* The set-up has its layout, and limits that hold the workload. The hardware has the links that
+ * hosts of per_host ranks need. */
+struct estimate estimate_layout(const struct worker_setup *setup, const struct hardware *h,
+                                int32_t per_host, struct workload work);
+
+#endif

@@ -1,0 +1,27 @@
+/* How long a stage of the pipeline takes over a step. */
+#ifndef TRELLIS_PERF_ESTIMATE_STAGE_H
+#define TRELLIS_PERF_ESTIMATE_STAGE_H
+
+#include "engine/dry_run.h"
+#include "perf/estimate/op_time.h"
+
+struct stage {
+    struct stage_rank *ranks; /* one of each that has a share of different sizes */
+    int32_t n_ranks;
+    struct spread within, to_next;
+};
+
+/* Hosts hold runs of per_host host-ordered ranks. */
+void stage_open(struct stage *stage, const struct worker_setup *setup, int32_t index,
+                int32_t per_host);
+void stage_close(struct stage *stage);
+
+/* From having its input to having its output, logits included. Each gather waits for the slowest
+ * rank. */
+double stage_seconds(struct stage *stage, const struct hardware *h, const struct step *step);
+
+/* To pass that output on. Not for the last stage. */
+double stage_send_seconds(const struct stage *stage, const struct hardware *h,
+                          const struct step *step);
+
+#endif

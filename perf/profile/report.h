@@ -1,0 +1,22 @@
+/* The report of --profile, which docs/profiling.md describes. */
+#ifndef TRELLIS_PERF_PROFILE_REPORT_H
+#define TRELLIS_PERF_PROFILE_REPORT_H
+
+#include "base/json.h"
+#include "kernels/cpu/ceilings.h"
+#include "kernels/op_profile.h"
+
+/* What one rank has used. Plain data, so that ranks can send theirs. */
+struct rank_usage {
+    struct phase_profile phases[N_PHASES];
+    int64_t memory_bytes;     /* that the back end has allocated */
+    int64_t resident_bytes;   /* of the process, in the host's memory */
+    struct ceilings ceilings; /* 0 where one is not known */
+};
+
+json_t *profile_to_json(const struct rank_usage *ranks, int32_t n_ranks);
+
+/* To standard error. */
+void profile_print(const json_t *profile);
+
+#endif

@@ -1,0 +1,37 @@
+#include "serve/openai/api_error.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/json.h"
+
+bool api_blame(struct api_failure *failure, const char *param)
+{
+    snprintf(failure->param, sizeof failure->param, "%s", param);
+    return false;
+}
+
+static json_t *error_object(int status, const char *code, const char *param, const char *message)
+{
+    const char *type = status >= 500   ? "server_error"
+                       : status == 429 ? "rate_limit_error"
+                       : status == 401 ? "authentication_error"
+                                       : "invalid_request_error";
+    const char *usual_code = status == 429   ? "rate_limit_exceeded"
+                             : status == 401 ? "invalid_api_key"
+                                             : NULL;
+    return json_pack("{s:{s:o, s:s, s:o, s:s?}}", "error", "message",
+                     json_text(message, strlen(message)), "type", type, "param",
+                     *param ? json_text(param, strlen(param)) : json_null(), "code",
+                     code ? code : usual_code);
+}
+
+json_t *api_failure_json(const struct api_failure *failure)
+{
+    return error_object(failure->status, failure->code, failure->param, failure->cause.message);
+}
+
+json_t *api_error(int status, const char *message)
+{
+    return error_object(status, NULL, "", message);
+}

@@ -1,0 +1,15 @@
+/* Which fields a body may have. One that is unknown might change the answer, so it is refused. */
+#ifndef TRELLIS_SERVE_OPENAI_FIELDS_H
+#define TRELLIS_SERVE_OPENAI_FIELDS_H
+
+#include "serve/openai/query.h"
+
+MUST_CHECK bool fields_check(const json_t *body, enum api_route route, struct error *err);
+
+/* The same for a route that reads just these names. The list ends with NULL. */
+MUST_CHECK bool fields_check_among(const json_t *body, const char *const *names, struct error *err);
+
+/* Of the fields that say who asks, and of `caller`, which may be NULL. */
+struct digest fields_scope(const json_t *body, const char *caller);
+
+#endif

@@ -1,0 +1,89 @@
+#include "serve/openai/prompts.h"
+
+#include "base/json.h"
+#include "base/memory.h"
+
+bool prompts_read_ids(struct id_list *ids, const json_t *array, const char *name,
+                      const struct service *service, struct error *err)
+{
+    int32_t last = service->config->vocab_size - 1;
+    for (size_t i = 0; i < json_array_size(array); i++) {
+        int64_t id = 0;
+        if (!json_as_integer(&id, json_array_get(array, i), 0, last))
+            return error_input(err, "\"%s\" holds %s, but this model's token ids are 0 to %d", name,
+                               json_brief(json_array_get(array, i)).text, last);
+        id_list_push(ids, (int32_t)id);
+    }
+    return json_is_array(array) || error_input(err, "\"%s\" is %s, but must be a list of token ids",
+                                               name, json_brief(array).text);
+}
+
+/* A client that offers tools expects their calls to be picked out of the text. */
+static bool check_tool_choice(const json_t *body, struct error *err)
+{
+    const json_t *tools = json_member(body, "tools"), *choice = json_member(body, "tool_choice");
+    bool offers_none = !tools || (json_is_array(tools) && json_array_size(tools) == 0);
+    if (json_is_text(choice, "none") || (offers_none && (!choice || json_is_text(choice, "auto"))))
+        return true;
+    return error_input(err,
+                       "\"%s\" asks for tool calls, which are not supported; with \"tool_choice\": "
+                       "\"none\" a template that has tools shows them, and the reply comes as text",
+                       offers_none ? "tool_choice" : "tools");
+}
+
+bool prompts_encode_chat(struct id_list *ids, const json_t *body, time_t now,
+                         const struct service *service, struct tokenizer *encoder,
+                         struct error *err)
+{
+    if (!service->chat)
+        return error_input(err, "the model has no chat template that works, as the job's log says; "
+                                "start it with --chat-template FILE, or use /v1/completions");
+    bool ok = check_tool_choice(body, err) &&
+              chat_encode(ids, NULL, service->chat, encoder, body, now, err);
+    if (!ok && err->message[0] != '"') /* an error that opens with a field's name has a param */
+        error_prefix(err, "\"messages\"");
+    return ok;
+}
+
+static bool read_completions(struct query *q, const json_t *body, const struct service *service,
+                             struct tokenizer *encoder, struct error *err)
+{
+    const json_t *given = json_member(body, "prompt"), *first = json_array_get(given, 0);
+    bool is_list = first && !json_is_number(first), add_special = true;
+    size_t n = is_list ? json_array_size(given) : 1;
+    if (n * (size_t)q->n_samples > MAX_CHOICES)
+        return error_input(err,
+                           "%zu prompts with \"n\" of %d are more than the %d choices that one "
+                           "request may have",
+                           n, q->n_samples, MAX_CHOICES);
+    q->n_prompts = (int32_t)n;
+    q->prompts = memory_zeroed(n, sizeof *q->prompts);
+    bool ok = json_get_bool(&add_special, body, "add_special_tokens", JSON_OPTIONAL, err);
+    for (size_t i = 0; ok && i < n; i++) {
+        const json_t *item = is_list ? json_array_get(given, i) : given;
+        struct query_prompt *prompt = &q->prompts[i];
+        if (json_is_string(item)) {
+            prompt->text = q->echoes ? json_deep_copy(item) : NULL;
+            ok = tokenizer_encode(&prompt->ids, encoder, json_string_value(item),
+                                  json_string_length(item), add_special, err);
+        } else if (json_is_array(item)) {
+            ok = prompts_read_ids(&prompt->ids, item, "prompt", service, err);
+        } else {
+            ok = error_input(err,
+                             "\"prompt\" is %s, but must be a string, a list of token ids, or a "
+                             "list of either",
+                             json_brief(given).text);
+        }
+    }
+    return ok;
+}
+
+bool prompts_read(struct query *q, const json_t *body, const struct service *service,
+                  struct tokenizer *encoder, struct error *err)
+{
+    if (q->route == ROUTE_COMPLETIONS)
+        return read_completions(q, body, service, encoder, err);
+    q->n_prompts = 1;
+    q->prompts = memory_zeroed(1, sizeof *q->prompts);
+    return prompts_encode_chat(&q->prompts->ids, body, q->created, service, encoder, err);
+}

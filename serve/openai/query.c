@@ -1,0 +1,282 @@
+#include "serve/openai/query.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/json.h"
+#include "base/memory.h"
+#include "engine/engine.h"
+#include "engine/sampling_json.h"
+#include "serve/openai/fields.h"
+#include "serve/openai/prompts.h"
+#include "text/continuation.h"
+
+enum { MAX_SAMPLES = 128, MAX_STOP_TOKENS = 1024 };
+enum { USUAL_COMPLETION_TOKENS = 16 };
+
+/* These bound the memory that one request can ask for. */
+enum { MAX_PROMPT_TOKENS = 1 << 24, MAX_LOGPROBS = 1 << 22 };
+
+/* All 64 bits of an integer count. */
+static bool read_seed(uint64_t *seed, const json_t *body, struct error *err)
+{
+    const json_t *given = json_member(body, "seed");
+    int64_t value = json_is_integer(given) ? json_integer_value(given) : (int64_t)*seed;
+    bool ok = json_is_integer(given) ||
+              json_get_i64(&value, body, "seed", INT64_MIN, INT64_MAX, JSON_OPTIONAL, err);
+    *seed = (uint64_t)value;
+    return ok;
+}
+
+static bool read_biases(struct query *q, const json_t *body, int32_t vocab_size, struct error *err)
+{
+    json_t *given = json_member(body, "logit_bias"), *value;
+    if (given && (!json_is_object(given) || json_object_size(given) > (size_t)vocab_size))
+        return error_input(err, "\"logit_bias\" is %s, but must map token ids to numbers",
+                           json_brief(given).text);
+    q->sampling.biases = q->biases = memory_zeroed(json_object_size(given), sizeof *q->biases);
+    const char *key;
+    json_object_foreach (given, key, value) {
+        char *end = NULL;
+        long long id = strtoll(key, &end, 10);
+        if (!isdigit((unsigned char)*key) || *end || id >= vocab_size)
+            return error_input(err,
+                               "\"logit_bias\" has the key \"%.40s\", but this model's token ids "
+                               "are 0 to %d",
+                               key, vocab_size - 1);
+        if (!json_is_number(value) || fabs(json_number_value(value)) > 100)
+            return error_input(err, "\"logit_bias\" holds %s, but a bias must be from -100 to 100",
+                               json_brief(value).text);
+        q->biases[q->sampling.n_biases++] =
+            (struct logit_bias){(int32_t)id, (float)json_number_value(value)};
+    }
+    return true;
+}
+
+static bool read_sampling(struct sampling *s, const json_t *body, struct error *err)
+{
+    return sampling_read_cuts(s, body, err) && sampling_read_penalties(s, body, err) &&
+           read_seed(&s->seed, body, err);
+}
+
+/* What a request names is added to what ends the model's texts. */
+static bool read_stops(struct query *q, const json_t *body, const struct service *service,
+                       struct error *err)
+{
+    const struct generation_config *model = &service->generation;
+    const json_t *given = json_member(body, "stop_token_ids");
+    bool ignores_eos = false;
+    if (json_array_size(given) > MAX_STOP_TOKENS)
+        return error_input(err, "\"stop_token_ids\" has %zu ids, but may have %d",
+                           json_array_size(given), MAX_STOP_TOKENS);
+    if (!json_get_bool(&ignores_eos, body, "ignore_eos", JSON_OPTIONAL, err) ||
+        !stop_set_read(&q->stops, body, "stop", err))
+        return false;
+    for (int32_t i = 0; !ignores_eos && i < model->stop_ids.n; i++)
+        id_list_push(&q->stop_ids, model->stop_ids.ids[i]);
+    for (int32_t i = 0; !ignores_eos && i < model->stops.n; i++)
+        stop_set_add(&q->stops, model->stops.strings[i].text);
+    continuation_stop_ids(&q->stop_ids, service->tokenizer, &q->stops);
+    return !given || prompts_read_ids(&q->stop_ids, given, "stop_token_ids", service, err);
+}
+
+static bool read_logprobs(struct query *q, const json_t *body, struct error *err)
+{
+    if (q->route == ROUTE_COMPLETIONS) {
+        q->has_logprobs = json_member(body, "logprobs") != NULL;
+        return json_get_i32(&q->n_top, body, "logprobs", 0, MAX_TOP_SCORES, JSON_OPTIONAL, err);
+    }
+    return json_get_bool(&q->has_logprobs, body, "logprobs", JSON_OPTIONAL, err) &&
+           json_get_i32(&q->n_top, body, "top_logprobs", 0, MAX_TOP_SCORES, JSON_OPTIONAL, err) &&
+           (q->has_logprobs || q->n_top == 0 ||
+            error_input(err, "\"top_logprobs\" needs \"logprobs\": true"));
+}
+
+static bool read_streaming(struct query *q, const json_t *body, struct error *err)
+{
+    static const char *const names[] = {"include_usage", "include_obfuscation", NULL};
+    const json_t *options = json_member(body, "stream_options");
+    if (options && !json_is_object(options))
+        return error_input(err, "\"stream_options\" is %s, but must be an object",
+                           json_brief(options).text);
+    if (options &&
+        (!fields_check_among(options, names, err) ||
+         !json_get_bool(&q->streams_usage, options, "include_usage", JSON_OPTIONAL, err))) {
+        error_prefix(err, "\"stream_options\"");
+        return false;
+    }
+    return json_get_bool(&q->streams, body, "stream", JSON_OPTIONAL, err);
+}
+
+/* Many clients send a `best_of` of 1 whatever `n` is. */
+static bool read_samples(struct query *q, const json_t *body, struct error *err)
+{
+    int32_t best_of = 1;
+    return json_get_i32(&q->n_samples, body, "n", 1, MAX_SAMPLES, JSON_OPTIONAL, err) &&
+           json_get_i32(&best_of, body, "best_of", 1, MAX_SAMPLES, JSON_OPTIONAL, err) &&
+           (best_of == 1 || best_of == q->n_samples ||
+            error_input(err,
+                        "\"best_of\" is %d, but must equal \"n\", as choices are not ranked; set "
+                        "\"n\" to %d, and rank them by their logprobs",
+                        best_of, best_of));
+}
+
+/* Whatever `model` says, the one model answers, and the reply bears its name. */
+static bool read_reply_form(struct query *q, const json_t *body, const struct service *service,
+                            struct error *err)
+{
+    const char *model = NULL;
+    bool skips_special = true;
+    bool ok = json_get_string(&model, body, "model", JSON_OPTIONAL, err) &&
+              read_samples(q, body, err) &&
+              json_get_bool(&q->echoes, body, "echo", JSON_OPTIONAL, err) &&
+              json_get_bool(&q->shows_ids, body, "return_token_ids", JSON_OPTIONAL, err) &&
+              json_get_bool(&skips_special, body, "skip_special_tokens", JSON_OPTIONAL, err) &&
+              read_logprobs(q, body, err) && read_streaming(q, body, err);
+    q->n_top = min_i32(q->n_top, service->config->vocab_size);
+    q->keeps_special = !skips_special;
+    return ok;
+}
+
+/* The most tokens that a body asks for, or -1, and the field that says so. */
+struct token_limit {
+    int32_t n;
+    const char *field;
+};
+
+/* Clients know this failure by its code, or by the opening words of its message. */
+static bool refuse_length(int32_t n_prompt, struct token_limit asked, const char *field,
+                          int32_t context, struct api_failure *failure)
+{
+    failure->code = "context_length_exceeded";
+    error_fill(&failure->cause, ERROR_INPUT,
+               "This model's maximum context length is %d tokens, and the prompt has %d", context,
+               n_prompt);
+    if (n_prompt > context) {
+        error_advise(&failure->cause, "shorten it");
+        return api_blame(failure, field);
+    }
+    error_advise(&failure->cause, "shorten it, or lower \"%s\" from %d to %d", asked.field, asked.n,
+                 engine_room(context, n_prompt));
+    return api_blame(failure, asked.field);
+}
+
+static const char *prompt_field(const struct query *q)
+{
+    return q->route == ROUTE_CHAT ? "messages" : "prompt";
+}
+
+/* A model's max_length does not count: it would leave a prompt near it only a few tokens. */
+static int32_t usual_tokens(const struct query_origin *origin, const struct service *service)
+{
+    if (origin->usual_tokens > 0)
+        return origin->usual_tokens;
+    if (service->generation.max_new_tokens > 0)
+        return service->generation.max_new_tokens;
+    return origin->route == ROUTE_CHAT ? INT32_MAX : USUAL_COMPLETION_TOKENS;
+}
+
+static bool fit_prompt(struct query_prompt *p, struct token_limit asked, int32_t n_usual,
+                       const struct query *q, const struct service *service,
+                       struct api_failure *failure)
+{
+    int32_t room = engine_room(service->context, p->ids.n);
+    if (p->ids.n > service->context || asked.n > room)
+        return refuse_length(p->ids.n, asked, prompt_field(q), service->context, failure);
+    p->max_tokens = asked.n >= 0 ? asked.n : min_i32(n_usual, room);
+    bool ok = p->ids.n > 0
+                  ? engine_check_ids(service->config, p->ids.ids, p->ids.n, &failure->cause)
+                  : error_input(&failure->cause,
+                                "the prompt is empty, so there is no token to start from");
+    return ok || api_blame(failure, prompt_field(q));
+}
+
+static bool fit_prompts(struct query *q, const json_t *body, int32_t n_usual,
+                        const struct service *service, struct api_failure *failure)
+{
+    struct error *err = &failure->cause;
+    struct token_limit asked = {-1, "max_completion_tokens"};
+    if (!json_get_i32(&asked.n, body, "max_tokens", 0, INT32_MAX, JSON_OPTIONAL, err) ||
+        !json_get_i32(&asked.n, body, asked.field, 0, INT32_MAX, JSON_OPTIONAL, err))
+        return false;
+    asked.field = json_member(body, asked.field) ? asked.field : "max_tokens";
+    int64_t n_tokens = 0, n_scored = 0;
+    for (int32_t i = 0; i < q->n_prompts; i++) {
+        struct query_prompt *p = &q->prompts[i];
+        if (!fit_prompt(p, asked, n_usual, q, service, failure)) {
+            if (q->n_prompts > 1)
+                error_prefix(err, "prompt[%d]", i);
+            return false;
+        }
+        n_tokens += (int64_t)q->n_samples * p->ids.n;
+        n_scored += (int64_t)q->n_samples * (p->max_tokens + (q->echoes ? p->ids.n : 0));
+    }
+    int64_t n_logprobs = q->has_logprobs ? n_scored * (q->n_top + 1) : 0;
+    if (n_tokens > MAX_PROMPT_TOKENS)
+        return error_input(err,
+                           "its choices have %" PRId64 " prompt tokens, and one request may have "
+                           "%d; split it",
+                           n_tokens, MAX_PROMPT_TOKENS);
+    return n_logprobs <= MAX_LOGPROBS ||
+           error_input(err,
+                       "the reply could hold %" PRId64 " logprobs, and one may hold %d; split the "
+                       "request, ask for fewer alternatives, or set a lower \"%s\"",
+                       n_logprobs, MAX_LOGPROBS, asked.field);
+}
+
+/* A message about one field opens with its name in quotes. */
+static void blame_named_field(struct api_failure *failure, const json_t *body, const char *required)
+{
+    const char *message = failure->cause.message;
+    const char *end = *message == '"' ? strchr(message + 1, '"') : NULL;
+    char name[sizeof failure->param];
+    snprintf(name, sizeof name, "%.*s", end ? (int)(end - message - 1) : 0, message + 1);
+    if (end && (json_object_get(body, name) || strcmp(name, required) == 0))
+        api_blame(failure, name);
+}
+
+bool query_read(struct query *q, const json_t *body, const struct query_origin *origin,
+                const struct service *service, struct tokenizer *encoder,
+                struct api_failure *failure)
+{
+    char *id =
+        string_format("%s-%s", origin->route == ROUTE_CHAT ? "chatcmpl" : "cmpl", origin->id);
+    *q = (struct query){.route = origin->route,
+                        .id = json_text(id, strlen(id)),
+                        .created = origin->now,
+                        .scope = fields_scope(body, origin->caller),
+                        .n_samples = 1,
+                        .sampling = service->generation.sampling};
+    free(id);
+    q->sampling.seed = origin->seed;
+    *failure = (struct api_failure){.status = 400};
+    struct error *err = &failure->cause;
+    bool ok = fields_check(body, q->route, err) && read_reply_form(q, body, service, err) &&
+              read_sampling(&q->sampling, body, err) &&
+              read_biases(q, body, service->config->vocab_size, err) &&
+              read_stops(q, body, service, err) && prompts_read(q, body, service, encoder, err) &&
+              fit_prompts(q, body, usual_tokens(origin, service), service, failure);
+    if (!ok) {
+        blame_named_field(failure, body, prompt_field(q));
+        query_close(q);
+    }
+    return ok;
+}
+
+void query_close(struct query *q)
+{
+    for (int32_t i = 0; i < q->n_prompts; i++) {
+        id_list_close(&q->prompts[i].ids);
+        json_decref(q->prompts[i].text);
+    }
+    free(q->prompts);
+    stop_set_close(&q->stops);
+    free(q->biases);
+    id_list_close(&q->stop_ids);
+    json_decref(q->id);
+    *q = (struct query){0};
+}

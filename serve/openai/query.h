@@ -1,0 +1,61 @@
+/* The body of a completions or chat request: checked, rendered and encoded. docs/requests.md lists
+ * the fields. Nothing here touches the engine, so it may run on any thread. */
+#ifndef TRELLIS_SERVE_OPENAI_QUERY_H
+#define TRELLIS_SERVE_OPENAI_QUERY_H
+
+#include <jansson.h>
+#include <time.h>
+
+#include "base/sha256.h"
+#include "serve/openai/api_error.h"
+#include "serve/service.h"
+
+enum api_route { ROUTE_COMPLETIONS, ROUTE_CHAT };
+
+/* What the transport supplies. */
+struct query_origin {
+    enum api_route route;
+    const char *id;       /* the reply's id is this after "cmpl-" or "chatcmpl-" */
+    uint64_t seed;        /* for a body that has none */
+    time_t now;           /* `created`, and the date that a template sees */
+    const char *caller;   /* any text that tells the client from others, or NULL */
+    int32_t usual_tokens; /* in place of the route's default for "max_tokens", or 0 */
+};
+
+/* It owns all that it points to, but for the service's bans. */
+struct query {
+    enum api_route route;
+    json_t *id; /* a string */
+    time_t created;
+    struct digest scope; /* of who asks: cached prefixes are shared only within it */
+
+    struct query_prompt {
+        struct id_list ids;
+        json_t *text; /* as it was given, if it is to be echoed; NULL for ids */
+        int32_t max_tokens;
+    } * prompts;
+    int32_t n_prompts, n_samples; /* choice i is sample i % n_samples of prompt i / n_samples */
+
+    struct sampling sampling;
+    struct logit_bias *biases;
+    struct id_list stop_ids;
+    struct stop_set stops;
+
+    bool has_logprobs, echoes, keeps_special, shows_ids;
+    int32_t n_top;
+    bool streams, streams_usage;
+};
+
+/* `body` comes from json_parse_typed() or json_loadb(), and is not kept. `encoder` is the service's
+ * tokenizer, or a copy that this thread has to itself. A failure leaves nothing to close. */
+MUST_CHECK bool query_read(struct query *q, const json_t *body, const struct query_origin *origin,
+                           const struct service *service, struct tokenizer *encoder,
+                           struct api_failure *failure);
+void query_close(struct query *q);
+
+static inline int32_t query_choices(const struct query *q)
+{
+    return q->n_prompts * q->n_samples;
+}
+
+#endif

@@ -1,0 +1,164 @@
+#include "serve/openai/reply.h"
+
+#include "serve/openai/json_writer.h"
+
+static size_t count_characters(const char *text, size_t n)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < n; i++)
+        count += ((uint8_t)text[i] & 0xC0) != 0x80;
+    return count;
+}
+
+/* Appends the prompt's text, and where each token starts in it. A string is echoed as it was given,
+ * so the text of the tokens that were put around it does not count. */
+static void echo_prompt(struct buffer *text, struct id_list *offsets,
+                        const struct choice_run *choice)
+{
+    const struct query_prompt *p = choice->prompt;
+    struct detokenizer stream = detokenizer_start(choice->call->service->tokenizer,
+                                                  p->text || choice->call->query.keeps_special);
+    size_t n_characters = 0;
+    for (int32_t i = 0; i < p->ids.n; i++) {
+        size_t begin = text->size;
+        id_list_push(offsets, (int32_t)n_characters);
+        detokenizer_push(text, &stream, p->ids.ids[i]);
+        n_characters += count_characters(text->data + begin, text->size - begin);
+    }
+    if (!p->text)
+        return;
+    const char *given = json_string_value(p->text), *found = NULL;
+    size_t size = json_string_length(p->text);
+    if (size < text->size && memcmp(text->data + text->size - size, given, size) != 0)
+        found = memmem(text->data, text->size, given, size);
+    int32_t n_given = (int32_t)count_characters(given, size);
+    int32_t n_before = found ? (int32_t)count_characters(text->data, (size_t)(found - text->data))
+                             : max_i32((int32_t)n_characters - n_given, 0);
+    for (int32_t i = 0; i < offsets->n; i++)
+        offsets->ids[i] = min_i32(max_i32(offsets->ids[i] - n_before, 0), n_given);
+    buffer_truncate(text, 0);
+    buffer_append(text, given, size);
+}
+
+/* Appends the text since the mark, and moves the mark. For a completion with logprobs, `offsets`
+ * gets each new token's place in the whole text, in characters. A token that starts inside what
+ * may yet be a stop string has no place so far, and waits for a later chunk. */
+static void take_text(struct buffer *text, struct id_list *offsets, struct choice_mark *mark,
+                      const struct choice_run *choice)
+{
+    const struct query *q = &choice->call->query;
+    const struct request *r = &choice->request;
+    const struct continuation *said = &choice->said;
+    if (mark->n_tokens == 0 && q->echoes)
+        echo_prompt(text, offsets, choice);
+    bool has_offsets = q->has_logprobs && q->route == ROUTE_COMPLETIONS;
+    int32_t end = has_offsets ? max_i32(mark->n_tokens, r->n_prompt) : r->sequence.tokens.n;
+    size_t at = mark->n_bytes,
+           offset = mark->n_characters + count_characters(text->data, text->size);
+    for (; end < r->sequence.tokens.n; end++) {
+        size_t begin = (size_t)choice->text_begins.ids[end - r->n_prompt];
+        if (begin > said->n_settled && r->finish == FINISH_NOT_YET)
+            break;
+        begin = begin < said->n_settled ? begin : said->n_settled;
+        offset += count_characters(said->text.data + at, begin - at);
+        at = begin;
+        id_list_push(offsets, (int32_t)offset);
+    }
+    buffer_append(text, said->text.data + mark->n_bytes, said->n_settled - mark->n_bytes);
+    *mark = (struct choice_mark){end, said->n_settled,
+                                 mark->n_characters + count_characters(text->data, text->size)};
+}
+
+static void write_ids(struct buffer *out, const struct request *r, struct range positions)
+{
+    int32_t begin = max_i32(positions.begin, r->n_prompt);
+    if (positions.begin == 0)
+        write_integers(out, ",\"prompt_token_ids\":", r->prompt, r->n_prompt);
+    write_integers(out, ",\"token_ids\":", r->sequence.tokens.ids + begin, positions.end - begin);
+}
+
+/* What the choice has gained since the mark, which it moves. */
+static void write_choice(struct buffer *out, struct choice_mark *mark,
+                         const struct choice_run *choice, bool is_chunk)
+{
+    const struct query *q = &choice->call->query;
+    const struct request *r = &choice->request;
+    int32_t n_sent = mark->n_tokens;
+    struct buffer text = {0};
+    struct id_list offsets = {0};
+    take_text(&text, &offsets, mark, choice);
+
+    json_t *said = json_stringn(text.data, text.size);
+    buffer_format(out, "{\"index\":%d", (int)(choice - choice->call->choices));
+    if (q->route == ROUTE_CHAT)
+        write_value(
+            out, is_chunk ? ",\"delta\":" : ",\"message\":",
+            json_pack("{s:s*, s:o}", "role", n_sent == 0 ? "assistant" : NULL, "content", said));
+    else
+        write_value(out, ",\"text\":", said);
+
+    struct range scored = {max_i32(n_sent, choice->scores.positions.begin), mark->n_tokens};
+    buffer_format(out, ",\"logprobs\":%s", q->has_logprobs ? "" : "null");
+    if (q->has_logprobs && q->route == ROUTE_CHAT)
+        logprobs_write_chat(out, &choice->scores, scored);
+    else if (q->has_logprobs)
+        logprobs_write_completion(out, &choice->scores, scored, offsets.ids);
+
+    buffer_format(out, ",\"finish_reason\":%s",
+                  r->finish == FINISH_STOP     ? "\"stop\""
+                  : r->finish == FINISH_LENGTH ? "\"length\""
+                                               : "null");
+    if (q->shows_ids)
+        write_ids(out, r, (struct range){n_sent, mark->n_tokens});
+    buffer_append(out, "}", 1);
+    id_list_close(&offsets);
+    buffer_close(&text);
+}
+
+/* Up to the opening of the list of choices. */
+static void write_head(struct buffer *out, const struct call *c, bool is_chunk)
+{
+    const struct query *q = &c->query;
+    const char *model = c->service->model_name;
+    write_value(out, "{\"id\":", json_incref(q->id));
+    buffer_format(out, ",\"object\":\"%s\",\"created\":%lld",
+                  q->route != ROUTE_CHAT ? "text_completion"
+                  : is_chunk             ? "chat.completion.chunk"
+                                         : "chat.completion",
+                  (long long)q->created);
+    write_value(out, ",\"model\":", json_text(model, strlen(model)));
+    buffer_format(out, ",\"choices\":[");
+}
+
+/* What came from the cache is left out, so that a reply does not depend on other requests. */
+static void write_usage_tail(struct buffer *out, const struct usage *u)
+{
+    write_value(out, "],\"usage\":",
+                json_pack("{s:I, s:I, s:I}", "prompt_tokens", (json_int_t)u->n_prompt,
+                          "completion_tokens", (json_int_t)u->n_generated, "total_tokens",
+                          (json_int_t)u->n_prompt + u->n_generated));
+    buffer_append(out, "}", 1);
+}
+
+void reply_write_whole(struct buffer *out, const struct call *c)
+{
+    write_head(out, c, false);
+    for (int32_t i = 0; i < query_choices(&c->query); i++) {
+        buffer_append(out, ",", i > 0);
+        write_choice(out, &(struct choice_mark){0}, &c->choices[i], false);
+    }
+    write_usage_tail(out, &c->usage);
+}
+
+void reply_write_chunk(struct buffer *out, struct choice_run *choice)
+{
+    write_head(out, choice->call, true);
+    write_choice(out, &choice->sent, choice, true);
+    buffer_append(out, "]}", 2);
+}
+
+void reply_write_usage_chunk(struct buffer *out, const struct call *c)
+{
+    write_head(out, c, true);
+    write_usage_tail(out, &c->usage);
+}

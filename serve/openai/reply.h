@@ -1,0 +1,32 @@
+/* Private to serve/: what a call has gathered for each choice, and its form as OpenAI's JSON. */
+#ifndef TRELLIS_SERVE_OPENAI_REPLY_H
+#define TRELLIS_SERVE_OPENAI_REPLY_H
+
+#include "serve/openai/call.h"
+#include "serve/openai/logprobs.h"
+#include "text/continuation.h"
+
+/* How much of a choice has been sent. */
+struct choice_mark {
+    int32_t n_tokens; /* the prompt's included; 0 before the first chunk */
+    size_t n_bytes, n_characters;
+};
+
+struct choice_run {
+    struct call *call;
+    const struct query_prompt *prompt;
+    struct request request;
+    struct continuation said;
+    struct choice_mark sent;
+
+    /* If the query has logprobs. */
+    struct logprob_table scores;
+    struct id_list text_begins; /* for each generated token: the bytes of text before it */
+};
+
+/* These append JSON on one line. A chunk holds what is new in the choice, and moves its mark. */
+void reply_write_whole(struct buffer *out, const struct call *c);
+void reply_write_chunk(struct buffer *out, struct choice_run *choice);
+void reply_write_usage_chunk(struct buffer *out, const struct call *c);
+
+#endif

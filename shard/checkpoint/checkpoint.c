@@ -1,0 +1,282 @@
+#include "shard/checkpoint/checkpoint.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "base/tile.h"
+#include "shard/checkpoint/fp8.h"
+#include "shard/checkpoint/scales.h"
+#include "shard/quant/underflow.h"
+
+enum { COMPARED_VALUES = 1 << 16 };
+
+/* Tensors are read in runs, so one open file at a time will do for any number of files. */
+struct reader {
+    const struct checkpoint_file *file;
+    struct file_view view;
+    struct room {
+        void *bytes;
+        int64_t capacity_bytes;
+    } rows;
+};
+
+struct checkpoint {
+    struct weights weights;
+    const struct model_files *files;
+    const struct model_config *config;
+    struct checkpoint_index index;
+    struct reader values, scales; /* a matrix and its scales may lie in two files */
+    struct room converted;
+    struct underflow_guard guard;
+};
+
+static const struct placed_weight *place_of(const struct checkpoint *checkpoint,
+                                            const struct tensor_spec *tensor)
+{
+    return &checkpoint->index.tensors[tensor_index(checkpoint->config, tensor)];
+}
+
+static void *make_room(struct room *room, int64_t n_bytes)
+{
+    if (n_bytes > room->capacity_bytes)
+        *room = (struct room){memory_resize(room->bytes, (size_t)n_bytes, 1), n_bytes};
+    return room->bytes;
+}
+
+static bool open_file(struct reader *r, const struct model_files *files,
+                      const struct checkpoint_file *file, struct error *err)
+{
+    if (r->file == file)
+        return true;
+    r->file = NULL;
+    file_view_close(&r->view);
+    if (!file_view_open(&r->view, files, file->name, err))
+        return false;
+    if (r->view.size != file->size)
+        return error_input(err,
+                           "%s went from %" PRId64 " to %" PRId64
+                           " bytes while in use; let the copy finish, then start again",
+                           r->view.path, file->size, r->view.size);
+    r->file = file;
+    return true;
+}
+
+static bool read_stored(struct row_block *block, struct reader *r, const struct model_files *files,
+                        struct placed_tensor place, struct range rows, struct error *err)
+{
+    const struct stored_tensor *stored = place.stored;
+    int64_t n_columns = stored_columns(stored);
+    void *out = make_room(&r->rows, range_size(rows) * n_columns * dtype_bytes(stored->type));
+    *block =
+        (struct row_block){out, stored->type, rows.begin, range_size(rows), (int32_t)n_columns};
+    return open_file(r, files, place.file, err) &&
+           stored_read_rows(out, stored, &r->view, rows, err);
+}
+
+/* The block lives until the next call. A vector is one row. fp8 comes out in 16 bits, even on its
+ * way to integers, so that a checkpoint and its 16-bit pack quantise alike. */
+static bool read_rows(struct row_block *block, struct checkpoint *c,
+                      const struct placed_weight *place, struct range rows, struct error *err)
+{
+    if (!read_stored(block, &c->values, c->files, place->values, rows, err))
+        return false;
+    if (block->type != DTYPE_FP8)
+        return true;
+    struct row_block scales;
+    if (!read_stored(&scales, &c->scales, c->files, place->scales,
+                     checkpoint_fp8_scale_rows(place, rows), err))
+        return false;
+    uint16_t *out = make_room(&c->converted, (int64_t)block->n_rows * block->n_columns * 2);
+    if (!checkpoint_fp8_convert(out, c->weights.half_type, place, *block, scales, err)) {
+        error_prefix(err, "%s: %s", c->scales.view.path, place->scales.stored->name);
+        return false;
+    }
+    block->values = out;
+    block->type = c->weights.half_type;
+    return true;
+}
+
+static bool same_values(const float *a, const float *b, size_t n)
+{
+    size_t n_same = memcmp((const void *)a, (const void *)b, n * sizeof *a) == 0 ? n : 0;
+    while (n_same < n && a[n_same] == b[n_same]) /* -0 is 0 */
+        n_same++;
+    return n_same == n;
+}
+
+static bool widen_rows(float *out, struct checkpoint *c, const struct placed_weight *place,
+                       struct range rows, struct error *err)
+{
+    struct row_block block;
+    if (!read_rows(&block, c, place, rows, err))
+        return false;
+    tiling_widen(out, block.values, block.type, block.n_rows * block.n_columns);
+    return true;
+}
+
+static bool compare_head(bool *same, struct weights *weights, struct range rows, struct error *err)
+{
+    struct checkpoint *c = (struct checkpoint *)weights;
+    int32_t dim = c->config->dim, step = (int32_t)ceil_div(COMPARED_VALUES, dim);
+    float *embedding = memory_zeroed(2 * (size_t)step, (size_t)dim * sizeof *embedding);
+    float *head = embedding + step * dim;
+    bool ok = *same = true;
+    for (int32_t first = rows.begin; ok && *same && first < rows.end; first += step) {
+        struct range run = {first, min_i32(first + step, rows.end)};
+        ok = widen_rows(embedding, c, &c->index.tensors[0], run, err) &&
+             widen_rows(head, c, c->index.head, run, err);
+        *same = same_values(embedding, head, (size_t)range_size(run) * (size_t)dim);
+    }
+    free(embedding);
+    return ok;
+}
+
+static bool convert_tiles(void *data, void *scales, struct magnitudes *sizes,
+                          struct weights *weights, const struct tensor_spec *tensor,
+                          struct range tiles, struct error *err)
+{
+    struct checkpoint *c = (struct checkpoint *)weights;
+    const struct placed_weight *place = place_of(c, tensor);
+    const struct stored_tensor *stored = place->values.stored;
+    enum dtype type = weights_type_of(weights, tensor);
+    int64_t data_bytes = tile_data_bytes(type, tensor->n_columns);
+    int64_t scale_bytes = tile_scale_bytes(type, tensor->n_columns);
+    int32_t step = (int32_t)ceil_div(
+        READ_BYTES,
+        tile_data_bytes(stored->is_fp8 ? weights->half_type : stored->type, tensor->n_columns));
+    for (int32_t tile = tiles.begin; tile < tiles.end; tile += step) {
+        int32_t end = min_i32(tile + step, tiles.end), done = tile - tiles.begin;
+        struct range rows = {tile * TILE_ROWS, min_i32(end * TILE_ROWS, tensor->n_rows)};
+        struct row_block block;
+        if (!read_rows(&block, c, place, rows, err))
+            return false;
+        if (!tiling_convert((char *)data + done * data_bytes,
+                            scale_bytes > 0 ? (char *)scales + done * scale_bytes : NULL, sizes,
+                            type, block, err)) {
+            error_prefix(err, "%s: %s", c->values.view.path, stored->name);
+            return false;
+        }
+    }
+    if (stored->is_fp8 && weights->half_type == DTYPE_F16 && sizes->least_at_risk == 0)
+        sizes->least_at_risk = sizes->largest; /* read_rows() has already rounded it to f16 */
+    return true;
+}
+
+static bool read_tiles(void *data, void *scales, struct weights *weights,
+                       const struct tensor_spec *tensor, struct range tiles, struct error *err)
+{
+    return underflow_read_tiles(data, scales, &((struct checkpoint *)weights)->guard, tensor, tiles,
+                                err);
+}
+
+static bool read_vector(void *out, enum dtype *type, struct weights *weights,
+                        const struct tensor_spec *tensor, struct error *err)
+{
+    struct checkpoint *c = (struct checkpoint *)weights;
+    struct row_block block;
+    if (!read_rows(&block, c, place_of(c, tensor), (struct range){0, 1}, err) ||
+        !stored_check_finite(block.values, block.type, block.n_columns, c->values.view.path,
+                             tensor->name, err))
+        return false;
+    *type = block.type;
+    memcpy(out, block.values, (size_t)block.n_columns * (size_t)dtype_bytes(block.type));
+    return true;
+}
+
+static bool read_kv_scales(struct buffer *out, struct weights *weights, struct error *err)
+{
+    const struct checkpoint *c = (struct checkpoint *)weights;
+    return checkpoint_scales_read(out, &c->index, c->files, c->config, err);
+}
+
+static const char *file_of(const struct weights *weights, const struct tensor_spec *tensor)
+{
+    return place_of((const struct checkpoint *)weights, tensor)->values.file->name;
+}
+
+static void release(struct weights *weights)
+{
+    struct checkpoint *c = (struct checkpoint *)weights;
+    checkpoint_index_close(&c->index);
+    file_view_close(&c->values.view);
+    file_view_close(&c->scales.view);
+    free(c->values.rows.bytes);
+    free(c->scales.rows.bytes);
+    free(c->converted.bytes);
+}
+
+static void log_rounded_routers(const struct checkpoint *c)
+{
+    if (c->config->experts.n == 0)
+        return;
+    struct tensor_spec router = tensor_of(c->config, ROLE_ROUTER, 0);
+    const struct stored_tensor *stored = place_of(c, &router)->values.stored;
+    if (!stored->is_fp8 && stored->type != c->weights.half_type)
+        log_info("%s has %s routers, which are rounded to %s", c->files->name,
+                 dtype_name(stored->type), dtype_name(c->weights.half_type));
+}
+
+static bool choose_types(struct checkpoint *c, enum quantization quantization, struct error *err)
+{
+    const struct stored_tensor *bf16 = NULL, *other = NULL;
+    bool any_f32 = false;
+    int32_t n_fp8 = 0;
+    for (int32_t i = 0; i < tensor_count(c->config); i++) {
+        const struct stored_tensor *stored = c->index.tensors[i].values.stored;
+        n_fp8 += stored->is_fp8;
+        if (stored->n_dims != 2 || stored->is_fp8)
+            continue;
+        *(stored->type == DTYPE_BF16 ? &bf16 : &other) = stored;
+        any_f32 = any_f32 || stored->type == DTYPE_F32;
+    }
+    c->weights.half_type = bf16 || !other ? DTYPE_BF16 : DTYPE_F16;
+    c->weights.matrix_type = quantized_type(quantization, c->weights.half_type);
+    if (quantization == QUANTIZE_NONE && bf16 && other)
+        return error_input(err,
+                           "%s mixes matrix types: %s is bf16 and %s is %s; save it in one type, "
+                           "or quantise it to int8 with --quantization int8 (for `pack`, --bits 8)",
+                           c->files->name, bf16->name, other->name, dtype_name(other->type));
+    if (quantization == QUANTIZE_NONE && any_f32)
+        log_info("%s has f32 matrices, which are narrowed to f16", c->files->name);
+    if (quantization != QUANTIZE_NONE)
+        log_rounded_routers(c);
+    if (n_fp8 > 0)
+        log_info("%s has %d fp8 matrices, which are scaled and converted to %s", c->files->name,
+                 n_fp8, dtype_name(c->weights.matrix_type));
+    return true;
+}
+
+/* PyTorch stores a tied head as a second view of the embedding's bytes. */
+static bool has_head_apart(const struct checkpoint_index *index)
+{
+    struct placed_tensor head = index->head->values, embedding = index->tensors[0].values;
+    return head.stored &&
+           (head.file != embedding.file || head.stored->offset != embedding.stored->offset ||
+            head.stored->is_strided || embedding.stored->is_strided);
+}
+
+bool checkpoint_open(struct weights **out, const struct model_files *files,
+                     const struct model_config *config, enum quantization quantization,
+                     struct error *err)
+{
+    static const struct weights_ops ops = {.read_tiles = read_tiles,
+                                           .read_vector = read_vector,
+                                           .read_kv_scales = read_kv_scales,
+                                           .compare_head = compare_head,
+                                           .file_of = file_of,
+                                           .release = release};
+    struct checkpoint *c = memory_zeroed(1, sizeof *c);
+    *c = (struct checkpoint){.weights.ops = &ops, .files = files, .config = config};
+    c->guard = (struct underflow_guard){&c->weights, config, files->name, convert_tiles};
+    if (!checkpoint_index_open(&c->index, files, config, err) ||
+        !choose_types(c, quantization, err)) {
+        weights_close(&c->weights);
+        return false;
+    }
+    c->weights.has_spare_head = config->tied_head && has_head_apart(&c->index);
+    c->weights.identity = c->index.digest;
+    *out = &c->weights;
+    return true;
+}

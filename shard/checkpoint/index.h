@@ -1,0 +1,42 @@
+/* Finds a config's tensors in the files of a Hugging Face checkpoint. */
+#ifndef TRELLIS_SHARD_CHECKPOINT_INDEX_H
+#define TRELLIS_SHARD_CHECKPOINT_INDEX_H
+
+#include "arch/config.h"
+#include "base/arena.h"
+#include "base/error.h"
+#include "base/sha256.h"
+#include "shard/checkpoint/files.h"
+
+struct checkpoint_file {
+    const char *name;
+    int64_t size;
+};
+
+struct placed_tensor {
+    const struct checkpoint_file *file;
+    const struct stored_tensor *stored;
+};
+
+struct placed_weight {
+    struct placed_tensor values;
+    struct placed_tensor scales;       /* for fp8 values; zeroed otherwise */
+    int32_t block_rows, block_columns; /* what one scale covers */
+};
+
+struct checkpoint_index {
+    struct arena arena;
+    struct placed_weight *tensors;   /* by tensor_index(): floats of the config's shapes */
+    struct placed_weight *head;      /* the last of them; zeroed if a tied model stores none */
+    struct placed_tensor *kv_scales; /* not yet checked */
+    int32_t n_kv_scales;
+    struct digest digest; /* of the headers */
+};
+
+/* A tensor that is missing, or that the config has no use for, is an error. */
+MUST_CHECK bool checkpoint_index_open(struct checkpoint_index *index,
+                                      const struct model_files *files,
+                                      const struct model_config *config, struct error *err);
+void checkpoint_index_close(struct checkpoint_index *index);
+
+#endif

@@ -1,0 +1,16 @@
+/* The header of a safetensors file: an 8-byte length, then JSON that places each tensor. */
+#ifndef TRELLIS_SHARD_CHECKPOINT_SAFETENSORS_H
+#define TRELLIS_SHARD_CHECKPOINT_SAFETENSORS_H
+
+#include "base/arena.h"
+#include "base/json.h"
+#include "shard/checkpoint/stored.h"
+
+/* The list lives in the arena. Its tensors are row-major and lie apart. */
+MUST_CHECK bool safetensors_list(struct stored_list *list, struct arena *arena,
+                                 const struct file_view *file, struct error *err);
+
+/* A new reference to the header's free-form texts, or NULL if it has none. */
+MUST_CHECK bool safetensors_metadata(json_t **out, const struct file_view *file, struct error *err);
+
+#endif

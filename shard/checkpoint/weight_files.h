@@ -1,0 +1,16 @@
+/* Whether two checkpoints hold the same weights. Unlike a pack, a checkpoint has no manifest that
+ * covers its bytes. */
+#ifndef TRELLIS_SHARD_CHECKPOINT_WEIGHT_FILES_H
+#define TRELLIS_SHARD_CHECKPOINT_WEIGHT_FILES_H
+
+#include "shard/source.h"
+
+/* Reads every weight file that the user's cache has no digest of. Batch outputs record this. */
+MUST_CHECK bool weight_files_digest(struct digest *out, struct source *source,
+                                    const struct model_config *config, struct error *err);
+
+/* Reads none, and is equal only for the very same files, as in a folder that hosts share. */
+MUST_CHECK bool weight_files_state(struct digest *out, struct source *source,
+                                   const struct model_config *config, struct error *err);
+
+#endif

@@ -1,0 +1,219 @@
+/* Which commit a hub name stands for, and whether the hub or the cache alone supplies it. */
+#include "shard/hub/hub.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "base/memory.h"
+#include "base/range.h"
+#include "shard/hub/parts.h"
+
+enum { MAX_PART_BYTES = 96 };
+
+struct fetch {
+    char *repository;
+    const char *revision;
+    unsigned needs;
+    const struct hub_check *check;
+    struct hub_settings settings;
+    struct hub_cache cache;
+    struct hub_http *http;
+
+    struct hub_commit cached; /* what the revision means without the hub; may be empty */
+    struct hub_commit commit; /* of every file */
+};
+
+/* The hub's rules. They also keep "./x" a path, and "--" free to separate a cache folder's name. */
+static bool is_name_part(const char *text, size_t n)
+{
+    return n > 0 && n <= MAX_PART_BYTES && !strchr(".-", text[0]) && !strchr(".-", text[n - 1]) &&
+           !memmem(text, n, "--", 2) && !memmem(text, n, "..", 2);
+}
+
+bool hub_is_name(const char *text)
+{
+    size_t n = strspn(text, HUB_NAME_CHARACTERS);
+    if (text[n] != '/' || !is_name_part(text, n))
+        return false;
+    text += n + 1;
+    n = strspn(text, HUB_NAME_CHARACTERS);
+    return is_name_part(text, n) &&
+           (text[n] == '\0' || (text[n] == '@' && hub_is_safe_path(text + n + 1)));
+}
+
+/* `gaps` is zeroed here, and the caller closes it. False for a commit that can never do. */
+static bool survey_cache(struct hub_gaps *gaps, const struct fetch *f, struct hub_commit commit,
+                         struct error *err)
+{
+    *gaps = (struct hub_gaps){0};
+    struct hub_snapshot snapshot = hub_snapshot_open(&f->cache, f->repository, commit);
+    bool ok = hub_parts_obtain(gaps, &snapshot, f->needs, NULL, err);
+    hub_snapshot_close(&snapshot);
+    return ok;
+}
+
+static bool cache_suffices(const struct fetch *f, struct hub_commit commit)
+{
+    struct hub_gaps gaps = {0};
+    struct error ignored;
+    bool suffices = commit.text[0] != '\0' && survey_cache(&gaps, f, commit, &ignored) &&
+                    gaps.missing.size + gaps.doubtful.size == 0;
+    hub_gaps_close(&gaps);
+    return suffices;
+}
+
+/* Takes the cached commit. `way_out` says how to reach the hub, for the error. */
+static bool fetch_from_cache(struct fetch *f, const char *way_out, struct error *err)
+{
+    const char *root = f->settings.cache_root;
+    f->commit = f->cached;
+    if (f->commit.text[0] == '\0')
+        return error_input(err,
+                           "there is no such local folder, and the cache %s has no revision "
+                           "\"%s\" of it; %s",
+                           root, f->revision, way_out);
+    struct hub_gaps gaps;
+    bool ok = survey_cache(&gaps, f, f->commit, err);
+    if (ok && gaps.missing.size > 0) {
+        ok = error_input(err, "the cache %s lacks %s; %s", root, gaps.missing.data, way_out);
+    } else if (ok && gaps.doubtful.size > 0) {
+        char *folder = hub_cache_snapshot(&f->cache, f->commit.text);
+        ok =
+            error_input(err,
+                        "the cache does not say whether the model has %s, which would change "
+                        "results; %s; or, if you know that the copy is whole, give %s as the model",
+                        gaps.doubtful.data, way_out, folder);
+        free(folder);
+    }
+    hub_gaps_close(&gaps);
+    return ok;
+}
+
+static bool fetch_offline(struct fetch *f, struct error *err)
+{
+    char *way_out = string_format("unset %s, and run the command once where the hub can be reached "
+                                  "and the cache can be written",
+                                  f->settings.offline_variable);
+    bool ok = fetch_from_cache(f, way_out, err);
+    free(way_out);
+    return ok;
+}
+
+static void warn_of_cached_copy(const struct fetch *f, const struct error *cause)
+{
+    log_warning("using the cached copy of %s (commit %.12s): %s", f->repository, f->commit.text,
+                cause->message);
+}
+
+/* The hub names a revision's commit with any file, even one that it lacks. A mirror may name it
+ * only with a file that it has. */
+static enum hub_outcome pin_commit(struct fetch *f, bool retry, struct error *err)
+{
+    static const char *const files[] = {"config.json", "tokenizer.json", "tokenizer.model",
+                                        "vocab.json"};
+    for (int32_t i = 0; i < (f->needs & HUB_CONFIG ? 1 : COUNT_OF(files)); i++) {
+        struct hub_address address = {f->repository, f->revision, files[i]};
+        struct hub_file file;
+        enum hub_outcome outcome = hub_http_describe(&file, f->http, address, retry, err);
+        f->commit = file.commit;
+        if (outcome != HUB_NOT_FOUND)
+            return outcome;
+        if (file.commit.text[0] != '\0')
+            return HUB_DONE;
+    }
+    return HUB_FAILED;
+}
+
+/* Once the hub has named the commit, no other will do: the cached one is known to be outdated. */
+static bool fetch_commit(struct fetch *f, struct error *err)
+{
+    bool is_cached = cache_suffices(f, f->commit);
+    struct hub_snapshot snapshot = hub_snapshot_open(&f->cache, f->repository, f->commit);
+    snapshot.http = f->http;
+    snapshot.settings = &f->settings;
+    snapshot.retry = !is_cached;
+    bool ok = hub_parts_obtain(NULL, &snapshot, f->needs, is_cached ? NULL : f->check, err);
+    hub_snapshot_close(&snapshot);
+    if (ok)
+        return true;
+    if (cache_suffices(f, f->commit)) {
+        warn_of_cached_copy(f, err);
+        return true;
+    }
+    if (cache_suffices(f, f->cached))
+        error_advise(err, "or name %s@%s, the older commit that the cache holds", f->repository,
+                     f->cached.text);
+    return false;
+}
+
+/* With a cached copy to turn to, one attempt is enough: a node with no network should not wait
+ * through several. */
+static bool fetch_revision(struct fetch *f, struct error *err)
+{
+    bool is_cached = cache_suffices(f, f->cached);
+    enum hub_outcome outcome = pin_commit(f, !is_cached, err);
+    if (outcome == HUB_DONE) {
+        if (!fetch_commit(f, err))
+            return false;
+        /* The ref moves last, so that a broken update leaves the older snapshot in use offline. */
+        struct error unsaved;
+        if (!hub_cache_write_ref(&f->cache, f->revision, f->commit.text, &unsaved))
+            log_warning("offline runs must name %s@%s to get this commit: %s", f->repository,
+                        f->commit.text, unsaved.message);
+        return true;
+    }
+    if (is_cached && outcome != HUB_NO_REVISION) {
+        f->commit = f->cached;
+        warn_of_cached_copy(f, err);
+        return true;
+    }
+    if (is_cached) {
+        error_advise(err, "or name %s@%s, the commit that the cache holds", f->repository,
+                     f->cached.text);
+    } else if (outcome == HUB_UNREACHABLE) {
+        struct error cause = *err;
+        return fetch_from_cache(f, cause.message, err);
+    }
+    return false;
+}
+
+static bool fetch_anyhow(struct fetch *f, struct error *err)
+{
+    bool is_commit = hub_commit_parse(&f->cached, f->revision);
+    if (!is_commit)
+        hub_cache_read_ref(&f->cached, &f->cache, f->revision);
+    if (f->settings.offline_variable)
+        return fetch_offline(f, err);
+    f->commit = f->cached;
+    return hub_http_open(&f->http, &f->settings, err) &&
+           (is_commit ? fetch_commit(f, err) : fetch_revision(f, err));
+}
+
+bool hub_fetch(char **folder, const char *name, unsigned needs, const struct hub_check *check,
+               struct error *err)
+{
+    *folder = NULL;
+    if (!hub_is_name(name))
+        return error_input(err, "\"%s\" is not a hub name such as org/name or org/name@revision",
+                           name);
+    size_t n = strcspn(name, "@");
+    struct fetch f = {.repository = string_format("%.*s", (int)n, name),
+                      .revision = name[n] == '@' ? name + n + 1 : "main",
+                      .needs = needs | (needs & HUB_WEIGHTS ? HUB_CONFIG : 0),
+                      .check = check};
+    bool ok = hub_settings_open(&f.settings, err);
+    if (ok) {
+        f.cache = hub_cache_open(f.settings.cache_root, f.repository);
+        ok = fetch_anyhow(&f, err);
+    }
+    if (ok)
+        *folder = hub_cache_snapshot(&f.cache, f.commit.text);
+    else
+        error_prefix(err, "%s", name);
+    hub_http_close(f.http);
+    hub_cache_close(&f.cache);
+    hub_settings_close(&f.settings);
+    free(f.repository);
+    return ok;
+}

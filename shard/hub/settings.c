@@ -1,0 +1,200 @@
+#include "shard/hub/settings.h"
+
+#include <ctype.h>
+#include <pwd.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "base/encoding.h"
+#include "base/file.h"
+#include "base/memory.h"
+#include "base/range.h"
+
+enum { MAX_TOKEN_BYTES = 1 << 16, MAX_TIMEOUT_S = 3600 };
+
+static const char BLANKS[] = " \t\r\n";
+
+/* An empty variable counts as unset. */
+static const char *variable(const char *name)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+static const char *either(const char *first, const char *second)
+{
+    return first ? first : second;
+}
+
+/* Appends the home folder that a leading "~" or "~user" stands for, and gives the rest. */
+static const char *expand_home(struct buffer *out, const char *path)
+{
+    if (path[0] != '~')
+        return path;
+    size_t n = strcspn(path, "/");
+    const char *home = n == 1 ? variable("HOME") : NULL;
+    if (!home) {
+        char *user = string_format("%.*s", (int)n - 1, path + 1);
+        const struct passwd *entry = n == 1 ? getpwuid(getuid()) : getpwnam(user);
+        home = entry ? entry->pw_dir : NULL;
+        free(user);
+    }
+    buffer_format(out, "%s", home ? home : "");
+    return home ? path + n : path;
+}
+
+/* Appends the value of the $NAME or ${NAME} that `text` starts with, or else its first byte, and
+ * gives the rest. */
+static const char *expand_next(struct buffer *out, const char *text)
+{
+    bool is_braced = strncmp(text, "${", 2) == 0;
+    const char *start = text + 1 + is_braced, *end = start;
+    while (text[0] == '$' && (isalnum((unsigned char)*end) || *end == '_'))
+        end++;
+    const char *value = NULL;
+    if (end > start && (!is_braced || *end == '}')) {
+        char *name = string_format("%.*s", (int)(end - start), start);
+        value = getenv(name);
+        free(name);
+    }
+    buffer_append(out, value ? value : text, value ? strlen(value) : 1);
+    return value ? end + is_braced : text + 1;
+}
+
+/* As Python's expanduser() and expandvars(), which leave a name that they do not know. wordexp()
+ * would also split at blanks, and match patterns. */
+static char *expand(const char *path)
+{
+    struct buffer out = {0};
+    for (path = expand_home(&out, path); *path != '\0';)
+        path = expand_next(&out, path);
+    return out.data;
+}
+
+static char *path_or_default(const char *path, const char *folder, const char *name)
+{
+    return path ? expand(path) : string_format("%s/%s", folder, name);
+}
+
+static bool is_on(const char *value)
+{
+    static const char *const words[] = {"1", "true", "yes", "on"};
+    for (int32_t i = 0; value && i < COUNT_OF(words); i++)
+        if (strcasecmp(value, words[i]) == 0)
+            return true;
+    return false;
+}
+
+static bool read_seconds(long *seconds, const char *name, struct error *err)
+{
+    const char *value = variable(name);
+    if (!value)
+        return true;
+    char *end = NULL;
+    long given = strtol(value, &end, 10);
+    if (end == value || end[strspn(end, BLANKS)] != '\0' || given < 0)
+        return error_input(err, "%s is \"%s\", but must be a whole number of seconds", name, value);
+    if (given > 0)
+        *seconds = min_i64(given, MAX_TIMEOUT_S);
+    return true;
+}
+
+/* The token goes into a header, where a line break would start another. */
+static bool take_token(struct hub_settings *settings, const char *text, const char *origin,
+                       struct error *err)
+{
+    text += strspn(text, BLANKS);
+    size_t n = 0;
+    while (text[n] > ' ' && text[n] < 0x7F)
+        n++;
+    if (text[n + strspn(text + n, BLANKS)] != '\0')
+        return error_input(err,
+                           "the token in %s holds a blank, a control character or one outside "
+                           "ASCII; copy it again",
+                           origin);
+    if (n > 0) {
+        settings->token = string_format("%.*s", (int)n, text);
+        settings->token_origin = string_copy(origin);
+    }
+    return true;
+}
+
+static bool read_stored_token(struct hub_settings *settings, const char *path, struct error *err)
+{
+    struct buffer bytes = {0}, text = {0};
+    bool ok = file_read_all(&bytes, path, MAX_TOKEN_BYTES, err);
+    if (!ok)
+        error_advise(err, "set HF_TOKEN, or HF_HUB_DISABLE_IMPLICIT_TOKEN=1 to go without a token");
+    ok = ok && encoding_to_utf8_without_nuls(&text, bytes.data, bytes.size, path, err) &&
+         (text.size == 0 || take_token(settings, text.data, path, err));
+    buffer_close(&text);
+    buffer_close(&bytes);
+    return ok;
+}
+
+static bool read_token(struct hub_settings *settings, const char *home, struct error *err)
+{
+    const char *name = variable("HF_TOKEN") ? "HF_TOKEN" : "HUGGING_FACE_HUB_TOKEN";
+    if (!take_token(settings, either(variable(name), ""), name, err))
+        return false;
+    char *path = path_or_default(variable("HF_TOKEN_PATH"), home, "token");
+    bool ok = settings->token || !path_exists(path) || read_stored_token(settings, path, err);
+    free(path);
+    return ok;
+}
+
+static void read_network(struct hub_settings *settings)
+{
+    settings->endpoint = string_copy(either(variable("HF_ENDPOINT"), "https://huggingface.co"));
+    for (size_t n = strlen(settings->endpoint); n > 0 && settings->endpoint[n - 1] == '/'; n--)
+        settings->endpoint[n - 1] = '\0';
+
+    const char *bundle = either(variable("REQUESTS_CA_BUNDLE"),
+                                either(variable("CURL_CA_BUNDLE"), variable("SSL_CERT_FILE")));
+    bool is_folder = bundle && path_is_folder(bundle);
+    settings->ca_file = is_folder ? NULL : bundle;
+    settings->ca_folder = is_folder ? bundle : variable("SSL_CERT_DIR");
+}
+
+bool hub_settings_open(struct hub_settings *settings, struct error *err)
+{
+    const char *offline = variable("HF_HUB_OFFLINE") ? "HF_HUB_OFFLINE" : "TRANSFORMERS_OFFLINE";
+    *settings = (struct hub_settings){
+        .offline_variable = is_on(variable(offline)) ? offline : NULL,
+        .withholds_token = is_on(variable("HF_HUB_DISABLE_IMPLICIT_TOKEN")),
+        .expects_oidc = variable("HF_OIDC_RESOURCE") != NULL,
+        .uses_symlinks = !is_on(variable("HF_HUB_DISABLE_SYMLINKS")),
+        .shows_progress = !is_on(variable("HF_HUB_DISABLE_PROGRESS_BARS")),
+        .answer_timeout_s = 10,
+        .stall_timeout_s = 30,
+    };
+    if (is_on(variable("HF_HUB_OFFLINE")) && is_on(variable("TRANSFORMERS_OFFLINE")))
+        settings->offline_variable = "HF_HUB_OFFLINE and TRANSFORMERS_OFFLINE";
+    read_network(settings);
+    char *user_cache = expand(either(variable("XDG_CACHE_HOME"), "~/.cache"));
+    char *home = path_or_default(variable("HF_HOME"), user_cache, "huggingface");
+    settings->cache_root = path_or_default(
+        either(variable("HF_HUB_CACHE"), variable("HUGGINGFACE_HUB_CACHE")), home, "hub");
+
+    bool ok = settings->cache_root[0] != '~' ||
+              error_input(err, "there is no home folder for the cache %s; set HF_HUB_CACHE",
+                          settings->cache_root);
+    if (ok && !settings->offline_variable)
+        ok = (settings->withholds_token || read_token(settings, home, err)) &&
+             read_seconds(&settings->answer_timeout_s, "HF_HUB_ETAG_TIMEOUT", err) &&
+             read_seconds(&settings->stall_timeout_s, "HF_HUB_DOWNLOAD_TIMEOUT", err);
+    free(home);
+    free(user_cache);
+    return ok;
+}
+
+void hub_settings_close(struct hub_settings *settings)
+{
+    free(settings->cache_root);
+    free(settings->endpoint);
+    free(settings->token);
+    free(settings->token_origin);
+    *settings = (struct hub_settings){0};
+}

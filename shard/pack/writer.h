@@ -1,0 +1,52 @@
+/* Writes a trellis-pack (docs/pack-format.md) from any list of tensors. */
+#ifndef TRELLIS_SHARD_PACK_WRITER_H
+#define TRELLIS_SHARD_PACK_WRITER_H
+
+#include <stdint.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "base/range.h"
+#include "shard/pack/manifest.h"
+
+struct pack_item {
+    char name[128];
+    enum dtype matrix_type;    /* a vector keeps the type in which it is read */
+    int32_t n_rows, n_columns; /* 0 columns for a vector */
+};
+
+/* A model as the writer sees it. Tensors are numbered in the order in which they will lie. */
+struct pack_content {
+    void *model;        /* handed to the functions */
+    const char *folder; /* the model's own, or NULL */
+    int32_t n_tensors;
+
+    /* As in struct manifest. */
+    bool is_dit;
+    enum dtype half_type;
+    int32_t n_heads;
+    const char *source_layout;
+
+    /* The readers work as those of shard/source.h. read_file is NULL for a model without files. */
+    struct pack_item (*describe)(void *model, int32_t index);
+    bool (*read_tiles)(void *data, void *scales, void *model, int32_t index, struct range tiles,
+                       struct error *err);
+    bool (*read_vector)(void *out, enum dtype *type, void *model, int32_t index, struct error *err);
+    bool (*read_file)(struct buffer *out, void *model, const char *name, struct error *err);
+};
+
+struct pack_summary {
+    int32_t n_tensors, n_shards;
+    int64_t bytes; /* of the shards */
+};
+
+struct pack_summary pack_summarise(const struct manifest *manifest);
+
+/* Memory use is a few MB and one tensor's scales. The folder appears whole or not at all. It may
+ * exist if it is empty, or, with `overwrite`, if it holds a trellis-pack and nothing else, but it
+ * is never the model's own. A shard outgrows shard_bytes only to hold one larger tensor. */
+MUST_CHECK bool pack_writer_run(struct pack_summary *summary, const char *folder,
+                                const struct pack_content *content, int64_t shard_bytes,
+                                bool overwrite, struct error *err);
+
+#endif

@@ -1,0 +1,121 @@
+#include "shard/quant/underflow.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/memory.h"
+#include "base/tile.h"
+#include "shard/model_files.h"
+
+/* f16's least normal value; a size that keeps 6 bits; and what it takes to offset such a group. */
+static const float SMALL_MATRIX = 0x1p-14F, SMALL_GROUP = 0x1p-18F, LARGE_WEIGHT = 0x1p8F;
+
+static const uint32_t WHOLE_LAYER = 1U << 31;
+
+bool underflow_is_small(struct magnitudes sizes)
+{
+    return sizes.least_at_risk > 0 && sizes.largest < SMALL_MATRIX;
+}
+
+static bool advise(enum dtype type, struct error *err)
+{
+    error_advise(err, "%s",
+                 dtype_is_integer(type)
+                     ? "run it at 16 bits (for `pack`, --bits 16), and if it is float32, save it "
+                       "as bfloat16 first"
+                     : "save the model as bfloat16 and run it at 16 bits");
+    return false;
+}
+
+static const char *holder_of(enum dtype type)
+{
+    return dtype_is_integer(type) ? "the f16 scales of " : "";
+}
+
+bool underflow_refuse(struct magnitudes sizes, enum dtype type, struct error *err)
+{
+    error_fill(err, ERROR_INPUT, "its weights are at most %g in size, and underflow %s%s",
+               (double)sizes.largest, holder_of(type), dtype_name(type));
+    return advise(type, err);
+}
+
+/* Widens the sizes by the matrix, but stops once it holds a weight of size `enough`. */
+static bool measure(struct magnitudes *sizes, const struct underflow_guard *guard,
+                    const struct tensor_spec *tensor, float enough, struct error *err)
+{
+    enum dtype type = weights_type_of(guard->weights, tensor);
+    int64_t data_bytes = tile_data_bytes(type, tensor->n_columns);
+    int32_t end = tensor_tiles(tensor).end;
+    int32_t step = (int32_t)min_i64(ceil_div(READ_BYTES, data_bytes), end);
+    void *data = memory_zeroed((size_t)step, (size_t)data_bytes);
+    void *scales =
+        memory_zeroed((size_t)step, (size_t)tile_scale_bytes(type, tensor->n_columns) + 1);
+    bool ok = true;
+    for (int32_t tile = 0; ok && sizes->largest < enough && tile < end; tile += step)
+        ok = guard->convert(data, scales, sizes, guard->weights, tensor,
+                            (struct range){tile, min_i32(tile + step, end)}, err);
+    free(scales);
+    free(data);
+    return ok;
+}
+
+static bool search_matrix(const struct underflow_guard *guard, const struct tensor_spec *tensor,
+                          struct error *err)
+{
+    bool is_mlp = tensor->role >= ROLE_GATE && tensor->role <= ROLE_DOWN;
+    int32_t n_experts = is_mlp ? max_i32(guard->config->experts.n, 1) : 1;
+    struct magnitudes sizes = {0};
+    for (int32_t expert = 0; expert < n_experts && sizes.largest < SMALL_MATRIX; expert++) {
+        struct tensor_spec part =
+            tensor_of_expert(guard->config, tensor->role, tensor->layer, expert);
+        if (!measure(&sizes, guard, &part, SMALL_MATRIX, err))
+            return false;
+    }
+    if (!underflow_is_small(sizes))
+        return true;
+    underflow_refuse(sizes, weights_type_of(guard->weights, tensor), err);
+    error_prefix(err, "%s: %s", guard->model_name, tensor->name);
+    return false;
+}
+
+static bool search_layer(const struct underflow_guard *guard, const struct tensor_spec *large,
+                         float largest, struct error *err)
+{
+    const struct model_config *config = guard->config;
+    struct tensor_spec first = tensor_of(config, ROLE_ATTN_NORM, large->layer);
+    for (int32_t i = tensor_index(config, &first);; i++) {
+        struct tensor_spec tensor = tensor_at(config, i);
+        if (tensor.layer != large->layer)
+            return true;
+        struct magnitudes sizes = {0};
+        if (tensor.n_columns > 0 && !measure(&sizes, guard, &tensor, INFINITY, err))
+            return false;
+        if (sizes.least_at_risk > 0 && sizes.least_at_risk < SMALL_GROUP) {
+            enum dtype type = weights_type_of(guard->weights, &tensor);
+            error_fill(err, ERROR_INPUT,
+                       "%s: %s has weights of size %g, which underflow %s%s, and %s has some of "
+                       "size %g to amplify the loss",
+                       guard->model_name, tensor.name, (double)sizes.least_at_risk, holder_of(type),
+                       dtype_name(type), large->name, (double)largest);
+            return advise(type, err);
+        }
+    }
+}
+
+bool underflow_read_tiles(void *data, void *scales, struct underflow_guard *guard,
+                          const struct tensor_spec *tensor, struct range tiles, struct error *err)
+{
+    struct magnitudes seen = {0};
+    if (!guard->convert(data, scales, &seen, guard->weights, tensor, tiles, err))
+        return false;
+    uint32_t *searched = &guard->searched[tensor->layer + 1], role = 1U << tensor->role;
+    if (underflow_is_small(seen) && !(*searched & role) && !search_matrix(guard, tensor, err))
+        return false;
+    *searched |= seen.largest > 0 ? role : 0;
+    if (seen.largest < LARGE_WEIGHT || tensor->layer < 0 || *searched & WHOLE_LAYER)
+        return true;
+    if (!search_layer(guard, tensor, seen.largest, err))
+        return false;
+    *searched |= WHOLE_LAYER;
+    return true;
+}

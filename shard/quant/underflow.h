@@ -1,0 +1,36 @@
+/* Refuses models whose weights are too small for f16, be it as values or as the scales of integers.
+ *
+ * f16 has no step finer than 2^-24. Trained models have dead rows and experts far below that, whose
+ * loss is harmless, so small weights count only where something must be amplifying them:
+ *   - a whole matrix is small, taking a layer's experts together; or
+ *   - a group of weights is small, and its layer has weights far larger than training gives.
+ * The verdict does not depend on which tiles a rank reads: what it sees only starts a search of the
+ * matrix or the layer, at most one for each. Ordinary weights start none. */
+#ifndef TRELLIS_SHARD_QUANT_UNDERFLOW_H
+#define TRELLIS_SHARD_QUANT_UNDERFLOW_H
+
+#include "shard/quant/tiling.h"
+#include "shard/weights.h"
+
+struct underflow_guard {
+    struct weights *weights;
+    const struct model_config *config;
+    const char *model_name;
+
+    /* As read_tiles(), and widens `sizes` by what it converts. */
+    bool (*convert)(void *data, void *scales, struct magnitudes *sizes, struct weights *weights,
+                    const struct tensor_spec *tensor, struct range tiles, struct error *err);
+
+    uint32_t searched[MAX_LAYERS + 1]; /* by layer + 1: a bit for each role, and one for them all */
+};
+
+/* convert(), and then the checks. */
+MUST_CHECK bool underflow_read_tiles(void *data, void *scales, struct underflow_guard *guard,
+                                     const struct tensor_spec *tensor, struct range tiles,
+                                     struct error *err);
+
+/* Whether a matrix with these sizes is too small as a whole, and the error for one that is. */
+bool underflow_is_small(struct magnitudes sizes);
+bool underflow_refuse(struct magnitudes sizes, enum dtype type, struct error *err);
+
+#endif

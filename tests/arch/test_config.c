@@ -1,0 +1,155 @@
+/* config.json in the forms that transformers writes, and what we refuse. */
+#include <string.h>
+
+#include "arch/config.h"
+#include "base/json.h"
+#include "tests/support/check.h"
+
+static json_t *from_quotes(const char *members)
+{
+    char text[1024];
+    snprintf(text, sizeof text, "{%s}", members);
+    for (char *quote; (quote = strchr(text, '\''));)
+        *quote = '"';
+    json_t *json = NULL;
+    struct error err;
+    REQUIRE_OK(json_parse(&json, text, strlen(text), "test", &err), &err);
+    return json;
+}
+
+/* A minimal config with these members, in which ' stands for ". */
+static bool parse(struct model_config *config, const char *members, struct error *err)
+{
+    json_t *json = from_quotes("'model_type': 'llama', 'hidden_size': 512, 'vocab_size': 1000,"
+                               "'intermediate_size': 172, 'num_hidden_layers': 5,"
+                               "'num_attention_heads': 8");
+    json_t *changes = from_quotes(members);
+    json_object_update(json, changes);
+    bool ok = config_parse(config, json, err);
+    json_decref(changes);
+    json_decref(json);
+    return ok;
+}
+
+static struct model_config parsed(const char *members)
+{
+    struct model_config config;
+    struct error err;
+    REQUIRE_OK(parse(&config, members, &err), &err);
+    return config;
+}
+
+static void test_absent_and_null_members_take_their_defaults(void)
+{
+    struct model_config c =
+        parsed("'rope_scaling': null, 'head_dim': null, 'sliding_window': null");
+    CHECK(c.n_kv_heads == 8 && c.head_dim == 64 && c.max_positions == 2048);
+    CHECK(c.rope.kind == ROPE_PLAIN && c.rope.base == 10000 && c.rope.factor == 1);
+    CHECK(c.norm_eps == 1e-6F && !c.tied_head && c.dtype == DTYPE_F16);
+    CHECK(c.bos_id == -1 && c.n_stop_ids == 0);
+    CHECK(parsed("'model_type': 'qwen2'").max_positions == 32768);
+    CHECK(parsed("'model_type': 'mistral'").max_positions == 131072);
+    CHECK(parsed("'rope_scaling': {}").rope.kind == ROPE_PLAIN);
+}
+
+static void test_stated_members_win(void)
+{
+    CHECK(parsed("'head_dim': 72").head_dim == 72);
+    CHECK(parsed("'torch_dtype': 'bfloat16'").dtype == DTYPE_BF16);
+    CHECK(parsed("'dtype': 'float32'").dtype == DTYPE_F32);
+    CHECK(parsed("'max_position_embeddings': 4096, 'max_sequence_length': 32768").max_positions ==
+          32768);
+    CHECK(parsed("'sliding_window': 16, 'use_sliding_window': false").max_positions == 2048);
+    CHECK(
+        parsed(
+            "'original_max_position_embeddings': 99, 'rope_scaling': {'type': 'yarn', 'factor': 2}")
+            .rope.original_max_positions == 99);
+    struct model_config c = parsed("'model_type': 'mistral', 'num_hidden_layers': 2,"
+                                   "'layer_types': ['full_attention', 'sliding_attention']");
+    CHECK(config_window(&c, 0) == 0 && config_window(&c, 1) == 4096);
+}
+
+#define LLAMA3                                                                                     \
+    "'rope_type': 'llama3', 'factor': 32.0, 'low_freq_factor': 1, 'high_freq_factor': 4,"          \
+    "'original_max_position_embeddings': 8192"
+
+static void test_both_rope_forms_give_the_same_config(void)
+{
+    struct model_config old = parsed("'rope_theta': 5e5, 'rope_scaling': {" LLAMA3 "}");
+    struct model_config new = parsed("'rope_parameters': {'rope_theta': 500000, " LLAMA3 "}");
+    struct model_config plain =
+        parsed("'rope_parameters': {'rope_type': 'default', 'rope_theta': 5e5}");
+    CHECK(new.rope.kind == ROPE_LLAMA3 &&new.rope.base == 5e5 && new.rope.factor == 32);
+    CHECK(new.rope.low_freq_factor == 1 && new.rope.high_freq_factor == 4);
+    CHECK(new.rope.original_max_positions == 8192);
+    CHECK(plain.rope.kind == ROPE_PLAIN && plain.rope.base == 5e5);
+    CHECK(digest_equal(config_digest(&old), config_digest(&new)));
+    CHECK(!digest_equal(config_digest(&old), config_digest(&plain)));
+
+    struct rope_config linear = parsed("'rope_scaling': {'type': 'linear', 'factor': 8}").rope;
+    CHECK(linear.kind == ROPE_LINEAR && linear.factor == 8);
+}
+
+static void test_stop_ids_are_the_union_of_both_files(void)
+{
+    struct model_config config = parsed("'eos_token_id': 2");
+    json_t *json = from_quotes("'eos_token_id': [432, 2, 5000]");
+    struct error err;
+    CHECK(config_add_generation(&config, json, &err));
+    CHECK(config.n_stop_ids == 2 && config.stop_ids[0] == 2 && config.stop_ids[1] == 432);
+    for (int id = 0; id <= MAX_STOP_IDS; id++)
+        json_array_append_new(json_object_get(json, "eos_token_id"), json_integer(id));
+    CHECK_REFUSED(config_add_generation(&config, json, &err), &err, "eos_token_id", "64");
+    json_decref(json);
+}
+
+static void test_what_we_cannot_run_is_refused_by_name(void)
+{
+    static const char *const cases[][3] = {
+        {"'model_type': 'gemma'", "model_type", "gemma"},
+        {"'model_type': null", "model_type", "missing"},
+        {"'hidden_act': 'gelu'", "hidden_act", "gelu"},
+        {"'model_type': 'mistral', 'attention_bias': true", "attention_bias", "true"},
+        {"'mlp_bias': true", "mlp_bias", "true"},
+        {"'rope_interleaved': true", "rope_interleaved", "true"},
+        {"'quantization_config': {'quant_method': 'awq'}", "quantization_config", "awq"},
+        {"'sliding_window': 1024", "sliding_window", "1024"},
+        {"'partial_rotary_factor': 0.5", "partial_rotary_factor", "0.5"},
+        {"'rope_parameters': {'partial_rotary_factor': 0.25}", "partial_rotary_factor", "0.25"},
+        {"'rope_scaling': {'type': 'dynamic', 'factor': 2}", "rope_scaling", "dynamic"},
+        {"'rope_parameters': {'rope_type': 'longrope'}", "rope_parameters", "longrope"},
+        {"'rope_scaling': {'factor': 2}", "rope_type", "missing"},
+        {"'rope_scaling': {'type': 'linear', 'factor': 0}", "factor", "is 0"},
+        {"'rope_scaling': {'rope_type': 'llama3', 'factor': 8}", "low_freq_factor", "missing"},
+        {"'rope_scaling': 'linear'", "rope_scaling", "object"},
+        {"'rope_theta': 1e4, 'rope_parameters': {'rope_theta': 5e5}", "10000", "500000"},
+        {"'rope_scaling': {'type': 'default'}, 'rope_parameters': {" LLAMA3 "}", "disagree",
+         "keep"},
+        {"'original_max_position_embeddings': 99, 'rope_scaling': {" LLAMA3 "}", "99", "8192"},
+        {"'is_causal': false", "is_causal", "false"},
+        {"'per_layer_config': {'1': {'rms_norm_eps': 1}}", "per_layer_config", "every layer"},
+        {"'head_dim': 63", "head_dim", "63"},
+        {"'head_dim': 258", "head_dim", "258"},
+        {"'hidden_size': 4096", "head size", "512"},
+        {"'num_attention_heads': 7", "hidden_size", "7 heads"},
+        {"'num_key_value_heads': 3", "num_key_value_heads", "3"},
+        {"'num_attention_heads': 16777216, 'head_dim': 256", "num_attention_heads", "16777216"},
+        {"'vocab_size': 1e30", "vocab_size", "1e+30"},
+        {"'num_hidden_layers': 0", "num_hidden_layers", "is 0"},
+        {"'intermediate_size': 17.5", "intermediate_size", "17.5"},
+        {"'rms_norm_eps': -1", "rms_norm_eps", "-1"},
+        {"'torch_dtype': 'int8'", "torch_dtype", "int8"},
+        {"'bos_token_id': '<s>'", "bos_token_id", "<s>"},
+        {"'eos_token_id': ['</s>']", "eos_token_id", "</s>"},
+    };
+    for (int32_t i = 0; i < COUNT_OF(cases); i++) {
+        struct model_config config;
+        struct error err;
+        CHECK_REFUSED(parse(&config, cases[i][0], &err), &err, cases[i][1], cases[i][2]);
+    }
+}
+
+TEST_MAIN(TEST(test_absent_and_null_members_take_their_defaults), TEST(test_stated_members_win),
+          TEST(test_both_rope_forms_give_the_same_config),
+          TEST(test_stop_ids_are_the_union_of_both_files),
+          TEST(test_what_we_cannot_run_is_refused_by_name))

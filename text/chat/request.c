@@ -1,0 +1,98 @@
+#include "text/chat/request.h"
+
+#include "base/json.h"
+#include "text/chat/chat.h"
+#include "text/chat/messages.h"
+
+const char *const chat_fields[] = {"messages",
+                                   "tools",
+                                   "tool_choice",
+                                   "chat_template_kwargs",
+                                   "add_generation_prompt",
+                                   "continue_final_message",
+                                   "add_special_tokens",
+                                   "split_special_tokens",
+                                   NULL};
+
+static bool read_tools(struct chat_request *request, const json_t *body, struct error *err)
+{
+    const json_t *tools = json_member(body, "tools"), *choice = json_member(body, "tool_choice");
+    if (choice && !json_is_text(choice, "none") && !json_is_text(choice, "auto"))
+        return error_input(err, "\"tool_choice\" is %s, but no call can be forced; leave it out",
+                           json_brief(choice).text);
+    bool ok = !tools || json_is_array(tools);
+    for (size_t i = 0; i < json_array_size(tools); i++)
+        ok = ok && json_is_object(json_array_get(tools, i));
+    request->tools = json_array_size(tools) > 0 ? tools : NULL;
+    request->needs_tools = !json_is_text(choice, "none");
+    return ok || error_input(err, "\"tools\" is %s, but must be an array of objects",
+                             json_brief(tools).text);
+}
+
+static bool read_arguments(struct chat_request *request, const json_t *body, struct error *err)
+{
+    const json_t *arguments = request->arguments = json_member(body, "chat_template_kwargs");
+    if (arguments && !json_is_object(arguments))
+        return error_input(err, "\"chat_template_kwargs\" is %s, but must be an object",
+                           json_brief(arguments).text);
+    if (json_object_get(arguments, "messages") || json_object_get(arguments, "tools"))
+        return error_input(err, "\"chat_template_kwargs\" cannot replace the messages or tools");
+    return true;
+}
+
+/* transformers takes these two among the template's arguments, so they may stand there too. */
+static const json_t *holder_of(const json_t *body, const char *key)
+{
+    const json_t *arguments = json_member(body, "chat_template_kwargs");
+    return json_member(arguments, key) ? arguments : body;
+}
+
+static bool read_ending(struct chat_request *request, const json_t *body, struct error *err)
+{
+    const char *key = "continue_final_message", *other = "add_generation_prompt";
+    const json_t *last = json_array_get(request->messages, json_array_size(request->messages) - 1);
+    const json_t *given = json_member(holder_of(body, key), key);
+    /* Clients of Mistral and DeepSeek ask for this in the message itself. */
+    if (!given && json_is_true(json_member(last, "prefix"))) {
+        key = "prefix";
+        given = json_true();
+    }
+    if (given && !json_is_boolean(given) && !json_is_string(given))
+        return error_input(err, "\"%s\" is %s, but must be true, false or a member's name", key,
+                           json_brief(given).text);
+    request->continued = json_is_true(given) ? "content" : json_string_value(given);
+    request->add_generation_prompt = !request->continued;
+    if (!json_get_bool(&request->add_generation_prompt, holder_of(body, other), other,
+                       JSON_OPTIONAL, err))
+        return false;
+    if (!request->continued)
+        return true;
+    if (request->add_generation_prompt)
+        return error_input(err,
+                           "\"%s\" goes on with the last message and \"%s\" begins a new one; "
+                           "leave out one of them",
+                           key, other);
+    return json_is_string(json_member(last, request->continued)) ||
+           error_input(err, "\"%s\" is set, but the last message has no text under \"%.100s\"", key,
+                       request->continued);
+}
+
+bool chat_request_read(struct chat_request *request, const json_t *body, time_t now,
+                       struct error *err)
+{
+    *request =
+        (struct chat_request){.messages = json_array(), .split_special_tokens = true, .now = now};
+    return chat_messages_read(request->messages, json_member(body, "messages"), err) &&
+           read_tools(request, body, err) && read_arguments(request, body, err) &&
+           read_ending(request, body, err) &&
+           json_get_bool(&request->add_special_tokens, body, "add_special_tokens", JSON_OPTIONAL,
+                         err) &&
+           json_get_bool(&request->split_special_tokens, body, "split_special_tokens",
+                         JSON_OPTIONAL, err);
+}
+
+void chat_request_close(struct chat_request *request)
+{
+    json_decref(request->messages);
+    *request = (struct chat_request){0};
+}

@@ -1,0 +1,216 @@
+#include "text/chat/template.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/json.h"
+#include "base/range.h"
+#include "text/chat/messages.h"
+#include "text/chat/trace.h"
+
+/* No further spelling is tried once the renderings so far have taken this many steps. */
+enum { SEARCH_STEPS = JINJA_MAX_STEPS / 10 * 9, PROBE_STEPS = 1000 * 1000 };
+
+#define PROBE_USER "{\"role\": \"user\", \"content\": \"Add.\"}"
+#define PROBE_FUNCTION "{\"name\": \"add\", \"arguments\": \"{\\\"probe\\\": \\\"one\\\"}\"}"
+
+static const char probe_plain[] = "[" PROBE_USER "]";
+static const char probe_system[] = "[{\"role\": \"system\", \"content\": \"Hi.\"}, " PROBE_USER "]";
+static const char probe_calls[] =
+    "[" PROBE_USER ", {\"role\": \"assistant\", \"tool_calls\": [{\"id\": \"call_1\", \"type\": "
+    "\"function\", \"function\": " PROBE_FUNCTION "}]}, {\"role\": \"tool\", \"name\": \"add\", "
+    "\"tool_call_id\": \"call_1\", \"content\": \"Two.\"}]";
+static const char probe_functions[] =
+    "[" PROBE_USER ", {\"role\": \"assistant\", \"function_call\": " PROBE_FUNCTION "}, "
+    "{\"role\": \"function\", \"name\": \"add\", \"content\": \"Two.\"}]";
+static const char probe_tools[] =
+    "[{\"type\": \"function\", \"function\": {\"name\": \"add\", \"description\": \"Adds.\", "
+    "\"parameters\": {\"type\": \"object\", \"required\": [\"probe\"], \"properties\": {\"probe\": "
+    "{\"type\": \"string\", \"description\": \"A number.\"}}}}}]";
+
+struct prober {
+    const struct chat_template *template;
+    size_t n_steps;
+    bool prints_python; /* the latest probe's arguments came out as Python prints a dict */
+};
+
+/* How much of a conversation the template loses with these further adaptations. */
+static int32_t probe(struct prober *p, const char *messages, unsigned adaptations)
+{
+    if (p->n_steps > PROBE_STEPS)
+        return ALL_LOST;
+    json_t *tools = json_loads(probe_tools, 0, NULL);
+    struct chat_request request = {
+        .messages = json_loads(messages, 0, NULL), .tools = tools, .add_generation_prompt = true};
+    struct chat_turns turns;
+    struct chat_trace trace;
+    struct error ignored;
+    adaptations |= p->template->form;
+    chat_adapt(&turns, request.messages, adaptations);
+    bool ok = chat_trace(&trace, p->template, &request, &turns, adaptations, &ignored);
+    const char *text = ok && trace.prompt.text.data ? trace.prompt.text.data : "";
+    p->prints_python = strstr(text, "{'probe': 'one'}") && !strstr(text, "'arguments': {'probe'");
+    p->n_steps += trace.n_steps;
+    chat_prompt_close(&trace.prompt);
+    chat_turns_close(&turns);
+    chat_request_close(&request);
+    json_decref(tools);
+    return trace.n_lost;
+}
+
+/* Takes the first form of a call that loses least. A template that prints the arguments as they
+ * are wants their JSON text, and may print an object as it does in transformers. */
+static void learn_calls(struct chat_template *template, struct prober *p)
+{
+    static const unsigned arguments[] = {ADAPT_PARSED, ADAPT_UNPARSED};
+    static const unsigned contents[] = {0, ADAPT_EMPTY, ADAPT_NULL};
+    static const unsigned ids[] = {0, ADAPT_SHORT_IDS, ADAPT_NAMED_IDS};
+    unsigned best = ADAPT_PARSED;
+    int32_t least = ALL_LOST;
+    for (int32_t i = 0; i < 3 * 2 * 3 && least > 0; i++) {
+        unsigned form = contents[i % 3] | arguments[i / 3 % 2] | ids[i / 6];
+        int32_t n_lost = probe(p, probe_calls, form);
+        if (n_lost < least) {
+            least = n_lost;
+            best = p->prints_python ? form & ~(unsigned)ADAPT_PARSED : form;
+        }
+    }
+    template->form |= best;
+    template->holds_tool_calls = least == 0;
+    if (least == 0 &&
+        (!jinja_mentions(template->jinja, "function_call") || probe(p, probe_functions, 0) > 0))
+        template->form |= ADAPT_FUNCTIONS;
+}
+
+bool chat_template_open(struct chat_template *template, const char *source, size_t n,
+                        const json_t *special_tokens, const char *const *needed, struct error *err)
+{
+    *template = (struct chat_template){.special_tokens = special_tokens, .needed = needed};
+    if (!jinja_open(&template->jinja, source, n, err))
+        return false;
+    template->reads_content = jinja_mentions(template->jinja, "content");
+    template->reads_messages = jinja_mentions(template->jinja, "messages");
+    template->form = jinja_mentions(template->jinja, "developer") ? 0 : ADAPT_DEVELOPER;
+    struct prober p = {template};
+    if (probe(&p, probe_plain, 0) > 0 && probe(&p, probe_plain, ADAPT_PARTS) == 0)
+        template->form |= ADAPT_PARTS;
+    template->holds_system = probe(&p, probe_system, 0) == 0;
+    learn_calls(template, &p);
+    return true;
+}
+
+void chat_template_close(struct chat_template *template)
+{
+    jinja_close(template->jinja);
+    *template = (struct chat_template){0};
+}
+
+void chat_prompt_close(struct chat_prompt *prompt)
+{
+    buffer_close(&prompt->text);
+    free(prompt->guard);
+    *prompt = (struct chat_prompt){0};
+}
+
+struct search {
+    const struct chat_template *template;
+    const struct chat_request *request;
+    struct chat_prompt *out;
+    struct error *err; /* that of the first spelling to lose least */
+    int32_t least_lost;
+    size_t n_steps;
+    unsigned skipped; /* adaptations that do not suit, or were found to change nothing */
+};
+
+static bool try_spelling(struct search *s, unsigned adaptations)
+{
+    if (adaptations & s->skipped)
+        return false;
+    unsigned all = adaptations | s->template->form;
+    struct chat_turns turns;
+    s->skipped |= adaptations & ~chat_adapt(&turns, s->request->messages, all);
+    struct chat_trace trace = {.n_lost = ALL_LOST};
+    struct error problem;
+    bool ok = !(adaptations & s->skipped) &&
+              chat_trace(&trace, s->template, s->request, &turns, all, &problem);
+    if (ok)
+        *s->out = trace.prompt;
+    else
+        chat_prompt_close(&trace.prompt);
+    if (!ok && (adaptations == 0 || trace.n_lost < s->least_lost)) {
+        *s->err = problem;
+        s->least_lost = trace.n_lost;
+    }
+    s->n_steps += trace.n_steps;
+    chat_turns_close(&turns);
+    return ok;
+}
+
+static bool has_role(const json_t *messages, const char *role)
+{
+    for (size_t i = 0; i < json_array_size(messages); i++)
+        if (chat_has_role(json_array_get(messages, i), role))
+            return true;
+    return false;
+}
+
+static const json_t *continued_message(const struct chat_request *request)
+{
+    size_t last = json_array_size(request->messages) - 1;
+    return request->continued ? json_array_get(request->messages, last) : NULL;
+}
+
+/* Instructions are moved only for a template that has the system role. Its own refusal of a system
+ * message in some place stands, but it cannot have judged a developer's. */
+static bool may_place(const struct search *s, unsigned placement, bool failed_outright)
+{
+    if (placement == 0 || placement == ADAPT_DEVELOPER)
+        return !(placement & s->template->form);
+    return s->template->holds_system && !chat_is_instruction(continued_message(s->request)) &&
+           (!failed_outright || has_role(s->request->messages, "developer"));
+}
+
+/* A template's own error seldom says what it lacks. */
+static void explain_failure(const struct search *s)
+{
+    const json_t *messages = s->request->messages;
+    for (const char *const *name = s->template->needed; *name; name++)
+        if (strstr(s->err->message, *name)) {
+            error_advise(s->err,
+                         "the model does not name this token, so set \"%s\" in its "
+                         "tokenizer_config.json or in \"chat_template_kwargs\", to \"\" if it has "
+                         "none",
+                         *name);
+            return;
+        }
+    if (!s->template->holds_tool_calls && has_role(messages, "tool"))
+        error_advise(s->err, "it has no place for tool calls and their results, so write them as "
+                             "text, or give a --chat-template that has them");
+}
+
+bool chat_template_render(struct chat_prompt *out, const struct chat_template *template,
+                          const struct chat_request *request, struct error *err)
+{
+    static const unsigned placements[] = {0, ADAPT_DEVELOPER, ADAPT_GATHER, ADAPT_FOLD};
+    static const unsigned calls[] = {0,
+                                     ADAPT_SPLIT_TEXT,
+                                     ADAPT_SPLIT_CALLS,
+                                     ADAPT_SPLIT_TEXT | ADAPT_SPLIT_CALLS,
+                                     ADAPT_DEFER_TEXT,
+                                     ADAPT_WRITE_CALLS};
+    struct search s = {template, request, out, err};
+    if (template->holds_tool_calls || chat_has_calls(continued_message(request)))
+        s.skipped = ADAPT_WRITE_CALLS;
+    if (try_spelling(&s, 0))
+        return true;
+    for (int32_t i = 0; i < COUNT_OF(placements); i++) {
+        if (!may_place(&s, placements[i], s.least_lost == ALL_LOST))
+            continue;
+        for (int32_t k = i == 0; k < COUNT_OF(calls) && s.n_steps < SEARCH_STEPS; k++)
+            if (try_spelling(&s, placements[i] | calls[k]))
+                return true;
+    }
+    if (s.least_lost == ALL_LOST)
+        explain_failure(&s);
+    return false;
+}

@@ -1,0 +1,140 @@
+/* Builds a tokenizer from a model's files. */
+#include "text/tokenizer/tokenizer.h"
+
+#include <stdlib.h>
+
+#include "base/encoding.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "text/tokenizer/class.h"
+#include "text/tokenizer/config_tokens.h"
+#include "text/tokenizer/sentencepiece.h"
+#include "text/tokenizer/vocab_files.h"
+
+static int32_t find_named(const struct tokenizer *t, const struct tokenizer_config *config,
+                          const char *key)
+{
+    const json_t *name = tokenizer_config_token(config, key);
+    return name ? added_tokens_find(&t->added, span_of_json(name)) : -1;
+}
+
+/* `file` is a shallow copy of a tokenizer.json, to be changed as the config asks. */
+static bool read_sections(struct tokenizer *t, json_t *file, struct tokenizer_config *config,
+                          struct error *err)
+{
+    tokenizer_class_apply(file, config);
+    config_tokens_take_defaults(config, file);
+    const json_t *eos = tokenizer_config_token(config, "eos_token");
+    bool has_eos = eos && config_tokens_have_id(file, config, json_string_value(eos));
+    config_tokens_add(file, config);
+    if (!pipeline_read(t, file, err)) {
+        error_prefix(err, "%s", t->path);
+        return false;
+    }
+    t->eos_id = has_eos ? find_named(t, config, "eos_token") : -1;
+    if (eos && !has_eos)
+        log_warning("%s: \"eos_token\" is %s, which no file gives an id, so the model cannot end "
+                    "with it",
+                    config->path, json_brief(eos).text);
+    if (t->added.n_renumbered > 0)
+        log_warning("%s: the ids of %d added tokens do not follow from the vocabulary; they are "
+                    "renumbered, as transformers does",
+                    t->path, t->added.n_renumbered);
+    return true;
+}
+
+/* Beside a tokenizer.json, transformers gives these flags no effect, and so do we. */
+static void warn_if_overruled(const struct tokenizer_config *config, const char *key,
+                              const struct id_list *added)
+{
+    const json_t *flag = json_member(config->settings, key);
+    if (json_is_boolean(flag) && json_is_true(flag) != (added->n > 0))
+        log_warning("%s: \"%s\": %s is ignored, as transformers ignores it; the post_processor of "
+                    "tokenizer.json decides",
+                    config->path, key, json_brief(flag).text);
+}
+
+static bool read_json(struct tokenizer *t, const struct tokenizer_files *files, const char *folder,
+                      struct error *err)
+{
+    t->path = string_format("%s/tokenizer.json", folder);
+    struct arena arena = {0};
+    const json_t *file = NULL;
+    struct tokenizer_config config = {0};
+    bool ok =
+        json_parse_in(&file, &arena, span_of(&files->json).data, files->json.size, t->path, err) &&
+        tokenizer_config_read(&config, files, folder, err);
+    json_t *copy = ok ? json_copy((json_t *)file) : NULL;
+    ok = ok && read_sections(t, copy, &config, err);
+    if (ok) {
+        warn_if_overruled(&config, "add_bos_token", &t->post.before);
+        warn_if_overruled(&config, "add_eos_token", &t->post.after);
+    }
+    json_decref(copy);
+    tokenizer_config_close(&config);
+    arena_close(&arena);
+    return ok;
+}
+
+static bool read_vocab(struct tokenizer *t, const struct tokenizer_files *files, const char *folder,
+                       struct error *err)
+{
+    t->path = string_format("%s/vocab.json with merges.txt", folder);
+    struct arena arena = {0};
+    json_t *file = NULL;
+    struct tokenizer_config config = {0};
+    bool ok = tokenizer_config_read(&config, files, folder, err) &&
+              vocab_files_read(&file, &arena, files, &config, folder, err) &&
+              read_sections(t, file, &config, err) &&
+              post_processor_from_flags(&t->post, &config, find_named(t, &config, "bos_token"),
+                                        t->eos_id, false, err);
+    json_decref(file);
+    tokenizer_config_close(&config);
+    arena_close(&arena);
+    return ok;
+}
+
+static bool read_sentencepiece(struct tokenizer *t, const struct tokenizer_files *files,
+                               const char *folder, struct error *err)
+{
+    t->path = string_format("%s/tokenizer.model", folder);
+    struct tokenizer_config config = {0};
+    bool ok = encoding_check_opening(files->model.data, files->model.size, t->path, err) &&
+              tokenizer_config_read(&config, files, folder, err);
+    if (ok && !sentencepiece_read(t, span_of(&files->model), &config, err)) {
+        error_prefix(err, "%s", t->path);
+        ok = false;
+    }
+    tokenizer_config_close(&config);
+    return ok;
+}
+
+bool tokenizer_open_files(struct tokenizer **out, const struct tokenizer_files *files,
+                          const char *folder, struct error *err)
+{
+    struct tokenizer *t = memory_zeroed(1, sizeof *t);
+    t->eos_id = -1;
+    bool ok = !files->json.data && files->model.data   ? read_sentencepiece(t, files, folder, err)
+              : !files->json.data && files->vocab.data ? read_vocab(t, files, folder, err)
+                                                       : read_json(t, files, folder, err);
+    if (!ok)
+        tokenizer_close(t);
+    *out = ok ? t : NULL;
+    return ok;
+}
+
+bool tokenizer_open(struct tokenizer **out, const struct buffer *json, const struct buffer *config,
+                    const char *folder, struct error *err)
+{
+    struct tokenizer_files files = {.json = *json, .config = config ? *config : (struct buffer){0}};
+    return tokenizer_open_files(out, &files, folder, err);
+}
+
+void tokenizer_close(struct tokenizer *tokenizer)
+{
+    if (!tokenizer)
+        return;
+    pipeline_close(tokenizer);
+    free(tokenizer->path);
+    free(tokenizer);
+}
