@@ -55,13 +55,14 @@ foreach(folder ${library_folders})
   string(FIND ${folder} ${PROJECT_SOURCE_DIR}/ position)
   if(position EQUAL 0)
     install(CODE "message(WARNING [[The installed program needs ${folder}, which is inside the \
-checkout. To be free of it, set TRELLIS_PACKAGES as docs/install.md says, and build anew.]])")
+checkout. To be free of it, set TRELLIS_PACKAGES as docs/guides/install.md says, and build \
+anew.]])")
   endif()
 endforeach()
 
 # The page is made with the program, so that building that one target is enough to install.
 set(manual_page ${PROJECT_BINARY_DIR}/trellis-dist.1)
-set(manual_template ${PROJECT_SOURCE_DIR}/docs/trellis-dist.1.in)
+set(manual_template ${PROJECT_SOURCE_DIR}/docs/reference/trellis-dist.1.in)
 set(manual_script ${CMAKE_CURRENT_LIST_DIR}/write_manual.cmake)
 set_property(TARGET trellis-dist APPEND PROPERTY LINK_DEPENDS ${manual_template} ${manual_script})
 string(REPLACE ";" "|" emulator "${CMAKE_CROSSCOMPILING_EMULATOR}")
@@ -75,7 +76,7 @@ if(TARGET gpu-check)
   install(PROGRAMS $<TARGET_FILE:gpu-check> TYPE BIN RENAME trellis-gpu-check OPTIONAL)
 endif()
 install(FILES ${manual_page} DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
-install(FILES README.md TYPE DOC)
+install(FILES README.md CHANGELOG.md CONTRIBUTING.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC PATTERN *.in EXCLUDE)
 install(DIRECTORY slurm DESTINATION ${CMAKE_INSTALL_DATADIR}/trellis-dist
   FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ

@@ -1,5 +1,5 @@
 /* A sampler's saved state: a line of JSON, then z and the slope as f32, then the SHA-256 of all
- * that. docs/dit.md describes it. */
+ * that. docs/reference/formats.md describes it. */
 #ifndef TRELLIS_DIT_FLOW_STATE_H
 #define TRELLIS_DIT_FLOW_STATE_H
 

@@ -1,5 +1,6 @@
 /* What a model's generation_config.json asks of generation. A setting that would change
- * transformers' output is applied or refused, never left out. docs/requests.md lists them. */
+ * transformers' output is applied or refused, never left out. docs/reference/requests.md lists
+ * them. */
 #ifndef TRELLIS_ENGINE_GENERATION_CONFIG_H
 #define TRELLIS_ENGINE_GENERATION_CONFIG_H
 

@@ -2,7 +2,7 @@
  *
  * Addresses are fixed when the list is recorded. What varies (row counts, tokens, positions, pages)
  * comes from the step. The order of every sum is part of an op's meaning, and never depends on the
- * step or on how a matrix is cut; docs/architecture.md states it. */
+ * step or on how a matrix is cut; docs/internals/architecture.md states it. */
 #ifndef TRELLIS_KERNELS_OP_H
 #define TRELLIS_KERNELS_OP_H
 

@@ -89,7 +89,7 @@ static bool read_document(struct kv_scales *scales, const json_t *root, struct e
     const char *dtype = FILE_DTYPE;
     if (json_object_size(ranks) == 0)
         return error_input(err, "it has no ranks under kv_cache.scaling_factor; give an fp8 scale "
-                                "file, as docs/kv-cache.md describes");
+                                "file, as docs/reference/formats.md describes");
     if (!json_get_string(&dtype, cache, "dtype", JSON_OPTIONAL, err))
         return false;
     if (strcmp(dtype, FILE_DTYPE) != 0)

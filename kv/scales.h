@@ -1,7 +1,8 @@
 /* The scales of an fp8 cache, by layer and global KV head.
  *
  * A scale file is keyed by the tensor-parallel ranks of the run that measured it. Reading resolves
- * those to heads, so a head has the same scale on any layout. docs/kv-cache.md has the format. */
+ * those to heads, so a head has the same scale on any layout. docs/reference/formats.md has the
+ * format. */
 #ifndef TRELLIS_KV_SCALES_H
 #define TRELLIS_KV_SCALES_H
 

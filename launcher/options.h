@@ -1,4 +1,4 @@
-/* The command line. docs/commands.md describes every flag. */
+/* The command line. docs/reference/commands.md describes every flag. */
 #ifndef TRELLIS_LAUNCHER_OPTIONS_H
 #define TRELLIS_LAUNCHER_OPTIONS_H
 

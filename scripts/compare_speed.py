@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Prints the speed table of docs/performance.md: trellis-dist against llama.cpp and its forks.
+"""Prints the speed table of docs/benchmarks.md: trellis-dist against llama.cpp and its forks.
 
 Each peer's settings are first tried on each workload, and the fastest then meets trellis-dist
 in interleaved rounds. The work folder keeps the models and those trials for later runs.

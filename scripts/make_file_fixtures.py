@@ -152,7 +152,7 @@ def special_cases(model: bytes, files: dict[str, Any]) -> dict[str, object]:
         for file, content in files.items():
             write_json(Path(name) / file, content)
         tokenizer = transformers.LlamaTokenizer.from_pretrained(name)
-    # transformers 5 leaves the mark out before a space; see docs/tokenizers.md.
+    # transformers 5 leaves the mark out before a space; see docs/reference/tokenizers.md.
     legacy = files["tokenizer_config.json"]["legacy"]
     texts = [text for text in SPECIAL_TEXTS if not (legacy and ("> " in text or "] " in text))]
     cases = [{"text": text, "ids": tokenizer.encode(text)} for text in texts]

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Prints the scaling report of docs/scaling.md, measured on this machine, as Markdown.
+"""Prints the scaling report of docs/benchmarks.md, measured on this machine, as Markdown.
 
 It runs `bench --scaling` on two ranks of one thread: on one node, and on two nodes that are network
 namespaces, over an unlimited and a 1 Gbit link. Beside each figure stands the estimate of `plan`,

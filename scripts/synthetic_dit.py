@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes a LiTo DiT with random weights as a trellis-webgpu-pack (docs/dit-weights.md).
+"""Writes a LiTo DiT with random weights as a trellis-webgpu-pack (docs/reference/dit-weights.md).
 
 At the default sizes it has the published pack's names, offsets and shard sizes.
 """

@@ -1,5 +1,5 @@
 /* Finds low-rank factors and widths for a model's keys and values, from its own activations and
- * with no training. docs/low-rank.md has the method.
+ * with no training. docs/internals/low-rank-method.md has the method.
  *
  * A unit's statistics are gathered in one order, on the ranks that hold its heads, so the result
  * does not depend on the layout. All calls but the last are collective over the job. */

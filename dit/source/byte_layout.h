@@ -1,5 +1,5 @@
-/* The orders in which a trellis-webgpu-pack may hold an int8 matrix (docs/dit-weights.md), and the
- * way from each to tiles. */
+/* The orders in which a trellis-webgpu-pack may hold an int8 matrix
+ * (docs/reference/dit-weights.md), and the way from each to tiles. */
 #ifndef TRELLIS_DIT_SOURCE_BYTE_LAYOUT_H
 #define TRELLIS_DIT_SOURCE_BYTE_LAYOUT_H
 

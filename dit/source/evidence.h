@@ -1,4 +1,5 @@
-/* What the bytes of one int8 matrix say about their layout. docs/dit-weights.md has the method. */
+/* What the bytes of one int8 matrix say about their layout. docs/reference/dit-weights.md has the
+ * method. */
 #ifndef TRELLIS_DIT_SOURCE_EVIDENCE_H
 #define TRELLIS_DIT_SOURCE_EVIDENCE_H
 

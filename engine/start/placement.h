@@ -1,5 +1,5 @@
 /* Which of a host's cores each of its ranks takes. A pure function, so that all ranks of a host
- * reach the same answer alone. docs/doctor.md states the rules. */
+ * reach the same answer alone. docs/guides/doctor.md states the rules. */
 #ifndef TRELLIS_ENGINE_START_PLACEMENT_H
 #define TRELLIS_ENGINE_START_PLACEMENT_H
 

@@ -1,5 +1,5 @@
 /* What the reader and the writer of a factor file share: its tensors, and what ties it to a model.
- * docs/low-rank.md has the format. */
+ * docs/reference/formats.md has the format. */
 #ifndef TRELLIS_KV_LOWRANK_FACTORS_FORMAT_H
 #define TRELLIS_KV_LOWRANK_FACTORS_FORMAT_H
 

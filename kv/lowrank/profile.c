@@ -263,7 +263,7 @@ static bool read_document(struct kv_profile *profile, const json_t *root, const 
     json_t *profiles = json_member(root, "profiles");
     if (json_object_size(profiles) == 0)
         return error_input(err, "it has no \"profiles\"; give a low-rank profile, as "
-                                "docs/low-rank.md describes");
+                                "docs/reference/formats.md describes");
     int32_t version = 0;
     if (!json_get_i32(&version, root, "format_version", 1, INT32_MAX, JSON_REQUIRED, err) ||
         (!name && !json_get_string(&name, root, "active_profile", JSON_OPTIONAL, err)))

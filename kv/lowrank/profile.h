@@ -1,5 +1,5 @@
 /* A low-rank profile: how wide each layer's cached keys and values are, and in what number format.
- * docs/low-rank.md has the file's format. */
+ * docs/reference/formats.md has the file's format. */
 #ifndef TRELLIS_KV_LOWRANK_PROFILE_H
 #define TRELLIS_KV_LOWRANK_PROFILE_H
 

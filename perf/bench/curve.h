@@ -1,5 +1,5 @@
 /* Latency by position. The file is a bare JSON array, and a set-up file may lie beside it.
- * docs/commands.md has both formats. */
+ * docs/reference/formats.md has both formats. */
 #ifndef TRELLIS_PERF_BENCH_CURVE_H
 #define TRELLIS_PERF_BENCH_CURVE_H
 

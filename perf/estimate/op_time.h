@@ -1,4 +1,4 @@
-/* How long one op takes on the described hardware. docs/planning.md gives the reasons. */
+/* How long one op takes on the described hardware. docs/internals/estimates.md has the model. */
 #ifndef TRELLIS_PERF_ESTIMATE_OP_TIME_H
 #define TRELLIS_PERF_ESTIMATE_OP_TIME_H
 

@@ -1,5 +1,5 @@
 /* A small description of a cluster, from which `plan` estimates speeds. Its rates are those that
- * our ops reach, not the peaks of a data sheet. docs/planning.md gives the file's format. */
+ * our ops reach, not the peaks of a data sheet. docs/reference/formats.md has the file's format. */
 #ifndef TRELLIS_PERF_HARDWARE_HARDWARE_H
 #define TRELLIS_PERF_HARDWARE_HARDWARE_H
 

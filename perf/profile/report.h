@@ -1,4 +1,4 @@
-/* The report of --profile, which docs/profiling.md describes. */
+/* The report of --profile, which docs/guides/profiling.md describes. */
 #ifndef TRELLIS_PERF_PROFILE_REPORT_H
 #define TRELLIS_PERF_PROFILE_REPORT_H
 

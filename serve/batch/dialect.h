@@ -1,5 +1,5 @@
 /* A line of a batch as each service spells it: where it keeps its id and its body, and what that
- * body is in OpenAI's words. docs/batch.md lists the spellings. */
+ * body is in OpenAI's words. docs/guides/batch.md lists the spellings. */
 #ifndef TRELLIS_SERVE_BATCH_DIALECT_H
 #define TRELLIS_SERVE_BATCH_DIALECT_H
 

@@ -1,5 +1,6 @@
-/* The body of a completions or chat request: checked, rendered and encoded. docs/requests.md lists
- * the fields. Nothing here touches the engine, so it may run on any thread. */
+/* The body of a completions or chat request: checked, rendered and encoded.
+ * docs/reference/requests.md lists the fields. Nothing here touches the engine, so it may run on
+ * any thread. */
 #ifndef TRELLIS_SERVE_OPENAI_QUERY_H
 #define TRELLIS_SERVE_OPENAI_QUERY_H
 

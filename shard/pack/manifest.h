@@ -1,5 +1,5 @@
-/* The manifest of a trellis-pack (docs/pack-format.md) or of a trellis-webgpu-pack
- * (docs/dit-weights.md), as plain data. */
+/* The manifest of a trellis-pack (docs/reference/pack-format.md) or of a trellis-webgpu-pack
+ * (docs/reference/dit-weights.md), as plain data. */
 #ifndef TRELLIS_SHARD_PACK_MANIFEST_H
 #define TRELLIS_SHARD_PACK_MANIFEST_H
 

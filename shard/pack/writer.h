@@ -1,4 +1,4 @@
-/* Writes a trellis-pack (docs/pack-format.md) from any list of tensors. */
+/* Writes a trellis-pack (docs/reference/pack-format.md) from any list of tensors. */
 #ifndef TRELLIS_SHARD_PACK_WRITER_H
 #define TRELLIS_SHARD_PACK_WRITER_H
 

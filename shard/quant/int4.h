@@ -1,4 +1,4 @@
-/* Quantises one group of a tile to int4, as docs/pack-format.md defines it. */
+/* Quantises one group of a tile to int4, as docs/reference/pack-format.md defines it. */
 #ifndef TRELLIS_SHARD_QUANT_INT4_H
 #define TRELLIS_SHARD_QUANT_INT4_H
 

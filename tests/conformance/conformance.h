@@ -16,7 +16,7 @@
 
 enum conformance_mode {
     CONFORMANCE_SAME_BITS,
-    CONFORMANCE_GPU, /* same bits only for the ops that docs/gpu.md lists */
+    CONFORMANCE_GPU, /* same bits only for the ops that docs/internals/cuda.md lists */
 };
 
 struct conformance {

@@ -25,10 +25,10 @@ static bool is_checked(const struct workload *w)
            workload_operations(w) <= MOST_OPERATIONS && (double)workload_bytes(w) <= MOST_BYTES;
 }
 
-/* Of a row's distance from the CPU's, as a share of its length; docs/gpu.md has what differs.
- * Attention's probabilities are rounded to 8 bits apart on each side, and leaving one key in 4,096
- * out would cost 1.6%. A norm's last bit now and then moves an operand to the next code or bf16,
- * and one wrong number in a row of 14,336 would cost 0.8%. */
+/* Of a row's distance from the CPU's, as a share of its length; docs/internals/cuda.md has what
+ * differs. Attention's probabilities are rounded to 8 bits apart on each side, and leaving one key
+ * in 4,096 out would cost 1.6%. A norm's last bit now and then moves an operand to the next code or
+ * bf16, and one wrong number in a row of 14,336 would cost 0.8%. */
 static double tolerance_of(const struct workload *w)
 {
     bool multiplies = w->kind == OP_LINEAR || w->kind == OP_EXPERTS;

@@ -90,7 +90,7 @@ def test_the_files_are_the_programs_the_manual_and_the_scripts(kind, request):
     top = request.getfixturevalue(kind)
     found = {str(path.relative_to(top)) for path in top.rglob("*") if path.is_file()}
     pages = [path for path in launch.ROOT.glob("docs/**/*.*") if path.suffix != ".in"]
-    docs = [launch.ROOT / "README.md", *pages]
+    docs = [*launch.ROOT.glob("*.md"), *pages]
     scripts = {f"share/trellis-dist/slurm/{path.name}" for path in launch.ROOT.glob("slurm/*")}
     assert {name.removesuffix(".gz") for name in found} == {
         "bin/trellis-dist",

@@ -1,5 +1,5 @@
-/* The Jinja of chat templates, with the settings and additions of transformers. docs/chat.md lists
- * what is implemented. Nothing here reads a file or a clock. */
+/* The Jinja of chat templates, with the settings and additions of transformers.
+ * docs/reference/chat.md lists what is implemented. Nothing here reads a file or a clock. */
 #ifndef TRELLIS_TEXT_JINJA_JINJA_H
 #define TRELLIS_TEXT_JINJA_JINJA_H
 

@@ -1,5 +1,5 @@
-/* A model of a GPU's L2 cache, which counts the traffic to device memory. docs/simulator.md states
- * its rules. */
+/* A model of a GPU's L2 cache, which counts the traffic to device memory.
+ * docs/internals/simulator.md states its rules. */
 #ifndef TRELLIS_TESTS_GPUSIM_PTX_L2_H
 #define TRELLIS_TESTS_GPUSIM_PTX_L2_H
 

@@ -1,4 +1,4 @@
-/* The floating-point arithmetic of a tensor core, which docs/simulator.md states. */
+/* The floating-point arithmetic of a tensor core, which docs/internals/simulator.md states. */
 #ifndef TRELLIS_TESTS_GPUSIM_PTX_TENSOR_CORE_H
 #define TRELLIS_TESTS_GPUSIM_PTX_TENSOR_CORE_H
 

@@ -83,7 +83,7 @@ DISTURBANCES = {
 
 
 def ids_of(part):
-    """As docs/batch.md assigns them to the whole, or to one of two parts."""
+    """As docs/guides/batch.md assigns them to the whole, or to one of two parts."""
     ids = [line["custom_id"] for line in LINES]
     halves = {name: hashlib.sha256(name.encode()).digest()[0] // 128 + 1 for name in ids}
     return {name for name in ids if part in (None, halves[name])}

@@ -1,4 +1,4 @@
-"""A second reader and quantiser, in NumPy, that follow docs/pack-format.md."""
+"""A second reader and quantiser, in NumPy, that follow docs/reference/pack-format.md."""
 
 import hashlib
 import json

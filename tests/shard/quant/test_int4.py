@@ -54,7 +54,7 @@ def groups_of(matrix):
 
 @np.errstate(invalid="ignore", divide="ignore")
 def quantise(w):
-    """docs/pack-format.md, in f32. cumsum adds from left to right."""
+    """docs/reference/pack-format.md, in f32. cumsum adds from left to right."""
     high, low = w.max(axis=-1), w.min(axis=-1)
     extreme = np.where(high >= -low, high, low)
     u = w / extreme[..., None]
