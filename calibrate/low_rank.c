@@ -8,19 +8,18 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "base/output.h"
 #include "calibrate/lowrank/divergence.h"
 #include "calibrate/profile.h"
 #include "calibrate/scales.h"
-#include "engine/start/sameness.h"
+#include "engine/start/model_cache.h"
+#include "engine/start/windows.h"
 #include "kv/peaks.h"
-#include "launcher/args/cache_arg.h"
-#include "launcher/args/windows.h"
-#include "launcher/output.h"
 
 enum { ENOUGH_TOKENS = 16384 };
 
 struct low_rank_run {
-    const char *dense_scales; /* --kv-scales */
+    const struct calibration_request *request;
     struct lapack lapack;
     struct windows text, held_out;
     struct calibration_goal goal;
@@ -28,7 +27,7 @@ struct low_rank_run {
     struct limits limits;
     float *dense_x;
     struct kv_scales peaks;
-    struct proatomic_file temp;
+    struct profile_writer temp;
     struct atomic_file scales_file;
 };
 
@@ -74,15 +73,16 @@ static bool check_scales(const char *path, const struct model_config *config, st
 static bool prepare(struct limits *limits, const struct job *job, void *context, struct error *err)
 {
     struct low_rank_run *s = context;
-    const struct options *o = job->options;
+    const struct calibration_settings *o = s->request->settings;
     const struct model_config *config = &job->model.config;
     size_t n_bytes = 2 * (size_t)config->n_layers * (size_t)config->n_kv_heads * sizeof(int32_t);
     int32_t *widths = memory_zeroed(n_bytes + 1, 1);
     s->widths = (struct buffer){(char *)widths, n_bytes, n_bytes + 1};
-    if (!proatomic_file_open(&s->temp, &s->goal, widths, job, err) ||
+    if (!profile_writer_open(&s->temp, &s->goal, widths, s->request, job, err) ||
         (o->kv_scales_out && !open_scales_file(s, o->kv_scales_out, err)) ||
-        !check_scales(s->dense_scales, config, err) ||
-        !windows_read_and_hold_out(&s->text, &s->held_out, limits, job, o->calibration_tokens, err))
+        !check_scales(s->request->job->model.kv_scales, config, err) ||
+        !windows_read_and_hold_out(&s->text, &s->held_out, limits, job, s->request->windows,
+                                   o->max_tokens, err))
         return false;
     if (s->text.ids.n < ENOUGH_TOKENS)
         log_warning("%d tokens are few to calibrate on, and the factors may suit other text badly; "
@@ -96,12 +96,12 @@ static bool prepare(struct limits *limits, const struct job *job, void *context,
 static void share_windows(struct windows *w, const struct job *job)
 {
     int32_t counts[] = {w->size, w->n, w->ids.n};
-    sameness_share(job->comm, counts, sizeof counts);
+    comm_share_bytes(job->comm, counts, sizeof counts);
     w->size = counts[0];
     w->n = counts[1];
     while (w->ids.n < counts[2])
         id_list_push(&w->ids, 0);
-    sameness_share(job->comm, w->ids.ids, (size_t)w->ids.n * sizeof *w->ids.ids);
+    comm_share_bytes(job->comm, w->ids.ids, (size_t)w->ids.n * sizeof *w->ids.ids);
 }
 
 /* Collective. It comes before the trials, which cache keys and values that the text never gave. */
@@ -121,15 +121,16 @@ static bool write_scales(struct job *job, struct kv_scales *later, void *context
 {
     (void)later;
     struct low_rank_run *s = context;
-    return calibrate_write_scales(&s->scales_file, &s->peaks, job, err);
+    return calibrate_write_scales(&s->scales_file, &s->peaks, job, s->request->settings->one_scale,
+                                  err);
 }
 
-static json_t *describe_calibration(const struct low_rank_run *s, const struct options *o)
+static json_t *describe_calibration(const struct low_rank_run *s)
 {
-    const char *name = basename(o->text);
+    const char *name = basename(s->request->windows->text);
     return json_pack("{s:o, s:i, s:i, s:i, s:s}", "dataset", json_text(name, strlen(name)),
                      "samples", s->text.n, "seq_len", s->text.size, "tokens", s->text.ids.n,
-                     "method", o->plain_svd ? "svd" : "weighted");
+                     "method", s->request->settings->plain_svd ? "svd" : "weighted");
 }
 
 static bool make_files(struct low_rank_run *s, struct job *job, struct tap *tap, struct error *err)
@@ -139,12 +140,11 @@ static bool make_files(struct low_rank_run *s, struct job *job, struct tap *tap,
     bool ok = calibrator_open(&c, tap, &s->lapack, &s->goal, (int32_t *)s->widths.data, err);
     if (ok)
         calibrator_observe(&c, &text);
-    ok = ok && (!job->options->kv_scales_out || take_peaks(s, job, err)) &&
+    ok = ok && (!s->request->settings->kv_scales_out || take_peaks(s, job, err)) &&
          calibrator_solve(&c, &text, err) &&
          comm_agree(job->comm,
                     !is_rank_0(job) ||
-                        proatomic_file_publish(&s->temp, &c, job,
-                                               describe_calibration(s, job->options), err),
+                        profile_writer_publish(&s->temp, &c, job, describe_calibration(s), err),
                     err);
     calibrator_close(&c);
     return ok;
@@ -153,7 +153,7 @@ static bool make_files(struct low_rank_run *s, struct job *job, struct tap *tap,
 static bool calibrate(struct job *job, void *context, struct error *err)
 {
     struct low_rank_run *s = context;
-    sameness_share(job->comm, &s->goal, sizeof s->goal);
+    comm_share_bytes(job->comm, &s->goal, sizeof s->goal);
     comm_share(job->comm, &s->widths);
     share_windows(&s->text, job);
     share_windows(&s->held_out, job);
@@ -183,8 +183,7 @@ struct outcome {
 static struct outcome sum_up(const struct job *job, struct divergence d)
 {
     const struct model *m = &job->model;
-    struct worker_setup whole = model_worker_setup(m, (struct layout){1, 1});
-    whole.plan = plan_make(&m->config, whole.plan.layout, 0);
+    struct worker_setup whole = model_worker_setup(m, (struct layout){1, 1}, 0);
     struct outcome out = {.bytes = worker_bytes_per_token(&whole),
                           .kl = fmax(d.kl, 0) / d.n_tokens,
                           .perplexity = exp(d.loss / d.n_tokens),
@@ -205,7 +204,7 @@ static json_t *path_json(const char *path)
 static json_t *outcome_json(const struct low_rank_run *s, const struct job *job,
                             const struct outcome *r)
 {
-    const struct options *o = job->options;
+    const struct calibration_settings *o = s->request->settings;
     struct kv_format format = cache_format(&job->model);
     return json_pack(
         "{s:o, s:o, s:o*, s:i, s:i, s:i, s:i, s:f, s:f, s:s, s:I, s:I, s:i, s:f, s:f, "
@@ -222,7 +221,7 @@ static json_t *outcome_json(const struct low_rank_run *s, const struct job *job,
 static void print_outcome(const struct low_rank_run *s, const struct job *job,
                           const struct outcome *r)
 {
-    const struct options *o = job->options;
+    const struct calibration_settings *o = s->request->settings;
     struct kv_format format = cache_format(&job->model);
     printf("%s and %s are written, from %d tokens; pass the first to --kv-low-rank on any layout\n",
            o->low_rank_out, s->temp.factors.path, s->text.ids.n);
@@ -247,7 +246,7 @@ static bool report(const struct low_rank_run *s, const struct job *job, struct d
     struct outcome r = sum_up(job, d);
     if (!isfinite(d.kl + r.perplexity + r.dense_perplexity))
         return error_runtime(err, "the logits are not finite");
-    if (job->options->json)
+    if (s->request->prints_json)
         return output_json(outcome_json(s, job, &r), err);
     print_outcome(s, job, &r);
     return true;
@@ -268,38 +267,40 @@ static bool score(struct job *job, void *context, struct error *err)
 }
 
 /* Flags that ask for fp8 describe the dense parts of the second job's cache. */
-static bool run_jobs(struct low_rank_run *s, const struct options *o, struct comm *comm,
-                     struct error *err)
+static bool run_jobs(struct low_rank_run *s, struct comm *comm, struct error *err)
 {
-    struct options dense = *o, reduced = *o;
-    dense.kv_scales = NULL;
-    dense.kv_cache = o->kv_cache == KV_FP8 ? KV_AUTO : o->kv_cache;
+    const struct calibration_settings *o = s->request->settings;
+    const struct model_settings *given = &s->request->job->model;
+    struct job_settings dense = *s->request->job, reduced = dense;
+    dense.model.kv_scales = dense.model.kv_profile = NULL;
+    dense.model.kv_cache = given->kv_cache == KV_FP8 ? KV_AUTO : given->kv_cache;
     struct job_work work = {
-        true, false, prepare, NULL, s, o->kv_scales_out ? write_scales : NULL, calibrate};
+        USES_TOKENIZER, false, prepare, NULL, s, o->kv_scales_out ? write_scales : NULL, calibrate};
     if (!comm_agree(comm, job_run(&dense, comm, &work, err), err))
         return false;
 
-    reduced.kv_low_rank = o->low_rank_out;
-    reduced.kv_profile = NULL;
-    if (!o->kv_scales && o->kv_cache != KV_BF16 && o->kv_cache != KV_F16)
-        reduced.kv_scales = o->kv_scales_out;
-    work = (struct job_work){false, true, reuse_limits, NULL, s, NULL, score};
+    reduced.model.kv_low_rank = o->low_rank_out;
+    reduced.model.kv_profile = NULL;
+    if (!given->kv_scales && given->kv_cache != KV_BF16 && given->kv_cache != KV_F16)
+        reduced.model.kv_scales = o->kv_scales_out;
+    work = (struct job_work){0, true, reuse_limits, NULL, s, NULL, score};
     if (job_run(&reduced, comm, &work, err))
         return true;
     error_prefix(err, "%s is written, but scoring it failed", o->low_rank_out);
     return false;
 }
 
-bool calibrate_low_rank(const struct options *o, struct comm *comm, struct error *err)
+bool calibrate_low_rank(const struct calibration_request *request, struct comm *comm,
+                        struct error *err)
 {
-    struct low_rank_run s = {.dense_scales = o->kv_scales};
-    bool ok = comm_agree(comm, lapack_open(&s.lapack, err), err) && run_jobs(&s, o, comm, err);
+    struct low_rank_run s = {request};
+    bool ok = comm_agree(comm, lapack_open(&s.lapack, err), err) && run_jobs(&s, comm, err);
     id_list_close(&s.text.ids);
     id_list_close(&s.held_out.ids);
     buffer_close(&s.widths);
     free(s.dense_x);
     kv_scales_close(&s.peaks);
-    proatomic_file_close(&s.temp);
+    profile_writer_close(&s.temp);
     atomic_file_close(&s.scales_file);
     return ok;
 }

@@ -2,9 +2,10 @@
 #ifndef TRELLIS_CALIBRATE_LOW_RANK_H
 #define TRELLIS_CALIBRATE_LOW_RANK_H
 
-#include "engine/start/job.h"
+#include "calibrate/settings.h"
 
 /* Collective. */
-MUST_CHECK bool calibrate_low_rank(const struct options *o, struct comm *comm, struct error *err);
+MUST_CHECK bool calibrate_low_rank(const struct calibration_request *request, struct comm *comm,
+                                   struct error *err);
 
 #endif

@@ -13,10 +13,12 @@ static const struct latent_spec DEFAULT_MIXED = {
     .type = DTYPE_MIXED, .top_fraction = 0.25, .top_bits = 4, .bottom_bits = 3};
 
 static bool take_widths(struct kv_profile *profile, struct calibration_goal *goal, int32_t *widths,
-                        const struct job *job, struct error *err)
+                        const struct calibration_request *request, const struct job *job,
+                        struct error *err)
 {
     const struct model_config *config = &job->model.config;
-    if (!kv_profile_open(profile, job->options->ranks_from, job->options->kv_profile, config, err))
+    if (!kv_profile_open(profile, request->settings->ranks_from, request->job->model.kv_profile,
+                         config, err))
         return false;
     goal->has_widths = true;
     goal->value_group = profile->value_group;
@@ -30,9 +32,9 @@ static bool take_widths(struct kv_profile *profile, struct calibration_goal *goa
 }
 
 static bool take_budget(struct kv_profile *profile, struct calibration_goal *goal,
-                        const struct job *job, struct error *err)
+                        const struct calibration_settings *o, const struct job *job,
+                        struct error *err)
 {
-    const struct options *o = job->options;
     const struct model_config *config = &job->model.config;
     goal->keep[KV_KEYS] = o->keep_k > 0 ? o->keep_k : DEFAULT_KEEP_K;
     goal->keep[KV_VALUES] = o->keep_v > 0 ? o->keep_v : 1;
@@ -52,7 +54,7 @@ static bool take_budget(struct kv_profile *profile, struct calibration_goal *goa
 }
 
 /* A profile from --ranks-from keeps its own types, unless the flag names another. */
-static void choose_types(struct kv_profile *profile, const struct options *o)
+static void choose_types(struct kv_profile *profile, const struct calibration_settings *o)
 {
     if (o->ranks_from && o->latent_type == LATENT_AUTO)
         return;
@@ -66,10 +68,12 @@ static void choose_types(struct kv_profile *profile, const struct options *o)
     }
 }
 
-static bool check_factors_path(const char *path, const char *name, const struct options *o,
-                               struct error *err)
+static bool check_factors_path(const char *path, const char *name,
+                               const struct calibration_request *request, struct error *err)
 {
-    const char *others[] = {o->text, o->ranks_from, o->kv_scales, o->kv_scales_out};
+    const struct calibration_settings *o = request->settings;
+    const char *others[] = {request->windows->text, o->ranks_from, request->job->model.kv_scales,
+                            o->kv_scales_out};
     for (int32_t i = 0; i < COUNT_OF(others); i++)
         if (others[i] && path_is_same_file(others[i], path))
             return error_input(
@@ -89,30 +93,33 @@ static bool check_factors_path(const char *path, const char *name, const struct 
                                   path);
 }
 
-static bool open_files(struct proatomic_file *d, const struct options *o, struct error *err)
+static bool open_files(struct profile_writer *d, const struct calibration_request *request,
+                       struct error *err)
 {
-    if (!atomic_file_open(&d->file, o->low_rank_out, err))
+    if (!atomic_file_open(&d->file, request->settings->low_rank_out, err))
         return false;
     const char *suffix = strrchr(d->file.path, '.');
     size_t n = strlen(d->file.path) - (suffix && strcmp(suffix, ".json") == 0 ? strlen(suffix) : 0);
     char *path = string_format("%.*s.factors.safetensors", (int)n, d->file.path);
     const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
     d->profile.factors_name = arena_copy(&d->profile.arena, name, strlen(name));
-    bool ok = check_factors_path(path, name, o, err) && atomic_file_open(&d->factors, path, err);
+    bool ok =
+        check_factors_path(path, name, request, err) && atomic_file_open(&d->factors, path, err);
     free(path);
     return ok;
 }
 
-bool proatomic_file_open(struct proatomic_file *d, struct calibration_goal *goal, int32_t *widths,
-                         const struct job *job, struct error *err)
+bool profile_writer_open(struct profile_writer *d, struct calibration_goal *goal, int32_t *widths,
+                         const struct calibration_request *request, const struct job *job,
+                         struct error *err)
 {
-    const struct options *o = job->options;
+    const struct calibration_settings *o = request->settings;
     *goal = (struct calibration_goal){.plain_svd = o->plain_svd};
-    if (o->ranks_from ? !take_widths(&d->profile, goal, widths, job, err)
-                      : !take_budget(&d->profile, goal, job, err))
+    if (o->ranks_from ? !take_widths(&d->profile, goal, widths, request, job, err)
+                      : !take_budget(&d->profile, goal, o, job, err))
         return false;
     choose_types(&d->profile, o);
-    return open_files(d, o, err);
+    return open_files(d, request, err);
 }
 
 /* Sets the profile's widths, and lists the bases in its order. Release with free(). */
@@ -139,14 +146,14 @@ static struct basis *take_results(struct kv_profile *profile, const struct calib
 /* Profiles are passed on, so they do not tell where a user keeps a model. Release with free(). */
 static char *name_model(const struct job *job)
 {
-    const char *given = job->options->model, *folder = source_folder(job->model.source);
+    const char *given = job->settings->model.name, *folder = source_folder(job->model.source);
     char *whole = folder && path_exists(given) ? realpath(folder, NULL) : NULL;
     char *name = string_copy(whole ? basename(whole) : given);
     free(whole);
     return name;
 }
 
-bool proatomic_file_publish(struct proatomic_file *d, const struct calibrator *c,
+bool profile_writer_publish(struct profile_writer *d, const struct calibrator *c,
                             const struct job *job, json_t *record, struct error *err)
 {
     const struct model *m = &job->model;
@@ -165,7 +172,7 @@ bool proatomic_file_publish(struct proatomic_file *d, const struct calibrator *c
     return ok;
 }
 
-void proatomic_file_close(struct proatomic_file *d)
+void profile_writer_close(struct profile_writer *d)
 {
     kv_profile_close(&d->profile);
     atomic_file_close(&d->file);

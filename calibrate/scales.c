@@ -9,14 +9,15 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/output.h"
 #include "base/progress.h"
+#include "engine/start/windows.h"
 #include "kv/peaks.h"
-#include "launcher/args/windows.h"
-#include "launcher/output.h"
 
 enum { ENOUGH_TOKENS = 8192 };
 
 struct calibration {
+    const struct calibration_request *request;
     struct windows windows;
     struct request *requests;
     struct progress progress;
@@ -26,8 +27,8 @@ struct calibration {
 static bool prepare(struct limits *limits, const struct job *job, void *context, struct error *err)
 {
     struct calibration *c = context;
-    const struct options *o = job->options;
-    if (!windows_read(&c->windows, limits, job, o->calibration_tokens, err))
+    const struct calibration_settings *o = c->request->settings;
+    if (!windows_read(&c->windows, limits, job, c->request->windows, o->max_tokens, err))
         return false;
     if (c->windows.ids.n < ENOUGH_TOKENS)
         log_warning("%d tokens are few to calibrate on, and other text may saturate the scales; "
@@ -65,13 +66,12 @@ static bool run(struct job *job, void *context, struct error *err)
 }
 
 bool calibrate_write_scales(struct atomic_file *file, struct kv_scales *peaks,
-                            const struct job *job, struct error *err)
+                            const struct job *job, bool one_scale, struct error *err)
 {
     if (!kv_peaks_to_scales(peaks, err))
         return false;
     struct buffer text = {0};
-    kv_scales_format(&text, peaks, job->model.config.model_type, job->layout.tp,
-                     job->options->one_scale);
+    kv_scales_format(&text, peaks, job->model.config.model_type, job->layout.tp, one_scale);
     bool ok = file_write(file->fd, file->path, text.data, text.size, err) &&
               atomic_file_publish(file, err);
     buffer_close(&text);
@@ -81,9 +81,9 @@ bool calibrate_write_scales(struct atomic_file *file, struct kv_scales *peaks,
 static bool write_scales(struct job *job, struct kv_scales *peaks, void *context, struct error *err)
 {
     struct calibration *c = context;
-    const struct options *o = job->options;
-    bool ok = calibrate_write_scales(&c->file, peaks, job, err);
-    if (ok && o->json)
+    const struct calibration_settings *o = c->request->settings;
+    bool ok = calibrate_write_scales(&c->file, peaks, job, o->one_scale, err);
+    if (ok && c->request->prints_json)
         return output_json(json_pack("{s:o, s:i, s:i, s:i, s:i}", "kv_scales",
                                      json_text(o->kv_scales_out, strlen(o->kv_scales_out)),
                                      "tokens", c->windows.ids.n, "windows", c->windows.n, "layers",
@@ -95,14 +95,17 @@ static bool write_scales(struct job *job, struct kv_scales *peaks, void *context
     return ok;
 }
 
-bool calibrate_scales(const struct options *o, struct comm *comm, struct error *err)
+bool calibrate_scales(const struct calibration_request *request, struct comm *comm,
+                      struct error *err)
 {
+    const struct model_settings *o = &request->job->model;
     if (o->kv_scales || o->kv_cache == KV_FP8)
         return error_input(err, "calibrate measures with a 16-bit cache; drop %s",
                            o->kv_scales ? "--kv-scales" : "--kv-cache-dtype fp8");
-    struct calibration c = {0};
+    struct calibration c = {request};
     bool ok =
-        job_run(o, comm, &(struct job_work){true, false, prepare, run, &c, write_scales}, err);
+        job_run(request->job, comm,
+                &(struct job_work){USES_TOKENIZER, false, prepare, run, &c, write_scales}, err);
     for (int32_t i = 0; c.requests && i < c.windows.n; i++)
         request_close(&c.requests[i]);
     free(c.requests);

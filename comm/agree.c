@@ -94,6 +94,15 @@ void comm_share(struct comm *comm, struct buffer *bytes)
     buffer_append(bytes, "", 0);
 }
 
+void comm_share_bytes(struct comm *comm, void *bytes, size_t n)
+{
+    struct buffer copy = {0};
+    buffer_append(&copy, bytes, comm_self(comm)->world_rank == 0 ? n : 0);
+    comm_share(comm, &copy);
+    memcpy(bytes, copy.data, n);
+    buffer_close(&copy);
+}
+
 void comm_collect(struct comm *comm, void *all, const void *mine, size_t n)
 {
     assert(n <= INT_MAX);

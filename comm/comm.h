@@ -60,6 +60,9 @@ int64_t comm_most(struct comm *comm, int64_t mine);
 /* Collective. Replaces every rank's bytes with rank 0's. */
 void comm_share(struct comm *comm, struct buffer *bytes);
 
+/* Collective. Overwrites n bytes on every rank with rank 0's. */
+void comm_share_bytes(struct comm *comm, void *bytes, size_t n);
+
 /* Collective. `all` receives each rank's n bytes, in world-rank order. */
 void comm_collect(struct comm *comm, void *all, const void *mine, size_t n);
 

@@ -7,10 +7,10 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/output.h"
 #include "base/stop_request.h"
 #include "kernels/op.h"
 #include "launcher/commands.h"
-#include "launcher/output.h"
 
 static bool print_version(const struct options *o, struct error *err)
 {

@@ -184,8 +184,8 @@ static bool read_flag(struct options *o, char ***words, struct error *err)
 
 static bool read_operand(struct options *o, const char *word, struct error *err)
 {
-    const char **slot = !o->model ? &o->model : &o->out;
-    if (*slot || (o->model != NULL) >= o->command->n_operands)
+    const char **slot = !o->job.model.name ? &o->job.model.name : &o->out;
+    if (*slot || (o->job.model.name != NULL) >= o->command->n_operands)
         return error_input(err, "\"%s\" is one argument too many; %s", word,
                            !o->command->name ? "put the command first"
                            : o->command->flag_groups & FLAGS_PROMPT
@@ -213,18 +213,33 @@ static bool is_model_file(const char *path, const char *model)
 
 static bool spares_inputs(const struct options *o, struct error *err)
 {
-    const char *outputs[] = {o->logits_out,   o->by_position, o->plot,         o->kv_scales_out,
-                             o->low_rank_out, o->output,      o->address_file, o->hardware_out};
-    const char *inputs[] = {o->model,   o->prompt_file, o->text,          o->kv_scales,
-                            o->compare, o->kv_low_rank, o->ranks_from,    o->cond,
-                            o->noise,   o->messages,    o->chat_template, o->input};
+    const char *outputs[] = {o->logits_out,
+                             o->by_position,
+                             o->plot,
+                             o->calibration.kv_scales_out,
+                             o->calibration.low_rank_out,
+                             o->output,
+                             o->address_file,
+                             o->hardware_out};
+    const char *inputs[] = {o->job.model.name,
+                            o->prompt_file,
+                            o->windows.text,
+                            o->job.model.kv_scales,
+                            o->compare,
+                            o->job.model.kv_low_rank,
+                            o->calibration.ranks_from,
+                            o->cond,
+                            o->noise,
+                            o->messages,
+                            o->job.model.chat_template,
+                            o->input};
     for (int32_t out = 0; out < COUNT_OF(outputs); out++)
         for (int32_t in = 0; outputs[out] && in < COUNT_OF(inputs); in++)
             if (inputs[in] && path_is_same_file(inputs[in], outputs[out]))
                 return error_input(err, "writing %s would replace the input %s; name another file",
                                    outputs[out], inputs[in]);
-    for (int32_t out = 0; o->model && out < COUNT_OF(outputs); out++)
-        if (outputs[out] && is_model_file(outputs[out], o->model))
+    for (int32_t out = 0; o->job.model.name && out < COUNT_OF(outputs); out++)
+        if (outputs[out] && is_model_file(outputs[out], o->job.model.name))
             return error_input(err,
                                "writing %s would replace a file of the model; name another file",
                                outputs[out]);
@@ -246,7 +261,7 @@ bool options_parse(struct options *o, char **words, struct error *err)
             return false;
         }
     }
-    int32_t n_given = (o->model != NULL) + (o->out != NULL);
+    int32_t n_given = (o->job.model.name != NULL) + (o->out != NULL);
     if (n_given < o->command->n_operands - o->command->operand_is_optional && !o->help &&
         !o->version)
         return error_input(err, "an argument is missing; write trellis-dist %s %s",

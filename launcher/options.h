@@ -5,9 +5,10 @@
 #include <stdint.h>
 
 #include "base/error.h"
-#include "shard/plan.h"
+#include "calibrate/settings.h"
+#include "serve/service.h"
 
-enum { MAX_REPEATS = 32, MAX_RANKS = 1 << 16 };
+enum { MAX_REPEATS = 32 };
 
 /* A command takes the flags of the groups that it lists. */
 enum flag_group {
@@ -35,10 +36,6 @@ enum flag_group {
     FLAGS_MODEL = FLAGS_LAYOUT | FLAGS_CACHE | FLAGS_SOURCE | FLAGS_CONFIG,
 };
 
-enum device_choice { DEVICE_AUTO, DEVICE_CPU, DEVICE_CUDA };
-enum kv_choice { KV_AUTO, KV_FP8, KV_BF16, KV_F16 };
-enum latent_choice { LATENT_AUTO, LATENT_16_BIT, LATENT_FP8, LATENT_MIXED };
-
 /* The values of a flag that may be repeated. */
 struct text_list {
     const char *strings[MAX_REPEATS];
@@ -49,12 +46,13 @@ struct text_list {
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): there is one, ordered for reading */
 struct options {
     const struct command *command;
-    const char *model, *out;
+    struct job_settings job;
+    const char *out;
     bool help, version, json, quiet;
 
     const char *prompt, *prompt_file, *prompt_ids;
     bool no_bos, chat;
-    const char *system, *messages, *chat_template;
+    const char *system, *messages;
 
     int32_t max_tokens;
     bool has_max_tokens;
@@ -63,19 +61,10 @@ struct options {
     int64_t seed;
     struct text_list stop;
     bool ignore_eos, echo;
-    int32_t no_generation_config;
     const char *logits_out;
 
-    const char *text;
-    int32_t context, max_windows;
-
-    const char *kv_scales_out;
-    int32_t one_scale, calibration_tokens;
-    const char *low_rank_out, *ranks_from;
-    double keep_k, keep_v;
-    int32_t v_group_heads;
-    int32_t latent_type; /* enum latent_choice */
-    int32_t plain_svd;
+    struct window_settings windows;
+    struct calibration_settings calibration;
 
     const char *cond, *noise, *output, *method;
     int32_t steps;
@@ -84,11 +73,10 @@ struct options {
     int32_t n_heads;
     const char *byte_layout;
 
-    bool no_prefix_cache;
-    int32_t kv_cache_tokens;
+    struct service_settings service;
     const char *input, *part;
     double drain_s;
-    const char *host, *served_model_name, *address_file;
+    const char *host, *address_file;
     struct text_list api_keys, allowed_origins;
     int32_t port, max_body_mb, max_queue;
     double client_timeout_s;
@@ -105,18 +93,6 @@ struct options {
     bool scaling, profile;
     const char *layouts;
 
-    struct layout layout;
-    int32_t device;       /* enum device_choice */
-    int32_t transport;    /* enum transport */
-    int32_t quantization; /* enum quantization */
-    int32_t kv_cache;     /* enum kv_choice */
-    int32_t dummy_weights;
-    bool ignores_unsupported;
-    int32_t n_threads;
-    const char *cpu_isa, *kv_scales, *kv_low_rank, *kv_profile;
-    int32_t max_model_len, max_num_seqs, max_num_batched_tokens;
-    bool no_cuda_graphs, allow_mixed_gpus;
-    double gpu_memory_utilization;
     double timeout_s;
 };
 

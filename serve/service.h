@@ -4,8 +4,19 @@
 
 #include "arch/config.h"
 #include "engine/generation_config.h"
+#include "engine/start/job.h"
 #include "text/chat/chat.h"
 #include "text/tokenizer/tokenizer.h"
+
+/* 0 or NULL means "not given". */
+struct service_settings {
+    const char *model_name;
+    int32_t kv_cache_tokens;
+    bool no_prefix_cache;
+};
+
+/* A model needs a tokenizer, but only its chat requests need a template. */
+enum { SERVICE_TEXT_USES = USES_TOKENIZER | USES_CHAT_TEMPLATE | USES_GENERATION_CONFIG };
 
 struct service {
     const char *model_name;
@@ -18,5 +29,12 @@ struct service {
 
     struct generation_config generation; /* for what a request leaves out */
 };
+
+/* For the `prepare` of a job with SERVICE_TEXT_USES, whose tokenizer the service borrows. Opens the
+ * template, and sets the sampling defaults, the stop ids and the limits. Close the service even
+ * when this fails. */
+MUST_CHECK bool service_open(struct service *s, struct limits *limits, const struct job *job,
+                             const struct service_settings *settings, struct error *err);
+void service_close(struct service *s);
 
 #endif

@@ -81,13 +81,13 @@ static bool settle_near(struct cores *cores, struct findings *findings, const st
 
 /* Collective. */
 static bool open_found(struct device *device, struct findings *findings, const struct gpu *all,
-                       const struct options *o, struct comm *comm, struct error *err)
+                       const struct device_settings *settings, struct comm *comm, struct error *err)
 {
     const struct comm_place *self = comm_self(comm);
     int32_t n_ranks = comm_size(comm);
-    struct cuda_options options = {self->local_rank, o->gpu_memory_utilization,
+    struct cuda_options options = {self->local_rank, settings->gpu_memory_utilization,
                                    count_users(all, n_ranks, &all[self->world_rank]) - 1,
-                                   o->no_cuda_graphs};
+                                   settings->no_cuda_graphs};
     if (!settle_near(&device->cores, findings, &all[self->world_rank], comm, err))
         return false;
     if (!comm_agree(comm, cuda_open(&device->backend, &options, err), err)) {
@@ -167,8 +167,9 @@ static bool choose_transport(enum transport *transport, struct findings *finding
     return !insists;
 }
 
-enum gpu_verdict cuda_device_open(struct device *device, struct findings *findings,
-                                  const struct options *o, struct comm *comm, struct error *err)
+enum gpu_status cuda_device_open(struct device *device, struct findings *findings,
+                                 const struct device_settings *settings, struct comm *comm,
+                                 struct error *err)
 {
     struct gpu mine;
     if (!comm_agree(comm, cuda_find_gpu(&mine, comm_self(comm)->local_rank, err), err)) {
@@ -177,13 +178,13 @@ enum gpu_verdict cuda_device_open(struct device *device, struct findings *findin
     }
     struct gpu *all = memory_zeroed((size_t)comm_size(comm), sizeof *all);
     comm_collect(comm, all, &mine, sizeof mine);
-    enum gpu_verdict verdict = GPUS_REFUSED;
-    if (o->allow_mixed_gpus || check_one_generation(all, comm, err)) {
-        if (!open_found(device, findings, all, o, comm, err))
-            verdict = GPUS_UNUSABLE;
+    enum gpu_status status = GPUS_REFUSED;
+    if (settings->allow_mixed_gpus || check_one_generation(all, comm, err)) {
+        if (!open_found(device, findings, all, settings, comm, err))
+            status = GPUS_UNUSABLE;
         else if (choose_transport(&device->transport, findings, all, comm, err))
-            verdict = GPUS_OPEN;
+            status = GPUS_OPEN;
     }
     free(all);
-    return verdict;
+    return status;
 }

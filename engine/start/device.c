@@ -4,8 +4,8 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "engine/start/check_same.h"
 #include "engine/start/cuda_device.h"
-#include "engine/start/sameness.h"
 #include "kernels/cpu/cpu.h"
 
 const char *device_features(void)
@@ -29,65 +29,59 @@ static const char *isa_in_use(const char *asked)
     return cpu_isa_name(best);
 }
 
-static bool open_cpu(struct device *device, struct findings *findings, const struct options *o,
-                     struct comm *comm, struct error *err)
+static bool open_cpu(struct device *device, struct findings *findings,
+                     const struct device_settings *settings, struct comm *comm, struct error *err)
 {
-    if (o->transport == TRANSPORT_NCCL)
+    if (settings->transport == TRANSPORT_NCCL)
         return error_input(err, "--transport is nccl, which joins only GPUs, and the device is the "
                                 "CPU; use --transport auto");
-    cores_settle(&device->cores, findings, comm, (struct cores_request){o->n_threads});
-    struct cpu_options cpu = {o->cpu_isa, device->cores.n_threads,
+    cores_settle(&device->cores, findings, comm, (struct cores_request){settings->n_threads});
+    struct cpu_options cpu = {settings->cpu_isa, device->cores.n_threads,
                               memory_available_bytes() / comm_self(comm)->n_local_ranks};
     if (!comm_agree(comm, cpu_open(&device->backend, &cpu, err), err))
         return false;
     device->backend->connect = cpu_connect;
-    sameness_of_isa(findings, comm, isa_in_use(o->cpu_isa));
+    check_same_isa(findings, comm, isa_in_use(settings->cpu_isa));
     return true;
 }
 
-bool device_open(struct device *device, const struct options *o, struct comm *comm,
-                 struct error *err)
+bool device_open(struct device *device, struct findings *findings,
+                 const struct device_settings *settings, struct comm *comm, struct error *err)
 {
-    return device_examine(device, NULL, o, comm, err);
-}
-
-bool device_examine(struct device *device, struct findings *findings, const struct options *o,
-                    struct comm *comm, struct error *err)
-{
-    *device = (struct device){.transport = o->transport};
-    if (o->device == DEVICE_CPU)
-        return open_cpu(device, findings, o, comm, err);
+    *device = (struct device){.transport = settings->transport};
+    if (settings->kind == DEVICE_CPU)
+        return open_cpu(device, findings, settings, comm, err);
 #ifdef TRELLIS_HAS_CUDA
-    enum gpu_verdict verdict = cuda_device_open(device, findings, o, comm, err);
+    enum gpu_status status = cuda_device_open(device, findings, settings, comm, err);
 #else
-    enum gpu_verdict verdict = GPUS_ABSENT;
+    enum gpu_status status = GPUS_ABSENT;
     error_fill(err, ERROR_INPUT, "this build has no CUDA back end");
 #endif
-    device->is_gpu = verdict == GPUS_OPEN;
-    if (verdict == GPUS_OPEN && o->device == DEVICE_AUTO)
+    device->is_gpu = status == GPUS_OPEN;
+    if (status == GPUS_OPEN && settings->kind == DEVICE_AUTO)
         log_info("--device auto chose cuda: every rank has a GPU");
-    if (verdict == GPUS_OPEN || verdict == GPUS_REFUSED)
-        return verdict == GPUS_OPEN;
-    if (o->device == DEVICE_CUDA) {
+    if (status == GPUS_OPEN || status == GPUS_REFUSED)
+        return status == GPUS_OPEN;
+    if (settings->kind == DEVICE_CUDA) {
         error_prefix(err, "--device is cuda");
         error_advise(err, "--device cpu needs no GPU");
         return false;
     }
-    if (verdict == GPUS_ABSENT)
+    if (status == GPUS_ABSENT)
         log_info("--device auto chose the CPU: %s", err->message);
     else
         findings_warn(findings, "gpu",
                       "--device auto chose the CPU, because not every rank has a GPU that it can "
                       "use: %s",
                       err->message);
-    return open_cpu(device, findings, o, comm, err);
+    return open_cpu(device, findings, settings, comm, err);
 }
 
-bool device_reopen(struct device *device, const struct options *o, struct comm *comm,
+bool device_reopen(struct device *device, const struct device_settings *settings, struct comm *comm,
                    struct error *err)
 {
     struct findings known = {0};
-    bool ok = device_examine(device, &known, o, comm, err);
+    bool ok = device_open(device, &known, settings, comm, err);
     findings_close(&known);
     return ok;
 }

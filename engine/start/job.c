@@ -5,11 +5,16 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "engine/start/check_same.h"
 #include "engine/start/device.h"
+#include "engine/start/model_cache.h"
+#include "engine/start/model_text.h"
 #include "engine/start/rank_map.h"
-#include "engine/start/sameness.h"
 #include "kv/peaks.h"
-#include "launcher/args/cache_arg.h"
+
+/* A GPU needs large steps to give every SM several blocks. A pipeline takes smaller ones, so that
+ * one prompt keeps several stages busy. */
+enum { CPU_STEP_TOKENS = 512, GPU_STEP_TOKENS = 2048, PIPELINE_DIVISOR = 4 };
 
 static bool is_rank_0(const struct job *job)
 {
@@ -24,40 +29,64 @@ int32_t job_default_tp(const struct comm *comm)
     return tp;
 }
 
-/* Collective. Rank 0 downloads, if anyone does. */
-static bool open_model(struct job *job, bool uses_tokenizer, struct error *err)
+static void size_steps(struct limits *limits, const struct job_settings *settings,
+                       struct layout layout, bool on_gpus)
 {
-    const struct options *o = job->options;
-    unsigned needs = HUB_CONFIG | (uses_tokenizer ? model_tokenizer_needs(o) : 0) |
-                     (o->dummy_weights ? 0 : HUB_WEIGHTS);
+    int32_t asked = settings->max_num_batched_tokens;
+    int32_t usual =
+        (on_gpus ? GPU_STEP_TOKENS : CPU_STEP_TOKENS) / (layout.pp > 1 ? PIPELINE_DIVISOR : 1);
+    limits->max_tokens =
+        (int32_t)min_i64(asked ? asked : usual, (int64_t)limits->max_seqs * limits->max_positions);
+}
+
+bool job_limits(struct limits *limits, const struct job_settings *settings, struct layout layout,
+                int32_t n_seqs, int32_t n_positions, struct error *err)
+{
+    n_seqs = settings->max_num_seqs ? min_i32(n_seqs, settings->max_num_seqs) : n_seqs;
+    *limits = (struct limits){.max_positions = n_positions, .max_seqs = n_seqs};
+    size_steps(limits, settings, layout, settings->device.kind == DEVICE_CUDA);
+    return limits_pages(limits) <= INT32_MAX / PAGE_TOKENS ||
+           error_input(err, "%d sequences of %d tokens are more than a cache can hold; use fewer",
+                       n_seqs, n_positions);
+}
+
+/* Collective. Rank 0 downloads, if anyone does. */
+static bool open_model(struct job *job, unsigned hub_needs, unsigned text_uses, struct error *err)
+{
+    struct model *m = &job->model;
+    const char *name = m->settings->name;
+    hub_needs |= HUB_CONFIG | (m->settings->dummy_weights ? 0 : HUB_WEIGHTS);
     struct buffer location = {0};
-    if (!comm_agree(job->comm, !is_rank_0(job) || model_locate(&location, o, needs, err), err))
+    if (!comm_agree(job->comm,
+                    !is_rank_0(job) || model_locate(&location, m, hub_needs, text_uses, err), err))
         return false;
     comm_share(job->comm, &location);
-    bool downloaded = hub_is_name(o->model) && strcmp(location.data, o->model) != 0;
-    bool ok = model_open_source(&job->model.source, downloaded ? location.data : o->model, o, err);
+    bool downloaded = hub_is_name(name) && strcmp(location.data, name) != 0;
+    bool ok = model_open_source(m, downloaded ? location.data : name, err);
     if (!ok && downloaded)
         error_advise(err, "set HF_HUB_CACHE to a folder that every host shares");
     else if (!ok && comm_self(job->comm)->host > 0)
         error_advise(err,
                      "every host needs the model at this path, in a shared folder or as a copy");
     buffer_close(&location);
-    return comm_agree(job->comm, ok && model_configure(&job->model, o, false, err), err);
+    return comm_agree(job->comm, ok && model_configure(m, false, err), err);
 }
 
 /* Collective. */
-static bool agree_on_model(struct job *job, bool uses_tokenizer, struct error *err)
+static bool agree_on_model(struct job *job, unsigned hub_needs, unsigned text_uses,
+                           struct error *err)
 {
     struct comm *comm = job->comm;
     if (!comm_agree(comm, layout_resolve(&job->layout, comm_size(comm), job_default_tp(comm), err),
                     err) ||
-        !open_model(job, uses_tokenizer, err))
+        !open_model(job, hub_needs, text_uses, err))
         return false;
     int32_t settings[] = {job->layout.tp, job->model.kv_type};
-    return sameness_of_flags(comm, job->options, settings, sizeof settings, err) &&
-           sameness_of_source(job->comm, job->model.source, &job->model.config, err) &&
+    return check_same_flags(comm, &job->settings->device, settings, sizeof settings, err) &&
+           check_same_source(job->comm, job->model.source, &job->model.config, err) &&
            comm_agree_on(job->comm, cache_digest(&job->model),
-                         job->options->kv_low_rank ? "profile or scale file" : "scale file", err);
+                         job->settings->model.kv_low_rank ? "profile or scale file" : "scale file",
+                         err);
 }
 
 /* Collective. A stored head that only repeats the embedding need not take memory. */
@@ -73,14 +102,22 @@ static bool tie_equal_head(struct job *job, struct error *err)
     return true;
 }
 
-/* Collective. */
-static bool agree_on_limits(struct limits *limits, const struct job *job,
-                            const struct job_work *work, struct error *err)
+/* A first download leaves the tokenizer open. */
+static bool open_tokenizer(struct model *m, unsigned text_uses, struct error *err)
 {
-    if (!comm_agree(job->comm, !is_rank_0(job) || work->prepare(limits, job, work->context, err),
-                    err))
+    return !text_uses || m->tokenizer ||
+           model_open_tokenizer(&m->tokenizer, m->source, text_uses & USES_TOKENIZER, err);
+}
+
+/* Collective. */
+static bool agree_on_limits(struct limits *limits, struct job *job, const struct job_work *work,
+                            struct error *err)
+{
+    bool ok = !is_rank_0(job) || (open_tokenizer(&job->model, work->text_uses, err) &&
+                                  work->prepare(limits, job, work->context, err));
+    if (!comm_agree(job->comm, ok, err))
         return false;
-    sameness_share(job->comm, limits, sizeof *limits);
+    comm_share_bytes(job->comm, limits, sizeof *limits);
     return true;
 }
 
@@ -88,10 +125,10 @@ static void log_model(const struct job *job)
 {
     const struct model *m = &job->model;
     log_info("%s: %d layers, %s%s weights, %s KV cache, context %d; TP %d x PP %d",
-             job->options->model, m->config.n_layers, job->options->dummy_weights ? "random " : "",
+             m->settings->name, m->config.n_layers, m->settings->dummy_weights ? "random " : "",
              dtype_name(source_matrix_type(m->source)), dtype_name(m->kv_type), m->context,
              job->layout.tp, job->layout.pp);
-    cache_log(m, job->options);
+    cache_log(m);
 }
 
 /* Collective. */
@@ -99,22 +136,22 @@ static bool start(struct job *job, const struct job_work *work, struct error *er
 {
     struct comm *comm = job->comm;
     struct limits limits = {0};
-    if (!sameness_of_build(NULL, comm, err) || !agree_on_model(job, work->uses_tokenizer, err) ||
+    if (!check_same_build(NULL, comm, err) || !agree_on_model(job, 0, work->text_uses, err) ||
         !tie_equal_head(job, err) || !agree_on_limits(&limits, job, work, err))
         return false;
     struct device device;
-    bool has_device = device_open(&device, job->options, comm, err);
+    bool has_device = device_open(&device, NULL, &job->settings->device, comm, err);
     job->backend = device.backend;
     if (!has_device)
         return false;
     if (device.is_gpu && limits.max_gpu_pages > 0)
         limits.max_pages = limits.max_gpu_pages;
-    model_size_steps(&limits, job->options, job->layout, device.is_gpu);
+    size_steps(&limits, job->settings, job->layout, device.is_gpu);
     log_model(job);
-    struct worker_setup setup = model_worker_setup(&job->model, job->layout);
+    struct worker_setup setup =
+        model_worker_setup(&job->model, job->layout, comm_self(comm)->ordered_rank);
     setup.comm = comm;
     setup.backend = job->backend;
-    setup.plan = plan_make(setup.config, setup.plan.layout, comm_self(comm)->ordered_rank);
     setup.transport = device.transport;
     setup.limits = limits;
     setup.keeps_all_peaks = work->use_peaks != NULL;
@@ -147,26 +184,26 @@ static bool review_peaks(struct job *job, const struct job_work *work, bool ok, 
 
 static bool has_own_files(const struct job *job, struct error *err)
 {
-    struct worker_setup setup = model_worker_setup(&job->model, job->layout);
-    struct plan plan =
-        plan_make(setup.config, setup.plan.layout, comm_self(job->comm)->ordered_rank);
-    bool ok = source_begin_share(setup.source, &plan, err);
+    struct worker_setup setup =
+        model_worker_setup(&job->model, job->layout, comm_self(job->comm)->ordered_rank);
+    bool ok = source_begin_share(setup.source, &setup.plan, err);
     source_end_share(setup.source);
     return ok;
 }
 
-bool job_check_model(const struct options *o, struct comm *comm, struct error *err)
+bool job_check_model(const struct job_settings *settings, struct comm *comm, struct error *err)
 {
-    struct job job = {.options = o, .comm = comm, .layout = o->layout};
-    bool ok = agree_on_model(&job, true, err) && comm_agree(comm, has_own_files(&job, err), err);
+    struct job job = {settings, comm, {&settings->model}, settings->layout};
+    bool ok = agree_on_model(&job, HUB_VOCABULARY, 0, err) &&
+              comm_agree(comm, has_own_files(&job, err), err);
     model_close(&job.model);
     return ok;
 }
 
-bool job_run(const struct options *o, struct comm *comm, const struct job_work *work,
+bool job_run(const struct job_settings *settings, struct comm *comm, const struct job_work *work,
              struct error *err)
 {
-    struct job job = {.options = o, .comm = comm, .layout = o->layout};
+    struct job job = {settings, comm, {&settings->model}, settings->layout};
     bool started = start(&job, work, err), ok = started;
     if (ok && work->run_everywhere) {
         ok = work->run_everywhere(&job, work->context, err);

@@ -6,10 +6,10 @@
 #define TRELLIS_ENGINE_START_JOB_H
 
 #include "engine/engine.h"
-#include "launcher/args/model_arg.h"
+#include "engine/start/model.h"
 
 struct job {
-    const struct options *options;
+    const struct job_settings *settings;
     struct comm *comm;
     struct model model;
     struct layout layout;
@@ -21,8 +21,8 @@ struct job {
 
 /* A command's own part, which runs on rank 0 alone. */
 struct job_work {
-    bool uses_tokenizer;
-    bool shows_ranks; /* so they need not be logged */
+    unsigned text_uses; /* a set of enum text_use */
+    bool shows_ranks;   /* so they need not be logged */
 
     /* Reads the input and sets the limits. Only the model and the layout are ready. */
     bool (*prepare)(struct limits *limits, const struct job *job, void *context, struct error *err);
@@ -38,14 +38,21 @@ struct job_work {
 };
 
 /* Collective. A failure of `run` is returned on rank 0 alone. */
-MUST_CHECK bool job_run(const struct options *o, struct comm *comm, const struct job_work *work,
-                        struct error *err);
+MUST_CHECK bool job_run(const struct job_settings *settings, struct comm *comm,
+                        const struct job_work *work, struct error *err);
+
+/* The limits for work of at most n_seqs sequences of n_positions each, within what the settings
+ * allow. */
+MUST_CHECK bool job_limits(struct limits *limits, const struct job_settings *settings,
+                           struct layout layout, int32_t n_seqs, int32_t n_positions,
+                           struct error *err);
 
 /* The size of the largest stage that keeps every stage inside a host. */
 int32_t job_default_tp(const struct comm *comm);
 
 /* Collective, and fails on every rank alike. The checks that a job makes of its layout, its model
  * and the files of each rank's share, without loading the weights. */
-MUST_CHECK bool job_check_model(const struct options *o, struct comm *comm, struct error *err);
+MUST_CHECK bool job_check_model(const struct job_settings *settings, struct comm *comm,
+                                struct error *err);
 
 #endif

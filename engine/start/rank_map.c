@@ -6,7 +6,7 @@
 
 #include "base/log.h"
 #include "base/memory.h"
-#include "launcher/output.h"
+#include "base/output.h"
 
 struct report {
     char device[sizeof((struct backend *)0)->description];

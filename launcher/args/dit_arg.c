@@ -1,13 +1,13 @@
 #include "launcher/args/dit_arg.h"
 
-#include "launcher/output.h"
+#include "base/output.h"
 
 bool dit_arg_open(struct dit_source **out, const struct options *o, bool plan_only,
                   struct error *err)
 {
-    struct dit_options options = {o->n_heads, o->byte_layout, o->quantization, o->dummy_weights,
-                                  plan_only};
-    return dit_source_open(out, o->model, options, err);
+    struct dit_options options = {o->n_heads, o->byte_layout, o->job.model.quantization,
+                                  o->job.model.dummy_weights, plan_only};
+    return dit_source_open(out, o->job.model.name, options, err);
 }
 
 struct dit_shape dit_arg_shape(const struct dit_source *source, struct dit_layout layout,

@@ -3,81 +3,17 @@
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-#include "base/encoding.h"
-#include "base/file.h"
-#include "base/log.h"
-#include "launcher/args/chat_arg.h"
+#include "engine/start/model_text.h"
 #include "launcher/args/conversation.h"
+#include "text/text_file.h"
 
-enum { MAX_TEXT_BYTES = 1 << 30, MAX_CHAT_BYTES = 32 << 20 };
-
-static bool is_standard_input(const char *path)
-{
-    return strcmp(path, "-") == 0;
-}
-
-static const char *file_name(const char *path)
-{
-    return is_standard_input(path) ? "standard input" : path;
-}
+enum { MAX_CHAT_BYTES = 32 << 20 };
 
 const char *prompt_origin(const struct options *o)
 {
     const char *path = o->messages ? o->messages : o->prompt_file;
-    return path ? file_name(path) : o->prompt ? "--prompt" : "--prompt-ids";
-}
-
-static bool encode(struct id_list *ids, struct tokenizer *tokenizer, const char *text, size_t n,
-                   const char *name, bool add_special, struct error *err)
-{
-    bool ok = tokenizer_encode(ids, tokenizer, text, n, add_special, err);
-    if (!ok)
-        error_prefix(err, "%s", name);
-    return ok;
-}
-
-static bool read_bytes(struct buffer *out, const char *path, size_t max_bytes, struct error *err)
-{
-    return is_standard_input(path)
-               ? file_read_stream(out, STDIN_FILENO, file_name(path), max_bytes, err)
-               : file_read_all(out, path, max_bytes, err);
-}
-
-/* CRLF and CR become LF, as when Python reads a text file. */
-static void end_lines_with_lf(struct buffer *text)
-{
-    size_t n = 0;
-    for (size_t at = 0; at < text->size; at++) {
-        bool is_cr = text->data[at] == '\r';
-        text->data[n++] = is_cr ? '\n' : text->data[at];
-        at += is_cr && text->data[at + 1] == '\n';
-    }
-    buffer_truncate(text, n);
-}
-
-static bool read_text(struct buffer *out, const char *path, size_t max_bytes, struct error *err)
-{
-    struct buffer bytes = {0};
-    bool ok = read_bytes(&bytes, path, max_bytes, err) &&
-              encoding_to_utf8(out, bytes.data, bytes.size, file_name(path), err);
-    if (ok && out->size == 0)
-        log_warning("%s is empty", file_name(path));
-    else if (ok)
-        end_lines_with_lf(out);
-    buffer_close(&bytes);
-    return ok;
-}
-
-bool prompt_encode_file(struct id_list *ids, struct tokenizer *tokenizer, const char *path,
-                        bool add_special, struct error *err)
-{
-    struct buffer text = {0};
-    bool ok = read_text(&text, path, MAX_TEXT_BYTES, err) &&
-              encode(ids, tokenizer, text.data, text.size, file_name(path), add_special, err);
-    buffer_close(&text);
-    return ok;
+    return path ? text_file_name(path) : o->prompt ? "--prompt" : "--prompt-ids";
 }
 
 /* Commas or spaces between the ids, and brackets around them if they were pasted from JSON. */
@@ -119,13 +55,13 @@ bool prompt_read(struct id_list *ids, struct tokenizer *tokenizer, const struct 
     if (o->prompt_ids)
         return parse_ids(ids, o->prompt_ids, err);
     if (o->prompt_file)
-        return prompt_encode_file(ids, tokenizer, o->prompt_file, !o->no_bos, err);
-    return encode(ids, tokenizer, o->prompt, strlen(o->prompt), "--prompt", !o->no_bos, err);
+        return text_file_encode(ids, tokenizer, o->prompt_file, !o->no_bos, err);
+    return text_encode(ids, tokenizer, o->prompt, strlen(o->prompt), "--prompt", !o->no_bos, err);
 }
 
 bool prompt_is_chat(const struct options *o)
 {
-    return o->chat || o->system || o->messages || o->chat_template;
+    return o->chat || o->system || o->messages || o->job.model.chat_template;
 }
 
 static bool read_conversation(json_t **out, const struct options *o, struct error *err)
@@ -133,10 +69,10 @@ static bool read_conversation(json_t **out, const struct options *o, struct erro
     struct buffer given = {0};
     bool ok;
     if (o->messages) {
-        ok = read_bytes(&given, o->messages, MAX_CHAT_BYTES, err) &&
+        ok = text_file_read_bytes(&given, o->messages, MAX_CHAT_BYTES, err) &&
              conversation_parse(out, &given, prompt_origin(o), err);
     } else if (o->prompt_file) {
-        ok = read_text(&given, o->prompt_file, MAX_CHAT_BYTES, err) &&
+        ok = text_file_read(&given, o->prompt_file, MAX_CHAT_BYTES, err) &&
              conversation_of_text(out, given.data, given.size, prompt_origin(o), err);
     } else {
         ok = conversation_of_text(out, o->prompt, strlen(o->prompt), "--prompt", err);
@@ -145,8 +81,8 @@ static bool read_conversation(json_t **out, const struct options *o, struct erro
     return ok && (!o->system || conversation_add_system(*out, o->system, err));
 }
 
-bool prompt_read_chat(struct id_list *ids, struct buffer *text, struct source *source,
-                      struct tokenizer *tokenizer, const struct options *o, struct error *err)
+bool prompt_read_chat(struct id_list *ids, struct buffer *text, const struct model *model,
+                      const struct options *o, struct error *err)
 {
     if (!check_one_prompt(o, err))
         return false;
@@ -155,9 +91,8 @@ bool prompt_read_chat(struct id_list *ids, struct buffer *text, struct source *s
                                 "--chat-template do not apply; give the prompt as text");
     struct chat *chat = NULL;
     json_t *conversation = NULL;
-    bool ok = model_open_chat(&chat, source, tokenizer, o->chat_template, err) &&
-              read_conversation(&conversation, o, err);
-    if (ok && !chat_encode(ids, text, chat, tokenizer, conversation, time(NULL), err)) {
+    bool ok = model_open_chat(&chat, model, err) && read_conversation(&conversation, o, err);
+    if (ok && !chat_encode(ids, text, chat, model->tokenizer, conversation, time(NULL), err)) {
         if (o->messages)
             error_prefix(err, "%s", prompt_origin(o));
         ok = false;

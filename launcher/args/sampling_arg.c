@@ -1,14 +1,5 @@
 #include "launcher/args/sampling_arg.h"
 
-bool model_open_generation(struct generation_config *g, const struct model *model,
-                           const struct tokenizer *tokenizer, const struct options *o,
-                           struct error *err)
-{
-    generation_config_open(g, &model->config, tokenizer);
-    return o->no_generation_config ||
-           generation_config_read(g, model->source, &model->config, tokenizer, err);
-}
-
 struct sampling sampling_over_model(const struct generation_config *g, const struct options *o)
 {
     struct sampling s = g->sampling;

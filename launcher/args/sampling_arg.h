@@ -3,14 +3,7 @@
 #define TRELLIS_LAUNCHER_ARGS_SAMPLING_ARG_H
 
 #include "engine/generation_config.h"
-#include "launcher/args/model_arg.h"
 #include "launcher/options.h"
-
-/* The model's settings, unless --generation-config leaves them out. The tokenizer may be NULL.
- * Close `g` even when this fails. */
-MUST_CHECK bool model_open_generation(struct generation_config *g, const struct model *model,
-                                      const struct tokenizer *tokenizer, const struct options *o,
-                                      struct error *err);
 
 /* Greedy, unless a flag asks for sampling. The model has no say. */
 struct sampling sampling_of_flags(const struct options *o);

@@ -9,9 +9,9 @@ int32_t workload_positions(const struct options *o)
 
 bool workload_check_seqs(const struct options *o, struct error *err)
 {
-    return !o->max_num_seqs || o->max_num_seqs >= o->seqs ||
+    return !o->job.max_num_seqs || o->job.max_num_seqs >= o->seqs ||
            error_input(err, "--seqs is %d, but --max-num-seqs allows %d; raise that", o->seqs,
-                       o->max_num_seqs);
+                       o->job.max_num_seqs);
 }
 
 bool workload_check_context(const struct options *o, int32_t context, const char *name,

@@ -10,15 +10,14 @@
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "base/output.h"
 #include "base/range.h"
 #include "comm/stop.h"
-#include "engine/start/sameness.h"
-#include "launcher/args/service_arg.h"
 #include "launcher/commands.h"
-#include "launcher/output.h"
 #include "serve/batch/run.h"
 #include "serve/batch/settings.h"
 #include "serve/batch/survey.h"
+#include "serve/service.h"
 
 struct batch_job {
     const struct options *options;
@@ -87,7 +86,7 @@ static bool check_settings_early(void *context, const struct batch_origins *orig
                                  struct error *err)
 {
     struct batch_job *b = context;
-    int32_t asked = b->options->device;
+    int32_t asked = b->options->job.device.kind;
     bool was_gpu = json_is_text(json_member(b->record.settings, "device"), "cuda");
     struct error unused;
     batch_settings_set_device(b->settings, !was_gpu);
@@ -119,7 +118,8 @@ static bool read_files(struct batch_job *b, const struct job *job, struct error 
 static bool prepare(struct limits *limits, const struct job *job, void *context, struct error *err)
 {
     struct batch_job *b = context;
-    bool ok = service_open(&b->service, limits, job, err) && read_files(b, job, err);
+    bool ok = service_open(&b->service, limits, job, &b->options->service, err) &&
+              read_files(b, job, err);
     if (ok && b->n_resumed < b->plan.n_requests) {
         if (b->n_resumed > 0)
             log_info("resuming %s: %" PRId64 " of %" PRId64 " requests have their answers",
@@ -218,7 +218,7 @@ static bool share_verdict(struct batch_job *b, struct comm *comm, bool ok, struc
 {
     if (ok && b->has_run && !conclude(b, err))
         b->verdict = (struct verdict){VERDICT_ERROR, *err};
-    sameness_share(comm, &b->verdict, sizeof b->verdict);
+    comm_share_bytes(comm, &b->verdict, sizeof b->verdict);
     if (b->verdict.kind == VERDICT_ERROR)
         *err = b->verdict.error;
     return b->verdict.kind == VERDICT_NONE ? ok : b->verdict.kind == VERDICT_DONE;
@@ -227,14 +227,14 @@ static bool share_verdict(struct batch_job *b, struct comm *comm, bool ok, struc
 bool command_batch(const struct options *o, struct comm *comm, struct error *err)
 {
     struct batch_job b = {.options = o};
-    struct job_work work = {.uses_tokenizer = true, .prepare = prepare, .run = run, .context = &b};
+    struct job_work work = {SERVICE_TEXT_USES, .prepare = prepare, .run = run, .context = &b};
     bool is_rank_0 = comm_self(comm)->world_rank == 0;
     comm_relay_stops(comm);
     bool ok = comm_agree(comm,
                          check_options(&b, err) &&
                              (!is_rank_0 || batch_input_open(&b.input, o->input, err)),
                          err) &&
-              share_verdict(&b, comm, job_run(o, comm, &work, err), err);
+              share_verdict(&b, comm, job_run(&o->job, comm, &work, err), err);
     json_decref(b.ranks);
     batch_settings_close(&b.settings);
     batch_plan_close(&b.plan);

@@ -5,10 +5,10 @@
 
 #include "base/median.h"
 #include "base/memory.h"
+#include "base/output.h"
 #include "engine/attention_timer.h"
 #include "launcher/args/workload_arg.h"
 #include "launcher/commands.h"
-#include "launcher/output.h"
 #include "perf/bench/curves.h"
 #include "perf/bench/scaling.h"
 #include "perf/bench/work.h"
@@ -29,7 +29,7 @@ static bool prepare(struct limits *limits, const struct job *job, void *context,
 {
     struct bench *b = context;
     const struct options *o = b->options;
-    if (!bench_work_limits(limits, job, err) || !bench_curves_open(&b->curves, o, err))
+    if (!bench_work_limits(limits, job, o, err) || !bench_curves_open(&b->curves, o, err))
         return false;
     return !o->by_position || limits->max_tokens >= o->seqs ||
            error_input(
@@ -44,7 +44,7 @@ static bool fill_cache(json_t *result, struct bench *b, struct job *job, struct 
     const struct options *o = b->options;
     if (o->depth > 0 && o->prefill == 0)
         profiler_start(&b->profiler, PHASE_PREFILL);
-    bool ok = bench_work_open(&b->work, job, err);
+    bool ok = bench_work_open(&b->work, job, o, err);
     profiler_stop(&b->profiler);
     double n_tokens = (double)o->seqs * o->depth;
     json_object_set_new(result, "fill_tok_s",
@@ -124,7 +124,7 @@ static bool run(struct job *job, void *context, struct error *err)
 {
     struct bench *b = context;
     const struct options *o = b->options;
-    json_t *result = bench_work_describe(job);
+    json_t *result = bench_work_describe(job, o);
     json_object_update_new(result,
                            json_pack("{s:i, s:i, s:i, s:O}", "tp", job->layout.tp, "pp",
                                      job->layout.pp, "max_num_batched_tokens",
@@ -157,7 +157,7 @@ bool command_bench(const struct options *o, struct comm *comm, struct error *err
     if (o->scaling)
         return scaling_run(o, comm, err);
     struct bench b = {.options = o, .profiler.is_on = o->profile};
-    bool ok = profiler_run_job(&b.profiler, o, comm,
+    bool ok = profiler_run_job(&b.profiler, &o->job, comm,
                                &(struct job_work){false, false, prepare, run, &b}, err);
     bench_work_close(&b.work);
     bench_curves_close(&b.curves);

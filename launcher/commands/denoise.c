@@ -8,14 +8,14 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/output.h"
 #include "dit/denoiser.h"
 #include "dit/files.h"
+#include "engine/start/check_same.h"
 #include "engine/start/device.h"
 #include "engine/start/rank_map.h"
-#include "engine/start/sameness.h"
 #include "launcher/args/dit_arg.h"
 #include "launcher/commands.h"
-#include "launcher/output.h"
 #include "perf/profile/profiler.h"
 
 struct denoise {
@@ -44,8 +44,8 @@ static bool open_model(struct denoise *d, struct error *err)
                            o->cond ? "-o FILE, for the latent"
                                    : "--cond FILE, the condition tokens");
     if (!flow_parse_method(&settings, o->method ? o->method : "heun", err) ||
-        !dit_layout_resolve(&d->layout, o->layout, comm_size(d->comm), flow_is_guided(&settings),
-                            err) ||
+        !dit_layout_resolve(&d->layout, o->job.layout, comm_size(d->comm),
+                            flow_is_guided(&settings), err) ||
         !dit_arg_open(&d->source, o, false, err))
         return false;
     const struct dit_config *c = dit_source_config(d->source);
@@ -61,8 +61,8 @@ static bool check_sameness(const struct denoise *d, struct error *err)
         d->layout.tp,       d->layout.pp, s->is_heun,   s->power,
         s->n_points,        s->t_start,   s->cfg_scale, d->options->exact_frequencies,
         d->options->profile};
-    return sameness_of_launch(d->comm, d->options, settings, sizeof settings, err) &&
-           sameness_of_model(d->comm, dit_source_identity(d->source), err);
+    return check_same_launch(d->comm, &d->options->job.device, settings, sizeof settings, err) &&
+           check_same_model(d->comm, dit_source_identity(d->source), err);
 }
 
 /* Collective. Rank 0 judges from its own blocks. */
@@ -76,7 +76,7 @@ static bool settle_byte_layout(struct denoise *d, struct error *err)
         return false;
     char name[DIT_LAYOUT_NAME_BYTES] = "";
     snprintf(name, sizeof name, "%s", dit_source_layout(d->source));
-    sameness_share(d->comm, name, sizeof name);
+    comm_share_bytes(d->comm, name, sizeof name);
     return comm_agree(d->comm, d->is_rank_0 || dit_source_set_layout(d->source, name, err), err);
 }
 
@@ -84,15 +84,15 @@ static bool settle_byte_layout(struct denoise *d, struct error *err)
 static void share_request(struct denoise *d)
 {
     struct f32_matrix *cond = &d->cond;
-    sameness_share(d->comm, &cond->n_rows, sizeof cond->n_rows);
+    comm_share_bytes(d->comm, &cond->n_rows, sizeof cond->n_rows);
     cond->n_columns = dit_source_config(d->source)->cond_dim;
     size_t cond_bytes = (size_t)cond->n_rows * (size_t)cond->n_columns * sizeof(float);
     if (!d->is_rank_0)
         cond->values = memory_zeroed(cond_bytes, 1);
-    sameness_share(d->comm, cond->values, cond_bytes);
-    sameness_share(d->comm, &d->flow.n_done, sizeof d->flow.n_done);
-    sameness_share(d->comm, d->flow.z, (size_t)d->flow.n_values * sizeof(float));
-    sameness_share(d->comm, d->flow.slope, (size_t)d->flow.n_values * sizeof(float));
+    comm_share_bytes(d->comm, cond->values, cond_bytes);
+    comm_share_bytes(d->comm, &d->flow.n_done, sizeof d->flow.n_done);
+    comm_share_bytes(d->comm, d->flow.z, (size_t)d->flow.n_values * sizeof(float));
+    comm_share_bytes(d->comm, d->flow.slope, (size_t)d->flow.n_values * sizeof(float));
 }
 
 static struct dit_shape shape_of_rank(const struct denoise *d, int32_t world_rank)
@@ -106,7 +106,7 @@ static bool start_worker(struct denoise *d, struct error *err)
 {
     struct buffer line = {0};
     dit_setup_describe(&line, d->source, d->layout);
-    log_info("%s: %s", d->options->model, line.data);
+    log_info("%s: %s", d->options->job.model.name, line.data);
     buffer_close(&line);
     struct dit_setup setup = {d->comm,
                               d->device.backend,
@@ -137,7 +137,8 @@ static bool start(struct denoise *d, struct error *err)
         !comm_agree(d->comm,
                     others || denoise_files_open(files, &d->cond, &d->flow, o, d->source, err),
                     err) ||
-        !device_open(&d->device, o, d->comm, err) || !settle_byte_layout(d, err) ||
+        !device_open(&d->device, NULL, &o->job.device, d->comm, err) ||
+        !settle_byte_layout(d, err) ||
         !comm_agree(d->comm, others || denoise_files_resume(files, &d->flow, d->device.is_gpu, err),
                     err))
         return false;

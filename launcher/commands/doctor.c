@@ -3,12 +3,12 @@
 #include <stdio.h>
 
 #include "base/file.h"
+#include "base/output.h"
+#include "engine/start/check_same.h"
 #include "engine/start/job.h"
-#include "engine/start/sameness.h"
 #include "launcher/args/dit_arg.h"
 #include "launcher/commands.h"
 #include "launcher/commands/doctor_report.h"
-#include "launcher/output.h"
 #include "perf/hardware/hardware.h"
 
 struct doctor {
@@ -31,15 +31,16 @@ static bool note(struct doctor *d, const char *check, bool ok, const struct erro
 static bool check_launch(struct doctor *d)
 {
     const struct options *o = &d->options;
-    int32_t settings[] = {o->model != NULL, o->hardware_out != NULL};
+    int32_t settings[] = {o->job.model.name != NULL, o->hardware_out != NULL};
     struct error err;
-    return note(d, "build", sameness_of_build(&d->findings, d->comm, &err), &err) &&
-           note(d, "flags", sameness_of_flags(d->comm, o, settings, sizeof settings, &err), &err);
+    return note(d, "build", check_same_build(&d->findings, d->comm, &err), &err) &&
+           note(d, "flags",
+                check_same_flags(d->comm, &o->job.device, settings, sizeof settings, &err), &err);
 }
 
 static bool check_layout(struct doctor *d)
 {
-    struct layout layout = d->options.layout;
+    struct layout layout = d->options.job.layout;
     struct error err;
     bool ok = layout_resolve(&layout, comm_size(d->comm), job_default_tp(d->comm), &err);
     return note(d, "layout", comm_agree(d->comm, ok, &err), &err);
@@ -47,11 +48,11 @@ static bool check_layout(struct doctor *d)
 
 static bool check_model(const struct doctor *d, struct error *err)
 {
-    if (comm_least(d->comm, !dit_is_model(d->options.model)))
-        return job_check_model(&d->options, d->comm, err);
+    if (comm_least(d->comm, !dit_is_model(d->options.job.model.name)))
+        return job_check_model(&d->options.job, d->comm, err);
     struct dit_source *source = NULL;
     bool ok = comm_agree(d->comm, dit_arg_open(&source, &d->options, false, err), err) &&
-              sameness_of_model(d->comm, dit_source_identity(source), err);
+              check_same_model(d->comm, dit_source_identity(source), err);
     dit_source_close(source);
     return ok;
 }
@@ -60,16 +61,16 @@ static bool check_device(struct doctor *d)
 {
     struct device device;
     struct error err;
-    bool ok =
-        note(d, "device", device_examine(&device, &d->findings, &d->options, d->comm, &err), &err);
+    bool ok = note(d, "device",
+                   device_open(&device, &d->findings, &d->options.job.device, d->comm, &err), &err);
     /* A rank that got no device still has cores to show. */
     if (comm_least(d->comm, device.cores.n_cores) == 0)
         cores_settle(&device.cores, &d->findings, d->comm,
-                     (struct cores_request){d->options.n_threads});
+                     (struct cores_request){d->options.job.device.n_threads});
     if (ok && !comm_agree(d->comm, cores_suffice(&device.cores, &err), &err))
         findings_warn(&d->findings, "cores", "%s", err.message);
     d->ranks = doctor_collect_ranks(&device, d->comm);
-    d->options.device = device.is_gpu ? DEVICE_CUDA : DEVICE_CPU;
+    d->options.job.device.kind = device.is_gpu ? DEVICE_CUDA : DEVICE_CPU;
     device_close(&device);
     return ok;
 }
@@ -97,7 +98,7 @@ static bool describe_hardware(struct doctor *d, struct error *err)
 {
     struct device device;
     struct hardware h;
-    bool ok = device_reopen(&device, &d->options, d->comm, err) &&
+    bool ok = device_reopen(&device, &d->options.job.device, d->comm, err) &&
               hardware_measure(&h, device.backend, device.is_gpu, d->comm, err);
     device_close(&device);
     if (!ok)
@@ -116,8 +117,8 @@ static void examine(struct doctor *d)
     if (!check_launch(d))
         return;
     if (!check_layout(d))
-        d->options.layout = (struct layout){0};
-    if (d->options.model)
+        d->options.job.layout = (struct layout){0};
+    if (d->options.job.model.name)
         note(d, "model", check_model(d, &err), &err);
     bool has_device = check_device(d);
     if (d->prints) {

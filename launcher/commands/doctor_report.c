@@ -5,9 +5,9 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/output.h"
 #include "engine/start/build_id.h"
 #include "engine/start/topology.h"
-#include "launcher/output.h"
 
 struct rank_record {
     struct cores cores;

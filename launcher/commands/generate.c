@@ -4,12 +4,12 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/npy.h"
+#include "base/output.h"
+#include "engine/start/model_text.h"
 #include "engine/start/rank_map.h"
 #include "launcher/args/prompt.h"
 #include "launcher/args/sampling_arg.h"
-#include "launcher/args/tokenizer_arg.h"
 #include "launcher/commands.h"
-#include "launcher/output.h"
 #include "model/builtin.h"
 #include "perf/profile/profiler.h"
 #include "text/continuation.h"
@@ -17,7 +17,7 @@
 struct generation {
     const struct options *options;
     bool is_demo;
-    struct tokenizer *tokenizer;       /* NULL for a model that has none */
+    struct tokenizer *tokenizer;       /* the job's; NULL for a model that has none */
     struct generation_config settings; /* the model's, with --stop and --ignore-eos applied */
     struct id_list prompt;
     int32_t n_wanted; /* tokens, were the context endless */
@@ -95,24 +95,18 @@ static bool fit_context(struct generation *g, const struct model *model, struct 
     return true;
 }
 
-static bool read_prompt(struct generation *g, struct source *source, struct error *err)
+static bool read_prompt(struct generation *g, const struct model *model, struct error *err)
 {
-    const struct options *o = g->options;
-    bool reads_text = o->prompt || o->prompt_file || o->messages || o->stop.n > 0;
-    struct buffer rendered = {0};
-    bool ok =
-        model_open_tokenizer(&g->tokenizer, source, reads_text, err) &&
-        (prompt_is_chat(o) ? prompt_read_chat(&g->prompt, &rendered, source, g->tokenizer, o, err)
-                           : prompt_read(&g->prompt, g->tokenizer, o, err));
-    buffer_close(&rendered);
-    return ok;
+    g->tokenizer = model->tokenizer;
+    return prompt_is_chat(g->options) ? prompt_read_chat(&g->prompt, NULL, model, g->options, err)
+                                      : prompt_read(&g->prompt, g->tokenizer, g->options, err);
 }
 
 static bool read_settings(struct generation *g, const struct model *model, struct error *err)
 {
     const struct options *o = g->options;
     struct generation_config *settings = &g->settings;
-    if (!model_open_generation(settings, model, g->tokenizer, o, err))
+    if (!model_open_generation(settings, model, g->tokenizer, err))
         return false;
     if (o->ignore_eos) {
         id_list_close(&settings->stop_ids);
@@ -136,12 +130,12 @@ static bool prepare(struct limits *limits, const struct job *job, void *context,
     const struct options *o = g->options;
     const struct model *model = &job->model;
     struct request *r = &g->request;
-    if (!read_prompt(g, model->source, err) || !read_settings(g, model, err) ||
+    if (!read_prompt(g, model, err) || !read_settings(g, model, err) ||
         !fit_context(g, model, err) ||
         !engine_check_ids(&model->config, g->prompt.ids, g->prompt.n, err) ||
         (o->logits_out &&
          !npy_open(&g->logits_file, o->logits_out, model->config.vocab_size, err)) ||
-        !model_limits(limits, o, job->layout, 1, g->prompt.n + r->max_tokens, err))
+        !job_limits(limits, &o->job, job->layout, 1, g->prompt.n + r->max_tokens, err))
         return false;
     limits->prompt_logits = o->logits_out != NULL;
 
@@ -229,19 +223,25 @@ static bool run(struct job *job, void *context, struct error *err)
     return true;
 }
 
+static unsigned text_uses(const struct options *o)
+{
+    bool reads_text = o->prompt || o->prompt_file || o->messages || o->stop.n > 0;
+    return USES_GENERATION_CONFIG | (reads_text ? USES_TOKENIZER : 0) |
+           (prompt_is_chat(o) ? USES_CHAT_TEMPLATE : 0);
+}
+
 static bool generate(const struct options *o, bool is_demo, struct comm *comm, struct error *err)
 {
     struct generation g = {
         .options = o, .is_demo = is_demo, .logprobs = json_array(), .profiler.is_on = o->profile};
-    bool ok = profiler_run_job(&g.profiler, o, comm,
-                               &(struct job_work){true, is_demo, prepare, run, &g}, err);
+    bool ok = profiler_run_job(&g.profiler, &o->job, comm,
+                               &(struct job_work){text_uses(o), is_demo, prepare, run, &g}, err);
     json_decref(g.logprobs);
     continuation_close(&g.said);
     npy_close(&g.logits_file);
     request_close(&g.request);
     generation_config_close(&g.settings);
     id_list_close(&g.prompt);
-    tokenizer_close(g.tokenizer);
     return ok;
 }
 
@@ -253,7 +253,7 @@ bool command_generate(const struct options *o, struct comm *comm, struct error *
 bool command_bare(const struct options *o, struct comm *comm, struct error *err)
 {
     struct options demo = *o;
-    demo.model = BUILTIN_NAME;
+    demo.job.model.name = BUILTIN_NAME;
     demo.prompt = "Once upon a time";
     demo.echo = true;
     return generate(&demo, true, comm, err);

@@ -3,10 +3,10 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/output.h"
 #include "dit/source/pack.h"
-#include "launcher/args/model_arg.h"
+#include "engine/start/model.h"
 #include "launcher/commands.h"
-#include "launcher/output.h"
 #include "shard/pack/from_source.h"
 #include "shard/pack/verify.h"
 
@@ -41,7 +41,7 @@ static bool lacks_dit_flags(const struct options *o, struct error *err)
 {
     return (o->n_heads == 0 && !o->byte_layout) ||
            error_input(err, "%s applies only to a diffusion transformer, and %s is none",
-                       o->byte_layout ? "--layout" : "--heads", o->model);
+                       o->byte_layout ? "--layout" : "--heads", o->job.model.name);
 }
 
 static enum quantization quantization_of(const struct options *o)
@@ -51,25 +51,26 @@ static enum quantization quantization_of(const struct options *o)
 
 static bool pack_language_model(struct outcome *outcome, const struct options *o, struct error *err)
 {
-    struct source *source = NULL;
-    struct model_config config;
-    struct weight_options weights = {.quantization = quantization_of(o), .dummy = o->dummy_weights};
-    unsigned needs = HUB_CONFIG | HUB_TOKENIZER | (o->dummy_weights ? 0 : HUB_WEIGHTS);
-    bool ok = model_find_source(&source, o, needs, err) && lacks_dit_flags(o, err) &&
-              source_read_config(&config, source, err) &&
-              source_open_weights(source, &config, weights, err) &&
-              check_bits(source_name(source), source_matrix_type(source), o->bits, err) &&
-              pack_write(&outcome->pack, o->out, source, &config, (int64_t)o->shard_mb << 20,
+    struct model m = {&o->job.model};
+    struct weight_options weights = {.quantization = quantization_of(o),
+                                     .dummy = o->job.model.dummy_weights};
+    unsigned needs = HUB_CONFIG | HUB_TOKENIZER | (o->job.model.dummy_weights ? 0 : HUB_WEIGHTS);
+    bool ok = model_find_source(&m, needs, err) && lacks_dit_flags(o, err) &&
+              source_read_config(&m.config, m.source, err) &&
+              source_open_weights(m.source, &m.config, weights, err) &&
+              check_bits(source_name(m.source), source_matrix_type(m.source), o->bits, err) &&
+              pack_write(&outcome->pack, o->out, m.source, &m.config, (int64_t)o->shard_mb << 20,
                          o->overwrite, err);
-    source_close(source);
+    model_close(&m);
     return ok;
 }
 
 static bool pack_dit(struct outcome *outcome, const struct options *o, struct error *err)
 {
     struct dit_source *source = NULL;
-    struct dit_options options = {o->n_heads, o->byte_layout, quantization_of(o), o->dummy_weights};
-    if (!dit_source_open(&source, o->model, options, err))
+    struct dit_options options = {o->n_heads, o->byte_layout, quantization_of(o),
+                                  o->job.model.dummy_weights};
+    if (!dit_source_open(&source, o->job.model.name, options, err))
         return false;
     struct dit_tensor matrix = dit_tensor_of(dit_source_config(source), DIT_QKV, 0);
     bool ok = check_bits(dit_source_name(source), dit_source_matrix_type(source, &matrix), o->bits,
@@ -85,8 +86,8 @@ static bool pack_dit(struct outcome *outcome, const struct options *o, struct er
 bool command_pack(const struct options *o, struct error *err)
 {
     struct outcome outcome = {0};
-    return (dit_is_model(o->model) ? pack_dit(&outcome, o, err)
-                                   : pack_language_model(&outcome, o, err)) &&
+    return (dit_is_model(o->job.model.name) ? pack_dit(&outcome, o, err)
+                                            : pack_language_model(&outcome, o, err)) &&
            report(o, o->out, "is written", &outcome, err);
 }
 
@@ -94,8 +95,8 @@ bool command_verify(const struct options *o, struct error *err)
 {
     struct outcome outcome = {0};
     struct dit_options options = {.n_heads = o->n_heads, .byte_layout = o->byte_layout};
-    return (dit_is_model(o->model)
-                ? dit_pack_verify(&outcome.pack, outcome.layout, o->model, options, err)
-                : pack_verify(&outcome.pack, o->model, err) && lacks_dit_flags(o, err)) &&
-           report(o, o->model, "is whole", &outcome, err);
+    return (dit_is_model(o->job.model.name)
+                ? dit_pack_verify(&outcome.pack, outcome.layout, o->job.model.name, options, err)
+                : pack_verify(&outcome.pack, o->job.model.name, err) && lacks_dit_flags(o, err)) &&
+           report(o, o->job.model.name, "is whole", &outcome, err);
 }

@@ -4,10 +4,10 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "base/output.h"
 #include "base/progress.h"
-#include "launcher/args/windows.h"
+#include "engine/start/windows.h"
 #include "launcher/commands.h"
-#include "launcher/output.h"
 #include "perf/profile/profiler.h"
 
 struct window {
@@ -17,6 +17,7 @@ struct window {
 };
 
 struct scoring {
+    const struct options *options;
     struct windows text;
     int32_t n_scored;
     struct window *windows;
@@ -37,7 +38,7 @@ static bool score_token(struct request *r, int32_t position, const struct logits
 static bool prepare(struct limits *limits, const struct job *job, void *context, struct error *err)
 {
     struct scoring *s = context;
-    bool ok = windows_read(&s->text, limits, job, INT32_MAX, err);
+    bool ok = windows_read(&s->text, limits, job, &s->options->windows, INT32_MAX, err);
     s->n_scored = s->text.ids.n - s->text.n;
     limits->prompt_logits = true;
     return ok;
@@ -75,20 +76,20 @@ static bool run(struct job *job, void *context, struct error *err)
     json_t *result =
         json_pack("{s:f, s:f, s:i, s:i, s:i}", "perplexity", exp(loss), "loss", loss, "tokens",
                   s->n_scored, "windows", s->text.n, "context", s->text.size);
-    if (!job->options->json)
+    if (!s->options->json)
         printf("perplexity %.4f over %d tokens, in %d window%s of up to %d\n", exp(loss),
                s->n_scored, s->text.n, s->text.n == 1 ? "" : "s", s->text.size);
     bool ok = profiler_report(&s->profiler, result, err) &&
-              (!job->options->json || output_json(json_incref(result), err));
+              (!s->options->json || output_json(json_incref(result), err));
     json_decref(result);
     return ok;
 }
 
 bool command_perplexity(const struct options *o, struct comm *comm, struct error *err)
 {
-    struct scoring s = {.profiler.is_on = o->profile};
-    bool ok = profiler_run_job(&s.profiler, o, comm,
-                               &(struct job_work){true, false, prepare, run, &s}, err);
+    struct scoring s = {o, .profiler.is_on = o->profile};
+    bool ok = profiler_run_job(&s.profiler, &o->job, comm,
+                               &(struct job_work){USES_TOKENIZER, false, prepare, run, &s}, err);
     for (int32_t i = 0; s.windows && i < s.text.n; i++)
         request_close(&s.windows[i].request);
     free(s.windows);

@@ -3,16 +3,16 @@
 #include <unistd.h>
 
 #include "base/memory.h"
+#include "base/output.h"
 #include "dit/source/source.h"
+#include "engine/start/job.h"
+#include "engine/start/model_cache.h"
 #include "engine/start/rank_map.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cuda/sizer.h"
-#include "launcher/args/cache_arg.h"
-#include "launcher/args/model_arg.h"
 #include "launcher/commands.h"
 #include "launcher/commands/plan_dit.h"
 #include "launcher/flags.h"
-#include "launcher/output.h"
 #include "perf/estimate/plan_speed.h"
 #include "perf/hardware/presets.h"
 
@@ -62,7 +62,7 @@ static bool report(const struct outlook *out, const struct options *o, struct er
 {
     const struct worker_setup *s = &out->setup;
     if (!o->json) {
-        print_table(out, o->model);
+        print_table(out, o->job.model.name);
         if (out->estimates)
             plan_speed_print(out->estimates);
         return true;
@@ -83,13 +83,14 @@ static bool report(const struct outlook *out, const struct options *o, struct er
 static bool plan_model(struct model *m, const struct options *o, const struct hardware *hardware,
                        struct cluster cluster, struct error *err)
 {
-    struct layout layout = o->layout;
+    struct layout layout = o->job.layout;
     int32_t n_ranks = cluster.n_ranks;
     struct outlook out = {.fit = memory_fit_in(&cluster)};
     if (!layout_resolve(&layout, n_ranks, common_divisor(n_ranks, cluster.per_host), err))
         return false;
-    out.setup = model_worker_setup(m, layout);
-    if (!model_limits(&out.setup.limits, o, layout, max_i32(o->max_num_seqs, 1), m->context, err) ||
+    out.setup = model_worker_setup(m, layout, 0);
+    if (!job_limits(&out.setup.limits, &o->job, layout, max_i32(o->job.max_num_seqs, 1), m->context,
+                    err) ||
         (hardware && !plan_speed_estimate(&out.estimates, m, o, hardware, cluster, err)))
         return false;
     out.ranks = json_array();
@@ -103,7 +104,8 @@ static bool plan_model(struct model *m, const struct options *o, const struct ha
 
 static struct cluster cluster_of(const struct options *o, const struct hardware *hardware)
 {
-    int32_t n_ranks = o->n_ranks ? o->n_ranks : max_i32(o->layout.tp, 1) * max_i32(o->layout.pp, 1);
+    int32_t n_ranks =
+        o->n_ranks ? o->n_ranks : max_i32(o->job.layout.tp, 1) * max_i32(o->job.layout.pp, 1);
     int32_t usual = hardware ? hardware->ranks_per_host : n_ranks;
     struct cluster c = {n_ranks, min_i32(o->ranks_per_host ? o->ranks_per_host : usual, n_ranks)};
     if (o->rank_memory_gib > 0)
@@ -120,12 +122,12 @@ static struct cluster cluster_of(const struct options *o, const struct hardware 
 
 static bool find_sizer(struct cluster *c, const struct options *o, struct error *err)
 {
-    if (o->device == DEVICE_CUDA) {
+    if (o->job.device.kind == DEVICE_CUDA) {
         c->sizer = cuda_sizer;
         return true;
     }
     int32_t usual = max_i32((int32_t)sysconf(_SC_NPROCESSORS_ONLN) / c->per_host, 1);
-    return cpu_sizer(&c->sizer, o->n_threads ? o->n_threads : usual, err);
+    return cpu_sizer(&c->sizer, o->job.device.n_threads ? o->job.device.n_threads : usual, err);
 }
 
 static bool plan_on(const struct options *o, const struct hardware *hardware, struct error *err)
@@ -133,17 +135,16 @@ static bool plan_on(const struct options *o, const struct hardware *hardware, st
     struct cluster cluster = cluster_of(o, hardware);
     if (!find_sizer(&cluster, o, err))
         return false;
-    if (dit_is_model(o->model))
+    if (dit_is_model(o->job.model.name))
         return hardware
                    ? error_input(err, "--hardware estimates only language models, and %s is a DiT",
-                                 o->model)
+                                 o->job.model.name)
                    : plan_dit(o, &cluster, err);
     if (o->n_heads || o->byte_layout)
         return error_input(err, "--heads and --layout apply only to a DiT, and %s is none",
-                           o->model);
-    struct model model = {0};
-    bool ok = model_find_source(&model.source, o, HUB_CONFIG, err) &&
-              model_configure(&model, o, true, err) &&
+                           o->job.model.name);
+    struct model model = {&o->job.model};
+    bool ok = model_find_source(&model, HUB_CONFIG, err) && model_configure(&model, true, err) &&
               plan_model(&model, o, hardware, cluster, err);
     model_close(&model);
     return ok;
@@ -154,10 +155,10 @@ static bool plan_on_hardware(const struct options *given, struct error *err)
 {
     struct options o = *given;
     struct hardware hardware;
-    if (!hardware_find(&hardware, o.hardware, o.gpu_memory_utilization, err))
+    if (!hardware_find(&hardware, o.hardware, o.job.device.gpu_memory_utilization, err))
         return false;
-    o.device = hardware.is_gpu ? DEVICE_CUDA : DEVICE_CPU;
-    if (given->device != DEVICE_AUTO && given->device != o.device)
+    o.job.device.kind = hardware.is_gpu ? DEVICE_CUDA : DEVICE_CPU;
+    if (given->job.device.kind != DEVICE_AUTO && given->job.device.kind != o.job.device.kind)
         return error_input(
             err, "--hardware %s describes %s, and --device names the other kind; drop --device",
             o.hardware, hardware.is_gpu ? "GPUs" : "CPUs");
@@ -175,10 +176,10 @@ static bool check_no_workload(const struct options *o, struct error *err)
 
 bool command_plan(const struct options *o, struct error *err)
 {
-    int64_t n_implied = (int64_t)o->layout.tp * o->layout.pp;
+    int64_t n_implied = (int64_t)o->job.layout.tp * o->job.layout.pp;
     if (!o->n_ranks && n_implied > MAX_RANKS)
-        return error_input(err, "--tp %d and --pp %d make over %d ranks; lower them", o->layout.tp,
-                           o->layout.pp, MAX_RANKS);
+        return error_input(err, "--tp %d and --pp %d make over %d ranks; lower them",
+                           o->job.layout.tp, o->job.layout.pp, MAX_RANKS);
     return o->hardware ? plan_on_hardware(o, err)
                        : check_no_workload(o, err) && plan_on(o, NULL, err);
 }

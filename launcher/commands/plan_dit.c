@@ -3,10 +3,10 @@
 #include <stdio.h>
 
 #include "base/memory.h"
+#include "base/output.h"
 #include "dit/worker.h"
 #include "engine/start/rank_map.h"
 #include "launcher/args/dit_arg.h"
-#include "launcher/output.h"
 
 /* A plan is for the usual request: guided, from one image of 518 x 518. */
 enum { USUAL_COND_TOKENS = 1374 };
@@ -54,7 +54,7 @@ static void print_table(const struct outlook *out, const char *name)
 static bool report(const struct outlook *out, const struct options *o, struct error *err)
 {
     if (!o->json) {
-        print_table(out, o->model);
+        print_table(out, o->job.model.name);
         return true;
     }
     json_t *result = dit_setup_json(out->source, out->layout);
@@ -67,13 +67,14 @@ static bool report(const struct outlook *out, const struct options *o, struct er
 
 bool plan_dit(const struct options *o, const struct cluster *cluster, struct error *err)
 {
-    if (o->kv_cache != KV_AUTO || o->kv_scales || o->kv_low_rank || o->kv_profile ||
-        o->max_model_len || o->max_num_seqs || o->max_num_batched_tokens)
+    if (o->job.model.kv_cache != KV_AUTO || o->job.model.kv_scales || o->job.model.kv_low_rank ||
+        o->job.model.kv_profile || o->job.model.max_model_len || o->job.max_num_seqs ||
+        o->job.max_num_batched_tokens)
         return error_input(err, "%s is a DiT, to which no --kv- or --max- flag applies; drop them",
-                           o->model);
+                           o->job.model.name);
     struct outlook out = {
         .sizer = cluster->sizer, .room_bytes = cluster->room_bytes, .ranks = json_array()};
-    bool ok = dit_layout_resolve(&out.layout, o->layout, cluster->n_ranks, true, err) &&
+    bool ok = dit_layout_resolve(&out.layout, o->job.layout, cluster->n_ranks, true, err) &&
               dit_arg_open(&out.source, o, true, err);
     for (int32_t rank = 0; ok && rank < cluster->n_ranks; rank++)
         add_rank(&out, rank);

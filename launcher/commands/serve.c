@@ -9,14 +9,14 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/output.h"
 #include "comm/stop.h"
-#include "launcher/args/service_arg.h"
-#include "launcher/args/tokenizer_arg.h"
+#include "engine/start/model_text.h"
 #include "launcher/commands.h"
-#include "launcher/output.h"
 #include "serve/http/listener.h"
 #include "serve/http/server.h"
 #include "serve/openai/tokenizer_info.h"
+#include "serve/service.h"
 
 struct serving {
     const struct options *options;
@@ -90,8 +90,8 @@ static bool prepare(struct limits *limits, const struct job *job, void *context,
 {
     struct serving *s = context;
     struct source *source = job->model.source;
-    if (!service_open(&s->service, limits, job, err) ||
-        !tokenizer_info_read(&s->service, source, s->options->chat_template, err))
+    if (!service_open(&s->service, limits, job, &s->options->service, err) ||
+        !tokenizer_info_read(&s->service, source, s->options->job.model.chat_template, err))
         return false;
     log_set_level(LOG_ERRORS); /* the first copy has given the warnings */
     bool ok = model_open_tokenizer(&s->settings.second_encoder, source, true, err);
@@ -137,7 +137,8 @@ static void on_interrupt(int number)
 /* A server that is given a name does not tell its clients the paths of its host. */
 static const char *name_root(const struct options *o)
 {
-    return o->served_model_name && path_exists(o->model) ? o->served_model_name : o->model;
+    return o->service.model_name && path_exists(o->job.model.name) ? o->service.model_name
+                                                                   : o->job.model.name;
 }
 
 bool command_serve(const struct options *o, struct comm *comm, struct error *err)
@@ -151,13 +152,13 @@ bool command_serve(const struct options *o, struct comm *comm, struct error *err
                                      .max_queue = o->max_queue,
                                      .client_timeout_s = o->client_timeout_s,
                                      .rank_timeout_s = o->timeout_s}};
-    struct job_work work = {.uses_tokenizer = true, .prepare = prepare, .run = run, .context = &s};
+    struct job_work work = {SERVICE_TEXT_USES, .prepare = prepare, .run = run, .context = &s};
     comm_relay_stops(comm);
     sigaction(SIGINT, &(struct sigaction){.sa_handler = on_interrupt, .sa_flags = SA_RESTART},
               NULL);
     bool ok =
         read_keys(&s.access, o, err) && (comm_self(comm)->world_rank != 0 || take_port(&s, err));
-    ok = comm_agree(comm, ok, err) && job_run(o, comm, &work, err);
+    ok = comm_agree(comm, ok, err) && job_run(&o->job, comm, &work, err);
     tokenizer_close(s.settings.second_encoder);
     service_close(&s.service);
     close_address_file(&s.address_file);

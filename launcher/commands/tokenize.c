@@ -1,11 +1,10 @@
 /* tokenize: needs the tokenizer's files and nothing else. */
 #include <stdio.h>
 
-#include "launcher/args/model_arg.h"
+#include "base/output.h"
+#include "engine/start/model_text.h"
 #include "launcher/args/prompt.h"
-#include "launcher/args/tokenizer_arg.h"
 #include "launcher/commands.h"
-#include "launcher/output.h"
 #include "text/detokenizer.h"
 
 /* Special tokens stay in the text, so that it shows all that the model would be fed. */
@@ -37,19 +36,18 @@ static bool print_result(const struct options *o, const struct id_list *ids,
 
 bool command_tokenize(const struct options *o, struct error *err)
 {
-    struct source *source = NULL;
-    struct tokenizer *tokenizer = NULL;
+    struct model m = {&o->job.model};
+    unsigned uses = USES_TOKENIZER | (prompt_is_chat(o) ? USES_CHAT_TEMPLATE : 0);
     struct id_list ids = {0};
     struct buffer text = {0};
-    bool ok = model_find_source(&source, o, model_tokenizer_needs(o), err) &&
-              model_open_tokenizer(&tokenizer, source, true, err) &&
-              (prompt_is_chat(o)
-                   ? prompt_read_chat(&ids, &text, source, tokenizer, o, err)
-                   : prompt_read(&ids, tokenizer, o, err) && decode(&text, tokenizer, &ids, err)) &&
+    bool ok = model_find_source(&m, model_text_needs(m.settings, uses), err) &&
+              model_open_tokenizer(&m.tokenizer, m.source, true, err) &&
+              (prompt_is_chat(o) ? prompt_read_chat(&ids, &text, &m, o, err)
+                                 : prompt_read(&ids, m.tokenizer, o, err) &&
+                                       decode(&text, m.tokenizer, &ids, err)) &&
               print_result(o, &ids, &text, err);
     buffer_close(&text);
     id_list_close(&ids);
-    tokenizer_close(tokenizer);
-    source_close(source);
+    model_close(&m);
     return ok;
 }

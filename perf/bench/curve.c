@@ -7,8 +7,8 @@
 #include "arch/config.h"
 #include "base/median.h"
 #include "base/memory.h"
+#include "base/output.h"
 #include "base/range.h"
-#include "launcher/output.h"
 
 enum { MAX_FILE_BYTES = 256 << 20, LEVEL_ENTRIES = 8, MAX_STEPS_PRINTED = 8 };
 

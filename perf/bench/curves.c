@@ -69,7 +69,9 @@ bool bench_curves_report(struct bench_curves *c, json_t *result, const struct op
     const struct curve *curves[2];
     int32_t n = 0;
     if (o->by_position) {
-        json_t *profile = o->kv_low_rank ? json_text(o->kv_low_rank, strlen(o->kv_low_rank)) : NULL;
+        json_t *profile = o->job.model.kv_low_rank ? json_text(o->job.model.kv_low_rank,
+                                                               strlen(o->job.model.kv_low_rank))
+                                                   : NULL;
         json_t *setup =
             json_pack("{s:s, s:s, s:o*, s:O}", "measures",
                       "decode attention for all sequences, as the mean of rank 0's layers", "timer",

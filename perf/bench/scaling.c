@@ -7,9 +7,9 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/output.h"
+#include "engine/start/check_same.h"
 #include "engine/start/device.h"
-#include "engine/start/sameness.h"
-#include "launcher/output.h"
 #include "perf/bench/scaling_layouts.h"
 #include "perf/bench/scaling_report.h"
 #include "perf/bench/work.h"
@@ -25,9 +25,9 @@ struct sweep {
 
 static bool check_flags(const struct options *o, struct error *err)
 {
-    if (o->layout.tp || o->layout.pp)
+    if (o->job.layout.tp || o->job.layout.pp)
         return error_input(err, "--scaling sweeps layouts, and --%s fixes one; use --layouts",
-                           o->layout.tp ? "tp" : "pp");
+                           o->job.layout.tp ? "tp" : "pp");
     const char *other = o->by_position ? "--by-position"
                         : o->compare   ? "--compare"
                         : o->profile   ? "--profile"
@@ -55,10 +55,10 @@ static bool settle_device(struct sweep *s, struct error *err)
 {
     struct options *o = &s->options;
     struct device device;
-    bool ok = device_open(&device, o, s->comm, err);
+    bool ok = device_open(&device, NULL, &o->job.device, s->comm, err);
     if (ok && !device.is_gpu)
-        o->n_threads = (int32_t)comm_least(s->comm, device.backend->n_threads);
-    o->device = device.is_gpu ? DEVICE_CUDA : DEVICE_CPU;
+        o->job.device.n_threads = (int32_t)comm_least(s->comm, device.backend->n_threads);
+    o->job.device.kind = device.is_gpu ? DEVICE_CUDA : DEVICE_CPU;
     device_close(&device);
     return ok;
 }
@@ -68,7 +68,7 @@ static bool start(struct sweep *s, struct error *err)
 {
     const struct options *o = &s->options;
     return comm_agree(s->comm, check_flags(o, err) && list_layouts(s, err), err) &&
-           sameness_of_launch(s->comm, o, &s->layouts, sizeof s->layouts, err) &&
+           check_same_launch(s->comm, &o->job.device, &s->layouts, sizeof s->layouts, err) &&
            comm_agree(s->comm,
                       !s->is_rank_0 || !o->plot ||
                           plot_open(&s->plot, o->plot, scaling_plot_width(s->layouts.n), err),
@@ -140,10 +140,11 @@ static bool report(struct sweep *s, bool is_complete, struct error *err)
         return !is_complete || error_input(err, "the model fits in no layout; in %dx%d: %s",
                                            last->layout.tp, last->layout.pp, last->misfit);
     json_t *result = json_copy(measured->work);
-    json_object_update_new(
-        result, json_pack("{s:o, s:b}", "threads",
-                          o->device == DEVICE_CPU ? json_integer(o->n_threads) : json_null(),
-                          "complete", is_complete));
+    json_object_update_new(result, json_pack("{s:o, s:b}", "threads",
+                                             o->job.device.kind == DEVICE_CPU
+                                                 ? json_integer(o->job.device.n_threads)
+                                                 : json_null(),
+                                             "complete", is_complete));
     scaling_add_rows(result, s->rows, s->layouts.n);
     if (!o->json) {
         scaling_print(result);

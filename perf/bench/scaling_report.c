@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "launcher/output.h"
+#include "base/output.h"
 #include "perf/bench/work.h"
 
 enum { HASH_DIGITS = 16 };

@@ -105,11 +105,10 @@ static void add_usage(struct scaling_row *row, const struct rank_usage *ranks, i
     }
 }
 
-static void describe(struct scaling_row *row, const struct job *job)
+static void describe(struct scaling_row *row, const struct job *job, const struct options *o)
 {
-    const struct options *o = job->options;
     row->max_tokens = job->worker.setup.limits.max_tokens;
-    row->work = bench_work_describe(job);
+    row->work = bench_work_describe(job, o);
     row->ranks = json_incref(job->ranks);
     for (enum phase phase = 0; phase < (int)N_BENCH_PHASES; phase++)
         if (bench_count_tokens(o, phase) > 0)
@@ -118,8 +117,7 @@ static void describe(struct scaling_row *row, const struct job *job)
 
 static bool prepare(struct limits *limits, const struct job *job, void *context, struct error *err)
 {
-    (void)context;
-    return bench_work_limits(limits, job, err);
+    return bench_work_limits(limits, job, ((struct visit *)context)->work.options, err);
 }
 
 static bool run(struct job *job, void *context, struct error *err)
@@ -128,14 +126,14 @@ static bool run(struct job *job, void *context, struct error *err)
     struct scaling_row *row = v->row;
     bool is_first = row->n_runs == 0;
     if (is_first)
-        describe(row, job);
-    if (!bench_work_open(&v->work, job, err))
+        describe(row, job, v->work.options);
+    if (!bench_work_open(&v->work, job, v->work.options, err))
         return false;
     double ready_s = clock_seconds(), load_s = ready_s - v->start_s;
     if (!(is_first ? run_and_hash(v, err) : warm_up(v, err)))
         return false;
     bool stays = is_first && load_s > QUICK_LOAD_S && load_s > clock_seconds() - ready_s;
-    int32_t n_runs = stays ? job->options->repeats : 1;
+    int32_t n_runs = stays ? v->work.options->repeats : 1;
     for (enum phase phase = 0; phase < (int)N_BENCH_PHASES; phase++)
         if (row->rates[phase] && !time_phase(v, phase, n_runs, err))
             return false;
@@ -150,11 +148,12 @@ bool scaling_row_visit(struct scaling_row *row, const struct options *o, struct 
                        struct error *err)
 {
     struct options own = *o;
-    own.layout = row->layout;
+    own.job.layout = row->layout;
     row->n_hosts = comm_place_at(part, comm_size(part) - 1)->host + 1;
-    struct visit v = {.row = row, .profiler.is_on = true, .start_s = clock_seconds()};
-    bool ok = profiler_run_job(&v.profiler, &own, part,
-                               &(struct job_work){false, true, prepare, run, &v}, err);
+    struct visit v = {
+        .row = row, .work.options = &own, .profiler.is_on = true, .start_s = clock_seconds()};
+    bool ok = profiler_run_job(&v.profiler, &own.job, part,
+                               &(struct job_work){0, true, prepare, run, &v}, err);
     bench_work_close(&v.work);
     if (ok || row->n_runs > 0 || !err->lacks_memory)
         return ok;

@@ -25,11 +25,11 @@ int64_t bench_count_tokens(const struct options *o, enum phase phase)
     return (int64_t)o->seqs * task.n_fed * task.n_chosen;
 }
 
-bool bench_work_limits(struct limits *limits, const struct job *job, struct error *err)
+bool bench_work_limits(struct limits *limits, const struct job *job, const struct options *o,
+                       struct error *err)
 {
-    const struct options *o = job->options;
     bool ok = workload_check_context(o, job->model.context, "benchmark", err) &&
-              model_limits(limits, o, job->layout, o->seqs, workload_positions(o), err);
+              job_limits(limits, &o->job, job->layout, o->seqs, workload_positions(o), err);
     limits->seqs_hold_pages = true;
     return ok;
 }
@@ -49,9 +49,9 @@ static bool run_from(double *seconds, struct bench_work *w, int32_t n_cached,
     return ok;
 }
 
-bool bench_work_open(struct bench_work *w, struct job *job, struct error *err)
+bool bench_work_open(struct bench_work *w, struct job *job, const struct options *o,
+                     struct error *err)
 {
-    const struct options *o = job->options;
     size_t n_ids = (size_t)o->seqs * (size_t)workload_positions(o);
     *w = (struct bench_work){.options = o,
                              .engine = &job->engine,
@@ -92,17 +92,16 @@ bool bench_work_warm_up(struct bench_work *w, enum phase phase, struct error *er
     return bench_work_run(&seconds, w, task, err);
 }
 
-json_t *bench_work_describe(const struct job *job)
+json_t *bench_work_describe(const struct job *job, const struct options *o)
 {
-    const struct options *o = job->options;
     struct sampling s = sampling_of_flags(o);
-    json_t *work = json_pack("{s:o, s:s, s:b, s:s, s:s?, s:i, s:i, s:i, s:i, s:i, s:i}", "model",
-                             json_text(o->model, strlen(o->model)), "weights",
-                             dtype_name(source_matrix_type(job->model.source)), "dummy_weights",
-                             o->dummy_weights, "kv_cache_dtype", dtype_name(job->model.kv_type),
-                             "kv_profile", job->model.kv_profile.name, "prefill", o->prefill,
-                             "decode", o->decode, "seqs", o->seqs, "depth", o->depth, "repeats",
-                             o->repeats, "head_dim", job->model.config.head_dim);
+    json_t *work = json_pack(
+        "{s:o, s:s, s:b, s:s, s:s?, s:i, s:i, s:i, s:i, s:i, s:i}", "model",
+        json_text(o->job.model.name, strlen(o->job.model.name)), "weights",
+        dtype_name(source_matrix_type(job->model.source)), "dummy_weights",
+        o->job.model.dummy_weights, "kv_cache_dtype", dtype_name(job->model.kv_type), "kv_profile",
+        job->model.kv_profile.name, "prefill", o->prefill, "decode", o->decode, "seqs", o->seqs,
+        "depth", o->depth, "repeats", o->repeats, "head_dim", job->model.config.head_dim);
     json_object_update_new(work, json_pack("{s:f, s:f, s:i, s:f, s:I}", "temperature",
                                            s.temperature, "top_p", s.top_p, "top_k", s.top_k,
                                            "min_p", s.min_p, "seed", (json_int_t)o->seed));

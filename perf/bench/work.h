@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "engine/start/job.h"
 #include "kernels/op_profile.h"
+#include "launcher/options.h"
 
 /* Each sequence is fed some tokens, and then chooses some. */
 struct bench_task {
@@ -27,10 +28,12 @@ struct bench_work {
 };
 
 /* For a job's `prepare`. */
-MUST_CHECK bool bench_work_limits(struct limits *limits, const struct job *job, struct error *err);
+MUST_CHECK bool bench_work_limits(struct limits *limits, const struct job *job,
+                                  const struct options *o, struct error *err);
 
 /* For a job's `run`. Close it in either case, after the job. */
-MUST_CHECK bool bench_work_open(struct bench_work *w, struct job *job, struct error *err);
+MUST_CHECK bool bench_work_open(struct bench_work *w, struct job *job, const struct options *o,
+                                struct error *err);
 void bench_work_close(struct bench_work *w);
 
 MUST_CHECK bool bench_work_run(double *seconds, struct bench_work *w, struct bench_task task,
@@ -40,7 +43,7 @@ MUST_CHECK bool bench_work_run(double *seconds, struct bench_work *w, struct ben
 MUST_CHECK bool bench_work_warm_up(struct bench_work *w, enum phase phase, struct error *err);
 
 /* The model and the work, for a JSON result. */
-json_t *bench_work_describe(const struct job *job);
+json_t *bench_work_describe(const struct job *job, const struct options *o);
 
 struct sampling_text {
     char text[96];

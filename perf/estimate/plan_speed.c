@@ -3,8 +3,8 @@
 #include <stdio.h>
 
 #include "base/memory.h"
+#include "base/output.h"
 #include "launcher/args/workload_arg.h"
-#include "launcher/output.h"
 #include "perf/estimate/pipeline.h"
 
 enum goal { GOAL_PREFILL, GOAL_DECODE, GOAL_OVERALL, N_GOALS };
@@ -63,7 +63,7 @@ static bool add_layout(json_t *layouts, struct best *best, struct worker_setup s
     struct layout layout = s.plan.layout;
     /* bench times a prefill and a decode apart, but a job holds the prompt while it decodes. */
     int32_t n_positions = o->depth + o->prefill + o->decode;
-    if (!model_limits(&s.limits, o, layout, o->seqs, n_positions, err))
+    if (!job_limits(&s.limits, &o->job, layout, o->seqs, n_positions, err))
         return false;
     struct memory_fit fit = memory_fit_in(&c);
     for (int32_t ordered_rank = 0; ordered_rank < c.n_ranks; ordered_rank++) {
@@ -103,8 +103,8 @@ bool plan_speed_estimate(json_t **out, const struct model *m, const struct optio
     for (int32_t pp = 1; ok && pp <= cluster.n_ranks; pp++)
         if (cluster.n_ranks % pp == 0)
             ok = add_layout(layouts, &best,
-                            model_worker_setup(m, (struct layout){cluster.n_ranks / pp, pp}), o, h,
-                            cluster, err);
+                            model_worker_setup(m, (struct layout){cluster.n_ranks / pp, pp}, 0), o,
+                            h, cluster, err);
     if (ok)
         *out = json_pack("{s:o, s:i, s:i, s:i, s:i, s:i, s:O, s:o}", "hardware",
                          hardware_to_json(h), "ranks_per_host", cluster.per_host, "prefill",

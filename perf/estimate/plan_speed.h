@@ -2,7 +2,8 @@
 #ifndef TRELLIS_PERF_ESTIMATE_PLAN_SPEED_H
 #define TRELLIS_PERF_ESTIMATE_PLAN_SPEED_H
 
-#include "launcher/args/model_arg.h"
+#include "engine/start/job.h"
+#include "launcher/options.h"
 #include "perf/estimate/plan_memory.h"
 #include "perf/hardware/hardware.h"
 

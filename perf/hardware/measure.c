@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/median.h"
-#include "engine/start/sameness.h"
+#include "engine/start/check_same.h"
 #include "perf/hardware/trials.h"
 
 enum { MAX_ROUNDS = 25, N_IDLE_OPS = 33, N_OVERLAPS = 20 };
@@ -166,6 +166,6 @@ bool hardware_measure(struct hardware *out, struct backend *backend, bool is_gpu
     out->host_bytes_per_s =
         out->rank_bytes_per_s * per_host * slowest_share(rounds.read_shares, rounds.n, comm);
     out->crowded_multiply_share = slowest_share(rounds.multiply_shares, rounds.n, comm);
-    sameness_share(comm, out, sizeof *out);
+    comm_share_bytes(comm, out, sizeof *out);
     return true;
 }

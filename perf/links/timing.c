@@ -214,7 +214,8 @@ bool link_time(struct link_timing *out, struct link_pattern pattern, const struc
                struct comm *comm, struct error *err)
 {
     struct trial t = {comm, pattern};
-    bool ok = device_reopen(&t.device, o, comm, err) && prepare(&t, err) && check_delivery(&t, err);
+    bool ok = device_reopen(&t.device, &o->job.device, comm, err) && prepare(&t, err) &&
+              check_delivery(&t, err);
     if (ok)
         *out = measure(&t);
     device_close(&t.device);

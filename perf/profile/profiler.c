@@ -152,13 +152,13 @@ static bool run_everywhere(struct job *job, void *context, struct error *err)
     return comm_agree(job->comm, ok, err);
 }
 
-bool profiler_run_job(struct profiler *p, const struct options *o, struct comm *comm,
+bool profiler_run_job(struct profiler *p, const struct job_settings *settings, struct comm *comm,
                       const struct job_work *work, struct error *err)
 {
     if (!comm_agree_on(comm, sha256_of(&p->is_on, sizeof p->is_on), "command line", err))
         return false;
     p->work = work;
-    struct job_work wrapped = {work->uses_tokenizer, work->shows_ranks, prepare, .context = p,
+    struct job_work wrapped = {work->text_uses, work->shows_ranks, prepare, .context = p,
                                .run_everywhere = run_everywhere};
-    return job_run(o, comm, p->is_on ? &wrapped : work, err);
+    return job_run(settings, comm, p->is_on ? &wrapped : work, err);
 }

@@ -18,8 +18,8 @@ struct profiler {
 
 /* Collective. As job_run(), for work whose `run` calls the functions below while no step is in
  * flight. All but profiler_collect() do nothing unless the profiler is on. */
-MUST_CHECK bool profiler_run_job(struct profiler *p, const struct options *o, struct comm *comm,
-                                 const struct job_work *work, struct error *err);
+MUST_CHECK bool profiler_run_job(struct profiler *p, const struct job_settings *settings,
+                                 struct comm *comm, const struct job_work *work, struct error *err);
 
 void profiler_start(struct profiler *p, enum phase phase);
 void profiler_stop(struct profiler *p);

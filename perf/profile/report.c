@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/buffer.h"
-#include "launcher/output.h"
+#include "base/output.h"
 
 /* A tally summed over ranks, with the time that it would take each at its ceilings. */
 struct total {

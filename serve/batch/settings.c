@@ -6,7 +6,6 @@
 
 #include "base/file.h"
 #include "base/memory.h"
-#include "launcher/args/sampling_arg.h"
 #include "shard/checkpoint/weight_files.h"
 #include "shard/pack/pack.h"
 
@@ -30,7 +29,7 @@ static bool add_small_file(struct sha256 *hash, struct source *source, const cha
 static bool set_weights(json_t *settings, const struct job *job, struct error *err)
 {
     const struct model *m = &job->model;
-    if (job->options->dummy_weights) {
+    if (job->settings->model.dummy_weights) {
         json_object_set_new(settings, "weights", json_string("random"));
         return true;
     }
@@ -109,7 +108,7 @@ static bool collect(json_t *settings, const struct job *job, const struct servic
                     struct error *err)
 {
     const struct model *m = &job->model;
-    const char *custom = job->options->chat_template;
+    const char *custom = job->settings->model.chat_template;
     json_object_set_new(settings, "weight type",
                         json_string(dtype_name(source_matrix_type(m->source))));
     json_object_set_new(settings, SETTING_CONTEXT, json_sprintf("%d", service->context));
@@ -126,11 +125,11 @@ static bool collect(json_t *settings, const struct job *job, const struct servic
 
 static bool can_apply_generation_config(const struct job *job, const struct service *service)
 {
-    struct options o = *job->options;
-    o.no_generation_config = false;
-    struct generation_config g = {0};
+    const struct model *m = &job->model;
+    struct generation_config g;
+    generation_config_open(&g, &m->config, service->tokenizer);
     struct error unused;
-    bool ok = model_open_generation(&g, &job->model, service->tokenizer, &o, &unused);
+    bool ok = generation_config_read(&g, m->source, &m->config, service->tokenizer, &unused);
     generation_config_close(&g);
     return ok;
 }
@@ -146,7 +145,7 @@ bool batch_settings_collect(struct batch_settings *settings, const struct job *j
     *settings = (struct batch_settings){now, json_copy(now)};
     if (job->model.kv_type == DTYPE_FP8 && !job->model.kv_scales.are_fixed)
         json_object_set_new(now, "KV exponents", json_string("by token"));
-    if (job->options->no_generation_config) {
+    if (job->settings->model.no_generation_config) {
         json_object_set_new(now, DEFAULTS, json_string("built in"));
         if (can_apply_generation_config(job, service))
             json_object_set(settings->as_version_1, DEFAULTS, json_object_get(now, DEFAULTS));

@@ -21,6 +21,7 @@ struct member {
 };
 
 struct crowd {
+    const struct options *options;
     const char *prompts;
     int32_t n;
     struct member members[MAX_PROMPTS];
@@ -36,13 +37,13 @@ static bool write_logits(struct request *r, int32_t position, const struct logit
 static bool add_member(struct crowd *crowd, const json_t *ids, const struct job *job,
                        struct error *err)
 {
-    char *path = string_format("%s/%d.npy", job->options->logits_out, crowd->n);
+    char *path = string_format("%s/%d.npy", crowd->options->logits_out, crowd->n);
     struct member *m = &crowd->members[crowd->n++];
     for (size_t i = 0; i < json_array_size(ids); i++)
         id_list_push(&m->prompt, (int32_t)json_number_value(json_array_get(ids, i)));
-    m->request = (struct request){m->prompt.ids, m->prompt.n, job->options->max_tokens,
+    m->request = (struct request){m->prompt.ids, m->prompt.n, crowd->options->max_tokens,
                                   .on_logits = write_logits, .context = &m->logits_file};
-    m->request.sampling = sampling_of_flags(job->options);
+    m->request.sampling = sampling_of_flags(crowd->options);
     bool ok = npy_open(&m->logits_file, path, job->model.config.vocab_size, err);
     free(path);
     return ok;
@@ -57,10 +58,10 @@ static bool prepare(struct limits *limits, const struct job *job, void *context,
     int32_t longest = 0;
     for (size_t i = 0; ok && i < json_array_size(prompts); i++) {
         ok = add_member(crowd, json_array_get(prompts, i), job, err);
-        longest = max_i32(longest, crowd->members[i].prompt.n + job->options->max_tokens);
+        longest = max_i32(longest, crowd->members[i].prompt.n + crowd->options->max_tokens);
     }
     json_decref(prompts);
-    ok = ok && model_limits(limits, job->options, job->layout, crowd->n, longest, err);
+    ok = ok && job_limits(limits, job->settings, job->layout, crowd->n, longest, err);
     limits->prompt_logits = true;
     return ok;
 }
@@ -89,9 +90,10 @@ int main(int argc, char **argv)
         return EXIT_FAILURE;
     log_set_level(LOG_ERRORS);
     static struct crowd crowd;
+    crowd.options = &options;
     crowd.prompts = argv[1];
     struct job_work work = {.prepare = prepare, .run = run, .context = &crowd};
-    ok = comm_agree(comm, ok && job_run(&options, comm, &work, &err), &err);
+    ok = comm_agree(comm, ok && job_run(&options.job, comm, &work, &err), &err);
     if (!ok)
         log_error("%s", err.message);
     for (struct member *m = crowd.members; m < crowd.members + crowd.n; m++) {

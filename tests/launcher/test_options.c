@@ -16,16 +16,16 @@ static void test_values_follow_a_space_or_an_equals_sign(void)
                      "--seed", "-9223372036854775807", "--stop", "--json", "--stop=x",
                      "--kv-cache-dtype", "fp8"),
                &err);
-    CHECK(strcmp(o.command->name, "generate") == 0 && strcmp(o.model, "m") == 0);
-    CHECK(strcmp(o.prompt, "a=b") == 0 && o.layout.tp == 2 && o.top_p == 0.5);
-    CHECK(o.seed == -INT64_MAX && o.kv_cache == KV_FP8 && o.max_tokens == 128 && !o.json);
+    CHECK(strcmp(o.command->name, "generate") == 0 && strcmp(o.job.model.name, "m") == 0);
+    CHECK(strcmp(o.prompt, "a=b") == 0 && o.job.layout.tp == 2 && o.top_p == 0.5);
+    CHECK(o.seed == -INT64_MAX && o.job.model.kv_cache == KV_FP8 && o.max_tokens == 128 && !o.json);
     CHECK(o.stop.n == 2 && strcmp(o.stop.strings[0], "--json") == 0);
 }
 
 static void test_two_dashes_end_the_flags(void)
 {
     REQUIRE_OK(PARSE("pack", "--bits=16", "--", "-in", "--out"), &err);
-    CHECK(o.bits == 16 && strcmp(o.model, "-in") == 0 && strcmp(o.out, "--out") == 0);
+    CHECK(o.bits == 16 && strcmp(o.job.model.name, "-in") == 0 && strcmp(o.out, "--out") == 0);
 }
 
 static void test_mistyped_words_get_a_suggestion(void)

@@ -1,4 +1,4 @@
-#include "engine/start/sameness.h"
+#include "engine/start/check_same.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -41,7 +41,7 @@ static bool agree_or_advise(struct comm *comm, struct digest digest, const char 
 }
 
 /* Another build id is no error, because a cluster may build one source for each type of node. */
-bool sameness_of_build(struct findings *findings, struct comm *comm, struct error *err)
+bool check_same_build(struct findings *findings, struct comm *comm, struct error *err)
 {
     char *version = string_format("%s %d %d %s", TRELLIS_VERSION, ARITHMETIC_VERSION,
                                   PROTOCOL_VERSION, device_features());
@@ -62,24 +62,25 @@ bool sameness_of_build(struct findings *findings, struct comm *comm, struct erro
     return true;
 }
 
-bool sameness_of_flags(struct comm *comm, const struct options *o, const void *settings, size_t n,
-                       struct error *err)
+bool check_same_flags(struct comm *comm, const struct device_settings *settings, const void *own,
+                      size_t n, struct error *err)
 {
-    int32_t device[] = {o->transport, o->device, o->no_cuda_graphs, o->allow_mixed_gpus};
+    int32_t device[] = {settings->transport, settings->kind, settings->no_cuda_graphs,
+                        settings->allow_mixed_gpus};
     struct sha256 hash = {0};
     sha256_add(&hash, device, sizeof device);
-    sha256_add(&hash, settings, n);
+    sha256_add(&hash, own, n);
     return agree_or_advise(comm, sha256_finish(&hash), "command line",
                            "give every rank the same flags", err);
 }
 
-bool sameness_of_launch(struct comm *comm, const struct options *o, const void *settings, size_t n,
-                        struct error *err)
+bool check_same_launch(struct comm *comm, const struct device_settings *settings, const void *own,
+                       size_t n, struct error *err)
 {
-    return sameness_of_build(NULL, comm, err) && sameness_of_flags(comm, o, settings, n, err);
+    return check_same_build(NULL, comm, err) && check_same_flags(comm, settings, own, n, err);
 }
 
-bool sameness_of_model(struct comm *comm, struct digest identity, struct error *err)
+bool check_same_model(struct comm *comm, struct digest identity, struct error *err)
 {
     return agree_or_advise(
         comm, identity, "model",
@@ -94,10 +95,10 @@ static bool is_alike_everywhere(struct comm *comm, struct digest digest)
     return least == comm_most(comm, start);
 }
 
-bool sameness_of_source(struct comm *comm, struct source *source, const struct model_config *config,
-                        struct error *err)
+bool check_same_source(struct comm *comm, struct source *source, const struct model_config *config,
+                       struct error *err)
 {
-    if (!sameness_of_model(comm, source_identity(source), err))
+    if (!check_same_model(comm, source_identity(source), err))
         return false;
     if (comm_size(comm) == 1 || source_is_pack(source))
         return true;
@@ -106,19 +107,10 @@ bool sameness_of_source(struct comm *comm, struct source *source, const struct m
         return false;
     return is_alike_everywhere(comm, digest) ||
            (comm_agree(comm, weight_files_digest(&digest, source, config, err), err) &&
-            sameness_of_model(comm, digest, err));
+            check_same_model(comm, digest, err));
 }
 
-void sameness_share(struct comm *comm, void *bytes, size_t n)
-{
-    struct buffer copy = {0};
-    buffer_append(&copy, bytes, comm_self(comm)->world_rank == 0 ? n : 0);
-    comm_share(comm, &copy);
-    memcpy(bytes, copy.data, n);
-    buffer_close(&copy);
-}
-
-void sameness_of_isa(struct findings *findings, struct comm *comm, const char *isa)
+void check_same_isa(struct findings *findings, struct comm *comm, const char *isa)
 {
     struct label first, other;
     const struct comm_place *odd = find_odd_rank(&first, &other, comm, isa);

@@ -1,6 +1,6 @@
 /* Results, on standard output. */
-#ifndef TRELLIS_LAUNCHER_OUTPUT_H
-#define TRELLIS_LAUNCHER_OUTPUT_H
+#ifndef TRELLIS_BASE_OUTPUT_H
+#define TRELLIS_BASE_OUTPUT_H
 
 #include "base/error.h"
 #include "base/json.h"

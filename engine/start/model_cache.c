@@ -1,4 +1,4 @@
-#include "launcher/args/cache_arg.h"
+#include "engine/start/model_cache.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -22,19 +22,19 @@ static bool read_stored_scales(struct model *m, struct error *err)
     return ok;
 }
 
-static bool choose_kv_type(struct model *m, const struct options *o, bool plan_only,
-                           struct error *err)
+static bool choose_kv_type(struct model *m, bool plan_only, struct error *err)
 {
-    m->kv_type = o->kv_cache == KV_BF16                  ? DTYPE_BF16
-                 : o->kv_cache == KV_F16                 ? DTYPE_F16
-                 : o->kv_cache == KV_FP8 || o->kv_scales ? DTYPE_FP8
+    const struct model_settings *s = m->settings;
+    m->kv_type = s->kv_cache == KV_BF16                  ? DTYPE_BF16
+                 : s->kv_cache == KV_F16                 ? DTYPE_F16
+                 : s->kv_cache == KV_FP8 || s->kv_scales ? DTYPE_FP8
                                                          : source_half_type(m->source);
-    if (o->kv_scales && m->kv_type != DTYPE_FP8)
+    if (s->kv_scales && m->kv_type != DTYPE_FP8)
         return error_input(err, "%s holds fp8 scales, but --kv-cache-dtype is %s; drop one of them",
-                           o->kv_scales, dtype_name(m->kv_type));
-    if (m->kv_type == DTYPE_FP8 && !o->kv_scales && !plan_only)
+                           s->kv_scales, dtype_name(m->kv_type));
+    if (m->kv_type == DTYPE_FP8 && !s->kv_scales && !plan_only)
         return read_stored_scales(m, err);
-    return kv_scales_open(&m->kv_scales, o->kv_scales, &m->config, err);
+    return kv_scales_open(&m->kv_scales, s->kv_scales, &m->config, err);
 }
 
 struct kv_format cache_format(const struct model *m)
@@ -56,20 +56,21 @@ static void scale_latents(struct model *m)
     }
 }
 
-bool cache_open_profile(struct model *m, const struct options *o, bool plan_only, struct error *err)
+bool cache_open_profile(struct model *m, bool plan_only, struct error *err)
 {
-    if (!o->kv_low_rank)
-        return !o->kv_profile || o->ranks_from ||
+    const struct model_settings *s = m->settings;
+    if (!s->kv_low_rank)
+        return !s->kv_profile ||
                error_input(err,
                            "--kv-profile picks from a file of profiles; give --kv-low-rank too");
-    return kv_profile_open(&m->kv_profile, o->kv_low_rank, o->kv_profile, &m->config, err) &&
+    return kv_profile_open(&m->kv_profile, s->kv_low_rank, s->kv_profile, &m->config, err) &&
            (plan_only || kv_factors_open(&m->kv_factors, &m->kv_profile, m->source, &m->config,
-                                         o->dummy_weights, err));
+                                         s->dummy_weights, err));
 }
 
-bool cache_configure(struct model *m, const struct options *o, bool plan_only, struct error *err)
+bool cache_configure(struct model *m, bool plan_only, struct error *err)
 {
-    if (!choose_kv_type(m, o, plan_only, err))
+    if (!choose_kv_type(m, plan_only, err))
         return false;
     if (m->kv_factors)
         scale_latents(m);
@@ -114,25 +115,26 @@ void cache_print_exceptions(const struct kv_format *format)
                count_layers_in_bf16(format), format->config->n_layers);
 }
 
-void cache_log(const struct model *m, const struct options *o)
+void cache_log(const struct model *m)
 {
+    const struct model_settings *s = m->settings;
     struct kv_format format = cache_format(m);
-    if (o->kv_low_rank)
+    if (s->kv_low_rank)
         log_info(
             "low-rank profile %s of %s keeps %.1f%% of K and %.1f%% of V%s", m->kv_profile.name,
-            o->kv_low_rank, 100 * kv_profile_share_kept(&m->kv_profile, KV_KEYS, &m->config),
+            s->kv_low_rank, 100 * kv_profile_share_kept(&m->kv_profile, KV_KEYS, &m->config),
             100 * kv_profile_share_kept(&m->kv_profile, KV_VALUES, &m->config),
             kv_has_fp8(&format, KV_LATENT) ? "; its fp8 latents take their scales from its factors"
                                            : "");
     if (count_layers_in_bf16(&format) > 0)
-        (o->kv_cache == KV_F16 ? log_warning
+        (s->kv_cache == KV_F16 ? log_warning
                                : log_info)("%d of %d layers cache bf16 in place of f16, which "
                                            "cannot stand beside fp8 or mixed latents",
                                            count_layers_in_bf16(&format), m->config.n_layers);
     if (!kv_has_fp8(&format, KV_DENSE))
         return;
-    if (o->kv_scales)
-        log_info("fp8 KV scales: %s, measured on %d rank%s", o->kv_scales,
+    if (s->kv_scales)
+        log_info("fp8 KV scales: %s, measured on %d rank%s", s->kv_scales,
                  m->kv_scales.n_file_ranks, m->kv_scales.n_file_ranks == 1 ? "" : "s");
     else if (m->kv_scales.n_file_ranks > 0)
         log_info("fp8 KV scales: those stored in the checkpoint, with a power of two for each "

@@ -1,4 +1,4 @@
-#include "launcher/output.h"
+#include "base/output.h"
 
 #include <errno.h>
 #include <stdio.h>

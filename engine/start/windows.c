@@ -1,7 +1,6 @@
-#include "launcher/args/windows.h"
+#include "engine/start/windows.h"
 
-#include "launcher/args/prompt.h"
-#include "launcher/args/tokenizer_arg.h"
+#include "text/text_file.h"
 
 enum { DEFAULT_WINDOW = 1024, HELD_OUT_DIVISOR = 8, LEAST_HELD_OUT = 256, MOST_HELD_OUT = 4096 };
 
@@ -35,13 +34,12 @@ static void cut_both(struct windows *w, struct windows *held_out, const struct i
 }
 
 static bool read_text(struct windows *w, struct windows *held_out, const struct job *job,
-                      int64_t max_tokens, struct error *err)
+                      const struct window_settings *settings, int64_t max_tokens, struct error *err)
 {
-    struct tokenizer *tokenizer = NULL;
+    struct tokenizer *tokenizer = job->model.tokenizer;
     struct id_list text = {0}, special = {0};
-    bool ok = model_open_tokenizer(&tokenizer, job->model.source, true, err) &&
-              tokenizer_encode(&special, tokenizer, "", 0, true, err) &&
-              prompt_encode_file(&text, tokenizer, job->options->text, false, err);
+    bool ok = tokenizer_encode(&special, tokenizer, "", 0, true, err) &&
+              text_file_encode(&text, tokenizer, settings->text, false, err);
     if (ok) {
         /* All that a tokenizer adds to an empty text is its BOS, its EOS, or both. */
         bool adds_bos =
@@ -51,49 +49,51 @@ static bool read_text(struct windows *w, struct windows *held_out, const struct 
     }
     id_list_close(&text);
     id_list_close(&special);
-    tokenizer_close(tokenizer);
     return ok;
 }
 
 static bool read_windows(struct windows *w, struct windows *held_out, const struct job *job,
-                         int32_t max_tokens, struct error *err)
+                         const struct window_settings *settings, int32_t max_tokens,
+                         struct error *err)
 {
-    const struct options *o = job->options;
-    if (!o->text)
+    if (!settings->text)
         return error_input(err, "there is no text to read; give --text FILE");
-    w->size = o->context ? o->context : max_i32(min_i32(DEFAULT_WINDOW, job->model.context), 2);
+    w->size = settings->context ? settings->context
+                                : max_i32(min_i32(DEFAULT_WINDOW, job->model.context), 2);
     if (w->size > job->model.context)
         return error_input(err,
                            "--context is %d, and the model's context holds %d; lower it, or raise "
                            "--max-model-len",
                            w->size, job->model.context);
-    int64_t in_windows = o->max_windows ? (int64_t)o->max_windows * w->size : INT32_MAX;
-    if (!read_text(w, held_out, job, min_i64(max_tokens, in_windows), err) ||
+    int64_t in_windows =
+        settings->max_windows ? (int64_t)settings->max_windows * w->size : INT32_MAX;
+    if (!read_text(w, held_out, job, settings, min_i64(max_tokens, in_windows), err) ||
         !engine_check_ids(&job->model.config, w->ids.ids, w->ids.n, err))
         return false;
-    return w->n > 0 || error_input(err, "%s is too short; give a longer text", o->text);
+    return w->n > 0 || error_input(err, "%s is too short; give a longer text", settings->text);
 }
 
 bool windows_read(struct windows *w, struct limits *limits, const struct job *job,
-                  int32_t max_tokens, struct error *err)
+                  const struct window_settings *settings, int32_t max_tokens, struct error *err)
 {
-    if (!read_windows(w, NULL, job, max_tokens, err))
+    if (!read_windows(w, NULL, job, settings, max_tokens, err))
         return false;
 
     /* Enough windows at once to fill the steps of every stage. */
     int32_t n_positions = min_i32(w->size, w->ids.n);
     int64_t n_at_once = 1 + job->layout.pp * ceil_div(DEFAULT_WINDOW / 2, n_positions);
-    return model_limits(limits, job->options, job->layout, (int32_t)min_i64(n_at_once, w->n),
-                        n_positions, err);
+    return job_limits(limits, job->settings, job->layout, (int32_t)min_i64(n_at_once, w->n),
+                      n_positions, err);
 }
 
 bool windows_read_and_hold_out(struct windows *w, struct windows *held_out, struct limits *limits,
-                               const struct job *job, int32_t max_tokens, struct error *err)
+                               const struct job *job, const struct window_settings *settings,
+                               int32_t max_tokens, struct error *err)
 {
-    return read_windows(w, held_out, job, max_tokens, err) &&
+    return read_windows(w, held_out, job, settings, max_tokens, err) &&
            engine_check_ids(&job->model.config, held_out->ids.ids, held_out->ids.n, err) &&
-           model_limits(limits, job->options, job->layout, 1,
-                        min_i32(w->size, max_i32(w->ids.n, held_out->ids.n)), err);
+           job_limits(limits, job->settings, job->layout, 1,
+                      min_i32(w->size, max_i32(w->ids.n, held_out->ids.n)), err);
 }
 
 struct request windows_request(const struct windows *w, int32_t index)
