@@ -31,6 +31,11 @@ def test_another_skip_is_reported_and_passes(tmp_path):
     assert (result.returncode, result.stdout) == (0, f"planted/test: {NAMESPACE_SKIP}\n")
 
 
+def test_a_skip_for_want_of_the_hub_fails(tmp_path):
+    result = check(tmp_path, "SKIPPED [5] a.py:3: the hub is out of reach for a/b: refused", None)
+    assert result.returncode == 1 and "the hub" in result.stderr
+
+
 def test_a_skip_for_want_of_a_package_fails(tmp_path):
     result = check(tmp_path, PACKAGE_SKIP, None)
     assert result.returncode == 1 and "scripts/setup installs" in result.stderr

@@ -12,13 +12,10 @@ import time
 from pathlib import Path
 
 import pytest
-from support import bare_root, launch, product, simulated
+from support import bare_root, launch, product, real_hub, simulated
 
 sys.path.insert(0, str(launch.ROOT / "scripts"))
 from gpu_kit.stages import kernels, ncu, same_bits, sanitizer  # noqa: E402
-
-# As it was before the tests' isolation, which hides the hub, its cache and any proxy.
-USERS_ENVIRONMENT = dict(os.environ)
 
 KIT = "my kit/gpu-kit"
 NEED_TOOLS = {"transformers", "pytorch", "sanitizer", "ncu"}
@@ -256,10 +253,11 @@ def test_every_workload_that_a_stage_names_exists():
     product.assert_names(done.stdout, *wanted)
 
 
-@pytest.mark.skipif(not os.environ.get("TRELLIS_TEST_HUB"), reason="TRELLIS_TEST_HUB is not set")
 def test_two_ranks_continue_a_prompt_with_a_trained_model(root):
-    pack = [root / KIT / "bin/trellis-dist", "pack", "HuggingFaceTB/SmolLM2-135M-Instruct"]
-    subprocess.run([*pack, root / "smol"], env=USERS_ENVIRONMENT, check=True, timeout=600)
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    real_hub.require(name)
+    program = [root / KIT / "bin/trellis-dist"]
+    product.run("pack", name, root / "smol", program=program, env=real_hub.ONLINE, timeout=600)
 
     def generate(device, n_tokens):
         script = f"""PATH='/{KIT}/bin' LD_LIBRARY_PATH='/{KIT}/gpusim' \\
