@@ -55,12 +55,12 @@ static bool fill_noise(struct flow *flow, const struct options *o, const struct 
 bool denoise_files_open(struct denoise_files *files, struct f32_matrix *cond, struct flow *flow,
                         const struct options *o, const struct dit_source *source, struct error *err)
 {
-    const struct dit_config *c = dit_source_config(source);
+    const struct dit_config *c = &source->config;
     *files = (struct denoise_files){o, source};
     if (dit_source_owns_file(source, o->output))
         return error_input(err,
                            "writing %s would replace a file of the model %s; name another file",
-                           o->output, dit_source_name(source));
+                           o->output, source->name);
     if (!read_cond(cond, o, c, err) || !fill_noise(flow, o, c, err) ||
         !npy_open(&files->output, o->output, c->latent_dim, err))
         return false;
@@ -80,35 +80,10 @@ void denoise_files_close(struct denoise_files *files)
     *files = (struct denoise_files){0};
 }
 
-static bool hash_file(struct sha256 *hash, const char *path, struct error *err)
-{
-    int fd = -1;
-    int64_t size = 0;
-    if (!file_open_regular(&fd, &size, path, err))
-        return false;
-    char *piece = memory_zeroed(READ_BYTES, 1);
-    bool ok = true;
-    for (int64_t at = 0; ok && at < size; at += READ_BYTES) {
-        size_t n = (size_t)min_i64(size - at, READ_BYTES);
-        ok = file_read_at(piece, fd, path, at, n, err);
-        sha256_add(hash, piece, n);
-    }
-    free(piece);
-    close(fd);
-    return ok;
-}
-
-/* A safetensors file's identity covers only its header, which all models of one size share. */
 static bool identify_model(struct denoise_files *files, struct error *err)
 {
-    if (files->knows_model)
-        return true;
-    struct sha256 hash = {0};
-    struct digest identity = dit_source_identity(files->source);
-    sha256_add(&hash, &identity, sizeof identity);
-    files->knows_model = dit_source_shard_count(files->source) > 0 ||
-                         hash_file(&hash, dit_source_name(files->source), err);
-    files->origin.model = sha256_finish(&hash);
+    files->knows_model =
+        files->knows_model || dit_source_digest(&files->origin.model, files->source, err);
     return files->knows_model;
 }
 

@@ -117,9 +117,3 @@ struct dit_share dit_plan_share(const struct dit_plan *plan, const struct dit_co
     }
     return (struct dit_share){slices, n};
 }
-
-void dit_plan_share_close(struct dit_share *share)
-{
-    free((void *)share->tensors);
-    *share = (struct dit_share){0};
-}

@@ -56,8 +56,7 @@ static inline bool dit_plan_is_last(const struct dit_plan *plan)
 struct dit_tensor dit_plan_slice(const struct dit_plan *plan, const struct dit_config *config,
                                  struct dit_tensor whole, int32_t part);
 
-/* Every slice that is not empty. */
+/* Every slice of the rank's that is not empty. Release `tensors` with free(). */
 struct dit_share dit_plan_share(const struct dit_plan *plan, const struct dit_config *config);
-void dit_plan_share_close(struct dit_share *share);
 
 #endif

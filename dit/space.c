@@ -99,17 +99,6 @@ int64_t dit_kv_bytes_per_token(const struct dit_shape *s)
            range_size(s->plan.heads);
 }
 
-enum dtype dit_block_type(const struct dit_source *source)
-{
-    struct dit_tensor qkv = dit_tensor_of(dit_source_config(source), DIT_QKV, 0);
-    return dit_source_matrix_type(source, &qkv);
-}
-
-enum dtype dit_kv_type(const struct dit_source *source)
-{
-    return dit_block_type(source) == DTYPE_F16 ? DTYPE_F16 : DTYPE_BF16;
-}
-
 /* A head's blocks, as a row of floats. */
 static int32_t page_floats(const struct dit_shape *shape, int32_t n_tokens)
 {

@@ -16,11 +16,11 @@ struct dit_shape {
     enum dtype kv_type;
 };
 
-/* That of the blocks' matrices. */
-enum dtype dit_block_type(const struct dit_source *source);
-
-/* f16 goes with f16 blocks, whose accuracy it keeps. Otherwise bf16, which is faster. */
-enum dtype dit_kv_type(const struct dit_source *source);
+/* Keys and values are f16 with f16 blocks, whose accuracy that keeps, and else the faster bf16. */
+static inline enum dtype dit_kv_type(const struct dit_source *source)
+{
+    return source->block_type == DTYPE_F16 ? DTYPE_F16 : DTYPE_BF16;
+}
 
 /* A rank runs whole pages of tokens. No query sees the padding. */
 static inline int32_t dit_count_rows(const struct dit_shape *s)

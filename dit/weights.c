@@ -169,9 +169,9 @@ static bool load_final_layer(struct dit_weights *w, struct loader *l)
 
 int64_t dit_weight_bytes(const struct dit_source *source, const struct dit_plan *plan)
 {
-    struct dit_share share = dit_plan_share(plan, dit_source_config(source));
+    struct dit_share share = dit_plan_share(plan, &source->config);
     int64_t bytes = dit_source_share_bytes(source, share);
-    dit_plan_share_close(&share);
+    free(share.tensors);
     return bytes;
 }
 
@@ -181,7 +181,7 @@ bool dit_weights_load(struct dit_weights *w, struct tensor positions, struct bac
     int64_t bytes = dit_weight_bytes(source, plan);
     struct loader l = {.backend = backend,
                        .source = source,
-                       .config = dit_source_config(source),
+                       .config = &source->config,
                        .plan = plan,
                        .progress = progress_start("loading", PROGRESS_BYTES, 0, bytes),
                        .err = err};

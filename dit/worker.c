@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
-#include "dit/shard_checks.h"
+#include "dit/source/shard_checks.h"
 #include "dit/timestep.h"
 #include "engine/wiring.h"
 #include "model/rows.h"
@@ -52,7 +52,7 @@ static bool check_room(const struct dit_setup *s, struct error *err)
     error_input(err,
                 "%s needs %s of memory on each rank (weights %s, activations and caches %s), and "
                 "%s is free",
-                dit_source_name(s->source), size_text(weights + work).text, size_text(weights).text,
+                s->source->name, size_text(weights + work).text, size_text(weights).text,
                 size_text(work).text, size_text(room).text);
     error_advise(err, "divide the weights with --pp or --tp, or start fewer ranks on each host");
     if (s->backend->room_remedy)
@@ -73,7 +73,7 @@ static bool load_share(struct dit_worker *w, struct error *err)
                                               s->source, &s->shape.plan, err),
                          err);
     dit_source_end_share(s->source);
-    dit_plan_share_close(&share);
+    free(share.tensors);
     if (ok && s->exact_frequencies)
         dit_exact_frequencies(w->weights.freqs, s->shape.config.n_freqs);
     return ok;

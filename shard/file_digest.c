@@ -47,10 +47,9 @@ static bool leave_note(const char *note, struct digest digest)
     return ok;
 }
 
-static bool hash_view(struct digest *out, const struct file_view *view, struct progress *progress,
+static bool hash_view(struct sha256 *hash, const struct file_view *view, struct progress *progress,
                       bool gives_way, struct error *err)
 {
-    struct sha256 hash = {0};
     char *piece = memory_zeroed(READ_BYTES, 1);
     bool ok = true;
     for (int64_t at = 0; ok && at < view->size; at += READ_BYTES) {
@@ -61,19 +60,26 @@ static bool hash_view(struct digest *out, const struct file_view *view, struct p
                        "stopped on request while reading %s; run the same command to go on",
                        view->path);
         ok = !stops && file_view_read(piece, view, at, n, err);
-        sha256_add(&hash, piece, (size_t)n);
+        sha256_add(hash, piece, (size_t)n);
         if (progress)
             progress_update(progress, progress->done + n);
     }
     free(piece);
-    *out = sha256_finish(&hash);
     return ok;
+}
+
+bool file_view_hash(struct sha256 *hash, const struct file_view *view, struct error *err)
+{
+    return hash_view(hash, view, NULL, false, err);
 }
 
 bool file_view_digest(struct digest *out, const struct file_view *view, struct progress *progress,
                       struct error *err)
 {
-    return hash_view(out, view, progress, false, err);
+    struct sha256 hash = {0};
+    bool ok = hash_view(&hash, view, progress, false, err);
+    *out = sha256_finish(&hash);
+    return ok;
 }
 
 bool file_digest(struct digest *out, const char *path, struct error *err)
@@ -89,7 +95,9 @@ bool file_digest(struct digest *out, const char *path, struct error *err)
     if (!ok) {
         bool is_settled = file_state_settle(state);
         struct progress progress = progress_start("hashing weights", PROGRESS_BYTES, 0, view.size);
-        ok = hash_view(out, &view, &progress, true, err);
+        struct sha256 hash = {0};
+        ok = hash_view(&hash, &view, &progress, true, err);
+        *out = sha256_finish(&hash);
         progress_finish(&progress);
         if (ok && note && is_settled && file_state_equal(state, file_state_of(view.fd)))
             leave_note(note, *out);

@@ -7,7 +7,11 @@
 #include "base/sha256.h"
 #include "shard/model_files.h"
 
-/* Reads it all, and adds its bytes to `progress`, which may be NULL. */
+/* Adds every byte of the file to a hash that may cover more. */
+MUST_CHECK bool file_view_hash(struct sha256 *hash, const struct file_view *view,
+                               struct error *err);
+
+/* Reads the whole file, and adds its bytes to `progress`, which may be NULL. */
 MUST_CHECK bool file_view_digest(struct digest *out, const struct file_view *view,
                                  struct progress *progress, struct error *err);
 

@@ -9,9 +9,9 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/tile.h"
-#include "dit/source/source.h"
 #include "shard/checkpoint/checkpoint.h"
 #include "shard/checkpoint/files.h"
+#include "shard/checkpoint/safetensors.h"
 #include "shard/dummy.h"
 #include "shard/pack/weights.h"
 #include "shard/quant/tiling.h"
@@ -73,7 +73,7 @@ static bool open_path(struct source *source, const char *path, struct error *err
         return error_input(err, "%s: GGUF is not supported; use the model's safetensors release",
                            path);
     if (!suffix || strcmp(suffix, ".json") != 0)
-        return dit_is_model(path)
+        return safetensors_claims_dit(path)
                    ? refuse_dit(path, err)
                    : error_input(
                          err, "%s is neither a config.json nor a manifest; name the model's folder",

@@ -71,7 +71,7 @@ bool byte_layout_parse(struct byte_layout *layout, const char *name, struct erro
                        scale_order_name(0), scale_order_name(N_SCALE_ORDERS - 1));
 }
 
-/* In values. */
+/* The distance along each axis, and the size of the whole, counted in values. */
 struct strides {
     int64_t of[N_AXES], total;
 };

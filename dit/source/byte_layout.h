@@ -6,11 +6,10 @@
 #include <stdint.h>
 
 #include "base/error.h"
-#include "dit/source/source.h"
 #include "shard/pack/whole.h"
 #include "shard/quant/tiling.h"
 
-enum { N_DATA_ORDERS = 11, N_SCALE_ORDERS = 3 };
+enum { N_DATA_ORDERS = 11, N_SCALE_ORDERS = 3, DIT_LAYOUT_NAME_BYTES = 32 };
 
 struct byte_layout {
     int32_t data_order, scale_order;
@@ -20,7 +19,7 @@ struct byte_layout {
 const char *data_order_name(int32_t order);
 const char *scale_order_name(int32_t order);
 
-/* Such as "B-S2-signed". */
+/* A byte layout's name, such as "B-S2-signed". */
 struct layout_name {
     char text[DIT_LAYOUT_NAME_BYTES];
 };
@@ -34,7 +33,7 @@ struct blob_pieces byte_layout_data(struct byte_layout layout, const struct pack
 struct blob_pieces byte_layout_scales(struct byte_layout layout, const struct pack_tensor *matrix,
                                       struct range tiles);
 
-/* Each fills its half of `out` from a stored matrix of `n_tiles` tiles, padding as it is. */
+/* Fill out.data and out.scales from a stored matrix of `n_tiles` tiles, with padding as it is. */
 void byte_layout_decode_data(struct tile_run out, struct byte_layout layout, const uint8_t *stored,
                              int32_t n_tiles);
 void byte_layout_decode_scales(struct tile_run out, struct byte_layout layout,

@@ -3,9 +3,9 @@
 
 #include "base/log.h"
 #include "dit/source/evidence.h"
-#include "dit/source/state.h"
+#include "dit/source/source.h"
 
-/* All are of one block, which keeps the shards that must be hashed first to one or two. */
+/* The matrices that are examined. All are of one block, so only a shard or two must be hashed. */
 static const enum dit_role witnesses[] = {DIT_OUT, DIT_CROSS_Q, DIT_CROSS_KV, DIT_DOWN};
 
 /* A witness is held in memory twice. The published model's largest has 3.4 MiB. */

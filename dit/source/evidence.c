@@ -100,7 +100,8 @@ static double column_contrast(const struct trial *t)
     return variance > 1e-6 ? n_rows * between / variance : 0;
 }
 
-/* A group with an outlier has a large scale and small q, so the true order gives a negative one. */
+/* A group with an outlier has a large scale and small q, so in the true order the two have a
+ * negative correlation. */
 static double scale_correlation(double *weight_rms, const struct trial *t,
                                 struct byte_layout layout)
 {

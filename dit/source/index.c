@@ -33,7 +33,7 @@ static bool read_size(int32_t *size, const struct lookup *lookup, enum dit_role 
            error_input(err, "%s has %d rows, and the limit is %d", entry->name, *size, most);
 }
 
-/* From the highest number, so that a block that is partly there is reported as such. */
+/* Counts by the highest block number, so that a block that is partly there is reported as such. */
 static bool count_blocks(int32_t *n_blocks, const struct dit_entry *entries, int32_t n_entries,
                          struct error *err)
 {

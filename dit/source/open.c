@@ -6,7 +6,7 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "base/log.h"
-#include "dit/source/state.h"
+#include "dit/source/source.h"
 #include "shard/checkpoint/safetensors.h"
 #include "shard/dummy.h"
 
@@ -16,7 +16,8 @@ static const char *base_name(const char *path)
     return slash ? slash + 1 : path;
 }
 
-/* NULL for a path that can only be a safetensors file. Release with free(). */
+/* Where a pack at `path` has its manifest, or NULL if the path can only be a safetensors file.
+ * Release with free(). */
 static char *manifest_path_of(const char *path)
 {
     if (!path_is_folder(path))
@@ -24,37 +25,10 @@ static char *manifest_path_of(const char *path)
     return string_format("%s%s" MANIFEST_NAME, path, *base_name(path) ? "/" : "");
 }
 
-static bool list_file(struct stored_list *list, struct file_view *file, struct arena *arena,
-                      const char *path, struct error *err)
-{
-    struct model_files folder = {.name = path_parent(path)};
-    bool ok = file_view_open(file, &folder, base_name(path), err) &&
-              safetensors_list(list, arena, file, err);
-    free(folder.name);
-    return ok;
-}
-
-static bool names_a_dit_tensor(const struct stored_list *list)
-{
-    struct dit_tensor mark = dit_tensor_of(&(struct dit_config){0}, DIT_QKV, 0);
-    for (int32_t i = 0; i < list->n_tensors; i++)
-        if (strcmp(list->tensors[i].name, mark.name) == 0)
-            return true;
-    return false;
-}
-
 bool dit_is_model(const char *path)
 {
     char *manifest_path = manifest_path_of(path);
-    struct stored_list list;
-    struct file_view file = {0};
-    struct arena arena = {0};
-    struct error ignored;
-    bool is_dit = manifest_path ? manifest_claims_dit(manifest_path)
-                                : list_file(&list, &file, &arena, path, &ignored) &&
-                                      names_a_dit_tensor(&list);
-    arena_close(&arena);
-    file_view_close(&file);
+    bool is_dit = manifest_path ? manifest_claims_dit(manifest_path) : safetensors_claims_dit(path);
     free(manifest_path);
     return is_dit;
 }
@@ -129,7 +103,7 @@ static bool open_file(struct dit_source *s, const char *path, struct error *err)
 {
     s->name = arena_copy(&s->arena, path, strlen(path));
     struct stored_list list;
-    if (!list_file(&list, &s->file, &s->arena, path, err))
+    if (!safetensors_open(&list, &s->file, &s->arena, path, err))
         return false;
     for (int32_t i = 0; i < list.n_tensors; i++)
         if (strncmp(list.tensors[i].name, "model.layers.", strlen("model.layers.")) == 0)
@@ -241,32 +215,20 @@ static bool choose_heads(struct dit_source *s, int32_t asked, struct error *err)
     return true;
 }
 
-static bool close_unless(bool ok, struct dit_source **source)
-{
-    if (!ok) {
-        dit_source_close(*source);
-        *source = NULL;
-    }
-    return ok;
-}
-
-bool dit_open_weights(struct dit_source **out, const char *path, struct dit_options options,
-                      struct error *err)
+bool dit_source_open(struct dit_source **out, const char *path, struct dit_options options,
+                     struct error *err)
 {
     struct dit_source *s = *out = memory_zeroed(1, sizeof *s);
     s->plan_only = options.plan_only;
     const char *layout = options.byte_layout;
-    bool detect = !layout || strcmp(layout, "auto") == 0;
-    return close_unless(open_path(s, path, err) && choose_types(s, options, err) &&
-                            (detect || dit_source_set_layout(s, layout, err)),
-                        out);
-}
-
-bool dit_source_open(struct dit_source **out, const char *path, struct dit_options options,
-                     struct error *err)
-{
-    return dit_open_weights(out, path, options, err) &&
-           close_unless(choose_heads(*out, options.n_heads, err), out);
+    bool detects = !layout || strcmp(layout, "auto") == 0;
+    if (open_path(s, path, err) && choose_types(s, options, err) &&
+        (detects || dit_source_set_layout(s, layout, err)) &&
+        (options.skips_heads || choose_heads(s, options.n_heads, err)))
+        return true;
+    dit_source_close(s);
+    *out = NULL;
+    return false;
 }
 
 void dit_source_close(struct dit_source *s)

@@ -3,12 +3,16 @@
 #include <stdio.h>
 
 #include "base/log.h"
-#include "dit/source/state.h"
 #include "shard/pack/verify.h"
+
+static struct dit_tensor nth_tensor(const struct dit_source *source, int32_t index)
+{
+    return dit_tensor_at(&source->config, index);
+}
 
 static struct pack_item describe(void *source, int32_t index)
 {
-    struct dit_tensor tensor = dit_tensor_at(dit_source_config(source), index);
+    struct dit_tensor tensor = nth_tensor(source, index);
     struct pack_item item = {.matrix_type = dit_source_matrix_type(source, &tensor),
                              .n_rows = tensor.n_rows,
                              .n_columns = tensor.n_columns};
@@ -19,20 +23,20 @@ static struct pack_item describe(void *source, int32_t index)
 static bool read_tiles(void *data, void *scales, void *source, int32_t index, struct range tiles,
                        struct error *err)
 {
-    struct dit_tensor tensor = dit_tensor_at(dit_source_config(source), index);
+    struct dit_tensor tensor = nth_tensor(source, index);
     return dit_source_read_tiles(data, scales, source, &tensor, tiles, err);
 }
 
 static bool read_vector(void *out, enum dtype *type, void *source, int32_t index, struct error *err)
 {
-    struct dit_tensor tensor = dit_tensor_at(dit_source_config(source), index);
+    struct dit_tensor tensor = nth_tensor(source, index);
     return dit_read_stored_vector(out, type, source, &tensor, err);
 }
 
 bool dit_pack_write(struct pack_summary *summary, const char *folder, struct dit_source *s,
                     int64_t shard_bytes, bool overwrite, struct error *err)
 {
-    const char *layout = dit_source_layout(s);
+    const char *layout = s->layout_name.text;
     struct pack_content content = {.model = s,
                                    .folder = s->pack.files.name,
                                    .n_tensors = dit_tensor_count(&s->config),
@@ -51,13 +55,14 @@ bool dit_pack_verify(struct pack_summary *summary, char layout[DIT_LAYOUT_NAME_B
                      const char *path, struct dit_options options, struct error *err)
 {
     struct dit_source *s = NULL;
-    if (!(options.n_heads > 0 ? dit_source_open : dit_open_weights)(&s, path, options, err))
+    options.skips_heads = options.n_heads == 0;
+    if (!dit_source_open(&s, path, options, err))
         return false;
     bool ok = pack_verify_contents(summary, dit_is_pack(s) ? &s->pack : NULL, s->name, err);
     struct error doubt;
     if (ok && !dit_source_detect_layout(s, (struct range){0, 1}, &doubt))
         log_warning("%s", doubt.message);
-    snprintf(layout, DIT_LAYOUT_NAME_BYTES, "%s", dit_source_layout(s));
+    snprintf(layout, DIT_LAYOUT_NAME_BYTES, "%s", s->layout_name.text);
     dit_source_close(s);
     return ok;
 }

@@ -5,8 +5,7 @@
 #include "dit/source/source.h"
 #include "shard/pack/writer.h"
 
-/* pack_writer_run() on a source that needs no layout. The pack gives the same tiles as the source.
- */
+/* Writes a pack that gives the same tiles as the source, which must not need a byte layout. */
 MUST_CHECK bool dit_pack_write(struct pack_summary *summary, const char *folder,
                                struct dit_source *source, int64_t shard_bytes, bool overwrite,
                                struct error *err);

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/tile.h"
-#include "dit/source/state.h"
+#include "dit/source/source.h"
 #include "shard/checkpoint/stored.h"
 #include "shard/quant/underflow.h"
 

@@ -1,31 +1,12 @@
-/* What an open DiT says of itself, and the shares of ranks. */
+/* An open DiT's identity and byte layout, and the shares of ranks. */
+#include "dit/source/source.h"
+
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/file.h"
-#include "base/json.h"
 #include "base/tile.h"
-#include "dit/source/state.h"
-
-const char *dit_source_name(const struct dit_source *s)
-{
-    return s->name;
-}
-
-const struct dit_config *dit_source_config(const struct dit_source *s)
-{
-    return &s->config;
-}
-
-enum dtype dit_source_matrix_type(const struct dit_source *s, const struct dit_tensor *tensor)
-{
-    return tensor->block >= 0 ? s->block_type : s->half_type;
-}
-
-enum dtype dit_source_half_type(const struct dit_source *s)
-{
-    return s->half_type;
-}
+#include "shard/file_digest.h"
 
 struct digest dit_source_identity(const struct dit_source *s)
 {
@@ -39,16 +20,22 @@ struct digest dit_source_identity(const struct dit_source *s)
     return sha256_finish(&hash);
 }
 
+/* A safetensors file's identity covers only its header, which all models of one size share. */
+bool dit_source_digest(struct digest *out, const struct dit_source *s, struct error *err)
+{
+    struct sha256 hash = {0};
+    struct digest identity = dit_source_identity(s);
+    sha256_add(&hash, &identity, sizeof identity);
+    bool ok = dit_is_pack(s) || file_view_hash(&hash, &s->file, err);
+    *out = sha256_finish(&hash);
+    return ok;
+}
+
 bool dit_source_needs_layout(const struct dit_source *s)
 {
     struct dit_tensor matrix = dit_tensor_of(&s->config, DIT_QKV, 0);
     return s->pack.manifest.is_webgpu && dit_entry_of(s, &matrix)->type == DTYPE_INT8 &&
            !s->dummy_blocks && !s->plan_only && s->layout_name.text[0] == '\0';
-}
-
-const char *dit_source_layout(const struct dit_source *s)
-{
-    return s->layout_name.text;
 }
 
 bool dit_source_set_layout(struct dit_source *s, const char *name, struct error *err)
@@ -72,15 +59,10 @@ int64_t dit_source_share_bytes(const struct dit_source *s, struct dit_share shar
     return bytes;
 }
 
-int32_t dit_source_shard_count(const struct dit_source *s)
-{
-    return s->pack.manifest.n_shards;
-}
-
 /* By shard; a safetensors file counts as shard 0. Release with free(). */
 static bool *shards_of(const struct dit_source *s, struct dit_share share)
 {
-    bool *used = memory_zeroed((size_t)dit_source_shard_count(s) + 1, sizeof *used);
+    bool *used = memory_zeroed((size_t)s->pack.manifest.n_shards + 1, sizeof *used);
     for (int32_t i = 0; !s->dummy_blocks && i < share.n_tensors; i++) {
         if (share.tensors[i].n_rows == 0)
             continue;
@@ -95,7 +77,7 @@ static bool *shards_of(const struct dit_source *s, struct dit_share share)
 void dit_source_share_files(json_t *names, const struct dit_source *s, struct dit_share share)
 {
     bool *used = shards_of(s, share);
-    for (int32_t i = 0; i < max_i32(dit_source_shard_count(s), 1); i++) {
+    for (int32_t i = 0; i < max_i32(s->pack.manifest.n_shards, 1); i++) {
         const char *name =
             dit_is_pack(s) ? s->pack.manifest.shards[i].name : strrchr(s->file.path, '/') + 1;
         if (used[i])
@@ -107,7 +89,7 @@ void dit_source_share_files(json_t *names, const struct dit_source *s, struct di
 bool dit_source_owns_file(const struct dit_source *s, const char *path)
 {
     bool owns = dit_is_pack(s) && path_is_same_file(s->pack.manifest.path, path);
-    for (int32_t i = 0; !owns && i < dit_source_shard_count(s); i++) {
+    for (int32_t i = 0; !owns && i < s->pack.manifest.n_shards; i++) {
         char *shard = string_format("%s/%s", s->pack.files.name, s->pack.manifest.shards[i].name);
         owns = path_is_same_file(shard, path);
         free(shard);
@@ -132,7 +114,7 @@ static bool begin_by_tiles(struct dit_source *s, struct dit_share share, struct 
 static bool begin_by_shards(struct dit_source *s, struct dit_share share, struct error *err)
 {
     bool *used = shards_of(s, share), ok = true;
-    for (int32_t i = 0; ok && i < dit_source_shard_count(s); i++) {
+    for (int32_t i = 0; ok && i < s->pack.manifest.n_shards; i++) {
         ok = !used[i] || pack_open_shard(&s->shards[i].state, &s->pack, i, err);
         s->shards[i].in_share = ok && used[i];
     }
@@ -152,28 +134,6 @@ bool dit_source_begin_share(struct dit_source *s, struct dit_share share, struct
 void dit_source_end_share(struct dit_source *s)
 {
     pack_share_end(&s->share);
-    for (int32_t i = 0; i < dit_source_shard_count(s); i++)
+    for (int32_t i = 0; i < s->pack.manifest.n_shards; i++)
         s->shards[i].in_share = false;
-}
-
-bool dit_source_wants_check(const struct dit_source *s, int32_t shard)
-{
-    return s->shards[shard].in_share &&
-           !pack_whole_has_passed(&s->pack, shard, s->shards[shard].state);
-}
-
-bool dit_source_check_shard(struct digest *proof, struct dit_source *s, int32_t shard,
-                            struct error *err)
-{
-    if (!pack_whole_check(&s->pack, shard, err))
-        return false;
-    *proof = s->pack.passed[shard];
-    return true;
-}
-
-void dit_source_accept_proof(struct dit_source *s, int32_t shard, struct digest proof)
-{
-    const struct dit_shard *own = &s->shards[shard];
-    if (own->in_share && digest_equal(proof, pack_whole_key(&s->pack, shard, own->state)))
-        s->pack.passed[shard] = proof;
 }

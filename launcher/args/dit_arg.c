@@ -1,5 +1,7 @@
 #include "launcher/args/dit_arg.h"
 
+#include <stdlib.h>
+
 #include "base/output.h"
 
 bool dit_arg_open(struct dit_source **out, const struct options *o, bool plan_only,
@@ -13,7 +15,7 @@ bool dit_arg_open(struct dit_source **out, const struct options *o, bool plan_on
 struct dit_shape dit_arg_shape(const struct dit_source *source, struct dit_layout layout,
                                int32_t ordered_rank, int32_t n_cond)
 {
-    const struct dit_config *config = dit_source_config(source);
+    const struct dit_config *config = &source->config;
     return (struct dit_shape){*config, dit_plan_make(config, layout, ordered_rank), n_cond,
                               dit_kv_type(source)};
 }
@@ -22,17 +24,17 @@ json_t *dit_setup_json(const struct dit_source *source, struct dit_layout layout
 {
     return json_pack("{s:i, s:i, s:i, s:i, s:s, s:s}", "pass_split", layout.pass_split,
                      "token_split", layout.token_split, "tp", layout.tp, "pp", layout.pp, "weights",
-                     dtype_name(dit_block_type(source)), "kv_cache_dtype",
+                     dtype_name(source->block_type), "kv_cache_dtype",
                      dtype_name(dit_kv_type(source)));
 }
 
 void dit_setup_describe(struct buffer *line, const struct dit_source *source,
                         struct dit_layout layout)
 {
-    const struct dit_config *c = dit_source_config(source);
+    const struct dit_config *c = &source->config;
     buffer_format(line,
                   "DiT of %d blocks, %d heads and %d tokens, %s weights, %s keys and values; ",
-                  c->n_blocks, c->n_heads, c->n_tokens, dtype_name(dit_block_type(source)),
+                  c->n_blocks, c->n_heads, c->n_tokens, dtype_name(source->block_type),
                   dtype_name(dit_kv_type(source)));
     if (layout.tp * layout.pp > 1)
         buffer_format(line, "TP %d x PP %d", layout.tp, layout.pp);
@@ -48,7 +50,7 @@ json_t *dit_rank_entry(const struct dit_source *source, const struct dit_shape *
     struct dit_share share = dit_plan_share(plan, &shape->config);
     json_t *shards = json_array(), *passes = json_array();
     dit_source_share_files(shards, source, share);
-    dit_plan_share_close(&share);
+    free(share.tensors);
     for (int32_t pass = plan->passes.begin; pass < plan->passes.end; pass++)
         json_array_append_new(
             passes, json_string(pass == PASS_CONDITIONAL ? "conditional" : "unconditional"));

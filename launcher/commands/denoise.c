@@ -48,7 +48,7 @@ static bool open_model(struct denoise *d, struct error *err)
                             flow_is_guided(&settings), err) ||
         !dit_arg_open(&d->source, o, false, err))
         return false;
-    const struct dit_config *c = dit_source_config(d->source);
+    const struct dit_config *c = &d->source->config;
     flow_open(&d->flow, &settings, (int64_t)c->n_tokens * c->latent_dim);
     return true;
 }
@@ -70,12 +70,12 @@ static bool settle_byte_layout(struct denoise *d, struct error *err)
 {
     if (!dit_source_needs_layout(d->source))
         return true;
-    struct range blocks = dit_plan_make(dit_source_config(d->source), d->layout, 0).blocks;
+    struct range blocks = dit_plan_make(&d->source->config, d->layout, 0).blocks;
     if (!comm_agree(d->comm, !d->is_rank_0 || dit_source_detect_layout(d->source, blocks, err),
                     err))
         return false;
     char name[DIT_LAYOUT_NAME_BYTES] = "";
-    snprintf(name, sizeof name, "%s", dit_source_layout(d->source));
+    snprintf(name, sizeof name, "%s", d->source->layout_name.text);
     comm_share_bytes(d->comm, name, sizeof name);
     return comm_agree(d->comm, d->is_rank_0 || dit_source_set_layout(d->source, name, err), err);
 }
@@ -85,7 +85,7 @@ static void share_request(struct denoise *d)
 {
     struct f32_matrix *cond = &d->cond;
     comm_share_bytes(d->comm, &cond->n_rows, sizeof cond->n_rows);
-    cond->n_columns = dit_source_config(d->source)->cond_dim;
+    cond->n_columns = d->source->config.cond_dim;
     size_t cond_bytes = (size_t)cond->n_rows * (size_t)cond->n_columns * sizeof(float);
     if (!d->is_rank_0)
         cond->values = memory_zeroed(cond_bytes, 1);
@@ -154,7 +154,7 @@ static bool is_finished(const struct denoise *d)
 static bool report(const struct denoise *d, int32_t n_resumed, struct denoise_times times,
                    struct error *err)
 {
-    const struct dit_config *c = dit_source_config(d->source);
+    const struct dit_config *c = &d->source->config;
     const char *path = is_finished(d) ? d->options->output : d->files.state_path;
     if (!d->options->json) {
         if (is_finished(d))

@@ -72,13 +72,11 @@ static bool pack_dit(struct outcome *outcome, const struct options *o, struct er
                                   o->job.model.dummy_weights};
     if (!dit_source_open(&source, o->job.model.name, options, err))
         return false;
-    struct dit_tensor matrix = dit_tensor_of(dit_source_config(source), DIT_QKV, 0);
-    bool ok = check_bits(dit_source_name(source), dit_source_matrix_type(source, &matrix), o->bits,
-                         err) &&
+    bool ok = check_bits(source->name, source->block_type, o->bits, err) &&
               dit_source_detect_layout(source, (struct range){0, 1}, err) &&
               dit_pack_write(&outcome->pack, o->out, source, (int64_t)o->shard_mb << 20,
                              o->overwrite, err);
-    snprintf(outcome->layout, sizeof outcome->layout, "%s", dit_source_layout(source));
+    snprintf(outcome->layout, sizeof outcome->layout, "%s", source->layout_name.text);
     dit_source_close(source);
     return ok;
 }

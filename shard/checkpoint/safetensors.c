@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/file.h"
 #include "base/json.h"
 #include "base/range.h"
 #include "shard/torch/zip_archive.h"
@@ -167,6 +168,31 @@ bool safetensors_list(struct stored_list *list, struct arena *arena, const struc
     }
     json_decref(header.json);
     return ok;
+}
+
+bool safetensors_open(struct stored_list *list, struct file_view *file, struct arena *arena,
+                      const char *path, struct error *err)
+{
+    const char *slash = strrchr(path, '/');
+    struct model_files folder = {.name = path_parent(path)};
+    bool ok = file_view_open(file, &folder, slash ? slash + 1 : path, err) &&
+              safetensors_list(list, arena, file, err);
+    free(folder.name);
+    return ok;
+}
+
+bool safetensors_claims_dit(const char *path)
+{
+    struct stored_list list;
+    struct file_view file = {0};
+    struct arena arena = {0};
+    struct error ignored;
+    bool opened = safetensors_open(&list, &file, &arena, path, &ignored), claims = false;
+    for (int32_t i = 0; opened && i < list.n_tensors; i++)
+        claims |= strcmp(list.tensors[i].name, "blocks.0.attn.linear_qkv.weight") == 0;
+    arena_close(&arena);
+    file_view_close(&file);
+    return claims;
 }
 
 bool safetensors_metadata(json_t **out, const struct file_view *file, struct error *err)

@@ -26,7 +26,7 @@ static bool hash_tiles(struct sha256 *hash, struct dit_source *source, const str
 
 static bool dump(struct dit_source *source, const char *path, struct error *err)
 {
-    const struct dit_config *c = dit_source_config(source);
+    const struct dit_config *c = &source->config;
     json_t *tensors = json_object();
     struct buffer all = {0};
     struct sha256 hash = {0};
@@ -41,12 +41,12 @@ static bool dump(struct dit_source *source, const char *path, struct error *err)
         json_object_set_new(tensors, t.name, json_integer((json_int_t)n));
         free(values);
     }
-    json_t *report = json_pack(
-        "{s:{s:i, s:i, s:i, s:i, s:i, s:i, s:i}, s:i, s:s, s:s, s:s, s:o}", "sizes", "dim", c->dim,
-        "blocks", c->n_blocks, "ffn_dim", c->ffn_dim, "tokens", c->n_tokens, "latent_dim",
-        c->latent_dim, "cond_dim", c->cond_dim, "freqs", c->n_freqs, "heads", c->n_heads, "layout",
-        dit_source_layout(source), "half_type", dtype_name(dit_source_half_type(source)), "tiles",
-        digest_text(sha256_finish(&hash)).text, "tensors", tensors);
+    json_t *report = json_pack("{s:{s:i, s:i, s:i, s:i, s:i, s:i, s:i}, s:i, s:s, s:s, s:s, s:o}",
+                               "sizes", "dim", c->dim, "blocks", c->n_blocks, "ffn_dim", c->ffn_dim,
+                               "tokens", c->n_tokens, "latent_dim", c->latent_dim, "cond_dim",
+                               c->cond_dim, "freqs", c->n_freqs, "heads", c->n_heads, "layout",
+                               source->layout_name.text, "half_type", dtype_name(source->half_type),
+                               "tiles", digest_text(sha256_finish(&hash)).text, "tensors", tensors);
     ok = ok && file_replace(path, all.data, all.size, err);
     if (ok)
         json_dumpf(report, stdout, 0);

@@ -7,7 +7,7 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/tile.h"
-#include "dit/source/source.h"
+#include "dit/source/shard_checks.h"
 #include "shard/pack/manifest.h"
 #include "tests/shard/toy.h"
 #include "tests/support/check.h"
@@ -55,7 +55,7 @@ static struct dit_share block_share(struct dit_tensor *tensors, const struct dit
                                     int32_t block)
 {
     for (int32_t i = 0; i < PER_BLOCK; i++)
-        tensors[i] = dit_tensor_of(dit_source_config(source), DIT_BLOCK_BEGIN + i, block);
+        tensors[i] = dit_tensor_of(&source->config, DIT_BLOCK_BEGIN + i, block);
     return (struct dit_share){tensors, PER_BLOCK};
 }
 
@@ -121,7 +121,7 @@ static bool tiles_hold(struct dit_source *source, const struct dit_tensor *t, co
 static void check_slices(struct dit_source *source, enum dit_role role)
 {
     static float whole[MOST_VALUES], part[MOST_VALUES];
-    struct dit_tensor tensor = dit_tensor_of(dit_source_config(source), role, 1);
+    struct dit_tensor tensor = dit_tensor_of(&source->config, role, 1);
     struct error err;
     REQUIRE_OK(dit_source_read_f32(whole, source, &tensor, &err), &err);
     CHECK(isfinite(whole[0]) && (whole[0] != whole[1] || whole[1] != whole[2]));
@@ -166,7 +166,7 @@ static void test_a_block_needs_the_files_that_its_share_lists_and_no_others(void
     json_t *names = json_array();
     dit_source_share_files(names, source, block_share(tensors, source, 1));
     int32_t n_removed = 0;
-    for (int32_t i = 0; i < dit_source_shard_count(source); i++) {
+    for (int32_t i = 0; i < source->pack.manifest.n_shards; i++) {
         char name[32];
         snprintf(name, sizeof name, "p/stage-%03d.bin", i);
         n_removed += !lists(names, name + 2) && unlink(scratch_path(name)) == 0;
@@ -192,10 +192,10 @@ static void test_plans_and_dummy_weights_need_only_the_manifest(void)
     REQUIRE(rename(scratch_path("p/manifest.json"), scratch_path("alone/manifest.json")) == 0);
     struct dit_source *source =
         open_dit(scratch_path("alone"), (struct dit_options){.n_heads = 2, .plan_only = true});
-    const struct dit_config *config = dit_source_config(source);
-    const struct dit_tensor tensors[] = {dit_tensor_of(config, DIT_DOWN, 0),
-                                         dit_tensor_of(config, DIT_DOWN_BIAS, 0),
-                                         dit_tensor_of(config, DIT_LATENT_OUT, 0)};
+    const struct dit_config *config = &source->config;
+    struct dit_tensor tensors[] = {dit_tensor_of(config, DIT_DOWN, 0),
+                                   dit_tensor_of(config, DIT_DOWN_BIAS, 0),
+                                   dit_tensor_of(config, DIT_LATENT_OUT, 0)};
     CHECK(dit_source_share_bytes(source, (struct dit_share){tensors, 3}) ==
           32 * (128 + 2 * 2) + 24 * 4 + 16 * 64 * 2);
     CHECK(!dit_source_needs_layout(source));
@@ -219,11 +219,11 @@ static void test_a_stamp_spares_a_shard_until_it_changes(void)
 {
     const char *path = copy_pack(WEBGPU);
     struct dit_source *source = begin_block(path);
-    CHECK(dit_source_wants_check(source, 0));
-    CHECK(!dit_source_wants_check(source, dit_source_shard_count(source) - 1));
+    CHECK(shard_wants_check(source, 0));
+    CHECK(!shard_wants_check(source, source->pack.manifest.n_shards - 1));
     struct error err;
     CHECK(load_block(path, STATED, 0, &err));
-    CHECK(!dit_source_wants_check(source, 0));
+    CHECK(!shard_wants_check(source, 0));
 
     toy_flip_byte("p/stage-000.bin", 100);
     struct dit_tensor tensors[PER_BLOCK];
@@ -240,18 +240,18 @@ static void test_a_proof_serves_its_own_shard_without_a_cache(void)
     const char *path = copy_pack(WEBGPU);
     scratch_text("cache", "a file, so that no stamp can be left");
     struct dit_source *checker = begin_block(path), *peer = begin_block(path);
-    struct digest proof;
     struct error err;
-    REQUIRE_OK(dit_source_check_shard(&proof, checker, 0, &err), &err);
-    CHECK(!dit_source_wants_check(checker, 0) && dit_source_wants_check(peer, 0));
-    dit_source_accept_proof(peer, 0, proof);
-    dit_source_accept_proof(peer, 1, proof);
-    CHECK(!dit_source_wants_check(peer, 0) && dit_source_wants_check(peer, 1));
+    REQUIRE_OK(pack_whole_check(&checker->pack, 0, &err), &err);
+    struct digest proof = checker->pack.passed[0];
+    CHECK(!shard_wants_check(checker, 0) && shard_wants_check(peer, 0));
+    shard_accept_proof(peer, 0, proof);
+    shard_accept_proof(peer, 1, proof);
+    CHECK(!shard_wants_check(peer, 0) && shard_wants_check(peer, 1));
 
     toy_flip_byte("p/stage-000.bin", 100);
     struct dit_source *late = begin_block(path);
-    dit_source_accept_proof(late, 0, proof);
-    CHECK(dit_source_wants_check(late, 0));
+    shard_accept_proof(late, 0, proof);
+    CHECK(shard_wants_check(late, 0));
     dit_source_close(late);
     dit_source_close(peer);
     dit_source_close(checker);
@@ -269,8 +269,8 @@ static void test_slices_of_a_trellis_pack_earn_a_stamp_for_just_their_tiles(void
     int64_t n_read[2];
     for (int32_t start = 0; start < 2; start++) {
         struct dit_source *source = open_dit(path, AS_STORED);
-        struct dit_tensor qkv = dit_tensor_of(dit_source_config(source), DIT_QKV, 0);
-        const struct dit_tensor parts[] = {dit_tensor_part(qkv, 0), dit_tensor_part(qkv, 2)};
+        struct dit_tensor qkv = dit_tensor_of(&source->config, DIT_QKV, 0);
+        struct dit_tensor parts[] = {dit_tensor_part(qkv, 0), dit_tensor_part(qkv, 2)};
         struct dit_share share = {parts, COUNT_OF(parts)};
         REQUIRE_OK(dit_source_begin_share(source, share, &err), &err);
         int64_t before = toy_io_counter("rchar");

@@ -44,8 +44,8 @@ static bool load_dit(const char *path)
     if (ok && dit_source_needs_layout(source) &&
         !accepted(dit_source_detect_layout(source, (struct range){0, 1}, &err), &err))
         ok = dit_source_set_layout(source, "E-S3-signed", &err);
-    for (int32_t i = 0; ok && i < dit_tensor_count(dit_source_config(source)); i++) {
-        struct dit_tensor t = dit_tensor_at(dit_source_config(source), i);
+    for (int32_t i = 0; ok && i < dit_tensor_count(&source->config); i++) {
+        struct dit_tensor t = dit_tensor_at(&source->config, i);
         t = dit_tensor_slice(t, (struct range){t.n_rows - 1, t.n_rows});
         float *row = memory_zeroed((size_t)max_i32(t.n_columns, 1), sizeof *row);
         ok = dit_source_read_f32(row, source, &t, &err);
