@@ -21,23 +21,23 @@ static struct fd_path path_of_fd(int fd)
     return path;
 }
 
-/* Where the file system allows, a temporary copy has no name, so that a killed job leaves nothing
+/* Where the file system allows, the temporary file has no name, so that a killed job leaves nothing
  * behind. Making the named one first has shown that the name will do when the time comes. */
-static void drop_name(struct atomic_file *temp)
+static void drop_name(struct atomic_file *file)
 {
-    char *folder = path_parent(temp->path);
+    char *folder = path_parent(file->path);
     int fd = open(folder, O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
     free(folder);
     if (fd < 0)
         return;
-    temp->is_named = !path_exists(path_of_fd(fd).text) || unlink(temp->temp_path) != 0;
-    close(temp->is_named ? fd : temp->fd);
-    temp->fd = temp->is_named ? temp->fd : fd;
+    file->is_named = !path_exists(path_of_fd(fd).text) || unlink(file->temp_path) != 0;
+    close(file->is_named ? fd : file->fd);
+    file->fd = file->is_named ? file->fd : fd;
 }
 
-bool atomic_file_open(struct atomic_file *temp, const char *path, struct error *err)
+bool atomic_file_open(struct atomic_file *file, const char *path, struct error *err)
 {
-    *temp = (struct atomic_file){0};
+    *file = (struct atomic_file){0};
     struct stat info;
     if (stat(path, &info) == 0 && !S_ISREG(info.st_mode))
         return error_input(err, "cannot write %s: it is not a regular file; name another", path);
@@ -57,39 +57,39 @@ bool atomic_file_open(struct atomic_file *temp, const char *path, struct error *
         free(target);
         return false;
     }
-    *temp = (struct atomic_file){fd, target, temp_path, true};
-    drop_name(temp);
+    *file = (struct atomic_file){fd, target, temp_path, true};
+    drop_name(file);
     return true;
 }
 
-bool atomic_file_publish(struct atomic_file *temp, struct error *err)
+bool atomic_file_publish(struct atomic_file *file, struct error *err)
 {
-    bool flushed = fsync(temp->fd) == 0;
-    if (flushed && !temp->is_named)
-        temp->is_named = linkat(AT_FDCWD, path_of_fd(temp->fd).text, AT_FDCWD, temp->temp_path,
+    bool flushed = fsync(file->fd) == 0;
+    if (flushed && !file->is_named)
+        file->is_named = linkat(AT_FDCWD, path_of_fd(file->fd).text, AT_FDCWD, file->temp_path,
                                 AT_SYMLINK_FOLLOW) == 0;
-    if (!flushed || !temp->is_named || rename(temp->temp_path, temp->path) != 0)
-        return error_runtime(err, "cannot write %s: %s", temp->path, strerror(errno));
-    temp->is_named = false;
+    if (!flushed || !file->is_named || rename(file->temp_path, file->path) != 0)
+        return error_runtime(err, "cannot write %s: %s", file->path, strerror(errno));
+    file->is_named = false;
     return true;
 }
 
-void atomic_file_close(struct atomic_file *temp)
+void atomic_file_close(struct atomic_file *file)
 {
-    if (temp->path)
-        close(temp->fd);
-    if (temp->is_named)
-        unlink(temp->temp_path);
-    free(temp->path);
-    free(temp->temp_path);
-    *temp = (struct atomic_file){0};
+    if (file->path)
+        close(file->fd);
+    if (file->is_named)
+        unlink(file->temp_path);
+    free(file->path);
+    free(file->temp_path);
+    *file = (struct atomic_file){0};
 }
 
 bool file_replace(const char *path, const void *bytes, size_t n, struct error *err)
 {
-    struct atomic_file temp;
-    bool ok = atomic_file_open(&temp, path, err) && file_write(temp.fd, path, bytes, n, err) &&
-              atomic_file_publish(&temp, err);
-    atomic_file_close(&temp);
+    struct atomic_file file;
+    bool ok = atomic_file_open(&file, path, err) && file_write(file.fd, path, bytes, n, err) &&
+              atomic_file_publish(&file, err);
+    atomic_file_close(&file);
     return ok;
 }

@@ -1,154 +1,120 @@
 #include "base/encoding.h"
 
-#include <errno.h>
-#include <iconv.h>
-#include <stdint.h>
+#include <assert.h>
 #include <string.h>
-#include <utf8proc.h>
+#include <unicode/ucnv.h>
+#include <unicode/ustring.h>
+#include <unicode/utf8.h>
 
-enum { SAMPLE_BYTES = 4096 };
+#include "base/range.h"
 
-static size_t line_of(const char *text, size_t offset)
+/* A block has more UTF-16 units than a piece has bytes, so a conversion never runs out of room. */
+enum { PIECE_BYTES = 4096, BLOCK_UNITS = PIECE_BYTES + 8 };
+
+/* ICU knows rarer marks too, but that of UTF-7 is ordinary text, such as "+/v8". */
+struct encoding encoding_of(const char *bytes, size_t n)
 {
-    size_t line = 1;
-    for (size_t i = 0; i < offset; i++)
-        line += text[i] == '\n';
-    return line;
+    int32_t mark_bytes = 0;
+    const char *name =
+        ucnv_detectUnicodeSignature(bytes, n < 4 ? (int32_t)n : 4, &mark_bytes, &(UErrorCode){0});
+    if (name && (strstr(name, "UTF-16") || strstr(name, "UTF-32")))
+        return (struct encoding){name, mark_bytes};
+    return (struct encoding){NULL, name && strcmp(name, "UTF-8") == 0 ? mark_bytes : 0};
 }
 
-static bool convert(struct buffer *out, const char *bytes, size_t n, const char *form,
-                    const char *name, struct error *err)
+static void convert(struct buffer *out, UConverter *converter, const char *bytes, const char *end,
+                    bool is_last)
 {
-    iconv_t converter = iconv_open("UTF-8", form);
-    if ((intptr_t)converter == -1)
-        return error_input(err, "%s is %s, which this system cannot convert; save it as UTF-8",
-                           name, form);
-    size_t first = out->size;
-    char *in = (char *)bytes;
-    bool ok = true;
-    while (ok && n > 0) {
-        char block[4096], *end = block;
-        size_t room = sizeof block;
-        ok = iconv(converter, &in, &n, &end, &room) != (size_t)-1 || errno == E2BIG;
-        buffer_append(out, block, sizeof block - room);
+    for (bool is_broken = false; bytes < end || is_broken;) {
+        UChar units[BLOCK_UNITS], *units_end = units;
+        const char *stop = bytes + min_i64(end - bytes, PIECE_BYTES);
+        UErrorCode status = U_ZERO_ERROR;
+        ucnv_toUnicode(converter, &units_end, units + BLOCK_UNITS, &bytes, stop, NULL,
+                       is_last && stop == end, &status);
+        is_broken = U_FAILURE(status);
+        char text[3 * BLOCK_UNITS];
+        int32_t n = 0;
+        u_strToUTF8(text, sizeof text, &n, units, (int32_t)(units_end - units), &(UErrorCode){0});
+        buffer_append(out, text, (size_t)n);
+        buffer_append(out, "\xFF", is_broken);
     }
-    iconv_close(converter);
-    return ok || error_input(err, "%s, line %zu: broken %s; save the file as UTF-8", name,
-                             line_of(out->data + first, out->size - first), form);
 }
 
-static bool starts_with(const char *bytes, size_t n, const char *opening, size_t n_opening)
+void transcoder_feed(struct buffer *out, struct transcoder *t, const char *bytes, size_t n,
+                     bool is_last)
 {
-    return n >= n_opening && memcmp(bytes, opening, n_opening) == 0;
+    size_t first = 0;
+    if (!t->has_begun) {
+        *t = (struct transcoder){true, encoding_of(bytes, n)};
+        first = (size_t)t->encoding.mark_bytes;
+    }
+    if (t->encoding.wide_name && !t->converter) {
+        UErrorCode status = U_ZERO_ERROR;
+        t->converter = ucnv_open(t->encoding.wide_name, &status);
+        ucnv_setToUCallBack(t->converter, UCNV_TO_U_CALLBACK_STOP, NULL, NULL, NULL, &status);
+        assert(U_SUCCESS(status)); /* these converters are built in, and need no data file */
+    }
+    if (t->converter)
+        convert(out, t->converter, bytes + first, bytes + n, is_last);
+    else
+        buffer_append(out, bytes + first, n - first);
 }
 
-bool encoding_check_opening(const char *opening, size_t file_bytes, const char *name,
-                            struct error *err)
+void transcoder_close(struct transcoder *t)
 {
-    static const char pointer[] = "version https://git-lfs.";
-    if (file_bytes < MAX_POINTER_BYTES &&
-        starts_with(opening, file_bytes, pointer, strlen(pointer)))
-        return error_input(err, "%s is a Git LFS pointer, not the file itself; run `git lfs pull`",
-                           name);
-    /* A small 32-bit version follows the letters. */
-    if (file_bytes >= 8 && memcmp(opening, "GGUF", 4) == 0 && opening[5] == 0 && opening[6] == 0)
-        return error_input(
-            err,
-            "%s is a GGUF file, and GGUF is not supported; use the model's safetensors release",
-            name);
-    return true;
-}
-
-static const char *marked_form(const char *bytes, size_t n)
-{
-    if (starts_with(bytes, n, "\xFF\xFE\0\0", 4) || starts_with(bytes, n, "\0\0\xFE\xFF", 4))
-        return "UTF-32";
-    if (starts_with(bytes, n, "\xFF\xFE", 2) || starts_with(bytes, n, "\xFE\xFF", 2))
-        return "UTF-16";
-    return NULL;
-}
-
-/* Latin text in UTF-16 is valid UTF-8 too, with a NUL on the same side of most characters. */
-static const char *unmarked_form(const char *bytes, size_t n)
-{
-    size_t n_zeros[2] = {0}, n_sampled = n < SAMPLE_BYTES ? n : SAMPLE_BYTES;
-    for (size_t i = 0; i < n_sampled; i++)
-        n_zeros[i % 2] += bytes[i] == 0;
-    for (size_t side = 0; side < 2 && n >= 4 && n % 2 == 0; side++)
-        if (n_zeros[side] > n_sampled / 4 && n_zeros[1 - side] <= n_zeros[side] / 16)
-            return side == 1 ? "UTF-16LE" : "UTF-16BE";
-    return NULL;
+    ucnv_close(t->converter);
+    *t = (struct transcoder){0};
 }
 
 size_t encoding_count_utf8(const char *bytes, size_t n)
 {
-    const uint8_t *text = (const uint8_t *)bytes;
-    for (size_t at = 0; at < n;) {
-        int32_t code = 0;
-        utf8proc_ssize_t step =
-            text[at] < 0x80 ? 1 : utf8proc_iterate(text + at, (utf8proc_ssize_t)(n - at), &code);
-        if (step < 0)
+    for (size_t at = 0, next = 0; at < n; at = next) {
+        UChar32 code = 0;
+        U8_NEXT(bytes, next, n, code);
+        if (code < 0)
             return at;
-        at += (size_t)step;
     }
     return n;
 }
 
-static bool copy_utf8(struct buffer *out, const char *bytes, size_t n, const char *name,
-                      struct error *err)
+static size_t line_of(const char *text, const char *at)
 {
-    if (starts_with(bytes, n, "\xEF\xBB\xBF", 3)) {
-        bytes += 3;
-        n -= 3;
-    }
-    size_t at = encoding_count_utf8(bytes, n);
-    if (at < n)
-        return error_input(err, "%s, line %zu: byte 0x%02X is not UTF-8; save it as UTF-8", name,
-                           line_of(bytes, at), (uint8_t)bytes[at]);
-    buffer_append(out, bytes, n);
-    return true;
+    size_t line = 1;
+    for (; text < at; text++)
+        line += *text == '\n';
+    return line;
 }
 
 bool encoding_to_utf8(struct buffer *out, const char *bytes, size_t n, const char *name,
                       struct error *err)
 {
-    if (!encoding_check_opening(bytes, n, name, err))
-        return false;
-    const char *form = marked_form(bytes, n);
-    if (!form && unmarked_form(bytes, n))
-        return error_input(err,
-                           "%s, line 1: every other byte is NUL, as in UTF-16 with no byte-order "
-                           "mark; save it as UTF-8",
-                           name);
-    return form ? convert(out, bytes, n, form, name, err) : copy_utf8(out, bytes, n, name, err);
-}
-
-bool encoding_to_utf8_without_nuls(struct buffer *out, const char *bytes, size_t n,
-                                   const char *name, struct error *err)
-{
-    const char *form = marked_form(bytes, n) ? NULL : unmarked_form(bytes, n);
-    return form ? convert(out, bytes, n, form, name, err)
-                : encoding_to_utf8(out, bytes, n, name, err);
-}
-
-struct encoding encoding_detect(const char *bytes, size_t n)
-{
-    const char *form = marked_form(bytes, n);
-    if (form)
-        return (struct encoding){strcmp(form, "UTF-32") == 0 ? 4 : 2, bytes[0] != '\xFF'};
-    form = unmarked_form(bytes, n);
-    return (struct encoding){form ? 2 : 1, form && strcmp(form, "UTF-16BE") == 0};
-}
-
-bool encoding_convert(struct buffer *out, struct encoding encoding, const char *bytes, size_t n)
-{
-    static const char *const forms[2][2] = {{"UTF-16LE", "UTF-16BE"}, {"UTF-32LE", "UTF-32BE"}};
-    if (encoding.unit_bytes == 1) {
-        buffer_append(out, bytes, n);
-        return true;
-    }
-    struct error unused;
+    struct encoding encoding = encoding_of(bytes, n);
+    const char *nul = n > 0 && encoding.mark_bytes == 0 ? memchr(bytes, '\0', n) : NULL;
+    if (nul)
+        return error_input(err, "%s, line %zu: " NUL_IN_TEXT, name, line_of(bytes, nul));
+    size_t first = out->size;
+    struct transcoder transcoder = {0};
     buffer_append(out, "", 0);
-    return convert(out, bytes, n, forms[encoding.unit_bytes == 4][encoding.is_big_endian], "",
-                   &unused);
+    transcoder_feed(out, &transcoder, n > 0 ? bytes : "", n, true);
+    transcoder_close(&transcoder);
+    const char *text = out->data + first;
+    const char *flaw = text + encoding_count_utf8(text, out->size - first);
+    if (flaw == out->data + out->size)
+        return true;
+    if (encoding.wide_name)
+        return error_input(err, "%s, line %zu: broken %.6s; save the file as UTF-8", name,
+                           line_of(text, flaw), encoding.wide_name);
+    return error_input(err, "%s, line %zu: byte 0x%02X is not UTF-8; save it as UTF-8", name,
+                       line_of(text, flaw), (uint8_t)*flaw);
+}
+
+void encoding_end_lines_with_lf(struct buffer *text)
+{
+    size_t n = 0;
+    for (size_t at = 0; at < text->size; at++) {
+        bool is_cr = text->data[at] == '\r';
+        text->data[n++] = is_cr ? '\n' : text->data[at];
+        at += is_cr && text->data[at + 1] == '\n';
+    }
+    buffer_truncate(text, n);
 }

@@ -1,4 +1,5 @@
-/* Text files as editors save them. */
+/* Bytes as text, on ICU. A byte-order mark names a file's encoding, which is UTF-8, UTF-16 or
+ * UTF-32. A file without a mark is UTF-8. */
 #ifndef TRELLIS_BASE_ENCODING_H
 #define TRELLIS_BASE_ENCODING_H
 
@@ -7,38 +8,37 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
-/* Appends the text to `out` as UTF-8. A byte-order mark is dropped, and UTF-16 or UTF-32 that
- * has one is converted; all other bytes are kept. Invalid text, or what looks like UTF-16 with no
- * mark, is an error that gives `name` and the line. */
+/* Appends a whole file's text to `out` as UTF-8, without its mark. Invalid text is an error that
+ * gives `name` and the line. So is a NUL in a file without a mark, which may be UTF-16. */
 MUST_CHECK bool encoding_to_utf8(struct buffer *out, const char *bytes, size_t n, const char *name,
                                  struct error *err);
 
-/* The same for a format that cannot hold NULs, where UTF-16 is certain even with no mark. */
-MUST_CHECK bool encoding_to_utf8_without_nuls(struct buffer *out, const char *bytes, size_t n,
-                                              const char *name, struct error *err);
+/* Advice for a NUL in text that has no mark. */
+#define NUL_IN_TEXT "a NUL byte, as in UTF-16 with no byte-order mark; save the file as UTF-8"
 
 /* How many of the bytes, from the first, are whole and valid UTF-8 characters. */
 size_t encoding_count_utf8(const char *bytes, size_t n);
 
-/* How a file that cannot hold NULs is encoded, for a reader that takes it in pieces. */
+/* Turns each CRLF and CR into LF, as Python does when it reads a text file. */
+void encoding_end_lines_with_lf(struct buffer *text);
+
 struct encoding {
-    int unit_bytes; /* 1, 2 or 4, for UTF-8, UTF-16 and UTF-32 */
-    bool is_big_endian;
+    const char *wide_name; /* "UTF-16LE", for example, or NULL for UTF-8 */
+    int32_t mark_bytes;
+};
+struct encoding encoding_of(const char *bytes, size_t n);
+
+/* Converts a file to UTF-8 piece by piece. A zeroed transcoder is at the file's start. */
+struct transcoder {
+    bool has_begun;
+    struct encoding encoding;
+    struct UConverter *converter;
 };
 
-/* Judges from the file's first n bytes, of which 4 KiB are enough. */
-struct encoding encoding_detect(const char *bytes, size_t n);
-
-/* Appends whole characters to `out` as UTF-8. False if UTF-16 or UTF-32 is broken; UTF-8 is copied
- * unchecked. A byte-order mark is kept. */
-MUST_CHECK bool encoding_convert(struct buffer *out, struct encoding encoding, const char *bytes,
-                                 size_t n);
-
-enum { OPENING_BYTES = 32, MAX_POINTER_BYTES = 1024 };
-
-/* Refuses by name what people have in place of a file: a Git LFS pointer, or GGUF. `opening` holds
- * at least the first OPENING_BYTES of a file that has so many. The calls above include this. */
-MUST_CHECK bool encoding_check_opening(const char *opening, size_t file_bytes, const char *name,
-                                       struct error *err);
+/* Appends a piece's text. A piece may end inside a character, but not inside the mark. Broken text
+ * comes out as invalid UTF-8, so that the caller can refuse just the line that holds it. */
+void transcoder_feed(struct buffer *out, struct transcoder *t, const char *bytes, size_t n,
+                     bool is_last);
+void transcoder_close(struct transcoder *t);
 
 #endif

@@ -87,6 +87,16 @@ char *folder_user_cache(void)
     return home && *home ? string_format("%s/.cache", home) : NULL;
 }
 
+bool file_check_not_pointer(const char *opening, size_t file_bytes, const char *name,
+                            struct error *err)
+{
+    static const char lead[] = "version https://git-lfs.";
+    return file_bytes < strlen(lead) || file_bytes >= MAX_POINTER_BYTES ||
+           memcmp(opening, lead, strlen(lead)) != 0 ||
+           error_input(err, "%s is a Git LFS pointer, not the file itself; run `git lfs pull`",
+                       name);
+}
+
 static bool refuse_size(const char *name, size_t max_bytes, struct error *err)
 {
     return error_input(err, "%s is over the limit of %s; check that it is the right file", name,
@@ -105,7 +115,7 @@ bool file_read_stream(struct buffer *out, int fd, const char *name, size_t max_b
     for (size_t total = 0;;) {
         ssize_t n = read(fd, block, sizeof block);
         if (n == 0)
-            return true;
+            return file_check_not_pointer(out->data + out->size - total, total, name, err);
         if (n < 0 && errno == EINTR)
             continue;
         if (n < 0)

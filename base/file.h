@@ -27,11 +27,19 @@ void folder_remove(const char *path);
 /* $XDG_CACHE_HOME or ~/.cache, or NULL when there is no home. Release with free(). */
 char *folder_user_cache(void);
 
-/* Appends the whole of a file, pipe or device to `out`, and refuses more than max_bytes. */
+enum { OPENING_BYTES = 32, MAX_POINTER_BYTES = 1024 };
+
+/* Refuses the pointer that a clone made without Git LFS has in place of a file. `opening` holds the
+ * file's first OPENING_BYTES, or all of a shorter file. */
+MUST_CHECK bool file_check_not_pointer(const char *opening, size_t file_bytes, const char *name,
+                                       struct error *err);
+
+/* Appends the whole of a file, pipe or device to `out`. Refuses a Git LFS pointer, and more than
+ * max_bytes. */
 MUST_CHECK bool file_read_all(struct buffer *out, const char *path, size_t max_bytes,
                               struct error *err);
 
-/* The same for an open descriptor, which `name` describes. */
+/* Does the work of file_read_all() on an open descriptor, which `name` describes. */
 MUST_CHECK bool file_read_stream(struct buffer *out, int fd, const char *name, size_t max_bytes,
                                  struct error *err);
 
@@ -46,22 +54,23 @@ MUST_CHECK bool file_read_at(void *out, int fd, const char *path, int64_t offset
 MUST_CHECK bool file_write(int fd, const char *path, const void *bytes, size_t n,
                            struct error *err);
 
-/* A file that appears under its name whole or not at all. A link is written through. */
+/* A file that appears under its name whole or not at all: it is written as a temporary file, which
+ * is then renamed. A link is written through. */
 struct atomic_file {
     int fd;
     char *path, *temp_path;
     bool is_named; /* whether there is a file at temp_path */
 };
 
-MUST_CHECK bool atomic_file_open(struct atomic_file *temp, const char *path, struct error *err);
+MUST_CHECK bool atomic_file_open(struct atomic_file *file, const char *path, struct error *err);
 
 /* Flushes the file to disk and gives it its name. */
-MUST_CHECK bool atomic_file_publish(struct atomic_file *temp, struct error *err);
+MUST_CHECK bool atomic_file_publish(struct atomic_file *file, struct error *err);
 
-/* Removes the file unless it was published. Accepts a zeroed temporary copy. */
-void atomic_file_close(struct atomic_file *temp);
+/* Removes the temporary file unless it was published. Accepts a zeroed struct. */
+void atomic_file_close(struct atomic_file *file);
 
-/* A temporary copy that is opened, written and published in one call. */
+/* Opens, writes and publishes an atomic file in one call. */
 MUST_CHECK bool file_replace(const char *path, const void *bytes, size_t n, struct error *err);
 
 #endif

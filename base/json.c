@@ -1,10 +1,12 @@
 #include "base/json.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unicode/ucnv.h>
 
 #include "base/encoding.h"
 #include "base/file.h"
@@ -63,7 +65,7 @@ static bool parse(json_t **out, const char *bytes, size_t n, size_t flags, const
 {
     *out = NULL;
     struct buffer text = {0};
-    if (encoding_to_utf8_without_nuls(&text, bytes, n, name, err)) {
+    if (encoding_to_utf8(&text, bytes, n, name, err)) {
         blank_title(text.data);
         json_error_t problem;
         *out = json_loadb(text.data, text.size, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL | flags,
@@ -212,17 +214,15 @@ bool json_get_string(const char **out, const json_t *object, const char *key, en
 
 json_t *json_text(const char *bytes, size_t n)
 {
-    struct buffer text = {0};
-    buffer_append(&text, "", 0);
-    for (size_t at = 0; at < n;) {
-        size_t n_valid = encoding_count_utf8(bytes + at, n - at);
-        buffer_append(&text, bytes + at, n_valid);
-        at += n_valid;
-        if (at++ < n)
-            buffer_append(&text, "\xEF\xBF\xBD", 3);
-    }
-    json_t *string = json_stringn(text.data, text.size);
-    buffer_close(&text);
+    json_t *string = json_stringn(bytes, n);
+    if (string)
+        return string;
+    assert(n < INT32_MAX / 3);
+    char *text = memory_resize(NULL, n, 3);
+    int32_t n_text =
+        ucnv_convert("UTF-8", "UTF-8", text, 3 * (int32_t)n, bytes, (int32_t)n, &(UErrorCode){0});
+    string = json_stringn(text, (size_t)n_text);
+    free(text);
     return string;
 }
 

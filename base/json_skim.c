@@ -3,8 +3,8 @@
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include "base/encoding.h"
+#include <unicode/utf16.h>
+#include <unicode/utf8.h>
 
 enum { MAX_DEPTH = JSON_PARSER_MAX_DEPTH, MAX_NUMBER_BYTES = 512 };
 
@@ -54,13 +54,12 @@ static uint32_t take_escape(struct cursor *c)
 
 static uint32_t take_character(struct cursor *c)
 {
-    uint32_t code = (uint8_t)*c->at++;
-    c->is_flawed |= code < ' ';
-    if (code >= 0xC0)
-        code &= code >= 0xF0 ? 0x07 : code >= 0xE0 ? 0x0F : 0x1F;
-    while (c->at < c->end && (*c->at & 0xC0) == 0x80)
-        code = code << 6 | (*c->at++ & 0x3F);
-    return code;
+    UChar32 code = 0;
+    ptrdiff_t n = 0;
+    U8_NEXT(c->at, n, c->end - c->at, code);
+    c->at += n;
+    c->is_flawed |= code < ' '; /* a control character, or negative for invalid bytes */
+    return (uint32_t)code;
 }
 
 /* After the opening quote. It sums UTF-16 units, since those are what escapes spell. */
@@ -72,8 +71,8 @@ static bool skim_string(uint64_t *sum, struct cursor *c)
         c->at += is_escape;
         uint32_t code = is_escape ? take_escape(c) : take_character(c);
         if (code >= 0x10000) {
-            *sum = fold(*sum, 0xD800 + ((code - 0x10000) >> 10));
-            code = 0xDC00 + (code & 0x3FF);
+            *sum = fold(*sum, U16_LEAD(code));
+            code = U16_TRAIL(code);
         }
         *sum = fold(*sum, code);
     }
@@ -196,7 +195,7 @@ bool json_skim(struct json_piece *found, const char *const *keys, const char *te
     if (!take(&c, '{') || !skim_object(&sum, found, keys, &c, 0))
         return false;
     skip_blanks(&c);
-    return c.at == c.end && !c.is_flawed && encoding_count_utf8(text, n) == n;
+    return c.at == c.end && !c.is_flawed;
 }
 
 json_t *json_piece_load(struct json_piece piece)

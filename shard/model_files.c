@@ -5,7 +5,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/encoding.h"
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/range.h"
@@ -51,10 +50,16 @@ static bool open_any(struct file_view *view, const struct model_files *files, co
 
 static bool check_opening(const struct file_view *view, struct error *err)
 {
-    char opening[OPENING_BYTES];
-    int64_t n = min_i64(view->size, sizeof opening);
-    return file_view_read(opening, view, 0, n, err) &&
-           encoding_check_opening(opening, (size_t)view->size, view->path, err);
+    char opening[OPENING_BYTES] = "";
+    if (!file_view_read(opening, view, 0, min_i64(view->size, sizeof opening), err))
+        return false;
+    /* A small 32-bit version follows the letters. */
+    if (view->size >= 8 && memcmp(opening, "GGUF", 4) == 0 && opening[5] == 0 && opening[6] == 0)
+        return error_input(
+            err,
+            "%s is a GGUF file, and GGUF is not supported; use the model's safetensors release",
+            view->path);
+    return file_check_not_pointer(opening, (size_t)view->size, view->path, err);
 }
 
 bool model_files_is_pointer(const struct model_files *files, const char *name)

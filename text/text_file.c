@@ -35,18 +35,6 @@ bool text_file_read_bytes(struct buffer *out, const char *path, size_t max_bytes
                : file_read_all(out, path, max_bytes, err);
 }
 
-/* CRLF and CR become LF, as when Python reads a text file. */
-static void end_lines_with_lf(struct buffer *text)
-{
-    size_t n = 0;
-    for (size_t at = 0; at < text->size; at++) {
-        bool is_cr = text->data[at] == '\r';
-        text->data[n++] = is_cr ? '\n' : text->data[at];
-        at += is_cr && text->data[at + 1] == '\n';
-    }
-    buffer_truncate(text, n);
-}
-
 bool text_file_read(struct buffer *out, const char *path, size_t max_bytes, struct error *err)
 {
     struct buffer bytes = {0};
@@ -55,7 +43,7 @@ bool text_file_read(struct buffer *out, const char *path, size_t max_bytes, stru
     if (ok && out->size == 0)
         log_warning("%s is empty", text_file_name(path));
     else if (ok)
-        end_lines_with_lf(out);
+        encoding_end_lines_with_lf(out);
     buffer_close(&bytes);
     return ok;
 }

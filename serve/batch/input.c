@@ -13,31 +13,27 @@
 #include "base/sha256.h"
 #include "serve/batch/dialect.h"
 
-static bool judge_opening(struct line_reader *r, struct error *err)
+static bool check_opening(const struct line_reader *r, struct error *err)
 {
-    char opening[4096] = "";
-    size_t n = (size_t)min_i64(r->end, sizeof opening);
-    if (!file_read_at(opening, r->fd, r->path, 0, n, err) ||
-        !encoding_check_opening(opening, (size_t)r->end, r->path, err))
+    char opening[OPENING_BYTES] = "";
+    if (!file_read_at(opening, r->fd, r->path, 0, (size_t)min_i64(r->end, sizeof opening), err))
         return false;
     if (memcmp(opening, "\x1F\x8B", 2) == 0 || memcmp(opening, "\x28\xB5\x2F\xFD", 4) == 0)
         return error_input(err, "%s is compressed; unpack it first", r->path);
-    r->encoding = encoding_detect(opening, n);
-    r->max_bytes = (size_t)MAX_REQUEST_LINE * (size_t)r->encoding.unit_bytes;
-    return true;
+    return file_check_not_pointer(opening, (size_t)r->end, r->path, err);
 }
 
 bool batch_input_open(struct batch_input *in, const char *path, struct error *err)
 {
     *in = (struct batch_input){0};
-    struct line_reader r = {.ends_at_cr = true, .path = path};
+    struct line_reader r = {.path = path, .max_bytes = MAX_REQUEST_LINE, .is_input = true};
     if (!file_open_regular(&r.fd, &r.end, path, err)) {
         if (strcmp(path, "-") == 0 || (access(path, R_OK) == 0 && !path_is_folder(path)))
             error_advise(err, "a batch is read twice, so save the requests to a file");
         return false;
     }
     in->reader = r;
-    return judge_opening(&in->reader, err);
+    return check_opening(&r, err);
 }
 
 void batch_input_close(struct batch_input *in)
@@ -45,16 +41,14 @@ void batch_input_close(struct batch_input *in)
     if (in->reader.path)
         close(in->reader.fd);
     line_reader_close(&in->reader);
-    buffer_close(&in->converted);
     *in = (struct batch_input){0};
 }
 
 void batch_input_rewind(struct batch_input *in)
 {
-    struct line_reader *r = &in->reader;
-    r->next = r->line.number = 0;
-    r->block_at = r->block_bytes = 0;
-    r->follows_cr = false;
+    struct line_reader r = in->reader;
+    in->reader = (struct line_reader){r.fd, r.path, 0, r.end, r.max_bytes, r.is_input};
+    line_reader_close(&r);
 }
 
 /* Ctrl-Z ends the files of some DOS tools. */
@@ -67,25 +61,16 @@ bool batch_input_next(struct batch_input *in, bool *found, struct error *err)
 {
     if (!line_reader_next(&in->reader, found, err))
         return false;
-    if (!*found)
-        return true;
     const struct line *line = &in->reader.line;
-    buffer_truncate(&in->converted, 0);
-    in->is_broken =
-        !encoding_convert(&in->converted, in->reader.encoding, line->bytes.data, line->bytes.size);
-    const struct buffer *whole = in->is_broken ? &line->bytes : &in->converted;
-    const char *text = whole->data, *end = text + whole->size;
-    if (!in->is_broken) {
-        /* Files that were joined have byte-order marks in the middle. */
-        while (strncmp(text, "\xEF\xBB\xBF", 3) == 0 || is_blank(*text))
-            text += is_blank(*text) ? 1 : 3;
-        while (!line->is_cut && end > text && is_blank(end[-1]))
-            end--;
-    }
+    const char *text = line->bytes.data, *end = text + line->bytes.size;
+    /* A zero-width no-break space is what is left of a byte-order mark where files were joined. */
+    while (is_blank(*text) || strncmp(text, "\uFEFF", 3) == 0)
+        text += is_blank(*text) ? 1 : 3;
+    while (!line->is_cut && end > text && is_blank(end[-1]))
+        end--;
     /* A line that is cut is too long, even if all that we have of it is blank. */
-    text = line->is_cut && text == end ? whole->data : text;
-    in->text = text;
-    in->text_bytes = (size_t)(end - text);
+    in->text = line->is_cut && text == end ? line->bytes.data : text;
+    in->text_bytes = (size_t)(end - in->text);
     return true;
 }
 
@@ -220,9 +205,11 @@ static bool load_envelope(json_t **out, const struct batch_input *in, struct err
             err,
             "it is over the limit of %s; each line must hold one request, of at most that size",
             size_text(MAX_REQUEST_LINE).text);
-    if (in->is_broken)
-        return error_input(err, "broken UTF-%d; save the file as UTF-8",
-                           8 * in->reader.encoding.unit_bytes);
+    struct encoding encoding = in->reader.transcoder.encoding;
+    if (encoding.wide_name && encoding_count_utf8(in->text, in->text_bytes) < in->text_bytes)
+        return error_input(err, "broken %.6s; save the file as UTF-8", encoding.wide_name);
+    if (encoding.mark_bytes == 0 && memchr(in->text, '\0', in->text_bytes))
+        return error_input(err, NUL_IN_TEXT);
     if (strncmp(in->text, "{", in->text_bytes) == 0)
         return error_input(err, "it only opens an object; each line must hold one whole request, "
                                 "as after `jq -c '.requests[]? // .'`");
@@ -240,11 +227,8 @@ static bool load_envelope(json_t **out, const struct batch_input *in, struct err
 /* Results are matched by id, so a line that cannot be parsed should still fail under its own. */
 static json_t *salvage_id(const struct batch_input *in)
 {
-    const char *text = in->is_broken ? in->converted.data : in->text;
-    size_t n = in->is_broken ? in->converted.size : in->text_bytes;
-    size_t n_mark = n >= 3 && memcmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
     struct json_piece found[N_ID_KEYS];
-    json_skim(found, BATCH_ID_KEYS, text + n_mark, n - n_mark);
+    json_skim(found, BATCH_ID_KEYS, in->text, in->text_bytes);
     int i = 0;
     while (i < N_ID_KEYS - 1 && !found[i].text)
         i++;

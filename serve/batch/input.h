@@ -6,15 +6,13 @@
 
 #include "serve/batch/lines.h"
 
-/* In code units, so in bytes for UTF-8. */
+/* The most bytes that a line may have as UTF-8. */
 enum { MAX_REQUEST_LINE = 16 << 20 };
 
 struct batch_input {
     struct line_reader reader; /* its line is the current one */
-    struct buffer converted;
-    const char *text; /* that line as UTF-8, without the blanks around it */
+    const char *text;          /* the current line without the blanks around it */
     size_t text_bytes;
-    bool is_broken; /* it could not be converted */
 };
 
 /* The path is borrowed. */

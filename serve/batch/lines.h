@@ -11,21 +11,24 @@
 struct line_reader {
     int fd; /* borrowed, as is the path */
     const char *path;
-    int64_t next, end; /* the bytes that are left to read */
-    struct encoding encoding;
-    bool ends_at_cr; /* CR and CRLF end a line, as LF does */
+    int64_t unread, end; /* the part of the file that is left to read */
     size_t max_bytes;
-    bool skips_spaces; /* those that lead a line are no part of it; for UTF-8 only */
+
+    /* An input is text as any editor saves it: it becomes UTF-8, and CR and CRLF end its lines too.
+     * An output is taken byte for byte, except that the spaces that lead a line are left out. */
+    bool is_input;
 
     struct line {
-        struct buffer bytes; /* in the file's encoding, without the line's end */
-        int64_t number, offset;
-        bool is_cut; /* it has more than max_bytes, and only those are here */
+        struct buffer bytes; /* without the line's end */
+        int64_t number;
+        int64_t begin, end; /* in an output: where its bytes start, and where the next line does */
+        bool is_cut;        /* it has more than max_bytes, and only those are here */
     } line;
 
-    char *block;
-    size_t block_at, block_bytes;
-    bool follows_cr;
+    struct buffer block;
+    size_t block_at;
+    struct transcoder transcoder;
+    bool follows_cr; /* the last block ended with a CR */
 };
 
 /* Fills in `line`, or clears *found at the end. */

@@ -82,8 +82,7 @@ bool batch_output_measure(struct batch_output *out, struct error *err)
 
 struct line_reader batch_output_lines(const struct batch_output *out, int64_t begin)
 {
-    return (struct line_reader){
-        out->fd, out->path, begin, out->size, {1}, .max_bytes = SIZE_MAX, .skips_spaces = true};
+    return (struct line_reader){out->fd, out->path, begin, out->size, SIZE_MAX};
 }
 
 static bool find_last_line(const struct batch_output *out, int64_t *begin, struct error *err)
@@ -155,7 +154,7 @@ static bool blank_out(struct batch_output *out, int64_t begin, int64_t end, stru
 struct batch_cut batch_cut_of(const struct line_reader *r, int64_t previous_end)
 {
     const struct buffer *bytes = &r->line.bytes;
-    return (struct batch_cut){r->line.offset, r->next, r->line.offset - previous_end,
+    return (struct batch_cut){r->line.begin, r->line.end, r->line.begin - previous_end,
                               batch_digest(bytes->size ? bytes->data : "", bytes->size)};
 }
 

@@ -78,7 +78,7 @@ static bool read_items(struct batch_plan *plan, struct batch_input *in, struct e
     struct error first_problem = {0}, problem;
     bool ok = true, found = true, has_request = false;
     while (ok && (ok = batch_may_read_on(err) && batch_input_next(in, &found, err)) && found) {
-        progress_update(&progress, in->reader.next);
+        progress_update(&progress, in->reader.unread);
         if (in->text_bytes == 0)
             continue;
         ok = plan->n_items > 0 || batch_input_check_first(in, err);

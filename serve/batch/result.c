@@ -132,7 +132,8 @@ struct batch_result batch_result_read(const struct buffer *line)
     if (line->size == 0)
         return (struct batch_result){RESULT_BLANK};
     /* An editor may have added a byte-order mark. */
-    const char *text = line->data + (strncmp(line->data, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0);
+    struct encoding encoding = encoding_of(line->data, line->size);
+    const char *text = line->data + (encoding.wide_name ? 0 : encoding.mark_bytes);
     text += strspn(text, " \t\r");
     size_t n = line->size - (size_t)(text - line->data);
     if (*text == '\0')

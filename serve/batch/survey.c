@@ -54,7 +54,7 @@ static void take_answer(struct findings *f, const struct batch_result *answer,
         f->first_edited_line = item->line;
     item->has_result = true;
     f->survey->n_answered += item->is_in_part;
-    f->answers_end = r->next;
+    f->answers_end = r->line.end;
 }
 
 /* A failure whose line has left the input is for any part to remove. */
@@ -74,7 +74,7 @@ static void take_result(struct findings *f, const struct batch_result *result,
 static bool is_crashed(const struct line_reader *r)
 {
     const struct buffer *bytes = &r->line.bytes;
-    return r->line.offset + (int64_t)bytes->size == r->next || strlen(bytes->data) < bytes->size;
+    return r->line.begin + (int64_t)bytes->size == r->line.end || strlen(bytes->data) < bytes->size;
 }
 
 static bool take_line(struct findings *f, const struct line_reader *r, struct error *err)
@@ -92,12 +92,12 @@ static bool take_line(struct findings *f, const struct line_reader *r, struct er
                                                  : result.kind != RESULT_WHOLE;
     if (result.kind == RESULT_WHOLE) {
         take_result(f, &result, r);
-    } else if (r->next > r->line.offset) {
+    } else if (r->line.end > r->line.begin) {
         add_cut(f, r, is_saved, NULL);
         f->n_damaged += !is_saved && result.kind != RESULT_BLANK;
     }
     f->is_in_text = is_saved && (may_be_remains || result.kind == RESULT_FOREIGN);
-    f->previous_end = r->next;
+    f->previous_end = r->line.end;
     return f->survey->is_last || batch_may_read_on(err);
 }
 
@@ -116,10 +116,12 @@ static bool check_opening(const struct batch_survey *s, struct error *err)
     char first[4] = "";
     if (pread(out->fd, first, sizeof first, 0) < 1)
         return true;
-    if (memcmp(first, "\xFF\xFE{", 4) == 0 || memcmp(first, "\xFE\xFF\0{", 4) == 0)
-        return error_input(err, "%s has been saved as UTF-16; save it as UTF-8", out->path);
-    return path_exists(s->record_path) || strchr("{ \t\r\n\xEF", first[0]) ||
-           refuse_foreign(out, 1, err);
+    struct encoding encoding = encoding_of(first, sizeof first);
+    if (encoding.wide_name && memchr(first, '{', sizeof first))
+        return error_input(err, "%s has been saved as %.6s; save it as UTF-8", out->path,
+                           encoding.wide_name);
+    bool may_be_ours = !encoding.wide_name && strchr("{ \t\r\n", first[encoding.mark_bytes]);
+    return may_be_ours || path_exists(s->record_path) || refuse_foreign(out, 1, err);
 }
 
 static bool fail_as_changing(const struct batch_output *out, struct error *err)
@@ -155,7 +157,7 @@ static bool read_lines(struct findings *f, struct error *err)
     bool found = true;
     while (ok && (ok = line_reader_next(&r, &found, err)) && found) {
         ok = take_line(f, &r, err);
-        progress_update(&progress, r.next);
+        progress_update(&progress, r.line.end);
     }
     line_reader_close(&r);
     progress_finish(&progress);

@@ -127,7 +127,7 @@ static bool read_stored_token(struct hub_settings *settings, const char *path, s
     bool ok = file_read_all(&bytes, path, MAX_TOKEN_BYTES, err);
     if (!ok)
         error_advise(err, "set HF_TOKEN, or HF_HUB_DISABLE_IMPLICIT_TOKEN=1 to go without a token");
-    ok = ok && encoding_to_utf8_without_nuls(&text, bytes.data, bytes.size, path, err) &&
+    ok = ok && encoding_to_utf8(&text, bytes.data, bytes.size, path, err) &&
          (text.size == 0 || take_token(settings, text.data, path, err));
     buffer_close(&text);
     buffer_close(&bytes);

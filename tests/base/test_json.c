@@ -60,7 +60,9 @@ static bool converts_to(const char *bytes, size_t n, const char *want, size_t n_
 
 static void test_text_keeps_every_character(void)
 {
-    CHECK(converts_to(BYTES("a\r\n\0\xC3\xA9\n"), BYTES("a\r\n\0\xC3\xA9\n")));
+    CHECK(converts_to(BYTES("a\r\n\xC3\xA9\n"), BYTES("a\r\n\xC3\xA9\n")));
+    CHECK(converts_to(BYTES("+/v8 is no mark"), BYTES("+/v8 is no mark")));
+    CHECK(converts_to(BYTES("\xFF\xFE\0\0h\0\0\0"), BYTES("h")));
     CHECK(converts_to(BYTES("\xFF\xFE\x3D\xD8\x00\xDE"), BYTES("\xF0\x9F\x98\x80")));
     CHECK(converts_to(BYTES("\xFF\xFE"), BYTES("")));
     CHECK(converts_to(BYTES(""), BYTES("")));
@@ -80,12 +82,26 @@ static void test_broken_text_is_refused_with_its_line(void)
     CHECK_REFUSED(converts_to(BYTES("\xFF\xFE\n\0\x3D\xD8"), "", 0), &err, "line 2", "UTF-16");
 }
 
-static void test_utf16_with_no_mark_is_certain_only_in_json(void)
+static void test_a_nul_is_text_only_after_a_mark(void)
 {
-    CHECK(holds_a_of_7(BYTES("{\0\"\0a\0\"\0:\0007\0}\0")));
-    CHECK(holds_a_of_7(BYTES("\0{\0\"\0a\0\"\0:\0007\0}")));
-    CHECK_REFUSED(converts_to(BYTES("h\0i\0"), "", 0), &err, "f.txt, line 1", "UTF-16");
-    CHECK(converts_to(BYTES("\xFF\xFE\0\0h\0\0\0"), BYTES("h")));
+    CHECK_REFUSED(holds_a_of_7(BYTES("{\0\"\0a\0\"\0:\0007\0}\0")), &err, "f.json", "UTF-16");
+    CHECK_REFUSED(converts_to(BYTES("\x1C\x20\0h\0i"), "", 0), &err, "f.txt, line 1", "UTF-16");
+    CHECK(converts_to(BYTES("\xEF\xBB\xBFh\0i"), BYTES("h\0i")));
+}
+
+/* The lone surrogate must not take the line end after it along. */
+static void test_a_file_may_be_cut_into_pieces_anywhere(void)
+{
+    static const char wide[] = "\xFF\xFEx\0\x3D\xD8\x00\xDE\x3D\xD8\n\0y\0z";
+    for (size_t cut = 4; cut < sizeof wide - 1; cut++) {
+        struct transcoder transcoder = {0};
+        struct buffer text = {0};
+        transcoder_feed(&text, &transcoder, wide, cut, false);
+        transcoder_feed(&text, &transcoder, wide + cut, sizeof wide - 1 - cut, true);
+        CHECK(strcmp(text.data, "x\xF0\x9F\x98\x80\xFF\ny\xFF") == 0);
+        buffer_close(&text);
+        transcoder_close(&transcoder);
+    }
 }
 
 static void test_deep_nesting_is_refused(void)
@@ -157,6 +173,7 @@ TEST_MAIN(TEST(test_a_parse_in_an_arena_leaves_other_values_on_the_heap),
           TEST(test_a_damaged_document_is_not_taken_for_a_title),
           TEST(test_byte_order_marks_choose_the_encoding), TEST(test_text_keeps_every_character),
           TEST(test_broken_text_is_refused_with_its_line),
-          TEST(test_utf16_with_no_mark_is_certain_only_in_json), TEST(test_deep_nesting_is_refused),
+          TEST(test_a_nul_is_text_only_after_a_mark),
+          TEST(test_a_file_may_be_cut_into_pieces_anywhere), TEST(test_deep_nesting_is_refused),
           TEST(test_a_typed_parse_tells_integers_from_reals),
           TEST(test_getters_name_the_key_and_the_value), TEST(test_any_bytes_become_a_valid_string))

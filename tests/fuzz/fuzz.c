@@ -66,7 +66,7 @@ void property_failed(const char *file, int line, const char *what)
     abort();
 }
 
-/* By jansson, since the product checks with utf8proc. */
+/* By jansson, since the product checks with ICU. */
 bool is_utf8(struct span text)
 {
     json_t *string = json_stringn(text.data, text.size);

@@ -69,6 +69,14 @@ def test_a_pack_keeps_a_sentencepiece_model_and_its_added_tokens(tmp_path):
     assert got["text"] == f"[INST] {PROMPT}"
 
 
+@pytest.mark.parametrize("flag", ["--prompt-file", "--chat-template", "--kv-scales"])
+def test_a_git_lfs_pointer_is_not_taken_for_its_file(tmp_path, flag):
+    (tmp_path / "file").write_text("version https://git-lfs.github.com/spec/v1\n")
+    prompt = [] if flag == "--prompt-file" else ["--prompt", "a"]
+    flags = [*prompt, "--kv-cache-dtype", "fp8", flag, tmp_path / "file"]
+    product.assert_names(product.refusal("generate", "builtin", *flags), "git lfs pull")
+
+
 def test_a_folder_of_gguf_is_named(tmp_path):
     (tmp_path / "q4.gguf").write_bytes(b"GGUF\3\0\0\0")
     message = product.refusal("tokenize", tmp_path, "--prompt", "a")

@@ -3,7 +3,6 @@
 
 #include <stdlib.h>
 
-#include "base/encoding.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "text/tokenizer/class.h"
@@ -99,8 +98,7 @@ static bool read_sentencepiece(struct tokenizer *t, const struct tokenizer_files
 {
     t->path = string_format("%s/tokenizer.model", folder);
     struct tokenizer_config config = {0};
-    bool ok = encoding_check_opening(files->model.data, files->model.size, t->path, err) &&
-              tokenizer_config_read(&config, files, folder, err);
+    bool ok = tokenizer_config_read(&config, files, folder, err);
     if (ok && !sentencepiece_read(t, span_of(&files->model), &config, err)) {
         error_prefix(err, "%s", t->path);
         ok = false;

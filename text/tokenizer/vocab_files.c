@@ -26,7 +26,7 @@ static bool read_merges(json_t *merges, const struct buffer *bytes, const char *
 {
     char *path = string_format("%s/merges.txt", folder);
     struct buffer utf8 = {0};
-    bool ok = encoding_to_utf8_without_nuls(&utf8, bytes->data, bytes->size, path, err);
+    bool ok = encoding_to_utf8(&utf8, bytes->data, bytes->size, path, err);
     struct span text = span_of(&utf8);
     for (size_t at = 0, n = 0; ok && at < text.size; at += n + 1) {
         n = strcspn(text.data + at, "\r\n");

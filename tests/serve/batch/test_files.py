@@ -51,7 +51,6 @@ SAVED_FORMS = {
     "joined files": lambda text: text.replace("\n{", "\n\ufeff{").encode(),
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "utf-16-be": lambda text: ("\ufeff" + text).encode("utf-16-be"),
-    "utf-16 unmarked": lambda text: text.encode("utf-16-le"),
     "utf-32": lambda text: text.encode("utf-32"),
 }
 
@@ -109,6 +108,16 @@ def test_a_bad_line_fails_alone_and_once(tmp_path):
     assert batch.count_lines() == 3 + len(BAD_LINES) and summary["resumed_from"] == 2
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_crlf_counts_once_wherever_a_read_ends(tmp_path, encoding):
+    """Lines of three characters put the end of some read between a CR and its LF."""
+    batch = Batch(tmp_path, [request("a")])
+    text = batch.input.read_text() + " \r\n" * 100_000 + '{"custom_id": "cut",'
+    batch.input.write_bytes(text.encode(encoding))
+    assert batch.run()["completed"] == 1
+    assert "line 100002: invalid JSON" in batch.answers()["cut"]["message"]
+
+
 def test_a_line_of_broken_utf_16_fails_alone(tmp_path):
     batch = Batch(tmp_path, [request("a"), request("cut", "?"), request("b")])
     text = batch.input.read_text().replace("?", "\ud800")
@@ -124,6 +133,8 @@ def test_a_line_of_broken_utf_16_fails_alone(tmp_path):
         (b"\n \n", "no requests"),
         (b'{"prompt": "a"}\n', '"custom_id" is missing'),
         (gzip.compress(b"{}", mtime=0), "compressed"),
+        (json.dumps(request("a")).encode("utf-16-le"), "UTF-16 with no byte-order mark"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
     ],
 )
 def test_a_file_that_is_no_batch_is_refused(tmp_path, content, cause):
