@@ -1,6 +1,7 @@
-/* Two jobs run in turn. The first has a dense 16-bit cache: it makes the files, and keeps its
- * results on the held-out text. The second opens those files as any run would, and is compared. */
-#include "calibrate/low_rank.h"
+/* Low-rank calibration runs two jobs in turn. The first has a dense 16-bit cache: it makes the
+ * files, and keeps its results on the held-out text. The second opens those files as any run would,
+ * and is compared. */
+#include "calibrate/calibrate.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -10,11 +11,8 @@
 #include "base/log.h"
 #include "base/output.h"
 #include "calibrate/lowrank/divergence.h"
-#include "calibrate/profile.h"
-#include "calibrate/scales.h"
+#include "calibrate/lowrank/profile_writer.h"
 #include "engine/start/model_cache.h"
-#include "engine/start/windows.h"
-#include "kv/peaks.h"
 
 enum { ENOUGH_TOKENS = 16384 };
 
@@ -22,30 +20,18 @@ struct low_rank_run {
     const struct calibration_request *request;
     struct lapack lapack;
     struct windows text, held_out;
-    struct calibration_goal goal;
-    struct buffer widths; /* a table for calibration_widths() */
     struct limits limits;
-    float *dense_x;
+    float *dense_x; /* the first job's final activations on the held-out text */
     struct kv_scales peaks;
-    struct profile_writer temp;
+    struct profile_writer writer;
     struct atomic_file scales_file;
 };
-
-static bool is_rank_0(const struct job *job)
-{
-    return comm_self(job->comm)->world_rank == 0;
-}
-
-static struct sequences sequences_of(const struct windows *w)
-{
-    return (struct sequences){w->ids.ids, w->ids.n, w->size};
-}
 
 static bool open_scales_file(struct low_rank_run *s, const char *path, struct error *err)
 {
     if (!atomic_file_open(&s->scales_file, path, err))
         return false;
-    const char *taken[] = {s->temp.file.path, s->temp.factors.path}, *own = s->scales_file.path;
+    const char *taken[] = {s->writer.file.path, s->writer.factors.path}, *own = s->scales_file.path;
     for (int32_t i = 0; i < COUNT_OF(taken); i++) {
         char *folder = path_parent(own), *other = path_parent(taken[i]);
         bool clashes =
@@ -75,14 +61,10 @@ static bool prepare(struct limits *limits, const struct job *job, void *context,
     struct low_rank_run *s = context;
     const struct calibration_settings *o = s->request->settings;
     const struct model_config *config = &job->model.config;
-    size_t n_bytes = 2 * (size_t)config->n_layers * (size_t)config->n_kv_heads * sizeof(int32_t);
-    int32_t *widths = memory_zeroed(n_bytes + 1, 1);
-    s->widths = (struct buffer){(char *)widths, n_bytes, n_bytes + 1};
-    if (!profile_writer_open(&s->temp, &s->goal, widths, s->request, job, err) ||
+    if (!profile_writer_open(&s->writer, s->request, config, err) ||
         (o->kv_scales_out && !open_scales_file(s, o->kv_scales_out, err)) ||
         !check_scales(s->request->job->model.kv_scales, config, err) ||
-        !windows_read_and_hold_out(&s->text, &s->held_out, limits, job, s->request->windows,
-                                   o->max_tokens, err))
+        !windows_read(&s->text, &s->held_out, limits, job, s->request->windows, o->max_tokens, err))
         return false;
     if (s->text.ids.n < ENOUGH_TOKENS)
         log_warning("%d tokens are few to calibrate on, and the factors may suit other text badly; "
@@ -93,28 +75,15 @@ static bool prepare(struct limits *limits, const struct job *job, void *context,
     return true;
 }
 
-static void share_windows(struct windows *w, const struct job *job)
+/* Collective. */
+static void share_windows(struct windows *w, struct comm *comm)
 {
-    int32_t counts[] = {w->size, w->n, w->ids.n};
-    comm_share_bytes(job->comm, counts, sizeof counts);
+    int32_t counts[] = {w->size, w->ids.n};
+    comm_share_bytes(comm, counts, sizeof counts);
     w->size = counts[0];
-    w->n = counts[1];
-    while (w->ids.n < counts[2])
+    while (w->ids.n < counts[1])
         id_list_push(&w->ids, 0);
-    comm_share_bytes(job->comm, w->ids.ids, (size_t)w->ids.n * sizeof *w->ids.ids);
-}
-
-/* Collective. It comes before the trials, which cache keys and values that the text never gave. */
-static bool take_peaks(struct low_rank_run *s, struct job *job, struct error *err)
-{
-    const struct worker *w = &job->worker;
-    kv_scales_fill(&s->peaks, &job->model.config, 0);
-    if (!comm_agree(job->comm,
-                    kv_cache_read_peaks(&s->peaks, &w->cache, job->backend, &w->setup.plan, err),
-                    err))
-        return false;
-    kv_peaks_combine(&s->peaks, job->comm);
-    return true;
+    comm_share_bytes(comm, w->ids.ids, (size_t)w->ids.n * sizeof *w->ids.ids);
 }
 
 static bool write_scales(struct job *job, struct kv_scales *later, void *context, struct error *err)
@@ -125,27 +94,22 @@ static bool write_scales(struct job *job, struct kv_scales *later, void *context
                                   err);
 }
 
-static json_t *describe_calibration(const struct low_rank_run *s)
+/* Collective. The peaks are read before the trials, which cache keys and values that the text never
+ * gave. */
+static bool make_files(struct low_rank_run *s, struct job *job, struct layer_hooks *hooks,
+                       struct error *err)
 {
-    const char *name = basename(s->request->windows->text);
-    return json_pack("{s:o, s:i, s:i, s:i, s:s}", "dataset", json_text(name, strlen(name)),
-                     "samples", s->text.n, "seq_len", s->text.size, "tokens", s->text.ids.n,
-                     "method", s->request->settings->plain_svd ? "svd" : "weighted");
-}
-
-static bool make_files(struct low_rank_run *s, struct job *job, struct tap *tap, struct error *err)
-{
-    struct sequences text = sequences_of(&s->text);
+    struct profile_writer *w = &s->writer;
     struct calibrator c;
-    bool ok = calibrator_open(&c, tap, &s->lapack, &s->goal, (int32_t *)s->widths.data, err);
+    bool ok = calibrator_open(&c, hooks, &s->lapack, &w->goal, &w->profile, err);
     if (ok)
-        calibrator_observe(&c, &text);
-    ok = ok && (!s->request->settings->kv_scales_out || take_peaks(s, job, err)) &&
-         calibrator_solve(&c, &text, err) &&
-         comm_agree(job->comm,
-                    !is_rank_0(job) ||
-                        profile_writer_publish(&s->temp, &c, job, describe_calibration(s), err),
-                    err);
+        calibrator_observe(&c, &s->text);
+    ok =
+        ok && (!s->request->settings->kv_scales_out || job_read_peaks(&s->peaks, job, true, err)) &&
+        calibrator_solve(&c, &s->text, err) &&
+        comm_agree(job->comm,
+                   !job_is_rank_0(job) || profile_writer_publish(w, &c, &job->model, &s->text, err),
+                   err);
     calibrator_close(&c);
     return ok;
 }
@@ -153,16 +117,13 @@ static bool make_files(struct low_rank_run *s, struct job *job, struct tap *tap,
 static bool calibrate(struct job *job, void *context, struct error *err)
 {
     struct low_rank_run *s = context;
-    comm_share_bytes(job->comm, &s->goal, sizeof s->goal);
-    comm_share(job->comm, &s->widths);
-    share_windows(&s->text, job);
-    share_windows(&s->held_out, job);
-    struct sequences held_out = sequences_of(&s->held_out);
-    struct tap tap;
-    bool ok = tap_open(&tap, &job->worker, err) && make_files(s, job, &tap, err);
+    share_windows(&s->text, job->comm);
+    share_windows(&s->held_out, job->comm);
+    struct layer_hooks hooks;
+    bool ok = hooks_open(&hooks, &job->worker, err) && make_files(s, job, &hooks, err);
     if (ok)
-        s->dense_x = divergence_run_dense(&tap, &held_out);
-    tap_close(&tap);
+        s->dense_x = divergence_run_dense(&hooks, &s->held_out);
+    hooks_close(&hooks);
     return ok;
 }
 
@@ -175,7 +136,7 @@ static bool reuse_limits(struct limits *limits, const struct job *job, void *con
 }
 
 struct outcome {
-    int64_t bytes, dense_bytes; /* a token, for the whole model on one rank */
+    int64_t bytes, dense_bytes; /* of one token's cache, for the whole model on one rank */
     double kept[2], kl, perplexity, dense_perplexity;
     int32_t n_scored;
 };
@@ -209,13 +170,13 @@ static json_t *outcome_json(const struct low_rank_run *s, const struct job *job,
     return json_pack(
         "{s:o, s:o, s:o*, s:i, s:i, s:i, s:i, s:f, s:f, s:s, s:I, s:I, s:i, s:f, s:f, "
         "s:f}",
-        "low_rank", path_json(o->low_rank_out), "factors", path_json(s->temp.factors.path),
-        "kv_scales", path_json(o->kv_scales_out), "tokens", s->text.ids.n, "windows", s->text.n,
-        "layers", job->model.config.n_layers, "tp", job->layout.tp, "keep_k", r->kept[KV_KEYS],
-        "keep_v", r->kept[KV_VALUES], "kv_cache_dtype", dtype_name(cache_usual_type(&format)),
-        "kv_bytes_per_token", (json_int_t)r->bytes, "dense_kv_bytes_per_token",
-        (json_int_t)r->dense_bytes, "held_out_tokens", r->n_scored, "kl", r->kl, "perplexity",
-        r->perplexity, "dense_perplexity", r->dense_perplexity);
+        "low_rank", path_json(o->low_rank_out), "factors", path_json(s->writer.factors.path),
+        "kv_scales", path_json(o->kv_scales_out), "tokens", s->text.ids.n, "windows",
+        windows_count(&s->text), "layers", job->model.config.n_layers, "tp", job->layout.tp,
+        "keep_k", r->kept[KV_KEYS], "keep_v", r->kept[KV_VALUES], "kv_cache_dtype",
+        dtype_name(cache_usual_type(&format)), "kv_bytes_per_token", (json_int_t)r->bytes,
+        "dense_kv_bytes_per_token", (json_int_t)r->dense_bytes, "held_out_tokens", r->n_scored,
+        "kl", r->kl, "perplexity", r->perplexity, "dense_perplexity", r->dense_perplexity);
 }
 
 static void print_outcome(const struct low_rank_run *s, const struct job *job,
@@ -224,7 +185,7 @@ static void print_outcome(const struct low_rank_run *s, const struct job *job,
     const struct calibration_settings *o = s->request->settings;
     struct kv_format format = cache_format(&job->model);
     printf("%s and %s are written, from %d tokens; pass the first to --kv-low-rank on any layout\n",
-           o->low_rank_out, s->temp.factors.path, s->text.ids.n);
+           o->low_rank_out, s->writer.factors.path, s->text.ids.n);
     if (o->kv_scales_out)
         printf("%s is written; pass it to --kv-scales\n", o->kv_scales_out);
     printf("it keeps %.1f%% of K and %.1f%% of V; with the dense parts in %s, on %d held-out "
@@ -255,14 +216,13 @@ static bool report(const struct low_rank_run *s, const struct job *job, struct d
 static bool score(struct job *job, void *context, struct error *err)
 {
     struct low_rank_run *s = context;
-    struct sequences held_out = sequences_of(&s->held_out);
-    struct tap tap;
-    bool ok = tap_open(&tap, &job->worker, err);
+    struct layer_hooks hooks;
+    bool ok = hooks_open(&hooks, &job->worker, err);
     if (ok) {
-        struct divergence d = divergence_measure(&tap, &held_out, s->dense_x);
-        ok = comm_agree(job->comm, !is_rank_0(job) || report(s, job, d, err), err);
+        struct divergence d = divergence_measure(&hooks, &s->held_out, s->dense_x);
+        ok = comm_agree(job->comm, !job_is_rank_0(job) || report(s, job, d, err), err);
     }
-    tap_close(&tap);
+    hooks_close(&hooks);
     return ok;
 }
 
@@ -295,12 +255,11 @@ bool calibrate_low_rank(const struct calibration_request *request, struct comm *
 {
     struct low_rank_run s = {request};
     bool ok = comm_agree(comm, lapack_open(&s.lapack, err), err) && run_jobs(&s, comm, err);
-    id_list_close(&s.text.ids);
-    id_list_close(&s.held_out.ids);
-    buffer_close(&s.widths);
+    windows_close(&s.text);
+    windows_close(&s.held_out);
     free(s.dense_x);
     kv_scales_close(&s.peaks);
-    profile_writer_close(&s.temp);
+    profile_writer_close(&s.writer);
     atomic_file_close(&s.scales_file);
     return ok;
 }

@@ -1,17 +1,13 @@
 /* calibrate --kv-scales-out: runs a text with a 16-bit cache, and writes fp8 scales from the peaks
  * that it held. */
-#include "calibrate/scales.h"
+#include "calibrate/calibrate.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
-#include "base/file.h"
 #include "base/log.h"
-#include "base/memory.h"
 #include "base/output.h"
 #include "base/progress.h"
-#include "engine/start/windows.h"
 #include "kv/peaks.h"
 
 enum { ENOUGH_TOKENS = 8192 };
@@ -19,7 +15,6 @@ enum { ENOUGH_TOKENS = 8192 };
 struct calibration {
     const struct calibration_request *request;
     struct windows windows;
-    struct request *requests;
     struct progress progress;
     struct atomic_file file;
 };
@@ -28,7 +23,7 @@ static bool prepare(struct limits *limits, const struct job *job, void *context,
 {
     struct calibration *c = context;
     const struct calibration_settings *o = c->request->settings;
-    if (!windows_read(&c->windows, limits, job, c->request->windows, o->max_tokens, err))
+    if (!windows_read(&c->windows, NULL, limits, job, c->request->windows, o->max_tokens, err))
         return false;
     if (c->windows.ids.n < ENOUGH_TOKENS)
         log_warning("%d tokens are few to calibrate on, and other text may saturate the scales; "
@@ -49,18 +44,9 @@ static bool count_window(struct request *r, int32_t id, const struct logits *log
 static bool run(struct job *job, void *context, struct error *err)
 {
     struct calibration *c = context;
-    c->requests = memory_zeroed((size_t)c->windows.n, sizeof *c->requests);
-    for (int32_t i = 0; i < c->windows.n; i++) {
-        struct request *r = &c->requests[i];
-        *r = windows_request(&c->windows, i);
-        r->max_tokens = 1;
-        r->on_token = count_window;
-        r->context = &c->progress;
-        if (!engine_add(&job->engine, r, err))
-            return false;
-    }
+    struct request pattern = {.max_tokens = 1, .on_token = count_window, .context = &c->progress};
     c->progress = progress_start("calibrating", PROGRESS_ITEMS, 0, c->windows.ids.n);
-    bool ok = engine_run(&job->engine, err);
+    bool ok = windows_run(&c->windows, &job->engine, pattern, 0, err);
     progress_finish(&c->progress);
     return ok;
 }
@@ -86,8 +72,9 @@ static bool write_scales(struct job *job, struct kv_scales *peaks, void *context
     if (ok && c->request->prints_json)
         return output_json(json_pack("{s:o, s:i, s:i, s:i, s:i}", "kv_scales",
                                      json_text(o->kv_scales_out, strlen(o->kv_scales_out)),
-                                     "tokens", c->windows.ids.n, "windows", c->windows.n, "layers",
-                                     peaks->n_layers, "tp", job->layout.tp),
+                                     "tokens", c->windows.ids.n, "windows",
+                                     windows_count(&c->windows), "layers", peaks->n_layers, "tp",
+                                     job->layout.tp),
                            err);
     if (ok)
         printf("%s is written, from %d tokens; pass it to --kv-scales on any layout\n",
@@ -106,10 +93,7 @@ bool calibrate_scales(const struct calibration_request *request, struct comm *co
     bool ok =
         job_run(request->job, comm,
                 &(struct job_work){USES_TOKENIZER, false, prepare, run, &c, write_scales}, err);
-    for (int32_t i = 0; c.requests && i < c.windows.n; i++)
-        request_close(&c.requests[i]);
-    free(c.requests);
     atomic_file_close(&c.file);
-    id_list_close(&c.windows.ids);
+    windows_close(&c.windows);
     return ok;
 }

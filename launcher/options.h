@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
-#include "calibrate/settings.h"
+#include "calibrate/calibrate.h"
 #include "serve/service.h"
 
 enum { MAX_REPEATS = 32 };

@@ -13,17 +13,18 @@
 
 enum { MERGE_BYTES = 4 << 20 };
 
-/* For a head that attends to nothing else. */
+/* The weight of the attention sink, in a head that attends to nothing else. */
 #define MOST_SINK_WEIGHT 100.0
 
 static const struct worker_setup *setup_of(const struct calibrator *c)
 {
-    return &c->tap->worker->setup;
+    return &c->hooks->worker->setup;
 }
 
-static int32_t *widths_of(const struct calibrator *c, int32_t layer, enum kv_side side)
+int32_t *calibrator_widths(const struct calibrator *c, int32_t layer, enum kv_side side)
 {
-    return calibration_widths(c->widths, setup_of(c)->config, layer, side);
+    const struct model_config *config = setup_of(c)->config;
+    return c->widths + ((int64_t)side * config->n_layers + layer) * config->n_kv_heads;
 }
 
 static size_t count_widths(const struct model_config *config)
@@ -50,7 +51,7 @@ static struct range owned_units(const struct calibrator *c, int32_t layer, int32
 static void plan_reduction(struct calibrator *c, int32_t layer, enum kv_side side)
 {
     const struct worker_setup *s = setup_of(c);
-    if (c->goal.has_widths ? *widths_of(c, layer, side) == 0 : c->goal.keep[side] >= 1)
+    if (c->goal.has_widths ? *calibrator_widths(c, layer, side) == 0 : c->goal.keep[side] >= 1)
         return;
     int32_t unit_heads = side == KV_KEYS ? 1 : c->goal.value_group;
     struct reduction *r = &c->layers[layer][side];
@@ -61,10 +62,11 @@ static void plan_reduction(struct calibrator *c, int32_t layer, enum kv_side sid
         r->held.begin = s->plan.kv_heads.begin / unit_heads;
     r->moments = arena_take(&c->arena, (size_t)r->n_units, sizeof *r->moments);
     r->bases = arena_take(&c->arena, (size_t)r->n_units, sizeof *r->bases);
-    r->gains = c->gains + (widths_of(c, layer, side) - c->widths) * s->config->head_dim;
+    r->gains = c->gains + (calibrator_widths(c, layer, side) - c->widths) * s->config->head_dim;
 }
 
-/* A unit's statistics give way to a basis of the same size. Solving one takes a few more. */
+/* A unit's statistics give way to a basis of the same size. Solving a unit needs room for
+ * six more such matrices. */
 static bool check_room(const struct calibrator *c, struct error *err)
 {
     const struct worker_setup *s = setup_of(c);
@@ -100,18 +102,24 @@ static void open_statistics(struct calibrator *c, int32_t layer, const struct re
             readers_of(c, layer, head)->products = arena_take(&c->arena, d * d, sizeof(double));
 }
 
-bool calibrator_open(struct calibrator *c, struct tap *tap, const struct lapack *lapack,
-                     const struct calibration_goal *goal, const int32_t *widths, struct error *err)
+bool calibrator_open(struct calibrator *c, struct layer_hooks *hooks, const struct lapack *lapack,
+                     const struct calibration_goal *goal, const struct kv_profile *profile,
+                     struct error *err)
 {
-    const struct model_config *config = tap->worker->setup.config;
+    const struct model_config *config = hooks->worker->setup.config;
     size_t n_widths = count_widths(config);
-    *c = (struct calibrator){tap, lapack, *goal};
+    *c = (struct calibrator){hooks, lapack, *goal};
     c->layers = arena_take(&c->arena, (size_t)config->n_layers, sizeof *c->layers);
     c->readers = arena_take(&c->arena, n_widths / 2, sizeof *c->readers);
     c->widths = arena_take(&c->arena, n_widths, sizeof *c->widths);
     c->gains = arena_take(&c->arena, n_widths * (size_t)config->head_dim, sizeof *c->gains);
-    if (goal->has_widths)
-        memcpy(c->widths, widths, n_widths * sizeof *widths);
+    for (int32_t i = 0; goal->has_widths && i < 2 * config->n_layers; i++) {
+        const struct latent_spec *spec = &profile->layers[i / 2][i % 2];
+        for (int32_t unit = 0; unit < spec->n_units; unit++)
+            calibrator_widths(c, i / 2, i % 2)[unit] = spec->widths[unit];
+    }
+    comm_share_bytes(setup_of(c)->comm, &c->goal, sizeof c->goal);
+    comm_share_bytes(setup_of(c)->comm, c->widths, n_widths * sizeof *c->widths);
     for (int32_t i = 0; i < 2 * config->n_layers; i++)
         plan_reduction(c, i / 2, i % 2);
     if (!comm_agree(setup_of(c)->comm, check_room(c, err), err))
@@ -139,31 +147,31 @@ static void observe_layer(struct calibrator *c, int32_t layer, const float *rope
     for (enum kv_side side = KV_KEYS; side <= KV_VALUES; side++) {
         const struct reduction *r = &c->layers[layer][side];
         for (int32_t unit = r->held.begin; unit < r->held.end; unit++)
-            moments_add(&r->moments[unit], c->lapack, c->tap->kv[side] + unit * r->n,
-                        c->tap->n_positions, r->n_units * r->n);
+            moments_add(&r->moments[unit], c->lapack, c->hooks->kv[side] + unit * r->n,
+                        c->hooks->n_positions, r->n_units * r->n);
     }
     for (int32_t head = 0; head < setup_of(c)->config->n_kv_heads; head++)
         if (readers_of(c, layer, head)->products)
-            readers_add(readers_of(c, layer, head), c->lapack, c->tap, rope, layer, head, seed);
+            readers_add(readers_of(c, layer, head), c->lapack, c->hooks, rope, layer, head, seed);
 }
 
-void calibrator_observe(struct calibrator *c, const struct sequences *text)
+void calibrator_observe(struct calibrator *c, const struct windows *text)
 {
     const struct worker_setup *s = setup_of(c);
     int32_t n_positions = s->limits.max_positions, d = s->config->head_dim;
-    float *x = tap_activations(c->tap);
+    float *x = hooks_activations(c->hooks);
     float *rope = memory_zeroed((size_t)n_positions, (size_t)d * sizeof *rope);
     rope_table(rope, &s->config->rope, d, (struct range){0, n_positions});
-    struct progress progress = progress_start("calibrating", PROGRESS_ITEMS, 0, text->n_ids);
-    for (int32_t i = 0; i < sequences_count(text); i++) {
-        tap_select(c->tap, text, i);
-        tap_enter(c->tap, x);
+    struct progress progress = progress_start("calibrating", PROGRESS_ITEMS, 0, text->ids.n);
+    for (int32_t i = 0; i < windows_count(text); i++) {
+        hooks_select(c->hooks, text, i);
+        hooks_enter(c->hooks, x);
         for (int32_t layer = s->plan.layers.begin; layer < s->plan.layers.end; layer++) {
-            tap_layer(c->tap, x, x, layer, (struct tap_edit){.observe = true});
+            hooks_run_layer(c->hooks, x, x, layer, (struct layer_edit){.observe = true});
             observe_layer(c, layer, rope, random_bits((uint64_t)i, (uint64_t)layer));
         }
-        tap_leave(c->tap, x);
-        progress_update(&progress, progress.done + c->tap->n_positions);
+        hooks_leave(c->hooks, x);
+        progress_update(&progress, progress.done + c->hooks->n_positions);
     }
     progress_finish(&progress);
     free(x);
@@ -195,8 +203,8 @@ static void fill_metric(double *metric, const struct calibrator *c, struct unit_
     }
 }
 
-/* A plain SVD is the same problem with W W^T for the covariance, no metric, and the bias for the
- * mean. */
+/* A plain SVD is the weighted problem with W W^T for the covariance, no metric, and the bias for
+ * the mean. */
 static bool solve_unit(struct calibrator *c, int32_t layer, enum kv_side side, int32_t unit,
                        const double *outputs, struct error *err)
 {
@@ -215,7 +223,7 @@ static bool solve_unit(struct calibrator *c, int32_t layer, enum kv_side side, i
         moments_finish(mean, m, c->lapack, sink_weight(c, place));
         fill_metric(metric, c, place, outputs);
     }
-    int32_t n_vectors = c->goal.has_widths ? widths_of(c, layer, side)[unit] : r->n;
+    int32_t n_vectors = c->goal.has_widths ? calibrator_widths(c, layer, side)[unit] : r->n;
     r->bases[unit] =
         basis_at(memory_zeroed(basis_floats(r->n, n_vectors), sizeof(float)), r->n, n_vectors);
     struct basis_problem problem = {r->n, m->products, metric, mean, m->least, m->most};
@@ -279,12 +287,12 @@ static void allot_side(struct calibrator *c, enum kv_side side)
                  &(struct allotment){config->n_layers, r->n_units, r->unit_heads, config->head_dim,
                                      c->goal.keep[side], c->goal.plain_svd ? NULL : r->gains});
     for (int32_t layer = 0; layer < config->n_layers; layer++)
-        memcpy(widths_of(c, layer, side), widths + layer * r->n_units,
+        memcpy(calibrator_widths(c, layer, side), widths + layer * r->n_units,
                (size_t)r->n_units * sizeof *widths);
     free(widths);
 }
 
-static void choose_widths(struct calibrator *c, const struct sequences *text)
+static void choose_widths(struct calibrator *c, const struct windows *text)
 {
     const struct worker_setup *s = setup_of(c);
     size_t n_widths = count_widths(s->config);
@@ -303,7 +311,7 @@ static void collect_bases(struct calibrator *c, int32_t layer, enum kv_side side
 {
     struct comm *comm = setup_of(c)->comm;
     struct reduction *r = &c->layers[layer][side];
-    const int32_t *widths = widths_of(c, layer, side);
+    const int32_t *widths = calibrator_widths(c, layer, side);
     if (widths[0] == 0)
         return;
     for (int32_t unit = 0; unit < r->n_units; unit++) {
@@ -325,7 +333,7 @@ static void collect_bases(struct calibrator *c, int32_t layer, enum kv_side side
     }
 }
 
-bool calibrator_solve(struct calibrator *c, const struct sequences *text, struct error *err)
+bool calibrator_solve(struct calibrator *c, const struct windows *text, struct error *err)
 {
     const struct worker_setup *s = setup_of(c);
     struct range layers = s->plan.layers;

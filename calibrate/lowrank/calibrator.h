@@ -2,7 +2,7 @@
  * with no training. docs/internals/low-rank-method.md has the method.
  *
  * A unit's statistics are gathered in one order, on the ranks that hold its heads, so the result
- * does not depend on the layout. All calls but the last are collective over the job. */
+ * does not depend on the layout. All calls but calibrator_close() are collective over the job. */
 #ifndef TRELLIS_CALIBRATE_LOWRANK_CALIBRATOR_H
 #define TRELLIS_CALIBRATE_LOWRANK_CALIBRATOR_H
 
@@ -14,7 +14,7 @@ struct calibration_goal {
     double keep[2]; /* by side; 1 leaves it dense */
     int32_t value_group;
     bool plain_svd;
-    bool has_widths; /* they are given, and `keep` is unused */
+    bool has_widths; /* a profile gives the widths, and `keep` is unused */
 };
 
 /* One layer's keys, or its values. */
@@ -22,13 +22,13 @@ struct reduction {
     int32_t n_units, unit_heads; /* no units if it stays dense */
     int32_t n;                   /* values in a unit */
     struct range held;           /* the units that this rank works on */
-    struct moments *moments;     /* these two have an entry for every unit */
-    struct basis *bases;
-    double *gains; /* [unit][vector] */
+    struct moments *moments;     /* [unit] */
+    struct basis *bases;         /* [unit] */
+    double *gains;               /* [unit][vector] */
 };
 
 struct calibrator {
-    struct tap *tap;
+    struct layer_hooks *hooks;
     const struct lapack *lapack;
     struct calibration_goal goal;
     struct reduction (*layers)[2];
@@ -39,22 +39,19 @@ struct calibrator {
 };
 
 /* A reduction's widths, whose first is 0 if it is dense. */
-static inline int32_t *calibration_widths(int32_t *table, const struct model_config *config,
-                                          int32_t layer, enum kv_side side)
-{
-    return table + ((int64_t)side * config->n_layers + layer) * config->n_kv_heads;
-}
+int32_t *calibrator_widths(const struct calibrator *c, int32_t layer, enum kv_side side);
 
-/* `widths` is read if the goal has widths. Borrows the tap and the library. */
-MUST_CHECK bool calibrator_open(struct calibrator *c, struct tap *tap, const struct lapack *lapack,
-                                const struct calibration_goal *goal, const int32_t *widths,
-                                struct error *err);
+/* Only rank 0's `goal` counts, and the widths of its `profile` if the goal has widths. Borrows the
+ * hooks and the library. */
+MUST_CHECK bool calibrator_open(struct calibrator *c, struct layer_hooks *hooks,
+                                const struct lapack *lapack, const struct calibration_goal *goal,
+                                const struct kv_profile *profile, struct error *err);
 
 /* Runs the text, and gathers its statistics. */
-void calibrator_observe(struct calibrator *c, const struct sequences *text);
+void calibrator_observe(struct calibrator *c, const struct windows *text);
 
 /* Afterwards every rank has the widths, and rank 0 has the basis of every unit. */
-MUST_CHECK bool calibrator_solve(struct calibrator *c, const struct sequences *text,
+MUST_CHECK bool calibrator_solve(struct calibrator *c, const struct windows *text,
                                  struct error *err);
 
 void calibrator_close(struct calibrator *c);

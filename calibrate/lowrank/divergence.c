@@ -32,13 +32,14 @@ static void add_token(struct divergence *sum, const float *dense, const float *o
     sum->n_tokens++;
 }
 
-void divergence_add(struct divergence *sum, struct tap *tap, const float *dense_x, const float *x,
-                    int32_t stride)
+void divergence_add(struct divergence *sum, struct layer_hooks *hooks, const float *dense_x,
+                    const float *x, int32_t stride)
 {
-    const struct worker_setup *s = &tap->worker->setup;
+    const struct worker_setup *s = &hooks->worker->setup;
     if (s->plan.stage != s->plan.layout.pp - 1)
         return;
-    int32_t n_scored = (int32_t)ceil_div(tap->n_positions - 1, stride), most = tap_logit_rows(tap);
+    int32_t n_scored = (int32_t)ceil_div(hooks->n_positions - 1, stride),
+            most = hooks_logit_rows(hooks);
     int64_t vocab = s->config->vocab_size;
     float *dense = NULL, *other = NULL;
     if (s->plan.tp_rank == 0) {
@@ -48,46 +49,47 @@ void divergence_add(struct divergence *sum, struct tap *tap, const float *dense_
     for (int32_t first = 0; first < n_scored; first += most) {
         int32_t n = min_i32(most, n_scored - first);
         int64_t at = (int64_t)first * stride * s->config->dim;
-        tap_logits(tap, dense, dense_x + at, n, stride);
-        tap_logits(tap, other, x + at, n, stride);
+        hooks_logits(hooks, dense, dense_x + at, n, stride);
+        hooks_logits(hooks, other, x + at, n, stride);
         for (int32_t i = 0; dense && i < n; i++)
             add_token(sum, dense + i * vocab, other + i * vocab, (int32_t)vocab,
-                      tap->ids[(first + i) * stride + 1]);
+                      hooks->ids[(first + i) * stride + 1]);
     }
     free(dense);
 }
 
-static void run_sequence(struct tap *tap, float *x, const struct sequences *text, int32_t index)
+static void run_sequence(struct layer_hooks *hooks, float *x, const struct windows *text,
+                         int32_t index)
 {
-    tap_select(tap, text, index);
-    tap_enter(tap, x);
-    tap_finish(tap, x, tap->worker->setup.plan.layers.begin);
+    hooks_select(hooks, text, index);
+    hooks_enter(hooks, x);
+    hooks_finish(hooks, x, hooks->worker->setup.plan.layers.begin);
 }
 
-float *divergence_run_dense(struct tap *tap, const struct sequences *text)
+float *divergence_run_dense(struct layer_hooks *hooks, const struct windows *text)
 {
-    int64_t dim = tap->worker->setup.config->dim;
-    float *x = memory_zeroed((size_t)text->n_ids, (size_t)dim * sizeof *x);
-    struct progress progress = progress_start("held-out text", PROGRESS_ITEMS, 0, text->n_ids);
-    for (int32_t i = 0; i < sequences_count(text); i++) {
-        run_sequence(tap, x + i * dim * text->size, text, i);
-        progress_update(&progress, progress.done + tap->n_positions);
+    int64_t dim = hooks->worker->setup.config->dim;
+    float *x = memory_zeroed((size_t)text->ids.n, (size_t)dim * sizeof *x);
+    struct progress progress = progress_start("held-out text", PROGRESS_ITEMS, 0, text->ids.n);
+    for (int32_t i = 0; i < windows_count(text); i++) {
+        run_sequence(hooks, x + i * dim * text->size, text, i);
+        progress_update(&progress, progress.done + hooks->n_positions);
     }
     progress_finish(&progress);
     return x;
 }
 
-struct divergence divergence_measure(struct tap *tap, const struct sequences *text,
+struct divergence divergence_measure(struct layer_hooks *hooks, const struct windows *text,
                                      const float *dense_x)
 {
-    int64_t dim = tap->worker->setup.config->dim;
+    int64_t dim = hooks->worker->setup.config->dim;
     struct divergence sum = {0};
-    float *x = tap_activations(tap);
-    struct progress progress = progress_start("scoring", PROGRESS_ITEMS, 0, text->n_ids);
-    for (int32_t i = 0; i < sequences_count(text); i++) {
-        run_sequence(tap, x, text, i);
-        divergence_add(&sum, tap, dense_x + i * dim * text->size, x, 1);
-        progress_update(&progress, progress.done + tap->n_positions);
+    float *x = hooks_activations(hooks);
+    struct progress progress = progress_start("scoring", PROGRESS_ITEMS, 0, text->ids.n);
+    for (int32_t i = 0; i < windows_count(text); i++) {
+        run_sequence(hooks, x, text, i);
+        divergence_add(&sum, hooks, dense_x + i * dim * text->size, x, 1);
+        progress_update(&progress, progress.done + hooks->n_positions);
     }
     progress_finish(&progress);
     free(x);

@@ -12,7 +12,7 @@ struct moments {
     int32_t n;
     int64_t count;
     double *sum, *products; /* of y and y y^T, without the sinks */
-    float *least, *most;    /* of each channel, with them */
+    float *least, *most;    /* of each channel, sinks included */
     float *sinks;           /* [n_sinks][n], of the first sequences */
     int32_t n_sinks;
 };

@@ -59,16 +59,16 @@ static void draw(double *out, const struct work *w, const float *query, const fl
 }
 
 static void add_query_head(struct readers *r, const struct lapack *lapack, const struct work *w,
-                           const struct tap *tap, int32_t head, uint64_t seed)
+                           const struct layer_hooks *hooks, int32_t head, uint64_t seed)
 {
-    int32_t d = w->d, n_positions = tap->n_positions;
-    int64_t stride = (int64_t)tap->worker->setup.config->n_heads * d;
+    int32_t d = w->d, n_positions = hooks->n_positions;
+    int64_t stride = (int64_t)hooks->worker->setup.config->n_heads * d;
     for (int32_t first = 1 + head % max_i32(min_i32(QUERY_STRIDE, n_positions - 1), 1);
          first < n_positions; first += BLOCK_QUERIES * QUERY_STRIDE) {
         int32_t n = min_i32(BLOCK_QUERIES, (int32_t)ceil_div(n_positions - first, QUERY_STRIDE));
         int32_t n_keys = first + (n - 1) * QUERY_STRIDE + 1;
         for (int32_t i = 0, t = first; i < n; i++, t += QUERY_STRIDE)
-            rotate(w->queries + i * d, tap->q + t * stride + head * d, w, t, 1);
+            rotate(w->queries + i * d, hooks->q + t * stride + head * d, w, t, 1);
         lapack->sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, n, n_keys, d, 1 / sqrtf((float)d),
                       w->queries, d, w->keys, d, 0, w->scores, n_keys);
         for (int32_t i = 0, t = first; i < n; i++, t += QUERY_STRIDE) {
@@ -84,11 +84,11 @@ static void add_query_head(struct readers *r, const struct lapack *lapack, const
     }
 }
 
-void readers_add(struct readers *r, const struct lapack *lapack, const struct tap *tap,
+void readers_add(struct readers *r, const struct lapack *lapack, const struct layer_hooks *hooks,
                  const float *rope, int32_t layer, int32_t kv_head, uint64_t seed)
 {
-    const struct model_config *config = tap->worker->setup.config;
-    size_t d = (size_t)config->head_dim, n_positions = (size_t)tap->n_positions;
+    const struct model_config *config = hooks->worker->setup.config;
+    size_t d = (size_t)config->head_dim, n_positions = (size_t)hooks->n_positions;
     struct work w = {config->head_dim,
                      config_window(config, layer),
                      rope,
@@ -96,12 +96,12 @@ void readers_add(struct readers *r, const struct lapack *lapack, const struct ta
                      memory_zeroed(BLOCK_QUERIES * d, sizeof(float)),
                      memory_zeroed(BLOCK_QUERIES * n_positions, sizeof(float)),
                      memory_zeroed(d * BLOCK_QUERIES * N_DRAWS, sizeof(double))};
-    for (int64_t s = 0; s < tap->n_positions; s++)
-        rotate(w.keys + s * w.d, tap->kv[KV_KEYS] + (s * config->n_kv_heads + kv_head) * w.d, &w,
+    for (int64_t s = 0; s < hooks->n_positions; s++)
+        rotate(w.keys + s * w.d, hooks->kv[KV_KEYS] + (s * config->n_kv_heads + kv_head) * w.d, &w,
                (int32_t)s, 1);
     int32_t n_readers = config->n_heads / config->n_kv_heads;
     for (int32_t head = kv_head * n_readers; head < (kv_head + 1) * n_readers; head++)
-        add_query_head(r, lapack, &w, tap, head, random_bits(seed, (uint64_t)head));
+        add_query_head(r, lapack, &w, hooks, head, random_bits(seed, (uint64_t)head));
     free(w.keys);
     free(w.queries);
     free(w.scores);

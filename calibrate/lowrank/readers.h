@@ -6,15 +6,15 @@
 #define TRELLIS_CALIBRATE_LOWRANK_READERS_H
 
 #include "calibrate/lowrank/lapack.h"
-#include "calibrate/lowrank/tap.h"
+#include "calibrate/lowrank/layer_hooks.h"
 
 struct readers {
     double *products;              /* [head_dim][head_dim]: u u^T times attention, past the sink */
     double sink_share, rest_share; /* the attention that went to position 0, and elsewhere */
 };
 
-/* Adds the sequence that the tap has just observed. `rope` is the model's table. */
-void readers_add(struct readers *r, const struct lapack *lapack, const struct tap *tap,
+/* Adds the sequence that the hooks have just observed. `rope` is the model's table. */
+void readers_add(struct readers *r, const struct lapack *lapack, const struct layer_hooks *hooks,
                  const float *rope, int32_t layer, int32_t kv_head, uint64_t seed);
 
 #endif

@@ -9,7 +9,7 @@
 
 enum { LEAST_TOKENS = 256, SCORE_STRIDE = 2 };
 
-/* Keeps a layer whose trial shows nothing ordered by its own gains. */
+/* With this floor, a layer whose trial shows no loss still orders its vectors by their gains. */
 #define LEAST_KL 1e-9
 
 struct trials {
@@ -31,37 +31,38 @@ static int32_t trial_width(const struct reduction *r)
 /* The stages before the layer's own have nothing to do, and those after it run all their layers. */
 static void run_trial(struct trials *t, int32_t layer, enum kv_side side)
 {
-    struct tap *tap = t->c->tap;
-    const struct worker_setup *s = &tap->worker->setup;
+    struct layer_hooks *hooks = t->c->hooks;
+    const struct worker_setup *s = &hooks->worker->setup;
     const struct reduction *r = &t->c->layers[layer][side];
     if (layer < s->plan.layers.begin) {
-        tap_enter(tap, t->x);
+        hooks_enter(hooks, t->x);
     } else {
         for (int32_t unit = r->held.begin; unit < r->held.end; unit++)
-            basis_truncate(t->truncated + unit * r->n, tap->kv[side] + unit * r->n,
-                           tap->n_positions, r->n_units * r->n, &r->bases[unit], r->n,
+            basis_truncate(t->truncated + unit * r->n, hooks->kv[side] + unit * r->n,
+                           hooks->n_positions, r->n_units * r->n, &r->bases[unit], r->n,
                            trial_width(r), t->c->lapack);
-        struct tap_edit edit = {0};
+        struct layer_edit edit = {0};
         edit.kv[side] = t->truncated;
-        tap_layer(tap, t->x, t->before, layer, edit);
+        hooks_run_layer(hooks, t->x, t->before, layer, edit);
     }
-    tap_finish(tap, t->x, max_i32(layer + 1, s->plan.layers.begin));
-    divergence_add(&t->results[layer][side], tap, t->dense, t->x, SCORE_STRIDE);
+    hooks_finish(hooks, t->x, max_i32(layer + 1, s->plan.layers.begin));
+    divergence_add(&t->results[layer][side], hooks, t->dense, t->x, SCORE_STRIDE);
     progress_update(&t->progress, t->progress.done + s->config->n_layers - layer);
 }
 
 static void try_sequence(struct trials *t)
 {
-    struct tap *tap = t->c->tap;
-    const struct worker_setup *s = &tap->worker->setup;
-    size_t x_bytes = (size_t)tap->n_positions * (size_t)s->config->dim * sizeof(float);
-    tap_enter(tap, t->before);
+    struct layer_hooks *hooks = t->c->hooks;
+    const struct worker_setup *s = &hooks->worker->setup;
+    size_t x_bytes = (size_t)hooks->n_positions * (size_t)s->config->dim * sizeof(float);
+    hooks_enter(hooks, t->before);
     memcpy(t->dense, t->before, x_bytes);
-    tap_finish(tap, t->dense, s->plan.layers.begin);
+    hooks_finish(hooks, t->dense, s->plan.layers.begin);
     for (int32_t layer = 0; layer < s->plan.layers.end; layer++) {
         bool is_own = range_has(s->plan.layers, layer);
         if (is_own)
-            tap_layer(tap, t->after, t->before, layer, (struct tap_edit){.observe = true});
+            hooks_run_layer(hooks, t->after, t->before, layer,
+                            (struct layer_edit){.observe = true});
         for (enum kv_side side = KV_KEYS; side <= KV_VALUES; side++)
             if (t->c->layers[layer][side].n_units > 0)
                 run_trial(t, layer, side);
@@ -70,13 +71,15 @@ static void try_sequence(struct trials *t)
     }
 }
 
-/* The start of the text: so much that all trials together run about as many layers as it did. */
-static struct sequences choose_text(const struct sequences *text, int64_t layers_run,
-                                    int32_t n_layers)
+/* Borrows so much of the text's start that all trials together run about as many layers as the
+ * whole text did. */
+static struct windows choose_text(const struct windows *text, int64_t layers_run, int32_t n_layers)
 {
-    int64_t n = max_i64((int64_t)text->n_ids * n_layers / layers_run, LEAST_TOKENS);
-    n = min_i64(n > text->size ? n - n % text->size : n, text->n_ids);
-    return (struct sequences){text->ids, (int32_t)n, text->size};
+    int64_t n = max_i64((int64_t)text->ids.n * n_layers / layers_run, LEAST_TOKENS);
+    n = min_i64(n > text->size ? n - n % text->size : n, text->ids.n);
+    struct windows start = *text;
+    start.ids.n = (int32_t)n;
+    return start;
 }
 
 static void weigh(struct reduction *r, const struct divergence *result)
@@ -88,9 +91,9 @@ static void weigh(struct reduction *r, const struct divergence *result)
         r->gains[i] *= fmax(kl, LEAST_KL) / dropped;
 }
 
-void sensitivity_weigh_gains(struct calibrator *c, const struct sequences *text)
+void sensitivity_weigh_gains(struct calibrator *c, const struct windows *text)
 {
-    const struct worker_setup *s = &c->tap->worker->setup;
+    const struct worker_setup *s = &c->hooks->worker->setup;
     int32_t n_layers = s->config->n_layers;
     int64_t layers_run = 0;
     for (int32_t layer = 0; layer < n_layers; layer++)
@@ -98,19 +101,19 @@ void sensitivity_weigh_gains(struct calibrator *c, const struct sequences *text)
             layers_run += c->layers[layer][side].n_units > 0 ? n_layers - layer : 0;
     if (layers_run == 0)
         return;
-    struct sequences sample = choose_text(text, layers_run, n_layers);
+    struct windows sample = choose_text(text, layers_run, n_layers);
     size_t kv_floats = (size_t)s->config->n_kv_heads * (size_t)s->config->head_dim;
     struct trials t = {
         c,
         memory_zeroed((size_t)n_layers, sizeof *t.results),
-        tap_activations(c->tap),
-        tap_activations(c->tap),
-        tap_activations(c->tap),
-        tap_activations(c->tap),
+        hooks_activations(c->hooks),
+        hooks_activations(c->hooks),
+        hooks_activations(c->hooks),
+        hooks_activations(c->hooks),
         memory_zeroed((size_t)s->limits.max_positions, kv_floats * sizeof(float)),
-        progress_start("trying layers", PROGRESS_ITEMS, 0, layers_run * sequences_count(&sample))};
-    for (int32_t i = 0; i < sequences_count(&sample); i++) {
-        tap_select(c->tap, &sample, i);
+        progress_start("trying layers", PROGRESS_ITEMS, 0, layers_run * windows_count(&sample))};
+    for (int32_t i = 0; i < windows_count(&sample); i++) {
+        hooks_select(c->hooks, &sample, i);
         try_sequence(&t);
         comm_least(s->comm, 0); /* the first stage waits here for the last, with no deadline */
     }

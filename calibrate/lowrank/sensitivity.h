@@ -6,6 +6,6 @@
 
 /* Collective. Narrows each reduction alone, and scales its gains so that the dropped ones add up to
  * the KL divergence that this caused. Only rank 0's gains are right afterwards. */
-void sensitivity_weigh_gains(struct calibrator *c, const struct sequences *text);
+void sensitivity_weigh_gains(struct calibrator *c, const struct windows *text);
 
 #endif

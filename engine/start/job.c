@@ -16,11 +16,6 @@
  * one prompt keeps several stages busy. */
 enum { CPU_STEP_TOKENS = 512, GPU_STEP_TOKENS = 2048, PIPELINE_DIVISOR = 4 };
 
-static bool is_rank_0(const struct job *job)
-{
-    return comm_self(job->comm)->world_rank == 0;
-}
-
 int32_t job_default_tp(const struct comm *comm)
 {
     int32_t tp = 0;
@@ -58,7 +53,8 @@ static bool open_model(struct job *job, unsigned hub_needs, unsigned text_uses, 
     hub_needs |= HUB_CONFIG | (m->settings->dummy_weights ? 0 : HUB_WEIGHTS);
     struct buffer location = {0};
     if (!comm_agree(job->comm,
-                    !is_rank_0(job) || model_locate(&location, m, hub_needs, text_uses, err), err))
+                    !job_is_rank_0(job) || model_locate(&location, m, hub_needs, text_uses, err),
+                    err))
         return false;
     comm_share(job->comm, &location);
     bool downloaded = hub_is_name(name) && strcmp(location.data, name) != 0;
@@ -113,8 +109,8 @@ static bool open_tokenizer(struct model *m, unsigned text_uses, struct error *er
 static bool agree_on_limits(struct limits *limits, struct job *job, const struct job_work *work,
                             struct error *err)
 {
-    bool ok = !is_rank_0(job) || (open_tokenizer(&job->model, work->text_uses, err) &&
-                                  work->prepare(limits, job, work->context, err));
+    bool ok = !job_is_rank_0(job) || (open_tokenizer(&job->model, work->text_uses, err) &&
+                                      work->prepare(limits, job, work->context, err));
     if (!comm_agree(job->comm, ok, err))
         return false;
     comm_share_bytes(job->comm, limits, sizeof *limits);
@@ -163,20 +159,25 @@ static bool start(struct job *job, const struct job_work *work, struct error *er
     return true;
 }
 
+bool job_read_peaks(struct kv_scales *peaks, const struct job *job, bool ok, struct error *err)
+{
+    const struct worker *w = &job->worker;
+    kv_scales_fill(peaks, &job->model.config, 0);
+    ok = ok && kv_cache_read_peaks(peaks, &w->cache, w->setup.backend, &w->setup.plan, err);
+    if (!comm_agree(job->comm, ok, err))
+        return false;
+    kv_peaks_combine(peaks, job->comm);
+    return true;
+}
+
 /* Collective. `ok` is this rank's outcome so far. */
 static bool review_peaks(struct job *job, const struct job_work *work, bool ok, struct error *err)
 {
     struct kv_scales peaks;
-    kv_scales_fill(&peaks, &job->model.config, 0);
-    const struct worker *w = &job->worker;
-    ok = comm_agree(job->comm,
-                    ok && kv_cache_read_peaks(&peaks, &w->cache, job->backend, &w->setup.plan, err),
-                    err);
-    if (ok)
-        kv_peaks_combine(&peaks, job->comm);
+    ok = job_read_peaks(&peaks, job, ok, err);
     if (ok && !work->use_peaks)
         cache_warn_of_saturation(&job->model, &peaks);
-    if (ok && work->use_peaks && is_rank_0(job))
+    else if (ok && job_is_rank_0(job))
         ok = work->use_peaks(job, &peaks, work->context, err);
     kv_scales_close(&peaks);
     return ok;
@@ -207,7 +208,7 @@ bool job_run(const struct job_settings *settings, struct comm *comm, const struc
     bool started = start(&job, work, err), ok = started;
     if (ok && work->run_everywhere) {
         ok = work->run_everywhere(&job, work->context, err);
-    } else if (ok && is_rank_0(&job)) {
+    } else if (ok && job_is_rank_0(&job)) {
         engine_open(&job.engine, &job.worker);
         ok = work->run(&job, work->context, err);
         engine_close(&job.engine);

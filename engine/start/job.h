@@ -19,6 +19,11 @@ struct job {
     json_t *ranks;        /* on rank 0: what each rank holds, for JSON results */
 };
 
+static inline bool job_is_rank_0(const struct job *job)
+{
+    return comm_self(job->comm)->world_rank == 0;
+}
+
 /* A command's own part, which runs on rank 0 alone. */
 struct job_work {
     unsigned text_uses; /* a set of enum text_use */
@@ -40,6 +45,11 @@ struct job_work {
 /* Collective. A failure of `run` is returned on rank 0 alone. */
 MUST_CHECK bool job_run(const struct job_settings *settings, struct comm *comm,
                         const struct job_work *work, struct error *err);
+
+/* Collective, and fails on every rank unless all are `ok`. Gives the peaks of the whole job's cache
+ * so far. Close them in either case. */
+MUST_CHECK bool job_read_peaks(struct kv_scales *peaks, const struct job *job, bool ok,
+                               struct error *err);
 
 /* The limits for work of at most n_seqs sequences of n_positions each, within what the settings
  * allow. */

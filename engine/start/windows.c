@@ -1,10 +1,14 @@
 #include "engine/start/windows.h"
 
+#include <stdlib.h>
+
+#include "base/memory.h"
 #include "text/text_file.h"
 
 enum { DEFAULT_WINDOW = 1024, HELD_OUT_DIVISOR = 8, LEAST_HELD_OUT = 256, MOST_HELD_OUT = 4096 };
 
-/* Gives the number of the text's tokens that it took. */
+/* Fills the windows from the start of the text, and gives the number of its tokens that they took.
+ */
 static int32_t cut(struct windows *w, const int32_t *text, int32_t n, int32_t bos_id,
                    int64_t max_tokens)
 {
@@ -16,7 +20,6 @@ static int32_t cut(struct windows *w, const int32_t *text, int32_t n, int32_t bo
     }
     w->ids.n = (int32_t)min_i64(w->ids.n, max_tokens);
     w->ids.n -= w->ids.n % w->size == 1;
-    w->n = (int32_t)ceil_div(w->ids.n, w->size);
     return i;
 }
 
@@ -26,7 +29,7 @@ static void cut_both(struct windows *w, struct windows *held_out, const struct i
     int32_t n_spared =
         held_out ? min_i32(max_i32(text->n / (HELD_OUT_DIVISOR + 1), 2), MOST_HELD_OUT) : 0;
     int32_t n_taken = cut(w, text->ids, text->n - n_spared, bos_id, max_tokens);
-    if (!held_out || w->n == 0)
+    if (!held_out)
         return;
     held_out->size = w->size;
     cut(held_out, text->ids + n_taken, text->n - n_taken, bos_id,
@@ -52,9 +55,9 @@ static bool read_text(struct windows *w, struct windows *held_out, const struct 
     return ok;
 }
 
-static bool read_windows(struct windows *w, struct windows *held_out, const struct job *job,
-                         const struct window_settings *settings, int32_t max_tokens,
-                         struct error *err)
+bool windows_read(struct windows *w, struct windows *held_out, struct limits *limits,
+                  const struct job *job, const struct window_settings *settings, int32_t max_tokens,
+                  struct error *err)
 {
     if (!settings->text)
         return error_input(err, "there is no text to read; give --text FILE");
@@ -70,30 +73,26 @@ static bool read_windows(struct windows *w, struct windows *held_out, const stru
     if (!read_text(w, held_out, job, settings, min_i64(max_tokens, in_windows), err) ||
         !engine_check_ids(&job->model.config, w->ids.ids, w->ids.n, err))
         return false;
-    return w->n > 0 || error_input(err, "%s is too short; give a longer text", settings->text);
-}
+    if (w->ids.n == 0)
+        return error_input(err, "%s is too short; give a longer text", settings->text);
+    if (held_out)
+        return engine_check_ids(&job->model.config, held_out->ids.ids, held_out->ids.n, err) &&
+               job_limits(limits, job->settings, job->layout, 1,
+                          min_i32(w->size, max_i32(w->ids.n, held_out->ids.n)), err);
 
-bool windows_read(struct windows *w, struct limits *limits, const struct job *job,
-                  const struct window_settings *settings, int32_t max_tokens, struct error *err)
-{
-    if (!read_windows(w, NULL, job, settings, max_tokens, err))
-        return false;
-
-    /* Enough windows at once to fill the steps of every stage. */
+    /* Enough windows run at once to fill the steps of every stage. */
     int32_t n_positions = min_i32(w->size, w->ids.n);
     int64_t n_at_once = 1 + job->layout.pp * ceil_div(DEFAULT_WINDOW / 2, n_positions);
-    return job_limits(limits, job->settings, job->layout, (int32_t)min_i64(n_at_once, w->n),
-                      n_positions, err);
+    return job_limits(limits, job->settings, job->layout,
+                      (int32_t)min_i64(n_at_once, windows_count(w)), n_positions, err);
 }
 
-bool windows_read_and_hold_out(struct windows *w, struct windows *held_out, struct limits *limits,
-                               const struct job *job, const struct window_settings *settings,
-                               int32_t max_tokens, struct error *err)
+void windows_close(struct windows *w)
 {
-    return read_windows(w, held_out, job, settings, max_tokens, err) &&
-           engine_check_ids(&job->model.config, held_out->ids.ids, held_out->ids.n, err) &&
-           job_limits(limits, job->settings, job->layout, 1,
-                      min_i32(w->size, max_i32(w->ids.n, held_out->ids.n)), err);
+    for (int32_t i = 0; w->requests && i < windows_count(w); i++)
+        request_close(&w->requests[i]);
+    free(w->requests);
+    id_list_close(&w->ids);
 }
 
 struct request windows_request(const struct windows *w, int32_t index)
@@ -101,4 +100,19 @@ struct request windows_request(const struct windows *w, int32_t index)
     int32_t first = index * w->size;
     return (struct request){.prompt = w->ids.ids + first,
                             .n_prompt = min_i32(w->size, w->ids.n - first)};
+}
+
+bool windows_run(struct windows *w, struct engine *engine, struct request pattern, int32_t n_unfed,
+                 struct error *err)
+{
+    w->requests = memory_zeroed((size_t)windows_count(w), sizeof *w->requests);
+    for (int32_t i = 0; i < windows_count(w); i++) {
+        struct request window = windows_request(w, i);
+        pattern.prompt = window.prompt;
+        pattern.n_prompt = window.n_prompt - n_unfed;
+        w->requests[i] = pattern;
+        if (!engine_add(engine, &w->requests[i], err))
+            return false;
+    }
+    return engine_run(engine, err);
 }

@@ -12,23 +12,30 @@ struct window_settings {
 };
 
 struct windows {
-    struct id_list ids; /* end to end */
-    int32_t size, n;    /* the last may be shorter */
+    struct id_list ids;       /* of all windows, end to end */
+    int32_t size;             /* of each window, though the last may be shorter */
+    struct request *requests; /* [window], made by windows_run() */
 };
 
-/* Reads --text in windows of --context, up to --max-windows and to max_tokens in all, and sets
- * limits that suit them. */
-MUST_CHECK bool windows_read(struct windows *w, struct limits *limits, const struct job *job,
-                             const struct window_settings *settings, int32_t max_tokens,
-                             struct error *err);
+static inline int32_t windows_count(const struct windows *w)
+{
+    return (int32_t)ceil_div(w->ids.n, w->size);
+}
 
-/* The same, and sets aside some text that follows the windows: an eighth as much, within limits. */
-MUST_CHECK bool windows_read_and_hold_out(struct windows *w, struct windows *held_out,
-                                          struct limits *limits, const struct job *job,
-                                          const struct window_settings *settings,
-                                          int32_t max_tokens, struct error *err);
+/* For the `prepare` of a job that uses the tokenizer. Reads up to max_tokens of the text, and sets
+ * limits that suit its windows. Unless `held_out` is NULL, it gets about an eighth as much of the
+ * text that follows, and the limits are for one window at a time. */
+MUST_CHECK bool windows_read(struct windows *w, struct windows *held_out, struct limits *limits,
+                             const struct job *job, const struct window_settings *settings,
+                             int32_t max_tokens, struct error *err);
+void windows_close(struct windows *w);
 
 /* A request that only feeds window `index`. */
 struct request windows_request(const struct windows *w, int32_t index);
+
+/* Runs a copy of `pattern` for each window, whose prompt is the window but for its last n_unfed
+ * ids. */
+MUST_CHECK bool windows_run(struct windows *w, struct engine *engine, struct request pattern,
+                            int32_t n_unfed, struct error *err);
 
 #endif

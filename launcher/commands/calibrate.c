@@ -1,6 +1,5 @@
 /* calibrate: checks that the flags agree, and hands over to the part that they ask for. */
-#include "calibrate/low_rank.h"
-#include "calibrate/scales.h"
+#include "calibrate/calibrate.h"
 #include "launcher/commands.h"
 
 static const char *flag_for_widths(const struct options *o)

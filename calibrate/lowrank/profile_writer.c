@@ -1,8 +1,9 @@
-#include "calibrate/profile.h"
+#include "calibrate/lowrank/profile_writer.h"
 
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/json.h"
 #include "base/log.h"
 #include "base/memory.h"
 
@@ -12,30 +13,21 @@
 static const struct latent_spec DEFAULT_MIXED = {
     .type = DTYPE_MIXED, .top_fraction = 0.25, .top_bits = 4, .bottom_bits = 3};
 
-static bool take_widths(struct kv_profile *profile, struct calibration_goal *goal, int32_t *widths,
-                        const struct calibration_request *request, const struct job *job,
+static bool take_widths(struct profile_writer *w, const struct model_config *config,
                         struct error *err)
 {
-    const struct model_config *config = &job->model.config;
-    if (!kv_profile_open(profile, request->settings->ranks_from, request->job->model.kv_profile,
-                         config, err))
-        return false;
-    goal->has_widths = true;
-    goal->value_group = profile->value_group;
-    for (int32_t layer = 0; layer < config->n_layers; layer++)
-        for (enum kv_side side = KV_KEYS; side <= KV_VALUES; side++) {
-            const struct latent_spec *spec = &profile->layers[layer][side];
-            for (int32_t unit = 0; unit < spec->n_units; unit++)
-                calibration_widths(widths, config, layer, side)[unit] = spec->widths[unit];
-        }
-    return true;
+    bool ok = kv_profile_open(&w->profile, w->request->settings->ranks_from,
+                              w->request->job->model.kv_profile, config, err);
+    w->goal.has_widths = true;
+    w->goal.value_group = w->profile.value_group;
+    return ok;
 }
 
-static bool take_budget(struct kv_profile *profile, struct calibration_goal *goal,
-                        const struct calibration_settings *o, const struct job *job,
+static bool take_budget(struct profile_writer *w, const struct model_config *config,
                         struct error *err)
 {
-    const struct model_config *config = &job->model.config;
+    const struct calibration_settings *o = w->request->settings;
+    struct calibration_goal *goal = &w->goal;
     goal->keep[KV_KEYS] = o->keep_k > 0 ? o->keep_k : DEFAULT_KEEP_K;
     goal->keep[KV_VALUES] = o->keep_v > 0 ? o->keep_v : 1;
     goal->value_group = max_i32(o->v_group_heads, 1);
@@ -48,8 +40,8 @@ static bool take_budget(struct kv_profile *profile, struct calibration_goal *goa
         if (goal->keep[side] < LEAST_KEEP)
             log_warning("--keep-%c is %g, but every head keeps at least an eighth of its width",
                         side == KV_KEYS ? 'k' : 'v', goal->keep[side]);
-    kv_profile_make(profile, "calibrated", config->n_layers);
-    profile->value_group = goal->value_group;
+    kv_profile_make(&w->profile, "calibrated", config->n_layers);
+    w->profile.value_group = goal->value_group;
     return true;
 }
 
@@ -93,33 +85,30 @@ static bool check_factors_path(const char *path, const char *name,
                                   path);
 }
 
-static bool open_files(struct profile_writer *d, const struct calibration_request *request,
-                       struct error *err)
+static bool open_files(struct profile_writer *w, struct error *err)
 {
-    if (!atomic_file_open(&d->file, request->settings->low_rank_out, err))
+    if (!atomic_file_open(&w->file, w->request->settings->low_rank_out, err))
         return false;
-    const char *suffix = strrchr(d->file.path, '.');
-    size_t n = strlen(d->file.path) - (suffix && strcmp(suffix, ".json") == 0 ? strlen(suffix) : 0);
-    char *path = string_format("%.*s.factors.safetensors", (int)n, d->file.path);
-    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
-    d->profile.factors_name = arena_copy(&d->profile.arena, name, strlen(name));
+    const char *suffix = strrchr(w->file.path, '.');
+    size_t n = strlen(w->file.path) - (suffix && strcmp(suffix, ".json") == 0 ? strlen(suffix) : 0);
+    char *path = string_format("%.*s.factors.safetensors", (int)n, w->file.path);
+    const char *name = basename(path);
+    w->profile.factors_name = arena_copy(&w->profile.arena, name, strlen(name));
     bool ok =
-        check_factors_path(path, name, request, err) && atomic_file_open(&d->factors, path, err);
+        check_factors_path(path, name, w->request, err) && atomic_file_open(&w->factors, path, err);
     free(path);
     return ok;
 }
 
-bool profile_writer_open(struct profile_writer *d, struct calibration_goal *goal, int32_t *widths,
-                         const struct calibration_request *request, const struct job *job,
-                         struct error *err)
+bool profile_writer_open(struct profile_writer *w, const struct calibration_request *request,
+                         const struct model_config *config, struct error *err)
 {
     const struct calibration_settings *o = request->settings;
-    *goal = (struct calibration_goal){.plain_svd = o->plain_svd};
-    if (o->ranks_from ? !take_widths(&d->profile, goal, widths, request, job, err)
-                      : !take_budget(&d->profile, goal, o, job, err))
+    *w = (struct profile_writer){request, {.plain_svd = o->plain_svd}};
+    if (!(o->ranks_from ? take_widths : take_budget)(w, config, err))
         return false;
-    choose_types(&d->profile, o);
-    return open_files(d, request, err);
+    choose_types(&w->profile, o);
+    return open_files(w, err);
 }
 
 /* Sets the profile's widths, and lists the bases in its order. Release with free(). */
@@ -132,7 +121,7 @@ static struct basis *take_results(struct kv_profile *profile, const struct calib
     for (int32_t layer = 0; layer < config->n_layers; layer++)
         for (enum kv_side side = KV_KEYS; side <= KV_VALUES; side++) {
             struct latent_spec *spec = &profile->layers[layer][side];
-            const int32_t *widths = calibration_widths(c->widths, config, layer, side);
+            const int32_t *widths = calibrator_widths(c, layer, side);
             spec->n_units = widths[0] > 0 ? c->layers[layer][side].n_units : 0;
             spec->widths = arena_take(&profile->arena, (size_t)spec->n_units, sizeof *widths);
             for (int32_t unit = 0; unit < spec->n_units; unit++) {
@@ -143,38 +132,40 @@ static struct basis *take_results(struct kv_profile *profile, const struct calib
     return bases;
 }
 
-/* Profiles are passed on, so they do not tell where a user keeps a model. Release with free(). */
-static char *name_model(const struct job *job)
+/* Profiles are passed on, so they do not tell where a user keeps a model. */
+static void format_profile(struct buffer *out, const struct profile_writer *w,
+                           const struct model *m, const struct windows *text)
 {
-    const char *given = job->settings->model.name, *folder = source_folder(job->model.source);
+    const char *given = m->settings->name, *folder = source_folder(m->source);
+    const char *dataset = basename(w->request->windows->text);
     char *whole = folder && path_exists(given) ? realpath(folder, NULL) : NULL;
-    char *name = string_copy(whole ? basename(whole) : given);
+    json_t *record =
+        json_pack("{s:o, s:i, s:i, s:i, s:s}", "dataset", json_text(dataset, strlen(dataset)),
+                  "samples", windows_count(text), "seq_len", text->size, "tokens", text->ids.n,
+                  "method", w->goal.plain_svd ? "svd" : "weighted");
+    kv_profile_format(out, &w->profile, whole ? basename(whole) : given, record);
+    json_decref(record);
     free(whole);
-    return name;
 }
 
-bool profile_writer_publish(struct profile_writer *d, const struct calibrator *c,
-                            const struct job *job, json_t *record, struct error *err)
+bool profile_writer_publish(struct profile_writer *w, const struct calibrator *c,
+                            const struct model *m, const struct windows *text, struct error *err)
 {
-    const struct model *m = &job->model;
-    struct basis *bases = take_results(&d->profile, c, &m->config);
-    struct buffer text = {0};
-    bool ok = kv_factors_write(&d->factors, &d->profile, bases, m->source, &m->config, err);
-    char *model_name = name_model(job);
+    struct basis *bases = take_results(&w->profile, c, &m->config);
+    struct buffer json = {0};
+    bool ok = kv_factors_write(&w->factors, &w->profile, bases, m->source, &m->config, err);
     if (ok)
-        kv_profile_format(&text, &d->profile, model_name, record);
-    free(model_name);
-    ok = ok && file_write(d->file.fd, d->file.path, text.data, text.size, err) &&
-         atomic_file_publish(&d->factors, err) && atomic_file_publish(&d->file, err);
-    buffer_close(&text);
+        format_profile(&json, w, m, text);
+    ok = ok && file_write(w->file.fd, w->file.path, json.data, json.size, err) &&
+         atomic_file_publish(&w->factors, err) && atomic_file_publish(&w->file, err);
+    buffer_close(&json);
     free(bases);
-    json_decref(record);
     return ok;
 }
 
-void profile_writer_close(struct profile_writer *d)
+void profile_writer_close(struct profile_writer *w)
 {
-    kv_profile_close(&d->profile);
-    atomic_file_close(&d->file);
-    atomic_file_close(&d->factors);
+    kv_profile_close(&w->profile);
+    atomic_file_close(&w->file);
+    atomic_file_close(&w->factors);
 }
