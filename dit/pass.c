@@ -87,15 +87,15 @@ static struct attention attention_over(const struct pass *f, const struct dit_st
 }
 
 /* x += gate * (w in), where each rank has made its own columns of `in`. */
-static void add_product(const struct pass *f, struct dev_ptr gate, const struct weight *w,
-                        struct tensor in, struct cut cut)
+static void add_product(const struct pass *f, enum linear_label label, struct dev_ptr gate,
+                        const struct weight *w, struct tensor in, struct cut cut)
 {
     struct tensor x = f->s->x;
     if (gate.addr)
         gate = dev_ptr_at(gate, own_columns(f->cuts.dim).begin * (int64_t)sizeof(float));
     op_gather_for(f->p, gather_of(in, cut), w);
-    op_linear(f->p,
-              (struct linear){own(x, f->cuts.dim), in, .w = *w, .then = THEN_ADD, .gate = gate});
+    op_linear(f->p, (struct linear){own(x, f->cuts.dim), in, .w = *w, .then = THEN_ADD,
+                                    .label = label, .gate = gate});
     op_gather(f->p, gather_of(x, f->cuts.dim));
 }
 
@@ -105,13 +105,13 @@ static void add_self_attention(const struct pass *f, int32_t block)
     const struct dit_space *s = f->s;
     struct attention a = attention_over(f, &s->self, f->config->n_tokens, 1);
     op_linear(f->p, (struct linear){s->wide, s->x, modulated(f, NORM_LAYER, block, SCALE1, SHIFT1),
-                                    w->qkv});
+                                    w->qkv, .label = LABEL_QKV});
     rms_norm(f, a.q, w->q_norm);
     rms_norm(f, a.k, w->k_norm);
     op_append(f->p, a);
     gather_pages(f, &s->self);
     op_attend(f->p, a);
-    add_product(f, modulation(f, block, GATE1), &w->out, s->heads, f->cuts.heads);
+    add_product(f, LABEL_OUT, modulation(f, block, GATE1), &w->out, s->heads, f->cuts.heads);
 }
 
 static void add_cross_attention(const struct pass *f, int32_t block)
@@ -119,10 +119,10 @@ static void add_cross_attention(const struct pass *f, int32_t block)
     const struct dit_block_weights *w = &f->w->blocks[block];
     const struct dit_space *s = f->s;
     struct attention a = attention_over(f, &s->cross[block], f->shape->n_cond, 0);
-    op_linear(f->p, (struct linear){a.q, s->x, w->cross_x_norm, w->cross_q});
+    op_linear(f->p, (struct linear){a.q, s->x, w->cross_x_norm, w->cross_q, .label = LABEL_QKV});
     rms_norm(f, a.q, w->cross_q_norm);
     op_attend(f->p, a);
-    add_product(f, NO_GATE, &w->cross_out, s->heads, f->cuts.heads);
+    add_product(f, LABEL_OUT, NO_GATE, &w->cross_out, s->heads, f->cuts.heads);
 }
 
 static void add_mlp(const struct pass *f, int32_t block)
@@ -131,8 +131,8 @@ static void add_mlp(const struct pass *f, int32_t block)
     const struct dit_space *s = f->s;
     op_linear(f->p, (struct linear){own(s->wide, f->cuts.ffn), s->x,
                                     modulated(f, NORM_AFFINE, block, SCALE2, SHIFT2), w->gate_up,
-                                    THEN_SWIGLU});
-    add_product(f, modulation(f, block, GATE2), &w->down, s->wide, f->cuts.ffn);
+                                    THEN_SWIGLU, LABEL_GATE_UP});
+    add_product(f, LABEL_DOWN, modulation(f, block, GATE2), &w->down, s->wide, f->cuts.ffn);
 }
 
 /* Without a condition, cross-attention is one row for all tokens, which the norm adds first. */
@@ -158,7 +158,8 @@ static void embed_condition(const struct pass *f, struct tensor cond)
 
 static void project_condition(const struct pass *f, const struct dit_block_weights *w)
 {
-    op_linear(f->p, (struct linear){f->s->wide, f->s->x, w->cross_cond_norm, w->cross_kv});
+    op_linear(f->p, (struct linear){f->s->wide, f->s->x, w->cross_cond_norm, w->cross_kv,
+                                    .label = LABEL_QKV});
 }
 
 static void cache_condition(const struct pass *f)
@@ -187,7 +188,8 @@ static void cache_null_condition(const struct pass *f)
                                          range_size(own_columns(f->cuts.heads)), 1,
                                          .norm = {s->ones, 0, NORM_AFFINE}});
         op_gather_for(f->p, gather_of(s->heads, f->cuts.heads), &w->cross_out);
-        op_linear(f->p, (struct linear){own(c, f->cuts.dim), s->heads, .w = w->cross_out});
+        op_linear(f->p, (struct linear){own(c, f->cuts.dim), s->heads, .w = w->cross_out,
+                                        .label = LABEL_OUT});
         op_gather(f->p, gather_of(c, f->cuts.dim));
     }
 }

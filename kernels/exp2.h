@@ -50,23 +50,4 @@ SHARED_INLINE float softmax_factor(float key_scale, int32_t head_dim)
     return key_scale * (LOG2_E / sqrtf((float)head_dim));
 }
 
-SHARED_INLINE float silu_scalar(float x)
-{
-    return x / (1 + exp2_scalar(x * -LOG2_E));
-}
-
-SHARED_INLINE float swiglu_scalar(float gate, float up)
-{
-    return silu_scalar(gate) * up;
-}
-
-/* The tanh form is x / (1 + e^-2u), for u = sqrt(2 / pi) * (x + 0.044715 x^3). */
-#define GELU_LINEAR (-2.3022082F)
-#define GELU_CUBIC (-0.10294324F)
-
-SHARED_INLINE float gelu_scalar(float x)
-{
-    return x / (1 + exp2_scalar(x * fmaf(x * x, GELU_CUBIC, GELU_LINEAR)));
-}
-
 #endif

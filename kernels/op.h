@@ -80,7 +80,8 @@ enum norm_kind {
     NORM_AFFINE, /* x as it is */
 };
 
-/* That, times the gain, plus the bias. A step may follow a write to either vector. */
+/* The value that `kind` gives, times the gain, plus the bias. Both vectors may be rewritten between
+ * steps. */
 struct norm {
     struct dev_ptr gain; /* f32, zero-padded to whole groups; without it there is no norm */
     float eps;
@@ -88,12 +89,33 @@ struct norm {
     struct dev_ptr bias; /* like the gain, or none */
 };
 
+/* What a linear does with its finished sums. kernels/activation.h has the activations. */
 enum then {
     THEN_STORE,
     THEN_ADD,
-    THEN_SWIGLU, /* silu(the first half of the tiles) * the second half */
-    THEN_GELU,
+    THEN_GELU, /* in its tanh form */
     THEN_SILU,
+    THEN_SWIGLU, /* silu(gate) * up */
+    THEN_GEGLU,  /* gelu(gate) * up */
+};
+
+/* A gated activation takes the first half of the tiles as `gate` and the second half as `up`, and
+ * so writes half as many columns. Gated activations come last in enum then. */
+SHARED_INLINE bool then_is_gated(enum then then)
+{
+    return then >= THEN_SWIGLU;
+}
+
+/* What the model uses a linear for. Profiles group linears by it, and it changes no result. */
+enum linear_label {
+    LABEL_NONE,
+    LABEL_QKV,
+    LABEL_OUT,
+    LABEL_GATE_UP,
+    LABEL_DOWN,
+    LABEL_ROUTER,
+    LABEL_HEAD,
+    N_LABELS
 };
 
 /* out = then(w * norm(in)). Whole tiles of columns are written. */
@@ -102,8 +124,10 @@ struct linear {
     struct norm norm;
     struct weight w;
     enum then then;
-    struct dev_ptr
-        gate; /* f32 for each row of the tiles, or none: THEN_ADD is fmaf(gate, sum, out) */
+    enum linear_label label;
+
+    /* f32 for each row of the tiles, or none. With it, THEN_ADD is fmaf(gate, sum, out). */
+    struct dev_ptr gate;
 };
 
 /* One of a token's experts. */
@@ -130,7 +154,7 @@ struct route {
 };
 
 /* The linear, on routed rows, each with its own expert's weight. linear.w is the first expert's,
- * and the tiles of the others follow. It has no bias, and `then` is THEN_STORE or THEN_SWIGLU. A
+ * and the tiles of the others follow. It has no bias, and `then` is THEN_STORE or gated. A
  * row has the bits that OP_LINEAR gives with that expert's weight. */
 struct experts {
     struct linear linear;
@@ -147,7 +171,8 @@ struct mix {
 };
 
 /* OP_NORM: out = norm(in + offset), for each of n_runs runs of n_columns that lie side by side, all
- * with the same vectors. It writes no other column, and `out` may be `in`.
+ * with the same vectors. It writes no other column, and `out` may be `in`. With `adds`, the norm
+ * is rounded to f32 and then added to `out`, which must be apart from `in`.
  *
  * With n_squares > 0, the one run is only a part of a row of n_whole columns, whose RMS comes from
  * adding that row of `squares` from left to right. OP_SQUARES makes those: out[run] = the sum of
@@ -159,6 +184,7 @@ struct normalize {
     struct dev_ptr offset; /* f32 [n_columns], or none */
     struct tensor squares;
     int32_t n_squares, n_whole;
+    bool adds;
 };
 
 /* One small f32 matrix with a bias. Its lines hold 16 outputs each, padded with zeros, and lie as
@@ -309,7 +335,7 @@ enum op_kind {
 };
 
 /* Whether an op runs on a row for each of the step's tokens, or for each of its outputs, or on a
- * number of rows of its own, even in a step with no tokens. The last suits only ops that read
+ * number of rows of its own, even in a step with no tokens. ROWS_FIXED suits only ops that read
  * nothing else of the step. */
 enum op_rows { ROWS_TOKENS, ROWS_OUTPUTS, ROWS_FIXED };
 
@@ -372,8 +398,8 @@ void op_gather_routed(struct program *p, struct gather gather, const struct rout
 void op_send(struct program *p, struct tensor in, int32_t n_columns);
 void op_recv(struct program *p, struct tensor out, int32_t n_columns);
 
-/* A gather whose result only the next linear reads, with these weights and no norm. The first only
- * marks it. */
+/* For a gather whose result only the next linear reads, with these weights and no norm.
+ * gather_for() sets may_quantize where that is possible, and op_gather_for() also records it. */
 struct gather gather_for(struct gather gather, const struct weight *w);
 void op_gather_for(struct program *p, struct gather gather, const struct weight *w);
 

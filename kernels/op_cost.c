@@ -26,7 +26,7 @@ static double tile_bytes(const struct weight *w)
 static struct op_cost linear_cost(const struct linear *op, double n_rows, struct cost_basis basis)
 {
     double n_out = op->w.n_tiles * TILE_ROWS, n_in = tile_groups(op->w.n_columns) * GROUP_COLUMNS;
-    double n_written = op->then == THEN_SWIGLU ? n_out / 2 : n_out;
+    double n_written = then_is_gated(op->then) ? n_out / 2 : n_out;
     return (struct op_cost){.weight_bytes = op->w.n_tiles * tile_bytes(&op->w),
                             .multiply_adds = n_rows * n_out * n_in,
                             .arithmetic = arithmetic_of(op->w.type, basis),
@@ -156,7 +156,8 @@ struct op_cost op_cost(const struct op *op, const struct step *step, struct cost
     case OP_MIX:
         return only_values(n * op->mix.n_columns * (op->mix.routing.n_chosen + 1));
     case OP_NORM:
-        return only_values(2 * n * op->normalize.n_columns * op->normalize.n_runs);
+        return only_values((2 + op->normalize.adds) * n * op->normalize.n_columns *
+                           op->normalize.n_runs);
     case OP_SQUARES:
         return only_values(n * op->normalize.n_columns * op->normalize.n_runs);
     case OP_PROJECT:

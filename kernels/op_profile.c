@@ -12,8 +12,8 @@ const char *phase_name(enum phase phase)
 
 const char *op_group_name(int32_t group)
 {
-    static const char *const roles[] = {"qkv", "out", "gate/up", "down", "router", "head"};
-    return group < GROUP_QKV ? op_name(group) : roles[group - GROUP_QKV];
+    static const char *const labels[] = {"qkv", "out", "gate/up", "down", "router", "head"};
+    return group < N_OP_KINDS ? op_name(group) : labels[group - N_OP_KINDS];
 }
 
 double phase_outside_seconds(const struct phase_profile *p)
@@ -58,37 +58,10 @@ void op_profile_begin_step(struct op_profile *p, const struct step *step)
     p->phases[p->phase].n_tokens += step->n_tokens;
 }
 
-/* The nearest op in a direction that does more than move, scale or project its input; or NULL. */
-static const struct op *neighbor(const struct program *program, int32_t index, int32_t direction)
+static int32_t group_of(const struct op *op)
 {
-    for (int32_t i = index + direction; i >= 0 && i < program->n_ops; i += direction) {
-        enum op_kind kind = program->ops[i].kind;
-        if (kind != OP_GATHER && kind != OP_SELECT && kind != OP_NORM && kind != OP_SQUARES &&
-            kind != OP_PROJECT)
-            return &program->ops[i];
-    }
-    return NULL;
-}
-
-/* A linear's role follows from what it reads and what becomes of its result. */
-static int32_t group_of(const struct program *program, int32_t index)
-{
-    const struct op *op = &program->ops[index];
-    if (op->kind != OP_LINEAR)
-        return op->kind;
-    if (op->linear.then == THEN_SWIGLU)
-        return GROUP_GATE_UP;
-    const struct op *before = neighbor(program, index, -1), *after = neighbor(program, index, 1);
-    if (before && before->kind == OP_ATTEND)
-        return GROUP_OUT;
-    if (before && before->kind == OP_LINEAR && before->linear.then == THEN_SWIGLU)
-        return GROUP_DOWN;
-    if (after && (after->kind == OP_APPEND || after->kind == OP_ATTEND))
-        return GROUP_QKV;
-    if (after && after->kind == OP_ROUTE)
-        return GROUP_ROUTER;
-    return !before && op->rows == ROWS_OUTPUTS && op->linear.then == THEN_STORE ? GROUP_HEAD
-                                                                                : OP_LINEAR;
+    bool has_label = op->kind == OP_LINEAR && op->linear.label != LABEL_NONE;
+    return has_label ? N_OP_KINDS + (int32_t)op->linear.label - LABEL_QKV : (int32_t)op->kind;
 }
 
 void op_profile_add_ops(struct op_profile *p, const struct program *program,
@@ -98,7 +71,7 @@ void op_profile_add_ops(struct op_profile *p, const struct program *program,
         if (op_count_rows(&program->ops[i], step) == 0)
             continue;
         struct op_cost cost = op_cost(&program->ops[i], step, basis);
-        struct op_tally *tally = &p->phases[p->phase].groups[group_of(program, i)];
+        struct op_tally *tally = &p->phases[p->phase].groups[group_of(&program->ops[i])];
         tally->n_calls++;
         tally->seconds += seconds[i];
         tally->bytes += cost.weight_bytes + cost.cache_bytes + cost.exchanged_bytes;

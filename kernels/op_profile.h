@@ -4,21 +4,14 @@
 
 #include "kernels/op_cost.h"
 
-/* With the last, a step in which every sequence has one token is decode, and any other prefill. */
+/* Under PHASE_BY_STEP, a step in which every sequence has one token is decode, and any other
+ * prefill. */
 enum phase { PHASE_PREFILL, PHASE_DECODE, PHASE_DENOISE, N_PHASES, PHASE_BY_STEP = N_PHASES };
 
 const char *phase_name(enum phase phase);
 
-/* Ops are grouped by their enum op_kind, except for linears that have one of these roles. */
-enum op_group {
-    GROUP_QKV = OP_RECV + 1,
-    GROUP_OUT,
-    GROUP_GATE_UP,
-    GROUP_DOWN,
-    GROUP_ROUTER,
-    GROUP_HEAD,
-    N_OP_GROUPS
-};
+/* There is a group for each enum op_kind, and then one for each label that a linear may have. */
+enum { N_OP_KINDS = OP_RECV + 1, N_OP_GROUPS = N_OP_KINDS + N_LABELS - LABEL_QKV };
 
 const char *op_group_name(int32_t group);
 
@@ -43,10 +36,11 @@ struct phase_profile {
 
 double phase_outside_seconds(const struct phase_profile *p);
 
-/* With the waits for other ranks. Outside its ops, a rank that does not lead only awaits a step. */
+/* The time in exchanges, waits for other ranks included. Outside its ops, a rank that does not lead
+ * only awaits a step. */
 double phase_communication_seconds(const struct phase_profile *p, bool leads);
 
-/* A zeroed one is empty and ready. */
+/* A zeroed profile is empty and ready. */
 struct op_profile {
     struct phase_profile phases[N_PHASES];
     bool follows_steps;
@@ -54,7 +48,7 @@ struct op_profile {
     double since_s;
 };
 
-/* Each stretch of time between these two is added to the rest. */
+/* Each stretch of time from a start to a stop is added to the profile. */
 void op_profile_start(struct op_profile *p, enum phase phase);
 void op_profile_stop(struct op_profile *p);
 

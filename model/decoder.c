@@ -102,35 +102,36 @@ static void keep_only_outputs(struct pass *f)
 }
 
 /* x += w in, where each rank has made its own columns of `in`. */
-static void add_product(const struct pass *f, const struct weight *w, struct tensor in,
-                        struct cut cut)
+static void add_product(const struct pass *f, enum linear_label label, const struct weight *w,
+                        struct tensor in, struct cut cut)
 {
     op_gather_for(f->p, gather_of(in, cut), w);
-    op_linear(f->p, (struct linear){own(f->x, f->cuts.dim), in, .w = *w, .then = THEN_ADD});
+    op_linear(f->p, (struct linear){own(f->x, f->cuts.dim), in, .w = *w, .then = THEN_ADD,
+                                    .label = label});
     op_gather(f->p, gather_of(f->x, f->cuts.dim));
 }
 
 static void add_attention(struct pass *f, const struct layer_weights *w, const struct kv_layer *kv,
                           int32_t layer)
 {
-    op_linear(f->p, (struct linear){f->s.qkv, f->x, w->attn_norm, w->qkv});
+    op_linear(f->p, (struct linear){f->s.qkv, f->x, w->attn_norm, w->qkv, .label = LABEL_QKV});
     attend(f, w, kv, layer);
     if (layer == f->config->n_layers - 1)
         keep_only_outputs(f);
-    add_product(f, &w->out, f->heads, f->cuts.heads);
+    add_product(f, LABEL_OUT, &w->out, f->heads, f->cuts.heads);
 }
 
 /* hidden = silu(Wgate RMS(x)) * Wup RMS(x) */
 static struct linear gated_hidden(const struct pass *f, const struct layer_weights *w)
 {
-    return (struct linear){own(f->s.hidden, f->cuts.ffn), f->x, w->ffn_norm, w->gate_up,
-                           THEN_SWIGLU};
+    return (struct linear){
+        own(f->s.hidden, f->cuts.ffn), f->x, w->ffn_norm, w->gate_up, THEN_SWIGLU, LABEL_GATE_UP};
 }
 
 static void add_mlp(const struct pass *f, const struct layer_weights *w)
 {
     op_linear(f->p, gated_hidden(f, w));
-    add_product(f, &w->down, f->s.hidden, f->cuts.ffn);
+    add_product(f, LABEL_DOWN, &w->down, f->s.hidden, f->cuts.ffn);
 }
 
 /* Every rank routes alike, and computes its own rows of every expert. */
@@ -138,7 +139,8 @@ static void add_experts(const struct pass *f, const struct layer_weights *w)
 {
     const struct decoder_space *s = &f->s;
     struct cut dim = f->cuts.dim;
-    op_linear(f->p, (struct linear){s->scores, f->x, w->ffn_norm, w->router});
+    op_linear(f->p,
+              (struct linear){s->scores, f->x, w->ffn_norm, w->router, .label = LABEL_ROUTER});
     op_route(f->p, (struct route){s->routing, s->scores, f->config->experts.among_chosen});
     op_experts(f->p, (struct experts){gated_hidden(f, w), s->routing, .reads_tokens = true});
     op_gather_routed(f->p, gather_for(gather_of(s->hidden, f->cuts.ffn), &w->down), &s->routing);
@@ -193,7 +195,8 @@ static void record_head(const struct pass *f, const struct decoder_weights *w)
     const struct decoder_space *s = &f->s;
     f->p->rows = ROWS_OUTPUTS;
     op_select(f->p, s->x, s->kept, f->config->dim);
-    op_linear(f->p, (struct linear){own(s->logits, f->cuts.vocab), s->x, w->final_norm, w->head});
+    op_linear(f->p, (struct linear){own(s->logits, f->cuts.vocab), s->x, w->final_norm, w->head,
+                                    .label = LABEL_HEAD});
     op_gather(f->p, gather_of(s->logits, f->cuts.vocab));
     if (f->plan->tp_rank == 0)
         op_argmax(f->p, (struct argmax){s->best_ids, s->logits, f->config->vocab_size});

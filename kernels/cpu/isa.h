@@ -39,7 +39,7 @@ struct panel {
     const uint16_t *scales[2];
     const float *bias[2], *gate[2]; /* or NULL */
     const uint8_t *x; /* [block][group] of struct q8_group, or of operands [6 tokens][64] */
-    float *out[2];    /* the second is NULL for a lone tile, and under THEN_SWIGLU */
+    float *out[2];    /* the second is NULL for a lone tile, and under a gated activation */
     int64_t out_stride;
 };
 

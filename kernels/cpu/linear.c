@@ -1,6 +1,6 @@
 /* OP_LINEAR: prepare the tokens once, then share out the panels.
  *
- * A panel pairs tile i with tile i + n/2. That is the gate and the up tile under SwiGLU, and
+ * A panel pairs tile i with tile i + n/2. That is the gate and the up tile of a gated linear, and
  * otherwise gives each thread two long streams of weights, which suits the memory system best. */
 #include <string.h>
 
@@ -115,7 +115,7 @@ void linear_run_panels(const struct task *task, const struct linear *op, const u
             panel.gate[v] = tile_floats(op->gate, tiles[v]);
             panel.out[v] = tensor_row(op->out, rows.begin) + tiles[v] * TILE_ROWS;
         }
-        if (!paired || op->then == THEN_SWIGLU)
+        if (!paired || then_is_gated(op->then))
             panel.out[1] = NULL;
         task->isa->panel(&panel);
     }

@@ -24,11 +24,10 @@ void normalize_row(float *out, const float *x, const struct isa *isa, const stru
     isa->rescale(out, x, &r, n);
 }
 
-static void normalize_run(const struct task *task, const struct normalize *op, int32_t row,
-                          int32_t run)
+static void normalize_run(float *out, const struct task *task, const struct normalize *op,
+                          int32_t row, int32_t run)
 {
     int32_t n = op->n_columns;
-    float *out = tensor_row(op->out, row) + run * n;
     const float *x = tensor_row(op->in, row) + run * n, *offset = host_pointer(op->offset);
     if (offset) {
         for (int32_t i = 0; i < n; i++)
@@ -47,11 +46,24 @@ static void normalize_run(const struct task *task, const struct normalize *op, i
     task->isa->rescale(out, x, &r, n);
 }
 
+struct scratch_need norm_scratch(const struct normalize *op)
+{
+    return (struct scratch_need){.own_bytes =
+                                     op->adds ? op->n_columns * (int64_t)sizeof(float) : 0};
+}
+
 void run_norm(const struct task *task, const struct normalize *op)
 {
     struct range mine = task_share(task, task->n_rows * op->n_runs);
-    for (int32_t i = mine.begin; i < mine.end; i++)
-        normalize_run(task, op, i / op->n_runs, i % op->n_runs);
+    for (int32_t i = mine.begin; i < mine.end; i++) {
+        int32_t row = i / op->n_runs, run = i % op->n_runs;
+        float *out = tensor_row(op->out, row) + run * op->n_columns;
+        float *normed = op->adds ? (float *)task->own : out;
+        normalize_run(normed, task, op, row, run);
+        if (op->adds)
+            for (int32_t column = 0; column < op->n_columns; column++)
+                out[column] += normed[column];
+    }
 }
 
 void run_squares(const struct task *task, const struct normalize *op)

@@ -21,6 +21,8 @@ struct scratch_need program_scratch(const struct program *program, const struct 
             need = linear_scratch(isa, &op->linear, op_count_rows(op, &program->largest));
         else if (op->kind == OP_EXPERTS)
             need = experts_scratch(isa, &op->experts, op_count_rows(op, &program->largest));
+        else if (op->kind == OP_NORM)
+            need = norm_scratch(&op->normalize);
         else if (op->kind == OP_ATTEND)
             need = attend_scratch(&op->attention, program, n_threads);
         else if (op->kind == OP_GATHER)

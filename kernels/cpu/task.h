@@ -77,6 +77,7 @@ void run_argmax(const struct task *task, const struct argmax *op);
 /* One row. `out` may be `x`. */
 void normalize_row(float *out, const float *x, const struct isa *isa, const struct norm *norm,
                    int32_t n);
+struct scratch_need norm_scratch(const struct normalize *op);
 void run_norm(const struct task *task, const struct normalize *op);
 void run_squares(const struct task *task, const struct normalize *op);
 void run_project(const struct task *task, const struct project *op);
@@ -114,7 +115,7 @@ void run_attend(const struct task *task, const struct attention *op);
 /* What the threads share of this rank's connections. Only thread 0 calls into comm/. The functions
  * are set by cpu_connect(), so that a program that never calls it needs no MPI. */
 struct exchange {
-    /* Gives every thread the same verdict; on failure, `error` has the cause. */
+    /* Gives every thread the same result; on failure, `error` has the cause. */
     bool (*run)(const struct task *task, struct exchange *x, const struct op *op);
     void (*close)(struct exchange *x);
 

@@ -142,7 +142,7 @@ static struct launch launch_few(const struct product *p, int32_t n_warps,
     struct launch launch = {.kernel = kernel_of_type(KERNEL_linear_few_bf16, w->type)};
     struct linear_args *a = &launch.args.linear;
     make_args(a, p, true, space);
-    int32_t n_halves = p->linear->then == THEN_SWIGLU ? 2 : 1, n_tiles = w->n_tiles / n_halves;
+    int32_t n_halves = then_is_gated(p->linear->then) ? 2 : 1, n_tiles = w->n_tiles / n_halves;
     int32_t n_slabs = slabs_in_chunk(dtype_bytes(w->type));
     while (n_warps > 1 &&
            ceil_div(n_tiles, n_warps) * n_halves * a->n_chunks * p->n_chosen < space->chip.n_sms)

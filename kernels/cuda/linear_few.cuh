@@ -164,12 +164,11 @@ DEVICE void finish_rows(const linear_args &a, const few_block &b)
         int32_t token = b.run.first_row + i;
         float *out = tensor_row(a.op.out, token) + row;
         float residual = a.op.then == THEN_ADD ? *out : 0, sum = whole_sum(a, token, row);
-        if (a.op.then == THEN_SWIGLU)
-            *out = swiglu_scalar(sum, whole_sum(a, token, row + n_rows));
-        else if (a.op.then == THEN_ADD)
+        float up = then_is_gated(a.op.then) ? whole_sum(a, token, row + n_rows) : 0;
+        if (a.op.then == THEN_ADD)
             *out = fmaf(row_gate(a.op, row), sum, residual);
         else
-            *out = a.op.then == THEN_STORE ? sum : activate(a.op.then, sum);
+            *out = a.op.then == THEN_STORE ? sum : activate(a.op.then, sum, up);
     }
 }
 

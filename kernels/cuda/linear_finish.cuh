@@ -44,17 +44,15 @@ DEVICE void finish_panel(const linear_args &a, float (&totals)[2][N_RUNS][4], in
             sum = fmaf(gates[r], sum, token < n_rows ? tensor_row(a.op.out, token)[row_at(r)] : 0);
         });
     } else if (a.op.then != THEN_STORE) {
-        auto activated = [&](float &sum, float, int32_t, int32_t) {
-            sum = activate(a.op.then, sum);
+        auto activated = [&](float &sum, float up, int32_t, int32_t) {
+            sum = activate(a.op.then, sum, up);
         };
         for_each_sum(0, activated);
-        if (a.op.then == THEN_SWIGLU)
-            for_each_sum(0, [](float &gate, float up, int32_t, int32_t) { gate *= up; });
-        else
+        if (!then_is_gated(a.op.then))
             for_each_sum(1, activated);
     }
     for_each_sum(0, store);
-    if (has_second && a.op.then != THEN_SWIGLU)
+    if (has_second && !then_is_gated(a.op.then))
         for_each_sum(1, store);
 }
 

@@ -7,6 +7,7 @@
 #ifndef TRELLIS_KERNELS_CUDA_LINEAR_SLAB_CUH
 #define TRELLIS_KERNELS_CUDA_LINEAR_SLAB_CUH
 
+#include "kernels/activation.h"
 #include "kernels/cuda/device.cuh"
 
 /* slab_weight_bytes(), as a constant. */
@@ -102,14 +103,7 @@ DEVICE void multiply_slab(float (&sums)[N_TILES][N_RUNS][4], slab at, int32_t n_
     }
 }
 
-/* gelu_scalar() for THEN_GELU, and otherwise silu_scalar(), with one division to serve both. */
-DEVICE float activate(enum then then, float x)
-{
-    float slope = then == THEN_GELU ? fmaf(x * x, GELU_CUBIC, GELU_LINEAR) : -LOG2_E;
-    return x / (1 + exp2_scalar(x * slope));
-}
-
-/* For THEN_ADD. */
+/* What THEN_ADD multiplies a row's sum by. */
 DEVICE float row_gate(const linear &op, int32_t row)
 {
     return op.gate.addr ? global<float>(op.gate)[row] : 1;

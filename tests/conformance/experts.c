@@ -25,12 +25,14 @@ static const struct experts_case cases[] = {
     {19, 40, 1, 6, 9, THEN_STORE, false},
     {37, 6, 2, 63, 5, THEN_SWIGLU, true, true},
     {150, 3, 2, 70, 1, THEN_SWIGLU, false, true, .has_no_norm = true},
+    {2, 8, 2, 130, 3, THEN_GEGLU, true},
+    {41, 3, 2, 70, 2, THEN_GEGLU, false, .has_no_norm = true},
     {9, 260, 32, 6, 1, THEN_STORE, false, .has_no_norm = true},
 };
 
 static int32_t tiles_an_expert(const struct experts_case *c)
 {
-    return c->n_tiles << (c->then == THEN_SWIGLU);
+    return c->n_tiles << then_is_gated(c->then);
 }
 
 /* Some tokens have tied logits, and expert 1 of many is never wanted. */
@@ -189,8 +191,8 @@ void experts_cases(struct suite *suite)
         struct experts_case c = cases[i % COUNT_OF(cases)];
         if (!suite_admits(suite, "experts/%s/%s=%d/chosen=%d-of-%d/tiles=%d/columns=%d/%s%s",
                           dtype_name(type), c.on_outputs ? "outputs" : "tokens", c.n_tokens,
-                          c.n_chosen, c.n_experts, c.n_tiles, c.n_columns,
-                          c.then == THEN_SWIGLU ? "swiglu" : "store", c.has_second ? "/twice" : ""))
+                          c.n_chosen, c.n_experts, c.n_tiles, c.n_columns, then_name(c.then),
+                          c.has_second ? "/twice" : ""))
             continue;
         complete(&c, &suite->arena, type);
         suite_try(suite,

@@ -16,7 +16,7 @@ enum {
 };
 
 struct linear_case {
-    int32_t n_tokens, n_tiles, n_columns; /* under SwiGLU, the weight has twice the tiles */
+    int32_t n_tokens, n_tiles, n_columns; /* if gated, the weight has twice the tiles */
     enum then then;
     unsigned flags;
     enum norm_kind norm_kind;
@@ -56,6 +56,8 @@ static const struct linear_case cases[] = {
     {129, 3, 577, THEN_ADD, BIAS | VARIED | VARIANTS},
     {129, 9, 65, THEN_STORE, NORM | VARIED},
     {33, 2, 1100, THEN_SWIGLU, NORM | VARIED},
+    {1, 3, 577, THEN_GEGLU, NORM},
+    {34, 3, 130, THEN_GEGLU, BIAS | VARIED | VARIANTS},
 
     /* The CPU's threads draw the last panels by lot: over two runs of tokens, and in lots of two
      * with one left over. Adding shows a panel that ran twice. */
@@ -88,7 +90,7 @@ static struct linear_problem make_problem(struct arena *arena, const struct line
                                    : ROWS_TOKENS,
         .n_tokens = c->n_tokens,
         .n_out = n_out,
-        .w = matrix_make(arena, type, c->n_tiles << (c->then == THEN_SWIGLU), n, c->flags & BIAS),
+        .w = matrix_make(arena, type, c->n_tiles << then_is_gated(c->then), n, c->flags & BIAS),
         .in = arena_take(arena, (size_t)c->n_tokens * n, sizeof(float)),
         .residual = arena_take(arena, (size_t)c->n_tokens * n_out, sizeof(float)),
         .gate = c->flags & GATE ? arena_take(arena, (size_t)n_out, sizeof(float)) : NULL,
@@ -121,7 +123,7 @@ static struct loaded load(struct rig *rig, const struct linear_problem *p, struc
 
     struct range runs[] = {tiles, {n_gates + tiles.begin, n_gates + tiles.end}};
     struct linear op = {tensor_from_column(l.out.tensor, TILE_ROWS), l.in.tensor,
-                        .w = matrix_load(rig, &p->w, runs, p->then == THEN_SWIGLU ? 2 : 1),
+                        .w = matrix_load(rig, &p->w, runs, then_is_gated(p->then) ? 2 : 1),
                         .then = p->then};
     op.norm = norm_load(rig, &p->norm);
     if (p->gate)
@@ -195,9 +197,14 @@ static void vary(const float *whole, struct rig *rig, const void *problem)
     }
 }
 
+const char *then_name(enum then then)
+{
+    static const char *const names[] = {"store", "add", "gelu", "silu", "swiglu", "geglu"};
+    return names[then];
+}
+
 void linear_cases(struct suite *suite)
 {
-    static const char *const thens[] = {"store", "add", "swiglu", "gelu", "silu"};
     for (int32_t i = 0; i < n_weight_types * COUNT_OF(cases); i++) {
         enum dtype type = weight_types[i / COUNT_OF(cases)];
         const struct linear_case *c = &cases[i % COUNT_OF(cases)];
@@ -206,8 +213,8 @@ void linear_cases(struct suite *suite)
                 c->flags & OUTPUTS ? "outputs"
                 : c->flags & FIXED ? "fixed"
                                    : "tokens",
-                c->n_tokens, c->n_tiles, c->n_columns, thens[c->then], c->flags & NORM ? "/" : "",
-                c->flags & NORM ? norm_kind_name(c->norm_kind) : "",
+                c->n_tokens, c->n_tiles, c->n_columns, then_name(c->then),
+                c->flags & NORM ? "/" : "", c->flags & NORM ? norm_kind_name(c->norm_kind) : "",
                 c->flags & SHIFT ? "/shift" : "", c->flags & GATE ? "/gate" : "",
                 c->flags & BIAS ? "/bias" : "", c->flags & VARIED ? "/varied" : ""))
             continue;

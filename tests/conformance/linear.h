@@ -15,6 +15,8 @@ struct linear_problem {
     struct norm_problem norm;
 };
 
+const char *then_name(enum then then);
+
 /* [token][n_out] */
 struct expected *linear_formula(struct arena *arena, const struct linear_problem *p);
 

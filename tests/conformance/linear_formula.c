@@ -63,16 +63,16 @@ static struct expected finished(const struct linear_problem *p, int32_t token, i
                                 const struct expected *x)
 {
     struct expected y = dot(&p->w, row, x);
-    if (p->then == THEN_GELU)
-        return soft_gate(y, 2 * sqrt(2 / M_PI) * (y.value + 0.044715 * pow(y.value, 3)));
     if (p->then == THEN_ADD) {
         double gate = p->gate ? p->gate[row] : 1;
         double sum = gate * y.value + p->residual[token * p->n_out + row];
         return (struct expected){sum, fabs(gate) * y.tolerance + fabs(sum) * 0x1p-23};
     }
-    if (p->then != THEN_STORE)
+    if (p->then == THEN_GELU || p->then == THEN_GEGLU)
+        y = soft_gate(y, 2 * sqrt(2 / M_PI) * (y.value + 0.044715 * pow(y.value, 3)));
+    else if (p->then != THEN_STORE)
         y = soft_gate(y, y.value);
-    if (p->then != THEN_SWIGLU)
+    if (!then_is_gated(p->then))
         return y;
     struct expected up = dot(&p->w, p->n_out + row, x);
     return (struct expected){y.value * up.value, y.tolerance * (fabs(up.value) + up.tolerance) +

@@ -1,10 +1,11 @@
 /* Cases for OP_NORM and OP_SQUARES. */
 #include "tests/conformance/norm.h"
 
+#include <math.h>
 #include <string.h>
 
-enum { SEED_IN = 50, SEED_OFFSET, FIRST_COLUMN = 3 };
-enum { BIAS = 1, OFFSET = 2, IN_PLACE = 4, FIXED = 8 /* runs on ROWS_FIXED */ };
+enum { SEED_IN = 50, SEED_OFFSET, SEED_RESIDUAL, FIRST_COLUMN = 3 };
+enum { BIAS = 1, OFFSET = 2, IN_PLACE = 4, FIXED = 8 /* runs on ROWS_FIXED */, ADDS = 16 };
 
 struct norm_case {
     enum norm_kind kind;
@@ -29,7 +30,16 @@ static const struct norm_case cases[] = {
     {NORM_RMS, 9, 1152, 1, IN_PLACE, 16, 72},
     {NORM_RMS, 34, 18, 1, 0, 7, 6},
     {NORM_RMS, 1, 256, 1, FIXED, 3, 256},
+    {NORM_RMS, 1, 1152, 1, ADDS},
+    {NORM_RMS, 5, 8300, 1, ADDS},
+    {NORM_LAYER, 9, 65, 3, ADDS | BIAS | OFFSET},
+    {NORM_RMS, 7, 18, 1, ADDS, 7, 6},
 };
+
+static float residual_at(int32_t row, int32_t column)
+{
+    return random_bell(SEED_RESIDUAL, row, column);
+}
 
 static struct expected *complete(struct norm_case *c, struct arena *arena)
 {
@@ -52,6 +62,11 @@ static struct expected *complete(struct norm_case *c, struct arena *arena)
         for (int32_t run = 0; run < c->n_runs; run++)
             norm_formula(expected + row * n_out + run * n, &c->norm, sums + run * n,
                          c->n_heads ? c->n_in : n);
+        for (int32_t i = 0; (c->flags & ADDS) && i < n_out; i++) {
+            struct expected *y = &expected[row * n_out + i];
+            y->value += residual_at(row, i);
+            y->tolerance += fabs(y->value) * 0x1p-23;
+        }
     }
     return expected;
 }
@@ -79,8 +94,11 @@ static void apply(float *result, struct rig *rig, const struct norm_case *c, str
     struct sheet out =
         c->flags & IN_PLACE ? in : sheet_open(rig, SHEET_OUT, in.n_rows, FIRST_COLUMN + c->n_in);
     struct normalize op = {tensor_from_column(out.tensor, FIRST_COLUMN),
-                           tensor_from_column(in.tensor, FIRST_COLUMN), c->n_columns, c->n_runs,
-                           norm_load(rig, &c->norm)};
+                           tensor_from_column(in.tensor, FIRST_COLUMN),
+                           c->n_columns,
+                           c->n_runs,
+                           norm_load(rig, &c->norm),
+                           .adds = c->flags & ADDS};
     if (c->flags & OFFSET)
         op.offset = rig_upload(rig, c->offset, (size_t)c->n_columns * sizeof(float));
     struct program program =
@@ -93,6 +111,9 @@ static void apply(float *result, struct rig *rig, const struct norm_case *c, str
     for (int32_t row = 0; row < n; row++)
         memcpy(sheet_row(&in, row) + FIRST_COLUMN, c->in + (rows.begin + row) * c->n_in,
                (size_t)c->n_in * sizeof(float));
+    for (int32_t row = 0; op.adds && row < n; row++)
+        for (int32_t i = 0; i < c->n_columns * c->n_runs; i++)
+            sheet_row(&out, row)[FIRST_COLUMN + i] = residual_at(rows.begin + row, i);
     sheet_write(rig, &out);
     sheet_write(rig, &in);
     rig_run(rig, rig_compile(rig, &program), rig_plain_step(rig, c->flags & FIXED ? 0 : n, 0));
@@ -113,17 +134,25 @@ static void vary(const float *whole, struct rig *rig, const void *problem)
     float *alone = arena_take(&rig->arena, (size_t)n, sizeof *alone);
     apply(alone, rig, c, (struct range){row, row + 1}, 1);
     rig_expect_bits(rig, alone, whole + row * n, n, "row %d changed when alone", row);
+    if (!(c->flags & ADDS))
+        return;
+    struct norm_case stored = *c;
+    stored.flags &= ~(unsigned)ADDS;
+    apply(alone, rig, &stored, (struct range){row, row + 1}, 1);
+    for (int32_t i = 0; i < n; i++)
+        alone[i] += residual_at(row, i);
+    rig_expect_bits(rig, alone, whole + row * n, n, "row %d is not a norm and then an add", row);
 }
 
 void norm_cases(struct suite *suite)
 {
     for (int32_t i = 0; i < COUNT_OF(cases); i++) {
         struct norm_case c = cases[i];
-        if (!suite_admits(suite, "normalize/%s/%s=%d/columns=%d/runs=%d%s%s%s%s",
+        if (!suite_admits(suite, "normalize/%s/%s=%d/columns=%d/runs=%d%s%s%s%s%s",
                           norm_kind_name(c.kind), c.flags & FIXED ? "fixed" : "tokens", c.n_rows,
                           c.n_columns, c.n_runs, c.flags & BIAS ? "/bias" : "",
                           c.flags & OFFSET ? "/offset" : "", c.flags & IN_PLACE ? "/in-place" : "",
-                          c.n_heads ? "/squares" : ""))
+                          c.n_heads ? "/squares" : "", c.flags & ADDS ? "/adds" : ""))
             continue;
         const struct expected *expected = complete(&c, &suite->arena);
         suite_try(suite, &(struct trial){&c, c.n_rows, c.n_columns * c.n_runs, expected, .run = run,

@@ -146,7 +146,7 @@ static bool record_products(struct trial *t, struct error *err)
     bool ok =
         (w->kind == OP_LINEAR || upload_routing(&op.routing, &n_needed, t->backend, w, err)) &&
         noisy_tensor(t, &l->in, op.reads_tokens ? w->n_tokens : n_rows, w->n_columns, err) &&
-        noisy_result(t, &l->out, n_rows, w->n_rows >> (w->then == THEN_SWIGLU), err) &&
+        noisy_result(t, &l->out, n_rows, w->n_rows >> then_is_gated(w->then), err) &&
         (!w->has_norm || noisy_norm(t, &l->norm, err)) &&
         (!has_gate || alloc_noise(t, &l->gate, 4L * w->n_rows, err)) &&
         noisy_weight(t, &all, t->n_copies * n_needed * n_tiles, err);

@@ -1,7 +1,7 @@
 /* The definition of a linear's arithmetic, one output at a time. */
 #include "base/tile_codes.h"
+#include "kernels/activation.h"
 #include "kernels/cpu/portable/lanes.h"
-#include "kernels/exp2.h"
 
 void FOR_ISA(project)(float out[][TILE_ROWS], const struct projection_tile *p)
 {
@@ -79,19 +79,11 @@ static float finished(const struct panel *p, int32_t tile, int32_t row, int32_t 
                       const float *out)
 {
     float sum = sum_of(p, tile, row, token);
-    switch (p->then) {
-    case THEN_ADD:
+    if (p->then == THEN_STORE)
+        return sum;
+    if (p->then == THEN_ADD)
         return p->gate[tile] ? fmaf(p->gate[tile][row], sum, *out) : *out + sum;
-    case THEN_SWIGLU:
-        return swiglu_scalar(sum, sum_of(p, 1, row, token));
-    case THEN_GELU:
-        return gelu_scalar(sum);
-    case THEN_SILU:
-        return silu_scalar(sum);
-    case THEN_STORE:
-        break;
-    }
-    return sum;
+    return activate(p->then, sum, then_is_gated(p->then) ? sum_of(p, 1, row, token) : 0);
 }
 
 void FOR_ISA(panel)(const struct panel *p)

@@ -2,6 +2,7 @@
  *
  * A panel's two tiles stay in the L2 cache while the tokens pass six at a time, with all sums in
  * registers. With one block of tokens the same code is a matrix-vector product over two streams. */
+#include "kernels/activation.h"
 #include "kernels/cpu/simd/dot.h"
 #include "kernels/cpu/simd/integer_dot.h"
 
@@ -277,31 +278,25 @@ INLINE vec biased_sum(const struct panel *p, const float *sums, int32_t tile)
     return p->bias[tile] ? vec_add(sum, vec_load(p->bias[tile])) : sum;
 }
 
-/* x / (1 + 2^(x * slope)) */
-INLINE vec soft_gate(vec x, vec slope)
+INLINE vec vec_activate(enum then then, vec x, vec up)
 {
+    vec slope = then == THEN_GELU || then == THEN_GEGLU
+                    ? vec_fma(vec_mul(x, x), vec_set(GELU_CUBIC), vec_set(GELU_LINEAR))
+                    : vec_set(-LOG2_E);
     vec decay = vec_exp2(vec_min(vec_set(EXP2_LIMIT), vec_mul(x, slope)));
-    return vec_div(x, vec_add(vec_set(1), decay));
+    vec y = vec_div(x, vec_add(vec_set(1), decay));
+    return then_is_gated(then) ? vec_mul(y, up) : y;
 }
 
 INLINE vec finished(const struct panel *p, const float *sums, int32_t tile, const float *out)
 {
     vec sum = biased_sum(p, sums, tile);
-    switch (p->then) {
-    case THEN_ADD:
+    if (p->then == THEN_STORE)
+        return sum;
+    if (p->then == THEN_ADD)
         return p->gate[tile] ? vec_fma(vec_load(p->gate[tile]), sum, vec_load(out))
                              : vec_add(vec_load(out), sum);
-    case THEN_SWIGLU:
-        return vec_mul(soft_gate(sum, vec_set(-LOG2_E)), biased_sum(p, sums, 1));
-    case THEN_GELU:
-        return soft_gate(sum,
-                         vec_fma(vec_mul(sum, sum), vec_set(GELU_CUBIC), vec_set(GELU_LINEAR)));
-    case THEN_SILU:
-        return soft_gate(sum, vec_set(-LOG2_E));
-    case THEN_STORE:
-        break;
-    }
-    return sum;
+    return vec_activate(p->then, sum, biased_sum(p, sums, 1));
 }
 
 INLINE void finish_token(const struct panel *p, const float *sums, int64_t offset)

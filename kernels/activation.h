@@ -1,0 +1,22 @@
+/* The activations that may follow a linear. The portable CPU kernels and CUDA's use this one
+ * definition, and cpu/simd/linear.c has its twin on vectors. */
+#ifndef TRELLIS_KERNELS_ACTIVATION_H
+#define TRELLIS_KERNELS_ACTIVATION_H
+
+#include "kernels/exp2.h"
+#include "kernels/op.h"
+
+/* GELU's tanh form is x / (1 + e^-2u), for u = sqrt(2 / pi) * (x + 0.044715 x^3). */
+#define GELU_LINEAR (-2.3022082F)
+#define GELU_CUBIC (-0.10294324F)
+
+/* SiLU and GELU are both x / (1 + 2^(x * slope)). Only a gated activation reads `up`. */
+SHARED_INLINE float activate(enum then then, float x, float up)
+{
+    bool is_gelu = then == THEN_GELU || then == THEN_GEGLU;
+    float slope = is_gelu ? fmaf(x * x, GELU_CUBIC, GELU_LINEAR) : -LOG2_E;
+    float y = x / (1 + exp2_scalar(x * slope));
+    return then_is_gated(then) ? y * up : y;
+}
+
+#endif
