@@ -4,7 +4,7 @@ project(trellis-dist VERSION 0.1.0 LANGUAGES C)
 option(TRELLIS_WERROR "Treat compiler warnings as errors" OFF)
 option(TRELLIS_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(TRELLIS_FUZZ "Build tests/fuzz/fuzzer with libFuzzer and the sanitizers; needs clang" OFF)
-option(TRELLIS_TESTS "Build the tests, which need CUnit" ON)
+set(TRELLIS_TESTS AUTO CACHE STRING "Build the tests, which need CUnit and pytest: AUTO, ON or OFF")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)

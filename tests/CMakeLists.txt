@@ -1,8 +1,21 @@
+include(register.cmake)
+include(labels.cmake)
+
+# What a suite needs is required if tests were asked for. Otherwise the suite reports a skip.
+function(do_without suite need)
+  if(NOT TRELLIS_TESTS STREQUAL AUTO)
+    message(FATAL_ERROR "TRELLIS_TESTS is ${TRELLIS_TESTS}, but ${need} was not found. "
+      "Run scripts/setup test, or set TRELLIS_TESTS to AUTO or OFF.")
+  endif()
+  message(STATUS "The ${suite} tests are left out: ${need} was not found")
+  add_skipped_test(${suite} "${need} was not found; run scripts/setup test")
+endfunction()
+
 add_subdirectory(fuzz)
 
 pkg_check_modules(CUNIT IMPORTED_TARGET cunit)
 if(NOT CUNIT_FOUND)
-  message(WARNING "CUnit was not found, so the tests are not built")
+  do_without(C-and-Python CUnit)
   return()
 endif()
 
@@ -29,13 +42,23 @@ foreach(folder base arch shard comm text kernels kv model engine serve dit calib
     add_executable(${target} ${program} ${shared})
     target_link_libraries(${target} PRIVATE conformance trellis_${folder} test_support)
     if(name MATCHES "/test_")
-      add_test(NAME ${name} COMMAND ${target})
-      set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 3600)
+      add_program_test(${name} ${target})
     endif()
   endforeach()
 endforeach()
 
 target_sources(dit_test_source PRIVATE shard/toy.c)
+
+# The conformance test reports a skip for each instruction set that is built and that the host lacks.
+get_directory_property(isas DIRECTORY ${PROJECT_SOURCE_DIR}/kernels BUILDSYSTEM_TARGETS)
+list(FILTER isas INCLUDE REGEX "^isa_")
+list(TRANSFORM isas REPLACE "^isa_(.*)" "\"\\1\"")
+list(TRANSFORM isas REPLACE "_" "-")
+list(JOIN isas "," isas)
+target_compile_definitions(kernels_test_conformance PRIVATE BUILT_ISAS=${isas})
+
+add_executable(harness_probe_outcomes harness/probe_outcomes.c)
+target_link_libraries(harness_probe_outcomes PRIVATE test_support)
 
 # cross/test_aarch64.py compiles this again, with the same flags, for the other processor.
 add_executable(cross_probe_bits cross/probe_bits.c)
@@ -54,30 +77,21 @@ foreach(candidate /usr/bin/python3 python3)
   endif()
 endforeach()
 if(NOT python)
-  message(WARNING "No Python with numpy and pytest was found, so only the C tests will run")
+  do_without(Python "Python with NumPy and pytest")
   return()
 endif()
 
 file(GLOB_RECURSE scripts CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.py)
-if(NOT TRELLIS_NVCC)
-  list(FILTER scripts EXCLUDE REGEX "^(kernels/cuda|gpusim)/")
-elseif(NOT TRELLIS_NCCL_INCLUDE)
-  list(FILTER scripts EXCLUDE REGEX "^kernels/cuda/test_(choice|faults|gpu_kit|same_bits)|^gpusim/.*/test_nccl")
-endif()
-# These test scripts, packaging and another compiler, to which a sanitized build adds only time.
-if(TRELLIS_SANITIZE OR TRELLIS_FUZZ)
-  list(FILTER scripts EXCLUDE REGEX "^(cross|install|slurm)/|^kernels/cuda/test_gpu_kit")
-endif()
 foreach(script ${scripts})
   string(REGEX REPLACE "\\.py$" "" name ${script})
-  add_test(NAME ${name} COMMAND ${python} -B -m pytest -q -rs -p no:cacheprovider ${script}
-    WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
-  set_tests_properties(${name} PROPERTIES
-    ENVIRONMENT "TRELLIS_BUILD_DIR=${PROJECT_BINARY_DIR}" SKIP_RETURN_CODE 77 TIMEOUT 3600)
-  # The longest start first, so that none is left to run alone at the end.
-  if(name MATCHES "^slurm/|test_gpu_kit$")
-    set_tests_properties(${name} PROPERTIES COST 200)
-  elseif(name MATCHES "test_(same_bits|gpu_check|speed_evidence|comm|dit|hub|aarch64)$")
-    set_tests_properties(${name} PROPERTIES COST 100)
+  find_labels(${name})
+  if(name MATCHES "^(kernels/cuda|gpusim)/" AND NOT TRELLIS_NVCC)
+    add_skipped_test(${name} "the build has no CUDA back end")
+  elseif(nccl IN_LIST labels AND NOT TRELLIS_NCCL_INCLUDE)
+    add_skipped_test(${name} "the build has no NCCL")
+  elseif(packaging IN_LIST labels AND (TRELLIS_SANITIZE OR TRELLIS_FUZZ))
+    add_skipped_test(${name} "a sanitized build is not packaged, emulated or run under a scheduler")
+  else()
+    add_python_test(${name} ${python})
   endif()
 endforeach()

@@ -1,4 +1,4 @@
-"""What every Python test shares: an isolated environment, the test data, and CTest's skip code."""
+"""What every Python test shares: an isolated environment, the test data, and reports to CTest."""
 
 import os
 from pathlib import Path
@@ -28,8 +28,21 @@ def test_data():
     return Path(folder)
 
 
+def pytest_terminal_summary(terminalreporter):
+    """Prints the lines that register.cmake describes."""
+    stats = terminalreporter.stats
+    terminalreporter.line(f"PASSED\t{len(stats.get('passed', []))}")
+    for outcome in ("skipped", "xfailed"):
+        for report in stats.get(outcome, []):
+            reason = report.wasxfail if outcome == "xfailed" else report.longrepr[2]
+            reason = " ".join(reason.removeprefix("Skipped: ").removeprefix("reason: ").split())
+            case = report.nodeid.partition("::")[2]
+            terminalreporter.line(f"{outcome.upper()}\t{case}\t{reason}")
+
+
 def pytest_sessionfinish(session, exitstatus):
-    """A file in which nothing failed and something was skipped shows as skipped in CTest."""
-    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
-    if exitstatus == 0 and reporter.stats.get("skipped"):
+    """CTest shows no pass if every case was skipped, or if one was an expected failure."""
+    stats = session.config.pluginmanager.get_plugin("terminalreporter").stats
+    none_failed = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
+    if none_failed and (stats.get("xfailed") or (stats.get("skipped") and not stats.get("passed"))):
         session.exitstatus = CTEST_SKIP

@@ -6,8 +6,7 @@ set_source_files_properties(fuzz.c PROPERTIES
 
 add_executable(fuzz_replay replay.c)
 target_link_libraries(fuzz_replay PRIVATE fuzz_targets)
-add_test(NAME fuzz/replay COMMAND fuzz_replay)
-set_tests_properties(fuzz/replay PROPERTIES TIMEOUT 3600)
+add_program_test(fuzz/replay fuzz_replay)
 
 if(TRELLIS_FUZZ)
   # With a small budget a long rendering ends at once, so that a slow one shows uncounted work.

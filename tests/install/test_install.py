@@ -111,6 +111,7 @@ def test_the_package_depends_on_mpi_and_not_on_cuda(deb, unpacked_deb):
     assert gzip.decompress(page) == (launch.BUILD / "trellis-dist.1").read_bytes()
 
 
+@pytest.mark.quick
 def test_the_manual_page_has_each_line_of_each_commands_help(prefix):
     need("groff")
     page = prefix / "share/man/man1/trellis-dist.1"

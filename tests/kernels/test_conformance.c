@@ -18,10 +18,24 @@ static struct backend *open_cpu(const char *isa, int32_t n_threads)
     return backend;
 }
 
+/* BUILT_ISAS comes from the build, and names every instruction set that has kernels. */
+static void report_missing_instruction_sets(void)
+{
+    static const char *const built[] = {BUILT_ISAS};
+    for (int32_t i = 0; i < COUNT_OF(built); i++) {
+        bool is_usable = false;
+        for (int32_t j = 0; cpu_isa_name(j); j++)
+            is_usable |= strcmp(cpu_isa_name(j), built[i]) == 0;
+        if (!is_usable)
+            report_skip(built[i], "this processor lacks the instruction set");
+    }
+}
+
 static void test_every_instruction_set_and_thread_count_has_the_portable_bits(void)
 {
     struct backend *reference = open_cpu("portable", 1), *subjects[MAX_SUBJECTS];
     int32_t n = 0;
+    report_missing_instruction_sets();
     for (int32_t i = 0; cpu_isa_name(i); i++)
         for (int32_t n_threads = i == 0 ? 2 : 1; n_threads <= MAX_THREADS; n_threads++)
             subjects[n++] = open_cpu(cpu_isa_name(i), n_threads);

@@ -81,6 +81,7 @@ def assert_on_both_nodes(job):
     product.assert_names(job.stderr(), "rank 0 on n1", "rank 1 on n2")
 
 
+@pytest.mark.quick
 @each_launcher
 def test_generate_gives_the_one_rank_result(cluster, folder, launcher):
     flags = ("--max-tokens", 12, "--temperature", 0.8, "--seed", 5)

@@ -1,6 +1,7 @@
 #include "tests/support/check.h"
 
-#include <CUnit/Basic.h>
+#include <CUnit/CUnit.h>
+#include <setjmp.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,6 +14,10 @@ enum { EXIT_SKIPPED = 77 };
 
 static struct arena paths;
 static char *scratch_folder;
+
+static const struct test *running;
+static jmp_buf past_running_test;
+static bool running_test_skipped;
 
 static void end_test(void)
 {
@@ -45,15 +50,23 @@ const char *fixture_path(const char *name)
     return join(TRELLIS_TESTS_DIR, name);
 }
 
+void report_skip(const char *name, const char *reason)
+{
+    printf("SKIPPED\t%s\t%s\n", name, reason);
+}
+
+void skip_test(const char *reason)
+{
+    report_skip(running->name, reason);
+    running_test_skipped = true;
+    longjmp(past_running_test, 1);
+}
+
 const char *test_data_path(const char *name)
 {
     const char *folder = getenv("TRELLIS_TEST_DATA");
-    if (!folder || !*folder) {
-        puts("skipped: TRELLIS_TEST_DATA is not set");
-        end_test();
-        fflush(stdout);
-        _Exit(EXIT_SKIPPED);
-    }
+    if (!folder || !*folder)
+        skip_test("TRELLIS_TEST_DATA is not set");
     return join(folder, name);
 }
 
@@ -103,16 +116,39 @@ void check_refused_at(const char *file, int line, bool succeeded, const struct e
                  err->message);
 }
 
+static void run_until_skip(void)
+{
+    running_test_skipped = false;
+    if (setjmp(past_running_test) == 0)
+        running->run();
+}
+
+/* Runs one test and prints its failures. CUnit's own reports would show a skip as a pass. */
+static bool run_without_failure(CU_pSuite suite, const struct test *test)
+{
+    running = test;
+    printf("%s\n", test->name);
+    fflush(stdout); /* so that a crash names its test */
+    bool ran = CU_run_test(suite, CU_add_test(suite, test->name, run_until_skip)) == CUE_SUCCESS &&
+               CU_get_number_of_tests_run() == 1;
+    for (CU_pFailureRecord f = CU_get_failure_list(); f; f = f->pNext)
+        printf("FAILED %s:%u: %s\n", f->strFileName, f->uiLineNumber, f->strCondition);
+    return ran && CU_get_number_of_failures() == 0;
+}
+
 int tests_run(const char *suite, const struct test *tests, int32_t n_tests)
 {
     if (CU_initialize_registry() != CUE_SUCCESS)
         return EXIT_FAILURE;
     CU_pSuite registered = CU_add_suite_with_setup_and_teardown(suite, NULL, NULL, NULL, end_test);
-    for (int32_t i = 0; i < n_tests; i++)
-        CU_add_test(registered, tests[i].name, tests[i].run);
-    CU_basic_set_mode(CU_BRM_VERBOSE);
-    bool ok = CU_basic_run_tests() == CUE_SUCCESS && CU_get_number_of_failures() == 0 &&
-              CU_get_number_of_tests_run() == (unsigned)n_tests;
+    int32_t n_passed = 0, n_failed = 0;
+    for (int32_t i = 0; i < n_tests; i++) {
+        if (!run_without_failure(registered, &tests[i]))
+            n_failed++;
+        else if (!running_test_skipped)
+            n_passed++;
+    }
     CU_cleanup_registry();
-    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
+    printf("PASSED\t%d\n", n_passed);
+    return n_failed > 0 ? EXIT_FAILURE : n_passed > 0 ? EXIT_SUCCESS : EXIT_SKIPPED;
 }

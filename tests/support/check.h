@@ -38,6 +38,12 @@ struct test {
 #define CHECK_REFUSED(call, err, ...)                                                              \
     check_refused_at(__FILE__, __LINE__, call, err, (const char *const[]){__VA_ARGS__, NULL})
 
+/* Ends the test as skipped. The program counts as skipped only if no test in it passed. */
+_Noreturn void skip_test(const char *reason);
+
+/* Reports that a named part of a test was skipped, and goes on. */
+void report_skip(const char *name, const char *reason);
+
 /* The next three return paths that live until the test ends. */
 
 /* A path inside a folder that is empty when a test starts, and removed when it ends. */
@@ -46,8 +52,7 @@ const char *scratch_path(const char *name);
 /* The path of a committed file under tests/. */
 const char *fixture_path(const char *name);
 
-/* A path under $TRELLIS_TEST_DATA. Without that variable the whole program reports a skip, so
- * tests that use it live in programs of their own. */
+/* A path under $TRELLIS_TEST_DATA. Without that variable the test is skipped. */
 const char *test_data_path(const char *name);
 
 /* Writes a file at scratch_path(name), making its folders, and returns that path. */
