@@ -9,7 +9,6 @@
 
 #include "base/memory.h"
 #include "base/range.h"
-#include "comm/job.h"
 #include "comm/wait.h"
 
 /* MPI counts are ints, and a wait polls less often the longer it has lasted. */
@@ -21,9 +20,7 @@ int64_t comm_least(struct comm *comm, int64_t mine)
     if (comm->size == 1)
         return least;
     MPI_Request request;
-    enter_mpi(comm);
-    MPI_Iallreduce(&mine, &least, 1, MPI_INT64_T, MPI_MIN, comm->mpi, &request);
-    leave_mpi(comm);
+    CALL_MPI(comm, MPI_Iallreduce(&mine, &least, 1, MPI_INT64_T, MPI_MIN, comm->mpi, &request));
     wait_at_start_up(comm, &request);
     return least;
 }
@@ -33,14 +30,12 @@ int64_t comm_most(struct comm *comm, int64_t mine)
     return ~comm_least(comm, ~mine); /* reverses the order, and cannot overflow */
 }
 
-static void broadcast(struct comm *comm, void *bytes, int64_t n, int32_t root)
+void comm_broadcast(struct comm *comm, void *bytes, int64_t n, int32_t root)
 {
-    for (int64_t at = 0; at < n; at += PIECE_BYTES) {
+    for (int64_t at = 0; comm->size > 1 && at < n; at += PIECE_BYTES) {
         MPI_Request request;
-        enter_mpi(comm);
-        MPI_Ibcast((char *)bytes + at, (int)min_i64(n - at, PIECE_BYTES), MPI_BYTE, root, comm->mpi,
-                   &request);
-        leave_mpi(comm);
+        CALL_MPI(comm, MPI_Ibcast((char *)bytes + at, (int)min_i64(n - at, PIECE_BYTES), MPI_BYTE,
+                                  root, comm->mpi, &request));
         wait_at_start_up(comm, &request);
     }
 }
@@ -58,7 +53,7 @@ bool comm_agree(struct comm *comm, bool ok, struct error *err)
         error_fill(&first, err->kind, "%s", err->message);
         first.lacks_memory = err->lacks_memory;
     }
-    broadcast(comm, &first, sizeof first, culprit);
+    comm_broadcast(comm, &first, sizeof first, culprit);
     bool all_alike = comm_least(comm, !ok && strcmp(err->message, first.message) == 0);
     *err = first;
     if (!all_alike)
@@ -68,10 +63,8 @@ bool comm_agree(struct comm *comm, bool ok, struct error *err)
 
 bool comm_agree_on(struct comm *comm, struct digest digest, const char *what, struct error *err)
 {
-    if (comm->size == 1)
-        return true;
     struct digest first = digest;
-    broadcast(comm, &first, sizeof first, 0);
+    comm_broadcast(comm, &first, sizeof first, 0);
     int32_t culprit =
         (int32_t)comm_least(comm, digest_equal(digest, first) ? comm->size : comm->world_rank);
     return culprit == comm->size ||
@@ -81,16 +74,14 @@ bool comm_agree_on(struct comm *comm, struct digest digest, const char *what, st
 
 void comm_share(struct comm *comm, struct buffer *bytes)
 {
-    if (comm->size > 1) {
-        bool is_source = comm->world_rank == 0;
-        /* A reduction, so that every rank is present and awake when the bytes start to move. */
-        size_t n = (size_t)comm_least(comm, is_source ? (int64_t)bytes->size : INT64_MAX);
-        if (!is_source) {
-            buffer_close(bytes);
-            *bytes = (struct buffer){memory_zeroed(n + 1, 1), n, n + 1};
-        }
-        broadcast(comm, bytes->data, (int64_t)n, 0);
+    bool is_source = comm->world_rank == 0;
+    /* A reduction, so that every rank is present and awake when the bytes start to move. */
+    size_t n = (size_t)comm_least(comm, is_source ? (int64_t)bytes->size : INT64_MAX);
+    if (!is_source) {
+        buffer_close(bytes);
+        *bytes = (struct buffer){memory_zeroed(n + 1, 1), n, n + 1};
     }
+    comm_broadcast(comm, bytes->data, (int64_t)n, 0);
     buffer_append(bytes, "", 0);
 }
 
@@ -112,8 +103,7 @@ void comm_collect(struct comm *comm, void *all, const void *mine, size_t n)
     if (comm->size == 1)
         return;
     MPI_Request request;
-    enter_mpi(comm);
-    MPI_Iallgather(MPI_IN_PLACE, 0, MPI_BYTE, all, (int)n, MPI_BYTE, comm->mpi, &request);
-    leave_mpi(comm);
+    CALL_MPI(comm,
+             MPI_Iallgather(MPI_IN_PLACE, 0, MPI_BYTE, all, (int)n, MPI_BYTE, comm->mpi, &request));
     wait_at_start_up(comm, &request);
 }

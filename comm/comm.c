@@ -1,17 +1,18 @@
-/* The life of a job: starting MPI, finding where the ranks are, and closing. */
+/* The life of a job: starting MPI and the watchdog, finding where the ranks are, and closing. */
 #include "comm/comm.h"
 
 #include <assert.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/log.h"
 #include "base/memory.h"
-#include "comm/job.h"
+#include "comm/heartbeat_sockets.h"
 #include "comm/launch.h"
-#include "comm/mca_defaults.h"
-#include "comm/pmix_calls.h"
 #include "comm/wait.h"
-#include "comm/watchdog/heartbeat.h"
+#include "comm/workarounds/mca_defaults.h"
+#include "comm/workarounds/mpirun_clean_up.h"
+#include "comm/workarounds/pmix_calls.h"
 
 /* For MPI's error handler, which takes no argument of ours. MPI starts once in a process. */
 static struct comm *running_job;
@@ -20,32 +21,11 @@ static void on_mpi_error(MPI_Comm *mpi_comm, int *code, ...)
 {
     (void)mpi_comm;
     char text[MPI_MAX_ERROR_STRING] = "";
-    int length = 0;
-    MPI_Error_string(*code, text, &length);
-    leave_mpi(running_job); /* for the failed call, which does not return */
+    MPI_Error_string(*code, text, &(int){0});
+    mpi_heartbeats_unlock(running_job->mpi_heartbeats); /* for the call, which does not return */
     struct error err;
     error_fill(&err, ERROR_RUNTIME, "MPI failed: %s", text);
     comm_abort(running_job, &err);
-}
-
-static bool start_mpi(struct comm *comm, struct launch launch, struct error *err)
-{
-    mca_defaults_set(launch.on_one_host);
-    if (!heartbeat_open(&comm->heartbeat, comm, err))
-        return false;
-    int provided = MPI_THREAD_SINGLE;
-    MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &provided);
-    /* Under srun, MPI_Init()'s own last fence may not wait for other hosts, and a message crashes
-     * a rank that is not yet ready for one. */
-    if (launch.by_srun && !launch.on_one_host)
-        pmix_calls_barrier();
-    comm->uses_mpi = true;
-    comm->mpi = MPI_COMM_WORLD;
-    MPI_Comm_size(MPI_COMM_WORLD, &comm->size);
-    MPI_Comm_rank(MPI_COMM_WORLD, &comm->world_rank);
-    return provided >= MPI_THREAD_SERIALIZED ||
-           error_input(err,
-                       "this MPI library allows no threads; use one with MPI_THREAD_SERIALIZED");
 }
 
 static void catch_mpi_errors(struct comm *comm)
@@ -57,6 +37,43 @@ static void catch_mpi_errors(struct comm *comm)
     MPI_Errhandler_free(&handler);
 }
 
+/* Asks the launcher to kill every rank, which srun without -K would not do for an exit alone. */
+static void abort_job(int exit_code)
+{
+    mpirun_clean_up_shared_memory();
+    if (pmix_calls_abort(exit_code))
+        return;
+    int has_started = 0, has_ended = 0;
+    MPI_Initialized(&has_started);
+    MPI_Finalized(&has_ended);
+    if (has_started && !has_ended)
+        MPI_Abort(MPI_COMM_WORLD, exit_code);
+}
+
+static void take_communicator(struct comm *comm, MPI_Comm mpi)
+{
+    comm->mpi = mpi;
+    CALL_MPI(comm, MPI_Comm_size(mpi, &comm->size));
+    CALL_MPI(comm, MPI_Comm_rank(mpi, &comm->world_rank));
+}
+
+static bool start_mpi(struct comm *comm, struct launch launch, struct error *err)
+{
+    mca_defaults_set(launch.on_one_host);
+    if (!watchdog_start(comm->watchdog, err))
+        return false;
+    int provided = MPI_THREAD_SINGLE;
+    MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &provided);
+    /* Under srun, MPI_Init()'s own last fence may not wait for other hosts, and a message crashes
+     * a rank that is not yet ready for one. */
+    if (launch.by_srun && !launch.on_one_host)
+        pmix_calls_barrier();
+    take_communicator(comm, MPI_COMM_WORLD);
+    return provided >= MPI_THREAD_SERIALIZED ||
+           error_input(err,
+                       "this MPI library allows no threads; use one with MPI_THREAD_SERIALIZED");
+}
+
 /* MPI is asked, because names mislead: containers on one host differ, and hosts may share one. */
 static int32_t lowest_rank_on_host(struct comm *comm)
 {
@@ -64,83 +81,97 @@ static int32_t lowest_rank_on_host(struct comm *comm)
     if (comm->size == 1)
         return lowest;
     MPI_Comm host;
-    wait_mark(comm, AWAITS_MPI);
-    enter_mpi(comm);
-    MPI_Comm_split_type(comm->mpi, MPI_COMM_TYPE_SHARED, lowest, MPI_INFO_NULL, &host);
-    leave_mpi(comm);
-    wait_unmark(comm);
+    watchdog_mark_wait(comm->watchdog, AWAITS_MPI);
+    CALL_MPI(comm,
+             MPI_Comm_split_type(comm->mpi, MPI_COMM_TYPE_SHARED, lowest, MPI_INFO_NULL, &host));
+    watchdog_unmark_wait(comm->watchdog);
     MPI_Request request;
-    enter_mpi(comm);
-    MPI_Ibcast(&lowest, 1, MPI_INT32_T, 0, host, &request);
-    leave_mpi(comm);
+    CALL_MPI(comm, MPI_Ibcast(&lowest, 1, MPI_INT32_T, 0, host, &request));
     wait_at_start_up(comm, &request);
-    enter_mpi(comm);
-    MPI_Comm_free(&host);
-    leave_mpi(comm);
+    CALL_MPI(comm, MPI_Comm_free(&host));
     return lowest;
 }
 
-static void find_places(struct comm *comm)
+static void find_places(struct comm *comm, int32_t my_rank_in_whole)
 {
     size_t n = (size_t)comm->size;
     struct comm_place *places = comm->places = memory_zeroed(n, sizeof *places);
     comm->host_order = memory_zeroed(n, sizeof *comm->host_order);
+    comm->rank_in_whole = memory_zeroed(n, sizeof *comm->rank_in_whole);
     int32_t *lowest = memory_zeroed(n, sizeof *lowest), my_lowest = lowest_rank_on_host(comm);
     struct comm_place mine = {.world_rank = comm->world_rank};
     gethostname(mine.host_name, sizeof mine.host_name - 1);
     comm_collect(comm, places, &mine, sizeof mine);
     comm_collect(comm, lowest, &my_lowest, sizeof my_lowest);
-    comm->rank_in_whole = memory_zeroed(n, sizeof *comm->rank_in_whole);
-    comm_collect(comm, comm->rank_in_whole, &comm->whole->world_rank, sizeof(int32_t));
+    comm_collect(comm, comm->rank_in_whole, &my_rank_in_whole, sizeof my_rank_in_whole);
 
-    for (int32_t first = 0, host = 0, ordered_rank = 0; first < comm->size; first++) {
+    for (int32_t first = 0, host = 0, n_placed = 0; first < comm->size; first++) {
         if (lowest[first] != first)
             continue;
-        int32_t first_ordered_rank = ordered_rank;
+        int32_t n_before = n_placed;
         for (int32_t rank = first; rank < comm->size; rank++)
             if (lowest[rank] == first)
-                comm->host_order[ordered_rank++] = rank;
-        for (int32_t s = first_ordered_rank; s < ordered_rank; s++) {
-            struct comm_place *place = &places[comm->host_order[s]];
-            place->ordered_rank = s;
+                comm->host_order[n_placed++] = rank;
+        for (int32_t i = n_before; i < n_placed; i++) {
+            struct comm_place *place = &places[comm->host_order[i]];
+            place->ordered_rank = i;
             place->host = host;
-            place->local_rank = s - first_ordered_rank;
-            place->n_local_ranks = ordered_rank - first_ordered_rank;
+            place->local_rank = i - n_before;
+            place->n_local_ranks = n_placed - n_before;
         }
         host++;
     }
     free(lowest);
 }
 
-static struct comm *lone_rank(struct comm *whole, double timeout_s)
+/* Collective. The heartbeats take sockets of their own, or else MPI. */
+static void connect_watchdog(struct comm *comm)
+{
+    comm_broadcast(comm, &comm->timeout_s, sizeof comm->timeout_s, 0);
+    struct error err;
+    int *fds = memory_zeroed((size_t)comm->size, sizeof *fds);
+    if (!heartbeat_sockets_open(fds, comm, &err)) {
+        if (comm->world_rank == 0 && !heartbeat_sockets_are_unwanted())
+            log_warning("heartbeats go through MPI, which is slower to find a dead rank: %s",
+                        err.message);
+        MPI_Comm mpi;
+        MPI_Request request;
+        MPI_Comm_idup(comm->mpi, &mpi, &request);
+        wait_at_start_up(comm, &request);
+        comm->mpi_heartbeats = mpi_heartbeats_open(mpi);
+    }
+    watchdog_connect(comm->watchdog, comm->timeout_s, fds, comm->mpi_heartbeats);
+}
+
+static struct comm *lone_rank(struct watchdog *watchdog, double timeout_s)
 {
     struct comm *comm = memory_zeroed(1, sizeof *comm);
-    *comm = (struct comm){.whole = whole ? whole : comm,
-                          .mpi = MPI_COMM_NULL,
+    *comm = (struct comm){.mpi = MPI_COMM_NULL,
                           .size = 1,
                           .timeout_s = timeout_s,
                           .next_tag = TAG_FIRST_FREE,
-                          .silent_rank = -1,
-                          .in_mpi = PTHREAD_MUTEX_INITIALIZER,
-                          .next_in_mpi = PTHREAD_MUTEX_INITIALIZER,
-                          .ending.lock = PTHREAD_MUTEX_INITIALIZER};
+                          .watchdog = watchdog};
     return comm;
 }
 
 bool comm_open(struct comm **out, double timeout_s, struct error *err)
 {
     *out = NULL;
-    struct comm *comm = lone_rank(NULL, timeout_s);
+    struct comm *comm = lone_rank(watchdog_open(timeout_s, abort_job), timeout_s);
     struct launch launch = launch_detect();
     if ((launch.needs_mpi && !start_mpi(comm, launch, err)) ||
         !launch_check(launch, comm->size, err)) {
         comm_close(comm);
         return false;
     }
-    find_places(comm);
-    if (comm->uses_mpi) {
+    find_places(comm, comm->world_rank);
+    /* The last rank in host order is on another host than rank 0, if there is one. */
+    int32_t deputy = comm->host_order[comm->size - 1];
+    watchdog_set_peers(comm->watchdog,
+                       (struct peers){comm->places, comm->size, comm->world_rank, deputy});
+    if (launch.needs_mpi) {
         catch_mpi_errors(comm);
-        heartbeat_connect(comm->heartbeat);
+        connect_watchdog(comm);
     }
     *out = comm;
     return true;
@@ -148,76 +179,45 @@ bool comm_open(struct comm **out, double timeout_s, struct error *err)
 
 void comm_open_part(struct comm **out, struct comm *whole, const bool *is_member)
 {
-    assert(whole->whole == whole && is_member[0]);
+    assert(!whole->is_part && is_member[0]);
     *out = NULL;
     bool joins = is_member[whole->world_rank];
     MPI_Comm mpi = MPI_COMM_NULL;
-    if (whole->uses_mpi) {
+    if (whole->mpi != MPI_COMM_NULL) {
         comm_least(whole, 0); /* early ranks sleep here, where the split would spin */
-        wait_mark(whole, AWAITS_MPI);
-        enter_mpi(whole);
-        MPI_Comm_split(whole->mpi, joins ? 0 : MPI_UNDEFINED, whole->world_rank, &mpi);
-        leave_mpi(whole);
-        wait_unmark(whole);
+        watchdog_mark_wait(whole->watchdog, AWAITS_MPI);
+        CALL_MPI(whole,
+                 MPI_Comm_split(whole->mpi, joins ? 0 : MPI_UNDEFINED, whole->world_rank, &mpi));
+        watchdog_unmark_wait(whole->watchdog);
     }
     if (!joins)
         return;
-    struct comm *part = *out = lone_rank(whole, whole->timeout_s);
-    part->uses_mpi = whole->uses_mpi;
-    part->mpi = mpi;
-    if (part->uses_mpi) {
-        enter_mpi(whole);
-        MPI_Comm_size(mpi, &part->size);
-        MPI_Comm_rank(mpi, &part->world_rank);
-        leave_mpi(whole);
-    }
-    find_places(part);
+    struct comm *part = *out = lone_rank(whole->watchdog, whole->timeout_s);
+    part->is_part = true;
+    part->mpi_heartbeats = whole->mpi_heartbeats;
+    if (mpi != MPI_COMM_NULL)
+        take_communicator(part, mpi);
+    find_places(part, whole->world_rank);
 }
 
 void comm_close(struct comm *comm)
 {
     if (!comm)
         return;
-    struct error err;
-    if (!posts_drain(comm, 0, &err))
-        comm_abort(comm, &err);
-    if (comm->uses_mpi && comm != comm->whole) {
-        enter_mpi(comm);
-        MPI_Comm_free(&comm->mpi);
-        leave_mpi(comm);
-    } else if (comm->uses_mpi) {
+    posts_close(comm);
+    if (comm->mpi != MPI_COMM_NULL && comm->is_part) {
+        CALL_MPI(comm, MPI_Comm_free(&comm->mpi));
+    } else if (comm->mpi != MPI_COMM_NULL) {
         comm_least(comm, 0); /* so that no rank waits in MPI for one that still works */
-        wait_mark(comm, AWAITS_MPI);
-        heartbeat_give_up_mpi(comm->heartbeat);
+        watchdog_mark_wait(comm->watchdog, AWAITS_MPI);
+        watchdog_give_up_mpi(comm->watchdog);
         MPI_Finalize();
         running_job = NULL;
     }
-    heartbeat_close(comm->heartbeat);
-    posts_close(comm);
+    if (!comm->is_part)
+        watchdog_close(comm->watchdog);
     free(comm->places);
     free(comm->host_order);
     free(comm->rank_in_whole);
     free(comm);
-}
-
-int32_t comm_size(const struct comm *comm)
-{
-    return comm->size;
-}
-
-const struct comm_place *comm_self(const struct comm *comm)
-{
-    return &comm->places[comm->world_rank];
-}
-
-const struct comm_place *comm_place_of_rank(const struct comm *comm, int32_t world_rank)
-{
-    assert(world_rank >= 0 && world_rank < comm->size);
-    return &comm->places[world_rank];
-}
-
-const struct comm_place *comm_place_at(const struct comm *comm, int32_t ordered_rank)
-{
-    assert(ordered_rank >= 0 && ordered_rank < comm->size);
-    return &comm->places[comm->host_order[ordered_rank]];
 }

@@ -1,4 +1,5 @@
-/* The ranks of a job, and the control plane between them: MPI. Only the main thread calls these.
+/* The ranks of a job, and the control plane between them: MPI. Only the main thread calls these,
+ * unless a function says otherwise.
  *
  * A process that no MPI launcher started is a job of one rank, and never initialises MPI.
  *
@@ -18,8 +19,9 @@
 
 struct comm;
 
-/* Where a rank runs. Hosts are numbered in the order of their lowest ranks, and host-ordered ranks
- * number the ranks in host order, so rank 0 is host-ordered rank 0 on host 0. */
+/* Where a rank runs. Hosts are numbered in the order of their lowest world ranks. The launcher may
+ * deal ranks to hosts in turn, so each also has an ordered rank: its index when the ranks are
+ * sorted by host. Neighbours in that order share a host where they can, and rank 0 stays first. */
 struct comm_place {
     int32_t world_rank, ordered_rank;
     int32_t host, local_rank, n_local_ranks;
@@ -31,9 +33,8 @@ struct comm_place {
 MUST_CHECK bool comm_open(struct comm **out, double timeout_s, struct error *err);
 
 /* Collective over `whole`, which is not itself a part. Makes a job of the ranks that `is_member`
- * marks [world rank], rank 0 among them, and gives the others NULL. The part numbers its own ranks,
- * host-ordered ranks and hosts, in the order that they have in `whole`. A failure still ends the
- * whole job. */
+ * marks [world rank], rank 0 among them, and gives the others NULL. The part numbers its ranks and
+ * hosts afresh, in the order that they have in `whole`. A failure still ends the whole job. */
 void comm_open_part(struct comm **out, struct comm *whole, const bool *is_member);
 
 /* Collective. Accepts NULL. Close a part before its whole. */
@@ -71,9 +72,15 @@ void comm_collect(struct comm *comm, void *all, const void *mine, size_t n);
 MUST_CHECK bool comm_post(struct comm *comm, const void *block, size_t n, int32_t depth,
                           struct error *err);
 
-/* Every other rank takes those blocks, in order. It spins briefly, then sleeps. */
+/* Every other rank takes the posted blocks, in order. It spins briefly, then sleeps. */
 MUST_CHECK bool comm_take(struct comm *comm, void *block, size_t capacity, size_t *n,
                           struct error *err);
+
+/* Between steps, any other rank sends rank 0 a few bytes, and does not wait for the later stages.
+ * Rank 0 takes each rank's reports in the order in which they were sent. */
+MUST_CHECK bool comm_report(struct comm *comm, const void *bytes, int32_t n, struct error *err);
+MUST_CHECK bool comm_take_report(struct comm *comm, int32_t world_rank, void *bytes, int32_t n,
+                                 struct error *err);
 
 /* Waits for a device, while MPI keeps moving: calls `poll` until that fails or sets `done`. Work
  * that needs no other rank counts as computing, not as waiting. */
@@ -84,5 +91,13 @@ MUST_CHECK bool comm_await(struct comm *comm, comm_poll *poll, void *context, bo
 /* For a failure that the ranks cannot agree on: logs it with this rank and host, unless the job
  * has already failed, and ends the whole job with the error's exit code. */
 _Noreturn void comm_abort(struct comm *comm, const struct error *err);
+
+/* For any thread of rank 0: a rank of the whole job that has missed several heartbeats, or -1. It
+ * may yet come back. */
+int32_t comm_silent_rank(const struct comm *comm);
+
+/* For any thread. Once the job has failed, `run` is called on some thread, and the process ends
+ * soon after. It must return within a second. NULL withdraws the hook. */
+void comm_set_failure_hook(struct comm *comm, void (*run)(void *context), void *context);
 
 #endif

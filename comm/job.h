@@ -9,19 +9,26 @@
 
 #include "comm/comm.h"
 #include "comm/stop.h"
-#include "comm/transport/transport.h"
-#include "comm/watchdog/ending.h"
+#include "comm/watchdog/mpi_heartbeats.h"
+#include "comm/watchdog/watchdog.h"
 
 enum { TAG_NEVER_SENT, TAG_POST, TAG_STOP_SOON, TAG_STOP_NOW, TAG_FIRST_FREE };
 
+/* A block on its way from rank 0. It is reused once it has arrived everywhere, so a steady run
+ * allocates nothing. */
+struct post {
+    struct buffer block;
+    MPI_Request *requests; /* [world rank] */
+    int32_t awaited;       /* the lowest rank that may still lack the block; 0 when none does */
+};
+
 struct comm {
-    struct comm *whole; /* itself, unless this is a part */
-    MPI_Comm mpi;
-    bool uses_mpi;
+    MPI_Comm mpi; /* MPI_COMM_NULL in a process that no MPI launcher started */
+    bool is_part;
     int32_t size, world_rank;
     struct comm_place *places; /* [world rank] */
-    int32_t *host_order;
-    int32_t *rank_in_whole; /* [world rank] */
+    int32_t *host_order;       /* [ordered rank], the world rank of each */
+    int32_t *rank_in_whole;    /* [world rank] */
     double timeout_s;
 
     /* Each group and link takes a tag. They open collectively, so all ranks count alike. */
@@ -33,49 +40,24 @@ struct comm {
     bool relays_stops;
     enum stop_level stop_level; /* what rank 0 has heard, or what another rank has told it */
 
-    /* Only the whole job has these, and shares them with its heartbeat thread. */
-    struct heartbeat *heartbeat; /* NULL without MPI */
-    bool shares_mpi;             /* with the courier */
-    pthread_mutex_t in_mpi;
-    pthread_mutex_t next_in_mpi; /* keeps a thread that polls from taking every turn */
-    _Atomic struct wait_mark wait;
-    uint32_t n_marked_waits;
-    _Atomic int32_t silent_rank;
-    struct ending ending;
+    /* A part borrows these from the whole job. */
+    struct watchdog *watchdog;
+    struct mpi_heartbeats *mpi_heartbeats; /* NULL where heartbeats have their own sockets */
 };
 
-/* Around each call of MPI, once the job is open. Where heartbeats have their own sockets this costs
- * a branch, while MPI_THREAD_MULTIPLE would put locks into every gather. */
-static inline void enter_mpi(const struct comm *comm)
-{
-    struct comm *whole = comm->whole;
-    if (!whole->shares_mpi)
-        return;
-    pthread_mutex_lock(&whole->next_in_mpi);
-    pthread_mutex_lock(&whole->in_mpi);
-    pthread_mutex_unlock(&whole->next_in_mpi);
-}
+/* Makes a call of MPI, once the job is open. It takes a lock only if heartbeats go through MPI,
+ * while MPI_THREAD_MULTIPLE would put locks into every gather. */
+#define CALL_MPI(comm, call)                                                                       \
+    (mpi_heartbeats_lock((comm)->mpi_heartbeats), (void)(call),                                    \
+     mpi_heartbeats_unlock((comm)->mpi_heartbeats))
 
-static inline void leave_mpi(const struct comm *comm)
-{
-    if (comm->whole->shares_mpi)
-        pthread_mutex_unlock(&comm->whole->in_mpi);
-}
+/* Collective. Replaces every rank's n bytes with those of `root`. */
+void comm_broadcast(struct comm *comm, void *bytes, int64_t n, int32_t root);
 
-/* Lets MPI move the pending posts, and retires those that have arrived. Does not wait. */
-void posts_advance(struct comm *comm);
-
-/* Waits until at most n_allowed posts are pending. */
-MUST_CHECK bool posts_drain(struct comm *comm, int32_t n_allowed, struct error *err);
+/* Waits until every post has arrived, and frees them. */
 void posts_close(struct comm *comm);
 
 /* Tells rank 0 of a new request to stop. Does not wait. */
 void stops_pass_on(struct comm *comm);
-
-/* Resolves `*transport` for boxes of box_bytes that pass between the two host-ordered ranks. Local.
- */
-MUST_CHECK bool transport_choose(enum transport *transport, const struct comm *comm,
-                                 int32_t ordered_rank, int32_t other_ordered_rank, size_t box_bytes,
-                                 struct error *err);
 
 #endif

@@ -48,22 +48,18 @@ void stops_pass_on(struct comm *comm)
         return;
     comm->stop_level = level;
     MPI_Request request;
-    enter_mpi(comm);
-    MPI_Isend(NULL, 0, MPI_BYTE, 0, tag_of(level), comm->mpi, &request);
-    MPI_Request_free(&request);
-    leave_mpi(comm);
+    CALL_MPI(comm, MPI_Isend(NULL, 0, MPI_BYTE, 0, tag_of(level), comm->mpi, &request));
+    CALL_MPI(comm, MPI_Request_free(&request));
 }
 
 static bool take_notice(const struct comm *comm, enum stop_level level)
 {
     int found = 0;
     MPI_Status status;
-    enter_mpi(comm);
-    MPI_Iprobe(MPI_ANY_SOURCE, tag_of(level), comm->mpi, &found, &status);
+    CALL_MPI(comm, MPI_Iprobe(MPI_ANY_SOURCE, tag_of(level), comm->mpi, &found, &status));
     if (found)
-        MPI_Recv(NULL, 0, MPI_BYTE, status.MPI_SOURCE, status.MPI_TAG, comm->mpi,
-                 MPI_STATUS_IGNORE);
-    leave_mpi(comm);
+        CALL_MPI(comm, MPI_Recv(NULL, 0, MPI_BYTE, status.MPI_SOURCE, status.MPI_TAG, comm->mpi,
+                                MPI_STATUS_IGNORE));
     return found;
 }
 

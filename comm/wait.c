@@ -22,25 +22,27 @@ static const double LONGEST_SLEEP_S = 5e-3;
 
 static void poke_mpi(struct comm *comm)
 {
-    int found = 0;
-    enter_mpi(comm);
-    if (comm->uses_mpi)
-        MPI_Iprobe(MPI_ANY_SOURCE, TAG_NEVER_SENT, comm->mpi, &found, MPI_STATUS_IGNORE);
-    leave_mpi(comm);
+    if (comm->mpi != MPI_COMM_NULL)
+        CALL_MPI(comm, MPI_Iprobe(MPI_ANY_SOURCE, TAG_NEVER_SENT, comm->mpi, &(int){0},
+                                  MPI_STATUS_IGNORE));
 }
 
-void wait_mark(struct comm *comm, int32_t awaited)
+static bool request_done(const struct comm *comm, MPI_Request *request)
 {
-    struct comm *whole = comm->whole;
-    whole->n_marked_waits = whole->n_marked_waits % UINT32_MAX + 1;
-    struct wait_mark mark = {whole->n_marked_waits,
-                             awaited < 0 ? awaited : comm->rank_in_whole[awaited]};
-    atomic_store_explicit(&whole->wait, mark, memory_order_relaxed);
+    int done = 0;
+    CALL_MPI(comm, MPI_Test(request, &done, MPI_STATUS_IGNORE));
+    return done;
 }
 
-void wait_unmark(struct comm *comm)
+void posts_advance(struct comm *comm)
 {
-    atomic_store_explicit(&comm->whole->wait, (struct wait_mark){0}, memory_order_relaxed);
+    for (int32_t i = 0; i < comm->n_posts && comm->n_posts_pending > 0; i++) {
+        struct post *post = &comm->posts[i];
+        while (post->awaited != 0 && request_done(comm, &post->requests[post->awaited])) {
+            post->awaited = (post->awaited + 1) % comm->size;
+            comm->n_posts_pending -= post->awaited == 0;
+        }
+    }
 }
 
 /* Whether the wait has become a long one. */
@@ -77,11 +79,10 @@ struct wait wait_begin(struct comm *comm)
 
 static bool job_lives(const struct comm *comm, struct error *err)
 {
-    const struct ending *ending = &comm->whole->ending;
-    if (!ending->has_begun)
-        return true;
-    *err = ending->why;
-    return false;
+    const struct error *failure = watchdog_failure(comm->watchdog);
+    if (failure)
+        *err = *failure;
+    return !failure;
 }
 
 bool wait_turn(struct wait *wait, int32_t world_rank, struct error *err)
@@ -89,7 +90,8 @@ bool wait_turn(struct wait *wait, int32_t world_rank, struct error *err)
     if (!pass_time(wait))
         return true;
     if (!wait->is_marked)
-        wait_mark(wait->comm, world_rank);
+        watchdog_mark_wait(wait->comm->watchdog,
+                           world_rank < 0 ? world_rank : wait->comm->rank_in_whole[world_rank]);
     wait->is_marked = true;
     return job_lives(wait->comm, err);
 }
@@ -119,15 +121,6 @@ bool wait_for_count(struct wait *wait, const struct counter *counter, uint64_t a
     return true;
 }
 
-static bool request_done(const struct comm *comm, MPI_Request *request)
-{
-    int done = 0;
-    enter_mpi(comm);
-    MPI_Test(request, &done, MPI_STATUS_IGNORE);
-    leave_mpi(comm);
-    return done;
-}
-
 bool wait_for_request(struct wait *wait, MPI_Request *request, int32_t world_rank,
                       struct error *err)
 {
@@ -136,6 +129,24 @@ bool wait_for_request(struct wait *wait, MPI_Request *request, int32_t world_ran
             return false;
     wait_end(wait);
     return true;
+}
+
+bool wait_to_send(struct comm *comm, const void *bytes, int n, int32_t world_rank, int tag,
+                  struct error *err)
+{
+    MPI_Request request;
+    CALL_MPI(comm, MPI_Isend(bytes, n, MPI_BYTE, world_rank, tag, comm->mpi, &request));
+    struct wait wait = wait_begin(comm);
+    return wait_for_request(&wait, &request, world_rank, err);
+}
+
+bool wait_to_receive(struct comm *comm, void *bytes, int n, int32_t world_rank, int tag,
+                     struct error *err)
+{
+    MPI_Request request;
+    CALL_MPI(comm, MPI_Irecv(bytes, n, MPI_BYTE, world_rank, tag, comm->mpi, &request));
+    struct wait wait = wait_begin(comm);
+    return wait_for_request(&wait, &request, world_rank, err);
 }
 
 void wait_at_start_up(struct comm *comm, MPI_Request *request)

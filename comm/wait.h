@@ -9,8 +9,8 @@
  *
  * The first turns spin, for the latency of a decode step. Later ones yield, because ranks may
  * outnumber cores, or sleep briefly where other programs keep the core busy. Then they sleep, for a
- * small share of the time waited so far, and only those tell the heartbeat thread of the wait. A
- * wait has no deadline of its own. */
+ * small share of the time waited so far, and only those tell the watchdog of the wait. A wait
+ * has no deadline of its own. */
 #ifndef TRELLIS_COMM_WAIT_H
 #define TRELLIS_COMM_WAIT_H
 
@@ -34,19 +34,14 @@ struct counter {
 
 struct wait wait_begin(struct comm *comm);
 
-/* False once the job has failed, with the reason. */
+/* `world_rank` is the awaited rank, or an AWAITS_ value. False once the job has failed. */
 MUST_CHECK bool wait_turn(struct wait *wait, int32_t world_rank, struct error *err);
-
-/* Tells the heartbeat thread that this rank now waits, as it must before a call that blocks.
- * `awaited` is a rank of `comm`, or an AWAITS_ value. */
-void wait_mark(struct comm *comm, int32_t awaited);
-void wait_unmark(struct comm *comm);
 
 /* The wait may go on afterwards, for something else. */
 static inline void wait_end(struct wait *wait)
 {
     if (wait->is_marked)
-        wait_unmark(wait->comm);
+        watchdog_unmark_wait(wait->comm->watchdog);
     wait->is_marked = false;
 }
 
@@ -56,6 +51,15 @@ MUST_CHECK bool wait_for_count(struct wait *wait, const struct counter *counter,
 
 MUST_CHECK bool wait_for_request(struct wait *wait, MPI_Request *request, int32_t world_rank,
                                  struct error *err);
+
+/* Each starts one message of n bytes, and waits until MPI is done with it. */
+MUST_CHECK bool wait_to_send(struct comm *comm, const void *bytes, int n, int32_t world_rank,
+                             int tag, struct error *err);
+MUST_CHECK bool wait_to_receive(struct comm *comm, void *bytes, int n, int32_t world_rank, int tag,
+                                struct error *err);
+
+/* Lets MPI move rank 0's pending posts, and retires those that have arrived. Does not wait. */
+void posts_advance(struct comm *comm);
 
 /* For a collective. Sleeps early, and does not return if the job fails. */
 void wait_at_start_up(struct comm *comm, MPI_Request *request);

@@ -1,6 +1,5 @@
 #include "engine/clipping.h"
 
-#include "comm/report.h"
 #include "engine/worker.h"
 
 void clipping_open(struct clipping *c, const struct kv_format *format)

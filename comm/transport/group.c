@@ -3,7 +3,7 @@
  *
  *     counters [member]    boxes [member][2][stride]
  *
- * Over shared memory there is one such segment, and an exchange only raises and watches counters.
+ * Over shared memory there is one such mapping, and an exchange only raises and watches counters.
  * Over MPI each member has its own copy, into which it receives. */
 #include "comm/transport/group.h"
 
@@ -11,8 +11,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
-#include "comm/job.h"
-#include "comm/transport/segment.h"
+#include "comm/transport/shared_memory.h"
 #include "comm/wait.h"
 
 struct group {
@@ -21,7 +20,7 @@ struct group {
     int32_t size, index;
     const int32_t *world_ranks; /* [member] */
     size_t box_bytes;
-    struct segment memory;
+    struct mapping memory;
     uint64_t n_exchanges;
     int tag;
     MPI_Request *receives, *sends; /* [member] */
@@ -30,7 +29,7 @@ struct group {
 static size_t box_offset(const struct group *group, int32_t member, uint64_t exchange)
 {
     return (size_t)group->size * sizeof(struct counter) +
-           (2 * (size_t)member + exchange % 2) * segment_stride(group->box_bytes);
+           (2 * (size_t)member + exchange % 2) * box_stride(group->box_bytes);
 }
 
 /* A copy received over MPI is overwritten only inside an exchange, so one box a peer will do. */
@@ -42,21 +41,20 @@ static char *box_of(const struct group *group, int32_t member, uint64_t exchange
 
 static bool open_memory(struct group *group, struct error *err)
 {
-    /* Host-ordered ranks are in host order, so the first and the last member tell whether all share
-     * a host. */
-    int32_t first_ordered_rank = comm_self(group->comm)->ordered_rank - group->index;
-    bool ok = transport_choose(&group->transport, group->comm, first_ordered_rank,
-                               first_ordered_rank + group->size - 1, group->box_bytes, err);
+    /* The members are in host order, so the first and the last tell whether all share a host. */
+    int32_t first = comm_self(group->comm)->ordered_rank - group->index;
+    bool ok = transport_choose(&group->transport, group->comm, first, first + group->size - 1,
+                               group->box_bytes, err);
 
     struct sharing sharing = {.maker = group->world_ranks[0],
                               .bytes = box_offset(group, group->size, 0)};
     if (group->transport == TRANSPORT_MPI || group->size == 1)
-        ok = ok && segment_open_private(&group->memory, sharing.bytes, err);
+        ok = ok && mapping_open_private(&group->memory, sharing.bytes, err);
     else if (group->index == 0)
         sharing.made = &group->memory;
     else
         sharing.joined = &group->memory;
-    return comm_agree(group->comm, ok, err) && segment_open_shared(group->comm, sharing, err);
+    return comm_agree(group->comm, ok, err) && mapping_open_shared(group->comm, sharing, err);
 }
 
 bool group_open(struct group **out, struct comm *comm, int32_t size, size_t box_bytes,
@@ -90,7 +88,7 @@ void group_close(struct group *group)
 {
     if (!group)
         return;
-    segment_close(&group->memory);
+    mapping_close(&group->memory);
     free(group->receives);
     free(group->sends);
     free(group);
@@ -148,19 +146,20 @@ static bool exchange_in_place(struct group *group, struct error *err)
     return true;
 }
 
-/* Point to point, so that a wait knows whom it is for. Each member starts with its
- * neighbour, so that all do not send to the same one at once. */
+/* Messages go point to point, so that a wait knows whom it is for. Each member starts with
+ * its neighbour, so that all do not send to the same one at once. */
 static bool exchange_messages(struct group *group, const size_t *bytes, struct error *err)
 {
+    struct comm *comm = group->comm;
     int32_t n = group->size, me = group->index;
     for (int32_t step = 1; step < n; step++) {
         int32_t from = (me + n - step) % n, to = (me + step) % n;
-        enter_mpi(group->comm);
-        MPI_Irecv(box_of(group, from, group->n_exchanges), (int)bytes[from], MPI_BYTE,
-                  group->world_ranks[from], group->tag, group->comm->mpi, &group->receives[from]);
-        MPI_Isend(box_of(group, me, group->n_exchanges), (int)bytes[me], MPI_BYTE,
-                  group->world_ranks[to], group->tag, group->comm->mpi, &group->sends[to]);
-        leave_mpi(group->comm);
+        char *in = box_of(group, from, group->n_exchanges),
+             *out = box_of(group, me, group->n_exchanges);
+        CALL_MPI(comm, MPI_Irecv(in, (int)bytes[from], MPI_BYTE, group->world_ranks[from],
+                                 group->tag, comm->mpi, &group->receives[from]));
+        CALL_MPI(comm, MPI_Isend(out, (int)bytes[me], MPI_BYTE, group->world_ranks[to], group->tag,
+                                 comm->mpi, &group->sends[to]));
     }
     struct wait wait = wait_begin(group->comm);
     for (int32_t i = 0; i < n; i++)

@@ -15,8 +15,8 @@
 
 struct group;
 
-/* Collective over the job, and fails on every rank alike. Each run of `size` host-ordered ranks
- * becomes a group, in which a rank's index is its host-ordered rank modulo `size`. */
+/* Collective over the job, and fails on every rank alike. Each run of `size` ranks in host order
+ * becomes a group, in which a member's index is its ordered rank modulo `size`. */
 MUST_CHECK bool group_open(struct group **out, struct comm *comm, int32_t size, size_t box_bytes,
                            enum transport transport, struct error *err);
 
@@ -26,7 +26,7 @@ void group_close(struct group *group);
 int32_t group_size(const struct group *group);
 int32_t group_index(const struct group *group);
 
-/* What was chosen: never TRANSPORT_AUTO. */
+/* The chosen transport: never TRANSPORT_AUTO. */
 enum transport group_transport(const struct group *group);
 
 /* The box for the next exchange, aligned to 64 bytes. */

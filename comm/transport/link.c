@@ -7,8 +7,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
-#include "comm/job.h"
-#include "comm/transport/segment.h"
+#include "comm/transport/shared_memory.h"
 #include "comm/wait.h"
 
 struct ring {
@@ -19,7 +18,7 @@ struct ring {
 struct end {
     int32_t peer; /* a world rank, or -1 */
     enum transport transport;
-    struct segment memory;
+    struct mapping memory;
     uint64_t n_done; /* messages sent, or released */
 };
 
@@ -44,7 +43,7 @@ static char *next_box(const struct link *link, const struct end *end)
 {
     if (!is_shared(end))
         return end->memory.base;
-    return ring_of(end)->boxes + end->n_done % RING_BOXES * segment_stride(link->box_bytes);
+    return ring_of(end)->boxes + end->n_done % RING_BOXES * box_stride(link->box_bytes);
 }
 
 static bool open_end(const struct link *link, struct end *end, int32_t ordered_rank,
@@ -56,8 +55,7 @@ static bool open_end(const struct link *link, struct end *end, int32_t ordered_r
     end->peer = comm_place_at(link->comm, ordered_rank)->world_rank;
     return transport_choose(&end->transport, link->comm, comm_self(link->comm)->ordered_rank,
                             ordered_rank, link->box_bytes, err) &&
-           (is_shared(end) ||
-            segment_open_private(&end->memory, segment_stride(link->box_bytes), err));
+           (is_shared(end) || mapping_open_private(&end->memory, box_stride(link->box_bytes), err));
 }
 
 bool link_open(struct link **out, struct comm *comm, int32_t from_ordered_rank,
@@ -73,9 +71,9 @@ bool link_open(struct link **out, struct comm *comm, int32_t from_ordered_rank,
         .made = is_shared(&link->out) ? &link->out.memory : NULL,
         .joined = is_shared(&link->in) ? &link->in.memory : NULL,
         .maker = link->in.peer,
-        .bytes = sizeof(struct ring) + RING_BOXES * segment_stride(box_bytes),
+        .bytes = sizeof(struct ring) + RING_BOXES * box_stride(box_bytes),
     };
-    if (!comm_agree(comm, ok, err) || !segment_open_shared(comm, sharing, err)) {
+    if (!comm_agree(comm, ok, err) || !mapping_open_shared(comm, sharing, err)) {
         link_close(link);
         return false;
     }
@@ -87,8 +85,8 @@ void link_close(struct link *link)
 {
     if (!link)
         return;
-    segment_close(&link->in.memory);
-    segment_close(&link->out.memory);
+    mapping_close(&link->in.memory);
+    mapping_close(&link->out.memory);
     free(link);
 }
 
@@ -118,12 +116,7 @@ bool link_send(struct link *link, size_t n, struct error *err)
         counter_publish(&ring_of(end)->n_sent, end->n_done);
         return true;
     }
-    MPI_Request request;
-    enter_mpi(link->comm);
-    MPI_Isend(end->memory.base, (int)n, MPI_BYTE, end->peer, link->tag, link->comm->mpi, &request);
-    leave_mpi(link->comm);
-    struct wait wait = wait_begin(link->comm);
-    return wait_for_request(&wait, &request, end->peer, err);
+    return wait_to_send(link->comm, end->memory.base, (int)n, end->peer, link->tag, err);
 }
 
 bool link_receive(struct link *link, const void **box, size_t n, struct error *err)
@@ -131,14 +124,10 @@ bool link_receive(struct link *link, const void **box, size_t n, struct error *e
     struct end *end = &link->in;
     assert(end->peer >= 0 && n <= link->box_bytes);
     *box = next_box(link, end);
+    if (!is_shared(end))
+        return wait_to_receive(link->comm, end->memory.base, (int)n, end->peer, link->tag, err);
     struct wait wait = wait_begin(link->comm);
-    if (is_shared(end))
-        return wait_for_count(&wait, &ring_of(end)->n_sent, end->n_done + 1, end->peer, err);
-    MPI_Request request;
-    enter_mpi(link->comm);
-    MPI_Irecv(end->memory.base, (int)n, MPI_BYTE, end->peer, link->tag, link->comm->mpi, &request);
-    leave_mpi(link->comm);
-    return wait_for_request(&wait, &request, end->peer, err);
+    return wait_for_count(&wait, &ring_of(end)->n_sent, end->n_done + 1, end->peer, err);
 }
 
 void link_release(struct link *link)

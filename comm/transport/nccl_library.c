@@ -30,7 +30,7 @@ bool nccl_library_load(struct error *err)
 #undef FIND
     if (nccl.ncclGetVersion)
         nccl.ncclGetVersion(&nccl.version);
-    /* Before this, ncclCommAbort ignores groups, so one abort can wait for ever behind a kernel of
+    /* Before 2.22, ncclCommAbort ignores groups, so one abort can wait for ever behind a kernel of
      * the rank's other communicator. */
     if (nccl.version < NCCL_VERSION(2, 22, 0))
         return error_input(err, "NCCL is too old (version code %d); install 2.22 or later",

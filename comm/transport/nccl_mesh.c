@@ -2,8 +2,8 @@
  * group. Both use one stream, and activations only flow forwards, so no order of calls can
  * deadlock.
  *
- * They are non-blocking, as only those can be aborted. NCCL then makes each call on a thread of its
- * own, and the stream is left alone until that has finished. */
+ * The communicators are non-blocking, as only those can be aborted. NCCL then makes each call on a
+ * thread of its own, and the stream is left alone until that has finished. */
 #include "comm/transport/nccl_mesh.h"
 
 #include <assert.h>
@@ -15,13 +15,12 @@
 #include "base/memory.h"
 #include "comm/job.h"
 #include "comm/transport/nccl_library.h"
-#include "comm/wait.h"
 
 enum team { GROUP, PIPELINE, N_TEAMS };
 
-static const double START_POLL_S = 2e-3, VERDICT_WAIT_S = 2;
+static const double START_POLL_S = 2e-3, FAILURE_WAIT_S = 2;
 
-/* A longer round means that the job was suspended. */
+/* A longer round of polling means that the job was suspended. */
 static const double LONGEST_ROUND_S = 1;
 
 struct nccl_mesh {
@@ -35,12 +34,12 @@ static void *device_pointer(struct dev_ptr p)
 }
 
 /* A dying process closes NCCL's sockets, then lets go of its GPU, and only then closes its
- * lifeline. The verdict on it names the rank, which NCCL's error does not, so it gets time to come
- * first. */
-static void await_verdict(const struct comm *comm)
+ * heartbeat socket. The watchdog names the rank, which NCCL's error does not, so it gets time to
+ * come first. */
+static void await_failure(const struct comm *comm)
 {
-    double until_s = clock_seconds() + VERDICT_WAIT_S;
-    while (!comm->whole->ending.has_begun && clock_seconds() < until_s)
+    double until_s = clock_seconds() + FAILURE_WAIT_S;
+    while (!watchdog_failure(comm->watchdog) && clock_seconds() < until_s)
         clock_sleep(START_POLL_S);
 }
 
@@ -54,7 +53,7 @@ static bool poll_calls(void *context, bool *done, struct error *err)
             !(nccl_accepted(nccl.ncclCommGetAsyncError(mesh->teams[team], &state), "NCCL", err) &&
               nccl_accepted(state, "NCCL", err))) {
             if (state == ncclRemoteError || state == ncclSystemError)
-                await_verdict(mesh->setup.comm);
+                await_failure(mesh->setup.comm);
             return false;
         }
         *done &= state == ncclSuccess;
@@ -62,7 +61,7 @@ static bool poll_calls(void *context, bool *done, struct error *err)
     return true;
 }
 
-/* Before 2.26, a finished call stays in this thread's state until its own communicator is
+/* Before NCCL 2.26, a finished call stays in this thread's state until its own communicator is
  * next used, and a call on the other one trips over it. Any query clears it. */
 static bool retire_call(struct nccl_mesh *mesh, enum team team, struct error *err)
 {
@@ -70,7 +69,7 @@ static bool retire_call(struct nccl_mesh *mesh, enum team team, struct error *er
     return nccl_accepted(nccl.ncclCommCount(mesh->teams[team], &size), "ncclCommCount", err);
 }
 
-/* Before 2.24, a send or a receive reports success while it is still in progress. */
+/* Before NCCL 2.24, a send or a receive reports success while it is still in progress. */
 static bool complete(struct nccl_mesh *mesh, enum team team, ncclResult_t result, const char *call,
                      struct error *err)
 {
@@ -124,9 +123,9 @@ bool nccl_mesh_check(struct nccl_mesh *mesh, struct error *err)
 void nccl_mesh_guard(struct nccl_mesh *mesh, bool on)
 {
     if (on)
-        wait_mark(mesh->setup.comm, AWAITS_NCCL);
+        watchdog_mark_wait(mesh->setup.comm->watchdog, AWAITS_NCCL);
     else
-        wait_unmark(mesh->setup.comm);
+        watchdog_unmark_wait(mesh->setup.comm->watchdog);
 }
 
 /* An abort waits for the communicator's kernels, which may stand behind a stuck one of the other
@@ -204,7 +203,7 @@ static bool join_team(struct nccl_mesh *mesh, enum team team, struct error *err)
 
 static void release(struct nccl_mesh *mesh)
 {
-    mesh->setup.comm->whole->ending.clean_up = (struct hook){0};
+    watchdog_set_clean_up(mesh->setup.comm->watchdog, NULL, NULL);
     free(mesh);
 }
 
@@ -219,13 +218,11 @@ bool nccl_mesh_prepare(int32_t *oldest_version, struct comm *comm, struct error 
 bool nccl_mesh_open(struct nccl_mesh **out, const struct nccl_mesh_setup *setup, struct error *err)
 {
     struct comm *comm = setup->comm;
+    if (!comm_agree(comm, nccl_library_load(err), err))
+        return false;
     struct nccl_mesh *mesh = memory_zeroed(1, sizeof *mesh);
     mesh->setup = *setup;
-    if (!comm_agree(comm, nccl_library_load(err), err)) {
-        release(mesh);
-        return false;
-    }
-    comm->whole->ending.clean_up = (struct hook){abort_teams, mesh};
+    watchdog_set_clean_up(comm->watchdog, abort_teams, mesh);
     if (!join_team(mesh, GROUP, err) || !join_team(mesh, PIPELINE, err)) {
         abort_teams(mesh);
         release(mesh);

@@ -19,7 +19,7 @@ struct nccl_mesh;
 
 struct nccl_mesh_setup {
     struct comm *comm;
-    int32_t group_size; /* each run of this many host-ordered ranks gathers together */
+    int32_t group_size; /* each run of this many ranks in host order gathers together */
     int32_t from_ordered_rank, to_ordered_rank; /* at the same index in their groups, or -1 */
     struct CUstream_st *stream;
 

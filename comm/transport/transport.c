@@ -3,15 +3,13 @@
 #include <limits.h>
 
 #include "base/memory.h"
-#include "comm/job.h"
+#include "base/range.h"
 
-bool transport_choose(enum transport *transport, const struct comm *comm, int32_t ordered_rank,
-                      int32_t other_ordered_rank, size_t box_bytes, struct error *err)
+bool transport_choose(enum transport *transport, const struct comm *comm, int32_t one,
+                      int32_t other, size_t box_bytes, struct error *err)
 {
-    const struct comm_place *a =
-        comm_place_at(comm, ordered_rank < other_ordered_rank ? ordered_rank : other_ordered_rank);
-    const struct comm_place *b =
-        comm_place_at(comm, ordered_rank < other_ordered_rank ? other_ordered_rank : ordered_rank);
+    const struct comm_place *a = comm_place_at(comm, min_i32(one, other));
+    const struct comm_place *b = comm_place_at(comm, max_i32(one, other));
     if (*transport == TRANSPORT_AUTO)
         *transport = a->host == b->host ? TRANSPORT_SHM : TRANSPORT_MPI;
     if (*transport == TRANSPORT_SHM && a->host != b->host)

@@ -5,7 +5,6 @@
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/memory.h"
-#include "comm/watchdog/health.h"
 #include "serve/http/exchange.h"
 #include "serve/openai/api_error.h"
 

@@ -11,7 +11,6 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/thread.h"
-#include "comm/watchdog/health.h"
 #include "serve/http/exchange.h"
 
 /* mpirun follows SIGTERM with SIGKILL after a second. */
@@ -168,7 +167,7 @@ bool server_run(struct server *s, struct error *err)
     s->front.has_thread = thread_start(&s->front.thread, front_run, s, err);
     if (!s->front.has_thread)
         return false;
-    comm_set_last_words(s->comm, tell_clients_of_failure, s);
+    comm_set_failure_hook(s->comm, tell_clients_of_failure, s);
     double last_step_s = clock_seconds();
     bool ok = true;
     for (double leave_at_s = INFINITY; !has_ended(s, &leave_at_s);) {
@@ -187,7 +186,7 @@ bool server_run(struct server *s, struct error *err)
         pass_on_results(s);
         ok = (is_busy || idle(s, &last_step_s, err)) && ok;
     }
-    comm_set_last_words(s->comm, NULL, NULL);
+    comm_set_failure_hook(s->comm, NULL, NULL);
     return ok;
 }
 

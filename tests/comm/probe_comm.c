@@ -15,9 +15,9 @@
 #include "base/random.h"
 #include "base/range.h"
 #include "comm/comm.h"
+#include "comm/job.h" /* private to comm/: some scenarios strike inside MPI or a marked wait */
 #include "comm/transport/group.h"
 #include "comm/transport/link.h"
-#include "comm/wait.h" /* private to comm/: some scenarios strike inside MPI or a marked wait */
 
 enum { BOX_BYTES = 100003, POST_BYTES = 3 << 20, N_ROUNDS = 300, MAX_RANKS = 16 };
 static const double SHORT_TIMEOUT_S = 4;
@@ -163,9 +163,10 @@ static bool run_places(void)
 {
     const struct comm_place *me = comm_place_at(comm, ordered_rank);
     const char *pml = getenv("OMPI_MCA_pml");
-    snprintf(result, sizeof result, "seat=%d host=%d local=%d/%d name=%s pml=%s", me->ordered_rank,
-             me->host, me->local_rank, me->n_local_ranks, me->host_name, pml ? pml : "unset");
-    return me == comm_place_of_rank(comm, rank) || error_runtime(&err, "seats and ranks disagree");
+    snprintf(result, sizeof result, "ordered=%d host=%d local=%d/%d name=%s pml=%s",
+             me->ordered_rank, me->host, me->local_rank, me->n_local_ranks, me->host_name,
+             pml ? pml : "unset");
+    return me == comm_place_of_rank(comm, rank) || error_runtime(&err, "the two orders disagree");
 }
 
 static void enter(struct comm *job)
@@ -269,7 +270,7 @@ static bool run_deadlock(void)
 /* As in a call to the driver that stands behind a stuck collective. */
 static bool run_block(void)
 {
-    wait_mark(comm, AWAITS_NCCL);
+    watchdog_mark_wait(comm->watchdog, AWAITS_NCCL);
     clock_sleep(1000);
     return true;
 }
@@ -320,20 +321,26 @@ static bool run_stop_while_busy(void)
     return true;
 }
 
-static int stop_now(MPI_Comm self, int key, void *value, void *context)
+static int stop_or_sleep(MPI_Comm self, int key, void *value, void *context)
 {
     (void)self, (void)key, (void)value, (void)context;
-    return raise(SIGSTOP);
+    return run_stop_while_busy() ? MPI_SUCCESS : MPI_ERR_OTHER;
 }
 
-/* MPI_Finalize() begins by deleting the attributes of MPI_COMM_SELF. */
+/* MPI_Finalize() begins by deleting the attributes of MPI_COMM_SELF. There rank NUMBER stops and
+ * the others sleep, so that none reaches the launcher's barrier. */
 static bool run_stop_in_finalize(void)
 {
     int key = 0;
-    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, stop_now, &key, NULL);
-    if (rank == number)
-        MPI_Comm_set_attr(MPI_COMM_SELF, key, NULL);
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, stop_or_sleep, &key, NULL);
+    MPI_Comm_set_attr(MPI_COMM_SELF, key, NULL);
     return true;
+}
+
+/* Rank NUMBER stops in MPI_Finalize(), and the others wait for it in the launcher's barrier. */
+static bool run_stop_before_last_barrier(void)
+{
+    return rank != number || run_stop_in_finalize();
 }
 
 /* Rank NUMBER is outside a part, and stops while the others work in it. */
@@ -386,6 +393,7 @@ static const struct scenario {
     {"stop-at-start-up", run_stop_at_start_up, true},
     {"stop-while-busy", run_stop_while_busy, true},
     {"stop-in-finalize", run_stop_in_finalize, true},
+    {"stop-before-last-barrier", run_stop_before_last_barrier, true},
     {"stop-outside-part", run_stop_outside_part, true},
     {"abort", run_abort},
     {"kill", run_kill},

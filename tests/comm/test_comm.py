@@ -52,8 +52,8 @@ def test_share_and_collect(ranks, n_bytes):
 @pytest.mark.parametrize(("ranks", "transport"), [(None, "shm"), (3, "shm"), (3, "mpi")])
 def test_a_part_is_a_job_of_its_own(ranks, transport):
     places = [line.split(" name=")[0] for line in probe("parts", transport, ranks=ranks)]
-    of_three = ["seat=0 host=0 local=0/2", "ok", "seat=1 host=0 local=1/2"]
-    assert places == (of_three if ranks else ["seat=0 host=0 local=0/1"])
+    of_three = ["ordered=0 host=0 local=0/2", "ok", "ordered=1 host=0 local=1/2"]
+    assert places == (of_three if ranks else ["ordered=0 host=0 local=0/1"])
 
 
 def test_all_ranks_hold_the_error_of_the_lowest_that_failed():
@@ -94,7 +94,7 @@ def test_shared_memory_that_cannot_be_had_is_an_agreed_error():
 def test_a_lone_process_never_starts_mpi(env):
     """MPI could not start with this setting."""
     places = probe("places", env={**env, "OMPI_MCA_pml": "absent"})
-    assert places == [f"seat=0 host=0 local=0/1 name={HOST} pml=absent"]
+    assert places == [f"ordered=0 host=0 local=0/1 name={HOST} pml=absent"]
 
 
 def test_unconnected_slurm_tasks_are_refused():
@@ -107,7 +107,7 @@ def test_unconnected_slurm_tasks_are_refused():
 
 def test_a_command_typed_into_srun_s_shell_is_a_job_of_one_rank():
     shell = {"SLURM_STEP_NUM_TASKS": 3, "SLURM_PTY_PORT": 40123, "SLURM_PROCID": 0}
-    assert probe("places", env=shell | {"SLURM_TASK_PID": os.getpid()})[0].startswith("seat=0")
+    assert probe("places", env=shell | {"SLURM_TASK_PID": os.getpid()})[0].startswith("ordered=0")
     # srun --pty starts the program itself, as task 0 and as the others.
     as_task = ["sh", "-c", 'SLURM_TASK_PID=$$ exec "$@"', "sh", PROBE, "places"]
     assert "srun --mpi=pmix" in results(launch.run(as_task, env=shell), 2)[0]
@@ -116,23 +116,23 @@ def test_a_command_typed_into_srun_s_shell_is_a_job_of_one_rank():
 
 def test_mpirun_inside_a_slurm_step_is_accepted():
     run = launch.run(["env", "SLURM_STEP_NUM_TASKS=2", PROBE, "places"], ranks=1)
-    assert results(run)[0].startswith("seat=0")
+    assert results(run)[0].startswith("ordered=0")
 
 
 @pytest.mark.parametrize(("chosen", "used"), [(None, "ob1"), ("^ucx", "ob1"), ("ob1,cm", "ob1,cm")])
 def test_ob1_is_the_default_on_one_host(chosen, used):
     places = probe("places", ranks=2, env={"OMPI_MCA_pml": chosen})
-    assert places[1] == f"seat=1 host=0 local=1/2 name={HOST} pml={used}"
+    assert places[1] == f"ordered=1 host=0 local=1/2 name={HOST} pml={used}"
 
 
-def test_seats_follow_hosts_when_ranks_alternate():
+def test_ordered_ranks_follow_hosts_when_ranks_alternate():
     run = two_hosts.run([PROBE, "places"], (3, 2), round_robin=True, env={"OMPI_MCA_pml": None})
     assert results(run) == [
-        "seat=0 host=0 local=0/3 name=n1 pml=unset",
-        "seat=3 host=1 local=0/2 name=n2 pml=unset",
-        "seat=1 host=0 local=1/3 name=n1 pml=unset",
-        "seat=4 host=1 local=1/2 name=n2 pml=unset",
-        "seat=2 host=0 local=2/3 name=n1 pml=unset",
+        "ordered=0 host=0 local=0/3 name=n1 pml=unset",
+        "ordered=3 host=1 local=0/2 name=n2 pml=unset",
+        "ordered=1 host=0 local=1/3 name=n1 pml=unset",
+        "ordered=4 host=1 local=1/2 name=n2 pml=unset",
+        "ordered=2 host=0 local=2/3 name=n1 pml=unset",
     ]
 
 

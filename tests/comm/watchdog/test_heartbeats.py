@@ -1,6 +1,8 @@
 """Who is blamed for what, in each phase of a job. The jobs mostly wait, so they run at once."""
 
+import signal
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -40,21 +42,33 @@ def jobs():
         yield {case: pool.submit(launch.run, [PROBE, *case.split()], ranks=3) for case in CASES}
 
 
-def assert_verdict(done, exit_code, text):
+def assert_outcome(done, exit_code, text):
     messages = [line for line in done.stderr.splitlines() if line.startswith("trellis-dist: ")]
     assert done.returncode == exit_code, done.stderr
     assert [text in message for message in messages] == ([True] if text else []), done.stderr
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_the_verdict(jobs, case):
-    done, (exit_code, text) = jobs[case].result(), CASES[case]
-    # About one mpirun in ten crashes, or deadlocks and is killed, if ranks die in its barrier.
-    launcher_broke = "finalize" in case and done.returncode < 0
-    assert_verdict(done, done.returncode if launcher_broke else exit_code, text)
+def test_the_outcome(jobs, case):
+    assert_outcome(jobs[case].result(), *CASES[case])
 
 
-# The same on n1, with ranks 0 and 1, and n2, where no port is allowed for the heartbeats.
+@pytest.mark.parametrize("rank", [0, 1])
+def test_ranks_that_end_in_the_last_barrier_of_mpirun(rank):
+    """About one mpirun in ten then breaks in PMIx. It crashes and prints its own stack, or it
+    deadlocks until the clean-up helper kills it, 5 s after the 2.4 s of silence."""
+    began_s = time.monotonic()
+    done = launch.run([PROBE, "stop-before-last-barrier", "auto", rank], ranks=3)
+    if "(PMIx_server_finalize+" in done.stderr:
+        exit_code = -signal.SIGSEGV
+    elif done.returncode == -signal.SIGKILL and time.monotonic() - began_s > 2.4 + 5:
+        exit_code = -signal.SIGKILL
+    else:
+        exit_code = 1
+    assert_outcome(done, exit_code, silent(rank))
+
+
+# These jobs have ranks 0 and 1 on n1, and rank 2 on n2. No port is allowed for the heartbeats.
 CASES_OVER_MPI = {
     "slow mpi 2": (0, None),
     "steps mpi 3": (0, None),
@@ -77,5 +91,5 @@ def jobs_over_mpi():
 
 
 @pytest.mark.parametrize("case", CASES_OVER_MPI)
-def test_the_verdict_of_heartbeats_that_go_through_mpi(jobs_over_mpi, case):
-    assert_verdict(jobs_over_mpi[case].result(), *CASES_OVER_MPI[case])
+def test_the_outcome_with_heartbeats_that_go_through_mpi(jobs_over_mpi, case):
+    assert_outcome(jobs_over_mpi[case].result(), *CASES_OVER_MPI[case])

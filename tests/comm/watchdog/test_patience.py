@@ -27,7 +27,7 @@ def test_a_slow_load(tmp_path):
     product.assert_same_bits(found["logits"], product.generate("builtin", [0, 5])["logits"])
 
 
-@pytest.mark.parametrize("env", [{}, BEATS_OVER_MPI], ids=["lifelines", "mpi"])
+@pytest.mark.parametrize("env", [{}, BEATS_OVER_MPI], ids=["sockets", "mpi"])
 def test_a_long_prefill(tmp_path, env):
     """The step takes minutes. One stage computes it, and the other waits past the timeout."""
     n_tokens = 200_000

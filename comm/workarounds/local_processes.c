@@ -1,4 +1,4 @@
-#include "comm/watchdog/sibling.h"
+#include "comm/workarounds/local_processes.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -37,7 +37,8 @@ static const char *after(const char *entry, const char *start)
     return strncmp(entry, start, strlen(start)) == 0 ? entry + strlen(start) : NULL;
 }
 
-/* Also for this process, since getenv() is not safe while MPI_Init() changes the environment. */
+/* This process reads its own identity from /proc too, since getenv() is not safe while MPI_Init()
+ * changes the environment. */
 static struct identity identity_of(const char *pid)
 {
     struct identity id = {.rank = -1};
@@ -60,7 +61,7 @@ static struct identity identity_of(const char *pid)
     return id;
 }
 
-int32_t sibling_find_stopped(void)
+int32_t local_processes_find_stopped(void)
 {
     struct identity self = identity_of("self");
     DIR *processes = self.rank >= 0 ? opendir("/proc") : NULL;
@@ -78,7 +79,7 @@ int32_t sibling_find_stopped(void)
     return rank;
 }
 
-bool sibling_thread_is_blocked(void)
+bool local_thread_is_blocked(void)
 {
     DIR *threads = opendir("/proc/self/task");
     if (!threads)
@@ -91,7 +92,7 @@ bool sibling_thread_is_blocked(void)
 }
 
 /* The name of a socket is a lock that leaves no file. */
-bool sibling_speaks_first(void)
+bool local_processes_elect(void)
 {
     struct sockaddr_un name = {.sun_family = AF_UNIX};
     snprintf(name.sun_path + 1, sizeof name.sun_path - 1, "trellis-%s", identity_of("self").job);

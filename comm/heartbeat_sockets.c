@@ -1,6 +1,6 @@
 /* Rank 0 greets whoever connects with one secret, and a rank answers with the other and its number.
  * So a rank can try all of rank 0's addresses at once, and sends nothing to a stranger. */
-#include "comm/watchdog/lifeline.h"
+#include "comm/heartbeat_sockets.h"
 
 #include <errno.h>
 #include <ifaddrs.h>
@@ -21,6 +21,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "comm/job.h"
 
 enum { MAX_ADDRESSES = 32, N_LISTENERS = 2, POLL_MS = 100, FEW_RANKS = 64 };
 static const double PATIENCE_S = 10;
@@ -52,7 +53,7 @@ static struct sockaddr_un local_address(const struct invitation *invitation)
     return address;
 }
 
-/* Those of one interface, or of all but loopback for NULL. */
+/* The addresses of one interface or, for NULL, of all but loopback. */
 static int32_t list_addresses(struct sockaddr_in *out, const char *interface)
 {
     struct ifaddrs *all = NULL;
@@ -67,14 +68,14 @@ static int32_t list_addresses(struct sockaddr_in *out, const char *interface)
     return n;
 }
 
-static int new_socket(int family)
+static int new_socket(const struct sockaddr *address)
 {
-    return socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    return socket(address->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 }
 
 static bool listen_at(int *fd, const void *address, socklen_t size)
 {
-    *fd = new_socket(((const struct sockaddr *)address)->sa_family);
+    *fd = new_socket(address);
     return *fd >= 0 && setsockopt(*fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) == 0 &&
            bind(*fd, address, size) == 0 && listen(*fd, SOMAXCONN) == 0;
 }
@@ -85,7 +86,7 @@ static const char *setting(const char *name)
     return value && *value ? value : NULL;
 }
 
-bool lifelines_are_unwanted(void)
+bool heartbeat_sockets_are_unwanted(void)
 {
     const char *port_text = setting("TRELLIS_HEARTBEAT_PORT");
     return port_text && strcmp(port_text, "none") == 0;
@@ -95,7 +96,7 @@ static bool listen_to_hosts(int *fd, struct invitation *invitation, struct error
 {
     const char *interface = setting("TRELLIS_HEARTBEAT_INTERFACE");
     const char *port_text = setting("TRELLIS_HEARTBEAT_PORT");
-    if (lifelines_are_unwanted())
+    if (heartbeat_sockets_are_unwanted())
         return error_input(err, "TRELLIS_HEARTBEAT_PORT is none");
     char *end = NULL;
     long port = port_text ? strtol(port_text, &end, 10) : 0;
@@ -122,18 +123,18 @@ static bool invite(struct invitation *invitation, int *listeners, const struct c
                    struct error *err)
 {
     struct rlimit files;
-    if (comm_size(comm) > FEW_RANKS && getrlimit(RLIMIT_NOFILE, &files) == 0)
+    if (comm->size > FEW_RANKS && getrlimit(RLIMIT_NOFILE, &files) == 0)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
     if (getentropy(&invitation->random, sizeof invitation->random) != 0)
         return error_runtime(err, "cannot get random bytes: %s", strerror(errno));
     struct sockaddr_un local = local_address(invitation);
     if (!listen_at(&listeners[0], &local, sizeof local))
         return error_runtime(err, "cannot listen on a Unix socket: %s", strerror(errno));
-    return comm_self(comm)->n_local_ranks == comm_size(comm) ||
+    return comm_self(comm)->n_local_ranks == comm->size ||
            listen_to_hosts(&listeners[1], invitation, err);
 }
 
-/* False once patience is spent, which a suspended job does not do. */
+/* False once PATIENCE_S is spent. The time for which the job is suspended does not count. */
 static bool poll_patiently(struct pollfd *polls, size_t n, double *waited_s)
 {
     double before_s = clock_seconds();
@@ -161,7 +162,7 @@ static void close_all(const struct pollfd *polls, size_t n)
             close(polls[i].fd);
 }
 
-/* Takes over the socket. */
+/* Keeps a socket that a rank has answered on, and closes any other. */
 static bool admit(int *fds, int32_t n_ranks, int fd, const struct invitation *invitation)
 {
     struct answer answer;
@@ -182,11 +183,11 @@ static bool receive_ranks(int *fds, const struct comm *comm, const int *listener
     struct pollfd *polls = memory_zeroed(n, sizeof *polls);
     for (size_t i = 0; i < n; i++)
         polls[i] = (struct pollfd){.fd = listeners[i], .events = POLLIN};
-    int32_t n_missing = comm_size(comm) - 1;
+    int32_t n_missing = comm->size - 1;
     for (double waited_s = 0; n_missing > 0 && poll_patiently(polls, n, &waited_s);) {
         for (size_t i = n; i-- > N_LISTENERS;)
             if (polls[i].revents) {
-                n_missing -= admit(fds, comm_size(comm), polls[i].fd, invitation);
+                n_missing -= admit(fds, comm->size, polls[i].fd, invitation);
                 polls[i] = polls[--n];
             }
         for (size_t i = 0; i < N_LISTENERS; i++) {
@@ -202,19 +203,19 @@ static bool receive_ranks(int *fds, const struct comm *comm, const int *listener
     }
     close_all(polls + N_LISTENERS, n - N_LISTENERS);
     free(polls);
-    for (int32_t rank = 1; rank < comm_size(comm); rank++)
+    for (int32_t rank = 1; rank < comm->size; rank++)
         if (fds[rank] < 0)
             return error_runtime(err,
                                  "rank %d on %s has not connected; behind a firewall, set "
                                  "TRELLIS_HEARTBEAT_INTERFACE, or TRELLIS_HEARTBEAT_PORT to an "
                                  "open port or to none",
-                                 rank, comm_place_of_rank(comm, rank)->host_name);
+                                 rank, comm->places[rank].host_name);
     return true;
 }
 
 static struct pollfd dial(const void *address, socklen_t size)
 {
-    int fd = new_socket(((const struct sockaddr *)address)->sa_family);
+    int fd = new_socket(address);
     if (fd >= 0 && connect(fd, address, size) != 0 && errno != EINPROGRESS) {
         close(fd);
         fd = -1;
@@ -242,12 +243,12 @@ static size_t dial_rank_0(struct pollfd *polls, const struct invitation *invitat
     return n;
 }
 
-/* The first way that answers, or -1. */
+/* A socket to the first of rank 0's addresses that answers, or -1. */
 static int join_rank_0(const struct comm *comm, const struct invitation *invitation)
 {
     struct pollfd polls[MAX_ADDRESSES];
     size_t n = dial_rank_0(polls, invitation);
-    struct answer answer = {invitation->random.answer, comm_self(comm)->world_rank};
+    struct answer answer = {invitation->random.answer, comm->world_rank};
     int fd = -1;
     for (double waited_s = 0; fd < 0 && poll_patiently(polls, n, &waited_s);)
         for (size_t i = 0; fd < 0 && i < n; i++) {
@@ -265,22 +266,18 @@ static int join_rank_0(const struct comm *comm, const struct invitation *invitat
     return fd;
 }
 
-bool lifelines_open(int *fds, struct comm *comm, struct error *err)
+bool heartbeat_sockets_open(int *fds, struct comm *comm, struct error *err)
 {
-    for (int32_t rank = 0; rank < comm_size(comm); rank++)
+    for (int32_t rank = 0; rank < comm->size; rank++)
         fds[rank] = -1;
-    if (comm_size(comm) == 1)
+    if (comm->size == 1)
         return true;
-    bool is_rank_0 = comm_self(comm)->world_rank == 0;
+    bool is_rank_0 = comm->world_rank == 0;
     struct invitation invitation = {0};
     int listeners[N_LISTENERS] = {-1, -1};
     bool ok = comm_agree(comm, !is_rank_0 || invite(&invitation, listeners, comm, err), err);
     if (ok) {
-        struct buffer bytes = {0};
-        buffer_append(&bytes, &invitation, sizeof invitation);
-        comm_share(comm, &bytes);
-        memcpy(&invitation, bytes.data, sizeof invitation);
-        buffer_close(&bytes);
+        comm_broadcast(comm, &invitation, sizeof invitation, 0);
         if (!is_rank_0)
             fds[0] = join_rank_0(comm, &invitation);
         ok = comm_agree(comm, !is_rank_0 || receive_ranks(fds, comm, listeners, &invitation, err),
@@ -289,7 +286,7 @@ bool lifelines_open(int *fds, struct comm *comm, struct error *err)
     for (size_t i = 0; i < N_LISTENERS; i++)
         if (listeners[i] >= 0)
             close(listeners[i]);
-    for (int32_t rank = 0; !ok && rank < comm_size(comm); rank++)
+    for (int32_t rank = 0; !ok && rank < comm->size; rank++)
         if (fds[rank] >= 0) {
             close(fds[rank]);
             fds[rank] = -1;

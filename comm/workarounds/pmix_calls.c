@@ -1,4 +1,4 @@
-#include "comm/pmix_calls.h"
+#include "comm/workarounds/pmix_calls.h"
 
 #include <dlfcn.h>
 #include <stdint.h>

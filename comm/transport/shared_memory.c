@@ -1,4 +1,4 @@
-#include "comm/transport/segment.h"
+#include "comm/transport/shared_memory.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -12,26 +12,26 @@
 
 #include "base/memory.h"
 
-/* Where a peer finds a segment. The device and inode prove that it found the right one: in another
- * PID namespace the same path belongs to another process. */
+/* Where a peer finds shared memory. The device and inode prove that it found the right one: in
+ * another PID namespace the same path belongs to another process. */
 struct ticket {
     int32_t pid, fd;
     uint64_t device, inode, bytes;
 };
 
-static bool map(struct segment *segment, size_t bytes, int flags, int fd, struct error *err)
+static bool map(struct mapping *mapping, size_t bytes, int flags, int fd, struct error *err)
 {
     void *base = mmap(NULL, bytes, PROT_READ | PROT_WRITE, flags, fd, 0);
     if (base == MAP_FAILED)
         return error_input(err, "cannot map %s for activations: %s; run fewer tokens in a step",
                            size_text((int64_t)bytes).text, strerror(errno));
-    *segment = (struct segment){base, bytes};
+    *mapping = (struct mapping){base, bytes};
     return true;
 }
 
-bool segment_open_private(struct segment *segment, size_t bytes, struct error *err)
+bool mapping_open_private(struct mapping *mapping, size_t bytes, struct error *err)
 {
-    return map(segment, bytes, MAP_PRIVATE | MAP_ANONYMOUS, -1, err);
+    return map(mapping, bytes, MAP_PRIVATE | MAP_ANONYMOUS, -1, err);
 }
 
 /* Past either limit the kernel would answer with a signal, not with an error. */
@@ -47,7 +47,7 @@ static bool check_room(size_t bytes, struct error *err)
                        size_text(available).text);
 }
 
-static bool make(struct segment *segment, struct ticket *ticket, size_t bytes, struct error *err)
+static bool make(struct mapping *mapping, struct ticket *ticket, size_t bytes, struct error *err)
 {
     if (!check_room(bytes, err))
         return false;
@@ -57,7 +57,7 @@ static bool make(struct segment *segment, struct ticket *ticket, size_t bytes, s
         return error_input(err, "cannot make %s: %s", size_text((int64_t)bytes).text,
                            strerror(errno));
     *ticket = (struct ticket){getpid(), fd, info.st_dev, info.st_ino, bytes};
-    return map(segment, bytes, MAP_SHARED, fd, err);
+    return map(mapping, bytes, MAP_SHARED, fd, err);
 }
 
 static bool join(const struct sharing *sharing, const struct ticket *ticket, struct error *err)
@@ -91,7 +91,7 @@ static bool agree_on_sharing(struct comm *comm, bool ok, struct error *err)
     return comm_agree(comm, ok, err);
 }
 
-bool segment_open_shared(struct comm *comm, struct sharing sharing, struct error *err)
+bool mapping_open_shared(struct comm *comm, struct sharing sharing, struct error *err)
 {
     struct ticket mine = {.fd = -1};
     bool ok = !sharing.made || make(sharing.made, &mine, sharing.bytes, err);
@@ -108,9 +108,9 @@ bool segment_open_shared(struct comm *comm, struct sharing sharing, struct error
     return ok;
 }
 
-void segment_close(struct segment *segment)
+void mapping_close(struct mapping *mapping)
 {
-    if (segment->base)
-        munmap(segment->base, segment->bytes);
-    *segment = (struct segment){0};
+    if (mapping->base)
+        munmap(mapping->base, mapping->bytes);
+    *mapping = (struct mapping){0};
 }

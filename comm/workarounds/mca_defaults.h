@@ -1,6 +1,6 @@
 /* Private to comm/: the MCA parameters that Open MPI gets, unless the user has chosen others. */
-#ifndef TRELLIS_COMM_MCA_DEFAULTS_H
-#define TRELLIS_COMM_MCA_DEFAULTS_H
+#ifndef TRELLIS_COMM_WORKAROUNDS_MCA_DEFAULTS_H
+#define TRELLIS_COMM_WORKAROUNDS_MCA_DEFAULTS_H
 
 #include <stdbool.h>
 

@@ -1,4 +1,4 @@
-#include "comm/watchdog/reaper.h"
+#include "comm/workarounds/mpirun_clean_up.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -24,7 +24,7 @@ static const char SCRIPT[] = "n=0\n"
                              "[ -z \"$2\" ] || rm -rf -- \"$2\"\n"
                              "kill $children\n";
 
-void reaper_remove_segments(void)
+void mpirun_clean_up_shared_memory(void)
 {
     FILE *maps = fopen("/proc/self/maps", "re");
     if (!maps)
@@ -53,7 +53,7 @@ static bool is_launcher(const char *name)
     return false;
 }
 
-/* The nearest among this process's ancestors, or 0. */
+/* The nearest launcher among this process's ancestors, or 0. */
 static long find_launcher(void)
 {
     for (long pid = getppid(); pid > 1;) {
@@ -107,7 +107,7 @@ static void keep_files_from_children(void)
     closedir(files);
 }
 
-void reaper_start(void)
+void mpirun_clean_up_start(void)
 {
     long launcher = launcher_ends_with_job() ? find_launcher() : 0;
     if (launcher == 0)
@@ -127,7 +127,7 @@ void reaper_start(void)
     posix_spawnattr_setsigmask(&attributes, &none);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
 
-    char *words[] = {"sh", "-c", (char *)SCRIPT, "trellis-dist-reaper", pid_text, folder, NULL};
+    char *words[] = {"sh", "-c", (char *)SCRIPT, "trellis-dist-clean-up", pid_text, folder, NULL};
     int failure = posix_spawn(NULL, "/bin/sh", &files, &attributes, words, environ);
     if (failure != 0)
         log_warning("if mpirun does not end, kill it: cannot run /bin/sh: %s", strerror(failure));

@@ -1,7 +1,7 @@
 /* Calls to the launcher through the PMIx library that Open MPI has loaded, so the build needs none
  * of PMIx's files. An Open MPI with a private copy of PMIx hides it, and then they do nothing. */
-#ifndef TRELLIS_COMM_PMIX_CALLS_H
-#define TRELLIS_COMM_PMIX_CALLS_H
+#ifndef TRELLIS_COMM_WORKAROUNDS_PMIX_CALLS_H
+#define TRELLIS_COMM_WORKAROUNDS_PMIX_CALLS_H
 
 #include <stdbool.h>
 

@@ -1,4 +1,4 @@
-#include "comm/mca_defaults.h"
+#include "comm/workarounds/mca_defaults.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,12 +19,12 @@ struct choice {
 static const struct choice PML = {"pml", "OMPI_MCA_pml", "ob1", "ob1"};
 static const struct choice BTL = {"btl", "OMPI_MCA_btl", "self,vader", "self,vader,sm"};
 
-/* Our waits decide when to yield (wait.h). Open MPI would do so in every poll, if ranks outnumber
- * cores, and on a busy machine lose a time slice by each. */
+/* Our waits decide when to yield (comm/wait.h). Open MPI would do so in every poll, if ranks
+ * outnumber cores, and on a busy machine lose a time slice by each. */
 static const struct choice NO_YIELD = {"mpi_yield_when_idle", "OMPI_MCA_mpi_yield_when_idle", "0",
                                        ""};
 
-/* Each lists files of parameters, the first two those of mpirun's --tune and --am. */
+/* Variables that list files of parameters. mpirun's --tune and --am set the first two. */
 static const char *const FILE_LISTS[] = {
     "OMPI_MCA_mca_base_envar_file_prefix", "OMPI_MCA_mca_base_param_file_prefix",
     "OMPI_MCA_mca_base_param_files", "OMPI_MCA_mca_param_files"};
@@ -92,8 +92,8 @@ static void prefer(const struct choice *choice)
         setenv(choice->variable, choice->value, 1);
 }
 
-/* Without room for its file, 16 MiB at most, a rank would have no way to the others. The launcher
- * removes its own folder when the job ends. */
+/* Without room for Open MPI's file, 16 MiB at most, a rank would have no way to the others. The
+ * launcher removes its own folder when the job ends. */
 static void avoid_full_dev_shm(void)
 {
     static const struct choice NAMES[] = {

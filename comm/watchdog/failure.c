@@ -1,4 +1,4 @@
-#include "comm/watchdog/verdict.h"
+#include "comm/watchdog/failure.h"
 
 #include <math.h>
 #include <unistd.h>
@@ -20,28 +20,33 @@ struct deadlines deadlines_of(double timeout_s)
                               fmax(limit_s, SHORTEST_LONG_LIMIT_S)};
 }
 
-static const char *host_of(const struct comm *comm, int32_t rank)
+static const char *host_of(const struct job_view *v, int32_t rank)
 {
-    return comm_place_of_rank(comm, rank)->host_name;
+    return v->peers.places[rank].host_name;
 }
 
-int32_t verdict_find_silent(const struct sighting *seen, int32_t n_ranks, double since_s)
+static bool is_silent(const struct job_view *v, int32_t rank, double silent_s)
 {
-    for (int32_t rank = 0; rank < n_ranks; rank++)
-        if (seen[rank].is_watched && seen[rank].heard_s <= since_s)
+    return v->statuses[rank].is_watched && v->statuses[rank].heard_s <= v->now_s - silent_s;
+}
+
+int32_t failure_find_silent(const struct job_view *v, double silent_s)
+{
+    for (int32_t rank = 0; rank < v->peers.n_ranks; rank++)
+        if (is_silent(v, rank, silent_s))
             return rank;
     return -1;
 }
 
-enum cause verdict_on_silence(const struct comm *comm, const struct sighting *seen, double now_s,
-                              const struct deadlines *d, struct error *why)
+enum cause failure_by_silence(const struct job_view *v, struct error *why)
 {
-    int32_t rank = verdict_find_silent(seen, comm_size(comm), now_s - d->limit_s), n_others = 0;
+    const struct deadlines *d = &v->deadlines;
+    int32_t rank = failure_find_silent(v, d->limit_s), n_others = 0;
     if (rank < 0)
         return CAUSE_NONE;
-    for (int32_t i = 0; i < comm_size(comm); i++)
-        n_others += i != rank && seen[i].is_watched && seen[i].heard_s <= now_s - d->doubt_s;
-    const struct comm_place *self = comm_self(comm), *lost = comm_place_of_rank(comm, rank);
+    for (int32_t i = 0; i < v->peers.n_ranks; i++)
+        n_others += i != rank && is_silent(v, i, d->doubt_s);
+    const struct comm_place *self = &v->peers.places[v->peers.self], *lost = &v->peers.places[rank];
     error_fill(why, ERROR_RUNTIME, "rank %d on %s has been silent for %g s (--timeout %g)", rank,
                lost->host_name, d->limit_s, d->timeout_s);
     if (n_others > 0)
@@ -54,15 +59,15 @@ enum cause verdict_on_silence(const struct comm *comm, const struct sighting *se
     return CAUSE_SILENCE;
 }
 
-enum cause verdict_on_death(const struct comm *comm, int32_t world_rank, struct error *why)
+enum cause failure_by_death(const struct job_view *v, int32_t world_rank, struct error *why)
 {
     error_fill(why, ERROR_RUNTIME,
                "rank %d on %s has died; it crashed or was killed, perhaps for lack of memory",
-               world_rank, host_of(comm, world_rank));
+               world_rank, host_of(v, world_rank));
     return CAUSE_DEATH;
 }
 
-static double waited_s_of(const struct sighting *s)
+static double waited_s_of(const struct peer_status *s)
 {
     return s->wait.serial == 0 ? 0 : s->heard_s - s->waits_since_s;
 }
@@ -72,24 +77,25 @@ static bool is_patient(struct wait_mark wait)
     return wait.awaited == AWAITS_ALL_RANKS || wait.awaited == AWAITS_MPI;
 }
 
-static void tell_wait(struct error *why, const struct comm *comm, int32_t rank, int32_t awaited)
+static void tell_wait(struct error *why, const struct job_view *v, int32_t rank)
 {
+    int32_t awaited = v->statuses[rank].wait.awaited;
     if (awaited >= 0)
-        error_advise(why, "rank %d on %s waits for rank %d on %s", rank, host_of(comm, rank),
-                     awaited, host_of(comm, awaited));
+        error_advise(why, "rank %d on %s waits for rank %d on %s", rank, host_of(v, rank), awaited,
+                     host_of(v, awaited));
     else
-        error_advise(why, "rank %d on %s waits in %s", rank, host_of(comm, rank),
+        error_advise(why, "rank %d on %s waits in %s", rank, host_of(v, rank),
                      awaited == AWAITS_NCCL ? "NCCL or the CUDA driver" : "MPI");
 }
 
-enum cause verdict_on_deadlock(const struct comm *comm, const struct sighting *seen,
-                               const struct deadlines *d, struct error *why)
+enum cause failure_by_deadlock(const struct job_view *v, struct error *why)
 {
+    const struct deadlines *d = &v->deadlines;
     double least_s = INFINITY;
     int32_t first = -1;
-    for (int32_t rank = comm_size(comm) - 1; rank >= 0; rank--) {
-        least_s = fmin(least_s, waited_s_of(&seen[rank]));
-        first = is_patient(seen[rank].wait) ? first : rank;
+    for (int32_t rank = v->peers.n_ranks - 1; rank >= 0; rank--) {
+        least_s = fmin(least_s, waited_s_of(&v->statuses[rank]));
+        first = is_patient(v->statuses[rank].wait) ? first : rank;
     }
     double limit_s = first < 0 ? d->long_limit_s : d->limit_s;
     if (least_s < limit_s)
@@ -98,48 +104,49 @@ enum cause verdict_on_deadlock(const struct comm *comm, const struct sighting *s
                limit_s, d->timeout_s);
     first = first < 0 ? 0 : first;
     for (int32_t rank = first, hop = 0; hop == 0 || (rank >= 0 && rank != first && hop < MOST_HOPS);
-         rank = seen[rank].wait.awaited, hop++)
-        tell_wait(why, comm, rank, seen[rank].wait.awaited);
+         rank = v->statuses[rank].wait.awaited, hop++)
+        tell_wait(why, v, rank);
     error_advise(why, "check the links that carry their data");
     return CAUSE_STALL;
 }
 
-enum cause verdict_on_end(const struct comm *comm, const struct sighting *self,
-                          const struct deadlines *d, struct error *why)
+enum cause failure_by_slow_end(const struct job_view *v, struct error *why)
 {
-    if (waited_s_of(self) < d->long_limit_s)
+    const struct deadlines *d = &v->deadlines;
+    if (waited_s_of(&v->statuses[v->peers.self]) < d->long_limit_s)
         return CAUSE_NONE;
     error_fill(
         why, ERROR_RUNTIME,
         "MPI has not ended after %g s (--timeout %g), as seen from %s; the work is done, but "
         "a rank is stopped or a link is cut",
-        d->long_limit_s, d->timeout_s, comm_self(comm)->host_name);
+        d->long_limit_s, d->timeout_s, host_of(v, v->peers.self));
     return CAUSE_STALL;
 }
 
-enum cause verdict_on_own_block(const struct comm *comm, double blocked_for_s,
-                                const struct deadlines *d, struct error *why)
+enum cause failure_by_own_block(const struct job_view *v, double blocked_s, struct error *why)
 {
+    const struct deadlines *d = &v->deadlines;
     double limit_s = fmax(d->limit_s, SHORTEST_BLOCK_S);
-    if (blocked_for_s < limit_s)
+    if (blocked_s < limit_s)
         return CAUSE_NONE;
     error_fill(why, ERROR_RUNTIME,
                "rank %d on %s has been blocked in one system call for %g s (--timeout %g); check "
                "that host's file systems and devices, or raise --timeout",
-               comm_self(comm)->world_rank, comm_self(comm)->host_name, limit_s, d->timeout_s);
+               v->peers.self, host_of(v, v->peers.self), limit_s, d->timeout_s);
     return CAUSE_STALL;
 }
 
-enum cause verdict_on_start(int32_t stopped_rank, double stopped_for_s, double waited_s,
-                            const struct deadlines *d, struct error *why)
+enum cause failure_by_slow_start(const struct job_view *v, int32_t stopped_rank, double stopped_s,
+                                 struct error *why)
 {
+    const struct deadlines *d = &v->deadlines;
     char host[64] = "";
     gethostname(host, sizeof host - 1);
-    if (stopped_rank >= 0 && stopped_for_s >= d->limit_s)
+    if (stopped_rank >= 0 && stopped_s >= d->limit_s)
         error_fill(why, ERROR_RUNTIME,
                    "rank %d on %s has been stopped for %g s (--timeout %g), so MPI cannot start",
                    stopped_rank, host, d->limit_s, d->timeout_s);
-    else if (waited_s >= d->long_limit_s)
+    else if (v->now_s >= d->long_limit_s)
         error_fill(why, ERROR_RUNTIME,
                    "MPI has not started after %g s (--timeout %g), as seen from %s; a rank is dead "
                    "or stopped, or the hosts cannot reach each other",
