@@ -1,17 +1,46 @@
+/* Finds a config's family, and reads the settings that all families share. */
 #include "arch/config.h"
 
+#include <assert.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "arch/config_parts.h"
+#include "arch/family.h"
 #include "base/buffer.h"
 #include "base/range.h"
 
+/* The build writes this list, with FAMILY(name) for each arch/families/name.c. */
+#define FAMILY(name) extern const struct family family_##name;
+#include "families.inc"
+#undef FAMILY
+#define FAMILY(name) &family_##name,
+static const struct family *const families[] = {
+#include "families.inc"
+};
+
+const struct family *family_find(const char *model_type)
+{
+    for (int32_t i = 0; i < COUNT_OF(families); i++)
+        if (json_key_is_among(model_type, families[i]->model_types))
+            return families[i];
+    return NULL;
+}
+
+static bool refuse_type(const json_t *json, struct error *err)
+{
+    struct buffer types = {0};
+    for (int32_t i = 0; i < COUNT_OF(families); i++)
+        for (const char *const *type = families[i]->model_types; *type; type++) {
+            bool is_last = i == COUNT_OF(families) - 1 && !type[1];
+            buffer_format(&types, "%s%s", !types.size ? "type " : is_last ? " or " : ", ", *type);
+        }
+    unsupported("model_type", json_member(json, "model_type"), types.data, err);
+    buffer_close(&types);
+    return false;
+}
+
 static bool parse_arithmetic(struct model_config *config, const json_t *json, struct error *err)
 {
-    const json_t *activation = json_member(json, "hidden_act");
-    if (activation && !json_is_text(activation, "silu") && !json_is_text(activation, "swish"))
-        return unsupported("hidden_act", activation, "\"silu\"", err);
     const json_t *causal = json_member(json, "is_causal");
     if (causal && !json_is_true(causal))
         return unsupported("is_causal", causal, "causal attention", err);
@@ -24,18 +53,15 @@ static bool parse_arithmetic(struct model_config *config, const json_t *json, st
 
 static bool parse_sizes(struct model_config *c, const json_t *json, struct error *err)
 {
-    return json_get_i32(&c->n_layers, json, "num_hidden_layers", 1, MAX_LAYERS, JSON_REQUIRED,
-                        err) &&
-           json_get_i32(&c->dim, json, "hidden_size", 1, MAX_WIDTH, JSON_REQUIRED, err) &&
-           json_get_i32(&c->ffn_dim, json, "intermediate_size", 1, MAX_WIDTH, JSON_REQUIRED, err) &&
-           json_get_i32(&c->vocab_size, json, "vocab_size", 1, MAX_VOCAB, JSON_REQUIRED, err);
+    return get_size(&c->n_layers, json, "num_hidden_layers", MAX_LAYERS, err) &&
+           get_size(&c->dim, json, "hidden_size", MAX_WIDTH, err) &&
+           get_size(&c->vocab_size, json, "vocab_size", MAX_VOCAB, err) &&
+           get_size(&c->n_heads, json, "num_attention_heads", MAX_HEADS, err);
 }
 
 static bool parse_heads(struct model_config *c, const json_t *json, struct error *err)
 {
-    if (!json_get_i32(&c->n_heads, json, "num_attention_heads", 1, MAX_HEADS, JSON_REQUIRED, err))
-        return false;
-    c->n_kv_heads = c->n_heads;
+    c->n_kv_heads = c->n_kv_heads ? c->n_kv_heads : c->n_heads;
     if (!json_get_i32(&c->n_kv_heads, json, "num_key_value_heads", 1, MAX_HEADS, JSON_OPTIONAL,
                       err) ||
         !json_get_i32(&c->head_dim, json, "head_dim", 1, MAX_WIDTH, JSON_OPTIONAL, err))
@@ -59,8 +85,7 @@ static bool parse_heads(struct model_config *c, const json_t *json, struct error
 }
 
 /* LongChat keeps its stretched length in max_sequence_length. */
-static bool parse_context(struct model_config *config, const struct family *family,
-                          const json_t *json, struct error *err)
+static bool parse_context(struct model_config *config, const json_t *json, struct error *err)
 {
     int32_t trained = 0, stretched = 0;
     if (!json_get_i32(&trained, json, "max_position_embeddings", 1, MAX_POSITIONS, JSON_OPTIONAL,
@@ -69,7 +94,7 @@ static bool parse_context(struct model_config *config, const struct family *fami
                       err))
         return false;
     config->max_positions =
-        trained || stretched ? max_i32(trained, stretched) : family->max_positions;
+        trained || stretched ? max_i32(trained, stretched) : config->max_positions;
     return true;
 }
 
@@ -138,51 +163,44 @@ bool config_add_generation(struct model_config *config, const json_t *json, stru
     return true;
 }
 
-bool config_parse(struct model_config *config, const json_t *json, struct error *err)
+static bool parse_shared(struct model_config *c, const struct family_defaults *usual,
+                         const json_t *json, struct error *err)
 {
-    const struct family *family = NULL;
-    *config = (struct model_config){0};
-    if (!config_find_family(&family, json, err))
-        return false;
-    snprintf(config->model_type, sizeof config->model_type, "%s", family->model_type);
-    config->head_dim = family->head_dim;
-    double eps = family->norm_eps;
-    bool ok = parse_arithmetic(config, json, err) && parse_sizes(config, json, err) &&
-              parse_heads(config, json, err) && parse_context(config, family, json, err) &&
-              config_parse_rope(config, family, json, err) &&
-              config_parse_family(config, family, json, err) &&
-              parse_dtype(&config->dtype, json, err) &&
+    *c = (struct model_config){
+        .n_layers = usual->n_layers,
+        .dim = usual->dim,
+        .vocab_size = usual->vocab_size,
+        .n_heads = usual->n_heads,
+        .n_kv_heads = usual->n_kv_heads,
+        .head_dim = usual->head_dim,
+        .max_positions = usual->max_positions,
+        .tied_head = usual->tied_head,
+        .ends[ROLE_EMBEDDING] = {ROLE_EMBEDDING, "model.embed_tokens.weight", AXIS_VOCAB, AXIS_DIM},
+        .ends[ROLE_FINAL_NORM] = {ROLE_FINAL_NORM, "model.norm.weight", AXIS_DIM},
+        .ends[ROLE_HEAD] = {ROLE_HEAD, "lm_head.weight", AXIS_VOCAB, AXIS_DIM},
+    };
+    double eps = usual->norm_eps;
+    bool ok = parse_arithmetic(c, json, err) && parse_sizes(c, json, err) &&
+              parse_heads(c, json, err) && parse_context(c, json, err) &&
+              parse_dtype(&c->dtype, json, err) &&
               get_positive(&eps, json, "rms_norm_eps", JSON_OPTIONAL, err) &&
-              json_get_bool(&config->tied_head, json, "tie_word_embeddings", JSON_OPTIONAL, err) &&
-              parse_bos(config, json, err) && config_add_generation(config, json, err);
-    config->norm_eps = ok ? (float)eps : 0;
+              json_get_bool(&c->tied_head, json, "tie_word_embeddings", JSON_OPTIONAL, err) &&
+              parse_bos(c, json, err) && config_add_generation(c, json, err);
+    c->norm_eps = ok ? (float)eps : 0;
     return ok;
 }
 
-/* Hashed as text, because the struct has padding. */
-struct digest config_digest(const struct model_config *c)
+bool config_parse(struct model_config *config, const json_t *json, struct error *err)
 {
-    struct buffer text = {0};
-    buffer_format(&text, "%s %d %d %d %d %d %d %d %d %a %d %d ", c->model_type, c->n_layers, c->dim,
-                  c->ffn_dim, c->vocab_size, c->n_heads, c->n_kv_heads, c->head_dim,
-                  c->max_positions, (double)c->norm_eps, c->tied_head, (int)c->dtype);
-    buffer_format(&text, "%d %a %a %a %a %d %d", (int)c->rope.kind, c->rope.base, c->rope.factor,
-                  c->rope.low_freq_factor, c->rope.high_freq_factor, c->rope.original_max_positions,
-                  c->bos_id);
-    for (int32_t i = 0; i < c->n_stop_ids; i++)
-        buffer_format(&text, " %d", c->stop_ids[i]);
-    if (c->qkv_bias)
-        buffer_format(&text, " biases %d", c->out_bias);
-    if (c->experts.n > 0)
-        buffer_format(&text, " experts %d %d %d", c->experts.n, c->experts.n_chosen,
-                      c->experts.among_chosen);
-    if (c->rope.kind == ROPE_YARN)
-        buffer_format(&text, " yarn %d %a", c->rope.rounds_ramp, c->rope.attention_factor);
-    for (int32_t layer = 0; c->window && layer < c->n_layers; layer++)
-        buffer_format(&text, " window %d", config_window(c, layer));
-    if (c->scheme.fp8)
-        buffer_format(&text, " fp8 %d %d", c->scheme.block_rows, c->scheme.block_columns);
-    struct digest digest = sha256_of(text.data, text.size);
-    buffer_close(&text);
-    return digest;
+    const char *type = NULL;
+    if (!json_get_string(&type, json, "model_type", JSON_REQUIRED, err))
+        return false;
+    const struct family *family = family_find(type);
+    if (!family)
+        return refuse_type(json, err);
+    struct family_reader reader = {config, &family->defaults, json, err};
+    bool ok = parse_shared(config, &family->defaults, json, err) && family->describe(&reader);
+    snprintf(config->model_type, sizeof config->model_type, "%s", type);
+    assert(!ok || reader.n_added == config->n_layers);
+    return ok;
 }

@@ -1,16 +1,19 @@
-/* What config.json and generation_config.json say about a model. */
+/* The description of a language model: its sizes, what each layer computes, and the tensors that
+ * each layer has. A family (arch/family.h) makes it from config.json, and all else reads only this.
+ */
 #ifndef TRELLIS_ARCH_CONFIG_H
 #define TRELLIS_ARCH_CONFIG_H
 
 #include <jansson.h>
 #include <stdint.h>
+#include <string.h>
 
 #include "arch/scheme.h"
 #include "base/error.h"
 #include "base/number.h"
 #include "base/sha256.h"
 
-enum { MAX_HEAD_DIM = 256, MAX_STOP_IDS = 64 };
+enum { MAX_HEAD_DIM = 256, MAX_STOP_IDS = 64, MAX_LAYER_KINDS = 8 };
 
 /* Far above real models, and low enough that any row count fits int32_t and any model's byte count
  * fits int64_t. MAX_WIDTH bounds dim, ffn_dim and n_heads * head_dim. */
@@ -25,50 +28,125 @@ enum {
     MAX_TENSORS = 1 << 20, /* of the experts, in all layers */
 };
 
+/* A tensor's place in the forward pass. A layer takes a step such as a norm or a bias exactly when
+ * it has the tensor. The values seed dummy weights, so new roles go at the end. */
+enum tensor_role {
+    ROLE_EMBEDDING,
+    ROLE_ATTN_NORM, /* of attention's input */
+    ROLE_Q,
+    ROLE_K,
+    ROLE_V,
+    ROLE_OUT,
+    ROLE_FFN_NORM, /* of the MLP's input */
+    ROLE_GATE,
+    ROLE_UP,
+    ROLE_DOWN,
+    ROLE_FINAL_NORM,
+    ROLE_HEAD,
+    ROLE_Q_BIAS,
+    ROLE_K_BIAS,
+    ROLE_V_BIAS,
+    ROLE_OUT_BIAS,
+    ROLE_Q_NORM, /* of the queries, before RoPE */
+    ROLE_K_NORM, /* of the keys, before RoPE */
+    ROLE_ROUTER,
+    N_ROLES
+};
+
+/* What a tensor's rows or columns count. The axis of a matrix's rows also says how ranks cut it. */
+enum tensor_axis {
+    AXIS_NONE, /* the columns of a vector */
+    AXIS_DIM,
+    AXIS_VOCAB,
+    AXIS_Q, /* n_heads * head_dim */
+    AXIS_K, /* n_kv_heads * head_dim */
+    AXIS_V, /* n_kv_heads * head_dim */
+    AXIS_HEAD_DIM,
+    AXIS_FFN,
+    AXIS_EXPERTS,
+    N_TENSOR_AXES
+};
+
+/* Descriptions are compared and hashed as bytes, so they hold no pointer and no hidden padding.
+ * When a new member makes the compiler pad a struct, resize the struct's `unused`. */
+#pragma GCC diagnostic push
+#pragma GCC diagnostic error "-Wpadded"
+
+/* One row of a table of tensors. In a layer, the name follows "model.layers.N.". A '*' in it stands
+ * for an expert's number, and the row then describes one tensor for each expert. */
+struct tensor_rule {
+    enum tensor_role role;
+    char name[68];
+    enum tensor_axis rows, columns;
+};
+
 struct rope_config {
-    enum rope_kind { ROPE_PLAIN, ROPE_LINEAR, ROPE_LLAMA3, ROPE_YARN } kind;
     double base, factor; /* factor is 1 for ROPE_PLAIN */
 
     /* llama3 and yarn: pairs that turn fewer times than the low count within the original context
      * are stretched by the factor, and those above the high count are not. */
     double low_freq_factor, high_freq_factor;
-    int32_t original_max_positions;
-
-    bool rounds_ramp;        /* yarn: the blend between them starts and ends at whole pairs */
     double attention_factor; /* yarn, and otherwise 0: scores are multiplied by its square */
+    int32_t original_max_positions;
+    enum rope_kind { ROPE_PLAIN, ROPE_LINEAR, ROPE_LLAMA3, ROPE_YARN } kind;
+    bool rounds_ramp; /* yarn: the blend between the two counts starts and ends at whole pairs */
+    char unused[7];
 };
 
-/* n is 0 for a dense model. Otherwise ffn_dim is the width of one expert. */
 struct experts_config {
-    int32_t n, n_chosen;
-    bool among_chosen; /* their weights sum to 1 */
-    bool mixtral_names;
+    int32_t n, n_chosen; /* n is 0 for a dense MLP */
+    bool among_chosen;   /* the chosen experts' weights sum to 1 */
+    char unused[3];
+};
+
+struct layer_spec {
+    struct rope_config rope;
+    double score_scale; /* attention's scores are q . k * score_scale / sqrt(head_dim) */
+    int32_t window;     /* the positions that a query sees, its own included, or 0 for all */
+    enum activation { ACTIVATION_SILU } activation;
+    int32_t ffn_dim; /* of the MLP, or of one expert */
+    struct experts_config experts;
+    struct tensor_rule tensors[N_ROLES]; /* by role; an absent tensor has no name */
 };
 
 /* Plain data: copy it freely. */
 struct model_config {
+    struct layer_spec kinds[MAX_LAYER_KINDS]; /* the distinct layers; see config_layer() */
+    uint8_t kind_of[MAX_LAYERS];
+    int32_t n_layers, n_kinds;
+    int32_t layer_ends[MAX_LAYERS];   /* how many tensors the layers up to each one have in all */
+    struct tensor_rule ends[N_ROLES]; /* by role: the embedding, the final norm and the head */
+
     char model_type[32];
-    int32_t n_layers, dim, ffn_dim, vocab_size;
+    int32_t dim, vocab_size;
     int32_t n_heads, n_kv_heads; /* query head h reads KV head h / (n_heads / n_kv_heads) */
     int32_t head_dim;            /* even, and at most MAX_HEAD_DIM */
     int32_t max_positions;
     float norm_eps;
-    bool tied_head;
-    bool qkv_bias, out_bias;
-    bool qk_norm; /* an RMS norm of each query and key head, before RoPE */
-    struct experts_config experts;
-    int32_t window;                       /* the positions that a sliding layer sees, or 0 */
-    uint8_t layer_slides[MAX_LAYERS / 8]; /* a bit for each */
     enum dtype dtype; /* as the config declares it: f32, f16 or bf16, and f16 when it is silent */
     struct checkpoint_scheme scheme;
-    struct rope_config rope;
     int32_t bos_id;                             /* -1 for none */
     int32_t stop_ids[MAX_STOP_IDS], n_stop_ids; /* distinct, and inside the vocabulary */
+    bool tied_head;
+    char unused[3];
 };
 
-static inline int32_t config_window(const struct model_config *config, int32_t layer)
+#pragma GCC diagnostic pop
+
+static inline const struct layer_spec *config_layer(const struct model_config *config,
+                                                    int32_t layer)
 {
-    return config->layer_slides[layer / 8] >> layer % 8 & 1 ? config->window : 0;
+    return &config->kinds[config->kind_of[layer]];
+}
+
+static inline bool rope_equal(const struct rope_config *a, const struct rope_config *b)
+{
+    return memcmp((const void *)a, (const void *)b, sizeof *a) == 0;
+}
+
+static inline bool layer_has(const struct layer_spec *layer, enum tensor_role role)
+{
+    return layer->tensors[role].name[0] != '\0';
 }
 
 /* Refuses by name whatever we do not implement. The caller adds the file to an error. */
@@ -78,7 +156,10 @@ MUST_CHECK bool config_parse(struct model_config *config, const json_t *json, st
 MUST_CHECK bool config_add_generation(struct model_config *config, const json_t *json,
                                       struct error *err);
 
-/* Equal for configs whose fields are equal. */
-struct digest config_digest(const struct model_config *config);
+/* Two files that describe the same model have the same digest, within one build. */
+static inline struct digest config_digest(const struct model_config *config)
+{
+    return sha256_of(config, sizeof *config);
+}
 
 #endif

@@ -8,7 +8,8 @@
 #include "base/error.h"
 
 struct checkpoint_scheme {
-    bool fp8; /* matrices may be e4m3, each beside a tensor of scales */
+    bool fp8;       /* matrices may be e4m3, each beside a tensor of scales */
+    char unused[3]; /* struct model_config may have no hidden padding */
     /* What one scale covers; both are 0 when it covers a whole matrix or a whole row. */
     int32_t block_rows, block_columns;
 };

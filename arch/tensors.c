@@ -5,127 +5,77 @@
 
 #include "base/tile.h"
 
-enum { MLP_ROLES = ROLE_DOWN - ROLE_GATE + 1 };
+int32_t axis_size(const struct model_config *config, const struct layer_spec *layer,
+                  enum tensor_axis axis)
+{
+    const int32_t sizes[N_TENSOR_AXES] = {
+        [AXIS_DIM] = config->dim,
+        [AXIS_VOCAB] = config->vocab_size,
+        [AXIS_Q] = config->n_heads * config->head_dim,
+        [AXIS_K] = config->n_kv_heads * config->head_dim,
+        [AXIS_V] = config->n_kv_heads * config->head_dim,
+        [AXIS_HEAD_DIM] = config->head_dim,
+        [AXIS_FFN] = layer ? layer->ffn_dim : 0,
+        [AXIS_EXPERTS] = layer ? layer->experts.n : 0,
+    };
+    return sizes[axis];
+}
 
-/* What a layer has before its MLP, which follows once for each expert. */
-struct layer_roles {
-    enum tensor_role roles[ROLE_ROUTER];
-    int32_t n;
-    int32_t n_tensors; /* the MLP's too */
+static int32_t count_copies(const struct layer_spec *layer, const struct tensor_rule *rule)
+{
+    return layer && strchr(rule->name, '*') ? layer->experts.n : 1;
+}
+
+int64_t rule_count_parameters(const struct model_config *config, const struct layer_spec *layer,
+                              const struct tensor_rule *rule)
+{
+    return (int64_t)count_copies(layer, rule) * axis_size(config, layer, rule->rows) *
+           max_i32(axis_size(config, layer, rule->columns), 1);
+}
+
+/* The order of a layer's tensors in the table. A stored batch identifies a checkpoint by its files
+ * as the table first reaches them, so roles may be added anywhere, but never exchanged. */
+static const enum tensor_role LAYER_ROLES[] = {
+    ROLE_ATTN_NORM, ROLE_Q,      ROLE_K,      ROLE_V,   ROLE_Q_BIAS,   ROLE_K_BIAS,
+    ROLE_V_BIAS,    ROLE_Q_NORM, ROLE_K_NORM, ROLE_OUT, ROLE_OUT_BIAS, ROLE_FFN_NORM,
+    ROLE_ROUTER,    ROLE_GATE,   ROLE_UP,     ROLE_DOWN};
+_Static_assert(COUNT_OF(LAYER_ROLES) == N_ROLES - 3, "all but the embedding, final norm and head");
+
+/* The roles that one layer has, in that order. The last n_per_expert of them repeat for each
+ * expert. */
+struct layer_order {
+    enum tensor_role roles[N_ROLES];
+    int32_t n_single, n_per_expert;
 };
 
-static struct layer_roles roles_of(const struct model_config *c)
+static struct layer_order order_of(const struct layer_spec *layer)
 {
-    const struct {
-        enum tensor_role role;
-        bool exists;
-    } order[] = {
-        {ROLE_ATTN_NORM, true},
-        {ROLE_Q, true},
-        {ROLE_K, true},
-        {ROLE_V, true},
-        {ROLE_Q_BIAS, c->qkv_bias},
-        {ROLE_K_BIAS, c->qkv_bias},
-        {ROLE_V_BIAS, c->qkv_bias},
-        {ROLE_Q_NORM, c->qk_norm},
-        {ROLE_K_NORM, c->qk_norm},
-        {ROLE_OUT, true},
-        {ROLE_OUT_BIAS, c->out_bias},
-        {ROLE_FFN_NORM, true},
-        {ROLE_ROUTER, c->experts.n > 0},
-    };
-    struct layer_roles layer = {0};
-    _Static_assert(COUNT_OF(order) <= COUNT_OF(layer.roles), "room for every role");
-    for (int32_t i = 0; i < COUNT_OF(order); i++)
-        if (order[i].exists)
-            layer.roles[layer.n++] = order[i].role;
-    layer.n_tensors = layer.n + MLP_ROLES * max_i32(c->experts.n, 1);
-    return layer;
+    struct layer_order order = {0};
+    const enum tensor_role *end = LAYER_ROLES + COUNT_OF(LAYER_ROLES);
+    for (const enum tensor_role *role = LAYER_ROLES; role < end; role++)
+        if (layer_has(layer, *role) && !strchr(layer->tensors[*role].name, '*'))
+            order.roles[order.n_single++] = *role;
+    for (const enum tensor_role *role = LAYER_ROLES; role < end; role++)
+        if (strchr(layer->tensors[*role].name, '*'))
+            order.roles[order.n_single + order.n_per_expert++] = *role;
+    return order;
 }
 
-static bool is_mlp(enum tensor_role role)
+int32_t layer_count_tensors(const struct layer_spec *layer)
 {
-    return role >= ROLE_GATE && role <= ROLE_DOWN;
+    struct layer_order order = order_of(layer);
+    return order.n_single + order.n_per_expert * layer->experts.n;
 }
 
-static void name_tensor(struct tensor_spec *t, const struct experts_config *experts,
-                        const char *stem)
+struct range tensors_of_layer(const struct model_config *config, int32_t layer)
 {
-    static const char *const mixtral_stems[MLP_ROLES] = {"w1.weight", "w3.weight", "w2.weight"};
-    const char *mlp = experts->mixtral_names ? "block_sparse_moe" : "mlp";
-    if (t->layer < 0)
-        snprintf(t->name, sizeof t->name, "%s", stem);
-    else if (is_mlp(t->role) && experts->n > 0)
-        snprintf(t->name, sizeof t->name, "model.layers.%d.%s.experts.%d.%s", t->layer, mlp,
-                 t->expert, experts->mixtral_names ? mixtral_stems[t->role - ROLE_GATE] : stem);
-    else if (is_mlp(t->role) || t->role == ROLE_ROUTER)
-        snprintf(t->name, sizeof t->name, "model.layers.%d.%s.%s", t->layer, mlp, stem);
-    else
-        snprintf(t->name, sizeof t->name, "model.layers.%d.%s", t->layer, stem);
-}
-
-struct tensor_spec tensor_of_expert(const struct model_config *config, enum tensor_role role,
-                                    int32_t layer, int32_t expert)
-{
-    int32_t dim = config->dim, ffn_dim = config->ffn_dim;
-    int32_t q_dim = config->n_heads * config->head_dim;
-    int32_t kv_dim = config->n_kv_heads * config->head_dim;
-    const struct {
-        const char *stem;
-        int32_t n_rows, n_columns;
-    } roles[] = {
-        [ROLE_EMBEDDING] = {"model.embed_tokens.weight", config->vocab_size, dim},
-        [ROLE_ATTN_NORM] = {"input_layernorm.weight", dim, 0},
-        [ROLE_Q] = {"self_attn.q_proj.weight", q_dim, dim},
-        [ROLE_K] = {"self_attn.k_proj.weight", kv_dim, dim},
-        [ROLE_V] = {"self_attn.v_proj.weight", kv_dim, dim},
-        [ROLE_OUT] = {"self_attn.o_proj.weight", dim, q_dim},
-        [ROLE_FFN_NORM] = {"post_attention_layernorm.weight", dim, 0},
-        [ROLE_GATE] = {"gate_proj.weight", ffn_dim, dim},
-        [ROLE_UP] = {"up_proj.weight", ffn_dim, dim},
-        [ROLE_DOWN] = {"down_proj.weight", dim, ffn_dim},
-        [ROLE_FINAL_NORM] = {"model.norm.weight", dim, 0},
-        [ROLE_HEAD] = {"lm_head.weight", config->vocab_size, dim},
-        [ROLE_Q_BIAS] = {"self_attn.q_proj.bias", q_dim, 0},
-        [ROLE_K_BIAS] = {"self_attn.k_proj.bias", kv_dim, 0},
-        [ROLE_V_BIAS] = {"self_attn.v_proj.bias", kv_dim, 0},
-        [ROLE_OUT_BIAS] = {"self_attn.o_proj.bias", dim, 0},
-        [ROLE_Q_NORM] = {"self_attn.q_norm.weight", config->head_dim, 0},
-        [ROLE_K_NORM] = {"self_attn.k_norm.weight", config->head_dim, 0},
-        [ROLE_ROUTER] = {"gate.weight", config->experts.n, dim},
-    };
-    if (role == ROLE_HEAD && config->tied_head)
-        role = ROLE_EMBEDDING;
-    bool in_layer = role != ROLE_EMBEDDING && role != ROLE_FINAL_NORM && role != ROLE_HEAD;
-    struct tensor_spec tensor = {.role = role,
-                                 .layer = in_layer ? layer : -1,
-                                 .n_rows = roles[role].n_rows,
-                                 .n_columns = roles[role].n_columns,
-                                 .expert = expert};
-    name_tensor(&tensor, &config->experts, roles[role].stem);
-    return tensor;
-}
-
-struct tensor_spec tensor_of(const struct model_config *config, enum tensor_role role,
-                             int32_t layer)
-{
-    return tensor_of_expert(config, role, layer, 0);
-}
-
-int64_t tensor_layer_parameters(const struct model_config *config)
-{
-    struct layer_roles layer = roles_of(config);
-    int64_t n = (int64_t)MLP_ROLES * max_i32(config->experts.n, 1) * config->ffn_dim * config->dim;
-    for (int32_t i = 0; i < layer.n; i++) {
-        struct tensor_spec tensor = tensor_of(config, layer.roles[i], 0);
-        n += (int64_t)tensor.n_rows * max_i32(tensor.n_columns, 1);
-    }
-    return n;
+    return (struct range){1 + (layer > 0 ? config->layer_ends[layer - 1] : 0),
+                          1 + config->layer_ends[layer]};
 }
 
 static int32_t final_norm_index(const struct model_config *config)
 {
-    return 1 + config->n_layers * roles_of(config).n_tensors;
+    return tensors_of_layer(config, config->n_layers - 1).end;
 }
 
 int32_t tensor_count(const struct model_config *config)
@@ -133,34 +83,65 @@ int32_t tensor_count(const struct model_config *config)
     return final_norm_index(config) + (config->tied_head ? 1 : 2);
 }
 
+static struct tensor_spec spell_out(const struct model_config *config, enum tensor_role role,
+                                    int32_t layer, int32_t expert, int32_t index)
+{
+    const struct layer_spec *spec = layer < 0 ? NULL : config_layer(config, layer);
+    const struct tensor_rule *rule = spec ? &spec->tensors[role] : &config->ends[role];
+    struct tensor_spec t = {.role = role,
+                            .layer = layer,
+                            .n_rows = axis_size(config, spec, rule->rows),
+                            .n_columns = axis_size(config, spec, rule->columns),
+                            .expert = expert,
+                            .n_copies = count_copies(spec, rule),
+                            .axis = rule->rows,
+                            .index = index};
+    const char *star = strchr(rule->name, '*');
+    int n = spec ? snprintf(t.name, sizeof t.name, "model.layers.%d.", layer) : 0;
+    if (star)
+        snprintf(t.name + n, sizeof t.name - (size_t)n, "%.*s%d%s", (int)(star - rule->name),
+                 rule->name, expert, star + 1);
+    else
+        snprintf(t.name + n, sizeof t.name - (size_t)n, "%s", rule->name);
+    return t;
+}
+
+struct tensor_spec tensor_of_expert(const struct model_config *config, enum tensor_role role,
+                                    int32_t layer, int32_t expert)
+{
+    if (role == ROLE_EMBEDDING || (role == ROLE_HEAD && config->tied_head))
+        return tensor_at(config, 0);
+    if (role == ROLE_FINAL_NORM || role == ROLE_HEAD)
+        return tensor_at(config, final_norm_index(config) + (role == ROLE_HEAD));
+    assert(layer_has(config_layer(config, layer), role));
+    struct layer_order order = order_of(config_layer(config, layer));
+    int32_t index = tensors_of_layer(config, layer).begin + expert * order.n_per_expert;
+    for (int32_t at = 0; order.roles[at] != role; at++)
+        index++;
+    return spell_out(config, role, layer, expert, index);
+}
+
 struct tensor_spec tensor_at(const struct model_config *config, int32_t index)
 {
     assert(index >= 0 && index < tensor_count(config));
     if (index == 0)
-        return tensor_of(config, ROLE_EMBEDDING, -1);
+        return spell_out(config, ROLE_EMBEDDING, -1, 0, index);
     if (index >= final_norm_index(config))
-        return tensor_of(config, ROLE_FINAL_NORM + index - final_norm_index(config), -1);
-    struct layer_roles roles = roles_of(config);
-    int32_t layer = (index - 1) / roles.n_tensors, at = (index - 1) % roles.n_tensors;
-    if (at < roles.n)
-        return tensor_of(config, roles.roles[at], layer);
-    at -= roles.n;
-    return tensor_of_expert(config, ROLE_GATE + at % MLP_ROLES, layer, at / MLP_ROLES);
-}
-
-int32_t tensor_index(const struct model_config *config, const struct tensor_spec *tensor)
-{
-    if (tensor->role == ROLE_EMBEDDING)
-        return 0;
-    if (tensor->layer < 0)
-        return final_norm_index(config) + (tensor->role == ROLE_HEAD);
-    struct layer_roles roles = roles_of(config);
-    int32_t at = 0;
-    while (at < roles.n && roles.roles[at] != tensor->role)
-        at++;
-    if (at == roles.n)
-        at += tensor->expert * MLP_ROLES + (int32_t)(tensor->role - ROLE_GATE);
-    return 1 + tensor->layer * roles.n_tensors + at;
+        return spell_out(config, index == final_norm_index(config) ? ROLE_FINAL_NORM : ROLE_HEAD,
+                         -1, 0, index);
+    int32_t layer = 0;
+    for (int32_t last = config->n_layers - 1; layer < last;) {
+        int32_t middle = (layer + last) / 2;
+        if (index < tensors_of_layer(config, middle).end)
+            last = middle;
+        else
+            layer = middle + 1;
+    }
+    struct layer_order order = order_of(config_layer(config, layer));
+    int32_t at = index - tensors_of_layer(config, layer).begin;
+    int32_t expert =
+        at < order.n_single ? 0 : (at - order.n_single) / max_i32(order.n_per_expert, 1);
+    return spell_out(config, order.roles[at - expert * order.n_per_expert], layer, expert, index);
 }
 
 struct range tensor_tiles(const struct tensor_spec *tensor)

@@ -74,10 +74,12 @@ void dry_run_close(struct dry_run *dry_run)
 bool dry_run_is_alike(const struct worker_setup *s, const struct plan *other)
 {
     const struct plan *own = &s->plan;
-    return own->stage == other->stage && range_size(own->q_heads) == range_size(other->q_heads) &&
-           range_size(own->kv_heads) == range_size(other->kv_heads) &&
-           range_size(own->dim_rows) == range_size(other->dim_rows) &&
-           range_size(own->ffn_rows) == range_size(other->ffn_rows) &&
-           range_size(own->vocab_rows) == range_size(other->vocab_rows) &&
+    const struct model_config *c = s->config;
+    for (const struct layer_spec *layer = c->kinds; layer < c->kinds + c->n_kinds; layer++)
+        for (enum tensor_axis axis = 0; axis < N_TENSOR_AXES; axis++)
+            if (range_size(plan_share(own, c, layer, axis)) !=
+                range_size(plan_share(other, c, layer, axis)))
+                return false;
+    return own->stage == other->stage &&
            (!s->kv.profile || own->kv_heads.begin == other->kv_heads.begin);
 }

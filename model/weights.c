@@ -39,24 +39,35 @@ static bool read_part(void *data, void *scales, struct range tiles, void *contex
     return source_read_tiles(data, scales, part->source, &part->tensor, tiles, err);
 }
 
-/* Loads the matrices from role `first` to role `last` end to end, as one weight, and those of any
- * further experts after them. */
-static bool load_matrix(struct weight *w, struct loader *l, enum tensor_role first,
-                        enum tensor_role last, int32_t layer)
+/* The matrices that run as one product, in the order in which their tiles lie. */
+struct product {
+    enum tensor_role roles[N_ROLES];
+    int32_t n_roles, layer;
+};
+
+static struct product product_of(const struct loader *l, enum tensor_role leader, int32_t layer)
 {
-    int32_t n_copies =
-        first >= ROLE_GATE && first <= ROLE_DOWN ? max_i32(l->config->experts.n, 1) : 1;
-    struct tensor_spec leader = tensor_of(l->config, first, layer);
+    struct product product = {{leader}, 1, layer};
+    for (enum tensor_role role = leader + 1; layer >= 0 && role < N_ROLES; role++)
+        if (role_product(role) == leader && layer_has(config_layer(l->config, layer), role))
+            product.roles[product.n_roles++] = role;
+    return product;
+}
+
+/* Loads a product's matrices end to end, as one weight, and any further experts' after them. */
+static bool load_matrices(struct weight *w, struct loader *l, const struct product *product)
+{
+    struct tensor_spec leader = tensor_of(l->config, product->roles[0], product->layer);
     int32_t n_tiles = 0, n_columns = leader.n_columns;
-    for (enum tensor_role role = first; role <= last; role++)
-        n_tiles += range_size(part_of(l, role, layer, 0).tiles);
+    for (int32_t i = 0; i < product->n_roles; i++)
+        n_tiles += range_size(part_of(l, product->roles[i], product->layer, 0).tiles);
     if (!backend_alloc_weight(l->backend, w, source_tensor_type(l->source, &leader),
-                              n_copies * n_tiles, n_columns, l->err))
+                              leader.n_copies * n_tiles, n_columns, l->err))
         return false;
     struct range filled = {0, 0};
-    for (int32_t expert = 0; !l->backend->is_dry_run && expert < n_copies; expert++) {
-        for (enum tensor_role role = first; role <= last; role++) {
-            struct part part = part_of(l, role, layer, expert);
+    for (int32_t expert = 0; !l->backend->is_dry_run && expert < leader.n_copies; expert++) {
+        for (int32_t i = 0; i < product->n_roles; i++) {
+            struct part part = part_of(l, product->roles[i], product->layer, expert);
             filled = (struct range){filled.end, filled.end + range_size(part.tiles)};
             if (range_size(filled) > 0 &&
                 !l->backend->load(l->backend, w, filled, (struct tile_reader){read_part, &part},
@@ -76,82 +87,96 @@ static float *room_for_vector(int32_t n)
     return memory_zeroed((size_t)round_up(n, GROUP_COLUMNS), sizeof(float));
 }
 
-static bool read_vector(float *out, struct loader *l, const struct tensor_spec *tensor)
-{
-    return l->backend->is_dry_run || source_read_vector(out, l->source, tensor, l->err);
-}
-
-/* The biases of the matrices in a weight, whose own roles run from `first_bias`. */
-static bool load_bias(struct weight *w, struct loader *l, enum tensor_role first,
-                      enum tensor_role last, enum tensor_role first_bias, int32_t layer)
+/* Gives a product one bias for all its tiles, if any of its matrices has one. */
+static bool load_biases(struct weight *w, struct loader *l, const struct product *product)
 {
     struct buffer bias = {0};
-    bool ok = true;
-    for (enum tensor_role role = first; ok && role <= last; role++) {
-        struct tensor_spec tensor = tensor_of(l->config, first_bias + (role - first), layer);
-        struct range tiles = part_of(l, role, layer, 0).tiles;
-        float *whole = room_for_vector(tensor.n_rows);
-        ok = read_vector(whole, l, &tensor);
-        buffer_append(&bias, whole + tiles.begin * TILE_ROWS,
-                      (size_t)range_size(tiles) * LINE_BYTES);
+    bool ok = true, has_any = false;
+    for (int32_t i = 0; ok && i < product->n_roles; i++) {
+        struct part matrix = part_of(l, product->roles[i], product->layer, 0);
+        enum tensor_role role = role_bias(product->roles[i]);
+        float *whole = room_for_vector(matrix.tensor.n_rows);
+        if (layer_has(config_layer(l->config, product->layer), role)) {
+            struct tensor_spec tensor = tensor_of(l->config, role, product->layer);
+            ok = l->backend->is_dry_run || source_read_vector(whole, l->source, &tensor, l->err);
+            has_any = true;
+        }
+        buffer_append(&bias, whole + matrix.tiles.begin * TILE_ROWS,
+                      (size_t)range_size(matrix.tiles) * LINE_BYTES);
         free(whole);
     }
-    ok = ok && backend_upload(l->backend, &w->bias, bias.data, bias.size, l->err);
+    ok = ok && (!has_any || backend_upload(l->backend, &w->bias, bias.data, bias.size, l->err));
     buffer_close(&bias);
     return ok;
 }
 
-/* A norm that the model lacks only multiplies by the factor. */
-static bool load_scaled_norm(struct norm *norm, struct loader *l, enum tensor_role role,
-                             int32_t layer, bool exists, float factor)
+static bool load_product(struct weight *w, struct loader *l, enum tensor_role leader, int32_t layer)
 {
-    struct tensor_spec tensor = tensor_of(l->config, role, layer);
-    float *gain = room_for_vector(tensor.n_rows);
-    *norm = (struct norm){.eps = l->config->norm_eps, .kind = exists ? NORM_RMS : NORM_AFFINE};
-    bool ok = !exists || read_vector(gain, l, &tensor);
-    for (int32_t i = 0; i < tensor.n_rows; i++)
-        gain[i] = exists ? gain[i] * factor : factor;
-    ok =
-        ok && backend_upload(l->backend, &norm->gain, gain,
-                             (size_t)round_up(tensor.n_rows, GROUP_COLUMNS) * sizeof *gain, l->err);
+    struct product product = product_of(l, leader, layer);
+    return load_matrices(w, l, &product) && (layer < 0 || load_biases(w, l, &product));
+}
+
+/* Makes a norm of n columns whose gain is the tensor's times the factor. Without a tensor, the norm
+ * only multiplies by the factor. */
+static bool load_gain(struct norm *norm, struct loader *l, const struct tensor_spec *tensor,
+                      int32_t n, float factor)
+{
+    float *gain = room_for_vector(n);
+    *norm = (struct norm){.eps = l->config->norm_eps, .kind = tensor ? NORM_RMS : NORM_AFFINE};
+    bool ok =
+        !tensor || l->backend->is_dry_run || source_read_vector(gain, l->source, tensor, l->err);
+    for (int32_t i = 0; i < n; i++)
+        gain[i] = tensor ? gain[i] * factor : factor;
+    ok = ok && backend_upload(l->backend, &norm->gain, gain,
+                              (size_t)round_up(n, GROUP_COLUMNS) * sizeof *gain, l->err);
     free(gain);
     return ok;
 }
 
-static bool load_norm(struct norm *norm, struct loader *l, enum tensor_role role, int32_t layer)
+static bool load_norm(struct norm *norm, struct loader *l, enum tensor_role role, int32_t layer,
+                      float factor)
 {
-    return load_scaled_norm(norm, l, role, layer, true, 1);
+    struct tensor_spec tensor = tensor_of(l->config, role, layer);
+    return load_gain(norm, l, &tensor, tensor.n_rows, factor);
 }
 
-static bool load_head_norms(struct layer_weights *w, struct loader *l, int32_t layer)
+/* The kernels divide scores by sqrt(head_dim). Any other factor on them goes onto the queries. */
+static float query_factor(const struct layer_spec *spec)
 {
-    const struct model_config *c = l->config;
-    double factor = c->rope.kind == ROPE_YARN ? c->rope.attention_factor : 1;
-    return (!c->qk_norm && factor == 1) ||
-           (load_scaled_norm(&w->q_norm, l, ROLE_Q_NORM, layer, c->qk_norm,
-                             (float)(factor * factor)) &&
-            (!c->qk_norm || load_norm(&w->k_norm, l, ROLE_K_NORM, layer)));
+    double yarn = spec->rope.kind == ROPE_YARN ? spec->rope.attention_factor : 1;
+    return (float)(yarn * yarn * spec->score_scale);
 }
 
 static bool load_layer(struct layer_weights *w, struct loader *l, int32_t layer)
 {
-    const struct model_config *c = l->config;
-    return load_norm(&w->attn_norm, l, ROLE_ATTN_NORM, layer) &&
-           load_matrix(&w->qkv, l, ROLE_Q, ROLE_V, layer) &&
-           (!c->qkv_bias || load_bias(&w->qkv, l, ROLE_Q, ROLE_V, ROLE_Q_BIAS, layer)) &&
-           load_head_norms(w, l, layer) && load_matrix(&w->out, l, ROLE_OUT, ROLE_OUT, layer) &&
-           (!c->out_bias || load_bias(&w->out, l, ROLE_OUT, ROLE_OUT, ROLE_OUT_BIAS, layer)) &&
-           load_norm(&w->ffn_norm, l, ROLE_FFN_NORM, layer) &&
-           (c->experts.n == 0 || load_matrix(&w->router, l, ROLE_ROUTER, ROLE_ROUTER, layer)) &&
-           load_matrix(&w->gate_up, l, ROLE_GATE, ROLE_UP, layer) &&
-           load_matrix(&w->down, l, ROLE_DOWN, ROLE_DOWN, layer);
+    /* Where each role goes. Biases, and the later matrices of a product, go with its first. */
+    struct weight *const products[N_ROLES] = {[ROLE_Q] = &w->qkv,
+                                              [ROLE_OUT] = &w->out,
+                                              [ROLE_GATE] = &w->gate_up,
+                                              [ROLE_DOWN] = &w->down,
+                                              [ROLE_ROUTER] = &w->router};
+    struct norm *const norms[N_ROLES] = {[ROLE_ATTN_NORM] = &w->attn_norm,
+                                         [ROLE_FFN_NORM] = &w->ffn_norm,
+                                         [ROLE_Q_NORM] = &w->q_norm,
+                                         [ROLE_K_NORM] = &w->k_norm};
+    const struct layer_spec *spec = config_layer(l->config, layer);
+    float factor = query_factor(spec);
+    bool ok = true;
+    for (enum tensor_role role = 0; ok && role < N_ROLES; role++) {
+        if (layer_has(spec, role) && products[role])
+            ok = load_product(products[role], l, role, layer);
+        else if (layer_has(spec, role) && norms[role])
+            ok = load_norm(norms[role], l, role, layer, role == ROLE_Q_NORM ? factor : 1);
+    }
+    return ok && (layer_has(spec, ROLE_Q_NORM) || factor == 1 ||
+                  load_gain(&w->q_norm, l, NULL, l->config->head_dim, factor));
 }
 
 static bool load_tensors(struct decoder_weights *w, struct loader *l)
 {
     const struct plan *plan = l->plan;
     bool first = plan->stage == 0, last = plan->stage == plan->layout.pp - 1;
-    if (first && !load_matrix(&w->embedding, l, ROLE_EMBEDDING, ROLE_EMBEDDING, -1))
+    if (first && !load_product(&w->embedding, l, ROLE_EMBEDDING, -1))
         return false;
     for (int32_t layer = plan->layers.begin; layer < plan->layers.end; layer++)
         if (!load_layer(&w->layers[layer - plan->layers.begin], l, layer))
@@ -159,11 +184,12 @@ static bool load_tensors(struct decoder_weights *w, struct loader *l)
     if (!last)
         return true;
     w->head = w->embedding;
-    return load_norm(&w->final_norm, l, ROLE_FINAL_NORM, -1) &&
-           ((first && l->config->tied_head) || load_matrix(&w->head, l, ROLE_HEAD, ROLE_HEAD, -1));
+    return load_norm(&w->final_norm, l, ROLE_FINAL_NORM, -1, 1) &&
+           ((first && l->config->tied_head) || load_product(&w->head, l, ROLE_HEAD, -1));
 }
 
-static bool load_rope(struct dev_ptr *table, const struct loader *l, int32_t n_positions)
+static bool load_rope(struct dev_ptr *table, const struct loader *l, const struct rope_config *rope,
+                      int32_t n_positions)
 {
     int64_t row_bytes = l->config->head_dim * (int64_t)sizeof(float);
     bool ok = l->backend->alloc(l->backend, table, n_positions * row_bytes, l->err);
@@ -172,12 +198,30 @@ static bool load_rope(struct dev_ptr *table, const struct loader *l, int32_t n_p
     float *rows = memory_zeroed(ROPE_POSITIONS_AT_ONCE, (size_t)row_bytes);
     for (int32_t first = 0; ok && first < n_positions; first += ROPE_POSITIONS_AT_ONCE) {
         struct range positions = {first, min_i32(first + ROPE_POSITIONS_AT_ONCE, n_positions)};
-        rope_table(rows, &l->config->rope, l->config->head_dim, positions);
+        rope_table(rows, rope, l->config->head_dim, positions);
         ok = l->backend->write(l->backend, dev_ptr_at(*table, first * row_bytes), rows,
                                (size_t)(range_size(positions) * row_bytes), l->err);
     }
     free(rows);
     return ok;
+}
+
+static bool load_ropes(struct decoder_weights *w, const struct loader *l, int32_t n_positions)
+{
+    const struct model_config *c = l->config;
+    struct dev_ptr tables[MAX_LAYER_KINDS]; /* by the first kind of layer with each RoPE */
+    bool is_loaded[MAX_LAYER_KINDS] = {0};
+    for (int32_t layer = l->plan->layers.begin; layer < l->plan->layers.end; layer++) {
+        const struct rope_config *rope = &config_layer(c, layer)->rope;
+        int32_t kind = 0;
+        while (!rope_equal(&c->kinds[kind].rope, rope))
+            kind++;
+        if (!is_loaded[kind] && !load_rope(&tables[kind], l, rope, n_positions))
+            return false;
+        is_loaded[kind] = true;
+        w->layers[layer - l->plan->layers.begin].rope = tables[kind];
+    }
+    return true;
 }
 
 bool decoder_weights_load(struct decoder_weights *weights, struct backend *backend,
@@ -188,7 +232,7 @@ bool decoder_weights_load(struct decoder_weights *weights, struct backend *backe
     *weights = (struct decoder_weights){
         .layers = memory_zeroed((size_t)range_size(plan->layers), sizeof *weights->layers)};
     if (backend->is_dry_run)
-        return load_tensors(weights, &l) && load_rope(&weights->rope, &l, max_positions);
+        return load_tensors(weights, &l) && load_ropes(weights, &l, max_positions);
     int64_t bytes = source_share_bytes(source, plan);
     l.progress = progress_start("loading", PROGRESS_BYTES, 0, bytes);
     bool ok = source_begin_share(source, plan, err) && load_tensors(weights, &l);
@@ -197,7 +241,7 @@ bool decoder_weights_load(struct decoder_weights *weights, struct backend *backe
         progress_update(&l.progress, bytes);
     }
     progress_finish(&l.progress);
-    return ok && load_rope(&weights->rope, &l, max_positions);
+    return ok && load_ropes(weights, &l, max_positions);
 }
 
 void decoder_weights_close(struct decoder_weights *weights)

@@ -1,4 +1,4 @@
-/* One rank's share of a Llama's weights, loaded into a back end. */
+/* One rank's share of a language model's weights, loaded into a back end. */
 #ifndef TRELLIS_MODEL_WEIGHTS_H
 #define TRELLIS_MODEL_WEIGHTS_H
 
@@ -7,14 +7,14 @@
 #include "shard/plan.h"
 #include "shard/source.h"
 
+/* What the layer lacks is zeroed, and the ops pass over a zeroed norm. */
 struct layer_weights {
     struct norm attn_norm, ffn_norm;
     struct weight qkv;     /* the tiles that cover this rank's q rows, then k's, then v's */
-    struct weight gate_up; /* likewise */
+    struct weight gate_up; /* this rank's tiles of the gate, then those of up */
     struct weight out, down;
-
-    /* Of each head, or none. yarn's factor on the scores is part of the first. */
-    struct norm q_norm, k_norm;
+    struct norm q_norm, k_norm; /* q_norm's gain includes the layer's factor on the scores */
+    struct dev_ptr rope;        /* layers with the same RoPE share one table */
 
     /* With a router, gate_up and down are the first expert's, and the others' tiles follow. */
     struct weight router;
@@ -25,7 +25,6 @@ struct decoder_weights {
     struct layer_weights *layers; /* by local layer */
     struct norm final_norm;       /* on the last stage, as is the head */
     struct weight head;
-    struct dev_ptr rope;
 };
 
 /* Local. Reads only this rank's bytes. The memory belongs to the back end. */

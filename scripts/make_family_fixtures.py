@@ -1,12 +1,15 @@
 #!/usr/bin/env python3
 """Has transformers make a tiny random checkpoint of each model family, and its logits.
 
-Needs torch and transformers. Writes tests/fixtures/families/NAME/, where logits.npy has a row for
-each token of prompt.json.
+Usage: scripts/make_family_fixtures.py [NAME ...]
+
+Needs torch and transformers. Writes tests/fixtures/families/NAME/ for the named entries of FAMILIES,
+or for all of them. There, logits.npy has a row for each token of prompt.json.
 """
 
 import json
 import shutil
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +67,16 @@ FAMILIES: dict[str, dict[str, Any]] = {
         "rope_parameters": YARN
         | {"rope_theta": 100.0, "truncate": False, "beta_fast": 2.0, "beta_slow": 0.25},
     },
+    "qwen3-moe-mixed": {  # only the last layer has experts
+        "model_type": "qwen3_moe",
+        "num_hidden_layers": 4,
+        "head_dim": 6,
+        "num_experts": 3,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 20,
+        "decoder_sparse_step": 2,
+        "mlp_only_layers": [1],
+    },
 }
 
 
@@ -91,12 +104,11 @@ def write_family(folder: Path, settings: dict[str, Any], prompt: list[int]) -> N
 
 
 def main() -> None:
-    shutil.rmtree(FOLDER, ignore_errors=True)
-    FOLDER.mkdir()
     prompt = np.random.default_rng(0).integers(SIZES["vocab_size"], size=N_TOKENS).tolist()
     (FOLDER / "prompt.json").write_text(json.dumps(prompt) + "\n")
-    for name, settings in FAMILIES.items():
-        write_family(FOLDER / name, settings, prompt)
+    for name in sys.argv[1:] or FAMILIES:
+        shutil.rmtree(FOLDER / name, ignore_errors=True)
+        write_family(FOLDER / name, FAMILIES[name], prompt)
 
 
 if __name__ == "__main__":

@@ -100,43 +100,85 @@ static struct range share_heads(const struct model_config *config, int32_t tp_ra
     return heads;
 }
 
-static int64_t count_parameters(const struct model_config *config, enum tensor_role first,
-                                enum tensor_role last)
+/* The parameters that stages share out. The first also holds the embedding, and the last the head.
+ */
+struct stage_loads {
+    const struct model_config *config;
+    int64_t of_kind[MAX_LAYER_KINDS], embedding, head, total;
+    int32_t pp;
+};
+
+static int64_t layer_load(const struct stage_loads *l, int32_t layer)
 {
-    int64_t n = 0;
-    for (enum tensor_role role = first; role <= last; role++) {
-        struct tensor_spec tensor = tensor_of(config, role, 0);
-        n += (int64_t)tensor.n_rows * max_i32(tensor.n_columns, 1);
-    }
-    return n;
+    return l->of_kind[l->config->kind_of[layer]];
 }
 
-/* Layers weigh the same, so dealing each to the lightest stage is optimal. The stages between the
- * first and the last start equal, and are counted together. */
+static int64_t fixed_load(const struct stage_loads *l, int32_t stage)
+{
+    return stage == 0 ? l->embedding : stage == l->pp - 1 ? l->head : 0;
+}
+
+static struct stage_loads weigh(const struct model_config *c, int32_t pp)
+{
+    struct stage_loads l = {c, .pp = pp};
+    l.embedding = rule_count_parameters(c, NULL, &c->ends[ROLE_EMBEDDING]);
+    l.head = rule_count_parameters(c, NULL, &c->ends[ROLE_FINAL_NORM]) +
+             rule_count_parameters(c, NULL, &c->ends[ROLE_HEAD]);
+    for (int32_t i = 0; i < c->n_kinds; i++)
+        for (enum tensor_role role = 0; role < N_ROLES; role++)
+            l.of_kind[i] += rule_count_parameters(c, &c->kinds[i], &c->kinds[i].tensors[role]);
+    l.total = l.embedding + l.head;
+    for (int32_t layer = 0; layer < c->n_layers; layer++)
+        l.total += layer_load(&l, layer);
+    return l;
+}
+
+/* Fills stages from the last one, each up to the limit, and tells whether all the layers fit.
+ * starts[n] gets the first layer that the last n stages can hold, and is 0 from some n on. */
+static bool fill_from_last(int32_t *starts, const struct stage_loads *l, int64_t limit)
+{
+    int32_t begin = starts[0] = l->config->n_layers;
+    for (int32_t n = 1; n <= min_i32(l->pp, l->config->n_layers + 1); n++) {
+        int64_t room = limit - fixed_load(l, l->pp - n);
+        while (begin > 0 && (room -= layer_load(l, begin - 1)) >= 0)
+            begin--;
+        starts[n] = begin;
+    }
+    return begin == 0;
+}
+
 static struct range share_layers(const struct model_config *config, int32_t stage, int32_t pp)
 {
     if (pp == 1)
         return (struct range){0, config->n_layers};
-    int64_t layer = tensor_layer_parameters(config);
-    int64_t embedding = count_parameters(config, ROLE_EMBEDDING, ROLE_EMBEDDING);
-    int64_t head = count_parameters(config, ROLE_FINAL_NORM, ROLE_HEAD);
-    int32_t n_first = 0, n_middle = 0, n_last = 0;
-    for (int32_t i = 0; i < config->n_layers; i++) {
-        int64_t first = embedding + n_first * layer, last = head + n_last * layer;
-        int64_t middle = pp > 2 ? n_middle / (pp - 2) * layer : INT64_MAX;
-        if (middle <= min_i64(first, last))
-            n_middle++;
-        else if (first <= last)
-            n_first++;
+    struct stage_loads l = weigh(config, pp);
+    int32_t starts[MAX_LAYERS + 2];
+    int64_t limit = l.total;
+    for (int64_t least = max_i64(l.embedding, l.head); least < limit;) {
+        int64_t middle = least + (limit - least) / 2;
+        if (fill_from_last(starts, &l, middle))
+            limit = middle;
         else
-            n_last++;
+            least = middle + 1;
     }
-    if (stage == 0)
-        return (struct range){0, n_first};
-    if (stage >= pp - 1 || pp <= 2)
-        return (struct range){n_first + n_middle, config->n_layers};
-    struct range run = range_share(n_middle, stage - 1, pp - 2);
-    return (struct range){n_first + run.begin, n_first + run.end};
+    fill_from_last(starts, &l, limit);
+
+    /* Within the limit, each stage takes an even share of what is left, or more if the stages after
+     * it could not hold the rest. */
+    struct range layers = {0, 0};
+    int64_t left = l.total;
+    for (int32_t i = 0; i <= stage; i++) {
+        int64_t load = fixed_load(&l, i), even = left / (pp - i);
+        int32_t least_end = starts[min_i32(pp - 1 - i, config->n_layers + 1)];
+        for (layers.begin = layers.end; layers.end < config->n_layers; layers.end++) {
+            int64_t more = load + layer_load(&l, layers.end);
+            if (layers.end >= least_end && (load >= even || more > limit))
+                break;
+            load = more;
+        }
+        left -= load;
+    }
+    return layers;
 }
 
 struct plan plan_make(const struct model_config *config, struct layout layout, int32_t ordered_rank)
@@ -159,7 +201,6 @@ struct plan plan_make(const struct model_config *config, struct layout layout, i
         .kv_heads = kv_heads,
         .v_heads = {kv_heads.begin / together * together, (int32_t)round_up(kv_end, together)},
         .dim_rows = share_in_units(config->dim, TILE_ROWS, tp_rank, layout.tp),
-        .ffn_rows = share_in_groups_or_tiles(config->ffn_dim, tp_rank, layout.tp),
         .vocab_rows = share_in_units(config->vocab_size, TILE_ROWS, tp_rank, layout.tp),
     };
 }
@@ -173,31 +214,35 @@ static bool stage_holds(const struct plan *plan, const struct model_config *conf
     return tensor->layer < 0 ? last : range_has(plan->layers, tensor->layer);
 }
 
+struct range plan_share(const struct plan *plan, const struct model_config *config,
+                        const struct layer_spec *layer, enum tensor_axis axis)
+{
+    switch (axis) {
+    case AXIS_DIM:
+        return plan->dim_rows;
+    case AXIS_VOCAB:
+        return plan->vocab_rows;
+    case AXIS_Q:
+        return rows_of_heads(plan->q_heads, config->head_dim);
+    case AXIS_K:
+        return rows_of_heads(plan->kv_heads, config->head_dim);
+    case AXIS_V:
+        return rows_of_heads(plan->v_heads, config->head_dim);
+    case AXIS_FFN:
+        return share_in_groups_or_tiles(layer->ffn_dim, plan->tp_rank, plan->layout.tp);
+    default:
+        return (struct range){0, axis_size(config, layer, axis)};
+    }
+}
+
 struct range plan_rows(const struct plan *plan, const struct model_config *config,
                        const struct tensor_spec *tensor)
 {
     if (!stage_holds(plan, config, tensor))
         return (struct range){0, 0};
-    switch (tensor->role) {
-    case ROLE_EMBEDDING:
-    case ROLE_HEAD:
-        return plan->vocab_rows;
-    case ROLE_Q:
-        return rows_of_heads(plan->q_heads, config->head_dim);
-    case ROLE_K:
-        return rows_of_heads(plan->kv_heads, config->head_dim);
-    case ROLE_V:
-        return rows_of_heads(plan->v_heads, config->head_dim);
-    case ROLE_OUT:
-    case ROLE_DOWN:
-        return plan->dim_rows;
-    case ROLE_GATE:
-    case ROLE_UP:
-        return plan->ffn_rows;
-    default:
-        break;
-    }
-    return (struct range){0, tensor->n_rows};
+    if (tensor->n_columns == 0)
+        return (struct range){0, tensor->n_rows};
+    return plan_share(plan, config, config_layer(config, max_i32(tensor->layer, 0)), tensor->axis);
 }
 
 struct range plan_tiles(const struct plan *plan, const struct model_config *config,

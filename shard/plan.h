@@ -3,10 +3,9 @@
  *
  * Every matrix is cut by output rows, so no sum crosses a rank. Any range may be empty.
  *
- * Ranks are addressed by host-ordered rank: their place when sorted by host, in which rank 0 is
- * host-ordered rank 0. A stage is a run of `tp` host-ordered ranks. The first run is the last
- * stage, so that logits arrive where the requests live, and the other runs are stages 0, 1, ... in
- * order. */
+ * Ranks are addressed in host order: sorted by host, with rank 0 first. A stage is a run of `tp`
+ * ranks in that order. The first run is the last stage, so that logits arrive where the requests
+ * live, and the other runs are stages 0, 1, ... in order. */
 #ifndef TRELLIS_SHARD_PLAN_H
 #define TRELLIS_SHARD_PLAN_H
 
@@ -26,9 +25,9 @@ struct plan {
     struct layout layout;
     int32_t stage, tp_rank;
     struct range layers;
-    struct range q_heads, kv_heads;              /* kv_heads: every one that q_heads reads */
-    struct range v_heads;                        /* kv_heads, widened to whole value groups */
-    struct range dim_rows, ffn_rows, vocab_rows; /* cut between tiles; the last may end in one */
+    struct range q_heads, kv_heads;    /* kv_heads: every one that q_heads reads */
+    struct range v_heads;              /* kv_heads, widened to whole value groups */
+    struct range dim_rows, vocab_rows; /* cut between tiles; the last may end in one */
 };
 
 /* Completes a layout in which 0 means "not given". With neither given, tp is `default_tp`, which
@@ -44,12 +43,16 @@ int32_t layout_ordered_rank(struct layout layout, int32_t stage, int32_t tp_rank
 struct plan plan_make(const struct model_config *config, struct layout layout,
                       int32_t ordered_rank);
 
+/* The rank's part of an axis: the rows that it computes of any matrix with that axis. */
+struct range plan_share(const struct plan *plan, const struct model_config *config,
+                        const struct layer_spec *layer, enum tensor_axis axis);
+
 /* The rows of a tensor that the rank needs. It reads the tiles that cover them. Vectors and routers
  * are held whole, and a tied embedding by the first and the last stage. */
 struct range plan_rows(const struct plan *plan, const struct model_config *config,
                        const struct tensor_spec *tensor);
 
-/* Those tiles, numbered as in tensor_tiles(). */
+/* The tiles that cover plan_rows(), numbered as in tensor_tiles(). */
 struct range plan_tiles(const struct plan *plan, const struct model_config *config,
                         const struct tensor_spec *tensor);
 

@@ -40,7 +40,7 @@ foreach(folder base arch shard comm text kernels kv model engine serve dit calib
     string(REGEX REPLACE "\\.c$" "" name ${program})
     string(REPLACE "/" "_" target ${name})
     add_executable(${target} ${program} ${shared})
-    target_link_libraries(${target} PRIVATE conformance trellis_${folder} test_support)
+    target_link_libraries(${target} PRIVATE conformance trellis_launcher test_support)
     if(name MATCHES "/test_")
       add_program_test(${name} ${target})
     endif()

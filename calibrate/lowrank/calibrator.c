@@ -161,12 +161,15 @@ void calibrator_observe(struct calibrator *c, const struct windows *text)
     int32_t n_positions = s->limits.max_positions, d = s->config->head_dim;
     float *x = hooks_activations(c->hooks);
     float *rope = memory_zeroed((size_t)n_positions, (size_t)d * sizeof *rope);
-    rope_table(rope, &s->config->rope, d, (struct range){0, n_positions});
+    const struct rope_config *tabled = NULL; /* what `rope` holds */
     struct progress progress = progress_start("calibrating", PROGRESS_ITEMS, 0, text->ids.n);
     for (int32_t i = 0; i < windows_count(text); i++) {
         hooks_select(c->hooks, text, i);
         hooks_enter(c->hooks, x);
         for (int32_t layer = s->plan.layers.begin; layer < s->plan.layers.end; layer++) {
+            const struct rope_config *wanted = &config_layer(s->config, layer)->rope;
+            if (!tabled || !rope_equal(tabled, wanted))
+                rope_table(rope, tabled = wanted, d, (struct range){0, n_positions});
             hooks_run_layer(c->hooks, x, x, layer, (struct layer_edit){.observe = true});
             observe_layer(c, layer, rope, random_bits((uint64_t)i, (uint64_t)layer));
         }

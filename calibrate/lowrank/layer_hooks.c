@@ -4,7 +4,6 @@
 
 #include "base/memory.h"
 #include "model/rows.h"
-#include "model/space.h"
 
 static bool compile(struct slice *slice, const struct worker *w, struct error *err)
 {
@@ -28,12 +27,10 @@ static bool record_spread(struct layer_hooks *h, struct error *err)
     const struct worker_setup *s = &h->worker->setup;
     if (s->plan.layout.tp == 1)
         return true;
-    struct decoder_cuts cuts;
-    h->cuts = decoder_cuts_make(&cuts, s->config, &s->plan);
     if (!backend_alloc_tensor(s->backend, &h->spread_tensor, s->limits.max_tokens,
                               s->config->n_heads * s->config->head_dim, err))
         return false;
-    op_gather(&h->spread.program, gather_of(h->spread_tensor, cuts.heads));
+    op_gather(&h->spread.program, gather_of(h->spread_tensor, h->worker->decoder_pass.heads));
     return compile(&h->spread, h->worker, err);
 }
 
@@ -73,7 +70,6 @@ void hooks_close(struct layer_hooks *h)
     program_close(&h->spread.program);
     free(h->layers);
     free(h->step);
-    free(h->cuts);
     free(h->staging);
     free(h->q);
     free(h->kv[KV_KEYS]);

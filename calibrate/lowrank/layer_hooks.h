@@ -20,7 +20,6 @@ struct layer_hooks {
     struct slice (*layers)[2]; /* a layer's ops before its append, and from there on */
     struct step *step;
     struct tensor spread_tensor;
-    struct range *cuts; /* what the spread's gather borrows */
     float *staging;
     size_t staging_floats;
 

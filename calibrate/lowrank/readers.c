@@ -90,7 +90,7 @@ void readers_add(struct readers *r, const struct lapack *lapack, const struct la
     const struct model_config *config = hooks->worker->setup.config;
     size_t d = (size_t)config->head_dim, n_positions = (size_t)hooks->n_positions;
     struct work w = {config->head_dim,
-                     config_window(config, layer),
+                     config_layer(config, layer)->window,
                      rope,
                      memory_zeroed(n_positions * d, sizeof(float)),
                      memory_zeroed(BLOCK_QUERIES * d, sizeof(float)),

@@ -44,9 +44,9 @@ bool weight_products_of_rows(double *out, double *mean, struct source *source,
     float *weights = memory_zeroed((size_t)(n * dim), sizeof *weights);
     double *columns = memory_zeroed((size_t)(n * dim), sizeof *columns);
     bool ok = matrix_read_rows(weights, source, &tensor, rows, err);
-    if (place.side == KV_KEYS && config->qk_norm)
+    if (place.side == KV_KEYS && layer_has(config_layer(config, place.layer), ROLE_K_NORM))
         ok = ok && apply_key_norm(weights, source, config, place.layer, err);
-    else if (config->qkv_bias)
+    else if (layer_has(config_layer(config, place.layer), role_bias(tensor.role)))
         ok = ok && read_bias(mean, source, config, place, err);
     for (int64_t i = 0; i < n * dim; i++)
         columns[i % dim * n + i / dim] = weights[i];

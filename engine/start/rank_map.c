@@ -17,16 +17,18 @@ struct report {
 json_t *rank_map_entry(const struct worker_setup *setup, int32_t world_rank)
 {
     const struct plan *plan = &setup->plan;
+    const struct layer_spec *last = config_layer(setup->config, setup->config->n_layers - 1);
     json_t *shards = json_array();
     source_share_files(shards, setup->source, plan);
     return json_pack("{s:i, s:i, s:i, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:I, s:I}", "rank",
                      world_rank, "stage", plan->stage, "tp_rank", plan->tp_rank, "layers",
                      json_from_range(plan->layers), "q_heads", json_from_range(plan->q_heads),
                      "kv_heads", json_from_range(plan->kv_heads), "hidden_rows",
-                     json_from_range(plan->dim_rows), "mlp_rows", json_from_range(plan->ffn_rows),
-                     "vocab_rows", json_from_range(plan->vocab_rows), "shards", shards,
-                     "weight_bytes", (json_int_t)source_share_bytes(setup->source, plan),
-                     "kv_bytes_per_token", (json_int_t)worker_bytes_per_token(setup));
+                     json_from_range(plan->dim_rows), "mlp_rows",
+                     json_from_range(plan_share(plan, setup->config, last, AXIS_FFN)), "vocab_rows",
+                     json_from_range(plan->vocab_rows), "shards", shards, "weight_bytes",
+                     (json_int_t)source_share_bytes(setup->source, plan), "kv_bytes_per_token",
+                     (json_int_t)worker_bytes_per_token(setup));
 }
 
 static void set_text(json_t *entry, const char *key, const char *text)

@@ -35,7 +35,7 @@ struct checkpoint {
 static const struct placed_weight *place_of(const struct checkpoint *checkpoint,
                                             const struct tensor_spec *tensor)
 {
-    return &checkpoint->index.tensors[tensor_index(checkpoint->config, tensor)];
+    return &checkpoint->index.tensors[tensor->index];
 }
 
 static void *make_room(struct room *room, int64_t n_bytes)
@@ -209,9 +209,12 @@ static void release(struct weights *weights)
 
 static void log_rounded_routers(const struct checkpoint *c)
 {
-    if (c->config->experts.n == 0)
+    int32_t layer = c->config->n_layers - 1;
+    while (layer >= 0 && !layer_has(config_layer(c->config, layer), ROLE_ROUTER))
+        layer--;
+    if (layer < 0)
         return;
-    struct tensor_spec router = tensor_of(c->config, ROLE_ROUTER, 0);
+    struct tensor_spec router = tensor_of(c->config, ROLE_ROUTER, layer);
     const struct stored_tensor *stored = place_of(c, &router)->values.stored;
     if (!stored->is_fp8 && stored->type != c->weights.half_type)
         log_info("%s has %s routers, which are rounded to %s", c->files->name,

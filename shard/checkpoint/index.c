@@ -15,7 +15,7 @@ struct search {
     struct checkpoint_index *index;
     struct model_config config; /* untied, so that a stored head has a place */
     struct checkpoint_files listing;
-    json_t *positions; /* tensor name to tensor_index() */
+    json_t *positions; /* tensor name to its index in the table */
     struct sha256 headers;
 };
 
@@ -27,10 +27,9 @@ static bool refuse_shape(const struct stored_tensor *stored, const struct tensor
                "weights",
                stored->name, stored_shape(stored).text,
                stored_shape_of(wanted->n_rows, wanted->n_columns).text);
-    enum tensor_role role = wanted->role;
-    bool is_kv = role == ROLE_K || role == ROLE_V || role == ROLE_K_BIAS || role == ROLE_V_BIAS;
+    bool is_kv = wanted->axis == AXIS_K || wanted->axis == AXIS_V;
     int64_t unit = is_kv ? config->head_dim : 1, n_rows = stored->shape[0];
-    if ((is_kv || role == ROLE_EMBEDDING || role == ROLE_HEAD) && n_rows % unit == 0 &&
+    if ((is_kv || wanted->axis == AXIS_VOCAB) && n_rows % unit == 0 &&
         stored->shape[1] == wanted->n_columns)
         error_advise(err, "if this is the one, set \"%s\" to %" PRId64,
                      is_kv ? "num_key_value_heads" : "vocab_size", n_rows / unit);
@@ -101,12 +100,13 @@ static bool place_fused(struct search *search, struct fused_tensor fused,
 {
     const struct model_config *config = &search->config;
     bool ok = checkpoint_fused_check(fused, found.stored, config, err);
-    for (int32_t i = 0; ok && i < config->experts.n * fused.n_roles; i++) {
+    for (int32_t i = 0; ok && i < config_layer(config, fused.layer)->experts.n * fused.n_roles;
+         i++) {
         struct tensor_spec tensor = tensor_of_expert(config, fused.first_role + i % fused.n_roles,
                                                      fused.layer, i / fused.n_roles);
         struct stored_tensor *part = arena_take(&search->index->arena, 1, sizeof *part);
         *part = checkpoint_fused_part(fused, found.stored, tensor.expert, tensor.role);
-        ok = place_at(search, tensor_index(config, &tensor), fused.is_scales,
+        ok = place_at(search, tensor.index, fused.is_scales,
                       (struct placed_tensor){found.file, part}, err);
     }
     return ok;

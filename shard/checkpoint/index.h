@@ -26,7 +26,7 @@ struct placed_weight {
 
 struct checkpoint_index {
     struct arena arena;
-    struct placed_weight *tensors;   /* by tensor_index(): floats of the config's shapes */
+    struct placed_weight *tensors;   /* by index in the table: floats of the config's shapes */
     struct placed_weight *head;      /* the last of them; zeroed if a tied model stores none */
     struct placed_tensor *kv_scales; /* not yet checked */
     int32_t n_kv_scales;

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "arch/family.h"
 #include "base/buffer.h"
 #include "base/range.h"
 #include "shard/model_files.h"
@@ -13,15 +14,15 @@ static const char *const WRAPPERS[] = {
     "base_model.", "base_layer.", "pretrained_model.",     "model.",
 };
 
-static bool starts_with(const char *name, const char *prefix)
+const char *name_after(const char *name, const char *prefix)
 {
-    return strncmp(name, prefix, strlen(prefix)) == 0;
+    return name && strncmp(name, prefix, strlen(prefix)) == 0 ? name + strlen(prefix) : NULL;
 }
 
 static bool is_wrapper(const char *part)
 {
     for (int32_t i = 0; i < COUNT_OF(WRAPPERS); i++)
-        if (starts_with(part, WRAPPERS[i]))
+        if (name_after(part, WRAPPERS[i]))
             return true;
     return false;
 }
@@ -29,18 +30,19 @@ static bool is_wrapper(const char *part)
 /* "model." is taken off like a wrapper and put back, as a model saved without its head lacks it. */
 char *checkpoint_plain_name(const char *stored_name, const struct model_config *config)
 {
-    const char *part = stored_name;
-    while (is_wrapper(part))
-        part = strchr(part, '.') + 1;
+    const struct family *family = family_find(config->model_type);
+    const char *part = stored_name, *renamed = family->renamed.stored;
     struct buffer name = {0};
-    buffer_format(&name, "%s", starts_with(part, "lm_head.") ? "" : "model.");
     for (const char *dot; (dot = strchr(part, '.')); part = dot + 1)
-        if (config->experts.mixtral_names && starts_with(part, "mlp."))
-            buffer_format(&name, "block_sparse_moe.");
+        if (renamed && name_after(part, renamed))
+            buffer_format(&name, "%s", family->renamed.ours);
         else if (!is_wrapper(part))
             buffer_append(&name, part, (size_t)(dot + 1 - part));
     buffer_format(&name, "%s", part);
-    return name.data;
+    char *plain =
+        string_format("%s%s", name_after(name.data, "lm_head.") ? "" : "model.", name.data);
+    buffer_close(&name);
+    return plain;
 }
 
 /* RoPE's tables, which we compute, and the value head that TRL trains beside the model's own. */
@@ -63,11 +65,11 @@ const char *checkpoint_stray_cause(const char *name)
         if (strstr(name, adapter_parts[i]))
             return "belongs to a PEFT adapter that is not merged; save what the model's "
                    "merge_and_unload() returns";
-    if (starts_with(name, "model.score.") || starts_with(name, "model.qa_outputs."))
+    if (name_after(name, "model.score.") || name_after(name, "model.qa_outputs."))
         return "is the head of a classifier or reward model, which is not supported; use a model "
                "saved for causal generation";
     if (strstr(name, ".attention.wq.") || strstr(name, ".attention.wk.") ||
-        starts_with(name, "model.tok_embeddings."))
+        name_after(name, "model.tok_embeddings."))
         return "is a name of Meta's or Mistral's own layout, which is not supported; use the "
                "model's release for transformers";
     return NULL;

@@ -4,6 +4,9 @@
 
 #include "arch/config.h"
 
+/* What follows the prefix in a name, or NULL if the name is NULL or starts otherwise. */
+const char *name_after(const char *name, const char *prefix);
+
 /* The name as arch/tensors.h spells it, without what wrappers such as torch.compile add. The
  * caller frees it. */
 char *checkpoint_plain_name(const char *stored_name, const struct model_config *config);

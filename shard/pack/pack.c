@@ -55,7 +55,7 @@ static bool match_tensors(struct pack *pack, const struct model_config *config, 
 static bool match_types(struct pack *pack, const struct model_config *config, struct error *err)
 {
     struct tensor_spec leader = tensor_of(config, ROLE_Q, 0);
-    pack->matrix_type = pack->tensors[tensor_index(config, &leader)]->type;
+    pack->matrix_type = pack->tensors[leader.index]->type;
     for (int32_t i = 0; i < tensor_count(config); i++) {
         const struct pack_tensor *t = pack->tensors[i];
         enum dtype wanted =

@@ -20,7 +20,7 @@ struct pack {
     struct model_files files;
 
     /* Set by pack_match(). */
-    const struct pack_tensor **tensors; /* by tensor_index() */
+    const struct pack_tensor **tensors; /* by index in the table */
     enum dtype matrix_type;             /* as source_matrix_type() */
 
     /* One shard is open at a time, so any number of shards will do. */

@@ -16,7 +16,7 @@ struct pack_weights {
 static const struct pack_tensor *entry_of(const struct pack_weights *w,
                                           const struct tensor_spec *tensor)
 {
-    return w->pack->tensors[tensor_index(w->config, tensor)];
+    return w->pack->tensors[tensor->index];
 }
 
 static bool convert_tiles(void *data, void *scales, struct magnitudes *sizes,

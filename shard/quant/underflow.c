@@ -11,6 +11,7 @@
 static const float SMALL_MATRIX = 0x1p-14F, SMALL_GROUP = 0x1p-18F, LARGE_WEIGHT = 0x1p8F;
 
 static const uint32_t WHOLE_LAYER = 1U << 31;
+_Static_assert(N_ROLES <= 31, "each role has a bit below WHOLE_LAYER");
 
 bool underflow_is_small(struct magnitudes sizes)
 {
@@ -62,10 +63,8 @@ static bool measure(struct magnitudes *sizes, const struct underflow_guard *guar
 static bool search_matrix(const struct underflow_guard *guard, const struct tensor_spec *tensor,
                           struct error *err)
 {
-    bool is_mlp = tensor->role >= ROLE_GATE && tensor->role <= ROLE_DOWN;
-    int32_t n_experts = is_mlp ? max_i32(guard->config->experts.n, 1) : 1;
     struct magnitudes sizes = {0};
-    for (int32_t expert = 0; expert < n_experts && sizes.largest < SMALL_MATRIX; expert++) {
+    for (int32_t expert = 0; expert < tensor->n_copies && sizes.largest < SMALL_MATRIX; expert++) {
         struct tensor_spec part =
             tensor_of_expert(guard->config, tensor->role, tensor->layer, expert);
         if (!measure(&sizes, guard, &part, SMALL_MATRIX, err))
@@ -82,11 +81,9 @@ static bool search_layer(const struct underflow_guard *guard, const struct tenso
                          float largest, struct error *err)
 {
     const struct model_config *config = guard->config;
-    struct tensor_spec first = tensor_of(config, ROLE_ATTN_NORM, large->layer);
-    for (int32_t i = tensor_index(config, &first);; i++) {
+    struct range indices = tensors_of_layer(config, large->layer);
+    for (int32_t i = indices.begin; i < indices.end; i++) {
         struct tensor_spec tensor = tensor_at(config, i);
-        if (tensor.layer != large->layer)
-            return true;
         struct magnitudes sizes = {0};
         if (tensor.n_columns > 0 && !measure(&sizes, guard, &tensor, INFINITY, err))
             return false;
@@ -100,6 +97,7 @@ static bool search_layer(const struct underflow_guard *guard, const struct tenso
             return advise(type, err);
         }
     }
+    return true;
 }
 
 bool underflow_read_tiles(void *data, void *scales, struct underflow_guard *guard,

@@ -1,42 +1,13 @@
 /* config.json in the forms that transformers writes, and what we refuse. */
-#include <string.h>
+#include "tests/support/configs.h"
 
-#include "arch/config.h"
-#include "base/json.h"
-#include "tests/support/check.h"
-
-static json_t *from_quotes(const char *members)
-{
-    char text[1024];
-    snprintf(text, sizeof text, "{%s}", members);
-    for (char *quote; (quote = strchr(text, '\''));)
-        *quote = '"';
-    json_t *json = NULL;
-    struct error err;
-    REQUIRE_OK(json_parse(&json, text, strlen(text), "test", &err), &err);
-    return json;
-}
-
-/* A minimal config with these members, in which ' stands for ". */
-static bool parse(struct model_config *config, const char *members, struct error *err)
-{
-    json_t *json = from_quotes("'model_type': 'llama', 'hidden_size': 512, 'vocab_size': 1000,"
-                               "'intermediate_size': 172, 'num_hidden_layers': 5,"
-                               "'num_attention_heads': 8");
-    json_t *changes = from_quotes(members);
-    json_object_update(json, changes);
-    bool ok = config_parse(config, json, err);
-    json_decref(changes);
-    json_decref(json);
-    return ok;
-}
+static const char MINIMAL[] = "'model_type': 'llama', 'hidden_size': 512, 'vocab_size': 1000,"
+                              "'intermediate_size': 172, 'num_hidden_layers': 5,"
+                              "'num_attention_heads': 8";
 
 static struct model_config parsed(const char *members)
 {
-    struct model_config config;
-    struct error err;
-    REQUIRE_OK(parse(&config, members, &err), &err);
-    return config;
+    return config_changed(MINIMAL, members);
 }
 
 static void test_absent_and_null_members_take_their_defaults(void)
@@ -44,12 +15,13 @@ static void test_absent_and_null_members_take_their_defaults(void)
     struct model_config c =
         parsed("'rope_scaling': null, 'head_dim': null, 'sliding_window': null");
     CHECK(c.n_kv_heads == 8 && c.head_dim == 64 && c.max_positions == 2048);
-    CHECK(c.rope.kind == ROPE_PLAIN && c.rope.base == 10000 && c.rope.factor == 1);
+    CHECK(c.kinds[0].rope.kind == ROPE_PLAIN && c.kinds[0].rope.base == 10000 &&
+          c.kinds[0].rope.factor == 1);
     CHECK(c.norm_eps == 1e-6F && !c.tied_head && c.dtype == DTYPE_F16);
     CHECK(c.bos_id == -1 && c.n_stop_ids == 0);
     CHECK(parsed("'model_type': 'qwen2'").max_positions == 32768);
     CHECK(parsed("'model_type': 'mistral'").max_positions == 131072);
-    CHECK(parsed("'rope_scaling': {}").rope.kind == ROPE_PLAIN);
+    CHECK(parsed("'rope_scaling': {}").kinds[0].rope.kind == ROPE_PLAIN);
 }
 
 static void test_stated_members_win(void)
@@ -63,10 +35,11 @@ static void test_stated_members_win(void)
     CHECK(
         parsed(
             "'original_max_position_embeddings': 99, 'rope_scaling': {'type': 'yarn', 'factor': 2}")
+            .kinds[0]
             .rope.original_max_positions == 99);
     struct model_config c = parsed("'model_type': 'mistral', 'num_hidden_layers': 2,"
                                    "'layer_types': ['full_attention', 'sliding_attention']");
-    CHECK(config_window(&c, 0) == 0 && config_window(&c, 1) == 4096);
+    CHECK(config_layer(&c, 0)->window == 0 && config_layer(&c, 1)->window == 4096);
 }
 
 #define LLAMA3                                                                                     \
@@ -79,14 +52,18 @@ static void test_both_rope_forms_give_the_same_config(void)
     struct model_config new = parsed("'rope_parameters': {'rope_theta': 500000, " LLAMA3 "}");
     struct model_config plain =
         parsed("'rope_parameters': {'rope_type': 'default', 'rope_theta': 5e5}");
-    CHECK(new.rope.kind == ROPE_LLAMA3 &&new.rope.base == 5e5 && new.rope.factor == 32);
-    CHECK(new.rope.low_freq_factor == 1 && new.rope.high_freq_factor == 4);
-    CHECK(new.rope.original_max_positions == 8192);
-    CHECK(plain.rope.kind == ROPE_PLAIN && plain.rope.base == 5e5);
+    CHECK(new.kinds[0].rope.kind == ROPE_LLAMA3 &&new.kinds[0].rope.base == 5e5 &&
+          new.kinds[0].rope.factor == 32);
+    CHECK(new.kinds[0].rope.low_freq_factor == 1 && new.kinds[0].rope.high_freq_factor == 4);
+    CHECK(new.kinds[0].rope.original_max_positions == 8192);
+    CHECK(plain.kinds[0].rope.kind == ROPE_PLAIN && plain.kinds[0].rope.base == 5e5);
     CHECK(digest_equal(config_digest(&old), config_digest(&new)));
     CHECK(!digest_equal(config_digest(&old), config_digest(&plain)));
+    struct model_config biased = parsed("'rope_theta': 5e5, 'attention_bias': true");
+    CHECK(!digest_equal(config_digest(&biased), config_digest(&plain)));
 
-    struct rope_config linear = parsed("'rope_scaling': {'type': 'linear', 'factor': 8}").rope;
+    struct rope_config linear =
+        parsed("'rope_scaling': {'type': 'linear', 'factor': 8}").kinds[0].rope;
     CHECK(linear.kind == ROPE_LINEAR && linear.factor == 8);
 }
 
@@ -145,7 +122,8 @@ static void test_what_we_cannot_run_is_refused_by_name(void)
     for (int32_t i = 0; i < COUNT_OF(cases); i++) {
         struct model_config config;
         struct error err;
-        CHECK_REFUSED(parse(&config, cases[i][0], &err), &err, cases[i][1], cases[i][2]);
+        CHECK_REFUSED(parse_changed(&config, MINIMAL, cases[i][0], &err), &err, cases[i][1],
+                      cases[i][2]);
     }
 }
 

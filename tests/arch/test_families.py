@@ -17,7 +17,7 @@ def test_a_family_matches_transformers_with_the_same_bits_on_any_layout(name):
         product.assert_same_bits(families.logits(name, *flags, ranks=ranks), alone)
 
 
-@pytest.mark.parametrize("name", ["qwen2", "qwen3-moe", "mixtral"])
+@pytest.mark.parametrize("name", ["qwen2", "qwen3-moe", "qwen3-moe-mixed", "mixtral"])
 def test_a_pack_has_the_bits_of_its_checkpoint(tmp_path, name):
     product.run("pack", families.FOLDER / name, tmp_path / "pack")
     product.run("verify", tmp_path / "pack")
@@ -59,12 +59,12 @@ def test_the_tolerance_would_not_hide_a_misread_setting(tmp_path, name, changes)
     [
         ("qwen2", {"model_type": "llama", "use_sliding_window": False}, "_proj.bias"),
         ("qwen3", {"model_type": "llama"}, "_norm.weight"),
-        ("qwen2", {"model_type": "gemma3"}, '"gemma3"'),
+        ("qwen2", {"model_type": "gemma2"}, '"gemma2"'),
         ("qwen2", {"layer_types": ["full_attention", "linear_attention"]}, "linear_attention"),
         ("qwen2", {"layer_types": ["full_attention"]}, "all 2 layers"),
         ("qwen3", {"rope_parameters": {"rope_type": "longrope"}}, "longrope"),
-        ("qwen3-moe", {"mlp_only_layers": [0]}, "mlp_only_layers"),
-        ("qwen3-moe", {"decoder_sparse_step": 2}, "decoder_sparse_step"),
+        ("qwen3-moe", {"mlp_only_layers": [2]}, "mlp_only_layers"),
+        ("qwen3-moe", {"decoder_sparse_step": 0}, "decoder_sparse_step"),
         ("mixtral", {"num_experts_per_tok": 5}, "num_experts_per_tok"),
         ("mixtral", {"hidden_act": "gelu"}, "gelu"),
     ],

@@ -207,19 +207,22 @@ static void seed_index(struct corpus *seeds)
 /* The promises of arch/config.h, on which the planner and the kernels rely. */
 static void check_config(const struct model_config *c)
 {
-    EXPECT(c->n_layers > 0 && c->dim > 0 && c->ffn_dim > 0 && c->vocab_size > 0);
+    EXPECT(c->n_layers > 0 && c->dim > 0 && c->vocab_size > 0);
     EXPECT(c->n_kv_heads > 0 && c->n_heads % c->n_kv_heads == 0 && c->max_positions > 0);
     EXPECT(c->head_dim > 0 && c->head_dim % 2 == 0 && c->head_dim <= MAX_HEAD_DIM);
-    EXPECT(isfinite(c->norm_eps) && c->norm_eps >= 0 && c->window >= 0);
-    EXPECT(isfinite(c->rope.base) && c->rope.base > 0 && isfinite(c->rope.factor));
-    EXPECT(c->rope.factor > 0 && isfinite(c->rope.attention_factor));
-    EXPECT(c->experts.n_chosen <= c->experts.n && c->bos_id < c->vocab_size);
+    EXPECT(isfinite(c->norm_eps) && c->norm_eps >= 0 && c->bos_id < c->vocab_size);
+    for (const struct layer_spec *l = c->kinds; l < c->kinds + c->n_kinds; l++) {
+        EXPECT(l->ffn_dim > 0 && l->window >= 0 && l->experts.n_chosen <= l->experts.n);
+        EXPECT(isfinite(l->rope.base) && l->rope.base > 0 && isfinite(l->rope.factor));
+        EXPECT(l->rope.factor > 0 && isfinite(l->rope.attention_factor));
+    }
     for (int32_t i = 0; i < c->n_stop_ids; i++)
         EXPECT(c->stop_ids[i] >= 0 && c->stop_ids[i] < c->vocab_size);
     int32_t n = tensor_count(c), n_heads = 0;
     for (int32_t i = n - 1; i > 0; i = i * 2 / 3) {
         struct tensor_spec tensor = tensor_at(c, i);
-        EXPECT(tensor.n_rows > 0 && tensor_index(c, &tensor) == i);
+        EXPECT(tensor.n_rows > 0 &&
+               tensor_of_expert(c, tensor.role, tensor.layer, tensor.expert).index == i);
     }
     for (int32_t ordered_rank = 0; ordered_rank < 3; ordered_rank++)
         n_heads +=

@@ -2,7 +2,7 @@
 #include "dit/pass.h"
 #include "kernels/cpu/cpu.h"
 #include "model/decoder.h"
-#include "tests/support/check.h"
+#include "tests/support/configs.h"
 
 static const struct linear *linear_of(const struct op *op)
 {
@@ -43,7 +43,13 @@ static int32_t count_in_llama(struct model_config config, enum dtype type, int32
 {
     struct weight w = {type, 2, 64};
     struct norm norm = {{64}};
-    struct layer_weights layer = {norm, norm, w, w, w, w, .router = {DTYPE_BF16, 1, 64}};
+    struct layer_weights layer = {.attn_norm = norm,
+                                  .ffn_norm = norm,
+                                  .qkv = w,
+                                  .gate_up = w,
+                                  .out = w,
+                                  .down = w,
+                                  .router = {DTYPE_BF16, 1, 64}};
     struct decoder_weights weights = {w, &layer, norm, w};
     struct kv_layer kv = {0};
     struct kv_cache cache = {.layers = &kv};
@@ -61,37 +67,37 @@ static int32_t count_in_llama(struct model_config config, enum dtype type, int32
 }
 
 /* One layer of Llama-3.2-1B. */
-static const struct model_config LLAMA = {.n_layers = 1,
-                                          .dim = 2048,
-                                          .ffn_dim = 8192,
-                                          .vocab_size = 128256,
-                                          .n_heads = 32,
-                                          .n_kv_heads = 8,
-                                          .head_dim = 64};
+static struct model_config llama(const char *changes)
+{
+    return config_changed("'model_type': 'llama', 'num_hidden_layers': 1, 'hidden_size': 2048,"
+                          "'intermediate_size': 8192, 'vocab_size': 128256, 'head_dim': 64,"
+                          "'num_attention_heads': 32, 'num_key_value_heads': 8",
+                          changes);
+}
 
 static void test_a_llama_quantises_its_heads_and_its_hidden_row(void)
 {
     for (int32_t tp = 2; tp <= 8; tp++) {
-        CHECK_MSG(count_in_llama(LLAMA, DTYPE_INT8, tp) == 2, "int8 on %d ranks", tp);
-        CHECK_MSG(count_in_llama(LLAMA, DTYPE_INT4, tp) == 2, "int4 on %d ranks", tp);
-        CHECK_MSG(count_in_llama(LLAMA, DTYPE_BF16, tp) == 0, "bf16 on %d ranks", tp);
+        CHECK_MSG(count_in_llama(llama(""), DTYPE_INT8, tp) == 2, "int8 on %d ranks", tp);
+        CHECK_MSG(count_in_llama(llama(""), DTYPE_INT4, tp) == 2, "int4 on %d ranks", tp);
+        CHECK_MSG(count_in_llama(llama(""), DTYPE_BF16, tp) == 0, "bf16 on %d ranks", tp);
     }
 }
 
 static void test_so_does_a_mixture_of_experts(void)
 {
-    struct model_config config = LLAMA;
-    config.experts = (struct experts_config){8, 2};
+    struct model_config config =
+        llama("'model_type': 'mixtral', 'num_experts': 8, 'num_experts_per_tok': 2");
     CHECK(count_in_llama(config, DTYPE_INT8, 3) == 2);
     CHECK(count_in_llama(config, DTYPE_BF16, 3) == 0);
 }
 
 static void test_cuts_inside_a_group_are_gathered_in_f32(void)
 {
-    struct model_config config = LLAMA;
+    struct model_config config = llama("");
     config.head_dim = 80;
     CHECK(count_in_llama(config, DTYPE_INT8, 3) == 1);
-    config.ffn_dim = 320;
+    config.kinds[0].ffn_dim = 320;
     CHECK(count_in_llama(config, DTYPE_INT8, 3) == 0);
 }
 

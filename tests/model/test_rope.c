@@ -42,19 +42,29 @@ static void check_table(struct rope_config rope)
 
 static void test_plain_tables_match_libm(void)
 {
-    check_table((struct rope_config){ROPE_PLAIN, 10000, 1});
-    check_table((struct rope_config){ROPE_PLAIN, 5e6, 1});
+    check_table((struct rope_config){.kind = ROPE_PLAIN, .base = 10000, .factor = 1});
+    check_table((struct rope_config){.kind = ROPE_PLAIN, .base = 5e6, .factor = 1});
 }
 
 static void test_linear_tables_match_libm(void)
 {
-    check_table((struct rope_config){ROPE_LINEAR, 10000, 8});
+    check_table((struct rope_config){.kind = ROPE_LINEAR, .base = 10000, .factor = 8});
 }
 
 static void test_llama3_tables_match_libm(void)
 {
-    check_table((struct rope_config){ROPE_LLAMA3, 500000, 32, 1, 4, 8192});
-    check_table((struct rope_config){ROPE_LLAMA3, 10000, 8, 0.5, 3, 64});
+    check_table((struct rope_config){.kind = ROPE_LLAMA3,
+                                     .base = 500000,
+                                     .factor = 32,
+                                     .low_freq_factor = 1,
+                                     .high_freq_factor = 4,
+                                     .original_max_positions = 8192});
+    check_table((struct rope_config){.kind = ROPE_LLAMA3,
+                                     .base = 10000,
+                                     .factor = 8,
+                                     .low_freq_factor = 0.5,
+                                     .high_freq_factor = 3,
+                                     .original_max_positions = 64});
 }
 
 TEST_MAIN(TEST(test_plain_tables_match_libm), TEST(test_linear_tables_match_libm),

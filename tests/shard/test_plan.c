@@ -4,15 +4,20 @@
 #include "base/tile.h"
 #include "dit/plan.h"
 #include "shard/plan.h"
-#include "tests/support/check.h"
+#include "tests/support/configs.h"
 
-static const struct model_config SMALL = {.n_layers = 7,
-                                          .dim = 72,
-                                          .ffn_dim = 172,
-                                          .vocab_size = 1001,
-                                          .n_heads = 9,
-                                          .n_kv_heads = 3,
-                                          .head_dim = 8};
+static struct model_config small(const char *changes)
+{
+    return config_changed("'model_type': 'llama', 'num_hidden_layers': 7, 'hidden_size': 72,"
+                          "'intermediate_size': 172, 'vocab_size': 1001, 'head_dim': 8,"
+                          "'num_attention_heads': 9, 'num_key_value_heads': 3",
+                          changes);
+}
+
+/* Its dense layers weigh a fifth of the others. */
+static const char UNEVEN[] =
+    "'model_type': 'qwen3_moe', 'num_experts': 9, 'num_experts_per_tok': 2,"
+    "'moe_intermediate_size': 140, 'mlp_only_layers': [0, 1, 4]";
 
 static bool is(struct range range, int32_t begin, int32_t end)
 {
@@ -21,8 +26,9 @@ static bool is(struct range range, int32_t begin, int32_t end)
 
 static void test_nine_heads_on_two_ranks_share_a_kv_head(void)
 {
-    struct plan a = plan_make(&SMALL, (struct layout){2, 1}, 0);
-    struct plan b = plan_make(&SMALL, (struct layout){2, 1}, 1);
+    struct model_config config = small("");
+    struct plan a = plan_make(&config, (struct layout){2, 1}, 0);
+    struct plan b = plan_make(&config, (struct layout){2, 1}, 1);
     CHECK(is(a.q_heads, 0, 5) && is(a.kv_heads, 0, 2));
     CHECK(is(b.q_heads, 5, 9) && is(b.kv_heads, 1, 3));
 }
@@ -66,54 +72,69 @@ static void check_heads(const struct model_config *config, int32_t tp)
 
 static void test_no_cut_of_the_heads_is_better(void)
 {
-    struct model_config config = SMALL;
+    struct model_config config = small("");
     for (config.n_heads = 1; config.n_heads <= 16; config.n_heads++)
         for (config.n_kv_heads = 1; config.n_kv_heads <= config.n_heads; config.n_kv_heads++)
             for (int32_t tp = 1; config.n_heads % config.n_kv_heads == 0 && tp <= 18; tp++)
                 check_heads(&config, tp);
 }
 
-static int64_t stage_weight(const struct model_config *c, int32_t n_layers, int32_t stage,
+static int64_t stage_weight(const struct model_config *c, struct range layers, int32_t stage,
                             int32_t pp)
 {
-    int64_t layer = 2 + 2 * (c->n_heads + c->n_kv_heads) * c->head_dim + 3 * c->ffn_dim;
-    return c->dim * (n_layers * layer + (stage == 0 ? c->vocab_size : 0) +
-                     (stage == pp - 1 ? c->vocab_size + 1 : 0));
+    int64_t n = c->dim * (int64_t)((stage == 0 ? c->vocab_size : 0) +
+                                   (stage == pp - 1 ? c->vocab_size + 1 : 0));
+    for (int32_t i = layers.begin; i < layers.end; i++) {
+        const struct layer_spec *l = config_layer(c, i);
+        int32_t mlp = l->experts.n ? l->experts.n * (3 * l->ffn_dim + 1) : 3 * l->ffn_dim;
+        n += c->dim * (2 + 2 * (c->n_heads + c->n_kv_heads) * c->head_dim + mlp) +
+             (layer_has(l, ROLE_Q_NORM) ? 2 * c->head_dim : 0);
+    }
+    return n;
 }
 
-static int64_t best_stage_weight(const struct model_config *c, int32_t n_left, int32_t stage,
+static int64_t best_stage_weight(const struct model_config *c, int32_t first, int32_t stage,
                                  int32_t pp)
 {
     if (stage == pp - 1)
-        return stage_weight(c, n_left, stage, pp);
+        return stage_weight(c, (struct range){first, c->n_layers}, stage, pp);
     int64_t best = INT64_MAX;
-    for (int32_t n = 0; n <= n_left; n++)
-        best = min_i64(best, max_i64(stage_weight(c, n, stage, pp),
-                                     best_stage_weight(c, n_left - n, stage + 1, pp)));
+    for (int32_t end = first; end <= c->n_layers; end++)
+        best = min_i64(best, max_i64(stage_weight(c, (struct range){first, end}, stage, pp),
+                                     best_stage_weight(c, end, stage + 1, pp)));
     return best;
+}
+
+static void check_layers(struct model_config config)
+{
+    for (config.vocab_size = 1; config.vocab_size < 20000; config.vocab_size += 853)
+        for (int32_t pp = 2; pp <= 10; pp++) {
+            struct layout layout = {1, pp};
+            int64_t heaviest = 0;
+            int32_t next = 0;
+            for (int32_t stage = 0; stage < pp; stage++) {
+                struct range layers =
+                    plan_make(&config, layout, layout_ordered_rank(layout, stage, 0)).layers;
+                CHECK(layers.begin == next);
+                next = layers.end;
+                heaviest = max_i64(heaviest, stage_weight(&config, layers, stage, pp));
+            }
+            CHECK(next == config.n_layers && heaviest == best_stage_weight(&config, 0, 0, pp));
+        }
 }
 
 static void test_no_cut_of_the_layers_is_better(void)
 {
-    struct model_config config = SMALL;
-    for (config.vocab_size = 1; config.vocab_size < 9000; config.vocab_size += 353)
-        for (int32_t pp = 2; pp <= 9; pp++) {
-            struct layout layout = {1, pp};
-            int64_t heaviest = 0;
-            for (int32_t stage = 0; stage < pp; stage++) {
-                struct range layers =
-                    plan_make(&config, layout, layout_ordered_rank(layout, stage, 0)).layers;
-                heaviest = max_i64(heaviest, stage_weight(&config, range_size(layers), stage, pp));
-            }
-            CHECK(heaviest == best_stage_weight(&config, config.n_layers, 0, pp));
-        }
+    check_layers(small(""));
+    check_layers(small(UNEVEN));
 }
 
 /* Returns how many stages hold the tensor; each of them must hold all of it. */
 static int32_t check_rows(const struct model_config *config, struct layout layout,
                           const struct tensor_spec *tensor)
 {
-    bool copied = tensor->n_columns == 0 || tensor->role == ROLE_K || tensor->role == ROLE_V;
+    bool copied = tensor->n_columns == 0 || tensor->role == ROLE_ROUTER || tensor->role == ROLE_K ||
+                  tensor->role == ROLE_V;
     int32_t n_holders = 0;
     for (int32_t stage = 0; stage < layout.pp; stage++) {
         int32_t next = 0;
@@ -142,15 +163,16 @@ static void test_every_row_has_an_owner_on_any_layout(void)
 {
     static const struct layout layouts[] = {{1, 1}, {2, 2},  {3, 1},  {1, 3},
                                             {5, 2}, {12, 1}, {2, 11}, {70, 1}};
-    struct model_config config = SMALL;
-    for (int32_t i = 0; i < 2 * COUNT_OF(layouts); i++) {
-        struct layout layout = layouts[i / 2];
+    for (int32_t i = 0; i < 4 * COUNT_OF(layouts); i++) {
+        struct layout layout = layouts[i / 4];
+        struct model_config config = small(i % 4 < 2 ? "" : UNEVEN);
         config.tied_head = i % 2;
         CHECK(plan_make(&config, layout, 0).stage == layout.pp - 1);
         for (int32_t index = 0; index < tensor_count(&config); index++) {
             struct tensor_spec tensor = tensor_at(&config, index);
             bool at_both_ends = index == 0 && config.tied_head && layout.pp > 1;
-            CHECK(tensor_index(&config, &tensor) == index);
+            CHECK(tensor_of_expert(&config, tensor.role, tensor.layer, tensor.expert).index ==
+                  index);
             CHECK(check_rows(&config, layout, &tensor) == 1 + at_both_ends);
         }
     }
@@ -159,14 +181,15 @@ static void test_every_row_has_an_owner_on_any_layout(void)
 /* The sizes of the ranks' parts, which must lie end to end and be the same in both planners. */
 static void check_mlp_rows(int32_t ffn_dim, int32_t tp, const int32_t *sizes)
 {
-    struct model_config config = SMALL;
+    struct model_config config = small("");
     struct dit_config dit = {.dim = 72, .n_heads = 9, .n_blocks = 1, .ffn_dim = ffn_dim};
-    config.ffn_dim = ffn_dim;
+    config.kinds[0].ffn_dim = ffn_dim;
     for (int32_t ordered_rank = 0, begin = 0; ordered_rank < tp; begin += sizes[ordered_rank++]) {
         struct plan plan = plan_make(&config, (struct layout){tp, 1}, ordered_rank);
         struct dit_plan other =
             dit_plan_make(&dit, (struct dit_layout){2, 1, 1, tp, 1}, ordered_rank);
-        CHECK_MSG(is(plan.ffn_rows, begin, begin + sizes[ordered_rank]) &&
+        CHECK_MSG(is(plan_share(&plan, &config, config.kinds, AXIS_FFN), begin,
+                     begin + sizes[ordered_rank]) &&
                       is(other.ffn_rows, begin, begin + sizes[ordered_rank]),
                   "%d rows, rank %d of %d", ffn_dim, ordered_rank, tp);
     }
@@ -183,11 +206,11 @@ static void test_an_mlp_is_cut_between_groups_where_that_costs_under_3_percent(v
 
 static void test_a_tied_head_is_the_embedding(void)
 {
-    struct model_config tied = SMALL;
+    struct model_config untied = small(""), tied = untied;
     tied.tied_head = true;
     CHECK(strcmp(tensor_of(&tied, ROLE_HEAD, 0).name, "model.embed_tokens.weight") == 0);
-    CHECK(strcmp(tensor_of(&SMALL, ROLE_HEAD, 0).name, "lm_head.weight") == 0);
-    CHECK(tensor_count(&tied) == 7 * 9 + 2 && tensor_count(&SMALL) == 7 * 9 + 3);
+    CHECK(strcmp(tensor_of(&untied, ROLE_HEAD, 0).name, "lm_head.weight") == 0);
+    CHECK(tensor_count(&tied) == 7 * 9 + 2 && tensor_count(&untied) == 7 * 9 + 3);
 }
 
 static void test_layouts_are_completed_or_refused(void)

@@ -38,7 +38,8 @@ static void test_llama_configs_have_their_known_sizes(void)
         int64_t n_in_norms = (2 * c->n_layers + 1) * c->dim;
         int64_t bytes = source_share_bytes(model.source, &whole);
         CHECK_MSG(bytes == 2 * (models[i].n_parameters + n_in_norms), "%s", models[i].name);
-        CHECK(c->max_positions == models[i].max_positions && c->rope.kind == models[i].rope);
+        CHECK(c->max_positions == models[i].max_positions &&
+              c->kinds[0].rope.kind == models[i].rope);
         struct plan half = plan_make(c, (struct layout){2, 1}, 0);
         CHECK(source_share_bytes(model.source, &half) < bytes * 53 / 100);
         source_close(model.source);
@@ -61,10 +62,14 @@ static void test_other_families_have_their_known_sizes(void)
         int64_t n = 0;
         for (int32_t index = 0; index < tensor_count(&model.config); index++) {
             struct tensor_spec tensor = tensor_at(&model.config, index);
-            REQUIRE(tensor_index(&model.config, &tensor) == index);
+            REQUIRE(
+                tensor_of_expert(&model.config, tensor.role, tensor.layer, tensor.expert).index ==
+                index);
             n += (int64_t)tensor.n_rows * max_i32(tensor.n_columns, 1);
         }
-        CHECK_MSG(n == models[i].n_parameters && model.config.window == 0, "%s", models[i].name);
+        CHECK_MSG(n == models[i].n_parameters && model.config.kinds[0].window == 0 &&
+                      model.config.n_kinds == 1,
+                  "%s", models[i].name);
         source_close(model.source);
     }
 }

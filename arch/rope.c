@@ -1,7 +1,7 @@
 /* RoPE's part of config.json. */
 #include <math.h>
 
-#include "arch/config_parts.h"
+#include "arch/family.h"
 #include "base/range.h"
 #include "base/series.h"
 
@@ -87,14 +87,6 @@ static bool parse_rotation(double *base, const json_t *json, struct error *err)
            error_input(err, "\"rope_theta\" is given as both %g and %g; keep one", earlier, *base);
 }
 
-static bool same_scaling(const struct rope_config *a, const struct rope_config *b)
-{
-    return a->kind == b->kind && a->factor == b->factor &&
-           a->low_freq_factor == b->low_freq_factor && a->high_freq_factor == b->high_freq_factor &&
-           a->original_max_positions == b->original_max_positions &&
-           a->rounds_ramp == b->rounds_ramp && a->attention_factor == b->attention_factor;
-}
-
 /* Model cards advise adding "rope_scaling", so it wins over default "rope_parameters", whose base
  * still holds. Any other disagreement has no one meaning. */
 static bool parse_forms(struct rope_config *rope, const json_t *json, struct error *err)
@@ -118,7 +110,7 @@ static bool parse_forms(struct rope_config *rope, const json_t *json, struct err
         }
         if (n_forms > 0 && parsed.kind == ROPE_PLAIN)
             continue;
-        if (n_forms++ > 0 && !same_scaling(rope, &parsed))
+        if (n_forms++ > 0 && !rope_equal(rope, &parsed))
             return error_input(err, "\"%s\" and \"%s\" disagree; keep one", forms[0], forms[1]);
         *rope = parsed;
     }
@@ -127,15 +119,15 @@ static bool parse_forms(struct rope_config *rope, const json_t *json, struct err
 }
 
 /* transformers 5 prefers a length at the top level to the block's, and 4 the reverse. */
-static bool parse_outer_length(struct rope_config *rope, const struct family *family,
-                               const json_t *json, struct error *err)
+static bool parse_outer_length(struct rope_config *rope, int32_t usual_length, const json_t *json,
+                               struct error *err)
 {
     static const char key[] = "original_max_position_embeddings";
     int32_t inner = rope->original_max_positions;
     if (rope->kind != ROPE_LLAMA3 && rope->kind != ROPE_YARN)
         return true;
     if (inner == 0) {
-        rope->original_max_positions = family->max_positions;
+        rope->original_max_positions = usual_length;
         if (!json_get_i32(&rope->original_max_positions, json, "max_position_embeddings", 1,
                           MAX_POSITIONS, JSON_OPTIONAL, err))
             return false;
@@ -148,14 +140,16 @@ static bool parse_outer_length(struct rope_config *rope, const struct family *fa
 }
 
 /* yarn is usually added to a config by hand, which leaves max_position_embeddings as it was. */
-bool config_parse_rope(struct model_config *config, const struct family *family, const json_t *json,
-                       struct error *err)
+bool family_read_rope(struct family_reader *r, struct rope_config *rope, const json_t *json,
+                      double usual_base)
 {
-    struct rope_config *rope = &config->rope;
-    if (!parse_forms(rope, json, err) || !parse_outer_length(rope, family, json, err))
+    struct model_config *config = r->config;
+    struct error *err = r->err;
+    if (!parse_forms(rope, json, err) ||
+        !parse_outer_length(rope, r->defaults->max_positions, json, err))
         return false;
     if (rope->base == 0)
-        rope->base = family->rope_base;
+        rope->base = usual_base;
     if (rope->kind != ROPE_YARN)
         return true;
     double stretched = fmin(rope->original_max_positions * rope->factor, MAX_POSITIONS);

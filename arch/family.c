@@ -1,0 +1,140 @@
+/* The parts from which families build their layers. */
+#include "arch/family.h"
+
+#include <assert.h>
+
+#include "arch/tensors.h"
+#include "base/range.h"
+
+const struct tensor_rule ATTENTION_TENSORS[] = {
+    {ROLE_Q, "self_attn.q_proj.weight", AXIS_Q, AXIS_DIM},
+    {ROLE_K, "self_attn.k_proj.weight", AXIS_K, AXIS_DIM},
+    {ROLE_V, "self_attn.v_proj.weight", AXIS_V, AXIS_DIM},
+    {ROLE_OUT, "self_attn.o_proj.weight", AXIS_DIM, AXIS_Q},
+    {0},
+};
+
+const struct tensor_rule MLP_TENSORS[] = {
+    {ROLE_GATE, "mlp.gate_proj.weight", AXIS_FFN, AXIS_DIM},
+    {ROLE_UP, "mlp.up_proj.weight", AXIS_FFN, AXIS_DIM},
+    {ROLE_DOWN, "mlp.down_proj.weight", AXIS_DIM, AXIS_FFN},
+    {0},
+};
+
+const struct tensor_rule QKV_BIAS_TENSORS[] = {
+    {ROLE_Q_BIAS, "self_attn.q_proj.bias", AXIS_Q},
+    {ROLE_K_BIAS, "self_attn.k_proj.bias", AXIS_K},
+    {ROLE_V_BIAS, "self_attn.v_proj.bias", AXIS_V},
+    {0},
+};
+
+const struct tensor_rule HEAD_NORM_TENSORS[] = {
+    {ROLE_Q_NORM, "self_attn.q_norm.weight", AXIS_HEAD_DIM},
+    {ROLE_K_NORM, "self_attn.k_norm.weight", AXIS_HEAD_DIM},
+    {0},
+};
+
+void layer_add_tensors(struct layer_spec *layer, const struct tensor_rule *table)
+{
+    for (; table->name[0]; table++)
+        layer->tensors[table->role] = *table;
+}
+
+bool family_read_llama_layer(struct family_reader *r, struct layer_spec *layer)
+{
+    static const struct tensor_rule norms[] = {
+        {ROLE_ATTN_NORM, "input_layernorm.weight", AXIS_DIM},
+        {ROLE_FFN_NORM, "post_attention_layernorm.weight", AXIS_DIM},
+        {0},
+    };
+    *layer = (struct layer_spec){.score_scale = 1, .ffn_dim = r->defaults->ffn_dim};
+    layer_add_tensors(layer, norms);
+    layer_add_tensors(layer, ATTENTION_TENSORS);
+    layer_add_tensors(layer, MLP_TENSORS);
+    const json_t *activation = json_member(r->json, "hidden_act");
+    if (activation && !json_is_text(activation, "silu") && !json_is_text(activation, "swish"))
+        return unsupported("hidden_act", activation, "\"silu\"", r->err);
+    return get_size(&layer->ffn_dim, r->json, "intermediate_size", MAX_WIDTH, r->err) &&
+           require_off(r->json, "mlp_bias", "no biases in the MLP", r->err) &&
+           family_read_rope(r, &layer->rope, r->json, r->defaults->rope_base);
+}
+
+bool family_read_attention_bias(struct family_reader *r, struct layer_spec *layer)
+{
+    static const struct tensor_rule out_bias[] = {
+        {ROLE_OUT_BIAS, "self_attn.o_proj.bias", AXIS_DIM}, {0}};
+    bool has_bias = false;
+    if (!json_get_bool(&has_bias, r->json, "attention_bias", JSON_OPTIONAL, r->err))
+        return false;
+    if (has_bias) {
+        layer_add_tensors(layer, QKV_BIAS_TENSORS);
+        layer_add_tensors(layer, out_bias);
+    }
+    return true;
+}
+
+bool family_read_experts(struct family_reader *r, struct experts_config *e)
+{
+    const char *key = json_member(r->json, "num_experts") ? "num_experts" : "num_local_experts";
+    int32_t most = min_i32(MAX_EXPERTS, MAX_TENSORS / 3 / r->config->n_layers);
+    return get_size(&e->n, r->json, key, most, r->err) &&
+           get_size(&e->n_chosen, r->json, "num_experts_per_tok", min_i32(e->n, MAX_CHOSEN_EXPERTS),
+                    r->err);
+}
+
+bool family_read_window(struct family_reader *r, int32_t *size)
+{
+    *size = json_object_get(r->json, "sliding_window") ? 0 : *size;
+    return json_get_i32(size, r->json, "sliding_window", 1, INT32_MAX, JSON_OPTIONAL, r->err);
+}
+
+bool family_read_qwen_windows(struct family_reader *r, struct window_rule *rule)
+{
+    bool is_on = false;
+    if (!json_get_bool(&is_on, r->json, "use_sliding_window", JSON_OPTIONAL, r->err))
+        return false;
+    *rule = (struct window_rule){.size = is_on ? 4096 : 0, .first_layer = 28, .follows_list = true};
+    return !is_on || (family_read_window(r, &rule->size) &&
+                      json_get_i32(&rule->first_layer, r->json, "max_window_layers", 0, INT32_MAX,
+                                   JSON_OPTIONAL, r->err));
+}
+
+bool family_set_window(struct family_reader *r, struct layer_spec *layer, struct window_rule rule)
+{
+    const json_t *types = json_member(r->json, "layer_types");
+    if (types && json_array_size(types) != (size_t)r->config->n_layers)
+        return error_input(r->err, "\"layer_types\" must list all %d layers", r->config->n_layers);
+    const json_t *type = json_array_get(types, (size_t)r->n_added);
+    bool listed_sliding = json_is_text(type, "sliding_attention");
+    bool listed_full = json_is_text(type, "full_attention") || json_is_text(type, "attention");
+    bool slides = type && rule.follows_list ? listed_sliding : r->n_added >= rule.first_layer;
+    layer->window = slides ? rule.size : 0;
+    return !type || (layer->window ? listed_sliding : listed_full) ||
+           unsupported("layer_types", type, "layer types that its window settings imply", r->err);
+}
+
+bool family_add_layer(struct family_reader *r, const struct layer_spec *layer)
+{
+    struct model_config *c = r->config;
+    int32_t at = r->n_added++, kind = 0;
+    assert(at < c->n_layers);
+    while (kind < c->n_kinds &&
+           memcmp((const void *)&c->kinds[kind], (const void *)layer, sizeof *layer) != 0)
+        kind++;
+    if (kind == MAX_LAYER_KINDS)
+        return error_input(r->err, "it has more than %d kinds of layer, which is not supported",
+                           MAX_LAYER_KINDS);
+    c->kinds[kind] = *layer;
+    c->n_kinds = max_i32(c->n_kinds, kind + 1);
+    c->kind_of[at] = (uint8_t)kind;
+    c->layer_ends[at] = (at > 0 ? c->layer_ends[at - 1] : 0) + layer_count_tensors(layer);
+    return true;
+}
+
+bool family_add_layers(struct family_reader *r, struct layer_spec *layer, struct window_rule rule)
+{
+    while (r->n_added < r->config->n_layers)
+        if (!family_set_window(r, layer, rule) || !family_add_layer(r, layer))
+            return false;
+    return true;
+}

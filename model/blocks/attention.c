@@ -1,0 +1,86 @@
+/* Attention:
+ *
+ *   q, k, v = Wqkv norm(x)
+ *   x += Wout attention(RoPE(norm(q)), RoPE(norm(k)), v) */
+#include "model/pass.h"
+#include "shard/share.h"
+
+/* q, k and v each fill whole tiles of the qkv buffer, and a head may start inside a tile. This
+ * gives the first of some heads, which follow `n_tiles_before`. */
+static struct tensor heads_in_qkv(const struct pass *f, int32_t *n_tiles_before, struct range heads)
+{
+    struct range columns = rows_of_heads(heads, f->config->head_dim);
+    int32_t first = *n_tiles_before * TILE_ROWS + columns.begin % TILE_ROWS;
+    *n_tiles_before += range_size(tiles_covering(columns));
+    return tensor_from_column(f->s.qkv, first);
+}
+
+static struct tensor project(const struct pass *f, struct tensor out, struct tensor in,
+                             struct project op)
+{
+    op.out = out;
+    op.in = in;
+    op_project(f->p, op);
+    return out;
+}
+
+static void normalize_heads(const struct pass *f, struct tensor t, struct range heads,
+                            struct norm norm)
+{
+    if (norm.gain.addr)
+        op_norm(f->p, (struct normalize){t, t, f->config->head_dim, range_size(heads), norm});
+}
+
+/* Takes the qkv buffer to `heads`, this rank's part of attention's result. */
+static void attend(struct pass *f, struct layer l, struct tensor heads)
+{
+    const struct plan *plan = f->plan;
+    const struct kv_layer *kv = l.kv;
+    struct attention a = {.out = kv_is_latent(&kv->streams[KV_VALUES]) ? f->s.v_sums : heads,
+                          .q_heads = plan->q_heads,
+                          .heads_per_kv = f->config->n_heads / f->config->n_kv_heads,
+                          .keys = kv->streams[KV_KEYS],
+                          .values = kv->streams[KV_VALUES],
+                          .rope = l.w->rope,
+                          .window = l.spec->window,
+                          .key_lifts = kv->key_lifts,
+                          .key_means = kv->key_means};
+    int32_t n_tiles = 0, n_unread_v_heads = plan->kv_heads.begin - plan->v_heads.begin;
+    a.q = heads_in_qkv(f, &n_tiles, plan->q_heads);
+    a.k = heads_in_qkv(f, &n_tiles, plan->kv_heads);
+    a.v = heads_in_qkv(f, &n_tiles, plan->v_heads);
+
+    normalize_heads(f, a.q, plan->q_heads, l.w->q_norm);
+    normalize_heads(f, a.k, plan->kv_heads, l.w->k_norm);
+    if (kv_is_latent(&a.keys))
+        a.k = project(f, f->s.k_latents, a.k, kv->down[KV_KEYS]);
+    if (kv_is_latent(&a.values))
+        a.v = project(f, f->s.v_latents, a.v, kv->down[KV_VALUES]);
+    else
+        a.v = tensor_from_column(a.v, n_unread_v_heads * a.values.head_dim);
+    f->mark->append_op = f->p->n_ops;
+    op_append(f->p, a);
+    op_attend(f->p, a);
+    if (kv_is_latent(&a.values))
+        project(f, heads, a.out, kv->value_lift);
+}
+
+/* After the last layer's attention, only the tokens whose logits are wanted still matter. */
+static void keep_only_outputs(struct pass *f)
+{
+    f->p->rows = ROWS_OUTPUTS;
+    op_select(f->p, f->s.kept, f->x, f->config->dim);
+    op_select(f->p, f->s.kept_heads, f->heads, f->config->n_heads * f->config->head_dim);
+    f->x = f->s.kept;
+    f->heads = f->s.kept_heads;
+}
+
+void add_attention(struct pass *f, struct layer l)
+{
+    struct cut heads = pass_cut(f, NULL, AXIS_Q);
+    op_linear(f->p, (struct linear){f->s.qkv, f->x, l.w->attn_norm, l.w->qkv, .label = LABEL_QKV});
+    attend(f, l, own(f->heads, heads));
+    if (l.is_last)
+        keep_only_outputs(f);
+    pass_add_product(f, LABEL_OUT, &l.w->out, f->heads, heads);
+}
