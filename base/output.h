@@ -9,7 +9,7 @@
 /* Prints the value on one line, and releases it. */
 MUST_CHECK bool output_json(json_t *value, struct error *err);
 
-/* For text that may come from a file, whose control characters must not reach the terminal. */
+/* Prints text that may come from a file, whose control characters must not reach the terminal. */
 void output_text(const char *text);
 
 /* Fails if anything printed so far was lost. */
@@ -17,7 +17,7 @@ MUST_CHECK bool output_flush(struct error *err);
 
 json_t *json_from_range(struct range range);
 
-/* Null for an empty text. */
+/* Gives the text as a string, or null if it is empty. */
 json_t *json_from_name(const char *text);
 
 /* Tables are printed from the JSON of their results. A member that is null or absent is 0 or NULL.

@@ -1,4 +1,4 @@
-/* The commands. Each has a file of its own. */
+/* The table of commands, whose code is in launcher/commands/. */
 #ifndef TRELLIS_LAUNCHER_COMMANDS_H
 #define TRELLIS_LAUNCHER_COMMANDS_H
 
@@ -6,7 +6,8 @@
 #include "comm/comm.h"
 #include "launcher/options.h"
 
-/* A command has one of the two functions. Either way, main() then agrees on the outcome. */
+/* A command has either run_everywhere or run_on_rank_0. After it, main() then agrees on the
+ * outcome. */
 struct command {
     const char *name, *operands, *summary;
     int32_t n_operands;

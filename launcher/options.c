@@ -196,8 +196,7 @@ static bool read_operand(struct options *o, const char *word, struct error *err)
                                 o->command->operands);
 }
 
-/* Whether the path is a file that the model, given as a folder or as a file in it, may be read
- * from. */
+/* Whether the model may be read from this path. `model` is its folder, or a file in that folder. */
 static bool is_model_file(const char *path, const char *model)
 {
     const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;

@@ -99,7 +99,7 @@ struct options {
 /* `words` are the arguments after the program's name, and end with NULL. */
 MUST_CHECK bool options_parse(struct options *o, char **words, struct error *err);
 
-/* To standard output: the command's flags, or the list of commands. */
+/* Prints the command's flags, or the list of commands, to standard output. */
 void options_print_help(const struct command *command);
 
 #endif

@@ -22,8 +22,8 @@ static int32_t usual_host_pages(const struct model *model)
 static bool set_limits(struct limits *limits, struct service *s, const struct job *job,
                        const struct service_settings *settings, struct error *err)
 {
-    int32_t max_model_len = job->settings->model.max_model_len,
-            max_seqs = job->settings->max_num_seqs;
+    int32_t max_model_len = job->settings->model.max_model_len;
+    int32_t max_seqs = job->settings->max_num_seqs;
     int32_t asked = pages_for(settings->kv_cache_tokens);
     s->context = job->model.context;
     if (asked > 0 && asked < pages_for(s->context)) {
@@ -54,7 +54,7 @@ bool service_open(struct service *s, struct limits *limits, const struct job *jo
                               settings->model_name ? settings->model_name : m->settings->name,
                           .config = &m->config,
                           .tokenizer = m->tokenizer};
-    if (!model_open_generation(&s->generation, m, m->tokenizer, err) ||
+    if (!model_open_generation(&s->generation, m, err) ||
         !set_limits(limits, s, job, settings, err))
         return false;
     if (model_open_chat(&s->chat, m, err))

@@ -2,7 +2,7 @@
 #ifndef TRELLIS_ENGINE_START_BUILD_ID_H
 #define TRELLIS_ENGINE_START_BUILD_ID_H
 
-/* Its first 12 hexadecimal digits, or "none" for a program that was linked without one. */
+/* The hash's first 12 hexadecimal digits, or "none" for a program that was linked without one. */
 struct build_id {
     char text[16];
 };

@@ -1,4 +1,5 @@
-/* Ranks that were built or started differently would compute nonsense, or wait for each other. */
+/* Checks that all ranks were built and started alike. Ranks that were not would compute nonsense,
+ * or wait for each other. Every check is collective, and fails on every rank alike. */
 #ifndef TRELLIS_ENGINE_START_CHECK_SAME_H
 #define TRELLIS_ENGINE_START_CHECK_SAME_H
 
@@ -7,23 +8,22 @@
 #include "engine/start/settings.h"
 #include "shard/source.h"
 
-/* All are collective, and fail on every rank alike. */
-
 /* Refuses another version, and warns of another build of this one. */
 MUST_CHECK bool check_same_build(struct findings *findings, struct comm *comm, struct error *err);
 
-/* Compares the flags of the device, and n bytes of the command's own settings. */
+/* Compares the device's settings, and n bytes of the command's own. */
 MUST_CHECK bool check_same_flags(struct comm *comm, const struct device_settings *settings,
                                  const void *own, size_t n, struct error *err);
 
-/* Both of those, for a job. */
+/* Compares the build and then the flags, and logs any warning. */
 MUST_CHECK bool check_same_launch(struct comm *comm, const struct device_settings *settings,
                                   const void *own, size_t n, struct error *err);
 
 /* Compares the identity of any kind of model. */
 MUST_CHECK bool check_same_model(struct comm *comm, struct digest identity, struct error *err);
 
-/* That, and every weight of a checkpoint of which the ranks have different copies. */
+/* Compares a language model's identity, and every weight if the ranks have different copies of a
+ * checkpoint. */
 MUST_CHECK bool check_same_source(struct comm *comm, struct source *source,
                                   const struct model_config *config, struct error *err);
 

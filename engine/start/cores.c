@@ -9,13 +9,13 @@
 #include "comm/launch.h"
 #include "engine/start/placement.h"
 
-/* The host, and this process as the launcher left it. Binding is for the whole process, and
- * overwrites those, so they are read once. */
+/* The host, and this process as the launcher left it. Binding overwrites the process's
+ * CPUs and memory policy, so they are read once. */
 static struct {
     struct topology topology;
     cpu_set_t allowed;
     bool is_known, has_memory_policy;
-    struct error obstacle; /* to knowing the topology */
+    struct error obstacle; /* why the topology is not known */
 } origin;
 
 static cpu_set_t cpus_of_process(pid_t pid)

@@ -9,25 +9,25 @@
 #include "engine/start/findings.h"
 
 struct cores_request {
-    int32_t n_threads;       /* that the user asked for, or 0 */
+    int32_t n_threads;       /* as the user asked, or 0 */
     const char *gpu_address; /* on the PCI bus, or NULL for a rank that computes on its cores */
 };
 
-/* Plain data, so that ranks can collect theirs. */
+/* Where a rank has settled. It holds no pointers, so ranks can send it to each other. */
 struct cores {
-    cpu_set_t cpus, nodes; /* where its threads may run */
-    int32_t n_cores;       /* among those CPUs */
-    double share;          /* of them, after other ranks' and within the control group's quota */
-    int32_t n_threads;     /* as asked, or else that share and at least 1 */
+    cpu_set_t cpus, nodes; /* where the rank's threads may run */
+    int32_t n_cores;       /* that `cpus` belong to */
+    double share;          /* the cores that other ranks and the control group leave it */
+    int32_t n_threads;     /* as asked, or else `share` and at least 1 */
 };
 
-/* Collective. Binds as engine/start/placement.h says. A later call
- * starts again from what the launcher allowed. */
+/* Collective. Binds the rank as engine/start/placement.h says. A later call starts again from what
+ * the launcher allowed. */
 void cores_settle(struct cores *cores, struct findings *findings, struct comm *comm,
                   struct cores_request request);
 
-/* Local. Fails if the rank has less than a core to itself. A job says nothing of that, because the
- * user had to ask the launcher for it. */
+/* Local. Fails if the rank has less than a core to itself. Only `doctor` asks, because the
+ * user had to tell the launcher to share cores. */
 MUST_CHECK bool cores_suffice(const struct cores *cores, struct error *err);
 
 #endif

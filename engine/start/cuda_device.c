@@ -10,7 +10,7 @@
 #include "comm/transport/nccl_mesh.h"
 #include "kernels/cuda/cuda.h"
 
-/* Ordinals cannot tell: under Slurm each rank may call its own GPU 0. */
+/* Ordinals cannot tell GPUs apart: under Slurm each rank may call its own GPU 0. */
 static bool same_gpu(const struct gpu *a, const struct gpu *b)
 {
     return memcmp(a->uuid, b->uuid, sizeof a->uuid) == 0;
@@ -59,7 +59,8 @@ static bool check_one_generation(const struct gpu *all, const struct comm *comm,
     return true;
 }
 
-/* Collective. Comes before the context, whose threads and pinned memory then lie near the GPU. */
+/* Collective. Binds the rank before CUDA starts, so that its threads and pinned memory lie near the
+ * GPU. */
 static bool settle_near(struct cores *cores, struct findings *findings, const struct gpu *gpu,
                         struct comm *comm, struct error *err)
 {
@@ -148,7 +149,7 @@ static bool load_nccl(struct findings *findings, struct comm *comm, struct error
 #endif
 }
 
-/* Collective. Any transport that is left other than NCCL passes through the host. */
+/* Collective. Chooses NCCL where it can. Any other transport passes through the host. */
 static bool choose_transport(enum transport *transport, struct findings *findings,
                              const struct gpu *all, struct comm *comm, struct error *err)
 {

@@ -6,12 +6,12 @@
 
 enum gpu_status {
     GPUS_OPEN,
-    GPUS_ABSENT,   /* no rank has one */
-    GPUS_UNUSABLE, /* some rank has one, and some rank has none that works */
-    GPUS_REFUSED,  /* they work, but not together or not with the transport that was asked for */
+    GPUS_ABSENT,   /* no rank has a GPU */
+    GPUS_UNUSABLE, /* some rank has a GPU, and some rank has none that works */
+    GPUS_REFUSED,  /* the GPUs work, but not together or not with the chosen transport */
 };
 
-/* Collective, with the same status on every rank. All but the first come with an error. */
+/* Collective, with the same status on every rank. Any but GPUS_OPEN comes with an error. */
 MUST_CHECK enum gpu_status cuda_device_open(struct device *device, struct findings *findings,
                                             const struct device_settings *settings,
                                             struct comm *comm, struct error *err);

@@ -5,14 +5,14 @@
 #include "base/error.h"
 #include "base/json.h"
 
-/* A zeroed one is empty and ready. */
+/* A zeroed struct is an empty list. */
 struct findings {
     json_t *list;     /* objects with `severity`, `check` and `message`; NULL while empty */
-    int32_t n_errors; /* any of which would stop a job */
+    int32_t n_errors; /* each of which would stop a job */
     struct error first_error;
 };
 
-/* Something that costs speed or certainty, with its remedy. With no `findings`, it is logged. */
+/* Reports something that costs speed or certainty. With no `findings`, the warning is logged. */
 void findings_warn(struct findings *findings, const char *check, const char *format, ...)
     PRINTF_LIKE(3, 4);
 

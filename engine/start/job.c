@@ -98,23 +98,15 @@ static bool tie_equal_head(struct job *job, struct error *err)
     return true;
 }
 
-/* A first download leaves the tokenizer open. */
-static bool open_tokenizer(struct model *m, unsigned text_uses, struct error *err)
+/* Rank 0's part of the start. A first download has opened the tokenizer already. */
+static bool prepare(struct limits *limits, struct job *job, const struct job_work *work,
+                    struct error *err)
 {
-    return !text_uses || m->tokenizer ||
-           model_open_tokenizer(&m->tokenizer, m->source, text_uses & USES_TOKENIZER, err);
-}
-
-/* Collective. */
-static bool agree_on_limits(struct limits *limits, struct job *job, const struct job_work *work,
-                            struct error *err)
-{
-    bool ok = !job_is_rank_0(job) || (open_tokenizer(&job->model, work->text_uses, err) &&
-                                      work->prepare(limits, job, work->context, err));
-    if (!comm_agree(job->comm, ok, err))
-        return false;
-    comm_share_bytes(job->comm, limits, sizeof *limits);
-    return true;
+    struct model *m = &job->model;
+    return (!work->text_uses || m->tokenizer ||
+            model_open_tokenizer(&m->tokenizer, m->source, work->text_uses & USES_TOKENIZER,
+                                 err)) &&
+           work->prepare(limits, job, work->context, err);
 }
 
 static void log_model(const struct job *job)
@@ -133,8 +125,10 @@ static bool start(struct job *job, const struct job_work *work, struct error *er
     struct comm *comm = job->comm;
     struct limits limits = {0};
     if (!check_same_build(NULL, comm, err) || !agree_on_model(job, 0, work->text_uses, err) ||
-        !tie_equal_head(job, err) || !agree_on_limits(&limits, job, work, err))
+        !tie_equal_head(job, err) ||
+        !comm_agree(comm, !job_is_rank_0(job) || prepare(&limits, job, work, err), err))
         return false;
+    comm_share_bytes(comm, &limits, sizeof limits);
     struct device device;
     bool has_device = device_open(&device, NULL, &job->settings->device, comm, err);
     job->backend = device.backend;
@@ -170,13 +164,22 @@ bool job_read_peaks(struct kv_scales *peaks, const struct job *job, bool ok, str
     return true;
 }
 
+static void warn_of_saturation(const struct kv_scales *peaks, const struct kv_scales *scales)
+{
+    struct saturation s = kv_peaks_saturation(peaks, scales);
+    char *extent = string_format("saturated in %d of %d layers", s.n_layers, peaks->n_layers);
+    if (s.n_layers > 0)
+        kv_saturation_warn(s, extent);
+    free(extent);
+}
+
 /* Collective. `ok` is this rank's outcome so far. */
 static bool review_peaks(struct job *job, const struct job_work *work, bool ok, struct error *err)
 {
     struct kv_scales peaks;
     ok = job_read_peaks(&peaks, job, ok, err);
     if (ok && !work->use_peaks)
-        cache_warn_of_saturation(&job->model, &peaks);
+        warn_of_saturation(&peaks, &job->model.kv_scales);
     else if (ok && job_is_rank_0(job))
         ok = work->use_peaks(job, &peaks, work->context, err);
     kv_scales_close(&peaks);

@@ -27,14 +27,15 @@ static inline bool job_is_rank_0(const struct job *job)
 /* A command's own part, which runs on rank 0 alone. */
 struct job_work {
     unsigned text_uses; /* a set of enum text_use */
-    bool shows_ranks;   /* so they need not be logged */
+    bool shows_ranks;   /* the command prints the rank map, so the job does not log it */
 
-    /* Reads the input and sets the limits. Only the model and the layout are ready. */
+    /* Reads the input and sets the limits. Only the model, its tokenizer and the layout are ready.
+     */
     bool (*prepare)(struct limits *limits, const struct job *job, void *context, struct error *err);
     bool (*run)(struct job *job, void *context, struct error *err);
     void *context;
 
-    /* If set, follows a successful run, with the peaks of the whole job's cache. */
+    /* If set, is called after a successful run, with the peaks of the whole job's cache. */
     bool (*use_peaks)(struct job *job, struct kv_scales *peaks, void *context, struct error *err);
 
     /* If set, every rank calls this in place of `run`, and drives its own worker: no engine is
@@ -42,7 +43,8 @@ struct job_work {
     bool (*run_everywhere)(struct job *job, void *context, struct error *err);
 };
 
-/* Collective. A failure of `run` is returned on rank 0 alone. */
+/* Collective. Starts a job, does the work and shuts down. A failure of `run` is returned on rank 0
+ * alone. */
 MUST_CHECK bool job_run(const struct job_settings *settings, struct comm *comm,
                         const struct job_work *work, struct error *err);
 
@@ -60,8 +62,8 @@ MUST_CHECK bool job_limits(struct limits *limits, const struct job_settings *set
 /* The size of the largest stage that keeps every stage inside a host. */
 int32_t job_default_tp(const struct comm *comm);
 
-/* Collective, and fails on every rank alike. The checks that a job makes of its layout, its model
- * and the files of each rank's share, without loading the weights. */
+/* Collective, and fails on every rank alike. Checks the layout, the model and the files of each
+ * rank's share as a job would, without loading the weights. */
 MUST_CHECK bool job_check_model(const struct job_settings *settings, struct comm *comm,
                                 struct error *err);
 

@@ -22,27 +22,20 @@ struct download {
     unsigned text_uses;
 };
 
-static bool check_text_files(const struct download *d, const struct model *partial,
-                             struct error *err)
-{
-    struct generation_config generation = {0};
-    bool ok = model_open_tokenizer(&d->model->tokenizer, partial->source, true, err) &&
-              (!(d->text_uses & USES_GENERATION_CONFIG) ||
-               model_open_generation(&generation, partial, d->model->tokenizer, err));
-    generation_config_close(&generation);
-    return ok;
-}
-
+/* Opens each part of the model as it arrives. */
 static bool check_download(const char *folder, enum hub_need arrived, const void *context,
                            struct error *err)
 {
     const struct download *d = context;
-    struct model partial = {d->model->settings};
-    bool ok = model_open_source(&partial, folder, err) &&
-              source_read_config(&partial.config, partial.source, err) &&
-              (arrived == HUB_CONFIG ? checkpoint_check_whole(source_files(partial.source), err)
-                                     : !d->text_uses || check_text_files(d, &partial, err));
-    model_close(&partial);
+    struct model *m = d->model;
+    if (arrived == HUB_CONFIG)
+        return model_open_source(m, folder, err) && model_read_config(m, err) &&
+               checkpoint_check_whole(source_files(m->source), err);
+    struct generation_config generation = {0};
+    bool ok =
+        (!d->text_uses || model_open_tokenizer(&m->tokenizer, m->source, true, err)) &&
+        (!(d->text_uses & USES_GENERATION_CONFIG) || model_open_generation(&generation, m, err));
+    generation_config_close(&generation);
     return ok;
 }
 
@@ -63,6 +56,8 @@ bool model_locate(struct buffer *location, struct model *m, unsigned hub_needs, 
 
 bool model_open_source(struct model *m, const char *location, struct error *err)
 {
+    if (m->source)
+        return true;
     if (strcmp(location, BUILTIN_NAME) == 0)
         m->source = builtin_open();
     else if (!source_open(&m->source, location, err))
@@ -81,12 +76,18 @@ bool model_find_source(struct model *m, unsigned hub_needs, struct error *err)
     return ok;
 }
 
+bool model_read_config(struct model *m, struct error *err)
+{
+    m->has_config = m->has_config || source_read_config(&m->config, m->source, err);
+    return m->has_config;
+}
+
 bool model_configure(struct model *m, bool plan_only, struct error *err)
 {
     const struct model_settings *s = m->settings;
     struct weight_options weights = {s->quantization, s->dummy_weights, plan_only,
                                      .defers_tying = !plan_only};
-    if (!source_read_config(&m->config, m->source, err) || !cache_open_profile(m, plan_only, err) ||
+    if (!model_read_config(m, err) || !cache_open_profile(m, plan_only, err) ||
         !source_open_weights(m->source, &m->config, weights, err))
         return false;
     m->context = s->max_model_len ? s->max_model_len : m->config.max_positions;

@@ -16,6 +16,7 @@ struct model {
     struct source *source;
     struct tokenizer *tokenizer; /* on rank 0, if the command uses one and the model has one */
     struct model_config config;
+    bool has_config;
     int32_t context;
     enum dtype kv_type;
     struct kv_scales kv_scales;
@@ -34,10 +35,13 @@ enum text_use {
 unsigned model_text_needs(const struct model_settings *settings, unsigned text_uses);
 
 /* Gives a path, or BUILTIN_NAME. A hub name that is not also a path is downloaded. Its weights come
- * only after its config and the files of `text_uses` have opened, and `m` keeps that tokenizer. */
+ * only after its config and the files of `text_uses` have opened, and `m` keeps what was opened. */
 MUST_CHECK bool model_locate(struct buffer *location, struct model *m, unsigned hub_needs,
                              unsigned text_uses, struct error *err);
+
+/* Opening the source and reading the config do nothing where a download has done them. */
 MUST_CHECK bool model_open_source(struct model *m, const char *location, struct error *err);
+MUST_CHECK bool model_read_config(struct model *m, struct error *err);
 
 /* Locates the model and opens its source, for a command on one rank. */
 MUST_CHECK bool model_find_source(struct model *m, unsigned hub_needs, struct error *err);
@@ -46,7 +50,8 @@ MUST_CHECK bool model_find_source(struct model *m, unsigned hub_needs, struct er
 MUST_CHECK bool model_configure(struct model *m, bool plan_only, struct error *err);
 void model_close(struct model *m);
 
-/* What a worker's set-up takes from the model, with the plan of one host-ordered rank. */
+/* The parts of a worker's set-up that follow from the model, the layout and a rank's place in it.
+ */
 struct worker_setup model_worker_setup(const struct model *m, struct layout layout,
                                        int32_t ordered_rank);
 

@@ -22,21 +22,6 @@ static bool read_stored_scales(struct model *m, struct error *err)
     return ok;
 }
 
-static bool choose_kv_type(struct model *m, bool plan_only, struct error *err)
-{
-    const struct model_settings *s = m->settings;
-    m->kv_type = s->kv_cache == KV_BF16                  ? DTYPE_BF16
-                 : s->kv_cache == KV_F16                 ? DTYPE_F16
-                 : s->kv_cache == KV_FP8 || s->kv_scales ? DTYPE_FP8
-                                                         : source_half_type(m->source);
-    if (s->kv_scales && m->kv_type != DTYPE_FP8)
-        return error_input(err, "%s holds fp8 scales, but --kv-cache-dtype is %s; drop one of them",
-                           s->kv_scales, dtype_name(m->kv_type));
-    if (m->kv_type == DTYPE_FP8 && !s->kv_scales && !plan_only)
-        return read_stored_scales(m, err);
-    return kv_scales_open(&m->kv_scales, s->kv_scales, &m->config, err);
-}
-
 struct kv_format cache_format(const struct model *m)
 {
     return (struct kv_format){&m->config, m->kv_type, &m->kv_scales,
@@ -70,11 +55,20 @@ bool cache_open_profile(struct model *m, bool plan_only, struct error *err)
 
 bool cache_configure(struct model *m, bool plan_only, struct error *err)
 {
-    if (!choose_kv_type(m, plan_only, err))
-        return false;
-    if (m->kv_factors)
+    const struct model_settings *s = m->settings;
+    m->kv_type = s->kv_cache == KV_BF16                  ? DTYPE_BF16
+                 : s->kv_cache == KV_F16                 ? DTYPE_F16
+                 : s->kv_cache == KV_FP8 || s->kv_scales ? DTYPE_FP8
+                                                         : source_half_type(m->source);
+    if (s->kv_scales && m->kv_type != DTYPE_FP8)
+        return error_input(err, "%s holds fp8 scales, but --kv-cache-dtype is %s; drop one of them",
+                           s->kv_scales, dtype_name(m->kv_type));
+    bool ok = m->kv_type == DTYPE_FP8 && !s->kv_scales && !plan_only
+                  ? read_stored_scales(m, err)
+                  : kv_scales_open(&m->kv_scales, s->kv_scales, &m->config, err);
+    if (ok && m->kv_factors)
         scale_latents(m);
-    return true;
+    return ok;
 }
 
 struct digest cache_digest(const struct model *m)
@@ -95,7 +89,7 @@ static int32_t count_layers_in(const struct kv_format *format, enum dtype type)
     return n;
 }
 
-/* How many layers were to cache f16, and cache bf16. */
+/* Counts the layers that cache bf16 although the cache's type is f16. */
 static int32_t count_layers_in_bf16(const struct kv_format *format)
 {
     return format->type == DTYPE_F16 ? count_layers_in(format, DTYPE_BF16) : 0;
@@ -141,13 +135,4 @@ void cache_log(const struct model *m)
                  "token that they do not fit");
     else
         log_info("fp8 KV scales: a power of two for each token and head");
-}
-
-void cache_warn_of_saturation(const struct model *m, const struct kv_scales *peaks)
-{
-    struct saturation s = kv_peaks_saturation(peaks, &m->kv_scales);
-    char *extent = string_format("saturated in %d of %d layers", s.n_layers, peaks->n_layers);
-    if (s.n_layers > 0)
-        kv_saturation_warn(s, extent);
-    free(extent);
 }

@@ -96,10 +96,9 @@ bool model_open_chat(struct chat **out, const struct model *m, struct error *err
     return ok;
 }
 
-bool model_open_generation(struct generation_config *g, const struct model *m,
-                           const struct tokenizer *tokenizer, struct error *err)
+bool model_open_generation(struct generation_config *g, const struct model *m, struct error *err)
 {
-    generation_config_open(g, &m->config, tokenizer);
+    generation_config_open(g, &m->config, m->tokenizer);
     return m->settings->no_generation_config ||
-           generation_config_read(g, m->source, &m->config, tokenizer, err);
+           generation_config_read(g, m->source, &m->config, m->tokenizer, err);
 }

@@ -13,9 +13,9 @@ MUST_CHECK bool model_open_tokenizer(struct tokenizer **out, struct source *sour
 /* The template of --chat-template, or else the model's own. The model must have its tokenizer. */
 MUST_CHECK bool model_open_chat(struct chat **out, const struct model *m, struct error *err);
 
-/* The model's settings for generation, unless --generation-config leaves them out. The tokenizer
- * may be NULL. Close `g` even when this fails. */
+/* The model's settings for generation, unless --generation-config leaves them out. Close `g` even
+ * when this fails. */
 MUST_CHECK bool model_open_generation(struct generation_config *g, const struct model *m,
-                                      const struct tokenizer *tokenizer, struct error *err);
+                                      struct error *err);
 
 #endif

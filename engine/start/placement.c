@@ -12,7 +12,7 @@ enum { GPU_RANK_CORES = 2 };
 
 struct node {
     int32_t number;
-    struct range cores; /* in the team's */
+    struct range cores; /* indices in team.cores */
     int32_t n_ranks, n_placed;
 };
 
@@ -49,20 +49,20 @@ static void give(const struct team *team, const struct member *member, struct ra
 }
 
 /* Returns how many ranks went to their GPU's node. */
-static int32_t order_near_gpus(struct team *team)
+static int32_t assign_near_gpus(struct team *team)
 {
-    int32_t n_ordered = 0;
+    int32_t n_assigned = 0;
     for (struct member *m = team->members; m < team->members + team->n_members; m++)
         for (struct node *node = team->nodes; node < team->nodes + team->n_nodes; node++)
             if (node->number == m->claim->gpu_node) {
                 m->node = node;
                 node->n_ranks++;
-                n_ordered++;
+                n_assigned++;
             }
-    return n_ordered;
+    return n_assigned;
 }
 
-/* Where one more rank would have the most cores. */
+/* The node where one more rank would have the most cores. */
 static struct node *roomiest(const struct team *team)
 {
     struct node *best = team->nodes;
@@ -74,7 +74,7 @@ static struct node *roomiest(const struct team *team)
 }
 
 /* Neighbouring ranks exchange the most, so they get neighbouring places. */
-static void order_the_rest(struct team *team, int32_t n_left)
+static void assign_the_rest(struct team *team, int32_t n_left)
 {
     int32_t *n_free = memory_zeroed((size_t)team->n_nodes, sizeof *n_free), at = 0;
     for (int32_t i = 0; i < n_left; i++) {
@@ -128,8 +128,8 @@ static bool whole_nodes_are_better(const struct team *team)
 
 static void divide(struct team *team)
 {
-    int32_t n_near_gpus = order_near_gpus(team);
-    order_the_rest(team, team->n_members - n_near_gpus);
+    int32_t n_near_gpus = assign_near_gpus(team);
+    assign_the_rest(team, team->n_members - n_near_gpus);
     if (n_near_gpus == 0 && whole_nodes_are_better(team))
         for (int32_t i = 0; i < team->n_members; i++)
             give(team, &team->members[i], whole_nodes(team, i));
@@ -137,7 +137,7 @@ static void divide(struct team *team)
         give_parts_of_nodes(team);
 }
 
-/* Does nothing unless `leader` is its team's first rank. */
+/* Divides the cores of `leader`'s team, if it is that team's first rank. */
 static void place_team(struct placement *out, const struct topology *t, const struct claim *claims,
                        int32_t n_ranks, int32_t leader)
 {

@@ -6,13 +6,13 @@
 #include "engine/start/topology.h"
 
 struct claim {
-    cpu_set_t allowed; /* by the launcher and the control group */
-    int32_t gpu_node;  /* or -1 */
+    cpu_set_t allowed; /* the CPUs that the launcher and the control group allow */
+    int32_t gpu_node;  /* the NUMA node of the rank's GPU, or -1 */
 };
 
 struct placement {
     cpu_set_t cpus; /* never more than was allowed */
-    double n_cores; /* each divided among the ranks that may run on it */
+    double n_cores; /* a core that k ranks may run on counts as 1/k */
 };
 
 /* `out` and `claims` have an entry for each rank of the host. */

@@ -1,4 +1,5 @@
-/* Who holds what: the same record for a running job and for a plan. */
+/* The rank map says what each rank holds. A running job and a plan have the same records, which
+ * JSON results show as they are. */
 #ifndef TRELLIS_ENGINE_START_RANK_MAP_H
 #define TRELLIS_ENGINE_START_RANK_MAP_H
 
@@ -12,7 +13,7 @@ json_t *rank_map_entry(const struct worker_setup *setup, int32_t world_rank);
 /* Collective. Adds each rank's host, device and transports to its record, where `ranks` has any. */
 void rank_map_add_places(json_t *ranks, struct comm *comm, const struct backend *backend);
 
-/* Collective. Rank 0 gets every rank's record, with those. */
+/* Collective. Rank 0 gets every rank's record, with its host, device and transports. */
 json_t *rank_map_collect(const struct worker_setup *setup);
 
 /* Appends a record as one line of text, without the newline. */

@@ -25,7 +25,7 @@ static hwloc_bitmap_t bitmap_of(const cpu_set_t *set)
     return bitmap;
 }
 
-/* The plug-ins only find I/O devices, and loading them takes longer than a whole small run. */
+/* hwloc's plug-ins only find I/O devices, and loading them takes longer than a whole small run. */
 static bool init_without_plugins(hwloc_topology_t *hwloc)
 {
     const char *variable = "HWLOC_PLUGINS_PATH";
@@ -48,7 +48,7 @@ static bool load_cores_and_nodes(hwloc_topology_t hwloc)
     return hwloc_topology_load(hwloc) == 0;
 }
 
-/* The first of the nearest nodes: others beside it, or above it, are HBM or expansion memory. */
+/* An object's NUMA node is the first of its nearest. The others are HBM or expansion memory. */
 static int32_t node_of(const struct hwloc_obj *object)
 {
     while (object->parent && !object->memory_first_child)

@@ -10,20 +10,20 @@
 #include "base/error.h"
 
 struct core {
-    cpu_set_t cpus; /* they share the vector units, so one thread a core is best */
+    cpu_set_t cpus; /* its CPUs share the vector units, so one thread a core is best */
     int32_t node;
 };
 
 /* The whole host, whatever this process may use of it, so that its ranks all see the same. */
 struct topology {
     struct hwloc_topology *hwloc;
-    struct core *cores; /* those of a node are one run */
+    struct core *cores; /* each node's cores lie together */
     int32_t n_cores, n_nodes;
 };
 
 MUST_CHECK bool topology_open(struct topology *t, struct error *err);
 
-/* For a host that hwloc cannot read: one node, with each CPU as a core. It cannot bind. */
+/* Describes a host that hwloc cannot read as one node, with each CPU as a core. It cannot bind. */
 void topology_open_flat(struct topology *t);
 
 void topology_close(struct topology *t);
@@ -48,7 +48,7 @@ bool topology_has_memory_policy(const struct topology *t);
 MUST_CHECK bool topology_prefer_memory(const struct topology *t, const cpu_set_t *nodes,
                                        struct error *err);
 
-/* Such as "0-3,8". Release with free(). */
+/* Writes a set as text such as "0-3,8". Release with free(). */
 char *cpu_set_text(const cpu_set_t *set);
 
 #endif

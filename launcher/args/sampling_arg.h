@@ -5,10 +5,10 @@
 #include "engine/generation_config.h"
 #include "launcher/options.h"
 
-/* Greedy, unless a flag asks for sampling. The model has no say. */
+/* Sampling is greedy unless a flag asks otherwise. The model's settings are not used. */
 struct sampling sampling_of_flags(const struct options *o);
 
-/* Greedy, unless the model sets do_sample or a flag asks for sampling. It borrows from `g`. */
+/* Sampling is greedy unless the model sets do_sample or a flag asks otherwise. Borrows from `g`. */
 struct sampling sampling_over_model(const struct generation_config *g, const struct options *o);
 
 #endif

@@ -1,8 +1,8 @@
 /* batch: runs a file of OpenAI requests, and goes on from where an earlier run ended.
  *
  * Rank 0 reads both files before any weight is loaded, while the other ranks wait without a
- * deadline. A job with nothing left to do ends there. Any other reads the output again at its end,
- * so that success rests on what the file holds, and not on what was written to it. */
+ * deadline. A job with nothing left to do ends there. Any other job reads the output again at its
+ * end, so that success rests on what the file holds, and not on what was written to it. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -37,11 +37,12 @@ struct batch_job {
     double clipping_ratio; /* 0 unless an fp8 cache's fixed scales clipped a value */
     json_t *ranks;
 
-    /* Rank 0's verdict, which replaces that of job_run() on every rank. */
-    struct verdict {
-        enum { VERDICT_NONE, VERDICT_DONE, VERDICT_ERROR } kind;
+    /* How the batch ended on rank 0. Once set, it replaces the result of job_run() on every rank.
+     */
+    struct outcome {
+        bool is_set, ok;
         struct error error;
-    } verdict;
+    } outcome;
 };
 
 static bool report(const struct batch_job *b, int64_t n_answered, int64_t n_failed,
@@ -81,7 +82,7 @@ static bool check_settings(void *context, const struct batch_origins *origins, s
     return batch_record_compare(&b->record, b->settings, origins, b->output.path, err);
 }
 
-/* Until the device is open, `auto` is taken to find the one that began the output. */
+/* Until the device is open, `auto` is taken to choose the device that began the output. */
 static bool check_settings_early(void *context, const struct batch_origins *origins,
                                  struct error *err)
 {
@@ -99,11 +100,11 @@ static bool check_settings_early(void *context, const struct batch_origins *orig
 static bool read_files(struct batch_job *b, const struct job *job, struct error *err)
 {
     const struct options *o = b->options;
-    /* Another job may hang while it holds the turn. */
+    /* Another job may hang while it holds its turn to write the output. */
     double patience_s = o->timeout_s / 2;
     if (!batch_plan_open(&b->plan, &b->input, b->part, err) ||
         !batch_record_open(&b->record, o->output, err) ||
-        !batch_settings_collect(&b->settings, job, &b->service, err) ||
+        !batch_settings_collect(&b->settings, &job->model, &b->service, err) ||
         !batch_output_open(&b->output, o->output, b->part, patience_s, err))
         return false;
     b->survey = (struct batch_survey){
@@ -131,7 +132,7 @@ static bool prepare(struct limits *limits, const struct job *job, void *context,
     ok = ok && report(b, b->n_resumed, 0, err);
     if (ok)
         error_fill(err, ERROR_STOPPED, "nothing is left to do");
-    b->verdict = (struct verdict){ok ? VERDICT_DONE : VERDICT_ERROR, *err};
+    b->outcome = (struct outcome){true, ok, *err};
     return false;
 }
 
@@ -168,7 +169,7 @@ static bool run(struct job *job, void *context, struct error *err)
     b->ranks = json_incref(job->ranks);
     b->has_run = settle_record(b, job, err) && run_requests(b, job, err);
     if (!b->has_run)
-        b->verdict = (struct verdict){VERDICT_ERROR, *err};
+        b->outcome = (struct outcome){true, false, *err};
     return b->has_run;
 }
 
@@ -213,15 +214,15 @@ static bool check_options(struct batch_job *b, struct error *err)
     return batch_part_parse(&b->part, o->part, err);
 }
 
-/* Collective. */
-static bool share_verdict(struct batch_job *b, struct comm *comm, bool ok, struct error *err)
+/* Collective. `ok` is the result of job_run(). */
+static bool share_outcome(struct batch_job *b, struct comm *comm, bool ok, struct error *err)
 {
     if (ok && b->has_run && !conclude(b, err))
-        b->verdict = (struct verdict){VERDICT_ERROR, *err};
-    comm_share_bytes(comm, &b->verdict, sizeof b->verdict);
-    if (b->verdict.kind == VERDICT_ERROR)
-        *err = b->verdict.error;
-    return b->verdict.kind == VERDICT_NONE ? ok : b->verdict.kind == VERDICT_DONE;
+        b->outcome = (struct outcome){true, false, *err};
+    comm_share_bytes(comm, &b->outcome, sizeof b->outcome);
+    if (b->outcome.is_set)
+        *err = b->outcome.error;
+    return b->outcome.is_set ? b->outcome.ok : ok;
 }
 
 bool command_batch(const struct options *o, struct comm *comm, struct error *err)
@@ -234,7 +235,7 @@ bool command_batch(const struct options *o, struct comm *comm, struct error *err
                          check_options(&b, err) &&
                              (!is_rank_0 || batch_input_open(&b.input, o->input, err)),
                          err) &&
-              share_verdict(&b, comm, job_run(&o->job, comm, &work, err), err);
+              share_outcome(&b, comm, job_run(&o->job, comm, &work, err), err);
     json_decref(b.ranks);
     batch_settings_close(&b.settings);
     batch_plan_close(&b.plan);

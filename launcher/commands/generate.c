@@ -20,7 +20,7 @@ struct generation {
     struct tokenizer *tokenizer;       /* the job's; NULL for a model that has none */
     struct generation_config settings; /* the model's, with --stop and --ignore-eos applied */
     struct id_list prompt;
-    int32_t n_wanted; /* tokens, were the context endless */
+    int32_t n_wanted; /* the tokens to generate if the context had no limit */
     struct request request;
     struct npy_writer logits_file;
 
@@ -95,18 +95,11 @@ static bool fit_context(struct generation *g, const struct model *model, struct 
     return true;
 }
 
-static bool read_prompt(struct generation *g, const struct model *model, struct error *err)
-{
-    g->tokenizer = model->tokenizer;
-    return prompt_is_chat(g->options) ? prompt_read_chat(&g->prompt, NULL, model, g->options, err)
-                                      : prompt_read(&g->prompt, g->tokenizer, g->options, err);
-}
-
 static bool read_settings(struct generation *g, const struct model *model, struct error *err)
 {
     const struct options *o = g->options;
     struct generation_config *settings = &g->settings;
-    if (!model_open_generation(settings, model, g->tokenizer, err))
+    if (!model_open_generation(settings, model, err))
         return false;
     if (o->ignore_eos) {
         id_list_close(&settings->stop_ids);
@@ -130,7 +123,8 @@ static bool prepare(struct limits *limits, const struct job *job, void *context,
     const struct options *o = g->options;
     const struct model *model = &job->model;
     struct request *r = &g->request;
-    if (!read_prompt(g, model, err) || !read_settings(g, model, err) ||
+    g->tokenizer = model->tokenizer;
+    if (!prompt_read(&g->prompt, NULL, model, o, err) || !read_settings(g, model, err) ||
         !fit_context(g, model, err) ||
         !engine_check_ids(&model->config, g->prompt.ids, g->prompt.n, err) ||
         (o->logits_out &&

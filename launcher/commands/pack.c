@@ -15,7 +15,7 @@ struct outcome {
     char layout[DIT_LAYOUT_NAME_BYTES]; /* of a trellis-webgpu-pack that was read, or "" */
 };
 
-static bool report(const struct options *o, const char *path, const char *verdict,
+static bool report(const struct options *o, const char *path, const char *state,
                    const struct outcome *outcome, struct error *err)
 {
     const struct pack_summary *pack = &outcome->pack;
@@ -25,7 +25,7 @@ static bool report(const struct options *o, const char *path, const char *verdic
                                      "shards", pack->n_shards, "bytes", (json_int_t)pack->bytes,
                                      "layout", *outcome->layout ? outcome->layout : NULL),
                            err);
-    printf("%s %s: %d tensors, %s in %d shard%s\n", path, verdict, pack->n_tensors,
+    printf("%s %s: %d tensors, %s in %d shard%s\n", path, state, pack->n_tensors,
            size_text(pack->bytes).text, pack->n_shards, pack->n_shards == 1 ? "" : "s");
     return true;
 }
@@ -56,7 +56,7 @@ static bool pack_language_model(struct outcome *outcome, const struct options *o
                                      .dummy = o->job.model.dummy_weights};
     unsigned needs = HUB_CONFIG | HUB_TOKENIZER | (o->job.model.dummy_weights ? 0 : HUB_WEIGHTS);
     bool ok = model_find_source(&m, needs, err) && lacks_dit_flags(o, err) &&
-              source_read_config(&m.config, m.source, err) &&
+              model_read_config(&m, err) &&
               source_open_weights(m.source, &m.config, weights, err) &&
               check_bits(source_name(m.source), source_matrix_type(m.source), o->bits, err) &&
               pack_write(&outcome->pack, o->out, m.source, &m.config, (int64_t)o->shard_mb << 20,

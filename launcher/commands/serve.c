@@ -53,25 +53,25 @@ static bool read_origins(struct access *access, const struct options *o, struct 
     return true;
 }
 
-/* An address that an earlier job left would send clients astray. */
-static bool open_address_file(struct atomic_file *temp, const char *path, struct error *err)
+/* Removes any address that an earlier job left, which would send clients astray. */
+static bool open_address_file(struct atomic_file *file, const char *path, struct error *err)
 {
-    if (!atomic_file_open(temp, path, err))
+    if (!atomic_file_open(file, path, err))
         return false;
-    if (temp->temp_path)
-        unlink(temp->path);
+    if (file->temp_path)
+        unlink(file->path);
     return true;
 }
 
-/* Clients would send their keys and prompts to whoever takes the port next. A later server may have
- * put its own file there. */
-static void close_address_file(struct atomic_file *temp)
+/* Removes the address, or clients would send their keys and prompts to whoever takes the port next.
+ * A file that a later server has put in its place stays. */
+static void close_address_file(struct atomic_file *file)
 {
     struct stat own, found;
-    if (temp->path && fstat(temp->fd, &own) == 0 && stat(temp->path, &found) == 0 &&
+    if (file->path && fstat(file->fd, &own) == 0 && stat(file->path, &found) == 0 &&
         own.st_dev == found.st_dev && own.st_ino == found.st_ino)
-        unlink(temp->path);
-    atomic_file_close(temp);
+        unlink(file->path);
+    atomic_file_close(file);
 }
 
 static bool take_port(struct serving *s, struct error *err)
@@ -89,12 +89,11 @@ static bool take_port(struct serving *s, struct error *err)
 static bool prepare(struct limits *limits, const struct job *job, void *context, struct error *err)
 {
     struct serving *s = context;
-    struct source *source = job->model.source;
     if (!service_open(&s->service, limits, job, &s->options->service, err) ||
-        !tokenizer_info_read(&s->service, source, s->options->job.model.chat_template, err))
+        !tokenizer_info_read(&s->service, &job->model, err))
         return false;
-    log_set_level(LOG_ERRORS); /* the first copy has given the warnings */
-    bool ok = model_open_tokenizer(&s->settings.second_encoder, source, true, err);
+    log_set_level(LOG_ERRORS); /* the job's own tokenizer has given the warnings */
+    bool ok = model_open_tokenizer(&s->settings.second_encoder, job->model.source, true, err);
     log_set_level(s->options->quiet ? LOG_WARNINGS : LOG_EVERYTHING);
     return ok;
 }
@@ -112,10 +111,9 @@ static bool announce(struct serving *s, const struct job *job, struct error *err
                atomic_file_publish(&s->address_file, err));
     free(line);
     return ok &&
-           (!o->json || (output_json(json_pack("{s:o, s:O}", "url", json_text(url, strlen(url)),
-                                               "ranks", job->ranks),
-                                     err) &&
-                         output_flush(err)));
+           (!o->json || output_json(json_pack("{s:o, s:O}", "url", json_text(url, strlen(url)),
+                                              "ranks", job->ranks),
+                                    err));
 }
 
 static bool run(struct job *job, void *context, struct error *err)

@@ -42,9 +42,8 @@ bool command_tokenize(const struct options *o, struct error *err)
     struct buffer text = {0};
     bool ok = model_find_source(&m, model_text_needs(m.settings, uses), err) &&
               model_open_tokenizer(&m.tokenizer, m.source, true, err) &&
-              (prompt_is_chat(o) ? prompt_read_chat(&ids, &text, &m, o, err)
-                                 : prompt_read(&ids, m.tokenizer, o, err) &&
-                                       decode(&text, m.tokenizer, &ids, err)) &&
+              prompt_read(&ids, &text, &m, o, err) &&
+              (prompt_is_chat(o) || decode(&text, m.tokenizer, &ids, err)) &&
               print_result(o, &ids, &text, err);
     buffer_close(&text);
     id_list_close(&ids);

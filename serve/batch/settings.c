@@ -26,24 +26,20 @@ static bool add_small_file(struct sha256 *hash, struct source *source, const cha
     return ok;
 }
 
-static bool set_weights(json_t *settings, const struct job *job, struct error *err)
+static bool set_weights(json_t *settings, const struct model *m, struct error *err)
 {
-    const struct model *m = &job->model;
-    if (job->settings->model.dummy_weights) {
+    if (m->settings->dummy_weights) {
         json_object_set_new(settings, "weights", json_string("random"));
         return true;
     }
-    if (source_is_pack(m->source)) {
-        set_digest(settings, "weights", source_pack(m->source)->manifest.digest);
-        return true;
-    }
-    struct digest digest;
-    bool ok = weight_files_digest(&digest, m->source, &m->config, err);
+    const struct pack *pack = source_pack(m->source);
+    struct digest digest = pack ? pack->manifest.digest : (struct digest){0};
+    bool ok = pack || weight_files_digest(&digest, m->source, &m->config, err);
     set_digest(settings, "weights", digest);
     return ok;
 }
 
-/* A tokenizer is read from these only for want of the usual files. */
+/* vocab.json and merges.txt count only where the model has no other tokenizer. */
 static bool add_vocab_files(struct sha256 *hash, struct source *source, struct error *err)
 {
     struct buffer usual = {0};
@@ -79,7 +75,7 @@ static bool set_small_files(json_t *settings, struct source *source, struct erro
     return ok;
 }
 
-/* Only a model that has the file has the setting. */
+/* Only a model that has a template for tools has this setting. */
 static bool set_tool_template(json_t *settings, struct source *source, struct error *err)
 {
     struct buffer bytes = {0};
@@ -104,11 +100,10 @@ static bool set_custom_template(json_t *settings, const char *path, struct error
     return ok;
 }
 
-static bool collect(json_t *settings, const struct job *job, const struct service *service,
+static bool collect(json_t *settings, const struct model *m, const struct service *service,
                     struct error *err)
 {
-    const struct model *m = &job->model;
-    const char *custom = job->settings->model.chat_template;
+    const char *custom = m->settings->chat_template;
     json_object_set_new(settings, "weight type",
                         json_string(dtype_name(source_matrix_type(m->source))));
     json_object_set_new(settings, SETTING_CONTEXT, json_sprintf("%d", service->context));
@@ -120,34 +115,34 @@ static bool collect(json_t *settings, const struct job *job, const struct servic
     return set_small_files(settings, m->source, err) &&
            (custom ? set_custom_template(settings, custom, err)
                    : set_tool_template(settings, m->source, err)) &&
-           set_weights(settings, job, err);
+           set_weights(settings, m, err);
 }
 
-static bool can_apply_generation_config(const struct job *job, const struct service *service)
+static bool can_apply_generation_config(const struct model *m)
 {
-    const struct model *m = &job->model;
     struct generation_config g;
-    generation_config_open(&g, &m->config, service->tokenizer);
+    generation_config_open(&g, &m->config, m->tokenizer);
     struct error unused;
-    bool ok = generation_config_read(&g, m->source, &m->config, service->tokenizer, &unused);
+    bool ok = generation_config_read(&g, m->source, &m->config, m->tokenizer, &unused);
     generation_config_close(&g);
     return ok;
 }
 
-/* Version 1 had neither of the settings that this adds. It passed over generation settings that are
- * now refused, and such a batch can go on only without the model's settings. */
-bool batch_settings_collect(struct batch_settings *settings, const struct job *job,
+/* Version 1 of the record had neither "KV exponents" nor "sampling defaults". It passed over
+ * generation settings that are now refused, and such a batch can go on only without the model's
+ * settings. */
+bool batch_settings_collect(struct batch_settings *settings, const struct model *m,
                             const struct service *service, struct error *err)
 {
     static const char DEFAULTS[] = "sampling defaults";
     json_t *now = json_object();
-    bool ok = collect(now, job, service, err);
+    bool ok = collect(now, m, service, err);
     *settings = (struct batch_settings){now, json_copy(now)};
-    if (job->model.kv_type == DTYPE_FP8 && !job->model.kv_scales.are_fixed)
+    if (m->kv_type == DTYPE_FP8 && !m->kv_scales.are_fixed)
         json_object_set_new(now, "KV exponents", json_string("by token"));
-    if (job->settings->model.no_generation_config) {
+    if (m->settings->no_generation_config) {
         json_object_set_new(now, DEFAULTS, json_string("built in"));
-        if (can_apply_generation_config(job, service))
+        if (can_apply_generation_config(m))
             json_object_set(settings->as_version_1, DEFAULTS, json_object_get(now, DEFAULTS));
     }
     return ok;

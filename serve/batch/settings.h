@@ -5,13 +5,12 @@
 #ifndef TRELLIS_SERVE_BATCH_SETTINGS_H
 #define TRELLIS_SERVE_BATCH_SETTINGS_H
 
-#include "engine/start/job.h"
 #include "serve/batch/record.h"
 #include "serve/service.h"
 
-/* Makes all but "device". The first time that it meets a checkpoint's
- * files, it reads the whole of them. */
-MUST_CHECK bool batch_settings_collect(struct batch_settings *settings, const struct job *job,
+/* Collects every setting but "device". It reads all of a checkpoint's files, unless their digests
+ * are cached. */
+MUST_CHECK bool batch_settings_collect(struct batch_settings *settings, const struct model *m,
                                        const struct service *service, struct error *err);
 void batch_settings_set_device(struct batch_settings settings, bool is_gpu);
 void batch_settings_close(struct batch_settings *settings);

@@ -61,13 +61,12 @@ static bool read_template(json_t **out, struct source *source, const char *custo
     return ok;
 }
 
-bool tokenizer_info_read(struct service *s, struct source *source, const char *custom_path,
-                         struct error *err)
+bool tokenizer_info_read(struct service *s, const struct model *m, struct error *err)
 {
     json_t *config = NULL, *map = NULL, *template = NULL;
-    bool ok = read_json(&config, source, "tokenizer_config.json", err) &&
-              read_json(&map, source, "special_tokens_map.json", err) &&
-              (!s->chat || read_template(&template, source, custom_path, err));
+    bool ok = read_json(&config, m->source, "tokenizer_config.json", err) &&
+              read_json(&map, m->source, "special_tokens_map.json", err) &&
+              (!s->chat || read_template(&template, m->source, m->settings->chat_template, err));
     json_t *tokens = chat_special_tokens(config, map, s->tokenizer);
     if (!json_member(tokens, "eos_token") && s->config->n_stop_ids > 0)
         json_object_set_new(tokens, "eos_token",

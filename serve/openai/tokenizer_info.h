@@ -3,10 +3,8 @@
 #define TRELLIS_SERVE_OPENAI_TOKENIZER_INFO_H
 
 #include "serve/service.h"
-#include "shard/source.h"
 
-/* Sets s->tokenizer_info, in an open service. `custom_path` is --chat-template, or NULL. */
-MUST_CHECK bool tokenizer_info_read(struct service *s, struct source *source,
-                                    const char *custom_path, struct error *err);
+/* Sets s->tokenizer_info, in an open service. */
+MUST_CHECK bool tokenizer_info_read(struct service *s, const struct model *m, struct error *err);
 
 #endif

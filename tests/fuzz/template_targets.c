@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "base/random.h"
-#include "launcher/args/conversation.h"
+#include "launcher/args/prompt.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/jinja_grammar.h"
 #include "text/jinja/jinja.h"
