@@ -94,7 +94,7 @@ set_source_files_properties(model/builtin.c PROPERTIES OBJECT_DEPENDS "${builtin
 add_folder(engine trellis_model trellis_text PkgConfig::HWLOC)
 set_source_files_properties(model/rope.c engine/sampler.c PROPERTIES COMPILE_OPTIONS -O3)
 add_folder(serve trellis_engine PkgConfig::LIBEVENT)
-add_folder(dit trellis_engine trellis_launcher)
+add_folder(dit trellis_engine)
 add_folder(calibrate trellis_engine)
 target_include_directories(trellis_calibrate SYSTEM PUBLIC ${LAPACKE_INCLUDE})
 add_folder(perf trellis_engine)

@@ -6,4 +6,7 @@
 /* Sorts the values, of which there is at least one. */
 double median_sorting(double *values, int32_t n);
 
+/* Leaves the values as they are, and gives 0 if there are none. */
+double median_of(const double *values, int32_t n);
+
 #endif

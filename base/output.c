@@ -36,9 +36,9 @@ json_t *json_from_name(const char *text)
     return *text ? json_text(text, strlen(text)) : json_null();
 }
 
-double result_number(const json_t *object, const char *key)
+json_t *json_from_figure(double figure)
 {
-    return json_number_value(json_object_get(object, key));
+    return figure > 0 ? json_real(figure) : json_null();
 }
 
 long long result_integer(const json_t *object, const char *key)

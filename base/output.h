@@ -20,9 +20,11 @@ json_t *json_from_range(struct range range);
 /* Gives the text as a string, or null if it is empty. */
 json_t *json_from_name(const char *text);
 
+/* Null for a figure of 0, which does not apply or is not known. */
+json_t *json_from_figure(double figure);
+
 /* Tables are printed from the JSON of their results. A member that is null or absent is 0 or NULL.
  */
-double result_number(const json_t *object, const char *key);
 long long result_integer(const json_t *object, const char *key);
 const char *result_text(const json_t *object, const char *key);
 

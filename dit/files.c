@@ -9,43 +9,31 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/random.h"
+#include "dit/array_file.h"
 #include "kernels/op.h"
-#include "launcher/args/array_arg.h"
 
-static bool read_input(struct f32_matrix *out, const char *flag, const char *argument,
-                       const char *output, struct error *err)
+static bool read_cond(struct f32_matrix *cond, const struct denoise_settings *s,
+                      const struct dit_config *c, struct error *err)
 {
-    char *path = array_arg_path(argument);
-    bool ok = (!path_is_same_file(path, output) ||
-               error_input(err, "writing %s would replace the input %s; name another file", output,
-                           path)) &&
-              array_arg_read(out, flag, argument, err);
-    free(path);
-    return ok;
-}
-
-static bool read_cond(struct f32_matrix *cond, const struct options *o, const struct dit_config *c,
-                      struct error *err)
-{
-    return read_input(cond, "--cond", o->cond, o->output, err) &&
+    return array_file_read(cond, "--cond", s->cond, s->output, err) &&
            (cond->n_columns == c->cond_dim ||
             error_input(err, "--cond %s: its shape is [%d, %d], but the model takes [tokens, %d]",
-                        o->cond, cond->n_rows, cond->n_columns, c->cond_dim));
+                        s->cond, cond->n_rows, cond->n_columns, c->cond_dim));
 }
 
-static bool fill_noise(struct flow *flow, const struct options *o, const struct dit_config *c,
-                       struct error *err)
+static bool fill_noise(struct flow *flow, const struct denoise_settings *s,
+                       const struct dit_config *c, struct error *err)
 {
-    if (!o->noise) {
+    if (!s->noise) {
         for (int64_t i = 0; i < flow->n_values; i++)
-            flow->z[i] = (float)random_normal((uint64_t)o->seed, (uint64_t)i);
+            flow->z[i] = (float)random_normal((uint64_t)s->seed, (uint64_t)i);
         return true;
     }
     struct f32_matrix noise = {0};
-    bool ok = read_input(&noise, "--noise", o->noise, o->output, err) &&
+    bool ok = array_file_read(&noise, "--noise", s->noise, s->output, err) &&
               ((noise.n_rows == c->n_tokens && noise.n_columns == c->latent_dim) ||
                error_input(err, "--noise %s: its shape is [%d, %d], but the model takes [%d, %d]",
-                           o->noise, noise.n_rows, noise.n_columns, c->n_tokens, c->latent_dim));
+                           s->noise, noise.n_rows, noise.n_columns, c->n_tokens, c->latent_dim));
     if (ok)
         memcpy(flow->z, noise.values, (size_t)flow->n_values * sizeof(float));
     free(noise.values);
@@ -53,22 +41,23 @@ static bool fill_noise(struct flow *flow, const struct options *o, const struct 
 }
 
 bool denoise_files_open(struct denoise_files *files, struct f32_matrix *cond, struct flow *flow,
-                        const struct options *o, const struct dit_source *source, struct error *err)
+                        struct error *err)
 {
+    const struct denoise_settings *s = files->settings;
+    const struct dit_source *source = files->source;
     const struct dit_config *c = &source->config;
-    *files = (struct denoise_files){o, source};
-    if (dit_source_owns_file(source, o->output))
+    if (dit_source_owns_file(source, s->output))
         return error_input(err,
                            "writing %s would replace a file of the model %s; name another file",
-                           o->output, source->name);
-    if (!read_cond(cond, o, c, err) || !fill_noise(flow, o, c, err) ||
-        !npy_open(&files->output, o->output, c->latent_dim, err))
+                           s->output, source->name);
+    if (!read_cond(cond, s, c, err) || !fill_noise(flow, s, c, err) ||
+        !npy_open(&files->output, s->output, c->latent_dim, err))
         return false;
     files->state_path = string_format("%s.state", files->output.temp.path);
     files->origin = (struct flow_origin){
         .cond = sha256_of(cond->values, (size_t)cond->n_rows * (size_t)c->cond_dim * sizeof(float)),
         .noise = sha256_of(flow->z, (size_t)flow->n_values * sizeof(float)),
-        .exact_frequencies = o->exact_frequencies,
+        .exact_frequencies = s->exact_frequencies,
         .arithmetic_version = ARITHMETIC_VERSION};
     return true;
 }
@@ -119,7 +108,7 @@ bool denoise_files_resume(struct denoise_files *files, struct flow *flow, bool o
     return true;
 }
 
-bool denoise_files_save(struct denoise_files *files, const struct flow *flow, struct error *err)
+static bool write_state(struct denoise_files *files, const struct flow *flow, struct error *err)
 {
     if (!identify_model(files, err))
         return false;
@@ -132,7 +121,7 @@ bool denoise_files_save(struct denoise_files *files, const struct flow *flow, st
 
 static bool write_latent(struct denoise_files *files, const struct flow *flow, struct error *err)
 {
-    float mean = (float)files->options->latent_mean, std = (float)files->options->latent_std;
+    float mean = (float)files->settings->latent_mean, std = (float)files->settings->latent_std;
     int64_t width = files->output.n_columns;
     float *row = memory_zeroed((size_t)width, sizeof *row);
     bool ok = true;
@@ -147,8 +136,10 @@ static bool write_latent(struct denoise_files *files, const struct flow *flow, s
     return ok && npy_publish(&files->output, err);
 }
 
-bool denoise_files_finish(struct denoise_files *files, const struct flow *flow, struct error *err)
+bool denoise_files_write(struct denoise_files *files, const struct flow *flow, struct error *err)
 {
+    if (!flow_is_finished(flow))
+        return write_state(files, flow, err);
     if (!write_latent(files, flow, err))
         return false;
     if (unlink(files->state_path) != 0 && errno != ENOENT)

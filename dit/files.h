@@ -5,11 +5,12 @@
 
 #include "base/npy.h"
 #include "dit/flow_state.h"
+#include "dit/settings.h"
 #include "dit/source/source.h"
-#include "launcher/options.h"
 
+/* The caller sets the first two members, and zeroes the rest. */
 struct denoise_files {
-    const struct options *options;
+    const struct denoise_settings *settings;
     const struct dit_source *source;
     struct npy_writer output;
     char *state_path;
@@ -19,18 +20,16 @@ struct denoise_files {
 
 /* Reads the condition, puts the noise in flow->z, and shows that the output can be written. */
 MUST_CHECK bool denoise_files_open(struct denoise_files *files, struct f32_matrix *cond,
-                                   struct flow *flow, const struct options *o,
-                                   const struct dit_source *source, struct error *err);
+                                   struct flow *flow, struct error *err);
 void denoise_files_close(struct denoise_files *files);
 
 /* Restores the flow if there is a state. The source's byte layout must be set. */
 MUST_CHECK bool denoise_files_resume(struct denoise_files *files, struct flow *flow, bool on_gpus,
                                      struct error *err);
-MUST_CHECK bool denoise_files_save(struct denoise_files *files, const struct flow *flow,
-                                   struct error *err);
 
-/* Writes the de-normalised latent, and then removes the state. */
-MUST_CHECK bool denoise_files_finish(struct denoise_files *files, const struct flow *flow,
-                                     struct error *err);
+/* For a finished flow, writes the de-normalised latent and then removes the state. For any other,
+ * saves the state. */
+MUST_CHECK bool denoise_files_write(struct denoise_files *files, const struct flow *flow,
+                                    struct error *err);
 
 #endif

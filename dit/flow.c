@@ -24,11 +24,6 @@ bool flow_parse_method(struct flow_settings *settings, const char *name, struct 
                        name);
 }
 
-int32_t flow_count_evaluations(const struct flow_settings *settings)
-{
-    return (settings->n_points - 1) * (settings->is_heun ? 2 : 1);
-}
-
 static float grid_time(const struct flow_settings *s, int32_t point)
 {
     return s->power > 0 ? 1 - (float)pow(1 - (double)point / (s->n_points - 1), s->power)

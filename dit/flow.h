@@ -26,7 +26,10 @@ static inline bool flow_is_guided(const struct flow_settings *settings)
     return settings->cfg_scale > 1;
 }
 
-int32_t flow_count_evaluations(const struct flow_settings *settings);
+static inline int32_t flow_count_evaluations(const struct flow_settings *settings)
+{
+    return (settings->n_points - 1) * (settings->is_heun ? 2 : 1);
+}
 
 struct flow {
     struct flow_settings settings;
@@ -36,7 +39,12 @@ struct flow {
     float *slope;   /* f there, for Heun's second evaluation */
 };
 
-/* The caller then fills z. */
+static inline bool flow_is_finished(const struct flow *flow)
+{
+    return flow->n_done == flow_count_evaluations(&flow->settings);
+}
+
+/* Starts a flow, whose z the caller then fills with noise. */
 void flow_open(struct flow *flow, const struct flow_settings *settings, int64_t n_values);
 void flow_close(struct flow *flow);
 

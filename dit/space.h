@@ -22,6 +22,14 @@ static inline enum dtype dit_kv_type(const struct dit_source *source)
     return source->block_type == DTYPE_F16 ? DTYPE_F16 : DTYPE_BF16;
 }
 
+static inline struct dit_shape dit_shape_of(const struct dit_source *source,
+                                            struct dit_layout layout, int32_t ordered_rank,
+                                            int32_t n_cond)
+{
+    return (struct dit_shape){source->config, dit_plan_make(&source->config, layout, ordered_rank),
+                              n_cond, dit_kv_type(source)};
+}
+
 /* A rank runs whole pages of tokens. No query sees the padding. */
 static inline int32_t dit_count_rows(const struct dit_shape *s)
 {

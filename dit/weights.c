@@ -167,18 +167,12 @@ static bool load_final_layer(struct dit_weights *w, struct loader *l)
            load_linear(&w->latent_out, l, DIT_LATENT_OUT);
 }
 
-int64_t dit_weight_bytes(const struct dit_source *source, const struct dit_plan *plan)
+bool dit_weights_load(struct dit_weights *w, struct tensor positions, struct backend *backend,
+                      struct dit_source *source, const struct dit_plan *plan, struct error *err)
 {
     struct dit_share share = dit_plan_share(plan, &source->config);
     int64_t bytes = dit_source_share_bytes(source, share);
     free(share.tensors);
-    return bytes;
-}
-
-bool dit_weights_load(struct dit_weights *w, struct tensor positions, struct backend *backend,
-                      struct dit_source *source, const struct dit_plan *plan, struct error *err)
-{
-    int64_t bytes = dit_weight_bytes(source, plan);
     struct loader l = {.backend = backend,
                        .source = source,
                        .config = &source->config,

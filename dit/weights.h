@@ -43,6 +43,4 @@ MUST_CHECK bool dit_weights_load(struct dit_weights *weights, struct tensor posi
                                  const struct dit_plan *plan, struct error *err);
 void dit_weights_close(struct dit_weights *weights);
 
-int64_t dit_weight_bytes(const struct dit_source *source, const struct dit_plan *plan);
-
 #endif

@@ -213,22 +213,23 @@ static bool is_model_file(const char *path, const char *model)
 static bool spares_inputs(const struct options *o, struct error *err)
 {
     const char *outputs[] = {o->logits_out,
-                             o->by_position,
-                             o->plot,
+                             o->bench.by_position,
+                             o->bench.plot,
                              o->calibration.kv_scales_out,
                              o->calibration.low_rank_out,
                              o->output,
+                             o->denoise.output,
                              o->address_file,
                              o->hardware_out};
     const char *inputs[] = {o->job.model.name,
                             o->prompt_file,
                             o->windows.text,
                             o->job.model.kv_scales,
-                            o->compare,
+                            o->bench.compare,
                             o->job.model.kv_low_rank,
                             o->calibration.ranks_from,
-                            o->cond,
-                            o->noise,
+                            o->denoise.cond,
+                            o->denoise.noise,
                             o->messages,
                             o->job.model.chat_template,
                             o->input};

@@ -6,6 +6,10 @@
 
 #include "base/error.h"
 #include "calibrate/calibrate.h"
+#include "dit/settings.h"
+#include "dit/source/source.h"
+#include "perf/bench/bench.h"
+#include "perf/estimate/cluster.h"
 #include "serve/service.h"
 
 enum { MAX_REPEATS = 32 };
@@ -66,15 +70,11 @@ struct options {
     struct window_settings windows;
     struct calibration_settings calibration;
 
-    const char *cond, *noise, *output, *method;
-    int32_t steps;
-    double cfg_scale, t_start, latent_mean, latent_std;
-    int32_t exact_frequencies;
-    int32_t n_heads;
-    const char *byte_layout;
+    struct denoise_settings denoise;
+    struct dit_options dit;
 
     struct service_settings service;
-    const char *input, *part;
+    const char *input, *output, *part;
     double drain_s;
     const char *host, *address_file;
     struct text_list api_keys, allowed_origins;
@@ -84,14 +84,11 @@ struct options {
     int32_t bits, shard_mb;
     bool overwrite;
 
-    int32_t n_ranks, ranks_per_host;
-    double rank_memory_gib;
-    const char *hardware, *hardware_out;
-
-    int32_t prefill, decode, seqs, depth, repeats, warm_up;
-    const char *by_position, *compare, *plot;
-    bool scaling, profile;
-    const char *layouts;
+    struct cluster_settings cluster;
+    struct workload workload;
+    struct bench_settings bench;
+    const char *hardware_out;
+    bool profile;
 
     double timeout_s;
 };

@@ -1,15 +1,19 @@
 /* `doctor`: runs a job's own start-up checks, goes on past what they find, and times the links.
- * Every check is collective and gives all ranks the same verdict, so all take the same path. */
+ * Every check is collective and has the same outcome on all ranks, so all take the same path. */
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "base/file.h"
+#include "base/memory.h"
 #include "base/output.h"
+#include "dit/job.h"
+#include "engine/start/build_id.h"
 #include "engine/start/check_same.h"
 #include "engine/start/job.h"
-#include "launcher/args/dit_arg.h"
+#include "engine/start/topology.h"
 #include "launcher/commands.h"
-#include "launcher/commands/doctor_report.h"
-#include "perf/hardware/hardware.h"
+#include "perf/links/survey.h"
 
 struct doctor {
     struct options options; /* with the device that was chosen, once there is one */
@@ -51,10 +55,73 @@ static bool check_model(const struct doctor *d, struct error *err)
     if (comm_least(d->comm, !dit_is_model(d->options.job.model.name)))
         return job_check_model(&d->options.job, d->comm, err);
     struct dit_source *source = NULL;
-    bool ok = comm_agree(d->comm, dit_arg_open(&source, &d->options, false, err), err) &&
-              check_same_model(d->comm, dit_source_identity(source), err);
+    bool ok =
+        comm_agree(d->comm, dit_open_model(&source, &d->options.job.model, d->options.dit, err),
+                   err) &&
+        check_same_model(d->comm, dit_source_identity(source), err);
     dit_source_close(source);
     return ok;
+}
+
+static const char *or_dash(const char *text)
+{
+    return *text ? text : "-";
+}
+
+/* Collective. Rank 0 lists each rank's host, cores, NUMA nodes, device and build. */
+static void report_ranks(struct doctor *d, const struct device *device)
+{
+    struct rank_record {
+        struct cores cores;
+        struct build_id build;
+        char device[sizeof device->backend->description];
+        char *cpus, *nodes; /* filled on rank 0 */
+    } mine = {device->cores, build_id_of_program()};
+    if (device->backend)
+        memcpy(mine.device, device->backend->description, sizeof mine.device);
+    struct rank_record *all = memory_zeroed((size_t)comm_size(d->comm), sizeof *all);
+    comm_collect(d->comm, all, &mine, sizeof mine);
+    int32_t n_listed = comm_self(d->comm)->world_rank == 0 ? comm_size(d->comm) : 0;
+    int32_t host_width = 4, cpus_width = 4, nodes_width = 4;
+    for (int32_t rank = 0; rank < n_listed; rank++) {
+        struct rank_record *r = &all[rank];
+        r->cpus = cpu_set_text(&r->cores.cpus);
+        r->nodes = cpu_set_text(&r->cores.nodes);
+        host_width =
+            max_i32(host_width, (int32_t)strlen(comm_place_of_rank(d->comm, rank)->host_name));
+        cpus_width = max_i32(cpus_width, (int32_t)strlen(r->cpus));
+        nodes_width = max_i32(nodes_width, (int32_t)strlen(r->nodes));
+    }
+    if (d->prints)
+        printf("rank  %-*s  cores  %-*s  %-*s  %-12s  device\n", host_width, "host", cpus_width,
+               "CPUs", nodes_width, "NUMA", "build");
+    for (int32_t rank = 0; rank < n_listed; rank++) {
+        const struct rank_record *r = &all[rank];
+        const char *host = comm_place_of_rank(d->comm, rank)->host_name;
+        if (d->prints)
+            printf("%4d  %-*s  %5d  %-*s  %-*s  %-12s  %s\n%s", rank, host_width, or_dash(host),
+                   r->cores.n_cores, cpus_width, or_dash(r->cpus), nodes_width, or_dash(r->nodes),
+                   r->build.text, or_dash(r->device), rank + 1 == n_listed ? "\n" : "");
+        json_array_append_new(
+            d->ranks, json_pack("{s:i, s:o, s:i, s:o, s:o, s:i, s:o, s:s}", "rank", rank, "host",
+                                json_from_name(host), "cores", r->cores.n_cores, "cpus",
+                                json_from_name(r->cpus), "numa_nodes", json_from_name(r->nodes),
+                                "threads", r->cores.n_threads, "device", json_from_name(r->device),
+                                "build", r->build.text));
+        free(r->cpus);
+        free(r->nodes);
+    }
+    free(all);
+}
+
+static void print_new_findings(struct doctor *d)
+{
+    for (size_t n = json_array_size(d->findings.list); d->n_printed < n; d->n_printed++) {
+        const json_t *finding = json_array_get(d->findings.list, d->n_printed);
+        printf("%s (%s): ", result_text(finding, "severity"), result_text(finding, "check"));
+        output_text(result_text(finding, "message"));
+        fputs(d->n_printed + 1 < n ? "\n" : "\n\n", stdout);
+    }
 }
 
 static bool check_device(struct doctor *d)
@@ -69,21 +136,10 @@ static bool check_device(struct doctor *d)
                      (struct cores_request){d->options.job.device.n_threads});
     if (ok && !comm_agree(d->comm, cores_suffice(&device.cores, &err), &err))
         findings_warn(&d->findings, "cores", "%s", err.message);
-    d->ranks = doctor_collect_ranks(&device, d->comm);
+    report_ranks(d, &device);
     d->options.job.device.kind = device.is_gpu ? DEVICE_CUDA : DEVICE_CPU;
     device_close(&device);
     return ok;
-}
-
-/* The description is of ranks that exchange at once, as in a gather. One across hosts mixes both
- * kinds of link, unless each host has one rank. */
-static struct link_speed speed_of_links(const struct link_survey *survey, bool crosses_hosts)
-{
-    struct link_summary links = link_survey_summarise(survey, true, crosses_hosts);
-    bool is_mixed = crosses_hosts && link_survey_summarise(survey, false, false).n_links > 0;
-    if (links.n_links == 0 || is_mixed)
-        links = link_survey_summarise(survey, false, crosses_hosts);
-    return (struct link_speed){links.latency_s, links.bytes_per_s};
 }
 
 static bool is_writable(const char *path, struct error *err)
@@ -103,8 +159,8 @@ static bool describe_hardware(struct doctor *d, struct error *err)
     device_close(&device);
     if (!ok)
         return false;
-    h.inside_host = speed_of_links(&d->survey, false);
-    h.between_hosts = speed_of_links(&d->survey, true);
+    h.inside_host = link_survey_speed(&d->survey, false);
+    h.between_hosts = link_survey_speed(&d->survey, true);
     d->hardware = hardware_to_json(&h);
     bool writes = comm_self(d->comm)->world_rank == 0;
     return comm_agree(d->comm, !writes || hardware_write(&h, d->options.hardware_out, err), err);
@@ -122,30 +178,29 @@ static void examine(struct doctor *d)
         note(d, "model", check_model(d, &err), &err);
     bool has_device = check_device(d);
     if (d->prints) {
-        doctor_print_ranks(d->ranks);
-        d->n_printed = doctor_print_findings(&d->findings, 0);
+        print_new_findings(d);
         fflush(stdout);
     }
     bool has_links =
         has_device &&
-        note(d, "links", link_survey_run(&d->survey, &d->options, d->comm, &err), &err);
+        note(d, "links", link_survey_run(&d->survey, &d->options.job.device, d->comm, &err), &err);
     if (d->prints)
-        doctor_print_links(&d->survey, d->comm);
+        link_survey_print(&d->survey, d->comm);
     if (has_links && d->options.hardware_out)
         note(d, "hardware", describe_hardware(d, &err), &err);
 }
 
-static bool report(const struct doctor *d, struct error *err)
+static bool report(struct doctor *d, struct error *err)
 {
     const struct findings *f = &d->findings;
     if (!d->prints)
-        return output_json(json_pack("{s:b, s:o, s:o, s:o, s:O*}", "ok", f->n_errors == 0,
-                                     "findings", f->list ? json_incref(f->list) : json_array(),
-                                     "ranks", d->ranks ? json_incref(d->ranks) : json_array(),
-                                     "links", doctor_links_json(&d->survey, d->comm), "hardware",
-                                     d->hardware),
-                           err);
-    int32_t n_warnings = (int32_t)doctor_print_findings(f, d->n_printed) - f->n_errors;
+        return output_json(
+            json_pack("{s:b, s:o, s:o, s:o, s:O*}", "ok", f->n_errors == 0, "findings",
+                      f->list ? json_incref(f->list) : json_array(), "ranks", json_incref(d->ranks),
+                      "links", link_survey_to_json(&d->survey, d->comm), "hardware", d->hardware),
+            err);
+    print_new_findings(d);
+    int32_t n_warnings = (int32_t)d->n_printed - f->n_errors;
     printf("%d error%s, %d warning%s\n", f->n_errors, f->n_errors == 1 ? "" : "s", n_warnings,
            n_warnings == 1 ? "" : "s");
     return output_flush(err);
@@ -156,7 +211,7 @@ bool command_doctor(const struct options *o, struct comm *comm, struct error *er
     bool speaks = comm_self(comm)->world_rank == 0;
     if (!comm_agree(comm, !speaks || !o->hardware_out || is_writable(o->hardware_out, err), err))
         return false;
-    struct doctor d = {*o, comm, speaks && !o->json};
+    struct doctor d = {*o, comm, speaks && !o->json, .ranks = json_array()};
     examine(&d);
     bool ok = !speaks || report(&d, err);
     if (ok && d.findings.n_errors > 0) {

@@ -39,9 +39,9 @@ static bool check_bits(const char *name, enum dtype type, int32_t bits, struct e
 
 static bool lacks_dit_flags(const struct options *o, struct error *err)
 {
-    return (o->n_heads == 0 && !o->byte_layout) ||
+    return (o->dit.n_heads == 0 && !o->dit.byte_layout) ||
            error_input(err, "%s applies only to a diffusion transformer, and %s is none",
-                       o->byte_layout ? "--layout" : "--heads", o->job.model.name);
+                       o->dit.byte_layout ? "--layout" : "--heads", o->job.model.name);
 }
 
 static enum quantization quantization_of(const struct options *o)
@@ -68,7 +68,7 @@ static bool pack_language_model(struct outcome *outcome, const struct options *o
 static bool pack_dit(struct outcome *outcome, const struct options *o, struct error *err)
 {
     struct dit_source *source = NULL;
-    struct dit_options options = {o->n_heads, o->byte_layout, quantization_of(o),
+    struct dit_options options = {o->dit.n_heads, o->dit.byte_layout, quantization_of(o),
                                   o->job.model.dummy_weights};
     if (!dit_source_open(&source, o->job.model.name, options, err))
         return false;
@@ -92,9 +92,8 @@ bool command_pack(const struct options *o, struct error *err)
 bool command_verify(const struct options *o, struct error *err)
 {
     struct outcome outcome = {0};
-    struct dit_options options = {.n_heads = o->n_heads, .byte_layout = o->byte_layout};
     return (dit_is_model(o->job.model.name)
-                ? dit_pack_verify(&outcome.pack, outcome.layout, o->job.model.name, options, err)
+                ? dit_pack_verify(&outcome.pack, outcome.layout, o->job.model.name, o->dit, err)
                 : pack_verify(&outcome.pack, o->job.model.name, err) && lacks_dit_flags(o, err)) &&
            report(o, o->job.model.name, "is whole", &outcome, err);
 }

@@ -1,185 +1,186 @@
 /* plan: the planner's answer for a job that is not running. */
 #include <stdio.h>
-#include <unistd.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "base/memory.h"
 #include "base/output.h"
-#include "dit/source/source.h"
+#include "dit/describe.h"
+#include "dit/job.h"
 #include "engine/start/job.h"
 #include "engine/start/model_cache.h"
 #include "engine/start/rank_map.h"
-#include "kernels/cpu/cpu.h"
-#include "kernels/cuda/sizer.h"
 #include "launcher/commands.h"
-#include "launcher/commands/plan_dit.h"
 #include "launcher/flags.h"
-#include "perf/estimate/plan_speed.h"
-#include "perf/hardware/presets.h"
+#include "perf/estimate/layouts.h"
 
-struct outlook {
-    struct worker_setup setup;
-    struct memory_fit fit;
-    json_t *ranks, *estimates;
-};
+/* A DiT is planned for the usual request: guided, from one image of 518 x 518. */
+enum { USUAL_COND_TOKENS = 1374 };
 
-static void add_rank(struct outlook *out, int32_t rank)
+static bool has_workload_flags(const struct options *o)
 {
-    struct worker_setup *s = &out->setup;
-    s->plan = plan_make(s->config, s->plan.layout, rank);
-    json_t *entry = rank_map_entry(s, rank);
-    json_object_set_new(entry, "memory_bytes", json_integer(memory_fit_add(&out->fit, s)));
-    json_array_append_new(out->ranks, entry);
+    return memcmp(&o->workload, &default_options.workload, sizeof o->workload) != 0;
 }
 
-static void print_table(const struct outlook *out, const char *name)
+static void add_rank(json_t *ranks, json_t *entry, int64_t memory_bytes)
 {
-    const struct worker_setup *s = &out->setup;
-    printf("%s: TP %d x PP %d, %s weights, %s KV cache\n", name, s->plan.layout.tp,
-           s->plan.layout.pp, dtype_name(source_matrix_type(s->source)),
-           dtype_name(cache_usual_type(&s->kv)));
-    if (s->kv.profile)
-        printf("Low-rank profile: %s\n", s->kv.profile->name);
-    cache_print_exceptions(&s->kv);
-    for (size_t rank = 0; rank < json_array_size(out->ranks); rank++) {
-        const json_t *entry = json_array_get(out->ranks, rank);
-        struct buffer line = {0};
-        rank_map_describe(&line, entry);
-        size_t n_files = json_array_size(json_object_get(entry, "shards"));
+    json_object_set_new(entry, "memory_bytes", json_integer(memory_bytes));
+    json_array_append_new(ranks, entry);
+}
+
+/* Prints a rank's record without a newline, and gives the names of the files that it reads. */
+static const json_t *print_rank(const json_t *entry)
+{
+    struct buffer line = {0};
+    rank_map_describe(&line, entry);
+    fputs(line.data, stdout);
+    buffer_close(&line);
+    return json_object_get(entry, "shards");
+}
+
+static void print_need(int64_t need_bytes, const struct cluster *c)
+{
+    printf(", a rank needs up to %s and has %s: it %s.\n", size_text(need_bytes).text,
+           size_text(c->room_bytes).text, need_bytes <= c->room_bytes ? "fits" : "does not fit");
+}
+
+static void print_model(const char *name, struct worker_setup s, const json_t *ranks,
+                        struct memory_fit fit, const struct cluster *c)
+{
+    printf("%s: TP %d x PP %d, %s weights, %s KV cache\n", name, s.plan.layout.tp, s.plan.layout.pp,
+           dtype_name(source_matrix_type(s.source)), dtype_name(cache_usual_type(&s.kv)));
+    if (s.kv.profile)
+        printf("Low-rank profile: %s\n", s.kv.profile->name);
+    cache_print_exceptions(&s.kv);
+    for (int32_t rank = 0; rank < c->n_ranks; rank++) {
+        s.plan = plan_make(s.config, s.plan.layout, rank);
+        size_t n_files = json_array_size(print_rank(json_array_get(ranks, (size_t)rank)));
         if (n_files > 0)
-            buffer_format(&line, " in %zu file%s", n_files, n_files == 1 ? "" : "s");
-        printf("%s, KV %s a token\n", line.data,
-               size_text(result_integer(entry, "kv_bytes_per_token")).text);
-        buffer_close(&line);
+            printf(" in %zu file%s", n_files, n_files == 1 ? "" : "s");
+        printf(", KV %s a token\n", size_text(worker_bytes_per_token(&s)).text);
     }
-    printf("With %d sequence%s of %d tokens, a rank needs up to %s and has %s: it %s.\n"
-           "There is room for %lld tokens of cache.\n",
-           s->limits.max_seqs, s->limits.max_seqs == 1 ? "" : "s", s->limits.max_positions,
-           size_text(out->fit.largest_bytes).text, size_text(out->fit.room_bytes).text,
-           memory_fits(&out->fit) ? "fits" : "does not fit", (long long)out->fit.cache_tokens);
+    printf("With %d sequence%s of %d tokens", fit.limits.max_seqs,
+           fit.limits.max_seqs == 1 ? "" : "s", fit.limits.max_positions);
+    print_need(fit.largest_bytes, c);
+    printf("There is room for %lld tokens of cache.\n", (long long)fit.cache_tokens);
 }
 
-static bool report(const struct outlook *out, const struct options *o, struct error *err)
+static bool report_model(const struct options *o, struct worker_setup s, const struct estimates *e,
+                         struct error *err)
 {
-    const struct worker_setup *s = &out->setup;
-    if (!o->json) {
-        print_table(out, o->job.model.name);
-        if (out->estimates)
-            plan_speed_print(out->estimates);
-        return true;
+    const struct cluster *c = e->cluster;
+    int64_t *rank_bytes = memory_zeroed((size_t)c->n_ranks, sizeof *rank_bytes);
+    struct memory_fit fit = cluster_fit(rank_bytes, c, s);
+    json_t *ranks = json_array();
+    for (int32_t rank = 0; rank < c->n_ranks; rank++) {
+        s.plan = plan_make(s.config, s.plan.layout, rank);
+        add_rank(ranks, rank_map_entry(&s, rank), rank_bytes[rank]);
     }
-    return output_json(json_pack("{s:i, s:i, s:s, s:s, s:s?, s:i, s:I, s:b, s:I, s:O, s:O*}", "tp",
-                                 s->plan.layout.tp, "pp", s->plan.layout.pp, "weights",
-                                 dtype_name(source_matrix_type(s->source)), "kv_cache_dtype",
-                                 dtype_name(cache_usual_type(&s->kv)), "kv_profile",
-                                 s->kv.profile ? s->kv.profile->name : NULL, "max_model_len",
-                                 s->limits.max_positions, "rank_memory_bytes",
-                                 (json_int_t)out->fit.room_bytes, "fits", memory_fits(&out->fit),
-                                 "cache_tokens", (json_int_t)out->fit.cache_tokens, "ranks",
-                                 out->ranks, "estimates", out->estimates),
-                       err);
+    free(rank_bytes);
+    if (o->json)
+        return output_json(json_pack("{s:i, s:i, s:s, s:s, s:s?, s:i, s:I, s:b, s:I, s:o, s:o*}",
+                                     "tp", s.plan.layout.tp, "pp", s.plan.layout.pp, "weights",
+                                     dtype_name(source_matrix_type(s.source)), "kv_cache_dtype",
+                                     dtype_name(cache_usual_type(&s.kv)), "kv_profile",
+                                     s.kv.profile ? s.kv.profile->name : NULL, "max_model_len",
+                                     s.limits.max_positions, "rank_memory_bytes",
+                                     (json_int_t)c->room_bytes, "fits", fit.fits, "cache_tokens",
+                                     (json_int_t)fit.cache_tokens, "ranks", ranks, "estimates",
+                                     e->layouts ? estimates_to_json(e) : NULL),
+                           err);
+
+    /* Where the user described work, the text says whether that work fits, as its table does. */
+    for (int32_t i = 0; has_workload_flags(o) && i < e->n_layouts; i++)
+        if (e->layouts[i].layout.pp == s.plan.layout.pp)
+            fit = e->layouts[i].fit;
+    print_model(o->job.model.name, s, ranks, fit, c);
+    if (e->layouts)
+        estimates_print(e);
+    json_decref(ranks);
+    return true;
 }
 
-/* `hardware` may be NULL, here and below. */
-static bool plan_model(struct model *m, const struct options *o, const struct hardware *hardware,
-                       struct cluster cluster, struct error *err)
+static bool plan_model(const struct options *o, const struct cluster *c, struct error *err)
 {
-    struct layout layout = o->job.layout;
-    int32_t n_ranks = cluster.n_ranks;
-    struct outlook out = {.fit = memory_fit_in(&cluster)};
-    if (!layout_resolve(&layout, n_ranks, common_divisor(n_ranks, cluster.per_host), err))
-        return false;
-    out.setup = model_worker_setup(m, layout, 0);
-    if (!job_limits(&out.setup.limits, &o->job, layout, max_i32(o->job.max_num_seqs, 1), m->context,
-                    err) ||
-        (hardware && !plan_speed_estimate(&out.estimates, m, o, hardware, cluster, err)))
-        return false;
-    out.ranks = json_array();
-    for (int32_t rank = 0; rank < n_ranks; rank++)
-        add_rank(&out, rank);
-    bool ok = report(&out, o, err);
-    json_decref(out.ranks);
-    json_decref(out.estimates);
-    return ok;
-}
-
-static struct cluster cluster_of(const struct options *o, const struct hardware *hardware)
-{
-    int32_t n_ranks =
-        o->n_ranks ? o->n_ranks : max_i32(o->job.layout.tp, 1) * max_i32(o->job.layout.pp, 1);
-    int32_t usual = hardware ? hardware->ranks_per_host : n_ranks;
-    struct cluster c = {n_ranks, min_i32(o->ranks_per_host ? o->ranks_per_host : usual, n_ranks)};
-    if (o->rank_memory_gib > 0)
-        c.room_bytes = (int64_t)(o->rank_memory_gib * 0x1p30);
-    else if (!hardware)
-        c.room_bytes = memory_available_bytes() / c.per_host;
-    else if (hardware->is_gpu)
-        c.room_bytes = hardware->rank_memory_bytes;
-    else
-        c.room_bytes = (int64_t)fmin(
-            (double)hardware->rank_memory_bytes * hardware->ranks_per_host / c.per_host, 0x1p62);
-    return c;
-}
-
-static bool find_sizer(struct cluster *c, const struct options *o, struct error *err)
-{
-    if (o->job.device.kind == DEVICE_CUDA) {
-        c->sizer = cuda_sizer;
-        return true;
-    }
-    int32_t usual = max_i32((int32_t)sysconf(_SC_NPROCESSORS_ONLN) / c->per_host, 1);
-    return cpu_sizer(&c->sizer, o->job.device.n_threads ? o->job.device.n_threads : usual, err);
-}
-
-static bool plan_on(const struct options *o, const struct hardware *hardware, struct error *err)
-{
-    struct cluster cluster = cluster_of(o, hardware);
-    if (!find_sizer(&cluster, o, err))
-        return false;
-    if (dit_is_model(o->job.model.name))
-        return hardware
-                   ? error_input(err, "--hardware estimates only language models, and %s is a DiT",
-                                 o->job.model.name)
-                   : plan_dit(o, &cluster, err);
-    if (o->n_heads || o->byte_layout)
+    if (o->dit.n_heads || o->dit.byte_layout)
         return error_input(err, "--heads and --layout apply only to a DiT, and %s is none",
                            o->job.model.name);
-    struct model model = {&o->job.model};
-    bool ok = model_find_source(&model, HUB_CONFIG, err) && model_configure(&model, true, err) &&
-              plan_model(&model, o, hardware, cluster, err);
-    model_close(&model);
+    struct model m = {&o->job.model};
+    struct layout layout = o->job.layout;
+    struct estimates estimates = {c, o->workload};
+    bool ok = model_find_source(&m, HUB_CONFIG, err) && model_configure(&m, true, err) &&
+              layout_resolve(&layout, c->n_ranks, common_divisor(c->n_ranks, c->per_host), err);
+    if (ok) {
+        struct worker_setup s = model_worker_setup(&m, layout, 0);
+        int32_t n_seqs = max_i32(o->job.max_num_seqs, 1);
+        ok = job_limits(&s.limits, &o->job, layout, n_seqs, m.context, err) &&
+             (!c->hardware_name || estimates_make(&estimates, &m, &o->job, err)) &&
+             report_model(o, s, &estimates, err);
+    }
+    free(estimates.layouts);
+    model_close(&m);
     return ok;
 }
 
-/* The hardware decides the device, and with it the size of a step. */
-static bool plan_on_hardware(const struct options *given, struct error *err)
+static bool report_dit(const struct options *o, struct dit_source *source, struct dit_layout layout,
+                       const struct cluster *c, struct error *err)
+{
+    json_t *ranks = json_array();
+    int64_t largest_bytes = 0;
+    for (int32_t rank = 0; rank < c->n_ranks; rank++) {
+        struct dit_shape shape = dit_shape_of(source, layout, rank, USUAL_COND_TOKENS);
+        struct dit_budget need = dit_budget_of(source, &shape, &c->sizer);
+        largest_bytes = max_i64(largest_bytes, need.weight_bytes + need.work_bytes);
+        add_rank(ranks, dit_rank_entry(source, &shape, rank), need.weight_bytes + need.work_bytes);
+    }
+    if (o->json) {
+        json_t *result = dit_setup_json(source, layout);
+        json_object_update_new(result,
+                               json_pack("{s:i, s:I, s:b, s:o}", "cond_tokens", USUAL_COND_TOKENS,
+                                         "rank_memory_bytes", (json_int_t)c->room_bytes, "fits",
+                                         largest_bytes <= c->room_bytes, "ranks", ranks));
+        return output_json(result, err);
+    }
+    printf("%s: %s\n", o->job.model.name, dit_setup_text(source, layout).text);
+    for (size_t rank = 0; rank < json_array_size(ranks); rank++) {
+        const json_t *files = print_rank(json_array_get(ranks, rank));
+        for (size_t i = 0; i < json_array_size(files); i++)
+            printf("%s%s", i == 0 ? " in " : ", ", json_string_value(json_array_get(files, i)));
+        putchar('\n');
+    }
+    printf("With guidance and %d condition tokens", USUAL_COND_TOKENS);
+    print_need(largest_bytes, c);
+    json_decref(ranks);
+    return true;
+}
+
+static bool plan_dit(const struct options *o, const struct cluster *c, struct error *err)
+{
+    const struct model_settings *m = &o->job.model;
+    if (c->hardware_name)
+        return error_input(err, "--hardware estimates only language models, and %s is a DiT",
+                           m->name);
+    if (m->kv_cache != KV_AUTO || m->kv_scales || m->kv_low_rank || m->kv_profile ||
+        m->max_model_len || o->job.max_num_seqs || o->job.max_num_batched_tokens)
+        return error_input(err, "%s is a DiT, to which no --kv- or --max- flag applies; drop them",
+                           m->name);
+    struct dit_options options = o->dit;
+    options.plan_only = true;
+    struct dit_source *source = NULL;
+    struct dit_layout layout;
+    bool ok = dit_layout_resolve(&layout, o->job.layout, c->n_ranks, true, err) &&
+              dit_open_model(&source, m, options, err) && report_dit(o, source, layout, c, err);
+    dit_source_close(source);
+    return ok;
+}
+
+bool command_plan(const struct options *given, struct error *err)
 {
     struct options o = *given;
-    struct hardware hardware;
-    if (!hardware_find(&hardware, o.hardware, o.job.device.gpu_memory_utilization, err))
-        return false;
-    o.job.device.kind = hardware.is_gpu ? DEVICE_CUDA : DEVICE_CPU;
-    if (given->job.device.kind != DEVICE_AUTO && given->job.device.kind != o.job.device.kind)
-        return error_input(
-            err, "--hardware %s describes %s, and --device names the other kind; drop --device",
-            o.hardware, hardware.is_gpu ? "GPUs" : "CPUs");
-    return plan_on(&o, &hardware, err);
-}
-
-static bool check_no_workload(const struct options *o, struct error *err)
-{
-    const struct options *usual = &default_options;
-    return (o->prefill == usual->prefill && o->decode == usual->decode && o->seqs == usual->seqs &&
-            o->depth == usual->depth) ||
-           error_input(err, "--prefill, --decode, --seqs and --depth describe work to estimate; "
-                            "give --hardware too");
-}
-
-bool command_plan(const struct options *o, struct error *err)
-{
-    int64_t n_implied = (int64_t)o->job.layout.tp * o->job.layout.pp;
-    if (!o->n_ranks && n_implied > MAX_RANKS)
-        return error_input(err, "--tp %d and --pp %d make over %d ranks; lower them",
-                           o->job.layout.tp, o->job.layout.pp, MAX_RANKS);
-    return o->hardware ? plan_on_hardware(o, err)
-                       : check_no_workload(o, err) && plan_on(o, NULL, err);
+    struct cluster cluster;
+    if (!o.cluster.hardware && has_workload_flags(&o))
+        return error_input(err, "--prefill, --decode, --seqs and --depth describe work to "
+                                "estimate; give --hardware too");
+    return cluster_make(&cluster, &o.job, &o.cluster, err) &&
+           (dit_is_model(o.job.model.name) ? plan_dit : plan_model)(&o, &cluster, err);
 }

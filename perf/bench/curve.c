@@ -79,28 +79,34 @@ static bool write_json(struct atomic_file *file, const json_t *json, size_t flag
     return ok;
 }
 
-bool curve_write(struct atomic_file *file, struct atomic_file *setup_file,
-                 const struct curve *curve, json_t *setup, struct error *err)
+bool curve_files_open(struct curve_files *files, const char *path, struct error *err)
+{
+    char *setup_path = string_format("%s" CURVE_SETUP_SUFFIX, path);
+    bool ok = atomic_file_open(&files->values, path, err) &&
+              atomic_file_open(&files->setup, setup_path, err);
+    free(setup_path);
+    return ok;
+}
+
+void curve_files_close(struct curve_files *files)
+{
+    atomic_file_close(&files->values);
+    atomic_file_close(&files->setup);
+}
+
+bool curve_write(struct curve_files *files, const struct curve *curve, json_t *setup,
+                 struct error *err)
 {
     json_t *array = json_array();
     for (int32_t i = 0; i < curve->n; i++)
         json_array_append_new(array, json_real(curve->ms[i]));
     json_object_update_new(setup, json_pack("{s:i, s:s, s:i}", "version", CURVE_VERSION, "unit",
                                             "ms", "first_position", curve->first_position));
-    bool ok = write_json(file, array, JSON_REAL_PRECISION(5), err) &&
-              write_json(setup_file, setup, JSON_INDENT(1), err) &&
-              atomic_file_publish(setup_file, err) && atomic_file_publish(file, err);
+    bool ok = write_json(&files->values, array, JSON_REAL_PRECISION(5), err) &&
+              write_json(&files->setup, setup, JSON_INDENT(1), err) &&
+              atomic_file_publish(&files->setup, err) && atomic_file_publish(&files->values, err);
     json_decref(array);
     return ok;
-}
-
-static double median_of(const double *values, int32_t n)
-{
-    double *copy = memory_zeroed((size_t)n, sizeof *copy);
-    memcpy(copy, values, (size_t)n * sizeof *copy);
-    double median = median_sorting(copy, n);
-    free(copy);
-    return median;
 }
 
 static double level_before(const struct curve *c, int32_t i)
@@ -146,8 +152,9 @@ static void mark_rises(bool *is_step, const struct curve *c, bool is_reversed)
     }
 }
 
-/* A fall is a rise of the curve read backwards. */
-static json_t *find_steps(const struct curve *c)
+/* Marks each entry at which the level steps. A fall is a rise of the curve read backwards. Release
+ * the marks with free(). */
+static bool *find_steps(const struct curve *c)
 {
     bool *is_step = memory_zeroed((size_t)c->n, sizeof *is_step);
     struct curve reversed = {.n = c->n, .ms = memory_zeroed((size_t)c->n, sizeof *c->ms)};
@@ -155,43 +162,60 @@ static json_t *find_steps(const struct curve *c)
         reversed.ms[i] = c->ms[c->n - 1 - i];
     mark_rises(is_step, c, false);
     mark_rises(is_step, &reversed, true);
-    json_t *steps = json_array();
-    for (int32_t at = 0; at < c->n; at++)
-        if (is_step[at])
-            json_array_append_new(steps,
-                                  json_pack("{s:i, s:f, s:f}", "position", c->first_position + at,
-                                            "before_ms", level_before(c, at), "after_ms",
-                                            level_before(c, at + LEVEL_ENTRIES)));
     free(reversed.ms);
-    free(is_step);
-    return steps;
+    return is_step;
 }
 
-json_t *curve_summary(const struct curve *c)
+json_t *curve_summary(const struct curve *c, bool prints)
 {
-    return json_pack("{s:o, s:[i, i], s:b, s:f, s:f, s:f, s:o}", "file",
-                     json_text(c->name, strlen(c->name)), "positions", c->first_position,
-                     c->first_position + c->n, "unit_is_assumed", c->unit_is_assumed, "first_ms",
-                     c->ms[0], "median_ms", median_of(c->ms, c->n), "last_ms", c->ms[c->n - 1],
-                     "steps", find_steps(c));
-}
-
-void curve_print_summary(const json_t *summary)
-{
-    const json_t *steps = json_object_get(summary, "steps");
-    printf("%s: first %.4g, median %.4g, last %.4g ms%s; %zu step%s\n",
-           result_text(summary, "file"), result_number(summary, "first_ms"),
-           result_number(summary, "median_ms"), result_number(summary, "last_ms"),
-           json_is_true(json_object_get(summary, "unit_is_assumed"))
-               ? " (assumed: the file records neither its unit nor its set-up)"
-               : "",
-           json_array_size(steps), json_array_size(steps) == 1 ? "" : "s");
-    for (size_t i = 0; i < json_array_size(steps) && i < MAX_STEPS_PRINTED; i++) {
-        const json_t *step = json_array_get(steps, i);
-        double before = result_number(step, "before_ms"), after = result_number(step, "after_ms");
-        printf("  a step at position %.0f, from %.4g to %.4g ms (%+.0f%%)\n",
-               result_number(step, "position"), before, after, 100 * (after / before - 1));
+    bool *is_step = find_steps(c);
+    json_t *steps = json_array();
+    struct buffer lines = {0};
+    for (int32_t at = 0; at < c->n; at++) {
+        if (!is_step[at])
+            continue;
+        double before = level_before(c, at), after = level_before(c, at + LEVEL_ENTRIES);
+        json_array_append_new(steps,
+                              json_pack("{s:i, s:f, s:f}", "position", c->first_position + at,
+                                        "before_ms", before, "after_ms", after));
+        if (json_array_size(steps) <= MAX_STEPS_PRINTED)
+            buffer_format(&lines, "  a step at position %d, from %.4g to %.4g ms (%+.0f%%)\n",
+                          c->first_position + at, before, after, 100 * (after / before - 1));
     }
-    if (json_array_size(steps) > MAX_STEPS_PRINTED)
-        puts("  and more, which --json lists");
+    size_t n_steps = json_array_size(steps);
+    double median = median_of(c->ms, c->n);
+    if (prints)
+        printf("%s: first %.4g, median %.4g, last %.4g ms%s; %zu step%s\n%s%s", c->name, c->ms[0],
+               median, c->ms[c->n - 1],
+               c->unit_is_assumed ? " (assumed: the file records neither its unit nor its set-up)"
+                                  : "",
+               n_steps, n_steps == 1 ? "" : "s", n_steps > 0 ? lines.data : "",
+               n_steps > MAX_STEPS_PRINTED ? "  and more, which --json lists\n" : "");
+    buffer_close(&lines);
+    free(is_step);
+    return json_pack("{s:o, s:[i, i], s:b, s:f, s:f, s:f, s:o}", "file", json_from_name(c->name),
+                     "positions", c->first_position, c->first_position + c->n, "unit_is_assumed",
+                     c->unit_is_assumed, "first_ms", c->ms[0], "median_ms", median, "last_ms",
+                     c->ms[c->n - 1], "steps", steps);
+}
+
+bool curve_draw(struct plot *plot, const struct curve *curves, int32_t n, struct error *err)
+{
+    struct buffer *script = &plot->script;
+    buffer_format(
+        script,
+        "set xlabel 'Position'\nset ylabel 'Milliseconds for one attention call'\n"
+        "set yrange [0:*]\nset grid\nset autoscale xfix\nset key top left Left reverse\nplot ");
+    for (const struct curve *c = curves; c < curves + n; c++) {
+        buffer_format(script, "%s'-' with lines linewidth 2 title ", c > curves ? ", " : "");
+        plot_add_text(plot, string_format("%s%s", c->name,
+                                          c->unit_is_assumed ? " (unit and set-up unknown)" : ""));
+    }
+    for (const struct curve *c = curves; c < curves + n; c++) {
+        for (int32_t i = 0; i < c->n; i++)
+            buffer_format(script, "\n%d %g", c->first_position + i, c->ms[i]);
+        buffer_format(script, "\ne");
+    }
+    buffer_format(script, "\n");
+    return plot_draw(plot, err);
 }

@@ -3,8 +3,8 @@
 #ifndef TRELLIS_PERF_BENCH_CURVE_H
 #define TRELLIS_PERF_BENCH_CURVE_H
 
-#include "base/file.h"
 #include "base/json.h"
+#include "perf/bench/plot.h"
 
 #define CURVE_SETUP_SUFFIX ".setup.json"
 
@@ -20,13 +20,23 @@ struct curve {
 MUST_CHECK bool curve_read(struct curve *curve, const char *path, struct error *err);
 void curve_close(struct curve *curve);
 
+/* A curve's file and its set-up file, opened before there is anything to write. */
+struct curve_files {
+    struct atomic_file values, setup;
+};
+
+MUST_CHECK bool curve_files_open(struct curve_files *files, const char *path, struct error *err);
+void curve_files_close(struct curve_files *files);
+
 /* Writes and publishes both files. The set-up gains the version, unit and first position. */
-MUST_CHECK bool curve_write(struct atomic_file *file, struct atomic_file *setup_file,
-                            const struct curve *curve, json_t *setup, struct error *err);
+MUST_CHECK bool curve_write(struct curve_files *files, const struct curve *curve, json_t *setup,
+                            struct error *err);
 
 /* The first, median and last values, and the steps: places where the level moves at once by 5% or
- * more, and stays. */
-json_t *curve_summary(const struct curve *curve);
-void curve_print_summary(const json_t *summary);
+ * more, and stays. With `prints`, they also go to standard output. */
+json_t *curve_summary(const struct curve *curve, bool prints);
+
+MUST_CHECK bool curve_draw(struct plot *plot, const struct curve *curves, int32_t n,
+                           struct error *err);
 
 #endif

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <spawn.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <sys/mman.h>
@@ -65,12 +66,13 @@ void plot_close(struct plot *plot)
 }
 
 /* Every byte goes as an octal escape, so no quote, backquote or macro reaches the parser. */
-void plot_add_text(struct plot *plot, const char *text)
+void plot_add_text(struct plot *plot, char *text)
 {
     buffer_format(&plot->script, "\"");
     for (const unsigned char *c = (const unsigned char *)text; *c; c++)
         buffer_format(&plot->script, "\\%03o", *c < ' ' ? ' ' : *c);
     buffer_format(&plot->script, "\"");
+    free(text);
 }
 
 bool plot_draw(struct plot *plot, struct error *err)

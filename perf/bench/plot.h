@@ -18,8 +18,8 @@ MUST_CHECK bool plot_open(struct plot *plot, const char *path, int32_t width_pix
                           struct error *err);
 void plot_close(struct plot *plot);
 
-/* Appends any text to the script as a string that gnuplot shows as it is. */
-void plot_add_text(struct plot *plot, const char *text);
+/* Appends any text to the script as a string that gnuplot shows as it is, and frees the text. */
+void plot_add_text(struct plot *plot, char *text);
 
 /* Runs the script and publishes the picture. */
 MUST_CHECK bool plot_draw(struct plot *plot, struct error *err);

@@ -3,45 +3,56 @@
 #include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
+#include "base/median.h"
 #include "base/memory.h"
 #include "base/output.h"
-#include "perf/bench/work.h"
 
 enum { HASH_DIGITS = 16 };
+
+struct report {
+    const struct bench *bench;
+    const struct scaling_row *rows, *end;
+    const struct scaling_row *baseline; /* the first of the rows that fit on the fewest ranks */
+    struct buffer odd_rows;             /* the names of those whose logits differ from its own */
+};
 
 static int32_t count_ranks(const struct scaling_row *row)
 {
     return row->layout.tp * row->layout.pp;
 }
 
-struct key {
-    char text[40];
+/* One phase of one row. All are 0 for a phase that is skipped, or a model that does not fit. */
+struct figures {
+    double rate, speedup, efficiency, communication_share;
 };
 
-static struct key key_of(enum phase phase, const char *figure)
+static struct figures figures_of(const struct report *r, const struct scaling_row *row,
+                                 enum phase phase)
 {
-    struct key key;
-    snprintf(key.text, sizeof key.text, "%s_%s", phase_name(phase), figure);
-    return key;
+    if (row->misfit || bench_tokens(r->bench, phase) == 0)
+        return (struct figures){0};
+    double rate = median_of(row->rates[phase], row->n_runs);
+    double speedup = rate / median_of(r->baseline->rates[phase], r->baseline->n_runs);
+    return (struct figures){rate, speedup, speedup * count_ranks(r->baseline) / count_ranks(row),
+                            row->seconds[phase].communicating / row->seconds[phase].all};
 }
 
-static json_t *describe_row(const struct scaling_row *row)
+static json_t *describe_row(const struct report *r, const struct scaling_row *row)
 {
-    json_t *entry = json_pack("{s:o, s:i, s:i, s:i, s:i, s:b}", "layout",
-                              json_sprintf("%dx%d", row->layout.tp, row->layout.pp), "tp",
-                              row->layout.tp, "pp", row->layout.pp, "n_ranks", count_ranks(row),
-                              "n_hosts", row->n_hosts, "fits", row->n_runs > 0);
-    if (row->n_runs == 0) {
-        json_object_set_new(entry, "reason", json_text(row->misfit, strlen(row->misfit)));
+    json_t *entry =
+        json_pack("{s:s, s:i, s:i, s:i, s:i, s:b, s:o*}", "layout", row->name, "tp", row->layout.tp,
+                  "pp", row->layout.pp, "n_ranks", count_ranks(row), "n_hosts", row->n_hosts,
+                  "fits", !row->misfit, "reason", row->misfit ? json_from_name(row->misfit) : NULL);
+    if (row->misfit)
         return entry;
-    }
     for (enum phase phase = 0; phase < (int)N_BENCH_PHASES; phase++) {
-        struct rank_seconds s = row->seconds[phase];
-        bench_add_rates(entry, phase, row->rates[phase], row->rates[phase] ? row->n_runs : 0);
-        json_object_set_new(entry, key_of(phase, "communication_share").text,
-                            s.all > 0 ? json_real(s.communicating / s.all) : json_null());
+        struct figures f = figures_of(r, row, phase);
+        bench_set_rates(entry, phase, row->rates[phase], f.rate > 0 ? row->n_runs : 0);
+        bench_set_figure(entry, phase, "communication_share",
+                         f.rate > 0 ? json_real(f.communication_share) : json_null());
+        bench_set_figure(entry, phase, "speedup", json_from_figure(f.speedup));
+        bench_set_figure(entry, phase, "efficiency", json_from_figure(f.efficiency));
     }
     json_object_update_new(entry, json_pack("{s:I, s:I, s:s, s:i, s:O}", "memory_bytes",
                                             (json_int_t)row->memory_bytes, "resident_bytes",
@@ -51,146 +62,82 @@ static json_t *describe_row(const struct scaling_row *row)
     return entry;
 }
 
-static bool fits(const json_t *row)
+static bool print_json(const struct report *r, bool is_complete, struct error *err)
 {
-    return json_is_true(json_object_get(row, "fits"));
+    json_t *result = json_copy(r->baseline->work), *rows = json_array();
+    for (const struct scaling_row *row = r->rows; row < r->end; row++)
+        json_array_append_new(rows, describe_row(r, row));
+    struct device_settings device = r->bench->job.device;
+    json_object_update_new(
+        result, json_pack("{s:o, s:b, s:s, s:b, s:o}", "threads",
+                          device.kind == DEVICE_CPU ? json_integer(device.n_threads) : json_null(),
+                          "complete", is_complete, "baseline", r->baseline->name, "same_logits",
+                          r->odd_rows.size == 0, "rows", rows));
+    return output_json(result, err);
 }
 
-/* The first of the rows that fit on the fewest ranks. */
-static const json_t *find_baseline(const json_t *rows)
+static void print_row(const struct report *r, const struct scaling_row *row)
 {
-    const json_t *baseline = NULL;
-    for (size_t i = 0; i < json_array_size(rows); i++) {
-        const json_t *row = json_array_get(rows, i);
-        if (fits(row) &&
-            (!baseline || result_number(row, "n_ranks") < result_number(baseline, "n_ranks")))
-            baseline = row;
-    }
-    return baseline;
-}
-
-static bool differs(const json_t *row, const json_t *baseline)
-{
-    return fits(row) &&
-           strcmp(result_text(row, "logits_sha256"), result_text(baseline, "logits_sha256")) != 0;
-}
-
-static void compare(json_t *row, const json_t *baseline, enum phase phase)
-{
-    double base = result_number(baseline, key_of(phase, "tok_s").text);
-    double speedup = base > 0 ? result_number(row, key_of(phase, "tok_s").text) / base : 0;
-    double efficiency =
-        speedup * result_number(baseline, "n_ranks") / result_number(row, "n_ranks");
-    json_object_set_new(row, key_of(phase, "speedup").text,
-                        base > 0 ? json_real(speedup) : json_null());
-    json_object_set_new(row, key_of(phase, "efficiency").text,
-                        base > 0 ? json_real(efficiency) : json_null());
-}
-
-void scaling_add_rows(json_t *result, const struct scaling_row *rows, int32_t n)
-{
-    json_t *entries = json_array();
-    for (int32_t i = 0; i < n; i++)
-        if (rows[i].n_runs > 0 || rows[i].misfit)
-            json_array_append_new(entries, describe_row(&rows[i]));
-    const json_t *baseline = find_baseline(entries);
-    bool same = true;
-    for (size_t i = 0; i < json_array_size(entries); i++) {
-        json_t *row = json_array_get(entries, i);
-        same &= !differs(row, baseline);
-        for (enum phase phase = 0; fits(row) && phase < (int)N_BENCH_PHASES; phase++)
-            compare(row, baseline, phase);
-    }
-    json_object_update_new(result, json_pack("{s:s?, s:b, s:o}", "baseline",
-                                             result_text(baseline, "layout"), "same_logits", same,
-                                             "rows", entries));
-}
-
-bool scaling_check_logits(const json_t *result, struct error *err)
-{
-    const json_t *rows = json_object_get(result, "rows"), *baseline = find_baseline(rows);
-    struct buffer names = {0};
-    for (size_t i = 0; i < json_array_size(rows); i++)
-        if (differs(json_array_get(rows, i), baseline))
-            buffer_format(&names, "%s%s", names.size > 0 ? ", " : "",
-                          result_text(json_array_get(rows, i), "layout"));
-    bool ok =
-        names.size == 0 ||
-        error_runtime(err,
-                      "the logits of layout %s differ from those of %s; check that every host "
-                      "has the same weights and kind of device, and sound memory",
-                      names.data, result_text(baseline, "layout"));
-    buffer_close(&names);
-    return ok;
-}
-
-static bool has_phase(const json_t *result, enum phase phase)
-{
-    return result_number(result, phase_name(phase)) > 0;
-}
-
-static void print_row(const json_t *result, const json_t *row)
-{
-    printf("%-7s%6.0f%6.0f", result_text(row, "layout"), result_number(row, "n_ranks"),
-           result_number(row, "n_hosts"));
-    if (!fits(row)) {
-        printf("  does not fit: %s\n", result_text(row, "reason"));
+    printf("%-7s%6d%6d", row->name, count_ranks(row), row->n_hosts);
+    if (row->misfit) {
+        printf("  does not fit: %s\n", row->misfit);
         return;
     }
-    for (enum phase phase = 0; phase < (int)N_BENCH_PHASES; phase++)
-        if (has_phase(result, phase))
-            printf("%15.1f%11.0f%%%6.0f%%", result_number(row, key_of(phase, "tok_s").text),
-                   100 * result_number(row, key_of(phase, "efficiency").text),
-                   100 * result_number(row, key_of(phase, "communication_share").text));
-    printf("%13s  %.*s\n", size_text((int64_t)result_number(row, "memory_bytes")).text, HASH_DIGITS,
-           result_text(row, "logits_sha256"));
+    for (enum phase phase = 0; phase < (int)N_BENCH_PHASES; phase++) {
+        struct figures f = figures_of(r, row, phase);
+        if (f.rate > 0)
+            printf("%15.1f%11.0f%%%6.0f%%", f.rate, 100 * f.efficiency,
+                   100 * f.communication_share);
+    }
+    printf("%13s  %.*s\n", size_text(row->memory_bytes).text, HASH_DIGITS,
+           digest_text(row->logits).text);
 }
 
-void scaling_print(const json_t *result)
+static bool print_table(const struct report *r, struct error *err)
 {
     printf("%-7s%6s%6s", "TPxPP", "ranks", "hosts");
     for (enum phase phase = 0; phase < (int)N_BENCH_PHASES; phase++)
-        if (has_phase(result, phase))
+        if (bench_tokens(r->bench, phase) > 0)
             printf("%9s tok/s%12s%7s", phase_name(phase), "efficiency", "comm");
     printf("%13s  %s\n", "memory/rank", "logits");
-    const json_t *rows = json_object_get(result, "rows");
-    for (size_t i = 0; i < json_array_size(rows); i++)
-        print_row(result, json_array_get(rows, i));
+    for (const struct scaling_row *row = r->rows; row < r->end; row++)
+        print_row(r, row);
     printf(
         "\nEfficiency is the speed of a rank against that in %s. Comm is the share of the ranks' "
-        "time\nspent communicating or waiting for each other.\n",
-        result_text(result, "baseline"));
+        "time\nspent communicating or waiting for each other.\nSampling: %s.\n",
+        r->baseline->name, bench_sampling_text(r->bench).text);
+    return output_flush(err);
 }
 
 /* The columns of the plot's data, counted from 1 as gnuplot does. */
 enum { LAYOUT_COLUMN = 1, MEMORY_COLUMN, FIRST_PHASE_COLUMN };
 enum { RATE, EFFICIENCY, COMMUNICATION, COLUMNS_PER_PHASE };
 
-static void add_data(struct buffer *script, const json_t *rows)
+static void add_data(struct buffer *script, const struct report *r)
 {
     buffer_format(script, "$rows << END\n");
-    for (size_t i = 0; i < json_array_size(rows); i++) {
-        const json_t *row = json_array_get(rows, i);
-        buffer_format(script, "\"%s%s\" %g", result_text(row, "layout"),
-                      fits(row) ? "" : " (no fit)", result_number(row, "memory_bytes") / (1 << 20));
-        for (enum phase phase = 0; phase < (int)N_BENCH_PHASES; phase++)
-            buffer_format(script, " %g %g %g", result_number(row, key_of(phase, "tok_s").text),
-                          100 * result_number(row, key_of(phase, "efficiency").text),
-                          100 * result_number(row, key_of(phase, "communication_share").text));
+    for (const struct scaling_row *row = r->rows; row < r->end; row++) {
+        buffer_format(script, "\"%s%s\" %g", row->name, row->misfit ? " (no fit)" : "",
+                      (double)row->memory_bytes / (1 << 20));
+        for (enum phase phase = 0; phase < (int)N_BENCH_PHASES; phase++) {
+            struct figures f = figures_of(r, row, phase);
+            buffer_format(script, " %g %g %g", f.rate, 100 * f.efficiency,
+                          100 * f.communication_share);
+        }
         buffer_format(script, "\n");
     }
     buffer_format(script, "END\n");
 }
 
-/* One figure of some phases, as bars side by side. */
-static void add_panel(struct buffer *script, const json_t *result, const char *title,
+/* Adds a panel that shows one figure of some phases, as bars side by side. */
+static void add_panel(struct buffer *script, const struct report *r, const char *title,
                       int32_t figure, struct range phases)
 {
     static const char *const colors[N_BENCH_PHASES] = {"#2a6fb0", "#e08a2e"};
     buffer_format(script, "set title '%s'\n", title);
     const char *lead = "plot";
     for (int32_t phase = phases.begin; phase < phases.end; phase++) {
-        if (!has_phase(result, phase))
+        if (bench_tokens(r->bench, phase) == 0)
             continue;
         buffer_format(script, "%s $rows using %d:xtic(%d) linecolor '%s' title '%s'", lead,
                       FIRST_PHASE_COLUMN + phase * COLUMNS_PER_PHASE + figure, LAYOUT_COLUMN,
@@ -200,52 +147,66 @@ static void add_panel(struct buffer *script, const json_t *result, const char *t
     buffer_format(script, "\n");
 }
 
-static void add_title(struct plot *plot, const json_t *result)
-{
-    const json_t *baseline = find_baseline(json_object_get(result, "rows"));
-    char *path = string_copy(result_text(result, "model"));
-    char *title =
-        string_format("%s by TP x PP; logits %.*s %s", basename(path), HASH_DIGITS,
-                      result_text(baseline, "logits_sha256"),
-                      json_is_true(json_object_get(result, "same_logits")) ? "in every layout"
-                                                                           : "NOT everywhere");
-    plot_add_text(plot, title);
-    free(title);
-    free(path);
-}
-
 /* Three panels lie side by side, each with an axis and a label for every row. */
 int32_t scaling_plot_width(int32_t n_rows)
 {
     return max_i32(PLOT_WIDTH, 3 * (150 + 18 * n_rows));
 }
 
-bool scaling_draw(struct plot *plot, const json_t *result, struct error *err)
+static bool draw(struct plot *plot, const struct report *r, struct error *err)
 {
-    const json_t *rows = json_object_get(result, "rows");
     struct buffer *script = &plot->script;
-    add_data(script, rows);
+    add_data(script, r);
     buffer_format(script,
                   "set style data histograms\nset style histogram clustered gap 1\n"
                   "set style fill solid noborder\nset boxwidth 0.9\nunset key\nset border 3\n"
                   "set grid ytics\nset tics nomirror scale 0\nset xrange [-0.6:%g]\n"
                   "set yrange [0:*]\nset xtics %s\nset multiplot layout 2,3 title ",
-                  (double)json_array_size(rows) - 0.4,
-                  json_array_size(rows) > 4 ? "rotate by 90 right" : "norotate");
-    add_title(plot, result);
+                  (double)(r->end - r->rows) - 0.4,
+                  r->end - r->rows > 4 ? "rotate by 90 right" : "norotate");
+    char *path = string_copy(r->bench->job.model.name);
+    plot_add_text(plot, string_format("%s by TP x PP; logits %.*s %s", basename(path), HASH_DIGITS,
+                                      digest_text(r->baseline->logits).text,
+                                      r->odd_rows.size ? "NOT everywhere" : "in every layout"));
+    free(path);
     buffer_format(script, "\n");
     static const char *const titles[] = {"Prefill, tokens a second", "Decode, tokens a second"};
     for (int32_t phase = 0; phase < N_BENCH_PHASES; phase++)
-        if (has_phase(result, phase))
-            add_panel(script, result, titles[phase], RATE, (struct range){phase, phase + 1});
+        if (bench_tokens(r->bench, phase) > 0)
+            add_panel(script, r, titles[phase], RATE, (struct range){phase, phase + 1});
     buffer_format(script,
                   "set title 'Memory of a rank, MiB'\nplot $rows using %d:xtic(%d) linecolor "
                   "'#777777'\n",
                   MEMORY_COLUMN, LAYOUT_COLUMN);
     struct range both = {0, N_BENCH_PHASES};
-    add_panel(script, result, "Efficiency, %", EFFICIENCY, both);
+    add_panel(script, r, "Efficiency, %", EFFICIENCY, both);
     buffer_format(script, "set yrange [0:100]\nset key at screen 0.85,0.3\n");
-    add_panel(script, result, "Time in communication, %", COMMUNICATION, both);
+    add_panel(script, r, "Time in communication, %", COMMUNICATION, both);
     buffer_format(script, "unset multiplot\n");
     return plot_draw(plot, err);
+}
+
+/* The figures are printed first, so that no later failure loses them. */
+bool scaling_report(const struct bench *bench, const struct scaling_row *rows, int32_t n_rows,
+                    bool is_complete, struct plot *plot, struct error *err)
+{
+    struct report r = {bench, rows, rows};
+    for (; r.end < rows + n_rows && (r.end->n_runs > 0 || r.end->misfit); r.end++)
+        if (!r.end->misfit && (!r.baseline || count_ranks(r.end) < count_ranks(r.baseline)))
+            r.baseline = r.end;
+    if (!r.baseline)
+        return !is_complete || error_input(err, "the model fits in no layout; in %s: %s",
+                                           rows[n_rows - 1].name, rows[n_rows - 1].misfit);
+    for (const struct scaling_row *row = rows; row < r.end; row++)
+        if (!row->misfit && !digest_equal(row->logits, r.baseline->logits))
+            buffer_format(&r.odd_rows, "%s%s", r.odd_rows.size > 0 ? ", " : "", row->name);
+    bool ok = (bench->as_json ? print_json(&r, is_complete, err) : print_table(&r, err)) &&
+              (!bench->settings.plot || draw(plot, &r, err));
+    if (r.odd_rows.size > 0)
+        ok = error_runtime(err,
+                           "the logits of layout %s differ from those of %s; check that every host "
+                           "has the same weights and kind of device, and sound memory",
+                           r.odd_rows.data, r.baseline->name);
+    buffer_close(&r.odd_rows);
+    return ok;
 }

@@ -4,8 +4,6 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "perf/bench/work.h"
-#include "perf/profile/profiler.h"
 
 /* A layout that is ready sooner than this, or than one run takes, is loaded again for each run. */
 static const double QUICK_LOAD_S = 2;
@@ -13,7 +11,6 @@ static const double QUICK_LOAD_S = 2;
 struct visit {
     struct scaling_row *row;
     struct bench_work work;
-    struct profiler profiler;
     double start_s;
 };
 
@@ -27,73 +24,65 @@ static bool hash_logits(struct request *r, int32_t id, const struct logits *logi
 
 static void set_hashes(struct bench_work *w, struct sha256 *hashes)
 {
-    for (int32_t i = 0; i < w->options->seqs; i++) {
+    for (int32_t i = 0; i < w->bench->workload.n_seqs; i++) {
         w->requests[i].on_token = hashes ? hash_logits : NULL;
         w->requests[i].reads_logits = hashes != NULL;
         w->requests[i].context = hashes ? &hashes[i] : NULL;
     }
 }
 
-static bool run_phases(struct visit *v, struct error *err)
+/* Runs each phase once without timing it: all of it, or just enough to warm up. */
+static bool run_untimed(struct bench_work *w, bool whole, struct error *err)
 {
-    double seconds = 0;
-    for (enum phase phase = 0; phase < (int)N_BENCH_PHASES; phase++)
-        if (v->row->rates[phase] &&
-            !bench_work_run(&seconds, &v->work, bench_task_of(v->work.options, phase), err))
+    for (enum phase phase = 0; phase < (int)N_BENCH_PHASES; phase++) {
+        int32_t n_tokens = bench_tokens(w->bench, phase);
+        if (n_tokens > 0 &&
+            !(whole ? bench_work_run(w, phase, n_tokens, err) : bench_work_warm_up(w, phase, err)))
             return false;
+    }
     return true;
 }
 
 /* Each sequence has a hash of its own, because the order in which they advance varies with the
  * layout. */
-static bool run_and_hash(struct visit *v, struct error *err)
+static bool run_and_hash(struct digest *out, struct bench_work *w, struct error *err)
 {
-    int32_t n_seqs = v->work.options->seqs;
+    int32_t n_seqs = w->bench->workload.n_seqs;
     struct sha256 *hashes = memory_zeroed((size_t)n_seqs, sizeof *hashes), whole = {0};
-    set_hashes(&v->work, hashes);
-    bool ok = run_phases(v, err);
-    set_hashes(&v->work, NULL);
+    set_hashes(w, hashes);
+    bool ok = run_untimed(w, true, err);
+    set_hashes(w, NULL);
     for (int32_t i = 0; i < n_seqs; i++) {
         struct digest digest = sha256_finish(&hashes[i]);
         sha256_add(&whole, &digest, sizeof digest);
     }
-    v->row->logits = sha256_finish(&whole);
+    *out = sha256_finish(&whole);
     free(hashes);
     return ok;
 }
 
-static bool warm_up(struct visit *v, struct error *err)
-{
-    for (enum phase phase = 0; phase < (int)N_BENCH_PHASES; phase++)
-        if (v->row->rates[phase] && !bench_work_warm_up(&v->work, phase, err))
-            return false;
-    return true;
-}
-
 /* Where timing each op would slow a run, the profile comes from a run of its own. */
-static bool time_phase(struct visit *v, enum phase phase, int32_t n_runs, struct error *err)
+static bool time_phase(struct scaling_row *row, struct bench_work *w, enum phase phase,
+                       int32_t n_runs, struct error *err)
 {
-    const struct options *o = v->work.options;
-    struct bench_task task = bench_task_of(o, phase);
-    bool apart = v->profiler.job->backend->profile_slows_steps, ok = true;
-    double seconds = 0;
+    bool apart = w->profiler.job->backend->profile_slows_steps;
     if (!apart)
-        profiler_start(&v->profiler, phase);
-    for (int32_t i = 0; ok && i < n_runs; i++) {
-        ok = bench_work_run(&seconds, &v->work, task, err);
-        v->row->rates[phase][v->row->n_runs + i] = (double)bench_count_tokens(o, phase) / seconds;
+        profiler_start(&w->profiler, phase);
+    row->rates[phase] =
+        memory_resize(row->rates[phase], (size_t)row->n_runs + (size_t)n_runs, sizeof(double));
+    bool ok = bench_work_time(row->rates[phase] + row->n_runs, w, phase, n_runs, err);
+    if (ok && apart && row->n_runs == 0) {
+        profiler_start(&w->profiler, phase);
+        ok = bench_work_run(w, phase, bench_tokens(w->bench, phase), err);
     }
-    if (ok && apart && v->row->n_runs == 0) {
-        profiler_start(&v->profiler, phase);
-        ok = bench_work_run(&seconds, &v->work, task, err);
-    }
-    profiler_stop(&v->profiler);
+    profiler_stop(&w->profiler);
     return ok;
 }
 
-static void add_usage(struct scaling_row *row, const struct rank_usage *ranks, int32_t n_ranks)
+static void add_usage(struct scaling_row *row, struct profiler *profiler)
 {
-    for (int32_t rank = 0; rank < n_ranks; rank++) {
+    struct rank_usage *ranks = profiler_collect(profiler);
+    for (int32_t rank = 0; rank < comm_size(profiler->job->comm); rank++) {
         const struct rank_usage *usage = &ranks[rank];
         row->memory_bytes = max_i64(row->memory_bytes, usage->memory_bytes);
         row->resident_bytes = max_i64(row->resident_bytes, usage->resident_bytes);
@@ -103,57 +92,50 @@ static void add_usage(struct scaling_row *row, const struct rank_usage *ranks, i
             row->seconds[phase].communicating += phase_communication_seconds(p, rank == 0);
         }
     }
-}
-
-static void describe(struct scaling_row *row, const struct job *job, const struct options *o)
-{
-    row->max_tokens = job->worker.setup.limits.max_tokens;
-    row->work = bench_work_describe(job, o);
-    row->ranks = json_incref(job->ranks);
-    for (enum phase phase = 0; phase < (int)N_BENCH_PHASES; phase++)
-        if (bench_count_tokens(o, phase) > 0)
-            row->rates[phase] = memory_zeroed((size_t)o->repeats, sizeof(double));
+    free(ranks);
 }
 
 static bool prepare(struct limits *limits, const struct job *job, void *context, struct error *err)
 {
-    return bench_work_limits(limits, job, ((struct visit *)context)->work.options, err);
+    const struct visit *v = context;
+    return bench_work_limits(limits, job, v->work.bench, err);
 }
 
 static bool run(struct job *job, void *context, struct error *err)
 {
     struct visit *v = context;
     struct scaling_row *row = v->row;
+    struct bench_work *w = &v->work;
     bool is_first = row->n_runs == 0;
-    if (is_first)
-        describe(row, job, v->work.options);
-    if (!bench_work_open(&v->work, job, v->work.options, err))
+    if (is_first) {
+        row->max_tokens = job->worker.setup.limits.max_tokens;
+        row->work = bench_describe(w->bench, job);
+        row->ranks = json_incref(job->ranks);
+    }
+    if (!bench_work_open(w, job, err))
         return false;
     double ready_s = clock_seconds(), load_s = ready_s - v->start_s;
-    if (!(is_first ? run_and_hash(v, err) : warm_up(v, err)))
+    if (!(is_first ? run_and_hash(&row->logits, w, err) : run_untimed(w, false, err)))
         return false;
     bool stays = is_first && load_s > QUICK_LOAD_S && load_s > clock_seconds() - ready_s;
-    int32_t n_runs = stays ? v->work.options->repeats : 1;
+    int32_t n_runs = stays ? w->bench->settings.repeats : 1;
     for (enum phase phase = 0; phase < (int)N_BENCH_PHASES; phase++)
-        if (row->rates[phase] && !time_phase(v, phase, n_runs, err))
+        if (bench_tokens(w->bench, phase) > 0 && !time_phase(row, w, phase, n_runs, err))
             return false;
     row->n_runs += n_runs;
-    struct rank_usage *ranks = profiler_collect(&v->profiler);
-    add_usage(row, ranks, comm_size(job->comm));
-    free(ranks);
+    add_usage(row, &w->profiler);
     return true;
 }
 
-bool scaling_row_visit(struct scaling_row *row, const struct options *o, struct comm *part,
+bool scaling_row_visit(struct scaling_row *row, const struct bench *bench, struct comm *part,
                        struct error *err)
 {
-    struct options own = *o;
-    own.job.layout = row->layout;
+    struct job_settings settings = bench->job;
+    settings.layout = row->layout;
     row->n_hosts = comm_place_at(part, comm_size(part) - 1)->host + 1;
-    struct visit v = {
-        .row = row, .work.options = &own, .profiler.is_on = true, .start_s = clock_seconds()};
-    bool ok = profiler_run_job(&v.profiler, &own.job, part,
-                               &(struct job_work){0, true, prepare, run, &v}, err);
+    struct visit v = {row, {bench, {.is_on = true}}, clock_seconds()};
+    struct job_work work = {.shows_ranks = true, .prepare = prepare, .run = run, .context = &v};
+    bool ok = profiler_run_job(&v.work.profiler, &settings, part, &work, err);
     bench_work_close(&v.work);
     if (ok || row->n_runs > 0 || !err->lacks_memory)
         return ok;

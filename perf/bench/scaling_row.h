@@ -2,16 +2,12 @@
 #ifndef TRELLIS_PERF_BENCH_SCALING_ROW_H
 #define TRELLIS_PERF_BENCH_SCALING_ROW_H
 
-#include "base/json.h"
-#include "comm/comm.h"
-#include "kernels/op_profile.h"
-#include "launcher/options.h"
-
-enum { N_BENCH_PHASES = PHASE_DECODE + 1 };
+#include "perf/bench/work.h"
 
 /* What rank 0 knows of one layout. */
 struct scaling_row {
     struct layout layout;
+    char name[24]; /* such as "2x1" */
     int32_t n_hosts;
     char *misfit; /* why the model does not fit, or NULL */
 
@@ -29,7 +25,7 @@ struct scaling_row {
 /* Collective over `part`, and a failure may be rank 0's alone. Loads the model, and adds one run of
  * each phase to the row, or all --repeats of them if loading is slow. The first visit starts with a
  * run that is not timed, and hashes its logits. A model that does not fit is no failure. */
-MUST_CHECK bool scaling_row_visit(struct scaling_row *row, const struct options *o,
+MUST_CHECK bool scaling_row_visit(struct scaling_row *row, const struct bench *bench,
                                   struct comm *part, struct error *err);
 
 void scaling_row_close(struct scaling_row *row);

@@ -5,12 +5,7 @@
 
 #include "engine/worker.h"
 #include "perf/hardware/hardware.h"
-
-/* Each sequence has `depth` tokens cached. From there it takes a prompt of n_prefill, or n_decode
- * steps. */
-struct workload {
-    int32_t n_seqs, depth, n_prefill, n_decode;
-};
+#include "perf/workload.h"
 
 /* For all sequences; 0 for a phase with no tokens. */
 struct estimate {

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/file.h"
-#include "launcher/options.h"
+#include "engine/start/settings.h"
 
 enum { FORMAT_VERSION = 1, MAX_FILE_BYTES = 1 << 20 };
 

@@ -68,6 +68,10 @@ struct hardware {
 MUST_CHECK bool hardware_measure(struct hardware *out, struct backend *backend, bool is_gpu,
                                  struct comm *comm, struct error *err);
 
+/* Takes a preset's name, which wins, or a file's. A preset's ranks get memory_share of a GPU. */
+MUST_CHECK bool hardware_find(struct hardware *out, const char *argument, double memory_share,
+                              struct error *err);
+
 json_t *hardware_to_json(const struct hardware *h);
 MUST_CHECK bool hardware_write(const struct hardware *h, const char *path, struct error *err);
 MUST_CHECK bool hardware_read(struct hardware *out, const char *path, struct error *err);

@@ -4,7 +4,6 @@
 
 #include "base/clock.h"
 #include "base/median.h"
-#include "engine/start/check_same.h"
 #include "perf/hardware/trials.h"
 
 enum { MAX_ROUNDS = 25, N_IDLE_OPS = 33, N_OVERLAPS = 20 };

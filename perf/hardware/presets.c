@@ -1,9 +1,9 @@
-#include "perf/hardware/presets.h"
-
+/* From --hardware to a description: a file, or a preset made of a data sheet and assumptions. */
 #include <stdio.h>
 #include <strings.h>
 
 #include "base/file.h"
+#include "perf/hardware/hardware.h"
 
 /* The makers' peaks: dense, with a multiply-add as two operations, and links in one direction. */
 struct data_sheet {

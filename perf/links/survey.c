@@ -2,39 +2,27 @@
 
 #include <stdlib.h>
 
-#include "base/median.h"
 #include "base/memory.h"
 #include "engine/start/job.h"
 
-struct surveyor {
-    struct link_survey *survey;
-    const struct options *options;
-    struct comm *comm;
-};
-
-/* Collective. A link is reported by its first host-ordered rank. */
-static bool run_round(const struct surveyor *s, struct link_pattern pattern, struct error *err)
+/* Collective. A link is reported by the first of its ranks in host order. */
+static bool run_round(struct link_survey *survey, struct link_pattern pattern,
+                      const struct device_settings *device, struct comm *comm, struct error *err)
 {
-    int32_t ordered_rank = comm_self(s->comm)->ordered_rank, n_ranks = comm_size(s->comm),
-            n = pattern.group_size;
-    int32_t last = n == 1                  ? pattern.partner_ordered_rank
-                   : ordered_rank % n == 0 ? ordered_rank + n - 1
-                                           : -1;
-    if (comm_least(s->comm, last < 0))
+    int32_t self = comm_self(comm)->ordered_rank, n_ranks = comm_size(comm), n = pattern.group_size;
+    int32_t last = n == 1 ? pattern.partner : self % n == 0 ? self + n - 1 : -1;
+    if (comm_least(comm, last < 0))
         return true;
-    struct surveyed_link mine = {
-        .is_gather = n > 1, .first_ordered_rank = ordered_rank, .last_ordered_rank = last};
-    if (!link_time(&mine.timing, pattern, s->options, s->comm, err))
+    struct surveyed_link mine = {.is_gather = n > 1, .first = self, .last = last};
+    if (!link_time(&mine.timing, pattern, device, comm, err))
         return false;
-    mine.crosses_hosts =
-        last >= 0 && comm_place_at(s->comm, last)->host != comm_self(s->comm)->host;
+    mine.crosses_hosts = last >= 0 && comm_place_at(comm, last)->host != comm_self(comm)->host;
     struct surveyed_link *all = memory_zeroed((size_t)n_ranks, sizeof *all);
-    comm_collect(s->comm, all, &mine, sizeof mine);
-    struct link_survey *survey = s->survey;
+    comm_collect(comm, all, &mine, sizeof mine);
     survey->links =
         memory_resize(survey->links, (size_t)survey->n_links + (size_t)n_ranks, sizeof *all);
     for (int32_t rank = 0; rank < n_ranks; rank++)
-        if (all[rank].last_ordered_rank > all[rank].first_ordered_rank)
+        if (all[rank].last > all[rank].first)
             survey->links[survey->n_links++] = all[rank];
     free(all);
     return true;
@@ -51,7 +39,8 @@ static int32_t partner_in_host(const struct comm *comm, int32_t round)
                : -1;
 }
 
-/* The same for the hosts' first ranks. */
+/* The first ranks of neighbouring hosts pair up, from host 0 in one round and host 1 in the other.
+ */
 static int32_t partner_on_next_host(const struct comm *comm, int32_t round)
 {
     const struct comm_place *self = comm_self(comm);
@@ -73,16 +62,15 @@ static int32_t group_across_hosts(const struct comm *comm)
     return 1;
 }
 
-bool link_survey_run(struct link_survey *survey, const struct options *o, struct comm *comm,
-                     struct error *err)
+bool link_survey_run(struct link_survey *survey, const struct device_settings *device,
+                     struct comm *comm, struct error *err)
 {
-    const struct surveyor s = {survey, o, comm};
     const struct link_pattern rounds[] = {
         {1, partner_in_host(comm, 0)},      {1, partner_in_host(comm, 1)},
         {job_default_tp(comm), -1},         {1, partner_on_next_host(comm, 0)},
         {1, partner_on_next_host(comm, 1)}, {group_across_hosts(comm), -1}};
     for (int32_t i = 0; i < COUNT_OF(rounds); i++)
-        if (!run_round(&s, rounds[i], err))
+        if (!run_round(survey, rounds[i], device, comm, err))
             return false;
     return true;
 }
@@ -91,28 +79,4 @@ void link_survey_close(struct link_survey *survey)
 {
     free(survey->links);
     *survey = (struct link_survey){0};
-}
-
-struct link_summary link_survey_summarise(const struct link_survey *survey, bool is_gather,
-                                          bool crosses_hosts)
-{
-    struct link_summary summary = {0};
-    double *latencies = memory_zeroed((size_t)survey->n_links + 1, sizeof *latencies);
-    double *rates = memory_zeroed((size_t)survey->n_links + 1, sizeof *rates);
-    for (int32_t i = 0; i < survey->n_links; i++) {
-        const struct surveyed_link *link = &survey->links[i];
-        if (link->is_gather != is_gather || link->crosses_hosts != crosses_hosts)
-            continue;
-        latencies[summary.n_links] = link->timing.latency_s;
-        rates[summary.n_links++] = link->timing.bytes_per_s;
-        if (!summary.slowest || link->timing.bytes_per_s < summary.slowest->timing.bytes_per_s)
-            summary.slowest = link;
-    }
-    if (summary.n_links > 0) {
-        summary.latency_s = median_sorting(latencies, summary.n_links);
-        summary.bytes_per_s = median_sorting(rates, summary.n_links);
-    }
-    free(latencies);
-    free(rates);
-    return summary;
 }

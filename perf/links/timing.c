@@ -49,7 +49,7 @@ static bool gathers(const struct trial *t)
 
 static bool sends_first(const struct trial *t)
 {
-    return comm_self(t->comm)->ordered_rank < t->pattern.partner_ordered_rank;
+    return comm_self(t->comm)->ordered_rank < t->pattern.partner;
 }
 
 static void record(struct exchanges *e, const struct trial *t, int32_t n_exchanges,
@@ -66,7 +66,7 @@ static void record(struct exchanges *e, const struct trial *t, int32_t n_exchang
     for (int32_t i = 0; i < n_exchanges; i++) {
         if (gathers(t))
             op_gather(&e->program, (struct gather){.x = t->x, .cut = e->cut, .n_members = n});
-        else if (t->pattern.partner_ordered_rank >= 0)
+        else if (t->pattern.partner >= 0)
             (sends_first(t) == (i % 2 == 0) ? op_send : op_recv)(&e->program, t->x, part_floats);
     }
 }
@@ -75,7 +75,7 @@ static void record(struct exchanges *e, const struct trial *t, int32_t n_exchang
 static bool prepare(struct trial *t, struct error *err)
 {
     struct backend *b = t->device.backend;
-    int32_t n = t->pattern.group_size, partner = t->pattern.partner_ordered_rank;
+    int32_t n = t->pattern.group_size, partner = t->pattern.partner;
     int32_t part_floats = (int32_t)round_up(ceil_div(ROW_FLOATS, n), SHORT_FLOATS);
     int64_t part_bytes = part_floats * (int64_t)sizeof(float);
     t->n_columns = n * part_floats;
@@ -173,8 +173,7 @@ static float mark(int32_t ordered_rank, int32_t column)
 /* The host-ordered rank from which a column of a long message comes. */
 static int32_t source_ordered_rank(const struct trial *t, int32_t column)
 {
-    int32_t ordered_rank = comm_self(t->comm)->ordered_rank,
-            partner = t->pattern.partner_ordered_rank;
+    int32_t ordered_rank = comm_self(t->comm)->ordered_rank, partner = t->pattern.partner;
     if (gathers(t))
         return ordered_rank - ordered_rank % t->pattern.group_size + column / t->bulk.part_floats;
     return partner >= 0 ? min_i32(ordered_rank, partner) : ordered_rank;
@@ -210,12 +209,12 @@ static void close_exchanges(struct exchanges *e)
     free(e->cut);
 }
 
-bool link_time(struct link_timing *out, struct link_pattern pattern, const struct options *o,
-               struct comm *comm, struct error *err)
+bool link_time(struct link_timing *out, struct link_pattern pattern,
+               const struct device_settings *device, struct comm *comm, struct error *err)
 {
     struct trial t = {comm, pattern};
-    bool ok = device_reopen(&t.device, &o->job.device, comm, err) && prepare(&t, err) &&
-              check_delivery(&t, err);
+    bool ok =
+        device_reopen(&t.device, device, comm, err) && prepare(&t, err) && check_delivery(&t, err);
     if (ok)
         *out = measure(&t);
     device_close(&t.device);

@@ -53,11 +53,11 @@ bool profile_report(json_t *result, const struct op_profile *own, struct backend
     }
     struct rank_usage *ranks = collect(own, b, ceilings, comm);
     if (comm_self(comm)->world_rank == 0) {
-        json_t *profile = profile_to_json(ranks, comm_size(comm));
-        profile_print(profile);
-        if (result)
-            json_object_set(result, "profile", profile);
-        json_decref(profile);
+        struct buffer text = {0};
+        json_object_set_new(result, "profile", profile_describe(&text, ranks, comm_size(comm)));
+        fflush(stdout);
+        fputs(text.data, stderr);
+        buffer_close(&text);
     }
     free(ranks);
     return true;

@@ -14,9 +14,7 @@ struct rank_usage {
     struct ceilings ceilings; /* 0 where one is not known */
 };
 
-json_t *profile_to_json(const struct rank_usage *ranks, int32_t n_ranks);
-
-/* To standard error. */
-void profile_print(const json_t *profile);
+/* Appends the report's tables to `text`, and returns its figures as JSON. */
+json_t *profile_describe(struct buffer *text, const struct rank_usage *ranks, int32_t n_ranks);
 
 #endif

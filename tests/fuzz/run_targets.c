@@ -63,7 +63,7 @@ static bool run_curve(struct span input)
         scratch_write("paired.json" CURVE_SETUP_SUFFIX, span_of(&setup));
     const char *path = scratch_write(setup.data ? "paired.json" : "bare.json", span_of(&values));
     bool ok = accepted(curve_read(&curve, path, &err), &err);
-    json_t *summary = ok ? curve_summary(&curve) : NULL, *step = NULL;
+    json_t *summary = ok ? curve_summary(&curve, false) : NULL, *step = NULL;
     EXPECT(!ok || json_number_value(json_member(summary, "median_ms")) > 0);
     size_t i = 0;
     json_array_foreach (json_member(summary, "steps"), i, step) {

@@ -1,24 +1,9 @@
-#include "launcher/args/dit_arg.h"
+#include "dit/describe.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/output.h"
-
-bool dit_arg_open(struct dit_source **out, const struct options *o, bool plan_only,
-                  struct error *err)
-{
-    struct dit_options options = {o->n_heads, o->byte_layout, o->job.model.quantization,
-                                  o->job.model.dummy_weights, plan_only};
-    return dit_source_open(out, o->job.model.name, options, err);
-}
-
-struct dit_shape dit_arg_shape(const struct dit_source *source, struct dit_layout layout,
-                               int32_t ordered_rank, int32_t n_cond)
-{
-    const struct dit_config *config = &source->config;
-    return (struct dit_shape){*config, dit_plan_make(config, layout, ordered_rank), n_cond,
-                              dit_kv_type(source)};
-}
 
 json_t *dit_setup_json(const struct dit_source *source, struct dit_layout layout)
 {
@@ -28,19 +13,19 @@ json_t *dit_setup_json(const struct dit_source *source, struct dit_layout layout
                      dtype_name(dit_kv_type(source)));
 }
 
-void dit_setup_describe(struct buffer *line, const struct dit_source *source,
-                        struct dit_layout layout)
+struct dit_setup_text dit_setup_text(const struct dit_source *source, struct dit_layout layout)
 {
     const struct dit_config *c = &source->config;
-    buffer_format(line,
-                  "DiT of %d blocks, %d heads and %d tokens, %s weights, %s keys and values; ",
-                  c->n_blocks, c->n_heads, c->n_tokens, dtype_name(source->block_type),
-                  dtype_name(dit_kv_type(source)));
-    if (layout.tp * layout.pp > 1)
-        buffer_format(line, "TP %d x PP %d", layout.tp, layout.pp);
-    else
-        buffer_format(line, "pass split %d x token split %d", layout.pass_split,
-                      layout.token_split);
+    bool cuts_weights = layout.tp * layout.pp > 1;
+    struct dit_setup_text out;
+    snprintf(
+        out.text, sizeof out.text,
+        "DiT of %d blocks, %d heads and %d tokens, %s weights, %s keys and values; %s %d x %s %d",
+        c->n_blocks, c->n_heads, c->n_tokens, dtype_name(source->block_type),
+        dtype_name(dit_kv_type(source)), cuts_weights ? "TP" : "pass split",
+        cuts_weights ? layout.tp : layout.pass_split, cuts_weights ? "PP" : "token split",
+        cuts_weights ? layout.pp : layout.token_split);
+    return out;
 }
 
 json_t *dit_rank_entry(const struct dit_source *source, const struct dit_shape *shape,
@@ -50,6 +35,7 @@ json_t *dit_rank_entry(const struct dit_source *source, const struct dit_shape *
     struct dit_share share = dit_plan_share(plan, &shape->config);
     json_t *shards = json_array(), *passes = json_array();
     dit_source_share_files(shards, source, share);
+    json_int_t weight_bytes = dit_source_share_bytes(source, share);
     free(share.tensors);
     for (int32_t pass = plan->passes.begin; pass < plan->passes.end; pass++)
         json_array_append_new(
@@ -60,6 +46,6 @@ json_t *dit_rank_entry(const struct dit_source *source, const struct dit_shape *
                      json_from_range(plan->blocks), "q_heads", json_from_range(plan->heads),
                      "kv_heads", json_from_range(plan->heads), "hidden_rows",
                      json_from_range(plan->dim_rows), "mlp_rows", json_from_range(plan->ffn_rows),
-                     "shards", shards, "weight_bytes", (json_int_t)dit_weight_bytes(source, plan),
-                     "kv_bytes_per_token", (json_int_t)dit_kv_bytes_per_token(shape));
+                     "shards", shards, "weight_bytes", weight_bytes, "kv_bytes_per_token",
+                     (json_int_t)dit_kv_bytes_per_token(shape));
 }

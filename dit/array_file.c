@@ -1,5 +1,6 @@
-#include "launcher/args/array_arg.h"
+#include "dit/array_file.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -24,12 +25,6 @@ static const char *name_part(const char *argument)
             return at;
     }
     return NULL;
-}
-
-char *array_arg_path(const char *argument)
-{
-    const char *name = name_part(argument);
-    return name ? string_format("%.*s", (int)(name - argument), argument) : string_copy(argument);
 }
 
 static bool read_npy(struct f32_matrix *out, const char *path, struct error *err)
@@ -99,15 +94,19 @@ static bool read_safetensors(struct f32_matrix *out, const char *path, const cha
     return ok;
 }
 
-bool array_arg_read(struct f32_matrix *out, const char *flag, const char *argument,
-                    struct error *err)
+bool array_file_read(struct f32_matrix *out, const char *flag, const char *argument,
+                     const char *output, struct error *err)
 {
     const char *name = name_part(argument);
-    char *path = array_arg_path(argument);
+    char *path = string_format("%.*s", name ? (int)(name - argument) : INT_MAX, argument);
     bool ok =
-        name ? read_safetensors(out, path, name + (*name == ':'), err) : read_npy(out, path, err);
-    free(path);
-    if (!ok)
+        !path_is_same_file(path, output) ||
+        error_input(err, "writing %s would replace the input %s; name another file", output, path);
+    if (ok && !(name ? read_safetensors(out, path, name + (*name == ':'), err)
+                     : read_npy(out, path, err))) {
         error_prefix(err, "%s %s", flag, argument);
+        ok = false;
+    }
+    free(path);
     return ok;
 }

@@ -1,0 +1,88 @@
+#include "perf/estimate/cluster.h"
+
+#include <unistd.h>
+
+#include "base/memory.h"
+#include "engine/budget.h"
+#include "engine/dry_run.h"
+#include "kernels/cpu/cpu.h"
+#include "kernels/cuda/sizer.h"
+
+static bool find_hardware(struct cluster *c, struct device_settings *device, struct error *err)
+{
+    if (!hardware_find(&c->hardware, c->hardware_name, device->gpu_memory_utilization, err))
+        return false;
+    int32_t given = device->kind;
+    device->kind = c->hardware.is_gpu ? DEVICE_CUDA : DEVICE_CPU;
+    return given == DEVICE_AUTO || given == device->kind ||
+           error_input(
+               err, "--hardware %s describes %s, and --device names the other kind; drop --device",
+               c->hardware_name, c->hardware.is_gpu ? "GPUs" : "CPUs");
+}
+
+/* A GPU's memory is its rank's own, whereas the ranks of a host divide its memory. */
+static int64_t usual_room_bytes(const struct cluster *c)
+{
+    const struct hardware *h = &c->hardware;
+    if (!c->hardware_name)
+        return memory_available_bytes() / c->per_host;
+    double host_bytes = (double)h->rank_memory_bytes * h->ranks_per_host;
+    return h->is_gpu ? h->rank_memory_bytes : (int64_t)fmin(host_bytes / c->per_host, 0x1p62);
+}
+
+bool cluster_make(struct cluster *c, struct job_settings *job, const struct cluster_settings *s,
+                  struct error *err)
+{
+    int64_t n_implied = (int64_t)max_i32(job->layout.tp, 1) * max_i32(job->layout.pp, 1);
+    if (!s->n_ranks && n_implied > MAX_RANKS)
+        return error_input(err, "--tp %d and --pp %d make over %d ranks; lower them",
+                           job->layout.tp, job->layout.pp, MAX_RANKS);
+    *c = (struct cluster){.n_ranks = s->n_ranks ? s->n_ranks : (int32_t)n_implied,
+                          .sizer = cuda_sizer,
+                          .hardware_name = s->hardware};
+    if (s->hardware && !find_hardware(c, &job->device, err))
+        return false;
+    int32_t usual = s->hardware ? c->hardware.ranks_per_host : c->n_ranks;
+    c->per_host = min_i32(s->ranks_per_host ? s->ranks_per_host : usual, c->n_ranks);
+    c->room_bytes =
+        s->rank_memory_gib > 0 ? (int64_t)(s->rank_memory_gib * 0x1p30) : usual_room_bytes(c);
+    int32_t n_cores = max_i32((int32_t)sysconf(_SC_NPROCESSORS_ONLN) / c->per_host, 1);
+    return job->device.kind == DEVICE_CUDA ||
+           cpu_sizer(&c->sizer, job->device.n_threads ? job->device.n_threads : n_cores, err);
+}
+
+/* The tokens of cache that a rank could hold, searched no further than `enough`. Past the cache
+ * that the limits ask for, scratch grows no more. Below it, scratch shrinks too. */
+static int64_t count_cache_tokens(const struct cluster *c, const struct worker_setup *s,
+                                  int64_t need_bytes, int64_t enough)
+{
+    int64_t n_pages = limits_pages(&s->limits), per_token = worker_bytes_per_token(s);
+    if (need_bytes <= c->room_bytes)
+        return per_token > 0 ? n_pages * PAGE_TOKENS + (c->room_bytes - need_bytes) / per_token
+                             : INT64_MAX;
+    int64_t end = min_i64(min_i64(n_pages, INT32_MAX), enough / PAGE_TOKENS + 1);
+    return (int64_t)PAGE_TOKENS *
+           budget_most_pages(s, &c->sizer, c->room_bytes, (struct range){0, (int32_t)end});
+}
+
+/* Neighbouring ranks mostly need the same, so a rank is costed only if it differs from the last. */
+struct memory_fit cluster_fit(int64_t *rank_bytes, const struct cluster *c, struct worker_setup s)
+{
+    struct memory_fit fit = {.limits = s.limits, .cache_tokens = INT64_MAX};
+    struct plan costed = s.plan;
+    int64_t bytes = 0;
+    for (int32_t rank = 0; rank < c->n_ranks; rank++) {
+        s.plan = plan_make(s.config, s.plan.layout, rank);
+        if (rank == 0 || !dry_run_is_alike(&s, &costed)) {
+            costed = s.plan;
+            bytes = budget_total(budget_of(&s, &c->sizer));
+            fit.largest_bytes = max_i64(fit.largest_bytes, bytes);
+            fit.cache_tokens =
+                min_i64(fit.cache_tokens, count_cache_tokens(c, &s, bytes, fit.cache_tokens));
+        }
+        if (rank_bytes)
+            rank_bytes[rank] = bytes;
+    }
+    fit.fits = fit.largest_bytes <= c->room_bytes;
+    return fit;
+}
