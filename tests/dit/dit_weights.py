@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import struct
 import sys
 import tempfile
 import zlib
@@ -10,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from support.launch import BUILD, ROOT, run
+from support.raw_tensors import narrow, widen
 
 sys.path.append(str(ROOT / "scripts"))
 import synthetic_dit as dit  # noqa: E402
@@ -30,32 +30,8 @@ def formula(name, shape):
     return values.astype("<f4").reshape(shape)
 
 
-def store(values, dtype):
-    if dtype == "BF16":
-        return (values.view("<u4") >> 16).astype("<u2")
-    return values.astype({"F64": "<f8", "F32": "<f4", "F16": "<f2"}[dtype])
-
-
-def widen(stored):
-    if stored.dtype == np.uint16:
-        return (stored.astype("<u4") << 16).view("<f4")
-    return stored.astype("<f4")
-
-
 def tensors_of(sizes, weights=dit.draw, dtype="F32"):
-    return {name: store(weights(name, s), dtype) for name, s in dit.tensor_shapes(sizes).items()}
-
-
-def write_safetensors(path, tensors, **metadata):
-    header, end = {"__metadata__": metadata}, 0
-    for name, values in tensors.items():
-        dtype = "BF16" if values.dtype == np.uint16 else f"F{8 * values.itemsize}"
-        offsets = [end, end := end + values.nbytes]
-        header[name] = {"dtype": dtype, "shape": values.shape, "data_offsets": offsets}
-    text = json.dumps(header).encode()
-    data = b"".join(values.tobytes() for values in tensors.values())
-    path.write_bytes(struct.pack("<Q", len(text)) + text + data)
-    return path
+    return {name: narrow(weights(name, s), dtype) for name, s in dit.tensor_shapes(sizes).items()}
 
 
 def expected(tensors, bits, all_f16=False):

@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 from support import launch, product, toy_dit
+from support.raw_tensors import write_arrays
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +57,7 @@ def test_a_bad_array_is_named(toy, tmp_path, flag, values, parts):
 )
 def test_a_bad_tensor_name_is_explained(toy, tmp_path, tail, text):
     path = tmp_path / "in.safetensors"
-    toy_dit.write_safetensors(path, {"cond": toy.cond, "ids": np.zeros((7, 40), "<i4")})
+    write_arrays(path, {"cond": toy.cond, "ids": np.zeros((7, 40), "<i4")})
     assert text in refusal(toy, tmp_path, cond=f"{path}{tail}")
 
 
@@ -79,7 +80,7 @@ def test_an_output_that_cannot_be_written_is_refused_before_the_weights_are_read
 
 def test_an_output_may_not_replace_the_file_of_a_tensor(toy, tmp_path):
     path = tmp_path / "in.safetensors"
-    toy_dit.write_safetensors(path, {"cond": toy.cond})
+    write_arrays(path, {"cond": toy.cond})
     words = dataclasses.replace(toy, cond_path=f"{path}:cond").words(path)
     assert "would replace the input" in product.refusal(*words)
 

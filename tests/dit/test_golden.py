@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from support import toy_dit
+from support.raw_tensors import read_arrays
 from support.reference_dit import Reference
 from support.toy_dit import PRECISIONS, SAMPLERS, TOLERANCE, UNSCALED, relative_error
 
@@ -38,7 +39,7 @@ def test_the_defaults_give_the_denormalised_latent_of_the_stored_weights(test_da
     case = folder / "case.safetensors"
     toy = toy_dit.Toy(folder / "weights.safetensors", 4, {}, None, f"{case}:cond")
     latent = toy.denoise("--noise", f"{case}:noise", "--steps", 5)["latent"]
-    want = toy_dit.read_safetensors(case)[0]["latent_heun"]
+    want = read_arrays(case)["latent_heun"]
     assert relative_error(latent, want) <= TOLERANCE["f16"]
 
 

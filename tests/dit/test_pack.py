@@ -16,10 +16,10 @@ from dit_weights import (
     read,
     refusal,
     tensors_of,
-    write_safetensors,
 )
 from support import launch, product
 from support.product import assert_names
+from support.raw_tensors import write_arrays
 
 FIXTURES = launch.ROOT / "tests/fixtures"
 WEBGPU, OWN, LAYOUT = FIXTURES / "webgpu-pack-v1", FIXTURES / "pack-v1-dit", "E-S3-signed"
@@ -50,7 +50,7 @@ def test_the_same_model_gives_the_same_pack(tmp_path):
 @pytest.mark.parametrize(("dtype", "bits"), [("F32", 16), ("F32", 8), ("F16", 8), ("BF16", 16)])
 def test_safetensors_and_their_pack_give_the_same_tiles(tmp_path, dtype, bits):
     tensors = tensors_of(TINY, dtype=dtype)
-    model = write_safetensors(tmp_path / "w.safetensors", tensors, heads="3")
+    model = write_arrays(tmp_path / "w.safetensors", tensors, heads="3")
     found = read(model, bits=bits)
     assert_holds(found, TINY, expected(tensors, bits))
     assert ("narrowed to f16" in found["log"]) == (dtype == "F32")
@@ -103,7 +103,7 @@ def test_verify_names_an_altered_shard(tmp_path):
 
 def test_flags_and_commands_that_do_not_suit_the_model_are_refused(tmp_path):
     out = tmp_path / "p"
-    model = write_safetensors(tmp_path / "w.safetensors", tensors_of(TINY))
+    model = write_arrays(tmp_path / "w.safetensors", tensors_of(TINY))
     assert_names(command_refusal("pack", OWN, out, "--bits", 16), "int8 already")
     assert_names(command_refusal("pack", OWN, out, "--layout", LAYOUT), "--layout", "webgpu")
     assert_names(command_refusal("pack", "builtin", out, "--heads", 2), "--heads", "builtin")
@@ -113,12 +113,12 @@ def test_flags_and_commands_that_do_not_suit_the_model_are_refused(tmp_path):
 
 def test_heads_come_from_the_flag_or_the_file_and_are_never_guessed(tmp_path):
     tensors, path = tensors_of(dataclasses.replace(TINY, dim=48)), tmp_path / "w.safetensors"
-    assert_names(refusal(write_safetensors(path, tensors)), "width of 48", "--heads")
-    assert read(write_safetensors(path, tensors, heads="4"))["heads"] == 4
+    assert_names(refusal(write_arrays(path, tensors)), "width of 48", "--heads")
+    assert read(write_arrays(path, tensors, heads="4"))["heads"] == 4
     overridden = read(path, heads=6)
     assert overridden["heads"] == 6 and "overrides the 4 heads" in overridden["log"]
     assert_names(refusal(path, heads=5), "width of 48", "5 heads", "--heads")
-    assert_names(refusal(write_safetensors(path, tensors, heads="4x")), '"4x"', "--heads")
+    assert_names(refusal(write_arrays(path, tensors, heads="4x")), '"4x"', "--heads")
     assert read(path, heads=6)["heads"] == 6
 
 
@@ -139,7 +139,7 @@ def test_heads_come_from_the_flag_or_the_file_and_are_never_guessed(tmp_path):
 def test_faulty_tensors_are_refused_by_name(tmp_path, name, values, words):
     tensors = tensors_of(TINY, dtype="F16") | {name: values}
     tensors = {key: stored for key, stored in tensors.items() if stored is not None}
-    path = write_safetensors(tmp_path / "w.safetensors", tensors, heads="2")
+    path = write_arrays(tmp_path / "w.safetensors", tensors, heads="2")
     assert_names(refusal(path), path, name, *words)
 
 
@@ -152,7 +152,7 @@ def test_a_matrix_that_underflows_f16_is_refused(tmp_path, dtype, bits):
             return values
 
         tensors = tensors_of(TINY, weights, dtype)
-        return write_safetensors(tmp_path / "w.safetensors", tensors, heads="2")
+        return write_arrays(tmp_path / "w.safetensors", tensors, heads="2")
 
     assert_names(refusal(small_but_for(0), bits=bits), DOWN, "underflow")
     last_row = read(small_but_for(1), bits=bits)["values"][DOWN][-TINY.ffn_dim :]

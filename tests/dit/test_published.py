@@ -1,11 +1,10 @@
 """The published manifest and the golden weights, from $TRELLIS_TEST_DATA."""
 
 import json
-import struct
 
-import numpy as np
 from dit_weights import assert_holds, dit, read, refusal
 from support.product import assert_names
+from support.raw_tensors import read_arrays
 
 SAMPLE = "samples/lito-dit-manifest.json"
 
@@ -27,15 +26,7 @@ def test_the_published_manifest_opens_and_lacks_only_its_shards(test_data):
 
 def test_the_golden_weights_come_out_as_stored(test_data):
     path = test_data / "lito-golden/weights.safetensors"
-    content = path.read_bytes()
-    start = 8 + struct.unpack_from("<Q", content)[0]
-    header = json.loads(content[8:start])
-    del header["__metadata__"]
-    values = {
-        name: np.frombuffer(content[start + begin : start + end], "<f2")
-        for name, entry in header.items()
-        for begin, end in [entry["data_offsets"]]
-    }
+    values = {name: stored.ravel() for name, stored in read_arrays(path).items()}
     found = read(path)
     assert found["heads"] == 4
     assert_holds(found, dit.Sizes(dim=256, blocks=2, ffn_dim=768, tokens=77, cond_dim=128), values)

@@ -6,6 +6,7 @@ import functools
 import numpy as np
 import pytest
 from support import product, toy_dit
+from support.raw_tensors import write_arrays
 from support.reference_dit import Reference
 from support.toy_dit import PRECISIONS, SAMPLERS, TOLERANCE, UNSCALED, Sizes, relative_error
 
@@ -103,7 +104,7 @@ def split_mix(z):
 def test_a_seed_gives_the_documented_noise(tmp_path):
     toy = toy_dit.write(tmp_path, Sizes(dim=16, blocks=1, ffn_dim=16, tokens=512, cond_dim=8), 1)
     still = {name: 0 * values for name, values in toy.tensors.items()}
-    toy_dit.write_safetensors(toy.path, still)
+    write_arrays(toy.path, still)
     got = toy.denoise("--seed", 7, "--steps", 2, *UNSCALED)["latent"].ravel()
 
     counts = np.arange(1, 2 * got.size + 1, dtype=np.uint64)
@@ -118,7 +119,7 @@ def test_every_form_of_an_array_gives_the_same_bits(toy, tmp_path):
     forms = [cond, cond.astype("<f4")[None], cond.astype(">f8"), np.asfortranarray(cond)]
     arguments = [f"{tmp_path}/a:b.safetensors:{name}" for name in ("half", "a:wide")]
     tensors = {"half": cond[None], "a:wide": cond.astype("<f8")}
-    toy_dit.write_safetensors(tmp_path / "a:b.safetensors", tensors)
+    write_arrays(tmp_path / "a:b.safetensors", tensors)
     for index, form in enumerate(forms):
         arguments.append(tmp_path / f"{index}.npy")
         with open(arguments[-1], "wb") as file:

@@ -2,12 +2,12 @@
 
 import json
 import shutil
-import struct
 
 import numpy as np
 from support import product, toy_llama
 from support import reference_llama as reference
 from support.launch import ROOT
+from support.raw_tensors import read_arrays
 
 WINDOW = 40
 WORDS = "one day a little duck went to the town and met hungry boy who was sad in park"
@@ -53,14 +53,11 @@ def factors_path(path):
 
 def read_factors(path):
     """{(layer, "k" or "v", first head, end head): {part: array}}"""
-    data = factors_path(path).read_bytes()
-    start = 8 + struct.unpack("<Q", data[:8])[0]
     units = {}
-    for name, entry in json.loads(data[8:start]).items():
+    for name, values in read_arrays(factors_path(path)).items():
+        assert values.dtype == "<f4"
         _, layer, side, heads, part = name.split(".")
-        begin, end = (start + offset for offset in entry["data_offsets"])
         key = (int(layer), side, *map(int, heads.split("_")[1:]))
-        values = np.frombuffer(data[begin:end], "<f4").reshape(entry["shape"])
         units.setdefault(key, {})[part] = values.astype("f8")
     return units
 

@@ -2,10 +2,10 @@
 
 import json
 import shutil
-import struct
 
 import numpy as np
-from support import product, reference_llama, toy_llama
+from support import product, reference_llama
+from support.raw_tensors import read_arrays, write_arrays
 
 FP8 = ("--kv-cache-dtype", "fp8")
 PROJECTIONS = {"keys": ("k_proj", "q_proj"), "values": ("v_proj", "o_proj")}
@@ -21,16 +21,10 @@ class Stories:
     def rescale(self, folder, side, power):
         """One projection is multiplied by 2^power, and the one that it meets is divided."""
         shutil.copytree(self.folder, folder, copy_function=shutil.copyfile)
-        data = (folder / "model.safetensors").read_bytes()
-        start = 8 + struct.unpack("<Q", data[:8])[0]
+        path = folder / "model.safetensors"
         factors = dict(zip(PROJECTIONS[side], (2.0**power, 2.0**-power), strict=True))
-        tensors = {}
-        for name, entry in json.loads(data[8:start]).items():
-            if name != "__metadata__":
-                begin, end = (start + offset for offset in entry["data_offsets"])
-                values = np.frombuffer(data[begin:end], "<f4").reshape(entry["shape"])
-                tensors[name] = values * factors.get(name.split(".")[-2], 1)
-        toy_llama.write_safetensors(folder / "model.safetensors", tensors, "float32")
+        tensors = read_arrays(path).items()
+        write_arrays(path, {name: x * factors.get(name.split(".")[-2], 1) for name, x in tensors})
         return folder
 
     def logits(self, model, *flags, **options):

@@ -1,6 +1,7 @@
 """Runs programs on the GPU simulator, and reads its report of what ran."""
 
 import json
+import re
 
 from support import launch
 
@@ -22,6 +23,15 @@ def by_rank(variable, *values):
     pick = f'value=(); for _ in $(seq {len(values)}); do value+=("$1"); shift; done'
     start = f'{variable}=${{value[$OMPI_COMM_WORLD_RANK]}} exec "$@"'
     return ["bash", "-c", f"{pick}; {start}", "by_rank", *values]
+
+
+def plant_fault(program, kernel, right, wrong):
+    """A program's bytes, with one kernel's PTX changed where the pattern `right` matches."""
+    before = program.read_bytes()
+    body = re.compile(rb"\.entry %b\(.*?\n}\n" % kernel.encode(), re.DOTALL)
+    after = body.sub(lambda found: re.sub(right, wrong, found[0]), before)
+    assert after != before and len(after) == len(before)
+    return after
 
 
 def read_reports(folder):

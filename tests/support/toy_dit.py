@@ -1,8 +1,6 @@
 """Writes small DiTs whose weights follow from a formula, and runs denoise on them."""
 
-import json
 import math
-import struct
 import sys
 import tempfile
 from dataclasses import dataclass
@@ -10,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from support import launch, product
+from support.raw_tensors import read_arrays, read_metadata, write_arrays
 
 sys.path.insert(0, str(launch.ROOT / "scripts"))
 import synthetic_dit  # noqa: E402
@@ -32,7 +31,6 @@ SAMPLERS = {
 TOLERANCE = {"f16": 2.1e-3, "int8": 2.9e-2}
 PRECISIONS = {"f16": (), "int8": ("--quantization", "int8")}
 UNSCALED = ("--latent-mean", 0, "--latent-std", 1)
-FILE_TYPES = {"F16": "<f2", "F32": "<f4", "F64": "<f8", "I32": "<i4"}
 
 
 def hashed_uniform(name, seed, n):
@@ -59,33 +57,6 @@ def formula(name, shape, seed):
         kinds = {"scale": (1.5, 0.5), "weight": (1, 0.5), "bias": (0, 0.25)}
         base, size = (kinds | {"scale_shift_table": (0, 0.5)}).get(name.split(".")[-1], (0, 1))
     return (base + size * hashed_uniform(name, seed, math.prod(shape))).astype("<f2").reshape(shape)
-
-
-def write_safetensors(path, tensors):
-    names = {np.dtype(code): name for name, code in FILE_TYPES.items()}
-    header, end = {}, 0
-    for name, values in tensors.items():
-        span = [end, end := end + values.nbytes]
-        header[name] = {"dtype": names[values.dtype], "shape": values.shape, "data_offsets": span}
-    text = json.dumps(header).encode()
-    with open(path, "wb") as file:
-        file.write(struct.pack("<Q", len(text)) + text)
-        for values in tensors.values():
-            file.write(values.tobytes())
-
-
-def read_safetensors(path):
-    """The tensors and the metadata."""
-    content = Path(path).read_bytes()
-    start = 8 + struct.unpack_from("<Q", content)[0]
-    header = json.loads(content[8:start])
-    metadata = header.pop("__metadata__", {})
-    tensors = {}
-    for name, entry in header.items():
-        begin, end = (start + offset for offset in entry["data_offsets"])
-        values = np.frombuffer(content[begin:end], FILE_TYPES[entry["dtype"]])
-        tensors[name] = values.reshape(entry["shape"])
-    return tensors, metadata
 
 
 def formula_tensors(sizes, seed):
@@ -115,14 +86,14 @@ class Toy:
 def write(folder, sizes=ODD, n_heads=ODD_HEADS, n_cond=19, seed=0):
     tensors = formula_tensors(sizes, seed)
     cond = 2 * hashed_uniform("cond", 0, n_cond * sizes.cond_dim).reshape(n_cond, -1)
-    write_safetensors(folder / "model.safetensors", tensors)
+    write_arrays(folder / "model.safetensors", tensors)
     np.save(folder / "cond.npy", cond)
     return Toy(folder / "model.safetensors", n_heads, tensors, cond, str(folder / "cond.npy"))
 
 
 def open_golden(path, folder):
     """A golden case's model, its arrays, and the flags that start from its noise."""
-    arrays, metadata = read_safetensors(path)
+    arrays, metadata = read_arrays(path), read_metadata(path)
     given = {key: int(value) for key, value in metadata.items()}
     keys = ("hidden", "blocks", "mlp", "tokens", "latent_dim", "cond_dim")
     toy = write(folder, Sizes(*(given[key] for key in keys)), given["heads"], seed=given["seed"])

@@ -1,11 +1,11 @@
 """Writes small random Llama checkpoints in the Hugging Face layout, and fp8 scale files."""
 
 import json
-import struct
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from support.raw_tensors import narrow, write_arrays
 
 # No size is a whole number of tiles or groups, and two ranks must share a KV head.
 CONFIG = {
@@ -70,15 +70,10 @@ def random_tensor(rng, shape, dtype):
 
 
 def write_safetensors(path, tensors, dtype):
-    header, data = {}, bytearray()
-    for name, values in tensors.items():
-        is_bf16 = dtype == "bfloat16"
-        stored = (values.view("<u4") >> 16).astype("<u2") if is_bf16 else values.astype(dtype)
-        offsets = [len(data), len(data) + stored.nbytes]
-        header[name] = {"dtype": FILE_TYPES[dtype], "shape": values.shape, "data_offsets": offsets}
-        data += stored.tobytes()
-    text = json.dumps(header).encode()
-    path.write_bytes(struct.pack("<Q", len(text)) + text + data)
+    """Stores f32 tensors in the type that config.json calls `dtype`."""
+    write_arrays(
+        path, {name: narrow(values, FILE_TYPES[dtype]) for name, values in tensors.items()}
+    )
 
 
 def write_config(folder, **changes):

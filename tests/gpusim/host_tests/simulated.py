@@ -2,9 +2,8 @@
 
 import os
 
-from support.launch import BUILD, ROOT, command_line, run
-
-WITH_GPUSIM = ROOT / "scripts/with-gpusim"
+from support.launch import BUILD, command_line, run
+from support.simulated import WITH_GPUSIM
 
 
 def run_case(program, case, bug=False, ranks=None, **variables):

@@ -9,10 +9,10 @@ from pathlib import Path
 from subprocess import PIPE
 
 import pytest
-from support import launch
+from support import launch, simulated
 from support.launch import BUILD, ROOT, command_line, environment, run
 
-GPU_CHECK = [ROOT / "scripts/with-gpusim", BUILD / "gpu-check"]
+GPU_CHECK = [simulated.WITH_GPUSIM, BUILD / "gpu-check"]
 SMALL = "tp8/int8/decode1/out"
 BRIEFLY = ["--runs", 1, "--working-set-mb", 1]
 
@@ -82,12 +82,8 @@ def test_every_kind_of_workload_gives_the_cpus_result():
 
 def planted(folder, kernel, right, wrong):
     """A copy of gpu-check in whose PTX one kernel has another instruction."""
-    program = (BUILD / "gpu-check").read_bytes()
-    entry = re.compile(rf"\.entry {kernel}\(.*?\n}}\n".encode(), re.DOTALL)
-    changed = entry.sub(lambda found: found[0].replace(right, wrong), program)
-    assert changed != program and len(changed) == len(program)
     path = folder / "gpu-check"
-    path.write_bytes(changed)
+    path.write_bytes(simulated.plant_fault(BUILD / "gpu-check", kernel, re.escape(right), wrong))
     path.chmod(0o755)
     return [GPU_CHECK[0], path]
 

@@ -104,15 +104,6 @@ def test_a_rehearsal_passes_and_reports(root):
     assert stages["same-bits"]["figures"]["builtin_logits_sha256"] == digest
 
 
-def plant_wrong_kernel(program, kernel):
-    """Turns the kernel's additions into subtractions, in each PTX."""
-    body = re.compile(rb"\.entry %b\(.*?\n}\n" % kernel.encode(), re.DOTALL)
-    before = program.read_bytes()
-    after = body.sub(lambda found: re.sub(rb"add((\.rn)?\.f32)", rb"sub\1", found[0]), before)
-    assert after != before
-    replace_program(program, after)
-
-
 # It leaves a process in a session of its own, whose parent is gone.
 HANG = """
 "${0%/*}/../libexec/python3" -ISc 'import os, time
@@ -127,7 +118,9 @@ time.sleep(1000)'
 
 
 def test_a_wrong_kernel_a_hang_and_a_crash_fail_only_their_own_stages(root):
-    plant_wrong_kernel(root / KIT / "bin/gpu-check", "norm_runs")
+    check = root / KIT / "bin/gpu-check"
+    subtracting = simulated.plant_fault(check, "norm_runs", rb"add((\.rn)?\.f32)", rb"sub\1")
+    replace_program(check, subtracting)
     # The crash comes after the hang, and only if what hung is gone by then.
     crash = "read -r pid </orphan; kill -0 $pid 2>/dev/null || kill -SEGV $$"
     precede_product(

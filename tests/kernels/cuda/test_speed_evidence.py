@@ -6,9 +6,9 @@ import math
 import re
 
 import pytest
-from support.launch import BUILD, ROOT, run
+from support.launch import BUILD, run
+from support.simulated import WITH_GPUSIM
 
-GPUSIM = ROOT / "scripts/with-gpusim"
 READ_LIMIT = 1.1
 TRAFFIC_LIMIT = 1.5
 H100_SMS = 132
@@ -17,7 +17,7 @@ SECTOR_BYTES = 32
 
 def kernels_of(command, report, ranks=None):
     settings = {"GPUSIM_REPORT": report, "GPUSIM_ORDER_SEED": 0}  # the order in which blocks start
-    done = run([GPUSIM, *command], ranks, env=settings, timeout=600)
+    done = run([WITH_GPUSIM, *command], ranks, env=settings, timeout=600)
     assert done.returncode == 0, done.stderr
     events = [json.loads(line) for line in report.read_text().splitlines()]
     kernels = [e for e in events if e["event"] == "kernel" and e["name"] != "reorder_tiles"]

@@ -2,11 +2,11 @@
 
 import hashlib
 import json
-import struct
 
 import numpy as np
 import pytest
 from support.launch import BUILD, run
+from support.raw_tensors import narrow, widen, write_arrays
 
 DIM, FFN, VOCAB, SHARD_BYTES = 136, 75, 301, 40000
 LAYER = "model.layers.0."
@@ -35,18 +35,6 @@ CONFIG = {
 }
 
 
-def narrow(values, dtype):
-    if dtype == "bf16":
-        return (values.view("<u4") >> 16).astype("<u2")
-    return values.astype({"f32": "<f4", "f16": "<f2"}[dtype])
-
-
-def widen(stored):
-    if stored.dtype == np.uint16:
-        return (stored.astype("<u4") << 16).view("<f4")
-    return stored.astype("<f4")
-
-
 def draw(generator, shape):
     """Rows of every size, down to those whose scale is subnormal or 0, and a row of ties."""
     values = generator.standard_normal(shape)
@@ -59,14 +47,10 @@ def draw(generator, shape):
 
 def write_checkpoint(folder, dtype):
     generator = np.random.default_rng(1)
-    tensors = {f"{name}.weight": narrow(draw(generator, s), dtype) for name, s in SHAPES.items()}
-    header, data = {}, b""
-    for name, values in sorted(tensors.items()):
-        offsets = [len(data), len(data) + values.nbytes]
-        header[name] = {"dtype": dtype.upper(), "shape": values.shape, "data_offsets": offsets}
-        data += values.tobytes()
-    text = json.dumps(header).encode()
-    (folder / "model.safetensors").write_bytes(struct.pack("<Q", len(text)) + text + data)
+    tensors = {
+        f"{name}.weight": narrow(draw(generator, s), dtype.upper()) for name, s in SHAPES.items()
+    }
+    write_arrays(folder / "model.safetensors", dict(sorted(tensors.items())))
     (folder / "config.json").write_text(json.dumps(CONFIG))
     return tensors
 
