@@ -47,7 +47,7 @@ foreach(folder base arch shard comm text kernels kv model engine serve dit calib
   endforeach()
 endforeach()
 
-target_sources(dit_test_source PRIVATE shard/toy.c)
+target_sources(dit_source_test_source PRIVATE shard/toy.c)
 
 # The conformance test reports a skip for each instruction set that is built and that the host lacks.
 get_directory_property(isas DIRECTORY ${PROJECT_SOURCE_DIR}/kernels BUILDSYSTEM_TARGETS)

@@ -53,7 +53,7 @@ def probe(model, bits=16, heads=0, layout="auto"):
     """The finished process, and the values that it wrote."""
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder) / "values"
-        done = run([BUILD / "tests/dit_probe_dit", model, out, bits, heads, layout])
+        done = run([BUILD / "tests/dit_source_probe_dit", model, out, bits, heads, layout])
         return done, np.fromfile(out, "<f4") if done.returncode == 0 else None
 
 
