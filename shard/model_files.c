@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/json.h"
 #include "base/memory.h"
 #include "base/range.h"
 
@@ -112,5 +113,18 @@ bool model_files_read(struct buffer *out, const struct model_files *files, const
     else if (ok)
         ok = file_read_stream(out, view.fd, view.path, MAX_SMALL_FILE_BYTES, err);
     file_view_close(&view);
+    return ok;
+}
+
+bool model_files_read_json(json_t **out, const struct model_files *files, const char *name,
+                           struct error *err)
+{
+    *out = NULL;
+    char *path = string_format("%s/%s", files->name, name);
+    struct buffer text = {0};
+    bool ok = model_files_read(&text, files, name, err) &&
+              json_parse(out, text.data, text.size, path, err);
+    buffer_close(&text);
+    free(path);
     return ok;
 }

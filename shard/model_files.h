@@ -2,6 +2,7 @@
 #ifndef TRELLIS_SHARD_MODEL_FILES_H
 #define TRELLIS_SHARD_MODEL_FILES_H
 
+#include <jansson.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -42,6 +43,10 @@ bool model_files_is_pointer(const struct model_files *files, const char *name);
 /* Appends a whole small file to `out`. */
 MUST_CHECK bool model_files_read(struct buffer *out, const struct model_files *files,
                                  const char *name, struct error *err);
+
+/* Reads and parses a small JSON file. *out is NULL after a failure. */
+MUST_CHECK bool model_files_read_json(json_t **out, const struct model_files *files,
+                                      const char *name, struct error *err);
 
 /* One open file. A zeroed view is closed. */
 struct file_view {

@@ -10,35 +10,31 @@
 #include "shard/checkpoint/safetensors.h"
 #include "shard/torch/file.h"
 
-const struct weight_format weight_formats[N_WEIGHT_FORMATS] = {
-    {"safetensors", ".safetensors", "model.safetensors", "model.safetensors.index.json",
-     safetensors_list},
-    {"PyTorch", ".bin", "pytorch_model.bin", "pytorch_model.bin.index.json", torch_file_list},
-};
+const char *const ENTRY_FILES[] = {"model.safetensors", "model.safetensors.index.json",
+                                   "pytorch_model.bin", "pytorch_model.bin.index.json", NULL};
 
-static const char INDEX_SUFFIX[] = ".index.json", WEIGHTS_KEY[] = "transformers_weights";
+static const struct checkpoint_format SAFETENSORS = {"safetensors", ".safetensors",
+                                                     safetensors_list},
+                                      PYTORCH = {"PyTorch", ".bin", torch_file_list};
+
+static const char WEIGHTS_KEY[] = "transformers_weights";
 
 /* *out stays NULL for a folder with no config. */
 static bool read_config(json_t **out, const struct model_files *files, struct error *err)
 {
-    static const char name[] = "config.json";
-    if (!model_files_have(files, name))
-        return true;
-    char *path = string_format("%s/%s", files->name, name);
-    struct buffer text = {0};
-    bool ok = model_files_read(&text, files, name, err) &&
-              json_parse(out, text.data, text.size, path, err);
-    buffer_close(&text);
-    free(path);
-    return ok;
+    return !model_files_have(files, "config.json") ||
+           model_files_read_json(out, files, "config.json", err);
 }
 
-static bool is_weights_name(const json_t *value)
+static bool is_inner_path(const json_t *value)
 {
     const char *name = json_string_value(value);
-    return name && strlen(name) == json_string_length(value) && path_stays_inside(name) &&
-           (name_ends_with(name, ".safetensors") ||
-            name_ends_with(name, ".safetensors.index.json"));
+    return name && strlen(name) == json_string_length(value) && path_stays_inside(name);
+}
+
+static bool is_safetensors_entry(const char *name)
+{
+    return name_ends_with(name, ".safetensors") || name_ends_with(name, ".safetensors.index.json");
 }
 
 bool checkpoint_named_file(char **out, const struct model_files *files, struct error *err)
@@ -46,7 +42,7 @@ bool checkpoint_named_file(char **out, const struct model_files *files, struct e
     json_t *config = NULL;
     bool ok = read_config(&config, files, err);
     const json_t *value = json_member(config, WEIGHTS_KEY);
-    if (value && !is_weights_name(value))
+    if (value && !(is_inner_path(value) && is_safetensors_entry(json_string_value(value))))
         ok = error_input(err,
                          "%s/config.json: \"%s\" is %s, but must name a .safetensors or "
                          ".safetensors.index.json file inside the model's folder",
@@ -56,47 +52,29 @@ bool checkpoint_named_file(char **out, const struct model_files *files, struct e
     return ok;
 }
 
-/* Sets the format and the entry file, or leaves them NULL for a folder without weights. */
-static bool find_entry(struct checkpoint_files *listing, const struct model_files *files,
-                       struct error *err)
+/* *out is NULL for a folder without weights. The caller frees it, after a failure too. */
+static bool find_entry(char **out, const struct model_files *files, struct error *err)
 {
-    if (!checkpoint_named_file(&listing->entry_file, files, err))
+    if (!checkpoint_named_file(out, files, err))
         return false;
-    if (listing->entry_file) {
-        listing->format = &weight_formats[0];
-        return model_files_have(files, listing->entry_file) ||
-               error_input(err,
+    if (*out && !model_files_have(files, *out))
+        return error_input(err,
                            "%s has no %s, which \"%s\" in its config.json names; download that "
                            "file, or correct or remove the key",
-                           files->name, listing->entry_file, WEIGHTS_KEY);
-    }
-    for (int32_t i = 0; !listing->format && i < 2 * N_WEIGHT_FORMATS; i++) {
-        const struct weight_format *format = &weight_formats[i / 2];
-        const char *name = i % 2 ? format->index_file : format->single_file;
-        if (model_files_have(files, name)) {
-            listing->format = format;
-            listing->entry_file = string_copy(name);
-        }
-    }
+                           files->name, *out, WEIGHTS_KEY);
+    for (int32_t i = 0; !*out && i < N_ENTRY_FILES; i++)
+        if (model_files_have(files, ENTRY_FILES[i]))
+            *out = string_copy(ENTRY_FILES[i]);
     return true;
 }
 
 bool checkpoint_is_present(const struct model_files *files)
 {
-    struct checkpoint_files listing = {0};
+    char *entry_file = NULL;
     struct error ignored;
-    bool present = find_entry(&listing, files, &ignored) && listing.format;
-    checkpoint_files_close(&listing);
+    bool present = find_entry(&entry_file, files, &ignored) && entry_file;
+    free(entry_file);
     return present;
-}
-
-static bool is_usual_name(const char *name)
-{
-    for (int32_t i = 0; i < N_WEIGHT_FORMATS; i++)
-        if (strcmp(name, weight_formats[i].single_file) == 0 ||
-            strcmp(name, weight_formats[i].index_file) == 0)
-            return true;
-    return false;
 }
 
 bool checkpoint_check_format(const struct model_files *files, struct error *err)
@@ -105,7 +83,7 @@ bool checkpoint_check_format(const struct model_files *files, struct error *err)
         "that name is not read; if it holds the model's state_dict(), rename it to "
         "pytorch_model.bin";
     static const struct {
-        const char *pattern, *verdict;
+        const char *pattern, *advice;
     } others[] = {
         {"adapter_model*", "an adapter is not a whole model; load it with PEFT, and save what "
                            "merge_and_unload() returns in a new folder"},
@@ -140,9 +118,9 @@ bool checkpoint_check_format(const struct model_files *files, struct error *err)
     for (const struct dirent *entry; (entry = readdir(folder));)
         for (int32_t i = 0; i < best; i++)
             if (fnmatch(others[i].pattern, entry->d_name, FNM_PERIOD) == 0 &&
-                !is_usual_name(entry->d_name)) {
+                !json_key_is_among(entry->d_name, ENTRY_FILES)) {
                 error_fill(err, ERROR_INPUT, "%s has no %s; it has %s, but %s", files->name,
-                           weight_formats[0].single_file, entry->d_name, others[i].verdict);
+                           ENTRY_FILES[0], entry->d_name, others[i].advice);
                 best = i;
             }
     closedir(folder);
@@ -158,10 +136,8 @@ bool checkpoint_check_whole(const struct model_files *files, struct error *err)
     };
     if (model_files_have(files, ADAPTER_CONFIG_FILE))
         return error_input(err,
-                           "%s has " ADAPTER_CONFIG_FILE " beside its weights, and adapters are "
-                           "not applied; load it with PEFT and save what merge_and_unload() "
-                           "returns in a new folder, or, to run the weights as they are, remove "
-                           "that file",
+                           "%s has " ADAPTER_CONFIG_FILE " beside its weights, and " ADAPTER_ADVICE
+                           ", or, to run the weights as they are, remove that file",
                            files->name);
     if (files->ignores_unsupported)
         return true;
@@ -178,52 +154,56 @@ bool checkpoint_check_whole(const struct model_files *files, struct error *err)
     return ok;
 }
 
-static bool list_mapped_files(struct checkpoint_files *listing, const char *path, struct error *err)
+static bool read_index(struct checkpoint_files *listing, const struct model_files *files,
+                       struct error *err)
 {
+    json_t *root = NULL, *value;
+    if (!model_files_read_json(&root, files, listing->entry_file, err))
+        return false;
+    listing->weight_map = json_incref(json_member(root, "weight_map"));
+    json_decref(root);
     if (json_object_size(listing->weight_map) == 0)
-        return error_input(err, "%s lists no tensors under \"weight_map\"; download it again",
-                           path);
+        return error_input(err, "%s/%s lists no tensors under \"weight_map\"; download it again",
+                           files->name, listing->entry_file);
     const char *tensor;
-    json_t *value;
     json_object_foreach (listing->weight_map, tensor, value) {
-        const char *name = json_string_value(value);
-        if (!name || strlen(name) != json_string_length(value) || !path_stays_inside(name))
-            return error_input(err,
-                               "%s puts %s in %s, which is not a file inside the model's folder; "
-                               "correct it, or download it again",
-                               path, tensor, json_brief(value).text);
-        json_object_set_new(listing->names, name, json_true());
+        if (!is_inner_path(value))
+            return error_input(
+                err,
+                "%s/%s puts %s in %s, which is not a file inside the model's folder; "
+                "correct it, or download it again",
+                files->name, listing->entry_file, tensor, json_brief(value).text);
+        json_object_set_new(listing->names, json_string_value(value), json_true());
     }
+    return true;
+}
+
+bool checkpoint_files_list(struct checkpoint_files *listing, const struct model_files *files,
+                           const char *entry_file, struct error *err)
+{
+    *listing = (struct checkpoint_files){is_safetensors_entry(entry_file) ? &SAFETENSORS : &PYTORCH,
+                                         string_copy(entry_file), json_object()};
+    if (name_ends_with(entry_file, ".index.json"))
+        return read_index(listing, files, err);
+    json_object_set_new(listing->names, entry_file, json_true());
     return true;
 }
 
 bool checkpoint_files_open(struct checkpoint_files *listing, const struct model_files *files,
                            struct error *err)
 {
-    *listing = (struct checkpoint_files){.names = json_object()};
-    if (!find_entry(listing, files, err))
-        return false;
-    if (!listing->format)
+    *listing = (struct checkpoint_files){0};
+    char *entry_file = NULL;
+    bool ok = find_entry(&entry_file, files, err);
+    if (ok && !entry_file)
         return checkpoint_check_format(files, err) &&
-               error_input(err, "%s has no weights: no %s, %s or index of either; download them",
-                           files->name, weight_formats[0].single_file,
-                           weight_formats[1].single_file);
-    if (!checkpoint_check_whole(files, err))
-        return false;
-    if (!name_ends_with(listing->entry_file, INDEX_SUFFIX)) {
-        json_object_set_new(listing->names, listing->entry_file, json_true());
-        return true;
-    }
-    char *path = string_format("%s/%s", files->name, listing->entry_file);
-    struct buffer text = {0};
-    json_t *root = NULL;
-    bool ok = model_files_read(&text, files, listing->entry_file, err) &&
-              json_parse(&root, text.data, text.size, path, err);
-    listing->weight_map = json_incref(json_member(root, "weight_map"));
-    ok = ok && list_mapped_files(listing, path, err);
-    json_decref(root);
-    buffer_close(&text);
-    free(path);
+               error_input(err,
+                           "%s has no weights: no model.safetensors, pytorch_model.bin or index of "
+                           "either; download them",
+                           files->name);
+    ok = ok && checkpoint_check_whole(files, err) &&
+         checkpoint_files_list(listing, files, entry_file, err);
+    free(entry_file);
     return ok;
 }
 

@@ -7,37 +7,46 @@
 #include "base/arena.h"
 #include "shard/checkpoint/stored.h"
 
-struct weight_format {
+struct checkpoint_format {
     const char *name, *suffix;
-    const char *single_file, *index_file;
     bool (*list)(struct stored_list *list, struct arena *arena, const struct file_view *file,
                  struct error *err);
 };
 
-/* In order of preference. A single file wins over its index, as it does in transformers. */
-enum { N_WEIGHT_FORMATS = 2 };
-extern const struct weight_format weight_formats[N_WEIGHT_FORMATS];
+/* The usual names of a checkpoint's entry file, which is its one weight file or the index of its
+ * shards. They are in transformers' order of preference. */
+enum { N_ENTRY_FILES = 4 };
+extern const char *const ENTRY_FILES[N_ENTRY_FILES + 1];
 
 struct checkpoint_files {
-    const struct weight_format *format;
-    char *entry_file;   /* the one weight file, or the index */
+    const struct checkpoint_format *format;
+    char *entry_file;
     json_t *names;      /* an object whose keys are the weight files */
     json_t *weight_map; /* tensor name to file name; NULL without an index */
 };
 
 /* transformers applies the adapter that this file describes, so a folder with one is refused. */
 #define ADAPTER_CONFIG_FILE "adapter_config.json"
+#define ADAPTER_ADVICE                                                                             \
+    "adapters are not applied; load it with PEFT and save what merge_and_unload() returns in a "   \
+    "new folder"
 
 /* The safetensors file or index that "transformers_weights" in config.json names in place of the
  * usual ones, or NULL. The caller frees it. */
 MUST_CHECK bool checkpoint_named_file(char **out, const struct model_files *files,
                                       struct error *err);
 
-/* Refuses what transformers would apply beyond struct model_config and the weights. Packs are not
- * held to this. checkpoint_files_open() calls it. */
+/* Refuses a checkpoint to which transformers would apply something beyond struct model_config and
+ * the weights. checkpoint_files_open() calls this; a pack is not checked. */
 MUST_CHECK bool checkpoint_check_whole(const struct model_files *files, struct error *err);
 
-/* Close the listing even when this fails. */
+/* Lists the weight files that an entry file stands for. Close the listing even when this fails. */
+MUST_CHECK bool checkpoint_files_list(struct checkpoint_files *listing,
+                                      const struct model_files *files, const char *entry_file,
+                                      struct error *err);
+
+/* Finds a folder's entry file, checks the folder, and lists its weight files. Close the listing
+ * even when this fails. */
 MUST_CHECK bool checkpoint_files_open(struct checkpoint_files *listing,
                                       const struct model_files *files, struct error *err);
 void checkpoint_files_close(struct checkpoint_files *listing);

@@ -15,7 +15,8 @@ struct hub_gaps {
 void hub_gaps_close(struct hub_gaps *gaps);
 
 /* Obtains the files for `needs`. `gaps` may be NULL for a snapshot that asks the hub, which leaves
- * none. `check`, unless NULL, runs as soon as the config is there if weights are needed. */
+ * none. If weights are needed, `check` runs once the config is there, and again once the vocabulary
+ * is. It may be NULL. */
 MUST_CHECK bool hub_parts_obtain(struct hub_gaps *gaps, const struct hub_snapshot *snapshot,
                                  unsigned needs, const struct hub_check *check, struct error *err);
 

@@ -257,7 +257,7 @@ def test_a_stand_in_for_any_file_is_named(tmp_path, data, word):
     folder = model(tmp_path, "plain.bin")
     (folder / "text").write_bytes(data)
     done = launch.run([product.BINARY, "tokenize", "builtin", "--prompt-file", folder / "text"])
-    product.assert_names(done.stderr, folder / "text", word)
+    product.assert_names(done.stderr, folder / "text", word if data == POINTER else "NUL")
     for name in ["tokenizer.model", "pytorch_model.bin", "model.safetensors", "config.json"]:
         (folder / name).write_bytes(data)
         product.assert_names(refusal(folder), folder / name, word)

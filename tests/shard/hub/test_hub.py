@@ -76,7 +76,7 @@ def test_a_sentencepiece_model_stands_in_for_tokenizer_json(hub, client, direct)
         ({INDEX: b"{"}, "line 1"),
     ]
     + [
-        ({INDEX: index_of(name)}, "not a safetensors file inside the model")
+        ({INDEX: index_of(name)}, "file inside the model")
         for name in ["../a.safetensors", "/a.safetensors", "a\n.safetensors", "a.bin", 7]
     ],
 )
