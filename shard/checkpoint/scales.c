@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/json.h"
 #include "base/memory.h"
 #include "base/range.h"
 
@@ -87,22 +88,32 @@ static bool add_tensor(float *table, struct placed_tensor place, const struct mo
     return ok;
 }
 
-/* Each head poses as a rank. A layer with a scale for one side uses it for both, as vLLM does, and
- * a layer with none is left out, for the reader to refuse. */
+static void set_numbered(json_t *object, int32_t number, json_t *value)
+{
+    char key[12];
+    snprintf(key, sizeof key, "%d", number);
+    json_object_set_new(object, key, value);
+}
+
+/* Writes the table as a scale file, in which each head poses as a rank. A layer with a scale for
+ * one side uses it for both, as vLLM does, and a layer with none is left out, for the reader to
+ * refuse. */
 static void format_table(struct buffer *out, const float *table, const struct model_config *config)
 {
-    buffer_format(out, "{\"kv_cache\": {\"scaling_factor\": {");
+    json_t *ranks = json_object();
     for (int32_t head = 0; head < config->n_kv_heads; head++) {
-        buffer_format(out, "%s\n \"%d\": {", head > 0 ? "," : "", head);
-        for (int32_t layer = 0, n_written = 0; layer < config->n_layers; layer++) {
+        json_t *layers = json_object();
+        for (int32_t layer = 0; layer < config->n_layers; layer++) {
             const float *pair = table + ((int64_t)layer * config->n_kv_heads + head) * 2;
             if (pair[0] > 0 || pair[1] > 0)
-                buffer_format(out, "%s\"%d\": [%.9g, %.9g]", n_written++ > 0 ? ", " : "", layer,
-                              pair[pair[0] == 0], pair[pair[1] > 0]);
+                set_numbered(layers, layer,
+                             json_pack("[f, f]", pair[pair[0] == 0], pair[pair[1] > 0]));
         }
-        buffer_format(out, "}");
+        set_numbered(ranks, head, layers);
     }
-    buffer_format(out, "}}}\n");
+    json_t *root = json_pack("{s:{s:o}}", "kv_cache", "scaling_factor", ranks);
+    json_format(out, root, JSON_REAL_PRECISION(9));
+    json_decref(root);
 }
 
 bool checkpoint_scales_read(struct buffer *out, const struct checkpoint_index *index,

@@ -8,7 +8,7 @@
 
 bool checkpoint_is_kv_scale(const char *tensor_name);
 
-/* Leaves out->data NULL when the checkpoint has none. */
+/* Writes the checkpoint's scales as a scale file's text. Leaves out->data NULL when it has none. */
 MUST_CHECK bool checkpoint_scales_read(struct buffer *out, const struct checkpoint_index *index,
                                        const struct model_files *files,
                                        const struct model_config *config, struct error *err);
