@@ -3,7 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Half the size of a max_align_t, on x86-64. */
+/* The unit of allocation. A cell has the alignment of a max_align_t, and on x86-64 half its size.
+ */
 struct cell {
     _Alignas(max_align_t) char first_byte;
 };

@@ -10,7 +10,7 @@ struct arena {
     struct arena_block *newest;
 };
 
-/* Zeroed, and aligned for any type. Fails as memory_zeroed() does. */
+/* Takes zeroed memory that is aligned for any type. Fails as memory_zeroed() does. */
 NEVER_NULL void *arena_take(struct arena *arena, size_t n, size_t item_bytes);
 
 /* A copy of n bytes, with a NUL after them. */

@@ -20,7 +20,7 @@ struct array {
 /* The size of the values, or -1 if that is over MAX_ARRAY_BYTES. */
 int64_t array_bytes(const struct array *array);
 
-/* Row-major. Release `values` with free(). */
+/* A row-major matrix. Release `values` with free(). */
 struct f32_matrix {
     int32_t n_rows, n_columns;
     float *values;

@@ -9,7 +9,8 @@
 
 #include "base/error.h"
 
-/* Only what a driver for CUDA 12.0 has. cuDeviceGetUuid_v2 tells MIG instances apart. */
+/* The driver functions that we call, all of which CUDA 12.0 has. cuDeviceGetUuid_v2 tells MIG
+ * instances apart. */
 #define CUDA_FUNCTIONS(X)                                                                          \
     X(cuDriverGetVersion)                                                                          \
     X(cuGetErrorName)                                                                              \
@@ -60,7 +61,7 @@ struct cuda_driver {
 #undef MEMBER
 };
 
-/* Filled by cuda_driver_start(), for the life of the process. */
+/* cuda_driver_start() fills this table, for the life of the process. */
 extern struct cuda_driver cuda_driver;
 
 /* Loads and initialises the driver; later calls repeat the first one's answer. On failure,

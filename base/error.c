@@ -24,7 +24,7 @@ void error_fill(struct error *err, enum error_kind kind, const char *format, ...
 
 void error_prefix(struct error *err, const char *format, ...)
 {
-    struct error filled = {.kind = err->kind, .lacks_memory = err->lacks_memory};
+    struct error filled = *err;
     va_list args;
     va_start(args, format);
     vsnprintf(filled.message, sizeof filled.message, format, args);

@@ -8,14 +8,15 @@
 #define MUST_CHECK __attribute__((warn_unused_result))
 #define PRINTF_LIKE(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
 
-/* The values are the process's exit codes. The last is no fault: work stopped on request, and the
- * same command resumes it. */
+/* The kinds of error are the process's exit codes. ERROR_STOPPED is no fault: work stopped on
+ * request, and the same command resumes it. */
 enum error_kind { ERROR_RUNTIME = 1, ERROR_INPUT = 2, ERROR_STOPPED = 75 };
 
 struct error {
     enum error_kind kind;
     char message[1536];
-    bool lacks_memory; /* the work is too large for a device, and may fit on more of them */
+    bool lacks_memory;    /* the work is too large for a device, and may fit on more of them */
+    bool blames_template; /* the remedy is another chat template */
 };
 
 void error_fill(struct error *err, enum error_kind kind, const char *format, ...) PRINTF_LIKE(3, 4);
@@ -26,14 +27,18 @@ void error_prefix(struct error *err, const char *format, ...) PRINTF_LIKE(2, 3);
 /* Puts "; <remedy>" after the message. */
 void error_advise(struct error *err, const char *format, ...) PRINTF_LIKE(2, 3);
 
-/* Both yield false, for `return error_input(err, ...)`. They are macros so that the static
- * analyser sees that value. */
+/* error_input() and error_runtime() yield false, for `return error_input(err, ...)`. They are
+ * macros so that the static analyser sees that value. */
 #define error_input(err, ...) (error_fill(err, ERROR_INPUT, __VA_ARGS__), error_false())
 #define error_runtime(err, ...) (error_fill(err, ERROR_RUNTIME, __VA_ARGS__), error_false())
 
-/* Likewise, for bad input that `lacks_memory`. */
+/* Reports bad input that `lacks_memory`, and yields false. */
 #define error_no_room(err, ...)                                                                    \
     (error_fill(err, ERROR_INPUT, __VA_ARGS__), (err)->lacks_memory = true, error_false())
+
+/* Reports bad input that `blames_template`, and yields false. */
+#define error_template(err, ...)                                                                   \
+    (error_fill(err, ERROR_INPUT, __VA_ARGS__), (err)->blames_template = true, error_false())
 
 static inline bool error_false(void)
 {

@@ -7,7 +7,7 @@
 #include "base/range.h"
 #include "base/thread.h"
 
-/* Enough to fill a memory bus or a link to storage, while ranks may share their cores. */
+/* Eight threads fill a memory bus or a link to storage, and ranks may share their cores. */
 enum { MOST_THREADS = 8 };
 
 struct work {
@@ -17,20 +17,20 @@ struct work {
     atomic_int next;
 };
 
-struct hand {
+struct runner {
     struct work *work;
     pthread_t thread;
-    int32_t failed_at; /* or n */
+    int32_t failed_at; /* the piece that failed, or n if none did */
     struct error err;
 };
 
 static void *take_pieces(void *argument)
 {
-    struct hand *hand = argument;
-    struct work *work = hand->work;
+    struct runner *runner = argument;
+    struct work *work = runner->work;
     for (int32_t i = work->next++; i < work->n; i = work->next++) {
-        if (!work->run(i, work->context, &hand->err)) {
-            hand->failed_at = i;
+        if (!work->run(i, work->context, &runner->err)) {
+            runner->failed_at = i;
             work->next = work->n;
         }
     }
@@ -46,22 +46,22 @@ static int32_t count_cores(void)
 bool fan_out(int32_t n, fan_out_piece *run, void *context, struct error *err)
 {
     struct work work = {run, context, n, 0};
-    struct hand hands[MOST_THREADS];
-    int32_t n_wanted = n > 1 ? min_i32(min_i32(n, count_cores()), MOST_THREADS) : 1, n_hands = 1;
-    hands[0] = (struct hand){&work, .failed_at = n};
+    struct runner runners[MOST_THREADS];
+    int32_t n_wanted = n > 1 ? min_i32(min_i32(n, count_cores()), MOST_THREADS) : 1, n_runners = 1;
+    runners[0] = (struct runner){&work, .failed_at = n};
     /* A thread that cannot start leaves its pieces to the others. */
-    for (; n_hands < n_wanted; n_hands++) {
-        hands[n_hands] = hands[0];
-        if (!thread_start(&hands[n_hands].thread, take_pieces, &hands[n_hands],
-                          &hands[n_hands].err))
+    for (; n_runners < n_wanted; n_runners++) {
+        runners[n_runners] = runners[0];
+        if (!thread_start(&runners[n_runners].thread, take_pieces, &runners[n_runners],
+                          &runners[n_runners].err))
             break;
     }
-    take_pieces(&hands[0]);
-    const struct hand *first = hands;
-    for (int32_t i = 1; i < n_hands; i++) {
-        pthread_join(hands[i].thread, NULL);
-        if (hands[i].failed_at < first->failed_at)
-            first = &hands[i];
+    take_pieces(&runners[0]);
+    const struct runner *first = runners;
+    for (int32_t i = 1; i < n_runners; i++) {
+        pthread_join(runners[i].thread, NULL);
+        if (runners[i].failed_at < first->failed_at)
+            first = &runners[i];
     }
     if (first->failed_at < n)
         *err = first->err;

@@ -2,10 +2,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <inttypes.h>
 #include <libgen.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -67,16 +65,21 @@ bool folder_make(const char *path, struct error *err)
     return ok;
 }
 
-static int remove_entry(const char *path, const struct stat *info, int type, struct FTW *walk)
+bool folder_make_parent(const char *path, struct error *err)
 {
-    (void)info, (void)type, (void)walk;
-    remove(path);
-    return 0;
+    char *parent = path_parent(path);
+    bool ok = folder_make(parent, err);
+    free(parent);
+    return ok;
 }
 
-void folder_remove(const char *path)
+bool folder_flush(const char *path)
 {
-    nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    bool ok = fd >= 0 && (fsync(fd) == 0 || errno == EINVAL || errno == ENOTSUP);
+    if (fd >= 0)
+        close(fd);
+    return ok;
 }
 
 char *folder_user_cache(void)

@@ -21,8 +21,12 @@ char *path_parent(const char *path);
 /* Makes the folder and any missing parents. */
 MUST_CHECK bool folder_make(const char *path, struct error *err);
 
-/* Removes a folder and all that it holds, as far as it can. Follows no links. */
-void folder_remove(const char *path);
+/* Makes the folder that is to hold `path`. */
+MUST_CHECK bool folder_make_parent(const char *path, struct error *err);
+
+/* Makes a folder's entries outlive a crash, or sets errno. Succeeds on a file system that cannot
+ * flush a folder, and so has no need to. */
+bool folder_flush(const char *path);
 
 /* $XDG_CACHE_HOME or ~/.cache, or NULL when there is no home. Release with free(). */
 char *folder_user_cache(void);

@@ -13,7 +13,7 @@
 
 enum { MAX_TITLE_LINES = 4 };
 
-/* Set only within json_parse_in(). Everywhere else, jansson's memory is malloc()'s. */
+/* The arena that jansson allocates from within json_parse_in(). Elsewhere it uses malloc(). */
 static _Thread_local struct arena *parse_arena;
 
 static void *take_memory(size_t n)
@@ -27,7 +27,7 @@ static void release_memory(void *block)
         free(block);
 }
 
-/* Before main(), since jansson reads these from any thread without a lock. */
+/* The allocator is set before main(), since jansson reads it from any thread without a lock. */
 __attribute__((constructor)) static void route_memory(void)
 {
     json_set_alloc_funcs(take_memory, release_memory);
@@ -153,9 +153,9 @@ struct json_brief json_brief(const json_t *value)
     return out;
 }
 
-/* The verdict on a member that did not have the wanted form. */
-static bool settle(const json_t *value, const char *key, const char *wanted, enum json_need need,
-                   struct error *err)
+/* Accepts an optional member that is absent, and refuses any other as lacking the wanted form. */
+static bool accept_only_absent(const json_t *value, const char *key, const char *wanted,
+                               enum json_need need, struct error *err)
 {
     return (!value && need == JSON_OPTIONAL) ||
            error_input(err, "\"%s\" is %s, but must be %s", key, json_brief(value).text, wanted);
@@ -169,7 +169,7 @@ bool json_get_i64(int64_t *out, const json_t *object, const char *key, int64_t m
         return true;
     char wanted[80];
     snprintf(wanted, sizeof wanted, "a whole number from %" PRId64 " to %" PRId64, min, max);
-    return settle(value, key, wanted, need, err);
+    return accept_only_absent(value, key, wanted, need, err);
 }
 
 bool json_get_i32(int32_t *out, const json_t *object, const char *key, int32_t min, int32_t max,
@@ -187,7 +187,7 @@ bool json_get_double(double *out, const json_t *object, const char *key, enum js
 {
     const json_t *value = json_member(object, key);
     if (!json_is_number(value))
-        return settle(value, key, "a number", need, err);
+        return accept_only_absent(value, key, "a number", need, err);
     *out = json_number_value(value);
     return true;
 }
@@ -197,7 +197,7 @@ bool json_get_bool(bool *out, const json_t *object, const char *key, enum json_n
 {
     const json_t *value = json_member(object, key);
     if (!json_is_boolean(value))
-        return settle(value, key, "true or false", need, err);
+        return accept_only_absent(value, key, "true or false", need, err);
     *out = json_is_true(value);
     return true;
 }
@@ -207,7 +207,7 @@ bool json_get_string(const char **out, const json_t *object, const char *key, en
 {
     const json_t *value = json_member(object, key);
     if (!json_is_string(value) || strlen(json_string_value(value)) != json_string_length(value))
-        return settle(value, key, "a string", need, err);
+        return accept_only_absent(value, key, "a string", need, err);
     *out = json_string_value(value);
     return true;
 }

@@ -20,13 +20,13 @@ MUST_CHECK bool json_parse(json_t **out, const char *bytes, size_t n, const char
                            struct error *err);
 MUST_CHECK bool json_read_file(json_t **out, const char *path, size_t max_bytes, struct error *err);
 
-/* As json_parse(), but 1 stays an integer and 1.0 a real, for values that are written out again. An
- * integer past 64 bits is an error. */
+/* Parses like json_parse(), except that 1 stays an integer and 1.0 a real, for values that are
+ * written out again. An integer past 64 bits is an error. */
 MUST_CHECK bool json_parse_typed(json_t **out, const char *bytes, size_t n, const char *name,
                                  struct error *err);
 
-/* As json_parse(), and quicker for a large file. The values live as long as the arena: read them,
- * and neither change nor release them. */
+/* Parses like json_parse(), but into an arena, which is quicker for a large file. The values live
+ * as long as the arena: read them, and neither change nor release them. */
 MUST_CHECK bool json_parse_in(const json_t **out, struct arena *arena, const char *bytes, size_t n,
                               const char *name, struct error *err);
 
@@ -36,7 +36,8 @@ json_t *json_member(const json_t *object, const char *key);
 /* An optional member that is absent or null leaves *out as it was. */
 enum json_need { JSON_OPTIONAL, JSON_REQUIRED };
 
-/* Errors name the key and the value; the caller adds the file. Strings are borrowed. */
+/* The getters' errors name the key and the value; the caller adds the file. Strings are borrowed.
+ */
 MUST_CHECK bool json_get_i64(int64_t *out, const json_t *object, const char *key, int64_t min,
                              int64_t max, enum json_need need, struct error *err);
 MUST_CHECK bool json_get_i32(int32_t *out, const json_t *object, const char *key, int32_t min,
@@ -54,7 +55,7 @@ bool json_as_integer(int64_t *out, const json_t *value, int64_t min, int64_t max
 /* Whether the value is exactly this string. */
 bool json_is_text(const json_t *value, const char *text);
 
-/* The list ends with NULL. */
+/* Whether the key is in a list that ends with NULL. */
 bool json_key_is_among(const char *key, const char *const *keys);
 
 /* A value cut short for a message: printf("%s", json_brief(value).text). */
@@ -63,7 +64,7 @@ struct json_brief {
 };
 struct json_brief json_brief(const json_t *value);
 
-/* A string from any bytes: what is not UTF-8, as a path may be, becomes U+FFFD. */
+/* A string from any bytes, such as a path's. Each sequence that is not UTF-8 becomes U+FFFD. */
 json_t *json_text(const char *bytes, size_t n);
 
 json_t *json_from_ids(const int32_t *ids, int32_t n);

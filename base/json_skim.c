@@ -62,7 +62,8 @@ static uint32_t take_character(struct cursor *c)
     return (uint32_t)code;
 }
 
-/* After the opening quote. It sums UTF-16 units, since those are what escapes spell. */
+/* Skims a string from just after its opening quote. The checksum is over UTF-16 units, since those
+ * are what escapes spell. */
 static bool skim_string(uint64_t *sum, struct cursor *c)
 {
     *sum = '"';
@@ -130,7 +131,7 @@ static uint64_t checksum_of_key(const char *key)
 
 static bool skim_value(uint64_t *sum, struct cursor *c, int depth);
 
-/* After the opening brace. `keys` may be NULL. */
+/* Skims an object from just after its opening brace. `keys` may be NULL. */
 /* NOLINTNEXTLINE(misc-no-recursion): the depth is bounded */
 static bool skim_object(uint64_t *sum, struct json_piece *found, const char *const *keys,
                         struct cursor *c, int depth)

@@ -12,8 +12,8 @@ struct json_piece {
     const char *text; /* NULL for a member that was not found */
     size_t n;
 
-    /* Of the value, whatever its spacing, escapes, key order and spelling of numbers. It finds
-     * accidents, not forgeries. Batch outputs store it, so it must never change. */
+    /* The value's checksum ignores spacing, escapes, key order and the spelling of numbers. It
+     * finds accidents, not forgeries. Batch outputs store it, so it must never change. */
     uint64_t checksum;
 };
 

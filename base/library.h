@@ -10,7 +10,7 @@
 #define SYMBOL_OF(function) SYMBOL_AS_WRITTEN(function)
 #define SYMBOL_AS_WRITTEN(function) #function
 
-/* Sets the function pointer at `out`. ISO C has no cast for this. */
+/* Sets the function pointer at `out` to a symbol's address, for which ISO C has no cast. */
 static inline bool library_find(void *out, void *library, const char *symbol)
 {
     void *address = dlsym(library, symbol);

@@ -11,7 +11,7 @@
 
 #define NEVER_NULL __attribute__((returns_nonnull))
 
-/* Zeroed. Release with free(). */
+/* Release the result of any of these four calls with free(). */
 NEVER_NULL void *memory_zeroed(size_t n, size_t item_bytes);
 NEVER_NULL void *memory_resize(void *block, size_t n, size_t item_bytes);
 NEVER_NULL char *string_copy(const char *text);

@@ -14,7 +14,7 @@ MUST_CHECK bool npy_parse(struct array *out, const void *bytes, size_t n, struct
 
 /* Writes a two-dimensional f32 array a row at a time. It appears whole or not at all. */
 struct npy_writer {
-    struct atomic_file temp;
+    struct atomic_file file;
     int64_t n_rows, n_columns;
 };
 

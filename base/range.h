@@ -43,7 +43,7 @@ SHARED_INLINE int64_t round_up(int64_t n, int64_t unit)
     return ceil_div(n, unit) * unit;
 }
 
-/* The greatest; that of 0 and n is n. */
+/* The greatest common divisor, which is n for 0 and n. */
 SHARED_INLINE int32_t common_divisor(int32_t a, int32_t b)
 {
     return b == 0 ? a : common_divisor(b, a % b);

@@ -4,9 +4,9 @@
 
 #include <math.h>
 
-enum { SERIES_TERMS = 16 }; /* each is then exact to about 1e-16 */
+enum { SERIES_TERMS = 16 }; /* makes each function exact to about 1e-16 */
 
-/* 2 atanh((m - 1) / (m + 1)), for a mantissa m in [1/2, 1). */
+/* The natural logarithm, from log(m) = 2 atanh((m - 1) / (m + 1)) for a mantissa m in [1/2, 1). */
 static inline double series_log(double x)
 {
     int exponent = 0;

@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-/* Until this is called, the signal ends the process. */
+/* Catches SIGUSR1, which until then ends the process. */
 void stop_request_listen(void);
 
 /* Whether this process has had the signal. Other ranks may not have. */

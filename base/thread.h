@@ -6,7 +6,8 @@
 
 #include "base/error.h"
 
-/* The thread has a stack of 8 MiB, and leaves all signals to the threads that were there before. */
+/* Starts a thread that has a stack of 8 MiB, and leaves all signals to the threads that were there
+ * before. */
 MUST_CHECK bool thread_start(pthread_t *thread, void *(*run)(void *), void *context,
                              struct error *err);
 

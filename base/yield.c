@@ -5,8 +5,8 @@
 
 #include "base/clock.h"
 
-/* Beside such a program nearly every yield is slow. On a quiet machine thousands of quick ones
- * follow each interruption, and wipe it out. */
+/* Beside a program that never waits, nearly every yield is slow. On a quiet machine, thousands of
+ * quick yields follow each interruption and wipe out its loss. */
 static const double SLOW_S = 5e-4, KEPT_BY_QUICK_YIELD = 0.98, BEARABLE_LOSS_S = 0.02;
 
 /* The pause grows with the loss, so that trying again takes a small share of the time. */

@@ -8,8 +8,8 @@
 
 #include <stdbool.h>
 
-/* Yields, unless this thread has lately lost much time by that: then it had better sleep. `now_s`
- * is a fresh clock_seconds(). */
+/* Yields and returns true, unless this thread has lately lost much time by yielding: then it had
+ * better sleep. `now_s` is a fresh clock_seconds(). */
 bool yield_if_cheap(double now_s);
 
 #endif

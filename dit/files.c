@@ -53,7 +53,7 @@ bool denoise_files_open(struct denoise_files *files, struct f32_matrix *cond, st
     if (!read_cond(cond, s, c, err) || !fill_noise(flow, s, c, err) ||
         !npy_open(&files->output, s->output, c->latent_dim, err))
         return false;
-    files->state_path = string_format("%s.state", files->output.temp.path);
+    files->state_path = string_format("%s.state", files->output.file.path);
     files->origin = (struct flow_origin){
         .cond = sha256_of(cond->values, (size_t)cond->n_rows * (size_t)c->cond_dim * sizeof(float)),
         .noise = sha256_of(flow->z, (size_t)flow->n_values * sizeof(float)),

@@ -9,7 +9,7 @@
 #include "base/stop_request.h"
 #include "shard/pack/stamp.h"
 
-/* NULL where there is no cache. */
+/* The cache file that holds the digest of a file in this state, or NULL where there is no cache. */
 static char *note_path(const char *path, struct file_state state)
 {
     char *cache = folder_user_cache(), *real = realpath(path, NULL), *note = NULL;
@@ -40,11 +40,8 @@ static bool leave_note(const char *note, struct digest digest)
 {
     struct digest_text text = digest_text(digest);
     struct error unused;
-    char *folder = path_parent(note);
-    bool ok =
-        folder_make(folder, &unused) && file_replace(note, text.text, strlen(text.text), &unused);
-    free(folder);
-    return ok;
+    return folder_make_parent(note, &unused) &&
+           file_replace(note, text.text, strlen(text.text), &unused);
 }
 
 static bool hash_view(struct sha256 *hash, const struct file_view *view, struct progress *progress,

@@ -15,8 +15,8 @@ MUST_CHECK bool file_view_hash(struct sha256 *hash, const struct file_view *view
 MUST_CHECK bool file_view_digest(struct digest *out, const struct file_view *view,
                                  struct progress *progress, struct error *err);
 
-/* Keeps the digest in the user's cache for as long as the file does not change. Shows progress, and
- * gives way to a request to stop. */
+/* Hashes a file, and keeps the digest in the user's cache for as long as the file does not change.
+ * Shows progress, and gives way to a request to stop. */
 MUST_CHECK bool file_digest(struct digest *out, const char *path, struct error *err);
 
 #endif

@@ -8,7 +8,7 @@
 const char *const BATCH_ID_KEYS[] = {"custom_id", "recordId", "key", NULL};
 static const char *const BODY_KEYS[] = {"body", "params", "modelInput", "request", NULL};
 
-/* Bedrock's, for a prompt of Llama, Mistral or Titan. OpenAI's is only 16. */
+/* Bedrock's default length for a prompt of Llama, Mistral or Titan. OpenAI's is only 16. */
 enum { BEDROCK_MAX_TOKENS = 512 };
 
 /* clang-format off */
@@ -106,7 +106,8 @@ static void translate_message(json_t *message)
     }
 }
 
-/* These services go on with a last message of the assistant's. */
+/* Anthropic, Bedrock and Gemini keep the system prompt apart, and continue a last message of the
+ * assistant's. */
 static void translate_messages(json_t *body)
 {
     json_t *messages = list_of(json_member(body, "messages"));
@@ -134,7 +135,7 @@ static void translate_prompt(json_t *body)
         json_object_set_new(body, "add_special_tokens", json_false());
 }
 
-/* From the formats of Anthropic, Bedrock and Gemini. */
+/* Translates a body in the format of Anthropic, Bedrock or Gemini. */
 static bool translate_fields(json_t *body, struct error *err)
 {
     const char *tools = find_key(body, TOOL_KEYS);
@@ -161,7 +162,7 @@ static bool translate_fields(json_t *body, struct error *err)
     return true;
 }
 
-/* Mistral's words, in a body that is otherwise OpenAI's. */
+/* Translates Mistral's own fields, in a body that is otherwise OpenAI's. */
 static bool translate_mistral(json_t *body, struct error *err)
 {
     if (json_is_false(json_member(body, "safe_prompt")))
@@ -169,7 +170,7 @@ static bool translate_mistral(json_t *body, struct error *err)
     return rename_member(body, "random_seed", "seed", err);
 }
 
-/* Azure's urls lack the "/v1". */
+/* Finds the route from the url, which for Azure lacks the "/v1", or else from the body. */
 static bool find_route(enum api_route *route, const json_t *url, const json_t *body,
                        struct error *err)
 {

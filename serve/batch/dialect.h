@@ -5,16 +5,16 @@
 
 #include "serve/openai/query.h"
 
-/* The first of these that a line has is its id. NULL ends them. */
+/* The keys that may hold a line's id. The first that a line has counts. NULL ends the list. */
 enum { N_ID_KEYS = 3 };
 extern const char *const BATCH_ID_KEYS[N_ID_KEYS + 1];
 
-/* The key under which the line has each, or else OpenAI's. */
+/* The key under which a line has its id or its body, or OpenAI's key if it has none. */
 const char *batch_dialect_id_key(const json_t *envelope);
 const char *batch_dialect_body_key(const json_t *envelope);
 
-/* Rewrites the envelope's body for query_read(), lends it, and sets the origin's route and
- * default length. Fields that it does not know are kept, for that to refuse. */
+/* Rewrites the envelope's body for query_read(), lends it, and sets the origin's route and default
+ * length. Unknown fields are kept, for query_read() to refuse. */
 MUST_CHECK bool batch_dialect_translate(json_t **body, struct query_origin *origin,
                                         json_t *envelope, struct error *err);
 

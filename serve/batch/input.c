@@ -109,7 +109,7 @@ static void spell_text(struct buffer *out, const char *text, size_t n)
     buffer_append(out, text, n);
 }
 
-/* One spelling for each value. json_dumps() has none that holds across its versions. */
+/* Writes a value in one fixed spelling, which json_dumps() does not keep across its versions. */
 /* NOLINTNEXTLINE(misc-no-recursion): the parser bounds the depth */
 static void spell(struct buffer *out, json_t *value)
 {
@@ -151,7 +151,8 @@ static uint64_t digest_of_request(const json_t *envelope)
     return digest;
 }
 
-/* The first three are what Python's json.dumps() writes and a strict parser refuses. */
+/* Explains a JSON error. Half a character, NaN and a huge number are what Python's json.dumps()
+ * writes and a strict parser refuses. */
 static bool refuse_json(const json_error_t *problem, const char *line, struct error *err)
 {
     const char *text = problem->text;

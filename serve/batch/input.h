@@ -15,7 +15,7 @@ struct batch_input {
     size_t text_bytes;
 };
 
-/* The path is borrowed. */
+/* Opens a file of requests, and borrows the path. */
 MUST_CHECK bool batch_input_open(struct batch_input *in, const char *path, struct error *err);
 void batch_input_close(struct batch_input *in);
 void batch_input_rewind(struct batch_input *in);
@@ -27,8 +27,8 @@ struct batch_request {
     json_t *envelope;  /* NULL for a line that is no request */
     json_t *custom_id; /* NULL unless one can be read, as it often can from such a line too */
 
-    /* Of the id, url and body, whatever their spacing and key order; or else of the line's text.
-     * Outputs store it, so it is part of their format. */
+    /* A digest of the id, url and body, whatever their spacing and key order, or of the line's text
+     * if it is no request. Outputs store it, so it is part of their format. */
     uint64_t digest;
 };
 
@@ -44,7 +44,8 @@ static inline bool batch_is_id(const json_t *value)
     return json_is_string(value) || json_is_integer(value);
 }
 
-/* What an id stands for; an integer stands for its digits. Outputs depend on these too. */
+/* The digest of an id, in which an integer stands for its digits. Parts and seeds come from it, so
+ * it must never change. */
 struct batch_key {
     uint64_t words[2];
 };

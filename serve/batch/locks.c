@@ -15,7 +15,7 @@ static const int64_t TURN_AT = INT64_C(1) << 62;
 /* A job that was just killed may take a moment to let go. */
 static const double CLAIM_PATIENCE_S = 1;
 
-/* 0, or the cause of the failure. */
+/* Sets or clears a lock. Returns 0, or the errno of the failure. */
 static int set_lock(int fd, short type, int64_t at, int64_t n, double patience_s)
 {
     struct flock lock = {.l_type = type, .l_whence = SEEK_SET, .l_start = at, .l_len = n};

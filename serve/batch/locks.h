@@ -13,13 +13,13 @@
 struct batch_locks {
     int fd;
     const char *path;
-    double patience_s; /* for a turn */
+    double patience_s; /* how long to wait for a turn */
     bool takes_turns;  /* other jobs may write too */
     bool is_unguarded; /* other jobs may write too, and no lock keeps them out */
-    int32_t n_turns;   /* taken and not ended; they nest */
+    int32_t n_turns;   /* turns that are taken and not ended; they nest */
 };
 
-/* Warns where the file system has no locks, or none between hosts. */
+/* Locks the part's places. Warns where the file system has no locks, or none between hosts. */
 MUST_CHECK bool batch_locks_claim(struct batch_locks *locks, struct batch_part part,
                                   struct error *err);
 

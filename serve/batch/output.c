@@ -28,16 +28,12 @@ static bool fail_as_disturbed(const struct batch_output *out, const char *how, s
                          out->path, how);
 }
 
-/* A new file's name must outlive a crash too. Not every file system can sync a folder. */
+/* A new file's name must outlive a crash too. */
 static void sync_folder(const char *path)
 {
     char *folder = path_parent(path);
-    int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    folder_flush(folder);
     free(folder);
-    if (fd >= 0) {
-        fsync(fd);
-        close(fd);
-    }
 }
 
 bool batch_output_open(struct batch_output *out, const char *path, struct batch_part part,
@@ -132,8 +128,9 @@ static bool mend_tail(struct batch_output *out, struct error *err)
     return file_write(out->fd, out->path, "\n", 1, err);
 }
 
-/* The spaces cover the line's end too, and so lead the next line, where JSON allows them. They go
- * from back to front, so that a line which is half done still reads as damaged. */
+/* Overwrites a line with spaces. They cover its line end too, and so lead the next line, where JSON
+ * allows them. They go from back to front, so that a line which is half done still reads as
+ * damaged. */
 static bool blank_out(struct batch_output *out, int64_t begin, int64_t end, struct error *err)
 {
     char spaces[PIECE_BYTES];
@@ -173,7 +170,7 @@ static bool is_as_read(struct line_reader *r, const struct batch_output *out,
     return is_ended && now.begin == cut->begin && now.end == cut->end && now.digest == cut->digest;
 }
 
-/* Whoever may not read the output may not read this file either. */
+/* Appends removed lines to the file beside the output, which gets the output's permissions. */
 static bool save_lines(const struct batch_output *out, const struct buffer *lines,
                        struct error *err)
 {
@@ -193,7 +190,7 @@ static bool save_lines(const struct batch_output *out, const struct buffer *line
     return ok;
 }
 
-/* From back to front, so that lines at the end leave no spaces. */
+/* Removes lines from back to front, so that those at the end leave no spaces. */
 static bool remove_in_turn(struct batch_output *out, const struct batch_cut *cuts, int64_t n_cuts,
                            bool *is_stale, struct error *err)
 {

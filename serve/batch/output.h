@@ -15,11 +15,11 @@ struct batch_output {
     const char *path; /* borrowed */
     int fd;
     struct batch_locks locks;
-    int64_t size;             /* as this job last saw it */
-    struct timespec modified; /* likewise */
+    int64_t size;             /* the size that this job last saw */
+    struct timespec modified; /* the time of change that this job last saw */
     int64_t least_size;       /* the end of a line that no other job would remove */
 
-    struct batch_digests settings; /* the caller sets them before it adds any line */
+    struct batch_digests settings; /* the caller sets these before it adds any line */
     bool settings_are_sure;        /* no other job can begin the file with others */
 
     bool is_dirty;
@@ -35,7 +35,7 @@ void batch_output_close(struct batch_output *out);
  * short. */
 MUST_CHECK bool batch_output_measure(struct batch_output *out, struct error *err);
 
-/* For the bytes from `begin` to `size`. Close it. */
+/* A reader of the lines from `begin` to `size`. Close it. */
 struct line_reader batch_output_lines(const struct batch_output *out, int64_t begin);
 
 #define BATCH_REMOVED_SUFFIX ".removed"
@@ -47,7 +47,7 @@ struct batch_cut {
     uint64_t digest;
     bool is_saved; /* in a file beside the output, since someone may miss it */
 };
-/* For the reader's line, which follows one that ended at `previous_end`. */
+/* The cut for the reader's line, which follows one that ended at `previous_end`. */
 struct batch_cut batch_cut_of(const struct line_reader *r, int64_t previous_end);
 
 /* Removes lines, which must be in the file's order, and ends the last line that stays. Stops, and

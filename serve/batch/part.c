@@ -5,7 +5,7 @@
 
 enum { MAX_PARTS = 1 << 20 };
 
-/* -1 unless `text` is digits and then `ending`. */
+/* Takes digits and then `ending` from the text, and gives their number, or else -1. */
 static int64_t take_count(const char **text, char ending)
 {
     char *end = NULL;

@@ -15,7 +15,7 @@ struct batch_item {
     /* Of the lines with one id, the first with the strongest claim owns it. */
     enum { CLAIM_STRING, CLAIM_INTEGER, CLAIM_UNPARSED } claim;
     bool owns_id, is_in_part;
-    bool has_result; /* at the last survey */
+    bool has_result; /* as the last survey found */
 };
 
 /* What names the item's result: the request's digest, or for a line that owns no id, a digest of
@@ -28,9 +28,9 @@ static inline uint64_t batch_item_mark(const struct batch_item *item)
 struct batch_plan {
     struct batch_item *items;
     int64_t n_items;
-    bool is_by_key; /* and else by line */
+    bool is_by_key; /* the items are sorted by key, and not by line */
     struct batch_part part;
-    int64_t n_requests; /* of the part */
+    int64_t n_requests; /* in the part */
 };
 
 /* Reads the whole input, and refuses one in which no line is a request. Gives way to a request to
@@ -40,7 +40,7 @@ MUST_CHECK bool batch_plan_open(struct batch_plan *plan, struct batch_input *in,
 void batch_plan_close(struct batch_plan *plan);
 
 /* The item that has the key of an id, or with a NULL key, that owns no id and has the mark. NULL if
- * there is none. This and the next call may move the items. */
+ * there is none. Finding and sorting may move the items. */
 struct batch_item *batch_plan_find(struct batch_plan *plan, const struct batch_key *key,
                                    uint64_t mark);
 void batch_plan_sort_by_line(struct batch_plan *plan);

@@ -27,7 +27,7 @@ static bool is_in_scope(const char *name, enum scope scope)
     return scope == SCOPE_ALL || strcmp(name, SETTING_CONTEXT) != 0;
 }
 
-/* A sum, so that the order of the keys does not count. */
+/* The digest of the settings is a sum, so that the order of the keys does not count. */
 static uint64_t digest_of(json_t *settings, enum scope scope)
 {
     uint64_t sum = 0;
@@ -123,7 +123,7 @@ static bool is_changed(const char *name, json_t *before, json_t *now, enum scope
     return is_in_scope(name, scope) && strcmp(was, is) != 0;
 }
 
-/* Those that bear on an answer which the record describes. */
+/* Lists the changed settings that bear on an answer which the record describes. */
 static void list_changes(struct buffer *out, json_t *before, json_t *now,
                          const struct batch_result *answer)
 {
@@ -194,7 +194,8 @@ bool batch_record_settle(struct batch_record *record, struct batch_settings sett
                          const struct batch_origins *origins, int32_t arithmetic_version,
                          struct error *err)
 {
-    /* Only the record can say what the digest of version 1 covers, so it stays as they have it. */
+    /* Only the record can say what a digest of version 1 covers, so it keeps that version's
+     * spelling while such answers remain. */
     json_t *kept = settings.now;
     for (int32_t i = 0; i < origins->n; i++) {
         const struct batch_result *answer = &origins->samples[i];

@@ -8,19 +8,19 @@
 
 #include "serve/batch/result.h"
 
-/* The settings that do not bear on every answer. Raising the first changes no token, and only chat
- * uses the others. */
+/* The settings that do not bear on every answer. Raising the context length changes no token, and
+ * only chat uses the templates. */
 #define SETTING_CONTEXT "context length"
 #define SETTING_TEMPLATE "chat template"
 #define SETTING_TOOL_TEMPLATE "template for tools"
 
-/* Objects of strings. */
+/* A run's settings, as objects of strings. */
 struct batch_settings {
     json_t *now;
-    json_t *as_version_1; /* as the release that wrote that format would have put them */
+    json_t *as_version_1; /* as version 1 of the output format spells them */
 };
 
-/* What a new result carries, by its route. */
+/* The digest of the settings that a new result carries, for each route. */
 struct batch_digests {
     uint64_t completion, chat;
 };
@@ -46,7 +46,7 @@ struct batch_record {
     int32_t arithmetic_version;
 };
 
-/* A missing record is no error. Close it even when this fails. */
+/* Reads the record beside an output; a missing one is no error. Close it even when this fails. */
 MUST_CHECK bool batch_record_open(struct batch_record *record, const char *output_path,
                                   struct error *err);
 void batch_record_close(struct batch_record *record);
@@ -56,8 +56,8 @@ MUST_CHECK bool batch_record_compare(const struct batch_record *record,
                                      const struct batch_origins *origins, const char *output_path,
                                      struct error *err);
 
-/* After that: brings the record up to date, or starts a new one, dated now, if the output's answers
- * are not the old one's. */
+/* Once batch_record_compare() has passed, this brings the record up to date, or starts a new one,
+ * dated now, if the output's answers are not the old one's. */
 MUST_CHECK bool batch_record_settle(struct batch_record *record, struct batch_settings settings,
                                     const struct batch_origins *origins, int32_t arithmetic_version,
                                     struct error *err);

@@ -13,13 +13,13 @@
 
 enum { VERSION = 2, DIGITS = 16 };
 
-/* After the version, the settings and the mark, each with an underscore. */
+/* A line's checksum follows the version, the settings and the mark, each with its underscore. */
 enum { CHECKSUM_AT = sizeof LINE_LEAD - 1 + 2 + DIGITS + 1 + DIGITS + 1 };
 
 enum { ID, CUSTOM_ID, RESPONSE, ERROR, N_MEMBERS };
 static const char *const MEMBERS[] = {"id", "custom_id", "response", "error", NULL};
 
-/* `id_digits` are the settings' and the mark's. */
+/* The checksum of a line. `id_digits` points at the digests of the settings and the mark. */
 static uint64_t checksum_of(const struct json_piece *members, const char *id_digits)
 {
     char text[6 * DIGITS];
@@ -61,16 +61,7 @@ void batch_result_end(struct buffer *out, size_t begin, const json_t *error)
     memcpy(line + CHECKSUM_AT, digits, DIGITS);
 }
 
-void batch_result_write(struct buffer *out, uint64_t settings, uint64_t mark, json_t *custom_id,
-                        int status, json_t *body)
-{
-    size_t begin = batch_result_begin(out, settings, mark, custom_id, status);
-    append_value(out, body);
-    batch_result_end(out, begin, status == 200 ? NULL : json_object_get(body, "error"));
-    json_decref(body);
-}
-
-/* An underscore, and then the digits. */
+/* Takes one digest of an id: an underscore, and then its digits. */
 static bool take_digest(uint64_t *out, const char **at)
 {
     if (**at != '_' || strspn(*at + 1, "0123456789abcdef") != DIGITS)

@@ -12,13 +12,8 @@
 #include "base/buffer.h"
 #include "serve/batch/input.h"
 
-/* Appends the line. `body` is the reply for status 200, and else an api_error(); it is released.
- * `custom_id` may be NULL. */
-void batch_result_write(struct buffer *out, uint64_t settings, uint64_t mark, json_t *custom_id,
-                        int status, json_t *body);
-
-/* The same for a caller that appends the body itself, between these two calls. The first gives
- * `begin`. `error` is NULL for an answer. */
+/* These two append a result's line, and the caller appends its body between them. The first gives
+ * `begin`. `custom_id` may be NULL, and `error` is NULL for an answer. */
 size_t batch_result_begin(struct buffer *out, uint64_t settings, uint64_t mark,
                           const json_t *custom_id, int status);
 void batch_result_end(struct buffer *out, size_t begin, const json_t *error);
@@ -34,7 +29,7 @@ struct batch_result {
         RESULT_FOREIGN,
     } kind;
     uint64_t settings, mark;
-    bool is_version_1; /* which has no checksum, and whose digest covers every setting */
+    bool is_version_1; /* that version has no checksum, and digests every setting */
     bool is_chat;      /* known only for version 1 */
     bool has_id, failed;
     struct batch_key key;

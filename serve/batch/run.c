@@ -4,7 +4,6 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/clock.h"
 #include "base/json.h"
@@ -20,21 +19,22 @@ static const double READING_SLICE_S = 0.05;
 
 enum { MOST_LOGGED_FAILURES = 10 };
 
-struct flight {
+/* A request that the engine has, and whose result is still to be written. */
+struct pending {
     struct call call;
     struct run *run;
     const struct batch_item *item;
     json_t *custom_id;
     uint64_t settings;
-    LIST_ENTRY(flight) link;
+    LIST_ENTRY(pending) link;
 };
 
 struct run {
     const struct batch_work *work;
     int64_t next; /* the first item that is left to start */
-    LIST_HEAD(, flight) flights;
+    LIST_HEAD(, pending) pending;
     struct buffer results;    /* not yet in the output */
-    struct batch_tally tally; /* with those */
+    struct batch_tally tally; /* counts `results` too */
     double deadline_s;        /* infinite until a stop is asked for */
 };
 
@@ -45,41 +45,45 @@ static void add_failure(struct run *run, const struct batch_item *item, json_t *
     /* OpenAI's batch errors always have a code. */
     if (!failure->code)
         failure->code = failure->status >= 500 ? "server_error" : "invalid_request";
-    batch_result_write(&run->results, run->work->output->settings.completion, batch_item_mark(item),
-                       custom_id, failure->status, api_failure_json(failure));
+    json_t *body = api_failure_json(failure);
+    size_t begin = batch_result_begin(&run->results, run->work->output->settings.completion,
+                                      batch_item_mark(item), custom_id, failure->status);
+    json_format(&run->results, body, JSON_COMPACT);
+    batch_result_end(&run->results, begin, json_object_get(body, "error"));
+    json_decref(body);
     if (++run->tally.n_failed <= MOST_LOGGED_FAILURES)
         log_warning("%s, %s", run->work->input->reader.path, failure->cause.message);
     if (run->tally.n_failed == MOST_LOGGED_FAILURES + 1)
         log_warning("further failures are only in %s", run->work->output->path);
 }
 
-static void add_reply(struct run *run, const struct flight *f)
+static void add_reply(struct run *run, const struct pending *p)
 {
     struct api_failure failure;
     size_t begin =
-        batch_result_begin(&run->results, f->settings, batch_item_mark(f->item), f->custom_id, 200);
-    if (!call_write_reply(&run->results, &f->call, &failure)) {
+        batch_result_begin(&run->results, p->settings, batch_item_mark(p->item), p->custom_id, 200);
+    if (!call_write_reply(&run->results, &p->call, &failure)) {
         buffer_truncate(&run->results, begin);
         error_advise(&failure.cause, "other weights or another cache need a new output");
-        add_failure(run, f->item, f->custom_id, &failure);
+        add_failure(run, p->item, p->custom_id, &failure);
         return;
     }
     batch_result_end(&run->results, begin, NULL);
     run->tally.n_answered++;
-    run->tally.usage.n_prompt += f->call.usage.n_prompt;
-    run->tally.usage.n_cached += f->call.usage.n_cached;
-    run->tally.usage.n_generated += f->call.usage.n_generated;
+    run->tally.usage.n_prompt += p->call.usage.n_prompt;
+    run->tally.usage.n_cached += p->call.usage.n_cached;
+    run->tally.usage.n_generated += p->call.usage.n_generated;
 }
 
-static void land(struct call *c)
+static void finish_call(struct call *c)
 {
-    struct flight *f = c->context;
+    struct pending *p = c->context;
     if (c->outcome != CALL_CANCELLED)
-        add_reply(f->run, f);
-    LIST_REMOVE(f, link);
+        add_reply(p->run, p);
+    LIST_REMOVE(p, link);
     call_close(c);
-    json_decref(f->custom_id);
-    free(f);
+    json_decref(p->custom_id);
+    free(p);
 }
 
 static bool read_query(struct query *q, const struct batch_work *work,
@@ -98,27 +102,27 @@ static bool read_query(struct query *q, const struct batch_work *work,
     return true;
 }
 
-static void launch(struct run *run, const struct batch_item *item,
-                   const struct batch_request *request)
+static void start_call(struct run *run, const struct batch_item *item,
+                       const struct batch_request *request)
 {
     struct api_failure failure = {400};
     struct query query;
     if (!read_query(&query, run->work, request, &failure)) {
-        if (strstr(failure.cause.message, "--chat-template"))
+        if (failure.cause.blames_template)
             error_advise(&failure.cause,
                          "another template needs a new output if this one has answers to chats");
         add_failure(run, item, request->custom_id, &failure);
         return;
     }
     struct batch_digests settings = run->work->output->settings;
-    struct flight *f = memory_zeroed(1, sizeof *f);
-    *f = (struct flight){{query, .on_done = land, .context = f},
-                         run,
-                         item,
-                         json_incref(request->custom_id),
-                         query.route == ROUTE_CHAT ? settings.chat : settings.completion};
-    LIST_INSERT_HEAD(&run->flights, f, link);
-    call_start(&f->call, run->work->service, run->work->engine);
+    struct pending *p = memory_zeroed(1, sizeof *p);
+    *p = (struct pending){{query, .on_done = finish_call, .context = p},
+                          run,
+                          item,
+                          json_incref(request->custom_id),
+                          query.route == ROUTE_CHAT ? settings.chat : settings.completion};
+    LIST_INSERT_HEAD(&run->pending, p, link);
+    call_start(&p->call, run->work->service, run->work->engine);
 }
 
 static bool refuse_changed_input(const struct batch_input *in, struct error *err)
@@ -127,7 +131,8 @@ static bool refuse_changed_input(const struct batch_input *in, struct error *err
                        in->reader.path);
 }
 
-/* The error for a repeated id has none, so that no reader takes it for the first one's result. */
+/* Starts a line's request, or writes its failure. The failure of a repeated id carries no id, so
+ * that no reader takes it for the first line's result. */
 static bool start_item(struct run *run, const struct batch_item *item, struct error *err)
 {
     struct api_failure failure = {400};
@@ -138,7 +143,7 @@ static bool start_item(struct run *run, const struct batch_item *item, struct er
                    "custom_id %s is repeated from line %" PRId64 "; give each request its own",
                    json_brief(request.custom_id).text, item->first_line);
     if (ok && item->owns_id && request.envelope)
-        launch(run, item, &request);
+        start_call(run, item, &request);
     else if (ok)
         add_failure(run, item, item->owns_id ? request.custom_id : NULL, &failure);
     batch_request_close(&request);
@@ -181,7 +186,7 @@ static bool fill_engine(struct run *run, struct error *err)
     return true;
 }
 
-static void heed_signals(struct run *run)
+static void check_signals(struct run *run)
 {
     enum stop_level level = comm_stop_level(run->work->engine->worker->setup.comm);
     if (level == STOP_SOON && isinf(run->deadline_s)) {
@@ -204,11 +209,11 @@ static bool save_results(struct run *run, struct batch_tally *saved, struct erro
 }
 
 /* The other ranks still expect the steps that are in flight. */
-static void drop_flights(struct run *run)
+static void cancel_pending(struct run *run)
 {
-    for (struct flight *f = LIST_FIRST(&run->flights), *next = NULL; f; f = next) {
-        next = LIST_NEXT(f, link);
-        call_cancel(&f->call);
+    for (struct pending *p = LIST_FIRST(&run->pending), *next = NULL; p; p = next) {
+        next = LIST_NEXT(p, link);
+        call_cancel(&p->call);
     }
     struct error unused;
     while (engine_is_busy(run->work->engine) && engine_step(run->work->engine, &unused))
@@ -224,8 +229,8 @@ bool batch_run(struct batch_tally *tally, const struct batch_work *work, struct 
         progress_start("requests", PROGRESS_ITEMS, work->n_done, plan->n_requests);
     bool ok = true;
     while (ok) {
-        heed_signals(&run);
-        if (clock_seconds() >= run.deadline_s || (!wants_more(&run) && LIST_EMPTY(&run.flights)))
+        check_signals(&run);
+        if (clock_seconds() >= run.deadline_s || (!wants_more(&run) && LIST_EMPTY(&run.pending)))
             break;
         ok = fill_engine(&run, err) && engine_step(work->engine, err) &&
              save_results(&run, tally, err);
@@ -234,7 +239,7 @@ bool batch_run(struct batch_tally *tally, const struct batch_work *work, struct 
     progress_finish(&progress);
     struct error later;
     ok = batch_output_sync(work->output, true, ok ? err : &later) && ok;
-    drop_flights(&run);
+    cancel_pending(&run);
     buffer_close(&run.results);
     return ok;
 }

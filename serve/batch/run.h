@@ -10,15 +10,15 @@
 struct batch_work {
     struct batch_input *input;
     struct batch_output *output;
-    const struct batch_plan *plan; /* by line */
+    const struct batch_plan *plan; /* sorted by line */
     const struct service *service;
     struct engine *engine;
     time_t date; /* for chat templates, so that a rerun on another day renders the same prompts */
     double drain_s; /* how long running requests may take after STOP_SOON */
-    int64_t n_done; /* by earlier runs */
+    int64_t n_done; /* the requests that earlier runs answered */
 };
 
-/* Of the results that this run has written. */
+/* A count of the results that this run has written, and of their tokens. */
 struct batch_tally {
     int64_t n_answered, n_failed;
     struct usage usage;

@@ -23,7 +23,7 @@ struct findings {
     int64_t n_damaged, n_saved;
     bool is_in_text;       /* after a foreign line, a blank one is part of someone's text */
     int64_t first_foreign; /* a line's number, or 0 */
-    int64_t previous_end, answers_end; /* of the line before, and of the last answer */
+    int64_t previous_end, answers_end; /* where the last line and the last answer end */
 };
 
 static void add_cut(struct findings *f, const struct line_reader *r, bool is_saved,
@@ -109,7 +109,7 @@ static bool refuse_foreign(const struct batch_output *out, int64_t line, struct 
                        out->path, line);
 }
 
-/* Spares us reading a large file of another kind as one line. */
+/* Refuses a file of another kind by its first bytes, which spares reading it as one huge line. */
 static bool check_opening(const struct batch_survey *s, struct error *err)
 {
     const struct batch_output *out = s->output;
@@ -184,7 +184,8 @@ static bool judge(const struct findings *f, struct error *err)
     return s->vet(s->context, &s->origins, err);
 }
 
-/* Only now is it known which items have answers. */
+/* Counts the failures once the whole file is read, since only then is it known which items have
+ * answers. */
 static void count_failures(struct findings *f)
 {
     struct batch_survey *s = f->survey;

@@ -22,7 +22,7 @@ struct batch_survey {
     bool (*vet)(void *context, const struct batch_origins *origins, struct error *err);
     void *context;
 
-    struct batch_origins origins; /* of all answers */
+    struct batch_origins origins; /* the settings behind all answers */
     int64_t n_answered, n_failed; /* of the part; the first survey counts the failures it removes */
 };
 

@@ -36,8 +36,9 @@ bool prompts_encode_chat(struct id_list *ids, const json_t *body, time_t now,
                          struct error *err)
 {
     if (!service->chat)
-        return error_input(err, "the model has no chat template that works, as the job's log says; "
-                                "start it with --chat-template FILE, or use /v1/completions");
+        return error_template(err,
+                              "the model has no chat template that works, as the job's log says; "
+                              "start it with --chat-template FILE, or use /v1/completions");
     bool ok = check_tool_choice(body, err) &&
               chat_encode(ids, NULL, service->chat, encoder, body, now, err);
     if (!ok && err->message[0] != '"') /* an error that opens with a field's name has a param */

@@ -9,7 +9,7 @@
 #include "base/range.h"
 #include "shard/torch/zip_archive.h"
 
-/* The format's own limit on a header. */
+/* MAX_HEADER_BYTES is the format's own limit. */
 enum { LENGTH_BYTES = 8, MAX_HEADER_BYTES = 100000000 };
 
 static const char METADATA_KEY[] = "__metadata__";

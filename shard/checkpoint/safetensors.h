@@ -6,7 +6,7 @@
 #include "base/json.h"
 #include "shard/checkpoint/stored.h"
 
-/* The list lives in the arena. Its tensors are row-major and lie apart. */
+/* Lists a file's tensors in the arena. They are row-major and do not overlap. */
 MUST_CHECK bool safetensors_list(struct stored_list *list, struct arena *arena,
                                  const struct file_view *file, struct error *err);
 

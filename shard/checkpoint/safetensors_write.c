@@ -28,24 +28,24 @@ static void format_header(struct buffer *out, const struct named_floats *tensors
     json_decref(header);
 }
 
-static bool put(struct sha256 *hash, const struct atomic_file *temp, const void *bytes, size_t n,
+static bool put(struct sha256 *hash, const struct atomic_file *file, const void *bytes, size_t n,
                 struct error *err)
 {
     sha256_add(hash, bytes, n);
-    return file_write(temp->fd, temp->path, bytes, n, err);
+    return file_write(file->fd, file->path, bytes, n, err);
 }
 
-bool safetensors_write(struct digest *digest, const struct atomic_file *temp,
+bool safetensors_write(struct digest *digest, const struct atomic_file *file,
                        const struct named_floats *tensors, int32_t n_tensors, struct error *err)
 {
     struct buffer header = {0};
     format_header(&header, tensors, n_tensors);
     struct sha256 hash = {0};
     uint64_t length = header.size;
-    bool ok = put(&hash, temp, &length, sizeof length, err) &&
-              put(&hash, temp, header.data, header.size, err);
+    bool ok = put(&hash, file, &length, sizeof length, err) &&
+              put(&hash, file, header.data, header.size, err);
     for (int32_t i = 0; ok && i < n_tensors; i++)
-        ok = put(&hash, temp, tensors[i].values, (size_t)count_bytes(&tensors[i]), err);
+        ok = put(&hash, file, tensors[i].values, (size_t)count_bytes(&tensors[i]), err);
     *digest = sha256_finish(&hash);
     buffer_close(&header);
     return ok;

@@ -13,8 +13,8 @@ struct named_floats {
     const float *values;
 };
 
-/* Fills an empty temporary copy, in the order given, and takes the digest of all its bytes. */
-MUST_CHECK bool safetensors_write(struct digest *digest, const struct atomic_file *temp,
+/* Fills an empty file, in the order given, and takes the digest of all its bytes. */
+MUST_CHECK bool safetensors_write(struct digest *digest, const struct atomic_file *file,
                                   const struct named_floats *tensors, int32_t n_tensors,
                                   struct error *err);
 

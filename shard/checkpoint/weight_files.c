@@ -22,7 +22,7 @@ static bool digest_state(struct digest *out, const char *path, struct error *err
     return true;
 }
 
-/* The built-in model's files are in memory. */
+/* Adds one file to the hash. The built-in model's files are in memory, and count by their bytes. */
 static bool add_file(struct sha256 *hash, struct source *source, const char *name,
                      describe_file *describe, struct error *err)
 {

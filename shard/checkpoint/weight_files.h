@@ -5,11 +5,13 @@
 
 #include "shard/source.h"
 
-/* Reads every weight file that the user's cache has no digest of. Batch outputs record this. */
+/* A digest of the weight files' bytes, which batch outputs record. It reads every file that the
+ * user's cache has no digest of. */
 MUST_CHECK bool weight_files_digest(struct digest *out, struct source *source,
                                     const struct model_config *config, struct error *err);
 
-/* Reads none, and is equal only for the very same files, as in a folder that hosts share. */
+/* A digest of the weight files' sizes, inodes and times. It reads no file, and is equal only for
+ * the very same files, as in a folder that hosts share. */
 MUST_CHECK bool weight_files_state(struct digest *out, struct source *source,
                                    const struct model_config *config, struct error *err);
 

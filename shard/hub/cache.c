@@ -18,7 +18,8 @@
 
 enum { MAX_PATH_BYTES = 200, MAX_TREE_BYTES = 256 << 20 };
 
-/* Whatever the umask, so that the others in a group can take a lock that one of them made. */
+/* A lock has this mode whatever the umask, so that the others in a group can take a lock that one
+ * of them made. */
 enum { LOCK_MODE = 0664 };
 
 static const char *const ABSENCE_AREAS[] = {
@@ -86,10 +87,7 @@ bool hub_cache_write_failed(const char *path, struct error *err)
 
 static bool make_parent(const char *path, struct error *err)
 {
-    char *parent = path_parent(path);
-    bool ok = folder_make(parent, err) || as_write_failure(err);
-    free(parent);
-    return ok;
+    return folder_make_parent(path, err) || as_write_failure(err);
 }
 
 static char *entry_path(const struct hub_cache *cache, const char *area, const char *commit,

@@ -1,7 +1,7 @@
 /* One model's part of the Hugging Face cache, in the layout that other clients share:
  *
  *     models--org--name/blobs/<hash>                  a file's bytes
- *                       blobs/<hash>.incomplete       the same, while they arrive
+ *                       blobs/<hash>.incomplete       a file's bytes, while they arrive
  *                       snapshots/<commit>/<file>     a relative link to a blob
  *                       .no_exist/<commit>/<file>     empty: the commit has no such file
  *                       .no_mirror/<commit>/<file>    empty: a mirror answered a bare 404 (ours)
@@ -38,11 +38,11 @@ bool hub_is_safe_path(const char *text);
 
 bool hub_commit_parse(struct hub_commit *out, const char *text);
 
-/* Touches no file. */
+/* Works out the cache's paths, and touches no file. */
 struct hub_cache hub_cache_open(const char *root, const char *repository);
 void hub_cache_close(struct hub_cache *cache);
 
-/* Release both with free(). */
+/* The paths of a commit's snapshot and of a blob. Release each with free(). */
 char *hub_cache_snapshot(const struct hub_cache *cache, const char *commit);
 char *hub_cache_blob(const struct hub_cache *cache, const char *hash);
 
@@ -78,10 +78,10 @@ MUST_CHECK bool hub_cache_write_ref(const struct hub_cache *cache, const char *r
 MUST_CHECK bool hub_cache_lock(int *fd, const struct hub_cache *cache, const char *hash,
                                double patience_s, struct error *err);
 
-/* How a snapshot holds a file. The last is for a blob that nothing else can refer to yet. */
+/* How a snapshot holds a file. HUB_MOVE is for a blob that nothing else can refer to yet. */
 enum hub_link { HUB_SYMLINK, HUB_HARD_LINK, HUB_MOVE };
 
-/* Gives a blob its name in a snapshot, in another way if the file system refuses this one. */
+/* Gives a blob its name in a snapshot. If the file system refuses `way`, another way is taken. */
 MUST_CHECK bool hub_cache_link(const struct hub_cache *cache, const char *commit, const char *file,
                                const char *hash, enum hub_link way, struct error *err);
 

@@ -29,10 +29,10 @@ struct hub_http {
     struct origin origin;
     struct curl_slist *headers, *headers_with_token;
 
-    /* Of the last request. */
+    /* What became of the last request. */
     char fault[CURL_ERROR_SIZE];
     bool was_busy;
-    int64_t asked_wait_s; /* or -1 */
+    int64_t asked_wait_s; /* the wait that the server asked for, or -1 */
 };
 
 /* One request and the redirects that follow it. */
@@ -40,7 +40,7 @@ struct request {
     struct hub_http *http;
     struct hub_address address;
     const struct hub_sink *sink; /* NULL for HEAD */
-    long timeout_s;              /* of a HEAD */
+    long timeout_s;              /* for a HEAD; 0 for a download */
     int64_t offset, n_taken;
     size_t n_ignored; /* bytes of error pages, which must not go on for ever */
     bool sink_failed;

@@ -24,7 +24,7 @@ enum hub_outcome {
     HUB_NOT_FOUND,   /* the file is absent; with no commit in the answer, perhaps the model is */
     HUB_NO_REVISION, /* the model has no such branch, tag or commit */
     HUB_INTERRUPTED, /* a network fault or a busy server, which may pass */
-    HUB_UNREACHABLE, /* the same, for good: a refused certificate, or no attempts left */
+    HUB_UNREACHABLE, /* a lasting fault: a refused certificate, or no attempts left */
     HUB_FAILED,
 };
 
@@ -40,7 +40,7 @@ struct hub_sink {
     void *state;
 };
 
-/* Borrows the settings. Close it after a failure too. */
+/* Starts a client, which borrows the settings. Close it after a failure too. */
 MUST_CHECK bool hub_http_open(struct hub_http **out, const struct hub_settings *settings,
                               struct error *err);
 void hub_http_close(struct hub_http *http);
@@ -48,7 +48,8 @@ void hub_http_close(struct hub_http *http);
 /* The endpoint for messages, without any password that its address holds. */
 const char *hub_http_server(const struct hub_http *http);
 
-/* Never HUB_INTERRUPTED. Without `retry` it makes one attempt. */
+/* Asks for a file's commit, hash and size. Without `retry` it makes one attempt. The outcome is
+ * never HUB_INTERRUPTED. */
 MUST_CHECK enum hub_outcome hub_http_describe(struct hub_file *out, struct hub_http *http,
                                               struct hub_address address, bool retry,
                                               struct error *err);

@@ -21,10 +21,11 @@ struct fetch {
     struct hub_http *http;
 
     struct hub_commit cached; /* what the revision means without the hub; may be empty */
-    struct hub_commit commit; /* of every file */
+    struct hub_commit commit; /* the commit that every file comes from */
 };
 
-/* The hub's rules. They also keep "./x" a path, and "--" free to separate a cache folder's name. */
+/* Whether an owner's or a model's name follows the hub's rules. Those also keep "./x" a path, and
+ * "--" free to separate a cache folder's name. */
 static bool is_name_part(const char *text, size_t n)
 {
     return n > 0 && n <= MAX_PART_BYTES && !strchr(".-", text[0]) && !strchr(".-", text[n - 1]) &&
@@ -42,7 +43,8 @@ bool hub_is_name(const char *text)
            (text[n] == '\0' || (text[n] == '@' && hub_is_safe_path(text + n + 1)));
 }
 
-/* `gaps` is zeroed here, and the caller closes it. False for a commit that can never do. */
+/* Lists in `gaps` what the cache lacks of a commit; the caller closes it. False for a commit that
+ * is known to lack something needed. */
 static bool survey_cache(struct hub_gaps *gaps, const struct fetch *f, struct hub_commit commit,
                          struct error *err)
 {

@@ -23,14 +23,16 @@ static bool match(struct hub_header *out, const char *line, const char *name)
     return true;
 }
 
-/* The number that `text` starts with, or -1. Few enough digits that no sum overflows. */
+/* The number that `text` starts with, or -1. It may have only so many digits that no sum overflows.
+ */
 static int64_t leading_size(const char *text)
 {
     size_t n = strspn(text, "0123456789");
     return n > 0 && n <= 15 ? strtoll(text, NULL, 10) : -1;
 }
 
-/* From a list of limits such as "api";r=7;t=20, "resolvers";r=0;t=55: r requests remain for t s. */
+/* Reads a RateLimit header, such as "api";r=7;t=20, "resolvers";r=0;t=55, in which r requests
+ * remain for t seconds. */
 static void read_rate_limit(struct hub_reply *reply, const char *limits)
 {
     for (const char *at = strchr(limits, ';'); at; at = strchr(at + 1, ';')) {
@@ -102,7 +104,7 @@ static bool has_message(const struct hub_reply *reply, const char *opening)
     return strncmp(reply->error_message.text, opening, strlen(opening)) == 0;
 }
 
-/* What would let the request in, after `condition`. */
+/* Advises on the token that would let the request in. The advice opens with `condition`. */
 static void advise_token(struct error *err, const char *condition, struct hub_server server,
                          const struct hub_settings *settings)
 {

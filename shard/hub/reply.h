@@ -4,20 +4,21 @@
 
 #include "shard/hub/http.h"
 
-/* Long enough for any valid value, so one that was cut is invalid. */
+/* A header's value. Any valid value fits, so one that was cut is invalid. */
 struct hub_header {
     char text[96];
 };
 
 /* A zeroed reply has seen no line. */
 struct hub_reply {
-    /* Of the last answer. */
+    /* The status and headers of the last answer. */
     long status;
     int64_t range_start;
     struct hub_header etag, length, error_code, error_message, retry_after;
     int64_t limit_reset_s; /* when a rate limit that is used up starts afresh, or -1 */
 
-    /* Kept across redirects, since the store behind them knows nothing of the repository. */
+    /* These headers are kept across redirects, since the store behind them knows nothing of the
+     * repository. */
     struct hub_header commit, linked_etag, linked_size;
 };
 
@@ -40,7 +41,8 @@ MUST_CHECK enum hub_outcome hub_reply_judge(const struct hub_reply *reply,
                                             struct hub_address address, struct hub_server server,
                                             const struct hub_settings *settings, struct error *err);
 
-/* False unless the commit, hash and size are all valid. A valid commit is kept regardless. */
+/* Describes the file, and is false unless its commit, hash and size are all valid. A valid commit
+ * is kept regardless. */
 bool hub_reply_file(struct hub_file *out, const struct hub_reply *reply);
 
 #endif

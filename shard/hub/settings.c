@@ -63,8 +63,8 @@ static const char *expand_next(struct buffer *out, const char *text)
     return value ? end + is_braced : text + 1;
 }
 
-/* As Python's expanduser() and expandvars(), which leave a name that they do not know. wordexp()
- * would also split at blanks, and match patterns. */
+/* Expands a path like Python's expanduser() and expandvars(), which leave a name that they do not
+ * know. wordexp() would also split at blanks, and match patterns. */
 static char *expand(const char *path)
 {
     struct buffer out = {0};

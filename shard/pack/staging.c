@@ -191,16 +191,6 @@ bool pack_staging_open(struct pack_staging *temp, const char *folder, const char
     return ok;
 }
 
-/* Some file systems cannot flush a folder, and have no need to. */
-static bool flush_folder(const char *path)
-{
-    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    bool ok = fd >= 0 && (fsync(fd) == 0 || errno == EINVAL || errno == ENOTSUP);
-    if (fd >= 0)
-        close(fd);
-    return ok;
-}
-
 /* Where folders cannot be exchanged (NFS, Lustre), the old pack steps aside first: a kill between
  * the renames leaves both packs whole, and neither under the final name. */
 static bool replace_pack(const struct pack_staging *temp)
@@ -228,13 +218,13 @@ bool pack_staging_publish(struct pack_staging *temp, struct error *err)
     bool holds_pack = false;
     if (!check_place(&holds_pack, temp, err))
         return false;
-    if (!flush_folder(temp->temp_path) ||
+    if (!folder_flush(temp->temp_path) ||
         !(holds_pack ? replace_pack(temp) : rename(temp->temp_path, temp->path) == 0))
         return error_runtime(err, "cannot put the pack at %s: %s", temp->path, strerror(errno));
     free(temp->temp_path);
     temp->temp_path = NULL;
     char *parent = path_parent(temp->path);
-    if (!flush_folder(parent))
+    if (!folder_flush(parent))
         log_warning("cannot flush %s to disk: %s", parent, strerror(errno));
     free(parent);
     return true;

@@ -64,13 +64,11 @@ void stamp_leave(struct digest key)
     char *path = stamp_path(key);
     if (!path)
         return;
-    char *folder = path_parent(path);
     struct error ignored;
-    if (folder_make(folder, &ignored)) {
+    if (folder_make_parent(path, &ignored)) {
         int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
         if (fd >= 0)
             close(fd);
     }
-    free(folder);
     free(path);
 }

@@ -22,9 +22,9 @@ struct reader {
     struct arena *list_arena, scratch;
     struct placed_storage *storages;
     int32_t n_storages;
-    int32_t *storage_of; /* by tensor */
-    json_t *by_key;      /* positions in `storages` */
-    json_t *names;       /* a set */
+    int32_t *storage_of; /* each tensor's position in `storages` */
+    json_t *by_key;      /* each storage key's position in `storages` */
+    json_t *names;       /* the tensors so far, as keys */
 };
 
 static struct placed_storage *find_storage(const struct reader *r, const char *key)
@@ -120,7 +120,7 @@ static bool locate_member(struct placed_storage *placed, struct zip_archive *zip
     return ok;
 }
 
-/* <folder>/data.pkl is the dictionary, and <folder>/data/<key> is a storage. */
+/* In the ZIP form, <folder>/data.pkl is the dictionary, and <folder>/data/<key> is a storage. */
 static bool read_zip_form(struct reader *r, struct error *err)
 {
     struct zip_archive *zip = NULL;
@@ -169,8 +169,8 @@ static bool locate_next(struct reader *r, const struct pickle_value *key, int64_
            error_input(err, "a storage has the wrong length; download it again");
 }
 
-/* Five pickles: the magic number, a version, the system, the dictionary, and the storages' keys.
- * Then each storage follows its count of values. */
+/* The old form has five pickles: the magic number, a version, the system, the dictionary, and the
+ * storages' keys. Then each storage follows its count of values. */
 static bool read_old_form(struct reader *r, struct error *err)
 {
     static const char *const no_globals[] = {NULL};

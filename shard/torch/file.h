@@ -6,7 +6,7 @@
 #include "base/arena.h"
 #include "shard/checkpoint/stored.h"
 
-/* The list lives in the arena. Tensors may overlap. */
+/* Lists a file's tensors in the arena. They may overlap. */
 MUST_CHECK bool torch_file_list(struct stored_list *list, struct arena *arena,
                                 const struct file_view *file, struct error *err);
 

@@ -106,7 +106,8 @@ static bool take_bytes(void *out, struct machine *m, int64_t n, struct error *er
     return true;
 }
 
-/* The capacity is the count rounded up to a power of two, or more. */
+/* Appends to a list in the arena, whose capacity is at least its count rounded up to a power of
+ * two. */
 static void append(struct machine *m, struct pickle_value *list, struct pickle_value *item)
 {
     size_t n = (size_t)list->n_items;
@@ -119,7 +120,8 @@ static void append(struct machine *m, struct pickle_value *list, struct pickle_v
     list->items[list->n_items++] = item;
 }
 
-/* The stack shrinks too, so it keeps its capacity in `integer`, and lives outside the arena. */
+/* Unlike a list, the stack shrinks, so it keeps its capacity in `integer` and lives outside the
+ * arena. */
 static bool push(struct machine *m, struct pickle_value *value, struct error *err)
 {
     struct pickle_value *stack = &m->stack;
@@ -233,7 +235,7 @@ static bool push_line(struct machine *m, struct error *err)
     return damaged(m, "has an endless name", err);
 }
 
-/* A module, then a name. */
+/* Pushes a global's two lines: its module, and then its name. */
 static bool push_lines(struct machine *m, struct error *err)
 {
     if (!push_line(m, err))

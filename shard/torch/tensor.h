@@ -5,7 +5,7 @@
 #include "shard/checkpoint/stored.h"
 #include "shard/torch/pickle.h"
 
-/* All that a pickle of weights may name. Ends with NULL. */
+/* The globals that a pickle of weights may name. The list ends with NULL. */
 extern const char *const torch_globals[];
 
 struct torch_storage {
@@ -13,8 +13,8 @@ struct torch_storage {
     int64_t size_bytes, item_bytes;
 };
 
-/* Fills all but the name, with the offset counted from the start of the storage, and checks that
- * the tensor lies inside it. */
+/* Fills all of the tensor but its name, with the offset counted from the start of the storage, and
+ * checks that the tensor lies inside the storage. */
 MUST_CHECK bool torch_tensor_parse(struct stored_tensor *tensor, struct torch_storage *storage,
                                    const struct pickle_value *value, struct error *err);
 

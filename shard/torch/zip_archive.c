@@ -14,7 +14,7 @@ struct zip_archive {
     zip_t *zip;
     zip_error_t problem;
     int64_t at;                    /* libzip's position in the file */
-    int64_t last_read, last_bytes; /* its latest read */
+    int64_t last_read, last_bytes; /* where libzip's latest read began, and its length */
     int64_t n_read_bytes;
     bool read_failed; /* `cause` says why */
     struct error cause;
@@ -38,7 +38,7 @@ static zip_int64_t serve_read(struct zip_archive *a, void *out, zip_uint64_t len
     return n;
 }
 
-/* libzip's way to the file. */
+/* The callback through which libzip reads the file. */
 static zip_int64_t serve(void *context, void *data, zip_uint64_t length, zip_source_cmd_t command)
 {
     struct zip_archive *a = context;

@@ -8,6 +8,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "tests/support/folder_remove.h"
 
 static char *scratch_folder;
 

@@ -125,6 +125,13 @@ static void seed_batch(struct corpus *seeds)
     }
 }
 
+static void write_answer(struct buffer *out, uint64_t settings, uint64_t mark, const json_t *id)
+{
+    size_t begin = batch_result_begin(out, settings, mark, id, 200);
+    buffer_format(out, "{}");
+    batch_result_end(out, begin, NULL);
+}
+
 /* A line of an earlier output. The start of a whole one is torn, so a rerun may drop it. */
 static bool run_batch_result(struct span input)
 {
@@ -133,7 +140,7 @@ static bool run_batch_result(struct span input)
     bool is_whole = result.kind == RESULT_WHOLE;
     if (is_whole) {
         struct buffer written = {0};
-        batch_result_write(&written, result.settings, result.mark, NULL, 200, json_object());
+        write_answer(&written, result.settings, result.mark, NULL);
         buffer_truncate(&written, written.size - 1);
         struct batch_result again = batch_result_read(&written);
         EXPECT(again.kind == RESULT_WHOLE && again.settings == result.settings &&
@@ -150,7 +157,7 @@ static void seed_batch_result(struct corpus *seeds)
 {
     struct buffer line = {0};
     json_t *id = json_string("a");
-    batch_result_write(&line, 1, UINT64_MAX, id, 200, json_object());
+    write_answer(&line, 1, UINT64_MAX, id);
     corpus_add(seeds, span_part(span_of(&line), 0, line.size - 1));
     json_decref(id);
     buffer_close(&line);

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/range.h"
+#include "tests/support/folder_remove.h"
 
 struct test {
     const char *name;

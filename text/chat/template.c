@@ -183,7 +183,8 @@ static void explain_failure(const struct search *s)
                          *name);
             return;
         }
-    if (!s->template->holds_tool_calls && has_role(messages, "tool"))
+    s->err->blames_template = !s->template->holds_tool_calls && has_role(messages, "tool");
+    if (s->err->blames_template)
         error_advise(s->err, "it has no place for tool calls and their results, so write them as "
                              "text, or give a --chat-template that has them");
 }

@@ -203,25 +203,27 @@ static void report_loss(const struct tracer *t, struct error *err)
     while (!is_lost(t, source))
         source++;
     if (source->duty == DUTY_TOOLS) {
-        error_fill(err, ERROR_INPUT,
-                   "it has no place for \"tools\", so the model would not see them; leave them "
-                   "out, or give a --chat-template that writes them");
+        error_template(err,
+                       "it has no place for \"tools\", so the model would not see them; leave them "
+                       "out, or give a --chat-template that writes them");
         return;
     }
     int32_t number = t->turns->numbers.ids[source->turn];
     const json_t *message = json_array_get(t->request->messages, (size_t)number);
     if (source->duty == DUTY_CALL)
-        error_fill(err, ERROR_INPUT,
-                   "it has no place for the tool call of messages[%d], which would be lost; write "
-                   "the call as text, or give a --chat-template that has tool calls",
-                   number);
+        error_template(
+            err,
+            "it has no place for the tool call of messages[%d], which would be lost; write "
+            "the call as text, or give a --chat-template that has tool calls",
+            number);
     else
-        error_fill(err, ERROR_INPUT,
-                   "it has no place for the text of messages[%d], with the role %s%s, which would "
-                   "be lost; move the text into another message, or give a --chat-template that "
-                   "writes it",
-                   number, json_brief(json_member(message, "role")).text,
-                   json_member(message, "tool_calls") ? " and tool calls" : "");
+        error_template(
+            err,
+            "it has no place for the text of messages[%d], with the role %s%s, which would "
+            "be lost; move the text into another message, or give a --chat-template that "
+            "writes it",
+            number, json_brief(json_member(message, "role")).text,
+            json_member(message, "tool_calls") ? " and tool calls" : "");
 }
 
 /* Puts a plain word in the place of each lost text, if nothing else is lost. */
