@@ -1,5 +1,4 @@
-/* The sizes of a LiTo diffusion transformer (DiT). All but the heads show in its tensors' shapes.
- */
+/* The sizes of a LiTo diffusion transformer (DiT). All but the heads show in tensors' shapes. */
 #ifndef TRELLIS_DIT_CONFIG_H
 #define TRELLIS_DIT_CONFIG_H
 
@@ -8,7 +7,7 @@
 /* The published model, whose pack does not state its heads. */
 enum { LITO_DIM = 1152, LITO_HEADS = 16 };
 
-/* Has no padding, so it can be hashed and compared as bytes. */
+/* This struct has no padding, so it can be hashed and compared as bytes. */
 struct dit_config {
     int32_t dim, n_heads, head_dim; /* dim = n_heads * head_dim */
     int32_t n_blocks, ffn_dim;

@@ -19,7 +19,7 @@ struct denoiser {
     int32_t n_rounds, n_beats; /* of an evaluation, and of a round */
 
     struct group *world; /* its members are the host-ordered ranks */
-    size_t *sizes;       /* [host-ordered rank] */
+    size_t *sizes;       /* of the messages of an exchange, by member */
     bool is_stopped;
 
     float *z, *velocities[N_DIT_PASSES];
@@ -27,15 +27,16 @@ struct denoiser {
     char label[48];
 };
 
-static bool meet(struct denoiser *d, struct error *err)
+/* Collective. Waits for every rank, and learns whether any of them was asked to stop. */
+static bool barrier(struct denoiser *d, struct error *err)
 {
     *(bool *)group_outbox(d->world) = stop_requested();
-    for (int32_t ordered_rank = 0; ordered_rank < group_size(d->world); ordered_rank++)
-        d->sizes[ordered_rank] = sizeof(bool);
+    for (int32_t member = 0; member < group_size(d->world); member++)
+        d->sizes[member] = sizeof(bool);
     if (!group_exchange(d->world, d->sizes, err))
         return false;
-    for (int32_t ordered_rank = 0; ordered_rank < group_size(d->world); ordered_rank++)
-        d->is_stopped |= *(const bool *)group_inbox(d->world, ordered_rank);
+    for (int32_t member = 0; member < group_size(d->world); member++)
+        d->is_stopped |= *(const bool *)group_inbox(d->world, member);
     return true;
 }
 
@@ -44,7 +45,8 @@ static bool makes_velocity(const struct dit_plan *plan)
     return dit_plan_is_last(plan) && plan->tp_rank == 0;
 }
 
-/* A send may wait for its receiver, so both lie in the first beat of a round. */
+/* A send may wait for its receiver, so the send and the receive both lie in a round's first beat.
+ */
 static bool run_beat(struct denoiser *d, int32_t round, int32_t beat, struct error *err)
 {
     const struct dit_plan *plan = d->plan;
@@ -67,7 +69,7 @@ static bool run_beat(struct denoiser *d, int32_t round, int32_t beat, struct err
             dit_worker_read_velocity(d->velocities[pass], w, err));
 }
 
-/* Of one pass. */
+/* The bytes of one pass's velocity that the rank with this plan makes. */
 static size_t velocity_bytes(const struct denoiser *d, const struct dit_plan *plan)
 {
     size_t row_bytes = (size_t)d->config->latent_dim * sizeof(float);
@@ -85,15 +87,15 @@ static bool share_velocities(struct denoiser *d, struct error *err)
     size_t own_bytes = velocity_bytes(d, d->plan);
     for (int32_t pass = d->plan->passes.begin; pass < d->plan->passes.end; pass++)
         outbox = mempcpy(outbox, velocity_of(d, d->plan, pass), own_bytes);
-    for (int32_t ordered_rank = 0; ordered_rank < group_size(d->world); ordered_rank++) {
-        struct dit_plan peer = dit_plan_make(d->config, d->plan->layout, ordered_rank);
-        d->sizes[ordered_rank] = velocity_bytes(d, &peer) * (size_t)range_size(peer.passes);
+    for (int32_t member = 0; member < group_size(d->world); member++) {
+        struct dit_plan peer = dit_plan_make(d->config, d->plan->layout, member);
+        d->sizes[member] = velocity_bytes(d, &peer) * (size_t)range_size(peer.passes);
     }
     if (!group_exchange(d->world, d->sizes, err))
         return false;
-    for (int32_t ordered_rank = 0; ordered_rank < group_size(d->world); ordered_rank++) {
-        struct dit_plan peer = dit_plan_make(d->config, d->plan->layout, ordered_rank);
-        const char *inbox = group_inbox(d->world, ordered_rank);
+    for (int32_t member = 0; member < group_size(d->world); member++) {
+        struct dit_plan peer = dit_plan_make(d->config, d->plan->layout, member);
+        const char *inbox = group_inbox(d->world, member);
         size_t n = velocity_bytes(d, &peer);
         for (int32_t pass = peer.passes.begin; pass < peer.passes.end; pass++, inbox += n)
             memcpy(velocity_of(d, &peer, pass), inbox, n);
@@ -106,7 +108,7 @@ static bool evaluate(struct denoiser *d, float t, struct error *err)
     if (!dit_worker_set_point(d->worker, d->z, t, err))
         return false;
     for (int32_t i = 0; i < d->n_rounds * d->n_beats; i++) {
-        if (!meet(d, err))
+        if (!barrier(d, err))
             return false;
         if (d->is_stopped)
             return true;

@@ -1,7 +1,7 @@
 /* Takes a flow through its evaluations, on all ranks together.
  *
- * Ranks keep time in beats, and run at most one block in each. They meet before every beat, so no
- * wait outlasts a block however the passes are divided, and a request to stop is heard as soon.
+ * Ranks keep time in beats, and run at most one block in each. A barrier precedes every beat, so
+ * no wait outlasts a block however the passes are divided, and a request to stop is heard as soon.
  * A pipeline works in rounds: in round r, stage s runs pass r - s.
  *
  * After an evaluation every rank gets the whole of each velocity, and advances its own flow. */

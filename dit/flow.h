@@ -17,7 +17,7 @@ struct flow_settings {
     float cfg_scale;
 };
 
-/* Sets the first two fields from "euler", "heun" or "heun_A". */
+/* Sets is_heun and power from "euler", "heun" or "heun_A". */
 MUST_CHECK bool flow_parse_method(struct flow_settings *settings, const char *name,
                                   struct error *err);
 
@@ -36,7 +36,7 @@ struct flow {
     int64_t n_values;
     int32_t n_done; /* evaluations */
     float *z;       /* at the start of the present interval */
-    float *slope;   /* f there, for Heun's second evaluation */
+    float *slope;   /* f at z, for Heun's second evaluation */
 };
 
 static inline bool flow_is_finished(const struct flow *flow)
@@ -48,10 +48,10 @@ static inline bool flow_is_finished(const struct flow *flow)
 void flow_open(struct flow *flow, const struct flow_settings *settings, int64_t n_values);
 void flow_close(struct flow *flow);
 
-/* Where the next evaluation is: fills z, and gives t. */
+/* Fills z and returns t, for the point of the next evaluation. */
 float flow_next_point(float *z, const struct flow *flow);
 
-/* Takes the velocities at that point. The second is read only under guidance. */
+/* Takes the velocities at flow_next_point(). `unconditional` is read only under guidance. */
 void flow_advance(struct flow *flow, const float *conditional, const float *unconditional);
 
 #endif

@@ -14,7 +14,7 @@ static size_t array_bytes_of(const struct flow *flow)
     return (size_t)flow->n_values * sizeof(float);
 }
 
-/* All that must be equal, as strings. */
+/* All that a resumed run must share with the saved one, as strings. */
 static json_t *describe_run(const struct flow_settings *s, const struct flow_origin *origin)
 {
     json_t *method = s->power > 0 ? json_sprintf("heun_%.17g", s->power)

@@ -13,7 +13,7 @@ struct flow_origin {
     struct digest model, cond, noise;
     bool exact_frequencies;
 
-    /* These change only last bits, so a difference is a warning. */
+    /* The device and the version change only last bits, so a difference is a warning. */
     const char *device;
     int32_t arithmetic_version;
 };

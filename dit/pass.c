@@ -60,7 +60,8 @@ static struct norm modulated(const struct pass *f, enum norm_kind kind, int32_t 
     return (struct norm){modulation(f, block, scale), EPS, kind, modulation(f, block, shift)};
 }
 
-/* The mean is over all heads. Their sums are added in order, whichever rank made each. */
+/* The mean of squares is over all heads. Their sums are added in order, whichever rank made each.
+ */
 static void rms_norm(const struct pass *f, struct tensor t, struct norm norm)
 {
     const struct dit_config *c = f->config;
@@ -149,7 +150,7 @@ static void record_block(const struct pass *f, int32_t block, enum dit_pass pass
     add_mlp(f, block);
 }
 
-/* Leaves y in x. */
+/* Leaves the embedded condition y in the tensor x. */
 static void embed_condition(const struct pass *f, struct tensor cond)
 {
     op_linear(f->p, (struct linear){f->s->heads, cond, .w = f->w->cond1, .then = THEN_GELU});

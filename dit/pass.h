@@ -1,6 +1,6 @@
 /* The LiTo DiT's forward pass v(z, t, cond), recorded once for one rank and for any back end.
  *
- * It is many short programs, so that ranks can meet between any two blocks. */
+ * It is many short programs, so that a barrier can stand between any two blocks. */
 #ifndef TRELLIS_DIT_PASS_H
 #define TRELLIS_DIT_PASS_H
 

@@ -1,11 +1,9 @@
-/* The DiT's planner: who runs which guidance passes, tokens, blocks and rows. Pure, like the
- * language models' (shard/plan.h), whose host-ordered ranks and stages it shares. Any range may be
- * empty.
+/* The DiT's planner: who runs which guidance passes, tokens, blocks and rows. It is pure, and it
+ * orders ranks by host and numbers stages as shard/plan.h does. Any range may be empty.
  *
- * By default every rank holds all the weights. The first half of the host-ordered ranks takes the
- * conditional pass and the second half the other, and each half divides the tokens. Without
- * guidance, or with an odd count, all the ranks divide the tokens. --tp and --pp divide the weights
- * instead. */
+ * By default every rank holds all the weights. The first half of the ranks takes the conditional
+ * pass and the second half the other, and each half divides the tokens. Without guidance, or with
+ * an odd count, all the ranks divide the tokens. --tp and --pp divide the weights instead. */
 #ifndef TRELLIS_DIT_PLAN_H
 #define TRELLIS_DIT_PLAN_H
 
@@ -18,7 +16,7 @@
 
 enum dit_pass { PASS_CONDITIONAL, PASS_UNCONDITIONAL, N_DIT_PASSES };
 
-/* The rank count is the product of the last four. */
+/* The rank count is pass_split * token_split * tp * pp. */
 struct dit_layout {
     int32_t n_passes; /* 2 with guidance */
     int32_t pass_split, token_split, tp, pp;
@@ -28,8 +26,8 @@ struct dit_layout {
 MUST_CHECK bool dit_layout_resolve(struct dit_layout *out, struct layout asked, int32_t n_ranks,
                                    bool is_guided, struct error *err);
 
-/* Each run of this many host-ordered ranks gathers together. They divide either tokens or rows,
- * never both. */
+/* The size of a group: a run of ranks in host order that gather together. A group divides either
+ * tokens or rows, never both. */
 static inline int32_t dit_group_size(struct dit_layout layout)
 {
     return layout.token_split * layout.tp;

@@ -99,7 +99,7 @@ int64_t dit_kv_bytes_per_token(const struct dit_shape *s)
            range_size(s->plan.heads);
 }
 
-/* A head's blocks, as a row of floats. */
+/* The length in floats of one head's blocks for this many tokens. */
 static int32_t page_floats(const struct dit_shape *shape, int32_t n_tokens)
 {
     return (int32_t)(ceil_div(n_tokens, PAGE_TOKENS) *

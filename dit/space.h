@@ -1,5 +1,4 @@
-/* All that a rank of a DiT holds on its device besides weights: activations, and keys and values.
- */
+/* What a rank of a DiT holds on its device besides weights: activations, keys and values. */
 #ifndef TRELLIS_DIT_SPACE_H
 #define TRELLIS_DIT_SPACE_H
 
@@ -8,7 +7,7 @@
 #include "kernels/backend.h"
 #include "model/cut.h"
 
-/* What the sizes follow from. */
+/* All that the sizes of a rank's buffers and programs follow from. */
 struct dit_shape {
     struct dit_config config;
     struct dit_plan plan;
@@ -51,7 +50,7 @@ struct dit_space {
     struct tensor cond;                   /* only for the conditional pass */
     struct tensor null_cross;             /* by local block: the unconditional cross-attention */
 
-    /* One row each. The last has the blocks' modulation and then the final layer's. */
+    /* One row each. time_mod has the blocks' modulation and then the final layer's. */
     struct tensor waves, time_hidden, time_embedding, time_mod;
 
     /* The vectors for one t: each local block's rows, then the final layer's. */
@@ -66,7 +65,7 @@ MUST_CHECK bool dit_space_open(struct dit_space *space, struct backend *backend,
                                const struct dit_shape *shape, struct error *err);
 void dit_space_close(struct dit_space *space);
 
-/* A token's keys and values in one block. */
+/* The bytes of a token's keys and values in one block, for this rank's heads. */
 int64_t dit_kv_bytes_per_token(const struct dit_shape *shape);
 
 /* How the ranks of a group divide the columns of each result. */

@@ -30,7 +30,7 @@ enum dit_role {
     DIT_POSITION_PROJ,
     DIT_POSITION_PROJ_BIAS,
 
-    /* In each block. */
+    /* The tensors that each block has. */
     DIT_MOD_TABLE, /* a vector of 6 x D: shift, scale and gate for attention, then for the MLP */
     DIT_QKV,       /* [3 x D][D] */
     DIT_QKV_BIAS,
@@ -80,7 +80,7 @@ struct dit_tensor {
 /* `block` is ignored outside the blocks. */
 struct dit_tensor dit_tensor_of(const struct dit_config *config, enum dit_role role, int32_t block);
 
-/* Any rows, or none. They need not start on a stored tile. */
+/* A slice may have any rows, or none, and need not start on a stored tile. */
 struct dit_tensor dit_tensor_slice(struct dit_tensor tensor, struct range rows);
 struct dit_tensor dit_tensor_part(struct dit_tensor tensor, int32_t part);
 

@@ -7,10 +7,10 @@
 /* The frequencies of training, 2^0 to 2^12 in f32, which a 16-bit model has rounded. */
 void dit_exact_frequencies(float *freqs, int32_t n_freqs);
 
-/* The sines of t * freqs, then the cosines. */
+/* Writes the sines of t * freqs, and then the cosines. */
 void dit_waves(float *out, const float *freqs, int32_t n_freqs, float t);
 
-/* From the row of time_mod to the rows of modulation (see struct dit_space). */
+/* Makes the rows of dit_space.modulation from the row of dit_space.time_mod. */
 void dit_modulate(float *rows, int32_t stride, const float *time_mod,
                   const struct dit_weights *weights, int32_t dim);
 

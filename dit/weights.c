@@ -47,7 +47,7 @@ static bool read_f32(float *out, struct loader *l, const struct dit_tensor *rows
     return l->backend->is_dry_run || dit_source_read_f32(out, l->source, rows, l->err);
 }
 
-/* Each part starts on a tile, and the whole is padded to a group. */
+/* Each part of a vector starts on a tile, and the whole is padded to a group. */
 static bool load_vector(struct dev_ptr *out, struct loader *l, enum dit_role role)
 {
     int32_t n_parts = whole(l, role).n_parts;

@@ -36,8 +36,8 @@ struct dit_weights {
     struct weight final_mod1, final_mod2, latent_out; /* on the last stage */
 };
 
-/* Local, inside the source's bracket of the plan's share. The first stage's positions go to the
- * rows of `positions`. Device memory belongs to the back end. */
+/* Local, and only after dit_source_begin_share() for the plan's share. The first stage's positions
+ * go to the rows of `positions`. Device memory belongs to the back end. */
 MUST_CHECK bool dit_weights_load(struct dit_weights *weights, struct tensor positions,
                                  struct backend *backend, struct dit_source *source,
                                  const struct dit_plan *plan, struct error *err);

@@ -9,7 +9,7 @@
 #include "engine/wiring.h"
 #include "model/rows.h"
 
-/* Blocks go first, because smaller programs can then share their scratch. */
+/* Blocks are compiled first, because smaller programs can then share their scratch. */
 static int32_t nth_compiled(const struct dit *dit, int32_t n)
 {
     return (PROGRAM_BLOCKS + n) % dit->n_programs;

@@ -5,7 +5,7 @@
 #include "base/array.h"
 #include "dit/pass.h"
 
-/* All of it is borrowed. */
+/* A worker borrows all that its set-up points to. */
 struct dit_setup {
     struct comm *comm;
     struct backend *backend;
@@ -40,8 +40,8 @@ MUST_CHECK bool dit_worker_open(struct dit_worker *w, const struct dit_setup *se
                                 struct error *err);
 void dit_worker_close(struct dit_worker *w);
 
-/* The job cannot go on after a failure of these. z and v are whole latents, of which they touch
- * this rank's tokens. */
+/* The parts of an evaluation. The job cannot go on after one fails. z and v are whole latents, of
+ * which only this rank's tokens are touched. */
 MUST_CHECK bool dit_worker_set_point(struct dit_worker *w, float *z, float t, struct error *err);
 MUST_CHECK bool dit_worker_run(struct dit_worker *w, int32_t program, struct error *err);
 MUST_CHECK bool dit_worker_read_velocity(float *v, struct dit_worker *w, struct error *err);

@@ -118,7 +118,7 @@ struct blob_pieces byte_layout_scales(struct byte_layout layout, const struct pa
     return pieces_of(&scale_orders[layout.scale_order], matrix, tiles, sizeof(uint16_t));
 }
 
-/* `step` is the distance between the bytes of a word. */
+/* Copies one group of a tile. `step` is the distance between the bytes of a word. */
 static inline void gather_group(uint8_t *restrict out, const uint8_t *restrict in,
                                 const int64_t *starts, int64_t step, uint32_t flip)
 {

@@ -15,8 +15,8 @@ struct dit_entry {
     enum dtype type;
     int32_t n_rows, n_columns;        /* 0 columns for a vector */
     bool is_row_major;                /* as opposed to tiled or quantised */
-    const struct pack_tensor *packed; /* or NULL, and then it starts at `offset` in its file */
-    int64_t offset;
+    const struct pack_tensor *packed; /* NULL in a safetensors file */
+    int64_t offset;                   /* of the first value in a safetensors file */
 };
 
 /* Fills all of `config` but the heads. *placed, in the arena, is by dit_tensor_index(). Every entry

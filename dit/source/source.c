@@ -59,7 +59,7 @@ int64_t dit_source_share_bytes(const struct dit_source *s, struct dit_share shar
     return bytes;
 }
 
-/* By shard; a safetensors file counts as shard 0. Release with free(). */
+/* Marks the shards that hold the share. A safetensors file is shard 0. Release with free(). */
 static bool *shards_of(const struct dit_source *s, struct dit_share share)
 {
     bool *used = memory_zeroed((size_t)s->pack.manifest.n_shards + 1, sizeof *used);

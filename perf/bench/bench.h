@@ -22,7 +22,7 @@ struct bench {
     bool as_json, profiles;
 };
 
-/* Both are collective, and print their results. A failure to report is returned on rank 0 alone. */
+/* Collective. Each prints its results, and a failure to report is returned on rank 0 alone. */
 MUST_CHECK bool bench_one_layout(const struct bench *bench, struct comm *comm, struct error *err);
 MUST_CHECK bool bench_scaling(const struct bench *bench, struct comm *comm, struct error *err);
 

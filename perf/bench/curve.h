@@ -28,7 +28,7 @@ struct curve_files {
 MUST_CHECK bool curve_files_open(struct curve_files *files, const char *path, struct error *err);
 void curve_files_close(struct curve_files *files);
 
-/* Writes and publishes both files. The set-up gains the version, unit and first position. */
+/* Writes and publishes the files. The set-up gains the version, unit and first position. */
 MUST_CHECK bool curve_write(struct curve_files *files, const struct curve *curve, json_t *setup,
                             struct error *err);
 

@@ -10,7 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* Gives 0 or an errno. A negative `output` discards the picture. */
+/* Starts gnuplot, and gives 0 or an errno. A negative `output` discards the picture. */
 static int spawn_gnuplot(pid_t *pid, int script, int output)
 {
     posix_spawn_file_actions_t actions;

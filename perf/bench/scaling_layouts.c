@@ -14,7 +14,7 @@ static bool has(const struct scaling_layouts *l, int64_t tp, int64_t pp)
     return false;
 }
 
-/* Gives 0 unless digits stand at *at, and moves past them. */
+/* Reads the digits at *at and moves past them. Gives 0 if there are none. */
 static int64_t read_count(const char **at)
 {
     if (!isdigit((unsigned char)**at))
@@ -66,7 +66,7 @@ static void add(struct scaling_layouts *l, int32_t n_ranks, int32_t tp)
         l->all[l->n++] = (struct layout){.tp = tp, .pp = n_ranks / tp};
 }
 
-/* `width` is the widest stage that stays inside a host. */
+/* Adds the layouts of one rank count. `width` is the widest stage that stays inside a host. */
 static void add_count(struct scaling_layouts *l, int32_t n_ranks, int32_t width, int32_t n_hosts)
 {
     if (n_hosts <= 2)

@@ -2,7 +2,6 @@
 #ifndef TRELLIS_PERF_BENCH_SCALING_LAYOUTS_H
 #define TRELLIS_PERF_BENCH_SCALING_LAYOUTS_H
 
-#include "comm/comm.h"
 #include "shard/plan.h"
 
 enum { MAX_SCALING_ROWS = 96 };
@@ -16,10 +15,10 @@ struct scaling_layouts {
 MUST_CHECK bool scaling_layouts_parse(struct scaling_layouts *l, const char *text, int32_t n_ranks,
                                       struct error *err);
 
-/* For hosts with these numbers of ranks. The rank counts are the powers of two inside the first
- * host, then 1, 2, 4, ... whole hosts, and all of them. Each count gets stages as wide as a host
- * and half as wide; on one or two hosts also a single stage, and on one host a stage for each rank.
- */
+/* Chooses the layouts for hosts with these numbers of ranks. The rank counts are the powers of two
+ * inside the first host, then 1, 2, 4, ... whole hosts, and all of them. Each count gets stages as
+ * wide as a host and half as wide; on one or two hosts also a single stage, and on one host a stage
+ * for each rank. */
 void scaling_layouts_choose(struct scaling_layouts *l, const int32_t *host_ranks, int32_t n_hosts);
 
 #endif

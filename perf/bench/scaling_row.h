@@ -11,7 +11,7 @@ struct scaling_row {
     int32_t n_hosts;
     char *misfit; /* why the model does not fit, or NULL */
 
-    /* The rest is set once n_runs is not 0. */
+    /* The members below are set once n_runs is not 0. */
     int32_t n_runs, max_tokens;
     double *rates[N_BENCH_PHASES]; /* [run], in tokens a second; NULL for a phase that is skipped */
     struct rank_seconds {

@@ -26,14 +26,14 @@ MUST_CHECK bool cluster_make(struct cluster *out, struct job_settings *job,
                              const struct cluster_settings *settings, struct error *err);
 
 struct memory_fit {
-    struct limits limits;  /* that it is for */
+    struct limits limits;  /* of the work that is fitted */
     int64_t largest_bytes; /* that any rank needs */
     int64_t cache_tokens;  /* that the rank with the least room could hold */
     bool fits;
 };
 
-/* For the set-up's model, layout and limits. `rank_bytes`, unless it is NULL, gets the need of each
- * host-ordered rank. */
+/* Fits the set-up's model, layout and limits to the cluster. `rank_bytes`, unless it is NULL, gets
+ * the need of each rank in host order. */
 struct memory_fit cluster_fit(int64_t *rank_bytes, const struct cluster *c, struct worker_setup s);
 
 #endif

@@ -2,7 +2,7 @@
 
 #include "kernels/op_cost.h"
 
-/* For each further member of a gather, this share of a pair's latency less its packing and
+/* Each further member of a gather adds this share of a pair's latency, less its packing and
  * unpacking. NCCL's own model of a ring over NVLink has 0.6 us a hop on top of 7. */
 static const double hop_share = 0.1;
 
@@ -60,8 +60,8 @@ double op_seconds(const struct hardware *h, const struct op *op, const struct st
                           cost.multiply_adds);
 }
 
-/* NCCL's rings bring each part into a host once, over all of its ports. MPI brings it to each rank.
- */
+/* The bytes of a gather that pass through one port. NCCL's rings bring each part into a host once,
+ * over all of its ports, whereas MPI brings it to each rank. */
 static double port_bytes(const struct hardware *h, int32_t n_members, struct spread spread,
                          double part_bytes)
 {

@@ -4,18 +4,17 @@
 
 #include "perf/hardware/hardware.h"
 
-/* The hardware's speeds for one of n_busy ranks that work at once, n_busy_here of them on its host.
- */
+/* A rank's speeds while n_busy ranks work at once, n_busy_here of them on its host. */
 struct hardware hardware_when_busy(const struct hardware *h, int32_t n_busy, int32_t n_busy_here);
 
-/* The ranks of a stage, or of two neighbouring stages. */
+/* How the ranks of a stage, or of two neighbouring stages, lie across hosts. */
 struct spread {
     int32_t n_hosts;
     int32_t n_together; /* of a stage's ranks, on one host */
 };
 
-/* These three take ops whose tables the host can read. The first is for any op that stays on its
- * rank, and the last for a send together with its receive. */
+/* The host must be able to read the op's tables. op_seconds() is for any op that stays on its rank,
+ * and send_seconds() is for a send together with its receive. */
 double op_seconds(const struct hardware *h, const struct op *op, const struct step *step);
 double gather_seconds(const struct hardware *h, const struct op *op, const struct step *step,
                       struct spread spread);

@@ -32,7 +32,7 @@ static struct hardware speeds_with(const struct pipeline *p, int32_t n_in_flight
     return hardware_when_busy(p->hardware, n_in_flight * p->layout.tp, n_here);
 }
 
-/* When a step that was posted at posted_s leaves the last stage. A send holds both its ends. */
+/* The time at which a step posted at posted_s leaves the last stage. A send holds both its ends. */
 static double pass_through(const struct pipeline *p, double *free_s, const struct step *step,
                            double posted_s, int32_t n_in_flight)
 {

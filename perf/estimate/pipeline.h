@@ -7,7 +7,7 @@
 #include "perf/hardware/hardware.h"
 #include "perf/workload.h"
 
-/* For all sequences; 0 for a phase with no tokens. */
+/* The time of each phase for all sequences, or 0 for a phase with no tokens. */
 struct estimate {
     double prefill_s, decode_s;
 };

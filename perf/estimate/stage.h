@@ -6,21 +6,21 @@
 #include "perf/estimate/op_time.h"
 
 struct stage {
-    struct stage_rank *ranks; /* one of each that has a share of different sizes */
+    struct stage_rank *ranks; /* one for each size of share */
     int32_t n_ranks;
     struct spread within, to_next;
 };
 
-/* Hosts hold runs of per_host host-ordered ranks. */
+/* Each host holds per_host ranks, which are consecutive in host order. */
 void stage_open(struct stage *stage, const struct worker_setup *setup, int32_t index,
                 int32_t per_host);
 void stage_close(struct stage *stage);
 
-/* From having its input to having its output, logits included. Each gather waits for the slowest
+/* The time from the stage's input to its output, logits included. Each gather waits for the slowest
  * rank. */
 double stage_seconds(struct stage *stage, const struct hardware *h, const struct step *step);
 
-/* To pass that output on. Not for the last stage. */
+/* The time that any stage but the last takes to pass its output on. */
 double stage_send_seconds(const struct stage *stage, const struct hardware *h,
                           const struct step *step);
 

@@ -21,8 +21,8 @@ enum hardware_kernel {
     N_HARDWARE_KERNELS
 };
 
-/* Of a rank that runs alone. An op takes the longer of its times to read and to multiply, and
- * (1 - overlap) of the shorter. */
+/* A kernel's speed on a rank that runs alone. An op takes the longer of its times to read and to
+ * multiply, and (1 - overlap) of the shorter. */
 struct kernel_speed {
     double bytes_per_s, multiply_adds_per_s, overlap;
 };
@@ -36,8 +36,7 @@ static inline double kernel_seconds(const struct kernel_speed *k, double bytes,
 }
 
 /* Two ranks that send each other n bytes at once, as in a gather, have finished after
- * latency_s + n / bytes_per_s, copies included. All zero where the job had no such pair to measure.
- */
+ * latency_s + n / bytes_per_s, copies included. Both are 0 if the job had no such pair. */
 struct link_speed {
     double latency_s, bytes_per_s;
 };
@@ -45,7 +44,7 @@ struct link_speed {
 struct hardware {
     char name[160];
     bool is_gpu;
-    bool is_measured; /* and not assumed, as a preset is */
+    bool is_measured; /* false for a preset, whose rates are assumed */
     int32_t ranks_per_host;
     int64_t rank_memory_bytes;
 

@@ -12,7 +12,7 @@ static const double rounds_s = 4.5, waking_s = 0.02, crowd_s = 0.025;
 
 enum { TRIAL_ONE_OP = N_HARDWARE_KERNELS * N_LOADS, TRIAL_IDLE_OPS, TRIAL_VALUES, N_TRIALS };
 
-/* Everything runs once a round and gives its median, so that a slow spell spoils nothing. */
+/* Every trial runs once a round and gives its median, so that a slow spell spoils nothing. */
 struct rounds {
     int32_t n;
     struct timing trials[N_TRIALS]; /* on rank 0 */
@@ -91,7 +91,7 @@ static void fit_rates(struct hardware *h, struct rounds *r)
     h->rank_bytes_per_s = reading->bytes / own_seconds(reading, h, 0);
 }
 
-/* In bytes a second. */
+/* Repeats a trial for length_s seconds, and gives its rate in bytes a second. */
 static bool run_a_while(double *rate, struct trials *t, enum trial_load load, double length_s,
                         struct error *err)
 {

@@ -22,7 +22,7 @@ static const struct data_sheet sheets[] = {
     {"l40s", "L40S 48 GB, PCIe 4, 100 Gbit Ethernet", 4, 1, 44, 864, 362, 733, 32, 100, 10, 40},
 };
 
-/* The shares of those peaks that our ops are assumed to reach. None has been measured. */
+/* The shares of the makers' peaks that our ops are assumed to reach. None has been measured. */
 static const struct {
     double memory, linear_16_bit, linear_int8, attention, inside_link, port, overlap;
     double op_overhead_s, step_overhead_s;

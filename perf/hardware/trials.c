@@ -16,7 +16,7 @@ enum {
     FEW_TOKENS = 4,
 };
 
-/* Those of a middling model for the device, and of its steps. */
+/* The sizes of a middling model for the device, and of its steps. */
 struct sizes {
     int32_t dim, head_dim, n_tokens, n_balanced;
 };
@@ -30,7 +30,7 @@ static struct sizes sizes_at(const struct trials *t, int32_t shrinking)
                           max_i32(full.n_balanced >> shrinking, FEW_TOKENS)};
 }
 
-/* With room for the queries, keys and values of attention side by side. */
+/* A row has room for the queries, keys and values of attention side by side. */
 static int32_t row_stride(struct sizes s)
 {
     return max_i32(FFN_PER_DIM * s.dim, (HEADS_PER_KV + 2) * s.head_dim) + TILE_ROWS;
@@ -127,7 +127,7 @@ static int32_t count_repeats(const struct trials *t, enum trial_load load)
     return max_i32(at_full_size[load] >> t->shrinking, 1);
 }
 
-/* The two linears of a feed-forward block. */
+/* Times the two linears of a feed-forward block. */
 static bool trial_of_linears(struct timing *out, struct trials *t, enum dtype type,
                              enum trial_load load, struct error *err)
 {

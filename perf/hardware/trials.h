@@ -5,7 +5,7 @@
 #include "kernels/op_cost.h"
 #include "perf/hardware/hardware.h"
 
-/* The least work that is tried. Each level below it doubles every dimension. */
+/* The shrinking of the smallest trials. Each level below it doubles every dimension. */
 enum { MOST_SHRINKING = 6 };
 
 struct trials {
@@ -15,9 +15,8 @@ struct trials {
 
     struct dev_ptr pool; /* weights and caches, which are taken in turn so that none is cached */
     int64_t pool_bytes, next_byte;
-    struct dev_ptr ones;    /* a cache's scales */
-    struct dev_ptr inputs;  /* as many floats as the largest tensor has */
-    struct dev_ptr results; /* likewise */
+    struct dev_ptr ones;            /* a cache's scales */
+    struct dev_ptr inputs, results; /* each with as many floats as the largest tensor has */
 };
 
 /* How many tokens share each weight or key that is read. */
@@ -29,17 +28,17 @@ struct timing {
     double bytes, multiply_adds, n_values;
 };
 
-/* The memory belongs to the back end. Finds the shrinking that suits it. */
+/* Finds the shrinking that suits the back end, and allocates memory that the back end owns. */
 MUST_CHECK bool trials_open(struct trials *t, struct backend *backend, bool is_gpu,
                             struct error *err);
 
 MUST_CHECK bool trial_of_kernel(struct timing *out, struct trials *t, enum hardware_kernel kernel,
                                 enum trial_load load, struct error *err);
 
-/* Ops that only read and write activations. */
+/* Times ops that only read and write activations. */
 MUST_CHECK bool trial_of_values(struct timing *out, struct trials *t, struct error *err);
 
-/* Ops with next to nothing to do. */
+/* Times ops with next to nothing to do. */
 MUST_CHECK bool trial_of_overhead(struct timing *out, struct trials *t, int32_t n_ops,
                                   struct error *err);
 

@@ -165,18 +165,18 @@ static struct link_timing measure(struct trial *t)
     return timing;
 }
 
-static float mark(int32_t ordered_rank, int32_t column)
+static float mark(int32_t rank, int32_t column)
 {
-    return (float)(ordered_rank % 4096 * 4096 + column % 4096);
+    return (float)(rank % 4096 * 4096 + column % 4096);
 }
 
-/* The host-ordered rank from which a column of a long message comes. */
-static int32_t source_ordered_rank(const struct trial *t, int32_t column)
+/* The rank, in host order, from which a column of a long message comes. */
+static int32_t sender_of(const struct trial *t, int32_t column)
 {
-    int32_t ordered_rank = comm_self(t->comm)->ordered_rank, partner = t->pattern.partner;
+    int32_t self = comm_self(t->comm)->ordered_rank, partner = t->pattern.partner;
     if (gathers(t))
-        return ordered_rank - ordered_rank % t->pattern.group_size + column / t->bulk.part_floats;
-    return partner >= 0 ? min_i32(ordered_rank, partner) : ordered_rank;
+        return self - self % t->pattern.group_size + column / t->bulk.part_floats;
+    return partner >= 0 ? min_i32(self, partner) : self;
 }
 
 /* Collective. */
@@ -192,7 +192,7 @@ static bool check_delivery(struct trial *t, struct error *err)
         run_step(t, &t->bulk, 1);
     ok = ok && b->read(b, row, t->x.data, n_bytes, err);
     for (int32_t i = 0; ok && i < t->n_columns; i++) {
-        const struct comm_place *from = comm_place_at(t->comm, source_ordered_rank(t, i));
+        const struct comm_place *from = comm_place_at(t->comm, sender_of(t, i));
         ok = row[i] == mark(from->ordered_rank, i) ||
              error_runtime(err,
                            "bytes from rank %d on %s arrived changed; try another --transport, "

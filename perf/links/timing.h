@@ -5,7 +5,7 @@
 #include "comm/comm.h"
 #include "engine/start/settings.h"
 
-/* With a group_size above 1, each run of that many host-ordered ranks gathers. Otherwise pairs of
+/* With a group_size above 1, each run of that many ranks in host order gathers. Otherwise pairs of
  * ranks send messages to and fro. */
 struct link_pattern {
     int32_t group_size;
@@ -24,7 +24,7 @@ MUST_CHECK bool link_time(struct link_timing *out, struct link_pattern pattern,
                           const struct device_settings *device, struct comm *comm,
                           struct error *err);
 
-/* Bytes a second, from the time of one exchange to which each sender gave part_bytes. */
+/* A link's bytes a second, from the time of one exchange to which each sender gave part_bytes. */
 double link_bandwidth(struct link_pattern pattern, double part_bytes, double exchange_s,
                       double latency_s);
 

@@ -12,7 +12,7 @@ struct order {
     enum phase phase;
 };
 
-/* 0 where there is no /proc. */
+/* This process's resident memory, or 0 where there is no /proc. */
 static int64_t resident_bytes(void)
 {
     char line[128] = "";

@@ -16,8 +16,8 @@ struct profiler {
     struct op_profile own;
 };
 
-/* Collective. As job_run(), for work whose `run` calls the functions below while no step is in
- * flight. All but profiler_collect() do nothing unless the profiler is on. */
+/* Collective. Runs a job as job_run() does. Its `run` may call the other profiler_*() functions
+ * while no step is in flight. All but profiler_collect() do nothing unless the profiler is on. */
 MUST_CHECK bool profiler_run_job(struct profiler *p, const struct job_settings *settings,
                                  struct comm *comm, const struct job_work *work, struct error *err);
 

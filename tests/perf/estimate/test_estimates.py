@@ -209,6 +209,16 @@ def test_only_a_layout_that_fits_is_recommended(plan):
     assert "No layout fits" in product.run(*plan.words(*work, "--rank-memory-gib", 0.1)).stdout
 
 
+def test_the_text_says_whether_the_described_work_fits(plan):
+    """One sequence of the whole context would fit, and these 64 do not."""
+    work = (hardware(READING), "--ranks", 4, "--prefill", 0, "--depth", 3000, "--seqs", 64)
+    words = plan.words(*work, "--rank-memory-gib", 0.1)
+    assert json.loads(product.run(*words, "--json").stdout)["fits"]
+    text = product.run(*words).stdout
+    assert "With 64 sequences of 3128 tokens" in text and "it does not fit." in text
+    assert "it fits" not in text and "No layout fits" in text
+
+
 def test_estimates_add_to_the_plan_and_change_none_of_it(plan):
     flags = ("--ranks", 4, "--ranks-per-host", 2, "--rank-memory-gib", 2)
     words, plain = plan.words(hardware(READING), *flags), ("plan", plan.folder, *flags)
