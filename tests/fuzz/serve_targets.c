@@ -21,7 +21,9 @@ static const struct service *builtin_service(void)
         "builtin", buffer_of(span_of_text("{{ tools | tojson }}{{ mood }}{% for m in messages %}"
                                           "{{ m.role }}{{ m.content }}{% endfor %}"))};
     EXPECT_OK(config_parse(&config, json, &err) &&
-                  tokenizer_open(&service.tokenizer, &tokenizer, NULL, "builtin", &err) &&
+                  tokenizer_open_files(&service.tokenizer,
+                                       &(struct tokenizer_files){.json = tokenizer}, "builtin",
+                                       &err) &&
                   chat_open(&service.chat, &files, service.tokenizer, &err),
               &err);
     generation_config_open(&service.generation, &config, service.tokenizer);

@@ -74,9 +74,9 @@ static struct tokenizer *builtin_tokenizer(void)
     if (tokenizer)
         return tokenizer;
     struct error err;
-    struct buffer file = project_file("model/builtin/tokenizer.json");
-    EXPECT_OK(tokenizer_open(&tokenizer, &file, NULL, "builtin", &err), &err);
-    buffer_close(&file);
+    struct tokenizer_files files = {.json = project_file("model/builtin/tokenizer.json")};
+    EXPECT_OK(tokenizer_open_files(&tokenizer, &files, "builtin", &err), &err);
+    buffer_close(&files.json);
     return tokenizer;
 }
 

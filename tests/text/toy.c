@@ -38,7 +38,8 @@ bool toy_try(struct tokenizer **out, struct toy toy, struct error *err)
     struct buffer json = unquote(json_dumps(file, 0)), config = {0};
     if (toy.config)
         config = unquote(string_copy(toy.config));
-    bool ok = tokenizer_open(out, &json, &config, "toy", err);
+    struct tokenizer_files files = {.json = json, .config = config};
+    bool ok = tokenizer_open_files(out, &files, "toy", err);
     json_decref(file);
     buffer_close(&json);
     buffer_close(&config);

@@ -13,7 +13,7 @@
 
 enum { SHORT_ID_BYTES = 9 };
 
-/* Takes the reference. */
+/* Takes over the reference to `message`. */
 static void push(struct chat_turns *turns, json_t *message, int32_t number)
 {
     json_array_append_new(turns->messages, message);
@@ -30,7 +30,7 @@ static void keep(struct chat_turns *out, const struct chat_turns *turns, int32_t
     push(out, json_incref(message_at(turns, i)), turns->numbers.ids[i]);
 }
 
-/* Says whether the number of messages changes. */
+/* Replaces the turns, and says whether the number of messages changes. */
 static bool replace(struct chat_turns *turns, struct chat_turns by)
 {
     bool differs = by.numbers.n != turns->numbers.n;

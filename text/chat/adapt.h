@@ -10,23 +10,24 @@ enum adaptation {
     ADAPT_FUNCTIONS = 1 << 0,   /* "function_call" and the role "function" become a tool's */
     ADAPT_DEVELOPER = 1 << 1,   /* the role "developer" becomes "system" */
     ADAPT_GATHER = 1 << 2,      /* all instructions become one system message at the start */
-    ADAPT_FOLD = 1 << 3,        /* or the start of the last user's message */
+    ADAPT_FOLD = 1 << 3,        /* all instructions go to the start of the last user's message */
     ADAPT_SPLIT_TEXT = 1 << 4,  /* text that comes with calls gets a message before them */
-    ADAPT_DEFER_TEXT = 1 << 5,  /* or joins the assistant's later text in the same turn */
+    ADAPT_DEFER_TEXT = 1 << 5,  /* text beside calls joins the assistant's later text */
     ADAPT_SPLIT_CALLS = 1 << 6, /* each call gets a message, which its result follows */
-    ADAPT_PARSED = 1 << 7,      /* arguments that are the JSON text of an object become it */
+    ADAPT_PARSED = 1 << 7,      /* arguments that are the JSON text of an object are parsed */
     ADAPT_WRITE_CALLS = 1 << 8, /* calls become lines of JSON in their message's text */
     ADAPT_UNPARSED = 1 << 9,    /* arguments that are no string become JSON text */
     ADAPT_EMPTY = 1 << 10,      /* absent content becomes "" */
     ADAPT_NULL = 1 << 11,       /* absent or empty content beside calls becomes none */
     ADAPT_SHORT_IDS = 1 << 12,  /* calls' ids become nine letters or digits, as Mistral's must be */
-    ADAPT_NAMED_IDS = 1 << 13,  /* or "functions.NAME:N", for Kimi's, which writes no other name */
+    ADAPT_NAMED_IDS = 1 << 13,  /* calls' ids become "functions.NAME:N", for Kimi's template,
+                                 * which writes no other name */
     ADAPT_PARTS = 1 << 14,      /* text becomes a list of one part; left to chat_trace() */
 };
 
 struct chat_turns {
     json_t *messages;
-    struct id_list numbers; /* for each, its place in the request */
+    struct id_list numbers; /* for each message, its place in the request */
 };
 
 /* Copies messages from chat_messages_read(), and applies the adaptations in the order above.

@@ -246,7 +246,7 @@ void chat_close(struct chat *chat)
     free(chat);
 }
 
-/* These errors go to clients, so they name no path. */
+/* Errors of rendering go to clients, so they name no path. */
 static bool render(struct chat_prompt *out, const struct chat *chat,
                    const struct chat_request *request, struct error *err)
 {

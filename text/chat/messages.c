@@ -56,7 +56,8 @@ static bool join_parts(json_t *message, const json_t *parts, struct error *err)
     return ok;
 }
 
-/* Any other member may be the content under a wrong name, which the template would not read. */
+/* Only these members excuse a lack of content. Any other may be the content under a wrong name,
+ * which the template would not read. */
 static bool may_lack_content(const json_t *message)
 {
     return chat_has_role(message, "assistant") &&

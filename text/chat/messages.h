@@ -19,7 +19,7 @@ bool chat_has_role(const json_t *message, const char *role);
 /* Whether the role is "system" or "developer". */
 bool chat_is_instruction(const json_t *message);
 
-/* Whether it has "tool_calls" or a "function_call". */
+/* Whether the message has "tool_calls" or a "function_call". */
 bool chat_has_calls(const json_t *message);
 
 /* The object with a call's name and arguments: its "function", or else the call itself. */

@@ -40,7 +40,8 @@ static bool read_arguments(struct chat_request *request, const json_t *body, str
     return true;
 }
 
-/* transformers takes these two among the template's arguments, so they may stand there too. */
+/* transformers takes "continue_final_message" and "add_generation_prompt" among the template's
+ * arguments, so they may stand there too. */
 static const json_t *holder_of(const json_t *body, const char *key)
 {
     const json_t *arguments = json_member(body, "chat_template_kwargs");
@@ -52,7 +53,7 @@ static bool read_ending(struct chat_request *request, const json_t *body, struct
     const char *key = "continue_final_message", *other = "add_generation_prompt";
     const json_t *last = json_array_get(request->messages, json_array_size(request->messages) - 1);
     const json_t *given = json_member(holder_of(body, key), key);
-    /* Clients of Mistral and DeepSeek ask for this in the message itself. */
+    /* Clients of Mistral and DeepSeek ask for a continuation in the message itself. */
     if (!given && json_is_true(json_member(last, "prefix"))) {
         key = "prefix";
         given = json_true();

@@ -12,7 +12,7 @@ struct chat_request {
     const json_t *tools;     /* an array of at least one object, or NULL */
     const json_t *arguments; /* an object of further variables, or NULL */
     const char *continued;   /* the member of the last message at which the prompt ends, or NULL */
-    bool needs_tools;        /* the template may not leave them out */
+    bool needs_tools;        /* the template may not leave the tools out */
     bool add_generation_prompt, add_special_tokens, split_special_tokens;
     time_t now;
 };

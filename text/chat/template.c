@@ -116,7 +116,7 @@ struct search {
     const struct chat_template *template;
     const struct chat_request *request;
     struct chat_prompt *out;
-    struct error *err; /* that of the first spelling to lose least */
+    struct error *err; /* of the first spelling to lose least */
     int32_t least_lost;
     size_t n_steps;
     unsigned skipped; /* adaptations that do not suit, or were found to change nothing */

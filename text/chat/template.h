@@ -18,8 +18,8 @@ struct chat_prompt {
     char *guard; /* for each byte of the text, 1 if it may not be part of a control token */
 };
 
-/* Parses the source, and learns the template's ways from a few small conversations. The last two
- * arguments before `err` must outlive it. */
+/* Parses the source, and learns the template's ways from a few small conversations.
+ * `special_tokens` and `needed` must outlive the template. */
 MUST_CHECK bool chat_template_open(struct chat_template *template, const char *source, size_t n,
                                    const json_t *special_tokens, const char *const *needed,
                                    struct error *err);

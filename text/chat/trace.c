@@ -9,10 +9,10 @@
 #include "text/chat/variables.h"
 #include "text/jinja/chars.h"
 
-/* Follows the text that is continued. Its space shows whether the template trims. */
+/* A tag to follow the text that is continued. Its space shows whether the template trims. */
 #define END_TAG "END_OF_THE_CONTINUED_TEXT"
 
-/* What must leave a trace. */
+/* The kinds of source that must show in the prompt. */
 enum duty { DUTY_NONE, DUTY_TEXT, DUTY_CALL, DUTY_TOOLS };
 
 struct source {
@@ -27,8 +27,8 @@ struct tracer {
     const struct chat_request *request;
     const struct chat_turns *turns;
     unsigned adaptations;
-    struct buffer list; /* of struct source */
-    struct source *sources;
+    struct buffer list;     /* of struct source */
+    struct source *sources; /* the data of `list` */
     int32_t n_sources;
 };
 
@@ -271,7 +271,7 @@ static bool trace_once(struct chat_trace *out, struct tracer t, struct chat_turn
 }
 
 /* A template may drop a text for what it says, as Qwen3's drops the reasoning of earlier turns.
- * That is no loss, and is known by this: a plain word in its place would be shown. */
+ * Such a text is not lost if a plain word in its place would be shown. */
 bool chat_trace(struct chat_trace *out, const struct chat_template *template,
                 const struct chat_request *request, struct chat_turns *turns, unsigned adaptations,
                 struct error *err)

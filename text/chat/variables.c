@@ -25,9 +25,7 @@ static void take_token_by_id(json_t *out, const char *key, const struct tokenize
     if (id < 0)
         return;
     struct buffer text = {0};
-    struct detokenizer stream = detokenizer_start(tokenizer, true);
-    detokenizer_push(&text, &stream, id);
-    detokenizer_finish(&text, &stream);
+    detokenize(&text, tokenizer, &(struct id_list){&id, 1}, true);
     json_object_set_new(out, key, json_text(text.data, text.size));
     buffer_close(&text);
 }

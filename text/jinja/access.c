@@ -4,9 +4,8 @@
 #include "text/jinja/chars.h"
 #include "text/jinja/interpreter.h"
 
-/* By kind: our methods; the rest of Python's, which must not pass for undefined; and those that
- * would change the value, which transformers' sandbox hides. Each name has a space on both sides.
- */
+/* For each kind: our methods; the rest of Python's, which must not pass for undefined; and those
+ * that would change the value, which transformers' sandbox hides. Spaces surround each name. */
 static const struct attributes {
     const struct builtin *methods;
     const char *unsupported, *hidden;

@@ -32,7 +32,7 @@ extern const struct builtin jinja_value_filters[], jinja_text_filters[], jinja_l
     jinja_tests[], jinja_string_methods[], jinja_dict_methods[], jinja_list_methods[],
     jinja_loop_methods[], jinja_globals[];
 
-/* Both give NULL for a name that we lack. */
+/* Both look-ups give NULL for a name that we lack. */
 const struct builtin *builtin_find(const struct builtin *table, struct value name);
 const struct builtin *builtin_filter(struct value name);
 
@@ -42,7 +42,7 @@ struct value builtin_call(struct render *r, const struct builtin *builtin, struc
 /* Fails with: the <sort> "<name>" is not supported. */
 struct value builtin_refuse(struct render *r, const char *sort, struct value name);
 
-/* What several tables share. */
+/* The variants and the functions that several tables share. */
 enum { SIDE_LEFT = 1, SIDE_RIGHT = 2, SIDE_BOTH = 3 };
 enum { CASE_LOWER, CASE_UPPER, CASE_CAPITALIZE, CASE_TITLE_METHOD, CASE_TITLE_FILTER };
 enum { CLASS_LOWER, CLASS_UPPER, CLASS_ALPHA, CLASS_DIGIT, CLASS_ALNUM, CLASS_SPACE };
@@ -52,9 +52,11 @@ struct value string_replace(struct render *r, struct value string, struct value 
                             struct value new, struct value count);
 struct value string_lines(struct render *r, struct value string, bool keep_ends);
 struct value string_change_case(struct render *r, struct value string, int change);
-bool string_is_of_class(struct render *r, struct value string, int class);
 struct value string_format_percent(struct render *r, struct value s, struct value arguments);
 struct value string_format_braces(struct render *r, const struct invocation *in);
+struct value builtin_strip(struct render *r, const struct invocation *in);
+struct value builtin_change_case(struct render *r, const struct invocation *in);
+struct value builtin_is_of_class(struct render *r, const struct invocation *in);
 struct value builtin_tojson(struct render *r, const struct invocation *in);
 
 #endif

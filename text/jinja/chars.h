@@ -14,7 +14,7 @@ size_t chars_previous(const char *bytes, size_t at);
 
 bool chars_is_space(int32_t code);
 
-/* The end of the white space that begins at `at`, and the start of that which ends at `end`. */
+/* The end of the white space that begins at `at`, and the start of that ending at `end`. */
 size_t chars_skip_spaces(const char *bytes, size_t n, size_t at);
 size_t chars_trim_spaces(const char *bytes, size_t begin, size_t end);
 

@@ -84,12 +84,17 @@ void dict_set(struct render *r, struct dict *dict, struct value key, struct valu
         index_key(r, dict, i);
 }
 
+/* Empties a list that has no copies, and keeps its memory. */
+static struct value recycled(struct value list)
+{
+    if (list.room)
+        list.room->end = (char *)list.items;
+    return value_part(list, 0, 0);
+}
+
 void dict_clear(struct dict *dict)
 {
-    value_recycle(&dict->keys);
-    value_recycle(&dict->values);
-    dict->slots = NULL;
-    dict->n_slots = 0;
+    *dict = (struct dict){recycled(dict->keys), recycled(dict->values)};
 }
 
 struct value dict_pairs(struct render *r, const struct dict *dict)

@@ -1,4 +1,4 @@
-/* Expressions. */
+/* Evaluates expressions. */
 #include "text/jinja/interpreter.h"
 
 static struct value look_up(struct render *r, const struct scope *scope, struct value name)
@@ -101,7 +101,7 @@ static struct value evaluate_slice(struct render *r, struct scope *scope, const 
     return value_slice(r, a, bounds);
 }
 
-/* The nodes that begin by evaluating their `a`. */
+/* Evaluates the nodes that begin by evaluating their `a`. */
 static struct value apply(struct render *r, struct scope *scope, const struct node *node,
                           struct value a)
 {

@@ -1,4 +1,4 @@
-/* Statements and scopes. */
+/* Executes statements, and keeps their scopes. */
 #include "text/jinja/interpreter.h"
 
 enum flow { FLOW_ON, FLOW_BREAK, FLOW_CONTINUE };

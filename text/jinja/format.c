@@ -35,7 +35,7 @@ static bool copy_until(struct render *r, struct value *out, struct value s, size
     return *at < s.n && render_spend(r, 1);
 }
 
-/* %s, %r, %d and %f, with a width for %d and a precision for %f. */
+/* Converts %s, %r, %d and %f, with a width for %d and a precision for %f. */
 static void convert(struct render *r, struct value *out, struct value s, size_t *at, struct value v)
 {
     size_t begin = *at - 1;
@@ -82,7 +82,7 @@ struct value string_format_percent(struct render *r, struct value s, struct valu
     return n_used == n ? out : render_fail(r, "the format takes %zu values, not %zu", n_used, n);
 }
 
-/* {}, {0} or {name}; *at follows the opening brace. */
+/* The value of a field {}, {0} or {name}, or NULL; *at follows the opening brace. */
 static const struct value *find_field(struct render *r, const struct invocation *in, size_t *at,
                                       size_t *n_counted)
 {

@@ -54,7 +54,7 @@ static void add_time_field(struct render *r, struct value *out, const char *dire
     char text[64];
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wformat-nonliteral"
-    value_add_bytes(r, out, text, strftime(text, sizeof text, directive, time));
+    value_add_text(r, out, value_string(text, strftime(text, sizeof text, directive, time)));
 #pragma GCC diagnostic pop
     render_spend(r, 16);
 }

@@ -5,7 +5,7 @@
 #include "text/jinja/builtin.h"
 #include "text/jinja/syntax.h"
 
-/* Each pass of a loop, each call of a macro and each block that yields text has its own. */
+/* Each pass of a loop, each call of a macro and each block that yields text has a scope. */
 struct scope {
     struct dict *names;
     struct scope *outer;

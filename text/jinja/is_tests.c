@@ -1,4 +1,4 @@
-/* What may follow `is`. */
+/* Jinja's tests, which follow the word `is`. */
 #include "text/jinja/interpreter.h"
 
 #define ONLY(kind) (1 << (kind))
@@ -35,11 +35,6 @@ static struct value compares(struct render *r, const struct invocation *in)
     return value_operate(r, (enum operation)in->builtin->variant, in->self, in->at[0]);
 }
 
-static struct value has_case(struct render *r, const struct invocation *in)
-{
-    return value_boolean(string_is_of_class(r, value_to_string(r, in->self), in->builtin->variant));
-}
-
 /* Python's identity is well defined only for some values. */
 static struct value is_same(struct render *r, const struct invocation *in)
 {
@@ -69,8 +64,8 @@ const struct builtin jinja_tests[] = {
     {"even", "", leaves_remainder, 0},
     {"odd", "", leaves_remainder, 1},
     {"divisibleby", "num", leaves_remainder, 0},
-    {"lower", "", has_case, CLASS_LOWER},
-    {"upper", "", has_case, CLASS_UPPER},
+    {"lower", "", builtin_is_of_class, CLASS_LOWER},
+    {"upper", "", builtin_is_of_class, CLASS_UPPER},
     {"sameas", "other", is_same},
     {"in", "seq", compares, DO_IN},
     {"==", "other", compares, DO_EQUAL},

@@ -27,18 +27,16 @@ static void collect_words(struct jinja *template, const struct lexemes *lexemes)
 
 bool jinja_open(struct jinja **out, const char *source, size_t n, struct error *err)
 {
-    *out = NULL;
     struct jinja *template = memory_zeroed(1, sizeof *template);
     struct lexemes lexemes = {0};
     bool ok = lexer_run(&lexemes, &template->arena, source, n, err) &&
               parse_template(&template->body, &template->arena, lexemes.items, err);
     if (ok)
         collect_words(template, &lexemes);
-    free(lexemes.items);
-    if (ok)
-        *out = template;
     else
         jinja_close(template);
+    free(lexemes.items);
+    *out = ok ? template : NULL;
     return ok;
 }
 

@@ -35,7 +35,7 @@ struct jinja_input {
     const json_t *variables; /* an object, in which integers and reals stay distinct */
     time_t now;              /* for strftime_now() */
 
-    /* Values inside `variables` whose text is followed into the output. What one holds, keys
+    /* Values inside `variables` whose text is followed into the output. What a source holds, keys
      * included, has its origin unless it is listed too. */
     const json_t *const *sources;
     int32_t n_sources;

@@ -63,6 +63,11 @@ struct value string_change_case(struct render *r, struct value s, int change)
     return out;
 }
 
+struct value builtin_change_case(struct render *r, const struct invocation *in)
+{
+    return string_change_case(r, value_to_string(r, in->self), in->builtin->variant);
+}
+
 static bool is_of_class(int32_t code, int class)
 {
     utf8proc_category_t category = utf8proc_category(code);
@@ -83,16 +88,18 @@ static bool is_of_class(int32_t code, int class)
     }
 }
 
-bool string_is_of_class(struct render *r, struct value s, int class)
+struct value builtin_is_of_class(struct render *r, const struct invocation *in)
 {
+    struct value s = value_to_string(r, in->self);
+    int class = in->builtin->variant;
     bool any = false, skips_uncased = class == CLASS_LOWER || class == CLASS_UPPER;
     for (size_t at = 0; at < s.n && render_spend(r, 1);) {
         int32_t code = chars_next(s.bytes, s.n, &at);
         if (skips_uncased && !is_cased(code))
             continue;
         if (!is_of_class(code, class))
-            return false;
+            return value_boolean(false);
         any = true;
     }
-    return any;
+    return value_boolean(any);
 }

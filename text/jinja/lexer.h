@@ -18,7 +18,7 @@ struct lexeme {
     struct value value;
 };
 
-/* The last is LEXEME_END. Release `items` with free(); their strings lie in the arena. */
+/* The last item is LEXEME_END. Release `items` with free(); their strings lie in the arena. */
 struct lexemes {
     struct lexeme *items;
     size_t n, capacity;
@@ -27,7 +27,7 @@ struct lexemes {
 MUST_CHECK bool lexer_run(struct lexemes *out, struct arena *arena, const char *source, size_t n,
                           struct error *err);
 
-/* literal.c. Each reads a literal at *at, in a source that ends with a NUL, and moves past it. */
+/* literal.c. Both read a literal at *at, in a source that ends with a NUL, and move past it. */
 MUST_CHECK bool literal_read_string(struct value *out, struct arena *arena, const char **at,
                                     const char *end, struct error *err);
 MUST_CHECK bool literal_read_number(struct value *out, const char **at, bool may_be_float,

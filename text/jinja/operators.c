@@ -73,7 +73,7 @@ static struct value joined(struct render *r, struct value a, struct value b)
     return a;
 }
 
-/* By doubling, so that a huge count meets the limit on size at once. */
+/* Repeats by doubling, so that a huge count meets the limit on size at once. */
 static struct value repeated(struct render *r, struct value v, int64_t count)
 {
     struct value out = value_part(v, 0, count > 0 ? v.n : 0);

@@ -64,7 +64,7 @@ static struct node *parse_primary(struct parser *p)
     return node;
 }
 
-/* Follows the opening bracket. */
+/* A call's arguments, from after the opening bracket. */
 static struct node *parse_arguments(struct parser *p)
 {
     struct node *list = NULL, **tail = &list;

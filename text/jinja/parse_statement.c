@@ -6,7 +6,7 @@
 
 static struct node *parse_statements(struct parser *p);
 
-/* From an opening tag's %} to the name of the tag that ends or divides its body. */
+/* Parses from an opening tag's %} to the name of the tag that ends or divides its body. */
 static struct node *parse_body(struct parser *p)
 {
     parser_accept(p, ":");
@@ -119,7 +119,7 @@ static void parse_filter_block(struct parser *p, struct node *node)
     node->a = parse_filtered_body(p, true, "endfilter");
 }
 
-/* It marks the assistant's text for training, and renders as its body. */
+/* This tag marks the assistant's text for training, and renders as its body. */
 static void parse_generation(struct parser *p, struct node *node)
 {
     node->a = parser_node(p, NODE_CAPTURE, NULL);
@@ -140,7 +140,7 @@ static void parse_with(struct parser *p, struct node *node)
     expect_end(p, "endwith", node);
 }
 
-/* Follows the opening bracket. */
+/* A macro's parameters, from after the opening bracket. */
 static void parse_parameters(struct parser *p, struct node *macro)
 {
     struct node **tail = &macro->list;

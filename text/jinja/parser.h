@@ -28,7 +28,7 @@ NEVER_NULL struct node *parser_node(struct parser *p, enum node_kind kind, struc
 /* Links a node at *tail, and returns the new tail. */
 struct node **parser_link(struct node **tail, struct node *node);
 
-/* Counts one more level; the caller takes it off again. */
+/* Counts one more level of nesting; the caller takes it off again. */
 void parser_nest(struct parser *p);
 
 /* After `n_read` items, takes a comma or the closing bracket, and says whether an item follows. */

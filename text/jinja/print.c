@@ -38,7 +38,7 @@ static bool is_printable(int32_t code)
 static void add_quoted(struct render *r, struct value *out, struct value s)
 {
     char quote = memchr(s.bytes, '\'', s.n) && !memchr(s.bytes, '"', s.n) ? '"' : '\'';
-    value_add_bytes(r, out, &quote, 1);
+    value_add_text(r, out, value_string(&quote, 1));
     for (size_t at = 0; at < s.n && !r->failed;) {
         int32_t origin = origin_at(s, at, NULL), code = chars_next(s.bytes, s.n, &at);
         char escape[16] = {'\\', (char)code};
@@ -54,7 +54,7 @@ static void add_quoted(struct render *r, struct value *out, struct value s)
         }
         value_add_from(r, out, escape, origin);
     }
-    value_add_bytes(r, out, &quote, 1);
+    value_add_text(r, out, value_string(&quote, 1));
 }
 
 /* `keys` is NULL except for a dict. */

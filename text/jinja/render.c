@@ -3,7 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-/* A fuzzing build sets a smaller one. */
+/* A fuzzing build sets a smaller budget of steps. */
 #ifndef JINJA_STEP_BUDGET
 #define JINJA_STEP_BUDGET JINJA_MAX_STEPS
 #endif

@@ -23,7 +23,7 @@ struct render {
 
 void render_error(struct render *r, const char *format, ...) PRINTF_LIKE(2, 3);
 
-/* These two return false once the rendering has failed. */
+/* Spending steps and reserving memory both return false once the rendering has failed. */
 bool render_spend(struct render *r, size_t n_steps);
 bool render_reserve(struct render *r, size_t bytes);
 

@@ -94,7 +94,7 @@ static size_t find_last(struct render *r, struct value s, struct value part)
     return NOT_FOUND;
 }
 
-/* Where the separator nearest to a side begins, and its length. Any space will do for none. */
+/* Where the separator nearest to a side begins, and its length. With none, any space separates. */
 static size_t find_separator(struct render *r, size_t *n, struct value s, struct value separator,
                              int side)
 {
@@ -210,9 +210,9 @@ static struct value join(struct render *r, const struct invocation *in)
     return out;
 }
 
-static struct value strip(struct render *r, const struct invocation *in)
+struct value builtin_strip(struct render *r, const struct invocation *in)
 {
-    return string_strip(r, in->self, in->at[0], in->builtin->variant);
+    return string_strip(r, value_to_string(r, in->self), in->at[0], in->builtin->variant);
 }
 
 static struct value replace(struct render *r, const struct invocation *in)
@@ -227,20 +227,10 @@ static struct value split_lines(struct render *r, const struct invocation *in)
     return string_lines(r, in->self, value_is_true(in->at[0]));
 }
 
-static struct value change_case(struct render *r, const struct invocation *in)
-{
-    return string_change_case(r, in->self, in->builtin->variant);
-}
-
-static struct value test_class(struct render *r, const struct invocation *in)
-{
-    return value_boolean(string_is_of_class(r, in->self, in->builtin->variant));
-}
-
 const struct builtin jinja_string_methods[] = {
-    {"strip", "chars$?", strip, SIDE_BOTH},
-    {"lstrip", "chars$?", strip, SIDE_LEFT},
-    {"rstrip", "chars$?", strip, SIDE_RIGHT},
+    {"strip", "chars$?", builtin_strip, SIDE_BOTH},
+    {"lstrip", "chars$?", builtin_strip, SIDE_LEFT},
+    {"rstrip", "chars$?", builtin_strip, SIDE_RIGHT},
     {"split", "sep$? maxsplit#?", split, SIDE_LEFT},
     {"rsplit", "sep$? maxsplit#?", split, SIDE_RIGHT},
     {"splitlines", "keepends?", split_lines},
@@ -256,15 +246,15 @@ const struct builtin jinja_string_methods[] = {
     {"replace", "old$ new$ count#?", replace},
     {"join", "iterable", join},
     {"format", NULL, string_format_braces},
-    {"lower", "", change_case, CASE_LOWER},
-    {"upper", "", change_case, CASE_UPPER},
-    {"capitalize", "", change_case, CASE_CAPITALIZE},
-    {"title", "", change_case, CASE_TITLE_METHOD},
-    {"islower", "", test_class, CLASS_LOWER},
-    {"isupper", "", test_class, CLASS_UPPER},
-    {"isalpha", "", test_class, CLASS_ALPHA},
-    {"isdigit", "", test_class, CLASS_DIGIT},
-    {"isalnum", "", test_class, CLASS_ALNUM},
-    {"isspace", "", test_class, CLASS_SPACE},
+    {"lower", "", builtin_change_case, CASE_LOWER},
+    {"upper", "", builtin_change_case, CASE_UPPER},
+    {"capitalize", "", builtin_change_case, CASE_CAPITALIZE},
+    {"title", "", builtin_change_case, CASE_TITLE_METHOD},
+    {"islower", "", builtin_is_of_class, CLASS_LOWER},
+    {"isupper", "", builtin_is_of_class, CLASS_UPPER},
+    {"isalpha", "", builtin_is_of_class, CLASS_ALPHA},
+    {"isdigit", "", builtin_is_of_class, CLASS_DIGIT},
+    {"isalnum", "", builtin_is_of_class, CLASS_ALNUM},
+    {"isspace", "", builtin_is_of_class, CLASS_SPACE},
     {NULL},
 };

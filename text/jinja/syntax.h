@@ -4,7 +4,8 @@
 
 #include "text/jinja/value.h"
 
-/* Where they are written, `value` is a constant or a name, and `list` holds items or arguments. */
+/* Each comment shows the syntax in a node's fields. `value` is a constant or a name, and `list`
+ * holds items or arguments. */
 enum node_kind {
     NODE_CONSTANT,
     NODE_NAME,        /* value; as a macro's parameter, `a` is its default */

@@ -13,16 +13,6 @@ static struct value escape(struct render *r, const struct invocation *in)
     return value_escape(r, in->self);
 }
 
-static struct value trim(struct render *r, const struct invocation *in)
-{
-    return string_strip(r, value_to_string(r, in->self), in->at[0], SIDE_BOTH);
-}
-
-static struct value change_case(struct render *r, const struct invocation *in)
-{
-    return string_change_case(r, value_to_string(r, in->self), in->builtin->variant);
-}
-
 static struct value replace(struct render *r, const struct invocation *in)
 {
     return string_replace(r, value_to_string(r, in->self), value_to_string(r, in->at[0]),
@@ -62,11 +52,11 @@ const struct builtin jinja_text_filters[] = {
     {"safe", "", as_string, true},
     {"escape", "", escape},
     {"e", "", escape},
-    {"trim", "chars$?", trim},
-    {"lower", "", change_case, CASE_LOWER},
-    {"upper", "", change_case, CASE_UPPER},
-    {"capitalize", "", change_case, CASE_CAPITALIZE},
-    {"title", "", change_case, CASE_TITLE_FILTER},
+    {"trim", "chars$?", builtin_strip, SIDE_BOTH},
+    {"lower", "", builtin_change_case, CASE_LOWER},
+    {"upper", "", builtin_change_case, CASE_UPPER},
+    {"capitalize", "", builtin_change_case, CASE_CAPITALIZE},
+    {"title", "", builtin_change_case, CASE_TITLE_FILTER},
     {"replace", "old new count#?", replace},
     {"format", NULL, format},
     {"indent", "width? first? blank?", indent},

@@ -87,7 +87,7 @@ struct value value_dict(struct render *r)
     return (struct value){.kind = KIND_DICT, .dict = dict};
 }
 
-/* Where the n_old bytes now lie, with the n_new after them; or NULL. */
+/* Puts n_new bytes after the n_old, and returns where all of them now lie; or NULL on failure. */
 static const void *extend(struct render *r, struct room **room, const void *old, size_t n_old,
                           const void *new, size_t n_new)
 {
@@ -133,14 +133,9 @@ void value_add_from(struct render *r, struct value *string, const char *text, in
     value_add_text(r, string, more);
 }
 
-void value_add_bytes(struct render *r, struct value *string, const char *bytes, size_t n)
-{
-    value_add_text(r, string, value_string(bytes, n));
-}
-
 void value_add_word(struct render *r, struct value *string, const char *text)
 {
-    value_add_bytes(r, string, text, strlen(text));
+    value_add_from(r, string, text, 0);
 }
 
 void value_add_items(struct render *r, struct value *list, const struct value *items, size_t n)
@@ -157,13 +152,6 @@ void value_add_items(struct render *r, struct value *list, const struct value *i
 void value_add_item(struct render *r, struct value *list, struct value item)
 {
     value_add_items(r, list, &item, 1);
-}
-
-void value_recycle(struct value *list)
-{
-    if (list->room)
-        list->room->end = (char *)list->items;
-    list->n = 0;
 }
 
 struct value value_part(struct value whole, size_t begin, size_t end)

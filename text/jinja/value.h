@@ -84,23 +84,19 @@ struct value value_generator(struct render *r, struct value list);
 struct value value_dict(struct render *r);
 struct value value_from_input(struct render *r, const struct jinja_input *input); /* borrows */
 
-/* These lengthen one value and leave its copies as they were, in amortised constant time. A string
- * that is added keeps its origins; bare bytes and words count as the template's own. */
+/* Each value_add_ function lengthens one value in amortised constant time, and leaves its copies as
+ * they were. A string that is added keeps its origins; words count as the template's own. */
 void value_add_text(struct render *r, struct value *string, struct value more);
 void value_add_from(struct render *r, struct value *string, const char *text, int32_t origin);
-void value_add_bytes(struct render *r, struct value *string, const char *bytes, size_t n);
 void value_add_word(struct render *r, struct value *string, const char *text);
 void value_add_items(struct render *r, struct value *list, const struct value *items, size_t n);
 void value_add_item(struct render *r, struct value *list, struct value item);
-
-/* Empties a list that has no copies, and keeps its memory. */
-void value_recycle(struct value *list);
 
 /* Bytes [begin, end) of a string or those items of a list, without a copy. */
 struct value value_part(struct value whole, size_t begin, size_t end);
 
 bool value_is_whole(struct value v);  /* a boolean or an integer */
-bool value_is_number(struct value v); /* or a float */
+bool value_is_number(struct value v); /* a boolean, an integer or a float */
 bool value_has_items(struct value v); /* a list, tuple, range or view */
 bool value_is_word(struct value v, const char *text);
 bool value_is_true(struct value v);
@@ -120,7 +116,7 @@ int32_t origin_at(struct value string, size_t at, size_t *end);
 /* Records that the bytes at `place`, the last in the room, are a copy of `string`. */
 void origin_copy(struct render *r, struct room *room, const char *place, struct value string);
 
-/* dict.c. The pointer lasts until the dict next changes; NULL if the key is absent. */
+/* dict.c. A key's value, or NULL. The pointer lasts until the dict next changes. */
 const struct value *dict_find(struct render *r, const struct dict *dict, struct value key);
 void dict_set(struct render *r, struct dict *dict, struct value key, struct value value);
 void dict_clear(struct dict *dict); /* only for a scope, whose lists have no copies */

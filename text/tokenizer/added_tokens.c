@@ -7,7 +7,7 @@ enum { MAX_SPELLING_BYTES = 2048 };
 
 struct trie_node {
     struct trie_node *child, *sibling;
-    const struct added_token *token; /* the one that ends here, if any */
+    const struct added_token *token; /* the token that ends here, if any */
     char byte;
 };
 

@@ -40,7 +40,7 @@ struct added_scan {
     struct span text;
     enum added_pass pass;
     struct span stretch; /* may be empty */
-    int32_t id;          /* the token after it; -1 at the end of the text */
+    int32_t id;          /* the token after the stretch; -1 at the end of the text */
     size_t at;           /* where the search goes on */
     size_t done;         /* where the next stretch begins */
     size_t blank_end;    /* where the latest run of stripped white space ends */

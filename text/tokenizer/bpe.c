@@ -79,7 +79,7 @@ void bpe_close(struct bpe *bpe)
     *bpe = (struct bpe){0};
 }
 
-/* All the bytes, or none. */
+/* Pushes the byte tokens of a character, unless one of them is missing. */
 static bool push_bytes(struct id_list *ids, const struct bpe *bpe, struct span character)
 {
     for (size_t i = 0; i < character.size; i++)

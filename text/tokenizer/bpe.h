@@ -17,7 +17,7 @@ struct bpe {
     bool *stays_whole; /* [vocabulary.size]: this spelling has been seen to merge into its own id */
 };
 
-/* From the "model" section. Close the model even when this fails. */
+/* Reads the "model" section. Close the model even when this fails. */
 MUST_CHECK bool bpe_read(struct bpe *bpe, const json_t *file, struct error *err);
 void bpe_close(struct bpe *bpe);
 

@@ -12,7 +12,7 @@ static int32_t code_of(int32_t byte)
     return byte == 173 ? HYPHEN_AT : byte;
 }
 
-/* -1 outside the alphabet. */
+/* The byte that a character spells, or -1 outside the alphabet. */
 static int32_t byte_of(int32_t code)
 {
     if (code < LOW_AT)

@@ -4,7 +4,7 @@
 
 #include "text/tokenizer/span.h"
 
-/* Every character of the alphabet is below this. */
+/* Every character of the alphabet has a code below BYTE_LEVEL_END. */
 enum { BYTE_LEVEL_END = 0x144 };
 
 void byte_level_spell(struct buffer *out, struct span bytes);

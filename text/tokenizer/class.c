@@ -26,7 +26,7 @@ json_t *space_mark_decoder(bool has_prefix)
                      "content", " ", "start", has_prefix, "stop", 0);
 }
 
-/* What a file does with spaces, if that is all that it does before merging. */
+/* What a file does with spaces, if it does nothing else before merging. */
 struct marking {
     bool marks_spaces, has_prepend;
     enum prepend_scheme scheme;

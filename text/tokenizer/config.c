@@ -6,7 +6,7 @@
 #include "base/range.h"
 #include "text/tokenizer/vocabulary.h"
 
-/* In the order in which transformers gives ids to those that are new. */
+/* The named tokens, in the order in which transformers gives ids to new ones. */
 static const char *const TOKEN_KEYS[] = {"bos_token", "eos_token", "unk_token", "sep_token",
                                          "pad_token", "cls_token", "mask_token"};
 static const char *const LIST_KEYS[] = {"additional_special_tokens", "extra_special_tokens"};

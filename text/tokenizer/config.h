@@ -13,11 +13,11 @@ enum tokenizer_class { CLASS_GENERIC, CLASS_MISTRAL, CLASS_LLAMA, CLASS_QWEN2, C
 
 struct tokenizer_config {
     enum tokenizer_class kind;
-    int32_t n_model_ids; /* a token with no id gets one only below this, the model's vocab_size */
+    int32_t n_model_ids; /* the model's vocab_size: a token with no id gets one only below it */
     json_t *settings;    /* an object, perhaps empty; the flags that we read are booleans or null */
     json_t *added;       /* entries as in the "added_tokens" of tokenizer.json, by rising id */
-    json_t *named;       /* the same, with no ids, for "bos_token" and its like */
-    json_t *listed;      /* the same for "extra_special_tokens" and its older name */
+    json_t *named;       /* entries with no ids, for "bos_token" and its like */
+    json_t *listed;      /* entries with no ids, for "extra_special_tokens" and its older name */
     char *path;          /* of tokenizer_config.json, for messages */
 };
 
@@ -30,7 +30,7 @@ void tokenizer_config_close(struct tokenizer_config *config);
 /* The text of a token such as "eos_token", or NULL if it is unset or empty. */
 const json_t *tokenizer_config_token(const struct tokenizer_config *config, const char *key);
 
-/* `otherwise` if the flag is unset or null. */
+/* The flag's value, or `otherwise` if it is unset or null. */
 bool tokenizer_config_flag(const struct tokenizer_config *config, const char *key, bool otherwise);
 
 #endif

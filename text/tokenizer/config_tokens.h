@@ -1,5 +1,4 @@
-/* Joins the tokens of a tokenizer's settings to those of its tokenizer.json, as transformers does.
- */
+/* Joins the tokens of a tokenizer's config to those of its tokenizer.json, as transformers does. */
 #ifndef TRELLIS_TEXT_TOKENIZER_CONFIG_TOKENS_H
 #define TRELLIS_TEXT_TOKENIZER_CONFIG_TOKENS_H
 

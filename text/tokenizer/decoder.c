@@ -89,8 +89,7 @@ static bool read_step(void *section, const char *type, const json_t *json, struc
         chain->stage = AT_TEXT;
         return true;
     }
-    step_refuse("ByteLevel, Metaspace, Replace, ByteFallback, Fuse and Strip", err);
-    return false;
+    return step_refuse("ByteLevel, Metaspace, Replace, ByteFallback, Fuse and Strip", err);
 }
 
 static struct span strip_token(const struct rewrite *step, struct span token)

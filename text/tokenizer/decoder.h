@@ -1,6 +1,6 @@
 /* The "decoder" section, worked out in advance as the bytes of every token.
  *
- * That is what lets text stream, and it fixes the order of steps: those that rewrite one token
+ * Knowing them lets text stream, and it fixes the order of steps: those that rewrite one token
  * (Replace, Metaspace, Strip), then ByteFallback or ByteLevel, then Fuse, then a Strip of the start
  * of the whole text. Any of them may be absent; another order is refused. */
 #ifndef TRELLIS_TEXT_TOKENIZER_DECODER_H
@@ -36,7 +36,7 @@ static inline enum token_kind decoder_kind(const struct decoder *decoder, int32_
     return id >= 0 && id < decoder->size ? (enum token_kind)decoder->kinds[id] : TOKEN_ABSENT;
 }
 
-/* For an id below `size`. The bytes need not be whole characters. */
+/* The bytes of an id below `size`. They need not be whole characters. */
 struct span decoder_bytes(const struct decoder *decoder, int32_t id, bool opens_text);
 
 #endif

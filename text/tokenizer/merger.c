@@ -30,7 +30,7 @@ static uint64_t pop_least(struct merger *merger)
     return least;
 }
 
-/* An entry that this outdates stays in the heap, and is known by its priority when it comes up. */
+/* The pair's earlier entry stays in the heap, and is known by its priority when it comes up. */
 static void queue_pair(struct merger *merger, const struct merges *merges, const int32_t *ids,
                        int32_t at)
 {

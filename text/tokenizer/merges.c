@@ -23,18 +23,13 @@ static uint64_t hash_of(int32_t left, int32_t right)
     return random_mix((uint64_t)left << 32 | (uint32_t)right);
 }
 
-static struct merge *slot_for(const struct merges *merges, int32_t left, int32_t right)
+struct merge *merges_find(const struct merges *merges, int32_t left, int32_t right)
 {
     for (uint64_t i = hash_of(left, right);; i++) {
         struct merge *slot = &merges->slots[i & merges->slot_mask];
         if (!slot->priority || (slot->left == left && slot->right == right))
             return slot;
     }
-}
-
-const struct merge *merges_find(const struct merges *merges, int32_t left, int32_t right)
-{
-    return slot_for(merges, left, right);
 }
 
 static bool allocate(struct merges *merges, size_t n, struct error *err)
@@ -51,7 +46,7 @@ static bool allocate(struct merges *merges, size_t n, struct error *err)
 
 static void insert(struct merges *merges, struct merge merge, struct span left, struct span right)
 {
-    *slot_for(merges, merge.left, merge.right) = merge;
+    *merges_find(merges, merge.left, merge.right) = merge;
     uint8_t last = (uint8_t)left.data[left.size - 1], first = (uint8_t)right.data[0];
     merges->seams[last][first / 64] |= (uint64_t)1 << first % 64;
 }

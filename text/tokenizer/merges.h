@@ -15,7 +15,7 @@ struct merges {
     uint64_t seams[256][4]; /* a bit for (last byte of left, first byte of right) of each merge */
 };
 
-/* From the "merges" member of a model. Close the table even when this fails. */
+/* Reads the "merges" member of a model. Close the table even when this fails. */
 MUST_CHECK bool merges_read(struct merges *merges, const json_t *model,
                             const struct vocabulary *vocabulary, struct error *err);
 
@@ -25,7 +25,8 @@ MUST_CHECK bool merges_derive(struct merges *merges, const struct vocabulary *vo
                               const int32_t *priorities, struct error *err);
 void merges_close(struct merges *merges);
 
-const struct merge *merges_find(const struct merges *merges, int32_t left, int32_t right);
+/* The pair's slot, which has priority 0 if the pair does not join. */
+struct merge *merges_find(const struct merges *merges, int32_t left, int32_t right);
 
 /* False if no merge can ever span the seam between these spellings, whatever each of them first
  * grows into. The two sides can then be merged apart. */

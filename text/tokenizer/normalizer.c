@@ -40,8 +40,7 @@ static bool read_step(void *section, const char *type, const json_t *json, struc
             step->form = forms[i].form;
             return true;
         }
-    step_refuse("Prepend, Replace, NFC, NFD, NFKC and NFKD", err);
-    return false;
+    return step_refuse("Prepend, Replace, NFC, NFD, NFKC and NFKD", err);
 }
 
 bool normalizer_read(struct normalizer *normalizer, const json_t *file, struct error *err)

@@ -1,8 +1,6 @@
 /* Builds a tokenizer from a model's files. */
 #include "text/tokenizer/tokenizer.h"
 
-#include <stdlib.h>
-
 #include "base/log.h"
 #include "base/memory.h"
 #include "text/tokenizer/class.h"
@@ -42,7 +40,8 @@ static bool read_sections(struct tokenizer *t, json_t *file, struct tokenizer_co
     return true;
 }
 
-/* Beside a tokenizer.json, transformers gives these flags no effect, and so do we. */
+/* Beside a tokenizer.json, transformers gives "add_bos_token" and "add_eos_token" no effect, and
+ * so do we. */
 static void warn_if_overruled(const struct tokenizer_config *config, const char *key,
                               const struct id_list *added)
 {
@@ -53,86 +52,62 @@ static void warn_if_overruled(const struct tokenizer_config *config, const char 
                     config->path, key, json_brief(flag).text);
 }
 
-static bool read_json(struct tokenizer *t, const struct tokenizer_files *files, const char *folder,
-                      struct error *err)
+static bool read_json(struct tokenizer *t, struct tokenizer_config *config, struct arena *arena,
+                      const struct tokenizer_files *files, const char *folder, struct error *err)
 {
     t->path = string_format("%s/tokenizer.json", folder);
-    struct arena arena = {0};
     const json_t *file = NULL;
-    struct tokenizer_config config = {0};
-    bool ok =
-        json_parse_in(&file, &arena, span_of(&files->json).data, files->json.size, t->path, err) &&
-        tokenizer_config_read(&config, files, folder, err);
-    json_t *copy = ok ? json_copy((json_t *)file) : NULL;
-    ok = ok && read_sections(t, copy, &config, err);
+    if (!json_parse_in(&file, arena, span_of(&files->json).data, files->json.size, t->path, err) ||
+        !tokenizer_config_read(config, files, folder, err))
+        return false;
+    json_t *copy = json_copy((json_t *)file);
+    bool ok = read_sections(t, copy, config, err);
     if (ok) {
-        warn_if_overruled(&config, "add_bos_token", &t->post.before);
-        warn_if_overruled(&config, "add_eos_token", &t->post.after);
+        warn_if_overruled(config, "add_bos_token", &t->post.before);
+        warn_if_overruled(config, "add_eos_token", &t->post.after);
     }
     json_decref(copy);
-    tokenizer_config_close(&config);
-    arena_close(&arena);
     return ok;
 }
 
-static bool read_vocab(struct tokenizer *t, const struct tokenizer_files *files, const char *folder,
-                       struct error *err)
+static bool read_vocab(struct tokenizer *t, struct tokenizer_config *config, struct arena *arena,
+                       const struct tokenizer_files *files, const char *folder, struct error *err)
 {
     t->path = string_format("%s/vocab.json with merges.txt", folder);
-    struct arena arena = {0};
     json_t *file = NULL;
-    struct tokenizer_config config = {0};
-    bool ok = tokenizer_config_read(&config, files, folder, err) &&
-              vocab_files_read(&file, &arena, files, &config, folder, err) &&
-              read_sections(t, file, &config, err) &&
-              post_processor_from_flags(&t->post, &config, find_named(t, &config, "bos_token"),
+    bool ok = tokenizer_config_read(config, files, folder, err) &&
+              vocab_files_read(&file, arena, files, config, folder, err) &&
+              read_sections(t, file, config, err) &&
+              post_processor_from_flags(&t->post, config, find_named(t, config, "bos_token"),
                                         t->eos_id, false, err);
     json_decref(file);
-    tokenizer_config_close(&config);
-    arena_close(&arena);
     return ok;
 }
 
-static bool read_sentencepiece(struct tokenizer *t, const struct tokenizer_files *files,
-                               const char *folder, struct error *err)
+static bool read_sentencepiece(struct tokenizer *t, struct tokenizer_config *config,
+                               const struct tokenizer_files *files, const char *folder,
+                               struct error *err)
 {
     t->path = string_format("%s/tokenizer.model", folder);
-    struct tokenizer_config config = {0};
-    bool ok = tokenizer_config_read(&config, files, folder, err);
-    if (ok && !sentencepiece_read(t, span_of(&files->model), &config, err)) {
-        error_prefix(err, "%s", t->path);
-        ok = false;
-    }
-    tokenizer_config_close(&config);
-    return ok;
+    return tokenizer_config_read(config, files, folder, err) &&
+           sentencepiece_read(t, span_of(&files->model), config, err);
 }
 
 bool tokenizer_open_files(struct tokenizer **out, const struct tokenizer_files *files,
                           const char *folder, struct error *err)
 {
     struct tokenizer *t = memory_zeroed(1, sizeof *t);
-    t->eos_id = -1;
-    bool ok = !files->json.data && files->model.data   ? read_sentencepiece(t, files, folder, err)
-              : !files->json.data && files->vocab.data ? read_vocab(t, files, folder, err)
-                                                       : read_json(t, files, folder, err);
+    struct tokenizer_config config = {0};
+    struct arena arena = {0};
+    bool ok = !files->json.data && files->model.data
+                  ? read_sentencepiece(t, &config, files, folder, err)
+              : !files->json.data && files->vocab.data
+                  ? read_vocab(t, &config, &arena, files, folder, err)
+                  : read_json(t, &config, &arena, files, folder, err);
+    tokenizer_config_close(&config);
+    arena_close(&arena);
     if (!ok)
         tokenizer_close(t);
     *out = ok ? t : NULL;
     return ok;
-}
-
-bool tokenizer_open(struct tokenizer **out, const struct buffer *json, const struct buffer *config,
-                    const char *folder, struct error *err)
-{
-    struct tokenizer_files files = {.json = *json, .config = config ? *config : (struct buffer){0}};
-    return tokenizer_open_files(out, &files, folder, err);
-}
-
-void tokenizer_close(struct tokenizer *tokenizer)
-{
-    if (!tokenizer)
-        return;
-    pipeline_close(tokenizer);
-    free(tokenizer->path);
-    free(tokenizer);
 }

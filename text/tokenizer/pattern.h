@@ -12,7 +12,7 @@ MUST_CHECK bool pattern_open_literal(struct pattern **out, struct span text, str
 /* The expression is in Oniguruma's dialect. */
 MUST_CHECK bool pattern_open_regex(struct pattern **out, const char *source, struct error *err);
 
-/* From the "pattern" member of a step. */
+/* Opens the "pattern" member of a step. */
 MUST_CHECK bool pattern_read(struct pattern **out, const json_t *step, struct error *err);
 
 void pattern_close(struct pattern *pattern);

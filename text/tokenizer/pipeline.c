@@ -1,5 +1,7 @@
 #include "text/tokenizer/pipeline.h"
 
+#include <stdlib.h>
+
 bool pipeline_read(struct tokenizer *t, const json_t *file, struct error *err)
 {
     const struct vocabulary *vocabulary = &t->model.vocabulary;
@@ -12,13 +14,18 @@ bool pipeline_read(struct tokenizer *t, const json_t *file, struct error *err)
     return ok;
 }
 
-void pipeline_close(struct tokenizer *t)
+void tokenizer_close(struct tokenizer *t)
 {
+    if (!t)
+        return;
     added_tokens_close(&t->added);
     normalizer_close(&t->normalizer);
     buffer_close(&t->prefixed);
     pre_tokenizer_close(t->pre_tokenizer);
     bpe_close(&t->model);
-    post_processor_close(&t->post);
+    id_list_close(&t->post.before);
+    id_list_close(&t->post.after);
     decoder_close(&t->decoder);
+    free(t->path);
+    free(t);
 }

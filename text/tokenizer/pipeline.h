@@ -24,8 +24,7 @@ struct tokenizer {
     char *path; /* for messages */
 };
 
-/* Reads the sections of a tokenizer.json. Close the pipeline even when this fails. */
+/* Reads the sections of a tokenizer.json. Close the tokenizer even when this fails. */
 MUST_CHECK bool pipeline_read(struct tokenizer *t, const json_t *file, struct error *err);
-void pipeline_close(struct tokenizer *t);
 
 #endif

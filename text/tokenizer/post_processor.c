@@ -64,14 +64,12 @@ static bool read_step(void *section, const char *type, const json_t *json, struc
         return read_template(section, json, err);
     if (strcmp(type, "ByteLevel") == 0)
         return true; /* it changes only offsets, which we do not report */
-    step_refuse("TemplateProcessing and ByteLevel", err);
-    return false;
+    return step_refuse("TemplateProcessing and ByteLevel", err);
 }
 
 bool post_processor_read(struct post_processor *post, const json_t *file, int32_t n_ids,
                          struct error *err)
 {
-    *post = (struct post_processor){0};
     struct reader reader = {.post = post, .n_ids = n_ids};
     return steps_read(&reader, read_step, file, "post_processor", "processors", err);
 }
@@ -93,10 +91,4 @@ bool post_processor_from_flags(struct post_processor *post, const struct tokeniz
     if (adds_eos)
         id_list_push(&post->after, eos_id);
     return true;
-}
-
-void post_processor_close(struct post_processor *post)
-{
-    id_list_close(&post->before);
-    id_list_close(&post->after);
 }

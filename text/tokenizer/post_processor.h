@@ -8,7 +8,7 @@ struct post_processor {
     struct id_list before, after;
 };
 
-/* Ids must be below n_ids. Close the post-processor even when this fails. */
+/* Appends to both lists. Ids must be below n_ids. */
 MUST_CHECK bool post_processor_read(struct post_processor *post, const json_t *file, int32_t n_ids,
                                     struct error *err);
 
@@ -18,6 +18,5 @@ MUST_CHECK bool post_processor_from_flags(struct post_processor *post,
                                           const struct tokenizer_config *config, int32_t bos_id,
                                           int32_t eos_id, bool adds_bos_if_unset,
                                           struct error *err);
-void post_processor_close(struct post_processor *post);
 
 #endif

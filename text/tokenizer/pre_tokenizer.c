@@ -31,7 +31,7 @@ enum { MAX_STAGES_PER_STEP = 3 };
 struct stage {
     enum stage_kind kind;
     struct pattern *pattern;
-    enum behavior behavior;
+    int32_t behavior;     /* enum behavior */
     bool invert;          /* the text between matches counts as the matches */
     bool first_only;      /* prepend only at the very start of the text */
     bool even_if_marked;  /* prepend although the piece starts with the mark */
@@ -44,7 +44,7 @@ struct pre_tokenizer {
     struct stage stages[MAX_STEPS * MAX_STAGES_PER_STEP];
     int32_t n_stages;
 
-    /* Of the run in progress. */
+    /* The sink and the text's size in the run in progress. */
     struct piece_sink sink;
     size_t original_size;
 };
@@ -56,25 +56,19 @@ static struct stage *add_stage(struct pre_tokenizer *p, enum stage_kind kind)
     return stage;
 }
 
-static bool read_split(struct pre_tokenizer *p, const json_t *json, struct error *err)
+/* Punctuation is a Split whose pattern is fixed, and whose behavior has a default. */
+static bool read_split(struct pre_tokenizer *p, const json_t *json, bool is_punctuation,
+                       struct error *err)
 {
     struct stage *split = add_stage(p, STAGE_SPLIT);
-    int32_t behavior = ISOLATED;
-    bool ok = pattern_read(&split->pattern, json, err) &&
-              step_get_choice(&behavior, json, "behavior", behavior_names, JSON_REQUIRED, err) &&
-              json_get_bool(&split->invert, json, "invert", JSON_OPTIONAL, err);
-    split->behavior = (enum behavior)behavior;
-    return ok;
-}
-
-static bool read_punctuation(struct pre_tokenizer *p, const json_t *json, struct error *err)
-{
-    struct stage *split = add_stage(p, STAGE_SPLIT);
-    int32_t behavior = ISOLATED;
-    bool ok = pattern_open_regex(&split->pattern, punctuation, err) &&
-              step_get_choice(&behavior, json, "behavior", behavior_names, JSON_OPTIONAL, err);
-    split->behavior = (enum behavior)behavior;
-    return ok;
+    if (is_punctuation)
+        return pattern_open_regex(&split->pattern, punctuation, err) &&
+               step_get_choice(&split->behavior, json, "behavior", behavior_names, JSON_OPTIONAL,
+                               err);
+    return pattern_read(&split->pattern, json, err) &&
+           step_get_choice(&split->behavior, json, "behavior", behavior_names, JSON_REQUIRED,
+                           err) &&
+           json_get_bool(&split->invert, json, "invert", JSON_OPTIONAL, err);
 }
 
 static bool read_digits(struct pre_tokenizer *p, const json_t *json, struct error *err)
@@ -129,18 +123,16 @@ static bool read_metaspace(struct pre_tokenizer *p, const json_t *json, struct e
 
 static bool read_step(void *section, const char *type, const json_t *json, struct error *err)
 {
-    if (strcmp(type, "Split") == 0)
-        return read_split(section, json, err);
+    bool is_punctuation = strcmp(type, "Punctuation") == 0;
+    if (is_punctuation || strcmp(type, "Split") == 0)
+        return read_split(section, json, is_punctuation, err);
     if (strcmp(type, "ByteLevel") == 0)
         return read_byte_level(section, json, err);
     if (strcmp(type, "Digits") == 0)
         return read_digits(section, json, err);
     if (strcmp(type, "Metaspace") == 0)
         return read_metaspace(section, json, err);
-    if (strcmp(type, "Punctuation") == 0)
-        return read_punctuation(section, json, err);
-    step_refuse("Split, ByteLevel, Digits, Punctuation and Metaspace", err);
-    return false;
+    return step_refuse("Split, ByteLevel, Digits, Punctuation and Metaspace", err);
 }
 
 bool pre_tokenizer_open(struct pre_tokenizer **out, const json_t *file, struct error *err)
@@ -182,7 +174,7 @@ struct cutter {
     struct span text;
     bool opens_text;
     size_t begin, end;    /* the segments that are not yet passed on */
-    bool ends_with_match; /* the last of them */
+    bool ends_with_match; /* whether the last of those segments is a match */
 };
 
 static bool joins(enum behavior behavior, bool left_matches, bool right_matches)
@@ -235,6 +227,7 @@ static bool run_from(struct pre_tokenizer *p, int32_t index, struct span piece, 
         return p->sink.take(p->sink.context, piece, err);
     struct stage *stage = &p->stages[index];
     struct span mark = span_of(&stage->mark);
+    buffer_truncate(&stage->result, 0);
     switch (stage->kind) {
     case STAGE_SPLIT:
         return run_split(
@@ -243,17 +236,14 @@ static bool run_from(struct pre_tokenizer *p, int32_t index, struct span piece, 
         if ((!stage->even_if_marked && span_starts_with(piece, mark)) ||
             (stage->first_only && !opens_text))
             return run_from(p, index + 1, piece, opens_text, err);
-        buffer_truncate(&stage->result, 0);
         span_append(&stage->result, mark);
         span_append(&stage->result, piece);
         break;
     case STAGE_REPLACE:
-        buffer_truncate(&stage->result, 0);
         if (!pattern_replace(&stage->result, stage->pattern, piece, mark, p->original_size, err))
             return false;
         break;
     case STAGE_SPELL_BYTES:
-        buffer_truncate(&stage->result, 0);
         byte_level_spell(&stage->result, piece);
         break;
     }

@@ -18,7 +18,7 @@ enum { MAX_SOURCE_BYTES = 1 << 16 };
 /* Oniguruma counts these as word characters too, but only outside a bracketed class. */
 #define LATIN_NUMBERS "\\xB2\\xB3\\xB9\\xBC-\\xBE"
 
-/* Indexed by the escaped letter. NULL means that there is no translation. */
+/* The translation of each escaped letter. NULL means that there is none. */
 static const struct {
     const char *outside_class, *inside_class;
 } escapes[128] = {
@@ -77,7 +77,7 @@ static bool translate_escape(struct translation *t, struct error *err)
         return emit(t, "\\x{", 2) && keep(t, 4) && emit(t, "}", 0);
     if (letter == 'x' && t->at[2] == '{')
         return keep(t, strcspn(t->at, "}")) && keep(t, *t->at == '}');
-    /* From 0x80 on, \xNN is one byte of a character there, and a whole character here. */
+    /* From 0x80 on, \xNN is one byte of a character in Oniguruma, and a whole one in PCRE2. */
     if (!isalpha(letter) || strchr("adDefnrtAzZ", letter) ||
         (letter == 'x' && t->at[2] >= '0' && t->at[2] <= '7'))
         return keep(t, 2);
@@ -98,7 +98,7 @@ static bool translate_in_class(struct translation *t, struct error *err)
     }
     if (at[0] == ']' && --t->class_depth > 0)
         return at[1] == '-' ? refuse(t, 2, err) : emit(t, "", 1);
-    /* Without the brackets beside them, these could turn into operators. */
+    /* Without the brackets beside them, ^ and - could turn into operators. */
     bool needs_escape = at[0] == '^' || (at[0] == '-' && at[1] == ']');
     return emit(t, needs_escape ? "\\" : "", 0) && keep(t, 1);
 }
@@ -112,14 +112,14 @@ static bool translate_outside_class(struct translation *t, struct error *err)
         return keep(t, n + (at[n] == ']'));
     }
     if (at[0] == '{') {
-        /* {,n} is literal text here. {n,m}+ and {n}? repeat the repetition there. */
+        /* {,n} is literal text in PCRE2. {n,m}+ and {n}? repeat the repetition in Oniguruma. */
         size_t n = 1 + strspn(at + 1, "0123456789,");
         if (n > 1 && at[n] == '}' &&
             (at[1] == ',' || at[n + 1] == '+' || (at[n + 1] == '?' && !memchr(at, ',', n))))
             return refuse(t, n + 2, err);
     }
     if (at[0] == '(' && at[1] == '?') {
-        /* Of the options only (?i:...), and (?i) at the very start, mean the same in both. */
+        /* Of the options only (?i:...), and (?i) at the very start, mean the same in PCRE2. */
         size_t n = strspn(at + 2, "imsxadlu-");
         bool same = strncmp(at, "(?i:", 4) == 0 || strncmp(at, "(?-i:", 5) == 0 ||
                     (strncmp(at, "(?i)", 4) == 0 && t->out->size == 0);

@@ -17,11 +17,6 @@ struct statement {
     int32_t next_id, n_model_ids;
 };
 
-static json_t *text_of(struct span text)
-{
-    return json_stringn(text.data, text.size);
-}
-
 static bool state_piece(struct statement *s, int32_t id, struct error *err)
 {
     const struct piece *piece = &s->file->pieces[id];
@@ -32,7 +27,7 @@ static bool state_piece(struct statement *s, int32_t id, struct error *err)
                            span_brief(piece->text).text);
     json_object_set_new(s->vocabulary, text, json_integer(id));
 
-    /* The library finds a user's pieces itself, after it has marked the spaces. */
+    /* The sentencepiece library finds a user's pieces itself, after it has marked the spaces. */
     bool is_user = piece->kind == PIECE_USER;
     if (is_user || piece->kind == PIECE_CONTROL || piece->kind == PIECE_UNKNOWN)
         json_object_set_new(s->added, text,
@@ -47,16 +42,14 @@ static bool rename_piece(struct statement *s, int32_t id, const char *text)
     const struct piece *piece = id < s->file->n_pieces ? &s->file->pieces[id] : NULL;
     if (!piece || (piece->kind != PIECE_CONTROL && piece->kind != PIECE_USER))
         return false;
-    char old[MAX_PIECE_BYTES + 1];
-    *(char *)mempcpy(old, piece->text.data, piece->text.size) = '\0';
-    if (json_object_del(s->added, old) != 0)
+    if (json_object_deln(s->added, piece->text.data, piece->text.size) != 0)
         return false;
-    json_object_del(s->vocabulary, old);
+    json_object_deln(s->vocabulary, piece->text.data, piece->text.size);
     json_object_set_new(s->vocabulary, text, json_integer(id));
     return true;
 }
 
-/* A token with no id keeps the one that it has, or takes the next if the model has that. */
+/* A token with no id keeps the one that it has, or takes the next if the model has room. */
 static bool state_token(struct statement *s, json_t *token, struct error *err)
 {
     const json_t *content = json_member(token, "content"), *given = json_member(token, "id");
@@ -113,9 +106,9 @@ static json_t *as_tokenizer_json(const struct statement *s, struct span unknown,
     const char *text = NULL;
     json_object_foreach (s->added, text, entry)
         json_array_append(added, entry);
-    json_t *model =
-        json_pack("{s:O, s:[], s:o, s:b, s:b}", "vocab", s->vocabulary, "merges", "unk_token",
-                  text_of(unknown), "fuse_unk", true, "byte_fallback", s->file->byte_fallback);
+    json_t *model = json_pack("{s:O, s:[], s:s%, s:b, s:b}", "vocab", s->vocabulary, "merges",
+                              "unk_token", unknown.data, unknown.size, "fuse_unk", true,
+                              "byte_fallback", s->file->byte_fallback);
     json_t *normalizer = json_pack("{s:s, s:{s:s}, s:s}", "type", "Replace", "pattern", "String",
                                    " ", "content", SPACE_MARK);
     return json_pack("{s:o, s:o, s:o, s:o}", "added_tokens", added, "normalizer", normalizer,
@@ -133,7 +126,8 @@ static int compare_scores(const void *left, const void *right)
     return (a->score < b->score) - (a->score > b->score);
 }
 
-/* By id: 1 for the highest score, the same for equal scores, and 0 for tokens that never merge. */
+/* Priorities by id: 1 for the highest score, and 0 for tokens that never merge. Equal scores share
+ * one. */
 static int32_t *rank_pieces(const struct sentencepiece_file *file, int32_t n_ids)
 {
     struct ranked *order = memory_zeroed((size_t)file->n_pieces, sizeof *order);
@@ -151,7 +145,8 @@ static int32_t *rank_pieces(const struct sentencepiece_file *file, int32_t n_ids
     return priorities;
 }
 
-/* Training makes no such piece, but a vocabulary that was extended by hand may have one. */
+/* Merging cannot reach a piece with a character that is no piece itself. Training makes none, but
+ * a vocabulary that was extended by hand may have one. */
 static void warn_of_unreachable(const struct tokenizer *t, const struct sentencepiece_file *file)
 {
     for (int32_t id = 0; id < file->n_pieces; id++) {
@@ -180,7 +175,7 @@ static bool read_merges(struct tokenizer *t, const struct sentencepiece_file *fi
     return ok;
 }
 
-/* Files from before "legacy" existed behave as it says. */
+/* Files from before "legacy" existed behave as if it were true. */
 static void read_prefix(struct tokenizer *t, const struct sentencepiece_file *file,
                         const struct tokenizer_config *config)
 {
@@ -227,6 +222,8 @@ bool sentencepiece_read(struct tokenizer *tokenizer, struct span bytes,
     json_t *json = ok ? as_tokenizer_json(&s, unknown, tokenizer->prefix != PREFIX_NONE) : NULL;
     ok = ok && pipeline_read(tokenizer, json, err) && read_merges(tokenizer, &file, err) &&
          read_ends(tokenizer, &file, config, err);
+    if (!ok)
+        error_prefix(err, "%s", tokenizer->path);
     json_decref(json);
     json_decref(s.vocabulary);
     json_decref(s.added);

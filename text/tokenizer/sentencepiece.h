@@ -6,7 +6,7 @@
 #include "text/tokenizer/config.h"
 #include "text/tokenizer/pipeline.h"
 
-/* Fills a tokenizer that has only its path. The caller adds that to an error. */
+/* Fills a tokenizer that has only its path. */
 MUST_CHECK bool sentencepiece_read(struct tokenizer *tokenizer, struct span bytes,
                                    const struct tokenizer_config *config, struct error *err);
 

@@ -42,7 +42,7 @@ struct field {
     struct span bytes;
 };
 
-/* What only decides whether we can follow the file. */
+/* The settings that only decide whether we can follow the file. */
 struct settings {
     bool has_trainer, has_normalizer;
     uint64_t algorithm;

@@ -7,7 +7,7 @@
 /* The largest real files take 5 MB, and their longest pieces about 100 bytes. */
 enum { MAX_SENTENCEPIECE_BYTES = 64 << 20, MAX_PIECE_BYTES = 512 };
 
-/* As the file numbers them. */
+/* The kinds of piece, as the file numbers them. */
 enum piece_kind {
     PIECE_NORMAL = 1,
     PIECE_UNKNOWN,

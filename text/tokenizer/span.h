@@ -11,7 +11,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
-/* Holds at every stage of encoding, so that positions fit 32 bits. */
+/* The limit on a text at every stage of encoding, so that positions fit 32 bits. */
 enum { MAX_TEXT_BYTES = 1 << 30 };
 
 struct span {
@@ -51,7 +51,7 @@ MUST_CHECK static inline bool span_check_size(struct span text, struct error *er
                        MAX_TEXT_BYTES);
 }
 
-/* Steps that rewrite a text multiply their growth, so each section of a tokenizer is held to this.
+/* Steps that rewrite a text multiply their growth, so each section of a tokenizer has a limit.
  * The most that a real step makes of a byte is NFKD's 11. */
 enum { MAX_GROWTH = 64, GROWTH_SLACK_BYTES = 256 };
 
@@ -65,7 +65,7 @@ MUST_CHECK static inline bool span_check_growth(size_t size, size_t original_siz
                        original_size, MAX_GROWTH);
 }
 
-/* The rest need valid UTF-8, and `at` on a character's first byte. */
+/* The functions below need valid UTF-8, and `at` on a character's first byte. */
 
 static inline size_t span_after(struct span text, size_t at)
 {

@@ -7,17 +7,17 @@
 
 #include "text/tokenizer/tokenizer.h"
 
-/* A fragment of a character is U+FFFD, and so is a NUL. */
+/* The token's text, in which a fragment of a character or a NUL becomes U+FFFD. */
 json_t *spelling_text(const struct tokenizer *tokenizer, int32_t id);
 
-/* Its bytes as a string, such as bytes:\xe4\xb8. */
+/* The token's bytes as a string, such as bytes:\xe4\xb8. */
 json_t *spelling_escaped(const struct tokenizer *tokenizer, int32_t id);
 
-/* Its text, or the escaped form if that would lose something: if it holds a fragment, or a NUL,
+/* The token's text, or its escaped form if the text would lose something: a fragment, or a NUL,
  * which many parsers refuse in an object's key. */
 json_t *spelling_exact(const struct tokenizer *tokenizer, int32_t id);
 
-/* Its bytes as an array. */
+/* The token's bytes as an array. */
 json_t *spelling_bytes(const struct tokenizer *tokenizer, int32_t id);
 
 #endif

@@ -40,10 +40,10 @@ bool steps_read(void *section, step_reader *read, const json_t *file, const char
     return ok;
 }
 
-void step_refuse(const char *supported, struct error *err)
+bool step_refuse(const char *supported, struct error *err)
 {
-    error_fill(err, ERROR_INPUT, "not supported; the supported steps are Sequence, %s; " RUN_ON_IDS,
-               supported);
+    return error_input(err, "not supported; the supported steps are Sequence, %s; " RUN_ON_IDS,
+                       supported);
 }
 
 bool step_get_text(struct span *out, const json_t *step, const char *key, struct error *err)

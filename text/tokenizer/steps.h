@@ -6,7 +6,7 @@
 #include "base/json.h"
 #include "text/tokenizer/span.h"
 
-/* For one section, with its Sequences flattened. */
+/* The most steps in one section, with its Sequences flattened. */
 enum { MAX_STEPS = 32 };
 
 /* Remedies: for files that we can follow once they are restated, and for those that we cannot. */
@@ -22,10 +22,10 @@ typedef bool step_reader(void *section, const char *type, const json_t *step, st
 MUST_CHECK bool steps_read(void *section, step_reader *read, const json_t *file, const char *key,
                            const char *list_key, struct error *err);
 
-/* The error for a type that we lack; `supported` lists the others. */
-void step_refuse(const char *supported, struct error *err);
+/* Fails for a type of step that we lack; `supported` lists the types that we have. */
+MUST_CHECK bool step_refuse(const char *supported, struct error *err);
 
-/* Required members, borrowed. */
+/* Each of the next three borrows a member that the step must have. */
 MUST_CHECK bool step_get_text(struct span *out, const json_t *step, const char *key,
                               struct error *err);
 MUST_CHECK bool step_get_character(struct span *out, const json_t *step, const char *key,

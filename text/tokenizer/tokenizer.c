@@ -10,7 +10,7 @@ struct encoder {
     struct id_list *ids;
     struct tokenizer *tokenizer;
     const struct control_tokens *controls;
-    bool is_guarded; /* some of the present stretch is */
+    bool is_guarded; /* whether the present stretch has a guarded byte */
 };
 
 int32_t tokenizer_size(const struct tokenizer *tokenizer)
@@ -94,7 +94,7 @@ static bool normalize_runs(struct buffer *out, struct buffer *out_guard, struct 
     return ok && span_check_size(span_of(out), err);
 }
 
-/* The control tokens in a normalised text, or -1 if one has a guarded byte. */
+/* The number of control tokens in a normalised text, or -1 if one has a guarded byte. */
 static int64_t count_controls(const struct encoder *e, struct span text, const char *guard)
 {
     struct added_scan scan = {.text = text, .pass = ADDED_NORMALIZED};

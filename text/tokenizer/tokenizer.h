@@ -1,5 +1,4 @@
-/* Text to token ids and back, as a tokenizer.json or a tokenizer.model describes. Not thread-safe.
- */
+/* Text to token ids and back, as a model's tokenizer files describe. Not thread-safe. */
 #ifndef TRELLIS_TEXT_TOKENIZER_TOKENIZER_H
 #define TRELLIS_TEXT_TOKENIZER_TOKENIZER_H
 
@@ -14,22 +13,18 @@ struct tokenizer;
 /* The data of a file that the model lacks is NULL. */
 struct tokenizer_files {
     struct buffer json;           /* tokenizer.json */
-    struct buffer model;          /* tokenizer.model, which counts only without that */
+    struct buffer model;          /* tokenizer.model, which counts only without tokenizer.json */
     struct buffer config;         /* tokenizer_config.json */
     struct buffer special_tokens; /* special_tokens_map.json */
     struct buffer added_tokens;   /* added_tokens.json */
-    struct buffer vocab, merges;  /* vocab.json and merges.txt, which count without the first two */
+    struct buffer vocab, merges;  /* vocab.json and merges.txt, which are the last choice */
     struct buffer model_config;   /* config.json */
-    bool ignores_unsupported;     /* the settings that are otherwise refused */
+    bool ignores_unsupported;     /* whether to pass over settings that are otherwise refused */
 };
 
 /* No file is kept. `folder` is for messages. What we do not implement is refused by name. */
 MUST_CHECK bool tokenizer_open_files(struct tokenizer **out, const struct tokenizer_files *files,
                                      const char *folder, struct error *err);
-
-/* The same for just the first and the third; `config` may be NULL. */
-MUST_CHECK bool tokenizer_open(struct tokenizer **out, const struct buffer *json,
-                               const struct buffer *config, const char *folder, struct error *err);
 void tokenizer_close(struct tokenizer *tokenizer);
 
 /* One more than the largest id. */

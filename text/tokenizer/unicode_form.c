@@ -1,5 +1,5 @@
-/* utf8proc_map() would do all this, but it orders marks in quadratic time, and it looks up every
- * ASCII character. */
+/* utf8proc_map() would normalise a text too, but it orders marks in quadratic time, and it looks up
+ * every ASCII character. */
 #include "text/tokenizer/unicode_form.h"
 
 #include <assert.h>
@@ -9,7 +9,7 @@
 
 enum { MAX_DECOMPOSED = 32, CODE_BITS = 21, INDEX_BITS = 32 };
 
-/* It composes with nothing, but some utf8proc releases swallow it after a Hangul syllable. */
+/* This jamo composes with nothing, but some utf8proc releases swallow it after a syllable. */
 enum { HANGUL_T_BASE = 0x11A7 };
 
 struct codes {

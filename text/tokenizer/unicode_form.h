@@ -5,8 +5,8 @@
 #include "text/tokenizer/span.h"
 
 struct unicode_form {
-    bool compose; /* C, as against D */
-    bool compat;  /* K */
+    bool compose; /* the C of NFC and NFKC */
+    bool compat;  /* the K of NFKC and NFKD */
 };
 
 /* Appends valid UTF-8 in the given form. */

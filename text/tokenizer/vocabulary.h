@@ -17,12 +17,12 @@ struct vocabulary {
     uint32_t slot_mask;
 };
 
-/* From the "vocab" member of a model. Close the vocabulary even when this fails. */
+/* Reads the "vocab" member of a model. Close the vocabulary even when this fails. */
 MUST_CHECK bool vocabulary_read(struct vocabulary *vocabulary, const json_t *model,
                                 struct error *err);
 void vocabulary_close(struct vocabulary *vocabulary);
 
-/* The id, or -1. */
+/* The id of the token with this spelling, or -1. */
 int32_t vocabulary_find(const struct vocabulary *vocabulary, struct span spelling);
 
 static inline bool vocabulary_has(const struct vocabulary *vocabulary, int32_t id)

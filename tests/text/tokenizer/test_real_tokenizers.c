@@ -22,7 +22,9 @@ static struct tokenizer *open_real(const char *folder, bool with_config)
     struct buffer config = read_data(folder, "tokenizer_config.json");
     struct error err;
     struct tokenizer *t = NULL;
-    REQUIRE_OK(tokenizer_open(&t, &json, with_config ? &config : NULL, folder, &err), &err);
+    struct tokenizer_files files = {.json = json,
+                                    .config = with_config ? config : (struct buffer){0}};
+    REQUIRE_OK(tokenizer_open_files(&t, &files, folder, &err), &err);
     buffer_close(&json);
     buffer_close(&config);
     return t;

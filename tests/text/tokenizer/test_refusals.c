@@ -132,8 +132,8 @@ static void test_broken_files_are_named(void)
     check_refused((struct toy){.config = "{`eos_token`:2}"}, config, "eos_token");
     struct error err;
     struct tokenizer *t = NULL;
-    struct buffer empty = {0};
-    CHECK_REFUSED(tokenizer_open(&t, &empty, &empty, "toy", &err), &err, "toy/tokenizer.json");
+    struct tokenizer_files none = {0};
+    CHECK_REFUSED(tokenizer_open_files(&t, &none, "toy", &err), &err, "toy/tokenizer.json");
 }
 
 static void check_text_refused(struct toy toy, const char *text, const char *cause)
