@@ -24,7 +24,8 @@ bool access_add_keys(struct access *a, const char *keys, const char *source, str
     return true;
 }
 
-/* As a browser would send it: in lower case, with no final slash and no usual port. Or NULL. */
+/* Spells an origin as a browser sends it: in lower case, with no final slash and no usual port.
+ * NULL if the text is no origin. */
 static char *spell_origin(const char *text)
 {
     struct evhttp_uri *url = evhttp_uri_parse(text);
@@ -99,7 +100,8 @@ void access_close(struct access *a)
     *a = (struct access){0};
 }
 
-/* Comparing digests takes a time that tells nothing about a key. */
+/* The digest of the key that a request bears, or NULL if that is none of ours. Digests are
+ * compared, so that the time taken tells nothing about a key. */
 static const struct digest *find_key(const struct access *a, const struct http_request *request)
 {
     static const char scheme[] = "Bearer ";
@@ -121,20 +123,20 @@ static bool is_web_page(const char *origin)
     return strncmp(origin, "http", 4) == 0 || strcmp(origin, "null") == 0;
 }
 
-static void answer_preflight(struct http_client *client, const struct http_request *request)
+static void answer_preflight(struct http_connection *c, const struct http_request *request)
 {
     const char *headers = request->fields[HTTP_PREFLIGHT_HEADERS].data;
-    http_add_header(client, "Access-Control-Allow-Methods", "GET, POST");
+    http_add_header(c, "Access-Control-Allow-Methods", "GET, POST");
     if (headers)
-        http_add_header(client, "Access-Control-Allow-Headers", headers);
-    http_add_header(client, "Access-Control-Allow-Private-Network", "true");
-    http_add_header(client, "Access-Control-Max-Age", "600");
-    http_reply(client, 204, NULL, (struct buffer){0});
+        http_add_header(c, "Access-Control-Allow-Headers", headers);
+    http_add_header(c, "Access-Control-Allow-Private-Network", "true");
+    http_add_header(c, "Access-Control-Max-Age", "600");
+    http_reply(c, 204, NULL, (struct buffer){0});
 }
 
-/* Any page may POST plain text without a preflight, and time the reply. Where no key stops that,
- * its origin does. */
-void access_check(const struct access *a, struct http_client *client,
+/* Any page may POST plain text without a preflight, and time the reply. So a server without keys
+ * refuses a page by its origin. */
+void access_check(const struct access *a, struct http_connection *c,
                   const struct http_request *request, bool needs_key)
 {
     const char *origin = request->fields[HTTP_ORIGIN].data;
@@ -143,26 +145,26 @@ void access_check(const struct access *a, struct http_client *client,
     bool is_preflight = origin && request->fields[HTTP_PREFLIGHT_METHOD].data &&
                         strcmp(request->method, "OPTIONS") == 0;
     if (a->origins)
-        http_add_header(client, "Vary", "Origin");
+        http_add_header(c, "Vary", "Origin");
     if (is_allowed) {
-        http_add_header(client, "Access-Control-Allow-Origin", origin);
-        http_add_header(client, "Access-Control-Expose-Headers", "Retry-After");
+        http_add_header(c, "Access-Control-Allow-Origin", origin);
+        http_add_header(c, "Access-Control-Expose-Headers", "Retry-After");
     }
     if (is_allowed && is_preflight)
-        answer_preflight(client, request);
+        answer_preflight(c, request);
     else if (is_preflight || (origin && !is_allowed && a->n_keys == 0 && is_web_page(origin)))
-        http_reply_error(client, 403,
+        http_reply_error(c, 403,
                          "pages from %.200s may not use this server; name that origin in "
                          "--allowed-origins",
                          origin);
     else if (needs_key && a->n_keys > 0 && !find_key(a, request))
-        http_reply_error(client, 401, "send the server's key as \"Authorization: Bearer KEY\"");
+        http_reply_error(c, 401, "send the server's key as \"Authorization: Bearer KEY\"");
 }
 
-struct digest_text access_caller(const struct access *a, const struct http_client *client,
+struct digest_text access_caller(const struct access *a, const struct http_connection *c,
                                  const struct http_request *request)
 {
     const struct digest *key = find_key(a, request);
-    const char *address = http_client_address(client);
+    const char *address = http_peer_address(c);
     return digest_text(key ? *key : sha256_of(address, strlen(address)));
 }

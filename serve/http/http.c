@@ -4,9 +4,7 @@
 #include <event2/listener.h>
 #include <linux/sockios.h>
 #include <netdb.h>
-#include <stdarg.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -30,70 +28,74 @@ enum { LEAST_PROGRESS_BYTES = 1 << 10, TICKS_IN_TIMEOUT = 10 };
 struct http {
     struct http_settings settings;
     struct timeval tick;
+    struct event_base *base;
     struct evconnlistener *listener;
-    LIST_HEAD(, http_client) clients;
+    struct event *wake;
+    LIST_HEAD(, http_connection) connections;
     size_t n_held_bytes, n_late_bytes;
     _Atomic int32_t n_owed;
 };
 
-enum client_state {
-    READING,
-    AWAITING, /* the end of its reply */
-    SENDING,  /* what is left of that */
-    LINGERING /* what it still sends is thrown away, or a reset would overtake the last reply */
+enum connection_state {
+    READING,  /* reads a request, or waits for one */
+    AWAITING, /* waits for the server to end the reply */
+    SENDING,  /* sends what is left of an ended reply */
+    LINGERING /* throws input away, since closing on it would let a reset overtake the last reply */
 };
 
-struct http_client {
+struct http_connection {
     struct http *http;
     struct bufferevent *socket;
     char address[64];
-    enum client_state state;
-    LIST_ENTRY(http_client) link;
+    enum connection_state state;
+    LIST_ENTRY(http_connection) link;
 
     struct event *clock;
-    int32_t n_ticks;                   /* since it was restarted */
-    int64_t n_ticks_behind;            /* since its output was last seen empty */
+    int32_t n_ticks;                   /* since the clock was restarted */
+    int64_t n_ticks_behind;            /* since the output was last seen empty */
     int64_t n_moved, n_moved_at_start; /* bytes of requests and replies */
 
     struct http_request request;
     struct buffer headers; /* of the reply */
     size_t n_held_bytes, n_late_bytes, n_reply_bytes;
-    bool has_begun, has_events, is_last;
+    bool has_begun, has_events; /* of the present request, and of its reply */
+    bool is_last;               /* the connection ends after this reply */
     void *tag;
 };
 
-struct buffer http_json_text(const json_t *json)
+struct buffer http_json_text(json_t *json)
 {
     struct buffer text = {0};
     json_format(&text, json, JSON_COMPACT);
+    json_decref(json);
     return text;
 }
 
-static struct evbuffer *output_of(const struct http_client *c)
+static struct evbuffer *output_of(const struct http_connection *c)
 {
     return bufferevent_get_output(c->socket);
 }
 
-static bool is_owed(enum client_state state)
+static bool is_owed(enum connection_state state)
 {
     return state == AWAITING || state == SENDING;
 }
 
-static void enter(struct http_client *c, enum client_state state)
+static void enter(struct http_connection *c, enum connection_state state)
 {
     c->http->n_owed += is_owed(state) - is_owed(c->state);
     c->state = state;
     c->n_ticks = 0;
 }
 
-static void hold_bytes(struct http_client *c, size_t n)
+static void hold_bytes(struct http_connection *c, size_t n)
 {
     c->http->n_held_bytes += n - c->n_held_bytes;
     c->n_held_bytes = n;
 }
 
-/* A whole reply is one block, which is held until its last byte has left. */
-static void count_late_bytes(struct http_client *c)
+/* A reply that is not a stream is one block, and counts in full until its last byte has left. */
+static void count_late_bytes(struct http_connection *c)
 {
     size_t n = c->n_reply_bytes > 0 ? c->n_reply_bytes : evbuffer_get_length(output_of(c));
     n = c->n_ticks_behind > TICKS_IN_TIMEOUT ? n : 0;
@@ -101,7 +103,7 @@ static void count_late_bytes(struct http_client *c)
     c->n_late_bytes = n;
 }
 
-static void forget_request(struct http_client *c)
+static void forget_request(struct http_connection *c)
 {
     c->n_ticks_behind = 0;
     c->n_reply_bytes = 0;
@@ -114,13 +116,13 @@ static void forget_request(struct http_client *c)
 }
 
 static void count_written(struct evbuffer *output, const struct evbuffer_cb_info *change,
-                          void *client)
+                          void *connection)
 {
     (void)output;
-    ((struct http_client *)client)->n_moved += (int64_t)change->n_deleted;
+    ((struct http_connection *)connection)->n_moved += (int64_t)change->n_deleted;
 }
 
-static void drop(struct http_client *c)
+static void drop(struct http_connection *c)
 {
     if (c->state == AWAITING && c->tag)
         c->http->settings.on_hang_up(c->tag);
@@ -133,7 +135,7 @@ static void drop(struct http_client *c)
     free(c);
 }
 
-static void take_request(struct http_client *c, struct evbuffer *input)
+static void take_request(struct http_connection *c, struct evbuffer *input)
 {
     const struct http_settings *s = &c->http->settings;
     struct http_request *r = &c->request;
@@ -165,9 +167,9 @@ static void take_request(struct http_client *c, struct evbuffer *input)
 }
 
 /* While a reply is owed, reading goes on for a while, so that a hang-up is seen. */
-static void on_input(struct bufferevent *socket, void *client)
+static void on_input(struct bufferevent *socket, void *connection)
 {
-    struct http_client *c = client;
+    struct http_connection *c = connection;
     struct evbuffer *input = bufferevent_get_input(socket);
     if (c->state == READING) {
         size_t n_before = evbuffer_get_length(input);
@@ -184,9 +186,9 @@ static void on_input(struct bufferevent *socket, void *client)
         bufferevent_disable(socket, EV_READ);
 }
 
-static void on_written(struct bufferevent *socket, void *client)
+static void on_written(struct bufferevent *socket, void *connection)
 {
-    struct http_client *c = client;
+    struct http_connection *c = connection;
     if (c->state != SENDING || evbuffer_get_length(output_of(c)) > 0)
         return;
     forget_request(c);
@@ -197,29 +199,29 @@ static void on_written(struct bufferevent *socket, void *client)
     on_input(socket, c);
 }
 
-/* A reply that is ready still goes to a client who has closed its sending side. The end of its
- * input is seen again afterwards. */
-static void on_end(struct bufferevent *socket, short what, void *client)
+/* A reply that is ready still goes to a client who has closed its sending side. The end of input
+ * is seen again once that reply has left. */
+static void on_end(struct bufferevent *socket, short what, void *connection)
 {
     (void)socket;
-    struct http_client *c = client;
+    struct http_connection *c = connection;
     if (c->state != SENDING || what != (BEV_EVENT_READING | BEV_EVENT_EOF))
         drop(c);
 }
 
-/* The kernel holds megabytes for a slow reader, and takes more only once many have gone. So what it
- * holds does not count. */
-static int64_t count_progress(const struct http_client *c)
+/* Counts the bytes that a client has sent or acknowledged. Bytes handed to the kernel would not do:
+ * it holds megabytes for a slow reader, and takes more only once many have gone. */
+static int64_t count_progress(const struct http_connection *c)
 {
     int n_unacknowledged = 0;
     ioctl(bufferevent_getfd(c->socket), SIOCOUTQ, &n_unacknowledged);
     return c->n_moved - n_unacknowledged;
 }
 
-static void on_tick(evutil_socket_t fd, short what, void *client)
+static void on_tick(evutil_socket_t fd, short what, void *connection)
 {
     (void)fd, (void)what;
-    struct http_client *c = client;
+    struct http_connection *c = connection;
     int64_t n_moved = count_progress(c);
     c->n_ticks_behind = evbuffer_get_length(output_of(c)) > 0 ? c->n_ticks_behind + 1 : 0;
     count_late_bytes(c);
@@ -242,15 +244,16 @@ static void on_tick(evutil_socket_t fd, short what, void *client)
 static void on_connection(struct evconnlistener *listener, evutil_socket_t fd,
                           struct sockaddr *address, int n_address_bytes, void *context)
 {
+    (void)listener;
     struct http *http = context;
-    struct event_base *base = evconnlistener_get_base(listener);
-    struct http_client *c = memory_zeroed(1, sizeof *c);
-    *c = (struct http_client){.http = http,
-                              .socket = bufferevent_socket_new(base, fd, BEV_OPT_CLOSE_ON_FREE),
-                              .clock = event_new(base, -1, EV_PERSIST, on_tick, c)};
+    struct event_base *base = http->base;
+    struct http_connection *c = memory_zeroed(1, sizeof *c);
+    *c = (struct http_connection){.http = http,
+                                  .socket = bufferevent_socket_new(base, fd, BEV_OPT_CLOSE_ON_FREE),
+                                  .clock = event_new(base, -1, EV_PERSIST, on_tick, c)};
     getnameinfo(address, (socklen_t)n_address_bytes, c->address, sizeof c->address, NULL, 0,
                 NI_NUMERICHOST);
-    LIST_INSERT_HEAD(&http->clients, c, link);
+    LIST_INSERT_HEAD(&http->connections, c, link);
     evbuffer_add_cb(output_of(c), count_written, c);
     bufferevent_set_max_single_write(c->socket, MAX_WRITE_BYTES);
     bufferevent_setcb(c->socket, on_input, on_written, on_end, c);
@@ -264,7 +267,7 @@ static void resume_accepting(evutil_socket_t fd, short what, void *listener)
     evconnlistener_enable(listener);
 }
 
-/* Out of descriptors, most likely. Clients wait in the backlog meanwhile. */
+/* accept() has failed, most likely for want of descriptors. Clients wait in the backlog a while. */
 static void pause_accepting(struct evconnlistener *listener, void *unused)
 {
     (void)unused;
@@ -273,31 +276,51 @@ static void pause_accepting(struct evconnlistener *listener, void *unused)
                     &(struct timeval){.tv_usec = 100000});
 }
 
-struct http *http_open(struct event_base *base, int fd, const struct http_settings *settings)
+static void on_wake(evutil_socket_t fd, short what, void *context)
 {
-    struct http *http = memory_zeroed(1, sizeof *http);
+    (void)fd, (void)what;
+    struct http *http = context;
+    if (!http->settings.on_wake(http->settings.context))
+        event_base_loopbreak(http->base);
+}
+
+bool http_open(struct http **out, const struct http_settings *settings, struct error *err)
+{
+    struct http *http = *out = memory_zeroed(1, sizeof *http);
     int64_t tick_us = (int64_t)(settings->timeout_s * 1e6) / TICKS_IN_TIMEOUT;
-    *http = (struct http){
-        .settings = *settings,
-        .tick = {tick_us / 1000000, tick_us % 1000000},
-        .listener = evconnlistener_new(base, on_connection, http, LEV_OPT_CLOSE_ON_EXEC, 0, fd)};
-    if (!http->listener) {
-        free(http);
-        return NULL;
+    *http = (struct http){*settings, {tick_us / 1000000, tick_us % 1000000}, event_base_new()};
+    if (http->base) {
+        http->listener = evconnlistener_new(http->base, on_connection, http, LEV_OPT_CLOSE_ON_EXEC,
+                                            0, settings->listen_fd);
+        http->wake = event_new(http->base, settings->wake_fd, EV_READ | EV_PERSIST, on_wake, http);
     }
+    if (!http->listener || !http->wake || event_add(http->wake, NULL) != 0)
+        return error_runtime(err,
+                             "libevent cannot start; check the limit on open files (ulimit -n)");
     evconnlistener_set_error_cb(http->listener, pause_accepting);
-    return http;
+    return true;
+}
+
+void *http_run(void *http)
+{
+    event_base_dispatch(((struct http *)http)->base);
+    return NULL;
 }
 
 void http_close(struct http *http)
 {
     if (!http)
         return;
-    evconnlistener_free(http->listener);
-    for (struct http_client *c = LIST_FIRST(&http->clients), *next; c; c = next) {
+    for (struct http_connection *c = LIST_FIRST(&http->connections), *next; c; c = next) {
         next = LIST_NEXT(c, link);
         drop(c);
     }
+    if (http->wake)
+        event_free(http->wake);
+    if (http->listener)
+        evconnlistener_free(http->listener);
+    if (http->base)
+        event_base_free(http->base);
     free(http);
 }
 
@@ -306,22 +329,32 @@ int32_t http_replies_owed(const struct http *http)
     return http->n_owed;
 }
 
-void http_set_tag(struct http_client *c, void *tag)
+void http_fail_waiting(struct http *http, int status, const char *message)
+{
+    for (struct http_connection *c = LIST_FIRST(&http->connections); c; c = LIST_NEXT(c, link)) {
+        if (c->state == AWAITING) {
+            http->settings.on_hang_up(c->tag);
+            http_reply_error(c, status, "%s", message);
+        }
+    }
+}
+
+void http_set_tag(struct http_connection *c, void *tag)
 {
     c->tag = tag;
 }
 
-const char *http_client_address(const struct http_client *c)
+const char *http_peer_address(const struct http_connection *c)
 {
     return c->address;
 }
 
-void http_add_header(struct http_client *c, const char *name, const char *value)
+void http_add_header(struct http_connection *c, const char *name, const char *value)
 {
     buffer_format(&c->headers, "%s: %s\r\n", name, value);
 }
 
-/* Many clients show this to their users, and not the body. */
+/* Many clients show their users the reason phrase, and not the body. */
 static const char *reason_phrase(int status)
 {
     static const struct {
@@ -350,10 +383,10 @@ static const char *reason_phrase(int status)
     return "";
 }
 
-/* After a request that was not read whole, the start of the next is unknown. */
-static void send_head(struct http_client *c, int status)
+/* A request that was not read whole ends its connection, as the start of the next is unknown. */
+static void send_head(struct http_connection *c, int status)
 {
-    c->http->settings.on_status(status, c->http->settings.context);
+    c->http->settings.n_replies[status]++;
     c->is_last |= c->request.phase != HTTP_AT_END || !c->request.keeps_alive;
     if (c->is_last || c->request.is_http_1_0)
         http_add_header(c, "Connection", c->is_last ? "close" : "keep-alive");
@@ -368,51 +401,8 @@ static void send_head(struct http_client *c, int status)
                         c->headers.data);
 }
 
-static void end_reply(struct http_client *c)
-{
-    buffer_close(&c->request.body);
-    hold_bytes(c, 0);
-    enter(c, SENDING);
-    bufferevent_trigger(c->socket, EV_WRITE, BEV_TRIG_DEFER_CALLBACKS);
-}
-
-static void free_body(const void *bytes, size_t n, void *block)
-{
-    (void)bytes, (void)n;
-    free(block);
-}
-
-void http_reply(struct http_client *c, int status, const char *type, struct buffer body)
-{
-    if (status != 204)
-        buffer_format(&c->headers, "Content-Type: %s\r\nContent-Length: %zu\r\n", type, body.size);
-    send_head(c, status);
-    c->n_reply_bytes = body.size;
-    if (body.size == 0 || (c->request.method && strcmp(c->request.method, "HEAD") == 0))
-        buffer_close(&body);
-    else
-        evbuffer_add_reference(output_of(c), body.data, body.size, free_body, body.data);
-    end_reply(c);
-}
-
-void http_reply_json(struct http_client *c, int status, json_t *body)
-{
-    http_reply(c, status, "application/json", http_json_text(body));
-    json_decref(body);
-}
-
-void http_reply_error(struct http_client *c, int status, const char *format, ...)
-{
-    char message[1024];
-    va_list args;
-    va_start(args, format);
-    vsnprintf(message, sizeof message, format, args);
-    va_end(args);
-    http_reply_json(c, status, api_error(status, message));
-}
-
 /* HTTP/1.0 has no chunks, so there only a close can end the stream. */
-static void start_events(struct http_client *c)
+static void start_events(struct http_connection *c)
 {
     http_add_header(c, "Content-Type", "text/event-stream; charset=utf-8");
     http_add_header(c, "Cache-Control", "no-cache");
@@ -423,7 +413,7 @@ static void start_events(struct http_client *c)
     c->has_events = true;
 }
 
-void http_send_event(struct http_client *c, const char *data)
+void http_send_event(struct http_connection *c, const char *data)
 {
     if (!c->has_events)
         start_events(c);
@@ -434,14 +424,45 @@ void http_send_event(struct http_client *c, const char *data)
                             strlen(data) + strlen("data: \n\n"), data);
 }
 
-bool http_has_events(const struct http_client *c)
+static void end_events(struct http_connection *c, struct buffer last)
 {
-    return c->has_events;
-}
-
-void http_end_events(struct http_client *c)
-{
+    http_send_event(c, last.data);
+    buffer_close(&last);
     if (!c->request.is_http_1_0)
         evbuffer_add_printf(output_of(c), "0\r\n\r\n");
-    end_reply(c);
+}
+
+static void free_body(const void *bytes, size_t n, void *block)
+{
+    (void)bytes, (void)n;
+    free(block);
+}
+
+static void send_whole(struct http_connection *c, int status, const char *type, struct buffer body)
+{
+    if (status != 204)
+        buffer_format(&c->headers, "Content-Type: %s\r\nContent-Length: %zu\r\n", type, body.size);
+    send_head(c, status);
+    c->n_reply_bytes = body.size;
+    if (body.size == 0 || (c->request.method && strcmp(c->request.method, "HEAD") == 0))
+        buffer_close(&body);
+    else
+        evbuffer_add_reference(output_of(c), body.data, body.size, free_body, body.data);
+}
+
+void http_reply(struct http_connection *c, int status, const char *type, struct buffer body)
+{
+    if (c->has_events)
+        end_events(c, body);
+    else
+        send_whole(c, status, type, body);
+    buffer_close(&c->request.body);
+    hold_bytes(c, 0);
+    enter(c, SENDING);
+    bufferevent_trigger(c->socket, EV_WRITE, BEV_TRIG_DEFER_CALLBACKS);
+}
+
+void http_reply_json(struct http_connection *c, int status, json_t *body)
+{
+    http_reply(c, status, "application/json", http_json_text(body));
 }

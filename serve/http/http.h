@@ -1,10 +1,9 @@
 /* HTTP connections on libevent's sockets, with a clock for clients that stall, caps on the bodies
- * and late replies held at once, errors as JSON, and word of a hang-up. All but http_replies_owed()
- * belongs to the thread that runs the event base. */
+ * and late replies held at once, errors as JSON, and word of a hang-up. Once http_run() has
+ * started, other threads may call only http_replies_owed() and http_json_text(). */
 #ifndef TRELLIS_SERVE_HTTP_HTTP_H
 #define TRELLIS_SERVE_HTTP_HTTP_H
 
-#include <event2/event.h>
 #include <jansson.h>
 
 #include "base/buffer.h"
@@ -12,53 +11,62 @@
 
 struct http;
 
-/* A connection, which has one request at a time. */
-struct http_client;
+/* A client's connection, which has one request at a time. */
+struct http_connection;
 
 struct http_settings {
+    int listen_fd, wake_fd; /* borrowed */
     size_t max_body_bytes;
     double timeout_s;
+    int64_t *n_replies; /* by status; each reply is counted here */
 
-    /* Called before the body is read. It may reply, and then the body never is. */
-    void (*on_head)(struct http_client *client, const struct http_request *request, void *context);
+    /* Called before the body is read. If it replies, the body is never read. */
+    void (*on_head)(struct http_connection *c, const struct http_request *request, void *context);
 
-    /* It must reply, now or later. It may take the request's body, and leave that zeroed. */
-    void (*on_request)(struct http_client *client, struct http_request *request, void *context);
+    /* Called with a whole request, which must get a reply, now or later. It may take the request's
+     * body, and leave that zeroed. */
+    void (*on_request)(struct http_connection *c, struct http_request *request, void *context);
 
-    /* The client that was given this tag has gone, before its reply was ended. */
+    /* Called when the connection with this tag stops waiting for its reply, and must not be used.
+     */
     void (*on_hang_up)(void *tag);
-    void (*on_status)(int status, void *context);
+
+    /* Called while `wake_fd` is readable. False ends http_run(). */
+    bool (*on_wake)(void *context);
     void *context;
 };
 
-/* Borrows the listening socket. NULL if libevent fails. */
-struct http *http_open(struct event_base *base, int fd, const struct http_settings *settings);
+/* Close `*out` even when opening fails. */
+MUST_CHECK bool http_open(struct http **out, const struct http_settings *settings,
+                          struct error *err);
+void *http_run(void *http);
 void http_close(struct http *http);
 
-/* The requests whose replies have not wholly left. */
+/* Counts the requests whose replies have not wholly left. */
 int32_t http_replies_owed(const struct http *http);
 
-void http_set_tag(struct http_client *client, void *tag);
+/* Gives this error to every request that waits for a reply, and reports each as a hang-up. */
+void http_fail_waiting(struct http *http, int status, const char *message);
 
-/* In numbers, without the port. */
-const char *http_client_address(const struct http_client *client);
+/* Sets what on_hang_up gets for the present request. */
+void http_set_tag(struct http_connection *c, void *tag);
 
-/* For the reply to the present request, whoever makes it. The value must hold no line end. */
-void http_add_header(struct http_client *client, const char *name, const char *value);
+/* The client's IP address in numbers, without the port. */
+const char *http_peer_address(const struct http_connection *c);
 
-/* Each of these ends the reply, and the client must not be used afterwards. They take over the
- * body, which is not copied. */
-void http_reply(struct http_client *client, int status, const char *type, struct buffer body);
-void http_reply_json(struct http_client *client, int status, json_t *body);
-void http_reply_error(struct http_client *client, int status, const char *format, ...)
-    PRINTF_LIKE(3, 4);
-void http_end_events(struct http_client *client);
+/* Adds a header to the reply to the present request. The value must hold no line end. */
+void http_add_header(struct http_connection *c, const char *name, const char *value);
 
 /* Sends one server-sent event, after the head of the reply if it is the first. */
-void http_send_event(struct http_client *client, const char *data);
-bool http_has_events(const struct http_client *client);
+void http_send_event(struct http_connection *c, const char *data);
 
-/* Compact JSON for a reply. Close it with buffer_close(). */
-struct buffer http_json_text(const json_t *json);
+/* These end the reply, and the connection must not be used afterwards. They take over the body,
+ * without a copy. In a stream that has begun, the body is the last event. */
+void http_reply(struct http_connection *c, int status, const char *type, struct buffer body);
+void http_reply_json(struct http_connection *c, int status, json_t *body);
+#define http_reply_error(c, status, ...) http_reply_json(c, status, api_error(status, __VA_ARGS__))
+
+/* Compact JSON for a reply. It releases `json`. */
+struct buffer http_json_text(json_t *json);
 
 #endif

@@ -11,7 +11,8 @@
 
 #include "base/memory.h"
 
-/* -1 with errno set. Connections inherit TCP_NODELAY, so that no token waits for the next. */
+/* A listening socket, or -1 with errno set. Its connections inherit TCP_NODELAY, so that no token
+ * waits for the next. */
 static int listen_at(const struct addrinfo *address)
 {
     int on = 1, fd = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);

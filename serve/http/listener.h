@@ -12,7 +12,7 @@ struct listener {
     bool is_loopback;
 };
 
-/* Port 0 takes a free one. */
+/* Port 0 stands for any free port. */
 MUST_CHECK bool listener_open(struct listener *l, const char *host, int32_t port,
                               struct error *err);
 void listener_close(struct listener *l);

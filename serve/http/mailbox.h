@@ -1,4 +1,4 @@
-/* A queue from any threads to one, which can wait for it or poll its descriptor. */
+/* A queue of messages from any threads to one, which waits for it or polls its wake descriptor. */
 #ifndef TRELLIS_SERVE_HTTP_MAILBOX_H
 #define TRELLIS_SERVE_HTTP_MAILBOX_H
 
@@ -7,38 +7,37 @@
 
 #include "base/buffer.h"
 
-struct exchange;
-
-/* An exchange itself, or with `event`, a piece of its stream that the reader closes. */
-struct letter {
-    struct exchange *exchange;
+/* A task, or one event of that task's stream. The reader closes the event. */
+struct message {
+    struct server_task *task;
     struct buffer event;
+    STAILQ_ENTRY(message) link;
 };
 
 struct mailbox {
     pthread_mutex_t lock;
-    STAILQ_HEAD(, envelope) envelopes;
-    int bell_fd;
+    STAILQ_HEAD(, message) messages;
+    int wake_fd;
 };
 
-/* The struct must not move afterwards. Close it, empty, even when this fails. */
+/* An open mailbox must not move. Close it, empty, even when opening fails. */
 MUST_CHECK bool mailbox_open(struct mailbox *m, struct error *err);
 void mailbox_close(struct mailbox *m);
 
-/* Putting wakes nobody, so that one ring can follow many letters. */
-void mailbox_put(struct mailbox *m, struct letter letter);
-void mailbox_ring(const struct mailbox *m);
+/* Putting a message wakes nobody, so that one wake can follow many messages. */
+void mailbox_put(struct mailbox *m, struct message message);
+void mailbox_wake(const struct mailbox *m);
 
-static inline void mailbox_send(struct mailbox *m, struct exchange *exchange)
+static inline void mailbox_send(struct mailbox *m, struct server_task *task)
 {
-    mailbox_put(m, (struct letter){exchange});
-    mailbox_ring(m);
+    mailbox_put(m, (struct message){task});
+    mailbox_wake(m);
 }
 
-/* Returns after a ring or a signal, or in `seconds`; a negative time has no end. */
+/* Returns after a wake or a signal, or in `seconds`; a negative time has no end. */
 void mailbox_wait(struct mailbox *m, double seconds);
 
-/* False if it is empty. */
-bool mailbox_take(struct mailbox *m, struct letter *out);
+/* Takes the oldest message. False if there is none. */
+bool mailbox_take(struct mailbox *m, struct message *out);
 
 #endif

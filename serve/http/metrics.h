@@ -20,7 +20,7 @@ struct engine_metrics {
 
 void histogram_add(struct histogram *h, double seconds);
 
-/* `n_replies` is by HTTP status. */
+/* Appends the text of /metrics. `n_replies` is indexed by HTTP status. */
 void metrics_write(struct buffer *out, const struct engine_metrics *m,
                    const int64_t n_replies[N_STATUSES]);
 

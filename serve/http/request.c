@@ -23,10 +23,8 @@ static const char *const field_names[N_HTTP_FIELDS] = {
     [HTTP_TRANSFER_ENCODING] = "Transfer-Encoding",
 };
 
-#define refuse(f, its_status, ...)                                                                 \
-    (*(f) = (struct api_failure){its_status}, error_input(&(f)->cause, __VA_ARGS__))
-
-/* Leaves *out NULL until a whole line has come. Free it in any case. */
+/* Takes one line, or leaves *out NULL until a whole one has come. Free *out even after a failure.
+ */
 static bool take_line(char **out, struct http_request *r, struct evbuffer *input,
                       struct api_failure *f)
 {
@@ -34,14 +32,14 @@ static bool take_line(char **out, struct http_request *r, struct evbuffer *input
     *out = evbuffer_readln(input, &n, EVBUFFER_EOL_CRLF);
     r->n_line_bytes += n_before - evbuffer_get_length(input);
     if (r->n_line_bytes + (*out ? 0 : n_before) > MAX_HEAD_BYTES)
-        return refuse(f, 400, "the request's %s is larger than %s; send a shorter one",
-                      r->phase < HTTP_AT_BODY ? "head" : "chunk line or trailer",
-                      size_text(MAX_HEAD_BYTES).text);
+        return api_fail(f, 400, "the request's %s is larger than %s; send a shorter one",
+                        r->phase < HTTP_AT_BODY ? "head" : "chunk line or trailer",
+                        size_text(MAX_HEAD_BYTES).text);
     return !*out || strcspn(*out, "\r") == n ||
-           refuse(f, 400, "a line holds a NUL or a lone CR; send plain HTTP/1.1, without TLS");
+           api_fail(f, 400, "a line holds a NUL or a lone CR; send plain HTTP/1.1, without TLS");
 }
 
-/* NULL if the target is not one. A proxy's clients send a whole URL. */
+/* The path of a request's target, or NULL if it holds a NUL. A proxy's clients send a whole URL. */
 static char *decode_path(char *target)
 {
     struct evhttp_uri *url =
@@ -57,7 +55,7 @@ static char *decode_path(char *target)
     return NULL;
 }
 
-/* Empty lines may come before it. */
+/* Empty lines may come before the request line. */
 static bool read_request_line(struct http_request *r, char *line, struct api_failure *f)
 {
     char *rest = NULL, *method = strtok_r(line, BLANKS, &rest);
@@ -66,11 +64,11 @@ static bool read_request_line(struct http_request *r, char *line, struct api_fai
     char *target = strtok_r(NULL, BLANKS, &rest), *version = strtok_r(NULL, BLANKS, &rest);
     if (!version || strncmp(version, "HTTP/", 5) != 0 || strtok_r(NULL, BLANKS, &rest) ||
         !(r->path = decode_path(target)))
-        return refuse(f, 400,
-                      "this is not an HTTP request; start with a line such as \"GET /health "
-                      "HTTP/1.1\", with %%20 for a space in the path");
+        return api_fail(f, 400,
+                        "this is not an HTTP request; start with a line such as \"GET /health "
+                        "HTTP/1.1\", with %%20 for a space in the path");
     if (strncmp(version, "HTTP/1.", 7) != 0)
-        return refuse(f, 505, "the server does not speak %.20s; use HTTP/1.1", version);
+        return api_fail(f, 505, "the server does not speak %.20s; use HTTP/1.1", version);
     r->method = string_copy(method);
     r->is_http_1_0 = strcmp(version, "HTTP/1.0") == 0;
     r->phase = HTTP_AT_FIELD;
@@ -96,8 +94,8 @@ static bool read_field(struct http_request *r, char *line, struct api_failure *f
         return true;
     }
     if (n_name == 0 || line[n_name] != ':')
-        return refuse(f, 400, "the header \"%.*s\" is broken; write it as \"Name: value\"",
-                      (int)min_i64((int64_t)n_name, 100), line);
+        return api_fail(f, 400, "the header \"%.*s\" is broken; write it as \"Name: value\"",
+                        (int)min_i64((int64_t)n_name, 100), line);
     line[n_name] = '\0';
     r->last_field = NULL;
     for (int32_t i = 0; i < N_HTTP_FIELDS; i++)
@@ -116,7 +114,7 @@ static bool has_token(const char *list, const char *token)
     return false;
 }
 
-/* It may be given more than once, if the values are equal. */
+/* Content-Length may be given more than once, if the values are equal. */
 static bool read_length(uint64_t *out, const char *text, struct api_failure *f)
 {
     size_t n = strspn(text, DIGITS);
@@ -125,12 +123,12 @@ static bool read_length(uint64_t *out, const char *text, struct api_failure *f)
         rest += 2 + n;
     *out = strtoull(text, NULL, 10);
     return (n > 0 && !*rest) ||
-           refuse(f, 400, "Content-Length is \"%.100s\", but must be the body's size in bytes",
-                  text);
+           api_fail(f, 400, "Content-Length is \"%.100s\", but must be the body's size in bytes",
+                    text);
 }
 
-/* A proxy may have framed a request with both a length and chunks in the other way, so nothing
- * that follows one is read. */
+/* Works out how the body is framed. A request with both a length and chunks is the last of its
+ * connection, because a proxy in front of us may have taken it to end elsewhere. */
 static bool end_head(struct http_request *r, struct api_failure *f)
 {
     const char *transfer = r->fields[HTTP_TRANSFER_ENCODING].data;
@@ -138,8 +136,9 @@ static bool end_head(struct http_request *r, struct api_failure *f)
     const char *wish = r->fields[HTTP_CONNECTION].data;
     const struct buffer *encoding = &r->fields[HTTP_CONTENT_ENCODING];
     if (transfer && strcasecmp(transfer, "chunked") != 0)
-        return refuse(f, has_token(transfer, "chunked") ? 501 : 400,
-                      "Transfer-Encoding is \"%.100s\", but must be chunked, or absent", transfer);
+        return api_fail(f, has_token(transfer, "chunked") ? 501 : 400,
+                        "Transfer-Encoding is \"%.100s\", but must be chunked, or absent",
+                        transfer);
     if (!transfer && length && !read_length(&r->n_data_bytes_left, length, f))
         return false;
     r->is_chunked = transfer != NULL;
@@ -151,18 +150,18 @@ static bool end_head(struct http_request *r, struct api_failure *f)
     for (const char *const *c = (const char *const[]){"gzip", "deflate", "br", "zstd", NULL}; *c;
          c++)
         if (has_token(encoding->data, *c))
-            return refuse(f, 415, "Content-Encoding is %s; send the body uncompressed", *c);
+            return api_fail(f, 415, "Content-Encoding is %s; send the body uncompressed", *c);
     return true;
 }
 
-/* Extensions follow a semicolon, and are ignored. */
+/* A chunk's extensions follow a semicolon, and are ignored. */
 static bool read_chunk_size(struct http_request *r, const char *line, struct api_failure *f)
 {
     size_t n = strspn(line, "0123456789abcdefABCDEF");
     char next = line[n + strspn(line + n, BLANKS)];
     if (n == 0 || (next != '\0' && next != ';'))
-        return refuse(f, 400, "a chunk starts with \"%.40s\", but must start with its size in hex",
-                      line);
+        return api_fail(f, 400,
+                        "a chunk starts with \"%.40s\", but must start with its size in hex", line);
     r->n_data_bytes_left = strtoull(line, NULL, 16);
     r->phase = r->n_data_bytes_left > 0 ? HTTP_AT_DATA : HTTP_AT_TRAILER;
     r->n_line_bytes = 0;
@@ -180,7 +179,8 @@ static bool read_line(struct http_request *r, char *line, struct api_failure *f)
         return read_chunk_size(r, line, f);
     case HTTP_AT_CHUNK_END:
         r->phase = HTTP_AT_CHUNK;
-        return !*line || refuse(f, 400, "a chunk is longer than its size says; count it in bytes");
+        return !*line ||
+               api_fail(f, 400, "a chunk is longer than its size says; count it in bytes");
     default: /* the trailer's fields are ignored */
         r->phase = *line ? HTTP_AT_TRAILER : HTTP_AT_END;
         return true;
@@ -224,8 +224,8 @@ bool http_read_body(struct http_request *r, struct evbuffer *input, size_t max_b
         r->phase = r->is_chunked ? HTTP_AT_CHUNK : HTTP_AT_DATA;
     while (read_lines(r, input, f)) {
         if (r->n_data_bytes_left > max_bytes - r->body.size)
-            return refuse(f, 413, "the body is larger than %s; send less, or raise --max-body-mb",
-                          size_text((int64_t)max_bytes).text);
+            return api_fail(f, 413, "the body is larger than %s; send less, or raise --max-body-mb",
+                            size_text((int64_t)max_bytes).text);
         if (r->phase != HTTP_AT_DATA || evbuffer_get_length(input) == 0)
             return true;
         read_data(r, input);

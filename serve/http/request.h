@@ -7,7 +7,7 @@
 #include "base/buffer.h"
 #include "serve/openai/api_error.h"
 
-/* The fields that are kept. */
+/* The header fields that the server reads. Others are skipped. */
 enum http_field {
     HTTP_AUTHORIZATION,
     HTTP_CONNECTION,
@@ -33,7 +33,7 @@ enum http_phase {
     HTTP_AT_END
 };
 
-/* A zeroed one is ready to be read. */
+/* A zeroed request is ready to be read. */
 struct http_request {
     enum http_phase phase;
     char *method, *path;                 /* the path is decoded, and has no query */
@@ -41,13 +41,13 @@ struct http_request {
     struct buffer body;
     bool is_http_1_0, is_chunked, keeps_alive, expects_continue;
 
-    struct buffer *last_field;
-    size_t n_line_bytes; /* of the head, a chunk's line or the trailer, so far */
+    struct buffer *last_field; /* which a folded line continues, or NULL */
+    size_t n_line_bytes;       /* of the head, a chunk's line or the trailer, so far */
     uint64_t n_data_bytes_left;
 };
 
-/* Each takes what it can of `input`, and nothing that follows the request. The head is whole from
- * HTTP_AT_BODY on, and one with no body goes straight to HTTP_AT_END. */
+/* These take what they can of `input`, and nothing that follows the request. The head is whole from
+ * HTTP_AT_BODY on, and a request with no body goes straight to HTTP_AT_END. */
 MUST_CHECK bool http_read_head(struct http_request *r, struct evbuffer *input,
                                struct api_failure *f);
 MUST_CHECK bool http_read_body(struct http_request *r, struct evbuffer *input, size_t max_bytes,

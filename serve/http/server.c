@@ -1,4 +1,4 @@
-/* The server's start and end, and the loop of its engine's thread. */
+/* The server's start and end, and the loop of the engine thread. */
 #include "serve/http/server.h"
 
 #include <errno.h>
@@ -11,10 +11,11 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/thread.h"
-#include "serve/http/exchange.h"
+#include "serve/http/threads.h"
 
-/* mpirun follows SIGTERM with SIGKILL after a second. */
-static const double LAST_WORDS_S = 0.3, STOP_POLL_S = 0.05, REPLY_POLL_S = 2e-3;
+/* The time for the last replies of a job that must end: mpirun sends SIGKILL after a second. */
+static const double LAST_REPLIES_S = 0.3;
+static const double STOP_POLL_S = 0.05, REPLY_POLL_S = 2e-3;
 
 static void publish_metrics(struct server *s)
 {
@@ -33,86 +34,88 @@ static void publish_metrics(struct server *s)
     pthread_mutex_unlock(&s->shown_lock);
 }
 
-static void note_first_token(struct exchange *x)
+static void note_first_token(struct server_task *task)
 {
-    if (!x->has_first_token && x->call.usage.n_generated > 0) {
-        histogram_add(&x->server->metrics.first_token, clock_seconds() - x->arrival_s);
-        x->has_first_token = true;
+    if (!task->has_first_token && task->call.usage.n_generated > 0) {
+        histogram_add(&task->server->metrics.first_token, clock_seconds() - task->arrival_s);
+        task->has_first_token = true;
     }
 }
 
 static void on_event(struct call *c, struct buffer event)
 {
-    struct exchange *x = c->context;
-    mailbox_put(&x->server->front.mailbox, (struct letter){x, event});
-    x->server->has_unrung_events = true;
+    struct server_task *task = c->context;
+    mailbox_put(&task->server->http_thread.mailbox, (struct message){task, event});
+    task->server->has_new_events = true;
 }
 
 static void on_done(struct call *c)
 {
-    struct exchange *x = c->context;
-    struct server *s = x->server;
-    note_first_token(x);
+    struct server_task *task = c->context;
+    struct server *s = task->server;
+    note_first_token(task);
     if (c->outcome == CALL_ANSWERED)
-        histogram_add(&s->metrics.whole_request, clock_seconds() - x->arrival_s);
+        histogram_add(&s->metrics.whole_request, clock_seconds() - task->arrival_s);
     s->metrics.n_cancelled += c->outcome == CALL_CANCELLED;
     s->n_sequences -= query_choices(&c->query);
-    x->is_running = false;
-    TAILQ_REMOVE(&s->running, x, link);
-    TAILQ_INSERT_TAIL(&s->finished, x, link);
+    task->is_running = false;
+    TAILQ_REMOVE(&s->running, task, link);
+    TAILQ_INSERT_TAIL(&s->finished, task, link);
 }
 
 static void start_arrivals(struct server *s)
 {
-    for (struct letter letter; mailbox_take(&s->mailbox, &letter);) {
-        struct exchange *x = letter.exchange;
-        x->call.on_event = on_event;
-        x->call.on_done = on_done;
-        x->call.context = x;
-        x->is_running = true;
-        TAILQ_INSERT_TAIL(&s->running, x, link);
-        call_start(&x->call, s->settings.service, s->engine);
-        s->metrics.n_prompt_tokens += x->call.usage.n_prompt * x->call.query.n_samples;
-        if (x->is_abandoned)
-            call_cancel(&x->call);
+    for (struct message m; mailbox_take(&s->arrivals, &m);) {
+        struct server_task *task = m.task;
+        task->call.on_event = on_event;
+        task->call.on_done = on_done;
+        task->call.context = task;
+        task->is_running = true;
+        TAILQ_INSERT_TAIL(&s->running, task, link);
+        call_start(&task->call, s->settings.service, s->engine);
+        s->metrics.n_prompt_tokens += task->call.usage.n_prompt * task->call.query.n_samples;
+        if (task->is_abandoned)
+            call_cancel(&task->call);
     }
 }
 
 static void cancel_unwanted(struct server *s)
 {
-    for (struct letter letter; mailbox_take(&s->hang_ups, &letter);) {
-        if (letter.exchange->is_running)
-            call_cancel(&letter.exchange->call);
-        exchange_release(letter.exchange);
+    for (struct message m; mailbox_take(&s->hang_ups, &m);) {
+        if (m.task->is_running)
+            call_cancel(&m.task->call);
+        task_release(m.task);
     }
-    for (struct exchange *x = TAILQ_FIRST(&s->running), *next; x && s->stop == STOP_NOW; x = next) {
-        next = TAILQ_NEXT(x, link);
-        call_cancel(&x->call);
+    for (struct server_task *task = TAILQ_FIRST(&s->running), *next; task && s->stop == STOP_NOW;
+         task = next) {
+        next = TAILQ_NEXT(task, link);
+        call_cancel(&task->call);
     }
 }
 
-/* The sequences that run are the oldest, so no exchange further on can have had a token, but for
- * one whose other sequences wait. */
+/* Only the oldest tasks can have had a token: one for each running sequence at most, and one more
+ * whose other sequences wait. */
 static void note_first_tokens(struct server *s)
 {
     int32_t n_left = s->engine->scheduler.n_running + 1;
-    for (struct exchange *x = TAILQ_FIRST(&s->running); x && n_left-- > 0; x = TAILQ_NEXT(x, link))
-        note_first_token(x);
+    for (struct server_task *task = TAILQ_FIRST(&s->running); task && n_left-- > 0;
+         task = TAILQ_NEXT(task, link))
+        note_first_token(task);
 }
 
-/* Metrics go first, so that a client who has its reply finds it counted. */
+/* Metrics are published first, so that a client who has its reply finds it counted. */
 static void pass_on_results(struct server *s)
 {
     note_first_tokens(s);
     publish_metrics(s);
-    for (struct exchange *x; (x = TAILQ_FIRST(&s->finished));) {
-        TAILQ_REMOVE(&s->finished, x, link);
-        x->task = TASK_WRITE_REPLY;
-        clerk_assign(x);
+    for (struct server_task *task; (task = TAILQ_FIRST(&s->finished));) {
+        TAILQ_REMOVE(&s->finished, task, link);
+        task->kind = TASK_WRITE_REPLY;
+        text_worker_assign(task);
     }
-    if (s->has_unrung_events)
-        mailbox_ring(&s->front.mailbox);
-    s->has_unrung_events = false;
+    if (s->has_new_events)
+        mailbox_wake(&s->http_thread.mailbox);
+    s->has_new_events = false;
 }
 
 static void ignore_finish(struct request *r)
@@ -120,7 +123,7 @@ static void ignore_finish(struct request *r)
     (void)r;
 }
 
-/* One token through every rank. It tries the devices and the links for data, which heartbeats
+/* Passes one token through every rank, to try the devices and the links for data, which heartbeats
  * do not touch. */
 static bool probe_ranks(struct engine *e, struct error *err)
 {
@@ -130,42 +133,43 @@ static bool probe_ranks(struct engine *e, struct error *err)
     return ok;
 }
 
-/* Sleeps until there may be work. */
+/* Sleeps until there may be work, or probes the ranks if they have been idle for a timeout. */
 static bool idle(struct server *s, double *last_step_s, struct error *err)
 {
     if (comm_size(s->comm) == 1 || clock_seconds() < *last_step_s + s->settings.rank_timeout_s) {
-        mailbox_wait(&s->mailbox, STOP_POLL_S);
+        mailbox_wait(&s->arrivals, STOP_POLL_S);
         return true;
     }
     *last_step_s = clock_seconds();
     return probe_ranks(s->engine, err);
 }
 
-/* On any thread. */
+/* The failure hook, which may run on any thread. */
 static void tell_clients_of_failure(void *server)
 {
     struct server *s = server;
     s->has_failed = true;
-    mailbox_ring(&s->front.mailbox);
-    double leave_at_s = clock_seconds() + LAST_WORDS_S;
-    while (http_replies_owed(s->front.http) > 0 && clock_seconds() < leave_at_s)
+    mailbox_wake(&s->http_thread.mailbox);
+    double leave_at_s = clock_seconds() + LAST_REPLIES_S;
+    while (http_replies_owed(s->http) > 0 && clock_seconds() < leave_at_s)
         clock_sleep(REPLY_POLL_S);
 }
 
-/* Sets *leave_at_s once the clients that are still reading have only so long. */
+/* Whether a server that was asked to stop may leave. At STOP_NOW it sets *leave_at_s, after which
+ * clients that are still reading are cut off. */
 static bool has_ended(struct server *s, double *leave_at_s)
 {
-    if (s->stop == STOP_NOT_ASKED || s->n_exchanges > 0)
+    if (s->stop == STOP_NOT_ASKED || s->n_tasks > 0)
         return false;
     if (s->stop == STOP_NOW)
-        *leave_at_s = fmin(*leave_at_s, clock_seconds() + LAST_WORDS_S);
-    return http_replies_owed(s->front.http) == 0 || clock_seconds() > *leave_at_s;
+        *leave_at_s = fmin(*leave_at_s, clock_seconds() + LAST_REPLIES_S);
+    return http_replies_owed(s->http) == 0 || clock_seconds() > *leave_at_s;
 }
 
 bool server_run(struct server *s, struct error *err)
 {
-    s->front.has_thread = thread_start(&s->front.thread, front_run, s, err);
-    if (!s->front.has_thread)
+    s->http_thread.has_started = thread_start(&s->http_thread.id, http_run, s->http, err);
+    if (!s->http_thread.has_started)
         return false;
     comm_set_failure_hook(s->comm, tell_clients_of_failure, s);
     double last_step_s = clock_seconds();
@@ -173,7 +177,7 @@ bool server_run(struct server *s, struct error *err)
     for (double leave_at_s = INFINITY; !has_ended(s, &leave_at_s);) {
         enum stop_level level = ok ? comm_stop_level(s->comm) : STOP_NOW;
         if (atomic_exchange(&s->stop, level) != level)
-            log_info("stopping: %d requests under way are %s", s->n_exchanges,
+            log_info("stopping: %d requests under way are %s", s->n_tasks,
                      level == STOP_NOW ? "dropped" : "finished first");
         start_arrivals(s);
         cancel_unwanted(s);
@@ -190,12 +194,14 @@ bool server_run(struct server *s, struct error *err)
     return ok;
 }
 
-static bool start_clerk(struct clerk *c, struct server *s, struct tokenizer *encoder,
-                        struct error *err)
+static bool start_worker(struct text_worker *w, struct server *s, struct tokenizer *encoder,
+                         struct error *err)
 {
-    *c = (struct clerk){.server = s, .encoder = encoder};
-    c->has_thread = mailbox_open(&c->mailbox, err) && thread_start(&c->thread, clerk_run, c, err);
-    return c->has_thread;
+    *w = (struct text_worker){.server = s, .encoder = encoder};
+    struct server_thread *t = &w->thread;
+    t->has_started =
+        mailbox_open(&t->mailbox, err) && thread_start(&t->id, text_worker_run, w, err);
+    return t->has_started;
 }
 
 bool server_open(struct server **out, const struct server_settings *settings, struct engine *engine,
@@ -213,17 +219,17 @@ bool server_open(struct server **out, const struct server_settings *settings, st
     publish_metrics(s);
     if (getentropy(s->entropy, sizeof s->entropy) != 0)
         return error_runtime(err, "cannot get random bytes: %s", strerror(errno));
-    return mailbox_open(&s->mailbox, err) && mailbox_open(&s->hang_ups, err) &&
-           front_open(s, err) &&
-           start_clerk(&s->quick_clerk, s, settings->service->tokenizer, err) &&
-           start_clerk(&s->slow_clerk, s, settings->second_encoder, err);
+    return mailbox_open(&s->arrivals, err) && mailbox_open(&s->hang_ups, err) &&
+           http_thread_open(s, err) &&
+           start_worker(&s->small_worker, s, settings->service->tokenizer, err) &&
+           start_worker(&s->large_worker, s, settings->second_encoder, err);
 }
 
-static void end_thread(pthread_t thread, bool has_thread, const struct mailbox *mailbox)
+static void end_thread(struct server_thread *t)
 {
-    mailbox_ring(mailbox);
-    if (has_thread)
-        pthread_join(thread, NULL);
+    mailbox_wake(&t->mailbox);
+    if (t->has_started)
+        pthread_join(t->id, NULL);
 }
 
 void server_close(struct server *s)
@@ -231,14 +237,15 @@ void server_close(struct server *s)
     if (!s)
         return;
     s->is_closing = true;
-    end_thread(s->front.thread, s->front.has_thread, &s->front.mailbox);
-    end_thread(s->quick_clerk.thread, s->quick_clerk.has_thread, &s->quick_clerk.mailbox);
-    end_thread(s->slow_clerk.thread, s->slow_clerk.has_thread, &s->slow_clerk.mailbox);
-    front_close(&s->front);
-    mailbox_close(&s->quick_clerk.mailbox);
-    mailbox_close(&s->slow_clerk.mailbox);
-    mailbox_close(&s->mailbox);
+    end_thread(&s->http_thread);
+    end_thread(&s->small_worker.thread);
+    end_thread(&s->large_worker.thread);
+    http_close(s->http);
     cancel_unwanted(s);
+    mailbox_close(&s->http_thread.mailbox);
+    mailbox_close(&s->small_worker.thread.mailbox);
+    mailbox_close(&s->large_worker.thread.mailbox);
+    mailbox_close(&s->arrivals);
     mailbox_close(&s->hang_ups);
     pthread_mutex_destroy(&s->shown_lock);
     free(s);

@@ -1,4 +1,4 @@
-/* The OpenAI server. The calling thread runs the engine, and others do all the rest. */
+/* The OpenAI server. The calling thread runs the engine, and threads.h describes the others. */
 #ifndef TRELLIS_SERVE_HTTP_SERVER_H
 #define TRELLIS_SERVE_HTTP_SERVER_H
 
@@ -9,10 +9,10 @@
 
 struct server;
 
-/* All of it is borrowed. */
+/* The server borrows everything that its settings point to. */
 struct server_settings {
     const struct service *service;
-    struct tokenizer *second_encoder; /* a copy of the service's */
+    struct tokenizer *second_encoder; /* a copy of the service's tokenizer */
     const struct listener *listener;
     const struct access *access;
     const char *model_root; /* for /v1/models */
@@ -21,7 +21,7 @@ struct server_settings {
     double client_timeout_s, rank_timeout_s;
 };
 
-/* Close the server even when this fails. */
+/* Close the server even when opening fails. */
 MUST_CHECK bool server_open(struct server **out, const struct server_settings *settings,
                             struct engine *engine, struct error *err);
 

@@ -1,5 +1,6 @@
 #include "serve/openai/api_error.h"
 
+#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -11,8 +12,10 @@ bool api_blame(struct api_failure *failure, const char *param)
     return false;
 }
 
-static json_t *error_object(int status, const char *code, const char *param, const char *message)
+json_t *api_failure_json(const struct api_failure *failure)
 {
+    int status = failure->status;
+    const char *message = failure->cause.message, *param = failure->param;
     const char *type = status >= 500   ? "server_error"
                        : status == 429 ? "rate_limit_error"
                        : status == 401 ? "authentication_error"
@@ -23,15 +26,15 @@ static json_t *error_object(int status, const char *code, const char *param, con
     return json_pack("{s:{s:o, s:s, s:o, s:s?}}", "error", "message",
                      json_text(message, strlen(message)), "type", type, "param",
                      *param ? json_text(param, strlen(param)) : json_null(), "code",
-                     code ? code : usual_code);
+                     failure->code ? failure->code : usual_code);
 }
 
-json_t *api_failure_json(const struct api_failure *failure)
+json_t *api_error(int status, const char *format, ...)
 {
-    return error_object(failure->status, failure->code, failure->param, failure->cause.message);
-}
-
-json_t *api_error(int status, const char *message)
-{
-    return error_object(status, NULL, "", message);
+    struct api_failure failure = {status};
+    va_list args;
+    va_start(args, format);
+    vsnprintf(failure.cause.message, sizeof failure.cause.message, format, args);
+    va_end(args);
+    return api_failure_json(&failure);
 }

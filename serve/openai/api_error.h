@@ -14,11 +14,15 @@ struct api_failure {
     struct error cause;
 };
 
+/* Fills a failure with a status and a message, and yields false. */
+#define api_fail(f, its_status, ...)                                                               \
+    (*(f) = (struct api_failure){its_status}, error_input(&(f)->cause, __VA_ARGS__))
+
 /* Names the field at fault, and yields false: `return read(..., &f->cause) || api_blame(f, key)` */
 bool api_blame(struct api_failure *failure, const char *param);
 
-/* Each gives a new error object. A message may hold any bytes. */
+/* These give a new error object. A message may hold any bytes. */
 json_t *api_failure_json(const struct api_failure *failure);
-json_t *api_error(int status, const char *message);
+json_t *api_error(int status, const char *format, ...) PRINTF_LIKE(2, 3);
 
 #endif

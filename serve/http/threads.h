@@ -1,0 +1,101 @@
+/* Private to the server: its threads, and the task that carries a request between them.
+ *
+ *     HTTP thread -> text worker -> engine thread -> text worker -> HTTP thread
+ *
+ * The HTTP thread owns the connections, and itself answers the routes that need no work. A text
+ * worker parses, renders and encodes a body, and later writes its reply. One worker takes small
+ * tasks and one takes large ones, so that neither tokens nor small requests wait for a long text.
+ * The engine thread owns MPI, and sends the events of a stream straight to the HTTP thread. */
+#ifndef TRELLIS_SERVE_HTTP_THREADS_H
+#define TRELLIS_SERVE_HTTP_THREADS_H
+
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "comm/stop.h"
+#include "serve/http/http.h"
+#include "serve/http/mailbox.h"
+#include "serve/http/metrics.h"
+#include "serve/http/server.h"
+#include "serve/openai/call.h"
+
+enum task_kind { TASK_COMPLETE, TASK_CHAT, TASK_TOKENIZE, TASK_DETOKENIZE, TASK_WRITE_REPLY };
+
+/* A POST, from its body to its reply. The thread that last took it from a mailbox owns it. */
+struct server_task {
+    struct server *server;
+    struct http_connection *connection; /* for the HTTP thread alone; NULL once it is abandoned */
+    atomic_bool is_abandoned;
+    _Atomic int32_t n_holders; /* its owner, and the message that tells of a hang-up */
+
+    enum task_kind kind;
+    _Atomic(char *) body; /* taken by a text worker, or by the HTTP thread on a hang-up */
+    size_t n_body_bytes;
+    struct digest_text caller;
+    uint64_t number; /* in order of arrival */
+    double arrival_s;
+
+    struct call call;
+    bool is_running, has_first_token; /* for the engine thread alone */
+    TAILQ_ENTRY(server_task) link;
+
+    int status;
+    struct buffer reply; /* or the last event of a stream */
+};
+
+struct server_thread {
+    struct mailbox mailbox;
+    pthread_t id;
+    bool has_started;
+};
+
+struct text_worker {
+    struct server *server;
+    struct server_thread thread;
+    struct tokenizer *encoder;
+};
+
+struct server {
+    struct server_settings settings;
+    uint64_t entropy[2]; /* for seeds, and for ids */
+    time_t started;
+    int32_t max_sequences; /* running and waiting */
+
+    struct server_thread http_thread;
+    struct text_worker small_worker, large_worker;
+    _Atomic int32_t n_tasks, n_sequences;
+    _Atomic enum stop_level stop;
+    atomic_bool is_closing, has_failed;
+    struct comm *comm;
+
+    /* For the HTTP thread alone. */
+    struct http *http;
+    uint64_t n_arrivals;
+    int64_t n_replies[N_STATUSES];
+
+    /* For the engine thread alone. */
+    struct engine *engine;
+    struct mailbox arrivals, hang_ups;
+    TAILQ_HEAD(, server_task) running, finished; /* the running are in order of arrival */
+    bool has_new_events;                         /* for which the HTTP thread is yet to be woken */
+    struct engine_metrics metrics;
+
+    pthread_mutex_t shown_lock;
+    struct engine_metrics shown_metrics; /* as of the last step */
+};
+
+static inline void task_release(struct server_task *task)
+{
+    if (--task->n_holders == 0)
+        free(task);
+}
+
+/* Sets s->http, which http_run() then serves on the HTTP thread. */
+MUST_CHECK bool http_thread_open(struct server *s, struct error *err);
+
+void *text_worker_run(void *worker);
+
+/* Passes a task to the text worker that suits its size. */
+void text_worker_assign(struct server_task *task);
+
+#endif
