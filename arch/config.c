@@ -174,6 +174,7 @@ static bool parse_shared(struct model_config *c, const struct family_defaults *u
         .n_kv_heads = usual->n_kv_heads,
         .head_dim = usual->head_dim,
         .max_positions = usual->max_positions,
+        .embedding_scale = 1,
         .tied_head = usual->tied_head,
         .ends[ROLE_EMBEDDING] = {ROLE_EMBEDDING, "model.embed_tokens.weight", AXIS_VOCAB, AXIS_DIM},
         .ends[ROLE_FINAL_NORM] = {ROLE_FINAL_NORM, "model.norm.weight", AXIS_DIM},
@@ -190,6 +191,19 @@ static bool parse_shared(struct model_config *c, const struct family_defaults *u
     return ok;
 }
 
+/* A multimodal config's "text_config", under the few settings that the outer level also has. */
+static json_t *text_settings(const json_t *outer)
+{
+    static const char *const keys[] = {
+        "bos_token_id", "eos_token_id",        "dtype",
+        "torch_dtype",  "tie_word_embeddings", "quantization_config"};
+    json_t *text = json_copy(json_member(outer, "text_config"));
+    for (int32_t i = 0; i < COUNT_OF(keys); i++)
+        if (json_member(outer, keys[i]))
+            json_object_set(text, keys[i], json_member(outer, keys[i]));
+    return text;
+}
+
 bool config_parse(struct model_config *config, const json_t *json, struct error *err)
 {
     const char *type = NULL;
@@ -198,8 +212,15 @@ bool config_parse(struct model_config *config, const json_t *json, struct error 
     const struct family *family = family_find(type);
     if (!family)
         return refuse_type(json, err);
-    struct family_reader reader = {config, &family->defaults, json, err};
-    bool ok = parse_shared(config, &family->defaults, json, err) && family->describe(&reader);
+    const json_t *inner = family->other_modules[0] ? json_member(json, "text_config") : NULL;
+    if (inner && !json_is_object(inner))
+        return error_input(err, "\"text_config\" is %s, but must be an object",
+                           json_brief(inner).text);
+    json_t *text = inner ? text_settings(json) : NULL;
+    struct family_reader reader = {config, &family->defaults, text ? text : json, err};
+    bool ok = parse_shared(config, &family->defaults, reader.json, err) &&
+              family->describe(&reader) && (!inner || config_add_generation(config, inner, err));
+    json_decref(text);
     snprintf(config->model_type, sizeof config->model_type, "%s", type);
     assert(!ok || reader.n_added == config->n_layers);
     return ok;

@@ -50,6 +50,8 @@ enum tensor_role {
     ROLE_Q_NORM, /* of the queries, before RoPE */
     ROLE_K_NORM, /* of the keys, before RoPE */
     ROLE_ROUTER,
+    ROLE_ATTN_POST_NORM, /* of attention's result, before it is added to the residual */
+    ROLE_FFN_POST_NORM,  /* of a dense MLP's result, before it is added to the residual */
     N_ROLES
 };
 
@@ -103,7 +105,7 @@ struct layer_spec {
     struct rope_config rope;
     double score_scale; /* attention's scores are q . k * score_scale / sqrt(head_dim) */
     int32_t window;     /* the positions that a query sees, its own included, or 0 for all */
-    enum activation { ACTIVATION_SILU } activation;
+    enum activation { ACTIVATION_SILU, ACTIVATION_GELU } activation; /* GELU in its tanh form */
     int32_t ffn_dim; /* of the MLP, or of one expert */
     struct experts_config experts;
     struct tensor_rule tensors[N_ROLES]; /* by role; an absent tensor has no name */
@@ -123,6 +125,8 @@ struct model_config {
     int32_t head_dim;            /* even, and at most MAX_HEAD_DIM */
     int32_t max_positions;
     float norm_eps;
+    float gain_offset;     /* a norm's gain is its stored weight plus this */
+    float embedding_scale; /* multiplies a token's embedding, but not a tied head */
     enum dtype dtype; /* as the config declares it: f32, f16 or bf16, and f16 when it is silent */
     struct checkpoint_scheme scheme;
     int32_t bos_id;                             /* -1 for none */

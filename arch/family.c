@@ -107,7 +107,9 @@ bool family_set_window(struct family_reader *r, struct layer_spec *layer, struct
     const json_t *type = json_array_get(types, (size_t)r->n_added);
     bool listed_sliding = json_is_text(type, "sliding_attention");
     bool listed_full = json_is_text(type, "full_attention") || json_is_text(type, "attention");
-    bool slides = type && rule.follows_list ? listed_sliding : r->n_added >= rule.first_layer;
+    bool slides = r->n_added >= rule.first_layer &&
+                  (rule.global_every == 0 || (r->n_added + 1) % rule.global_every != 0);
+    slides = type && rule.follows_list ? listed_sliding : slides;
     layer->window = slides ? rule.size : 0;
     return !type || (layer->window ? listed_sliding : listed_full) ||
            unsupported("layer_types", type, "layer types that its window settings imply", r->err);
@@ -117,7 +119,7 @@ bool family_add_layer(struct family_reader *r, const struct layer_spec *layer)
 {
     struct model_config *c = r->config;
     int32_t at = r->n_added++, kind = 0;
-    assert(at < c->n_layers);
+    assert(at < c->n_layers && !(layer->experts.n > 0 && layer_has(layer, ROLE_FFN_POST_NORM)));
     while (kind < c->n_kinds &&
            memcmp((const void *)&c->kinds[kind], (const void *)layer, sizeof *layer) != 0)
         kind++;

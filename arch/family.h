@@ -35,6 +35,10 @@ struct family {
     struct {
         const char *stored, *ours;
     } renamed;
+
+    /* The prefixes of a multimodal checkpoint's other tensors, which are passed over. A family that
+     * has some may keep its settings under "text_config". */
+    const char *other_modules[4]; /* at most three */
 };
 
 /* The family that runs this model_type, or NULL. */
@@ -68,6 +72,7 @@ MUST_CHECK bool family_read_experts(struct family_reader *r, struct experts_conf
 struct window_rule {
     int32_t size;
     int32_t first_layer;
+    int32_t global_every; /* if this is n, every nth layer has no window */
     bool follows_list; /* "layer_types" overrules the rest; otherwise the list must agree with it */
 };
 

@@ -37,8 +37,8 @@ int64_t rule_count_parameters(const struct model_config *config, const struct la
  * as the table first reaches them, so roles may be added anywhere, but never exchanged. */
 static const enum tensor_role LAYER_ROLES[] = {
     ROLE_ATTN_NORM, ROLE_Q,      ROLE_K,      ROLE_V,   ROLE_Q_BIAS,   ROLE_K_BIAS,
-    ROLE_V_BIAS,    ROLE_Q_NORM, ROLE_K_NORM, ROLE_OUT, ROLE_OUT_BIAS, ROLE_FFN_NORM,
-    ROLE_ROUTER,    ROLE_GATE,   ROLE_UP,     ROLE_DOWN};
+    ROLE_V_BIAS,    ROLE_Q_NORM, ROLE_K_NORM, ROLE_OUT, ROLE_OUT_BIAS, ROLE_ATTN_POST_NORM,
+    ROLE_FFN_NORM,  ROLE_ROUTER, ROLE_GATE,   ROLE_UP,  ROLE_DOWN,     ROLE_FFN_POST_NORM};
 _Static_assert(COUNT_OF(LAYER_ROLES) == N_ROLES - 3, "all but the embedding, final norm and head");
 
 /* The roles that one layer has, in that order. The last n_per_expert of them repeat for each

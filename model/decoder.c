@@ -1,7 +1,7 @@
-/* x starts as a token's embedding. Each layer then adds two blocks to it (model/blocks/):
+/* x starts as a token's scaled embedding. Each layer then adds two blocks to it (model/blocks/):
  *
- *   x += attention(norm(x))
- *   x += mlp(norm(x))
+ *   x += norm(attention(norm(x)))
+ *   x += norm(mlp(norm(x)))
  *
  * The logits are Whead norm(x). Every norm is an RMS norm with a gain of its own, and a layer takes
  * only those whose gain it has. A rank makes its own() columns of each product, and a gather brings
@@ -27,12 +27,14 @@ static void record_layer(struct pass *f, struct layer l)
 }
 
 /* A token's row comes from the rank that holds that part of the vocabulary. */
-static void embed(const struct pass *f, const struct weight *w)
+static void embed(const struct pass *f, const struct decoder_weights *w)
 {
     struct cut vocab = pass_cut(f, NULL, AXIS_VOCAB);
-    op_embed(f->p, (struct embed){f->x, *w, own_columns(vocab)});
+    op_embed(f->p, (struct embed){f->x, w->embedding, own_columns(vocab)});
     op_gather(f->p,
               (struct gather){f->x, f->config->dim, GATHER_TOKENS, vocab.columns, vocab.n_members});
+    if (w->embedding_scale.gain.addr)
+        op_norm(f->p, (struct normalize){f->x, f->x, f->config->dim, 1, w->embedding_scale});
 }
 
 static void record_body(struct pass *f, const struct decoder_weights *w,
@@ -45,7 +47,7 @@ static void record_body(struct pass *f, const struct decoder_weights *w,
     f->heads = f->s.heads;
 
     if (plan->stage == 0)
-        embed(f, &w->embedding);
+        embed(f, w);
     else
         op_recv(f->p, f->x, f->config->dim);
     for (int32_t i = 0, layer = plan->layers.begin; layer < plan->layers.end; i++, layer++)

@@ -10,10 +10,15 @@ struct cut pass_cut(const struct pass *f, const struct layer_spec *layer, enum t
 }
 
 void pass_add_product(const struct pass *f, enum linear_label label, const struct weight *w,
-                      struct tensor in, struct cut cut)
+                      struct tensor in, struct cut cut, struct norm post)
 {
     struct cut dim = pass_cut(f, NULL, AXIS_DIM);
     op_gather_for(f->p, gather_of(in, cut), w);
-    op_linear(f->p, (struct linear){own(f->x, dim), in, .w = *w, .then = THEN_ADD, .label = label});
-    op_gather(f->p, gather_of(f->x, dim));
+    struct tensor out = post.gain.addr ? f->s.result : f->x;
+    op_linear(f->p,
+              (struct linear){own(out, dim), in, .w = *w,
+                              .then = post.gain.addr ? THEN_STORE : THEN_ADD, .label = label});
+    op_gather(f->p, gather_of(out, dim));
+    if (post.gain.addr)
+        op_norm(f->p, (struct normalize){f->x, out, f->config->dim, 1, post, .adds = true});
 }

@@ -27,9 +27,9 @@ struct layer {
 /* How the stage's ranks divide an axis. `layer` may be NULL unless the axis is AXIS_FFN. */
 struct cut pass_cut(const struct pass *f, const struct layer_spec *layer, enum tensor_axis axis);
 
-/* x += w in, where each rank has made its own columns of `in`. */
+/* x += post(w in), where each rank has made its own columns of `in`. */
 void pass_add_product(const struct pass *f, enum linear_label label, const struct weight *w,
-                      struct tensor in, struct cut cut);
+                      struct tensor in, struct cut cut, struct norm post);
 
 /* Each block adds its result to x, which is whole on every rank before and after. */
 void add_attention(struct pass *f, struct layer l);

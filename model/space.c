@@ -2,19 +2,21 @@
 
 #include "model/allocator.h"
 
-/* The largest sizes among the layers' MLPs. */
-struct mlp_sizes {
-    int32_t dense_dim, expert_dim, n_experts, n_chosen;
+/* The largest sizes that any layer needs. */
+struct layer_sizes {
+    int32_t result_dim, dense_dim, expert_dim, n_experts, n_chosen;
 };
 
-static struct mlp_sizes largest_mlp(const struct model_config *c)
+static struct layer_sizes largest_sizes(const struct model_config *c)
 {
-    struct mlp_sizes most = {0};
+    struct layer_sizes most = {0};
     for (const struct layer_spec *layer = c->kinds; layer < c->kinds + c->n_kinds; layer++) {
         int32_t *dim = layer->experts.n > 0 ? &most.expert_dim : &most.dense_dim;
         *dim = max_i32(*dim, layer->ffn_dim);
         most.n_experts = max_i32(most.n_experts, layer->experts.n);
         most.n_chosen = max_i32(most.n_chosen, layer->experts.n_chosen);
+        if (layer_has(layer, ROLE_ATTN_POST_NORM) || layer_has(layer, ROLE_FFN_POST_NORM))
+            most.result_dim = c->dim;
     }
     return most;
 }
@@ -24,8 +26,8 @@ bool decoder_space_open(struct decoder_space *s, struct backend *backend,
                         const struct step *largest, struct error *err)
 {
     struct allocator *a = &(struct allocator){backend, err};
-    struct mlp_sizes mlp = largest_mlp(c);
-    int32_t n = largest->n_tokens, n_routed = n * mlp.n_chosen, n_kept = largest->n_outputs;
+    struct layer_sizes most = largest_sizes(c);
+    int32_t n = largest->n_tokens, n_routed = n * most.n_chosen, n_kept = largest->n_outputs;
     int32_t q_dim = c->n_heads * c->head_dim, kv_dim = c->n_kv_heads * c->head_dim;
     s->x = allocator_tensor(a, n, c->dim);
     s->qkv = allocator_tensor(a, n, q_dim + 2 * kv_dim + 3 * TILE_ROWS);
@@ -33,14 +35,15 @@ bool decoder_space_open(struct decoder_space *s, struct backend *backend,
     s->v_latents = allocator_tensor(a, n, kv->latent_columns[KV_VALUES]);
     s->v_sums = allocator_tensor(a, n, kv->sum_columns);
     s->heads = allocator_tensor(a, n, q_dim);
-    s->scores = allocator_tensor(a, n, mlp.n_experts);
-    s->hidden = allocator_tensor(a, n, mlp.dense_dim);
-    s->routed_hidden = allocator_tensor(a, n_routed, mlp.expert_dim);
+    s->result = allocator_tensor(a, n, most.result_dim);
+    s->scores = allocator_tensor(a, n, most.n_experts);
+    s->hidden = allocator_tensor(a, n, most.dense_dim);
+    s->routed_hidden = allocator_tensor(a, n_routed, most.expert_dim);
     s->routed = allocator_tensor(a, n_routed, c->dim);
     s->kept = allocator_tensor(a, n_kept, c->dim);
     s->kept_heads = allocator_tensor(a, n_kept, q_dim);
     s->logits = allocator_tensor(a, min_i32(n_kept, HEAD_ROWS), c->vocab_size);
     s->best_ids = allocator_bytes(a, HEAD_ROWS * sizeof(int32_t));
     return !a->failed &&
-           backend_alloc_routing(backend, &s->routing, mlp.n_experts, mlp.n_chosen, n, err);
+           backend_alloc_routing(backend, &s->routing, most.n_experts, most.n_chosen, n, err);
 }

@@ -12,6 +12,7 @@ struct decoder_space {
     struct tensor k_latents, v_latents; /* for a low-rank cache */
     struct tensor v_sums;               /* attention's result while it is still in latents */
     struct tensor heads;                /* [n_heads * head_dim] */
+    struct tensor result;               /* [dim]: a block's result, if a norm follows it */
     struct tensor scores;               /* [experts] */
     struct tensor hidden;               /* [ffn_dim] of a dense MLP */
     struct tensor routed_hidden;        /* [ffn_dim] of an expert, for each routed row */

@@ -124,7 +124,7 @@ static bool load_gain(struct norm *norm, struct loader *l, const struct tensor_s
     float *gain = room_for_vector(n);
     *norm = (struct norm){.eps = l->config->norm_eps, .kind = tensor ? NORM_RMS : NORM_AFFINE};
     bool ok =
-        !tensor || l->backend->is_dry_run || source_read_vector(gain, l->source, tensor, l->err);
+        !tensor || l->backend->is_dry_run || source_read_gain(gain, l->source, tensor, l->err);
     for (int32_t i = 0; i < n; i++)
         gain[i] = tensor ? gain[i] * factor : factor;
     ok = ok && backend_upload(l->backend, &norm->gain, gain,
@@ -157,6 +157,8 @@ static bool load_layer(struct layer_weights *w, struct loader *l, int32_t layer)
                                               [ROLE_ROUTER] = &w->router};
     struct norm *const norms[N_ROLES] = {[ROLE_ATTN_NORM] = &w->attn_norm,
                                          [ROLE_FFN_NORM] = &w->ffn_norm,
+                                         [ROLE_ATTN_POST_NORM] = &w->attn_post_norm,
+                                         [ROLE_FFN_POST_NORM] = &w->ffn_post_norm,
                                          [ROLE_Q_NORM] = &w->q_norm,
                                          [ROLE_K_NORM] = &w->k_norm};
     const struct layer_spec *spec = config_layer(l->config, layer);
@@ -176,7 +178,9 @@ static bool load_tensors(struct decoder_weights *w, struct loader *l)
 {
     const struct plan *plan = l->plan;
     bool first = plan->stage == 0, last = plan->stage == plan->layout.pp - 1;
-    if (first && !load_product(&w->embedding, l, ROLE_EMBEDDING, -1))
+    float scale = l->config->embedding_scale;
+    if (first && (!load_product(&w->embedding, l, ROLE_EMBEDDING, -1) ||
+                  (scale != 1 && !load_gain(&w->embedding_scale, l, NULL, l->config->dim, scale))))
         return false;
     for (int32_t layer = plan->layers.begin; layer < plan->layers.end; layer++)
         if (!load_layer(&w->layers[layer - plan->layers.begin], l, layer))

@@ -7,9 +7,10 @@
 #include "shard/plan.h"
 #include "shard/source.h"
 
-/* What the layer lacks is zeroed, and the ops pass over a zeroed norm. */
+/* What the layer lacks is zeroed. */
 struct layer_weights {
-    struct norm attn_norm, ffn_norm;
+    struct norm attn_norm, ffn_norm;           /* of each block's input */
+    struct norm attn_post_norm, ffn_post_norm; /* of each block's result */
     struct weight qkv;     /* the tiles that cover this rank's q rows, then k's, then v's */
     struct weight gate_up; /* this rank's tiles of the gate, then those of up */
     struct weight out, down;
@@ -25,6 +26,7 @@ struct decoder_weights {
     struct layer_weights *layers; /* by local layer */
     struct norm final_norm;       /* on the last stage, as is the head */
     struct weight head;
+    struct norm embedding_scale; /* only multiplies; zeroed for a scale of 1 */
 };
 
 /* Local. Reads only this rank's bytes. The memory belongs to the back end. */

@@ -35,7 +35,35 @@ SIZES: dict[str, Any] = {
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 16}
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "original_max_position_embeddings": 16}
 
+GEMMA3 = {
+    "model_type": "gemma3_text",
+    "hidden_size": 42,
+    "num_hidden_layers": 3,
+    "head_dim": 10,
+    "query_pre_attn_scalar": 23,
+    "sliding_window": 5,
+    "sliding_window_pattern": 2,
+    "rope_theta": 300.0,
+    "rope_local_base_freq": 20.0,
+    "rope_scaling": {"rope_type": "linear", "factor": 4.0},
+}
+VISION = {
+    "hidden_size": 4,
+    "intermediate_size": 4,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 1,
+    "image_size": 4,
+    "patch_size": 2,
+}
+
 FAMILIES: dict[str, dict[str, Any]] = {
+    "gemma3": GEMMA3,
+    "gemma3-vision": {
+        "model_type": "gemma3",
+        "text_config": SIZES | GEMMA3 | {"num_hidden_layers": 2},
+        "vision_config": VISION,
+        "mm_tokens_per_image": 4,
+    },
     "llama2": {"model_type": "llama", "num_key_value_heads": 6, "attention_bias": True},
     "llama3": {
         "model_type": "llama",
@@ -92,7 +120,8 @@ def randomise(model: torch.nn.Module) -> None:
 
 def write_family(folder: Path, settings: dict[str, Any], prompt: list[int]) -> None:
     torch.manual_seed(1)
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**SIZES | settings))
+    sizes = {} if "text_config" in settings else SIZES
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**sizes | settings))
     randomise(model)
     model.half().save_pretrained(folder)
     (folder / "generation_config.json").unlink()

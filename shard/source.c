@@ -369,3 +369,13 @@ bool source_read_vector(float *out, struct source *source, const struct tensor_s
     free(stored);
     return ok;
 }
+
+bool source_read_gain(float *out, struct source *source, const struct tensor_spec *tensor,
+                      struct error *err)
+{
+    float offset = source->config.gain_offset;
+    bool ok = source_read_vector(out, source, tensor, err);
+    for (int32_t i = 0; ok && offset != 0 && i < tensor->n_rows; i++)
+        out[i] += offset;
+    return ok;
+}

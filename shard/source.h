@@ -117,7 +117,11 @@ MUST_CHECK bool source_read_tiles(void *data, void *scales, struct source *sourc
 MUST_CHECK bool source_read_vector(float *out, struct source *source,
                                    const struct tensor_spec *tensor, struct error *err);
 
-/* The same in the type in which it is stored. `out` has room for f32. */
+/* Reads a norm's weight as the gain that it stands for. */
+MUST_CHECK bool source_read_gain(float *out, struct source *source,
+                                 const struct tensor_spec *tensor, struct error *err);
+
+/* Reads a vector in the type in which it is stored. `out` has room for f32. */
 MUST_CHECK bool source_read_stored_vector(void *out, enum dtype *type, struct source *source,
                                           const struct tensor_spec *tensor, struct error *err);
 

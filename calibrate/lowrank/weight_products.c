@@ -27,7 +27,7 @@ static bool apply_key_norm(float *weights, struct source *source, const struct m
 {
     struct tensor_spec tensor = tensor_of(config, ROLE_K_NORM, layer);
     float gain[MAX_HEAD_DIM] = {0};
-    bool ok = source_read_vector(gain, source, &tensor, err);
+    bool ok = source_read_gain(gain, source, &tensor, err);
     for (int64_t i = 0; i < (int64_t)config->head_dim * config->dim; i++)
         weights[i] *= gain[i / config->dim];
     return ok;

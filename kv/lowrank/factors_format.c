@@ -31,12 +31,15 @@ bool kv_factors_model_hash(struct digest *out, struct source *source,
 {
     const int32_t shape[] = {config->n_layers, config->dim, config->n_heads, config->n_kv_heads,
                              config->head_dim};
-    const enum tensor_role roles[] = {ROLE_ATTN_NORM, ROLE_FFN_NORM};
+    const enum tensor_role roles[] = {ROLE_ATTN_NORM, ROLE_FFN_NORM, ROLE_ATTN_POST_NORM,
+                                      ROLE_FFN_POST_NORM};
     struct sha256 hash = {0};
     sha256_add(&hash, shape, sizeof shape);
     float *gain = memory_zeroed((size_t)config->dim, sizeof *gain);
     bool ok = true;
     for (int32_t i = 0; ok && i < COUNT_OF(roles); i++) {
+        if (!layer_has(config_layer(config, layer), roles[i]))
+            continue;
         struct tensor_spec tensor = tensor_of(config, roles[i], layer);
         ok = source_read_vector(gain, source, &tensor, err);
         sha256_add(&hash, gain, (size_t)config->dim * sizeof *gain);

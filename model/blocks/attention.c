@@ -1,7 +1,7 @@
 /* Attention:
  *
  *   q, k, v = Wqkv norm(x)
- *   x += Wout attention(RoPE(norm(q)), RoPE(norm(k)), v) */
+ *   x += norm(Wout attention(RoPE(norm(q)), RoPE(norm(k)), v)) */
 #include "model/pass.h"
 #include "shard/share.h"
 
@@ -82,5 +82,5 @@ void add_attention(struct pass *f, struct layer l)
     attend(f, l, own(f->heads, heads));
     if (l.is_last)
         keep_only_outputs(f);
-    pass_add_product(f, LABEL_OUT, &l.w->out, f->heads, heads);
+    pass_add_product(f, LABEL_OUT, &l.w->out, f->heads, heads, l.w->attn_post_norm);
 }

@@ -1,11 +1,13 @@
 /* The MLP, dense or as a mixture of experts:
  *
- *   x += Wdown (act(Wgate norm(x)) * Wup norm(x))        or a weighted sum of a few such experts */
+ *   x += norm(Wdown (act(Wgate norm(x)) * Wup norm(x)))      or a weighted sum of a few such
+ * experts */
 #include "model/pass.h"
 
 static struct linear gated_hidden(const struct pass *f, struct layer l, struct tensor out)
 {
-    static const enum then gatings[] = {[ACTIVATION_SILU] = THEN_SWIGLU};
+    static const enum then gatings[] = {
+        [ACTIVATION_SILU] = THEN_SWIGLU, [ACTIVATION_GELU] = THEN_GEGLU};
     return (struct linear){
         out, f->x, l.w->ffn_norm, l.w->gate_up, gatings[l.spec->activation], LABEL_GATE_UP};
 }
@@ -14,7 +16,7 @@ void add_mlp(const struct pass *f, struct layer l)
 {
     struct cut ffn = pass_cut(f, l.spec, AXIS_FFN);
     op_linear(f->p, gated_hidden(f, l, own(f->s.hidden, ffn)));
-    pass_add_product(f, LABEL_DOWN, &l.w->down, f->s.hidden, ffn);
+    pass_add_product(f, LABEL_DOWN, &l.w->down, f->s.hidden, ffn, l.w->ffn_post_norm);
 }
 
 /* Every rank routes alike, and computes its own rows of every expert. */

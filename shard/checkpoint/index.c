@@ -126,7 +126,7 @@ static void add_kv_scale(struct checkpoint_index *index, const char *name,
 static bool place_named(struct search *search, const char *name, struct placed_tensor found,
                         struct error *err)
 {
-    if (checkpoint_is_harmless(name) ||
+    if (checkpoint_is_harmless(name, &search->config) ||
         (search->config.scheme.fp8 && checkpoint_fp8_is_unused(name)))
         return true;
     if (checkpoint_is_kv_scale(name)) {

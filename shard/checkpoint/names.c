@@ -45,9 +45,14 @@ char *checkpoint_plain_name(const char *stored_name, const struct model_config *
     return plain;
 }
 
-/* RoPE's tables, which we compute, and the value head that TRL trains beside the model's own. */
-bool checkpoint_is_harmless(const char *name)
+/* RoPE's tables, which we compute, the value head that TRL trains beside the model's own, and the
+ * parts of a multimodal model that text never passes through. */
+bool checkpoint_is_harmless(const char *name, const struct model_config *config)
 {
+    for (const char *const *module = family_find(config->model_type)->other_modules; *module;
+         module++)
+        if (name_after(name, *module))
+            return true;
     static const char *const suffixes[] = {
         ".rotary_emb.inv_freq",   ".rotary_emb.original_inv_freq", ".rotary_emb.cos_cached",
         ".rotary_emb.sin_cached", ".v_head.summary.weight",        ".v_head.summary.bias"};

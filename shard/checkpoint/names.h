@@ -12,7 +12,7 @@ const char *name_after(const char *name, const char *prefix);
 char *checkpoint_plain_name(const char *stored_name, const struct model_config *config);
 
 /* Whether the logits do not depend on the tensor with this plain name. */
-bool checkpoint_is_harmless(const char *name);
+bool checkpoint_is_harmless(const char *name, const struct model_config *config);
 
 /* For a plain name that has no place in any config, what it is and what to do. NULL for others. */
 const char *checkpoint_stray_cause(const char *name);

@@ -39,15 +39,16 @@ static bool read_vector(void *out, enum dtype *type, void *model, int32_t index,
 /* For a checkpoint whose stored head overrules its config. The pack's config says what it holds. */
 static bool untie_config(struct buffer *text, struct error *err)
 {
-    static const char key[] = "tie_word_embeddings";
     json_t *json = NULL;
     bool ok = json_parse(&json, text->data, text->size, "config.json", err);
-    if (ok && json_is_true(json_member(json, key))) {
+    struct model_config stated;
+    ok = ok && config_parse(&stated, json, err);
+    if (ok && stated.tied_head) {
         json_decref(json);
         json = NULL;
         ok = json_parse_typed(&json, text->data, text->size, "config.json", err);
         if (ok) {
-            json_object_set_new(json, key, json_false());
+            json_object_set_new(json, "tie_word_embeddings", json_false());
             buffer_close(text);
             json_format(text, json, JSON_INDENT(2));
         }

@@ -67,6 +67,27 @@ static void test_both_rope_forms_give_the_same_config(void)
     CHECK(linear.kind == ROPE_LINEAR && linear.factor == 8);
 }
 
+static void test_gemma_rounds_its_embedding_scale_as_its_stored_type_does(void)
+{
+    CHECK(parsed("'model_type': 'gemma3_text', 'hidden_size': 1152, 'dtype': 'bfloat16'")
+              .embedding_scale == 34);
+    CHECK(parsed("'model_type': 'gemma3_text', 'hidden_size': 1152, 'dtype': 'float32'")
+              .embedding_scale == 33.941125F);
+}
+
+static void test_text_config_takes_the_family_s_defaults_and_the_outer_stop_ids(void)
+{
+    struct model_config c = parsed("'model_type': 'gemma3', 'eos_token_id': 106,"
+                                   "'text_config': {'hidden_size': 64, 'eos_token_id': 1}");
+    CHECK(c.dim == 64 && c.n_layers == 26 && c.vocab_size == 262208 && c.tied_head);
+    CHECK(c.bos_id == 2 && c.n_stop_ids == 2 && c.stop_ids[0] == 106 && c.stop_ids[1] == 1);
+    for (int32_t i = 0; i < c.n_layers; i++) {
+        const struct layer_spec *layer = config_layer(&c, i);
+        CHECK(layer->window == (i % 6 == 5 ? 0 : 4096) &&
+              layer->rope.base == (i % 6 == 5 ? 1e6 : 1e4));
+    }
+}
+
 static void test_stop_ids_are_the_union_of_both_files(void)
 {
     struct model_config config = parsed("'eos_token_id': 2");
@@ -129,5 +150,7 @@ static void test_what_we_cannot_run_is_refused_by_name(void)
 
 TEST_MAIN(TEST(test_absent_and_null_members_take_their_defaults), TEST(test_stated_members_win),
           TEST(test_both_rope_forms_give_the_same_config),
+          TEST(test_gemma_rounds_its_embedding_scale_as_its_stored_type_does),
+          TEST(test_text_config_takes_the_family_s_defaults_and_the_outer_stop_ids),
           TEST(test_stop_ids_are_the_union_of_both_files),
           TEST(test_what_we_cannot_run_is_refused_by_name))

@@ -17,7 +17,7 @@ def test_a_family_matches_transformers_with_the_same_bits_on_any_layout(name):
         product.assert_same_bits(families.logits(name, *flags, ranks=ranks), alone)
 
 
-@pytest.mark.parametrize("name", ["qwen2", "qwen3-moe", "qwen3-moe-mixed", "mixtral"])
+@pytest.mark.parametrize("name", ["gemma3-vision", "qwen2", "qwen3-moe", "qwen3-moe-mixed", "mixtral"])
 def test_a_pack_has_the_bits_of_its_checkpoint(tmp_path, name):
     product.run("pack", families.FOLDER / name, tmp_path / "pack")
     product.run("verify", tmp_path / "pack")
@@ -39,6 +39,10 @@ def altered(folder, name, changes):
 @pytest.mark.parametrize(
     "name, changes",
     [
+        ("gemma3", {"query_pre_attn_scalar": 10}),
+        ("gemma3", {"layer_types": None, "sliding_window_pattern": 3}),
+        ("gemma3", {"rope_parameters": {"sliding_attention": {"rope_theta": 300.0}}}),
+        ("gemma3", {"rope_parameters": {"full_attention": {"rope_theta": 300.0}}}),
         ("mistral", {"sliding_window": 6}),
         ("qwen2", {"layer_types": None, "max_window_layers": 0}),
         ("qwen2", {"layer_types": None, "use_sliding_window": False}),
@@ -58,6 +62,13 @@ def test_the_tolerance_would_not_hide_a_misread_setting(tmp_path, name, changes)
     "name, changes, named",
     [
         ("qwen2", {"model_type": "llama", "use_sliding_window": False}, "_proj.bias"),
+        ("gemma3", {"final_logit_softcapping": 30.0}, "final_logit_softcapping"),
+        ("gemma3", {"attn_logit_softcapping": 50.0}, "attn_logit_softcapping"),
+        ("gemma3", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
+        ("gemma3", {"hidden_activation": "gelu"}, "hidden_activation"),
+        ("gemma3", {"sliding_window": None}, "sliding_window"),
+        ("gemma3", {"rope_parameters": {"rope_theta": 5.0}}, "rope_parameters"),
+        ("gemma3", {"rope_local_base_freq": 21.0}, "rope_local_base_freq"),
         ("qwen3", {"model_type": "llama"}, "_norm.weight"),
         ("qwen2", {"model_type": "gemma2"}, '"gemma2"'),
         ("qwen2", {"layer_types": ["full_attention", "linear_attention"]}, "linear_attention"),
