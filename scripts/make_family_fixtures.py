@@ -77,6 +77,7 @@ FAMILIES: dict[str, dict[str, Any]] = {
     },
     "mistral": {"model_type": "mistral", "sliding_window": 5},
     "mixtral": {"model_type": "mixtral", "num_local_experts": 4, "num_experts_per_tok": 2},
+    "olmo2": {"model_type": "olmo2"},
     "qwen2": {
         "model_type": "qwen2",
         "use_sliding_window": True,

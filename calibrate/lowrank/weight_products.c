@@ -21,15 +21,17 @@ static bool read_bias(double *out, struct source *source, const struct model_con
     return ok;
 }
 
-/* `weights` are the rows of one head of keys. */
+/* `weights` are the rows of one head of keys. The norm's gain spans one head, or all of them. */
 static bool apply_key_norm(float *weights, struct source *source, const struct model_config *config,
-                           int32_t layer, struct error *err)
+                           struct unit_place place, struct error *err)
 {
-    struct tensor_spec tensor = tensor_of(config, ROLE_K_NORM, layer);
-    float gain[MAX_HEAD_DIM] = {0};
+    struct tensor_spec tensor = tensor_of(config, ROLE_K_NORM, place.layer);
+    float *gain = memory_zeroed((size_t)tensor.n_rows, sizeof *gain);
+    int32_t first = place.heads.begin * config->head_dim % tensor.n_rows;
     bool ok = source_read_gain(gain, source, &tensor, err);
     for (int64_t i = 0; i < (int64_t)config->head_dim * config->dim; i++)
-        weights[i] *= gain[i / config->dim];
+        weights[i] *= gain[first + i / config->dim];
+    free(gain);
     return ok;
 }
 
@@ -45,7 +47,7 @@ bool weight_products_of_rows(double *out, double *mean, struct source *source,
     double *columns = memory_zeroed((size_t)(n * dim), sizeof *columns);
     bool ok = matrix_read_rows(weights, source, &tensor, rows, err);
     if (place.side == KV_KEYS && layer_has(config_layer(config, place.layer), ROLE_K_NORM))
-        ok = ok && apply_key_norm(weights, source, config, place.layer, err);
+        ok = ok && apply_key_norm(weights, source, config, place, err);
     else if (layer_has(config_layer(config, place.layer), role_bias(tensor.role)))
         ok = ok && read_bias(mean, source, config, place, err);
     for (int64_t i = 0; i < n * dim; i++)

@@ -24,11 +24,43 @@ static struct tensor project(const struct pass *f, struct tensor out, struct ten
     return out;
 }
 
-static void normalize_heads(const struct pass *f, struct tensor t, struct range heads,
-                            struct norm norm)
+/* Cuts the query heads or the KV heads. Ranks may share a KV head, so each head goes to the rank
+ * that holds the first query head to read it. */
+static struct cut cut_of_heads(const struct pass *f, int32_t n_heads)
 {
-    if (norm.gain.addr)
-        op_norm(f->p, (struct normalize){t, t, f->config->head_dim, range_size(heads), norm});
+    int32_t tp = f->plan->layout.tp, n_readers = f->config->n_heads / n_heads;
+    struct range *heads = arena_take(f->arena, (size_t)tp, sizeof *heads);
+    for (int32_t i = 0; i < tp; i++)
+        heads[i] = (struct range){(int32_t)ceil_div(f->members[i].q_heads.begin, n_readers),
+                                  (int32_t)ceil_div(f->members[i].q_heads.end, n_readers)};
+    return (struct cut){heads, tp, f->plan->tp_rank};
+}
+
+/* One norm across all heads, of which `t` has this rank's. The ranks gather each head's sum of
+ * squares and add those in head order, so the cut changes no bit. The sums lie in the buffer that
+ * attention is about to fill. */
+static void normalize_across_heads(const struct pass *f, struct tensor t, struct range heads,
+                                   int32_t n_heads, struct norm norm)
+{
+    int32_t head_dim = f->config->head_dim, n_own = range_size(heads);
+    struct tensor squares = f->s.heads;
+    op_squares(f->p,
+               (struct normalize){tensor_from_column(squares, heads.begin), t, head_dim, n_own});
+    op_gather(f->p, gather_of(squares, cut_of_heads(f, n_heads)));
+    norm.gain = dev_ptr_at(norm.gain, (int64_t)heads.begin * head_dim * (int64_t)sizeof(float));
+    op_norm(f->p, (struct normalize){t, t, n_own * head_dim, 1, norm, .squares = squares,
+                                     .n_squares = n_heads, .n_whole = n_heads * head_dim});
+}
+
+/* The axis of the norm's gain says whether it spans one head or all of them. */
+static void normalize_heads(const struct pass *f, struct tensor t, struct range heads,
+                            struct norm norm, enum tensor_axis axis)
+{
+    const struct model_config *c = f->config;
+    if (axis == AXIS_Q || axis == AXIS_K)
+        normalize_across_heads(f, t, heads, axis == AXIS_Q ? c->n_heads : c->n_kv_heads, norm);
+    else if (norm.gain.addr)
+        op_norm(f->p, (struct normalize){t, t, c->head_dim, range_size(heads), norm});
 }
 
 /* Takes the qkv buffer to `heads`, this rank's part of attention's result. */
@@ -50,8 +82,8 @@ static void attend(struct pass *f, struct layer l, struct tensor heads)
     a.k = heads_in_qkv(f, &n_tiles, plan->kv_heads);
     a.v = heads_in_qkv(f, &n_tiles, plan->v_heads);
 
-    normalize_heads(f, a.q, plan->q_heads, l.w->q_norm);
-    normalize_heads(f, a.k, plan->kv_heads, l.w->k_norm);
+    normalize_heads(f, a.q, plan->q_heads, l.w->q_norm, l.spec->tensors[ROLE_Q_NORM].rows);
+    normalize_heads(f, a.k, plan->kv_heads, l.w->k_norm, l.spec->tensors[ROLE_K_NORM].rows);
     if (kv_is_latent(&a.keys))
         a.k = project(f, f->s.k_latents, a.k, kv->down[KV_KEYS]);
     if (kv_is_latent(&a.values))

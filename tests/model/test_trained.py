@@ -12,6 +12,7 @@ FIXTURES = launch.ROOT / "tests/fixtures/trained"
 # A model without the mark `quick` runs only in the long tier.
 MODELS = [
     pytest.param("HuggingFaceTB/SmolLM2-135M-Instruct", marks=pytest.mark.quick),
+    pytest.param("allenai/OLMo-2-0425-1B-Instruct"),
 ]
 each_model = pytest.mark.parametrize("model", MODELS, indirect=True)
 
