@@ -136,7 +136,7 @@ def test_unconnected_tasks_and_an_unwritable_output_are_refused_at_once():
 
 
 def test_plan_reads_the_hardware_of_two_hosts(tmp_path):
-    """What the rates are depends on the machine; perf/links/test_timing.c checks their arithmetic."""
+    """The rates depend on the machine; perf/links/test_timing.c checks their arithmetic."""
     path = tmp_path / "hardware.json"
     report = doctor("--hardware-out", path, *ONE_THREAD, runner=two_hosts.run)
     assert len(links(report)) == 2
