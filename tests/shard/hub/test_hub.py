@@ -207,3 +207,11 @@ def test_a_small_file_is_refused_before_the_weights(hub, tmp_path, name, change,
     product.assert_names(product.refusal(*words, env=env), *change, remedy)
     assert "model.safetensors" not in hub.downloads()
     assert product.run(*words, *remedy.split(), env=env).stdout.strip()
+
+
+def test_a_first_download_gives_a_tokenizers_warning_once(hub, tmp_path):
+    files = {path.name: path.read_bytes() for path in (launch.ROOT / "model" / "builtin").iterdir()}
+    config = json.loads(files["tokenizer_config.json"]) | {"add_eos_token": True}
+    hub.publish(NAME, files | {"tokenizer_config.json": json.dumps(config).encode()})
+    done = product.run("generate", NAME, "--prompt", "Once", env=hub.environment(tmp_path))
+    assert done.stderr.count('"add_eos_token"') == 1
