@@ -135,81 +135,74 @@ static bool reuse_limits(struct limits *limits, const struct job *job, void *con
     return true;
 }
 
+/* How the second job's cache compares with a dense one of 16 bits. */
 struct outcome {
+    struct kv_format format;
     int64_t bytes, dense_bytes; /* of one token's cache, for the whole model on one rank */
     double kept[2], kl, perplexity, dense_perplexity;
     int32_t n_scored;
 };
 
-static struct outcome sum_up(const struct job *job, struct divergence d)
+static struct outcome sum_up(const struct model *m, struct divergence d)
 {
-    const struct model *m = &job->model;
-    struct worker_setup whole = model_worker_setup(m, (struct layout){1, 1}, 0);
-    struct outcome out = {.bytes = worker_bytes_per_token(&whole),
-                          .kl = fmax(d.kl, 0) / d.n_tokens,
-                          .perplexity = exp(d.loss / d.n_tokens),
-                          .dense_perplexity = exp(d.dense_loss / d.n_tokens),
-                          .n_scored = d.n_tokens};
-    whole.kv = (struct kv_format){&m->config, DTYPE_BF16};
-    out.dense_bytes = worker_bytes_per_token(&whole);
-    for (enum kv_side side = KV_KEYS; side <= KV_VALUES; side++)
-        out.kept[side] = kv_profile_share_kept(&m->kv_profile, side, &m->config);
-    return out;
-}
-
-static json_t *path_json(const char *path)
-{
-    return path ? json_text(path, strlen(path)) : NULL;
+    struct worker_setup whole = model_worker_setup(m, (struct layout){1, 1}, 0), dense = whole;
+    dense.kv = (struct kv_format){&m->config, DTYPE_BF16};
+    return (struct outcome){.format = whole.kv,
+                            .bytes = worker_bytes_per_token(&whole),
+                            .dense_bytes = worker_bytes_per_token(&dense),
+                            .kept = {kv_profile_share_kept(&m->kv_profile, KV_KEYS, &m->config),
+                                     kv_profile_share_kept(&m->kv_profile, KV_VALUES, &m->config)},
+                            .kl = fmax(d.kl, 0) / d.n_tokens,
+                            .perplexity = exp(d.loss / d.n_tokens),
+                            .dense_perplexity = exp(d.dense_loss / d.n_tokens),
+                            .n_scored = d.n_tokens};
 }
 
 static json_t *outcome_json(const struct low_rank_run *s, const struct job *job,
                             const struct outcome *r)
 {
     const struct calibration_settings *o = s->request->settings;
-    struct kv_format format = cache_format(&job->model);
     return json_pack(
-        "{s:o, s:o, s:o*, s:i, s:i, s:i, s:i, s:f, s:f, s:s, s:I, s:I, s:i, s:f, s:f, "
-        "s:f}",
-        "low_rank", path_json(o->low_rank_out), "factors", path_json(s->writer.factors.path),
-        "kv_scales", path_json(o->kv_scales_out), "tokens", s->text.ids.n, "windows",
-        windows_count(&s->text), "layers", job->model.config.n_layers, "tp", job->layout.tp,
-        "keep_k", r->kept[KV_KEYS], "keep_v", r->kept[KV_VALUES], "kv_cache_dtype",
-        dtype_name(cache_usual_type(&format)), "kv_bytes_per_token", (json_int_t)r->bytes,
+        "{s:o, s:o, s:o*, s:i, s:i, s:i, s:i, s:f, s:f, s:s, s:I, s:I, s:i, s:f, s:f, s:f}",
+        "low_rank", json_from_name(o->low_rank_out), "factors",
+        json_from_name(s->writer.factors.path), "kv_scales",
+        o->kv_scales_out ? json_from_name(o->kv_scales_out) : NULL, "tokens", s->text.ids.n,
+        "windows", windows_count(&s->text), "layers", job->model.config.n_layers, "tp",
+        job->layout.tp, "keep_k", r->kept[KV_KEYS], "keep_v", r->kept[KV_VALUES], "kv_cache_dtype",
+        dtype_name(cache_usual_type(&r->format)), "kv_bytes_per_token", (json_int_t)r->bytes,
         "dense_kv_bytes_per_token", (json_int_t)r->dense_bytes, "held_out_tokens", r->n_scored,
         "kl", r->kl, "perplexity", r->perplexity, "dense_perplexity", r->dense_perplexity);
 }
 
-static void print_outcome(const struct low_rank_run *s, const struct job *job,
-                          const struct outcome *r)
+static void print_outcome(const struct low_rank_run *s, const struct outcome *r)
 {
     const struct calibration_settings *o = s->request->settings;
-    struct kv_format format = cache_format(&job->model);
     printf("%s and %s are written, from %d tokens; pass the first to --kv-low-rank on any layout\n",
            o->low_rank_out, s->writer.factors.path, s->text.ids.n);
     if (o->kv_scales_out)
         printf("%s is written; pass it to --kv-scales\n", o->kv_scales_out);
     printf("it keeps %.1f%% of K and %.1f%% of V; with the dense parts in %s, on %d held-out "
            "tokens:\n",
-           100 * r->kept[KV_KEYS], 100 * r->kept[KV_VALUES], dtype_name(cache_usual_type(&format)),
-           r->n_scored);
+           100 * r->kept[KV_KEYS], 100 * r->kept[KV_VALUES],
+           dtype_name(cache_usual_type(&r->format)), r->n_scored);
     printf("  bytes per token  %lld, which is %.1f%% of a 16-bit cache's %lld\n",
            (long long)r->bytes, 100 * (double)r->bytes / (double)r->dense_bytes,
            (long long)r->dense_bytes);
     printf("  KL               %.4f nats a token\n", r->kl);
     printf("  perplexity       %.4f, against %.4f (%+.2f%%)\n", r->perplexity, r->dense_perplexity,
            100 * (r->perplexity / r->dense_perplexity - 1));
-    cache_print_exceptions(&format);
+    cache_print_exceptions(&r->format);
 }
 
 static bool report(const struct low_rank_run *s, const struct job *job, struct divergence d,
                    struct error *err)
 {
-    struct outcome r = sum_up(job, d);
+    struct outcome r = sum_up(&job->model, d);
     if (!isfinite(d.kl + r.perplexity + r.dense_perplexity))
         return error_runtime(err, "the logits are not finite");
     if (s->request->prints_json)
         return output_json(outcome_json(s, job, &r), err);
-    print_outcome(s, job, &r);
+    print_outcome(s, &r);
     return true;
 }
 

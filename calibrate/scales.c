@@ -3,7 +3,6 @@
 #include "calibrate/calibrate.h"
 
 #include <stdio.h>
-#include <string.h>
 
 #include "base/log.h"
 #include "base/output.h"
@@ -71,10 +70,9 @@ static bool write_scales(struct job *job, struct kv_scales *peaks, void *context
     bool ok = calibrate_write_scales(&c->file, peaks, job, o->one_scale, err);
     if (ok && c->request->prints_json)
         return output_json(json_pack("{s:o, s:i, s:i, s:i, s:i}", "kv_scales",
-                                     json_text(o->kv_scales_out, strlen(o->kv_scales_out)),
-                                     "tokens", c->windows.ids.n, "windows",
-                                     windows_count(&c->windows), "layers", peaks->n_layers, "tp",
-                                     job->layout.tp),
+                                     json_from_name(o->kv_scales_out), "tokens", c->windows.ids.n,
+                                     "windows", windows_count(&c->windows), "layers",
+                                     peaks->n_layers, "tp", job->layout.tp),
                            err);
     if (ok)
         printf("%s is written, from %d tokens; pass it to --kv-scales on any layout\n",

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/json.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/output.h"
 
 #define DEFAULT_KEEP_K 0.75 /* at a half, a small model loses most of its long-range recall */
 #define LEAST_KEEP 0.125
@@ -139,10 +139,9 @@ static void format_profile(struct buffer *out, const struct profile_writer *w,
     const char *given = m->settings->name, *folder = source_folder(m->source);
     const char *dataset = basename(w->request->windows->text);
     char *whole = folder && path_exists(given) ? realpath(folder, NULL) : NULL;
-    json_t *record =
-        json_pack("{s:o, s:i, s:i, s:i, s:s}", "dataset", json_text(dataset, strlen(dataset)),
-                  "samples", windows_count(text), "seq_len", text->size, "tokens", text->ids.n,
-                  "method", w->goal.plain_svd ? "svd" : "weighted");
+    json_t *record = json_pack("{s:o, s:i, s:i, s:i, s:s}", "dataset", json_from_name(dataset),
+                               "samples", windows_count(text), "seq_len", text->size, "tokens",
+                               text->ids.n, "method", w->goal.plain_svd ? "svd" : "weighted");
     kv_profile_format(out, &w->profile, whole ? basename(whole) : given, record);
     json_decref(record);
     free(whole);

@@ -54,7 +54,7 @@ static bool report(const struct batch_job *b, int64_t n_answered, int64_t n_fail
     if (b->options->json)
         return output_json(
             json_pack("{s:b, s:o, s:I, s:I, s:I, s:I, s:I, s:I, s:I, s:I, s:f, s:f, s:O*}",
-                      "finished", n_left == 0, "output", json_text(path, strlen(path)), "requests",
+                      "finished", n_left == 0, "output", json_from_name(path), "requests",
                       (json_int_t)b->plan.n_requests, "completed", (json_int_t)n_answered, "failed",
                       (json_int_t)n_failed, "remaining", (json_int_t)n_left, "resumed_from",
                       (json_int_t)b->n_resumed, "prompt_tokens", (json_int_t)usage->n_prompt,

@@ -1,6 +1,5 @@
 /* pack and verify, which report in the same way. */
 #include <stdio.h>
-#include <string.h>
 
 #include "base/memory.h"
 #include "base/output.h"
@@ -21,9 +20,9 @@ static bool report(const struct options *o, const char *path, const char *state,
     const struct pack_summary *pack = &outcome->pack;
     if (o->json)
         return output_json(json_pack("{s:b, s:o, s:i, s:i, s:I, s:s*}", "ok", true, "pack",
-                                     json_text(path, strlen(path)), "tensors", pack->n_tensors,
-                                     "shards", pack->n_shards, "bytes", (json_int_t)pack->bytes,
-                                     "layout", *outcome->layout ? outcome->layout : NULL),
+                                     json_from_name(path), "tensors", pack->n_tensors, "shards",
+                                     pack->n_shards, "bytes", (json_int_t)pack->bytes, "layout",
+                                     *outcome->layout ? outcome->layout : NULL),
                            err);
     printf("%s %s: %d tensors, %s in %d shard%s\n", path, state, pack->n_tensors,
            size_text(pack->bytes).text, pack->n_shards, pack->n_shards == 1 ? "" : "s");

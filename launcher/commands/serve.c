@@ -110,10 +110,9 @@ static bool announce(struct serving *s, const struct job *job, struct error *err
               (file_write(s->address_file.fd, o->address_file, line, strlen(line), err) &&
                atomic_file_publish(&s->address_file, err));
     free(line);
-    return ok &&
-           (!o->json || output_json(json_pack("{s:o, s:O}", "url", json_text(url, strlen(url)),
-                                              "ranks", job->ranks),
-                                    err));
+    return ok && (!o->json || output_json(json_pack("{s:o, s:O}", "url", json_from_name(url),
+                                                    "ranks", job->ranks),
+                                          err));
 }
 
 static bool run(struct job *job, void *context, struct error *err)
