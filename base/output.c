@@ -40,23 +40,3 @@ json_t *json_from_figure(double figure)
 {
     return figure > 0 ? json_real(figure) : json_null();
 }
-
-long long result_integer(const json_t *object, const char *key)
-{
-    return json_integer_value(json_object_get(object, key));
-}
-
-const char *result_text(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
-}
-
-struct range_text range_text(struct range range)
-{
-    struct range_text out = {"none"};
-    if (range_size(range) == 1)
-        snprintf(out.text, sizeof out.text, "%d", range.begin);
-    else if (range_size(range) > 1)
-        snprintf(out.text, sizeof out.text, "%d-%d", range.begin, range.end - 1);
-    return out;
-}

@@ -23,15 +23,4 @@ json_t *json_from_name(const char *text);
 /* Null for a figure of 0, which does not apply or is not known. */
 json_t *json_from_figure(double figure);
 
-/* Tables are printed from the JSON of their results. A member that is null or absent is 0 or NULL.
- */
-long long result_integer(const json_t *object, const char *key);
-const char *result_text(const json_t *object, const char *key);
-
-/* "3-5", "3" or "none", for tables. */
-struct range_text {
-    char text[24];
-};
-struct range_text range_text(struct range range);
-
 #endif

@@ -1,5 +1,6 @@
 #include "engine/start/rank_map.h"
 
+#include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -69,42 +70,49 @@ json_t *rank_map_collect(const struct worker_setup *setup)
     return ranks;
 }
 
-static struct range_text range_member(const json_t *entry, const char *key)
+static void add_range(struct buffer *line, const char *name, struct range range)
 {
-    const json_t *pair = json_object_get(entry, key);
-    return range_text((struct range){(int32_t)json_integer_value(json_array_get(pair, 0)),
-                                     (int32_t)json_integer_value(json_array_get(pair, 1))});
+    if (range_size(range) > 1)
+        buffer_format(line, "%s %d-%d, ", name, range.begin, range.end - 1);
+    else if (range_size(range) == 1)
+        buffer_format(line, "%s %d, ", name, range.begin);
+    else
+        buffer_format(line, "%s none, ", name);
 }
 
 static void add_text(struct buffer *line, const char *lead, const json_t *entry, const char *key)
 {
-    const char *text = result_text(entry, key);
+    const char *text = json_string_value(json_object_get(entry, key));
     if (text)
         buffer_format(line, "%s%s", lead, text);
 }
 
 /* A language model's ranks differ in their KV heads, and a DiT's in their passes and tokens. */
-static void add_share(struct buffer *line, const json_t *entry)
-{
-    const json_t *passes = json_object_get(entry, "passes");
-    if (passes)
-        buffer_format(line, "%s, tokens %s, ",
-                      json_array_size(passes) > 1 ? "both passes"
-                                                  : json_string_value(json_array_get(passes, 0)),
-                      range_member(entry, "tokens").text);
-    buffer_format(line, "layers %s, heads %s", range_member(entry, "layers").text,
-                  range_member(entry, "q_heads").text);
-    if (!passes)
-        buffer_format(line, ", KV heads %s", range_member(entry, "kv_heads").text);
-}
-
 void rank_map_describe(struct buffer *line, const json_t *entry)
 {
-    buffer_format(line, "rank %d", (int)result_integer(entry, "rank"));
+    struct range layers, q, kv, tokens = {0};
+    int rank = 0;
+    json_int_t weight_bytes = 0;
+    json_t *passes = NULL;
+    int status = json_unpack(
+        (json_t *)entry, "{s:i, s:[ii], s:[ii], s:[ii], s:I, s?[ii], s?o}", "rank", &rank, "layers",
+        &layers.begin, &layers.end, "q_heads", &q.begin, &q.end, "kv_heads", &kv.begin, &kv.end,
+        "weight_bytes", &weight_bytes, "tokens", &tokens.begin, &tokens.end, "passes", &passes);
+    assert(status == 0);
+    buffer_format(line, "rank %d", rank);
     add_text(line, " on ", entry, "host");
     buffer_format(line, ": ");
-    add_share(line, entry);
-    buffer_format(line, ", weights %s", size_text(result_integer(entry, "weight_bytes")).text);
+    if (passes) {
+        buffer_format(line, "%s, ",
+                      json_array_size(passes) > 1 ? "both passes"
+                                                  : json_string_value(json_array_get(passes, 0)));
+        add_range(line, "tokens", tokens);
+    }
+    add_range(line, "layers", layers);
+    add_range(line, "heads", q);
+    if (!passes)
+        add_range(line, "KV heads", kv);
+    buffer_format(line, "weights %s", size_text(weight_bytes).text);
     add_text(line, "; ", entry, "device");
     add_text(line, ", gathers over ", entry, "gathers_over");
     add_text(line, ", sends over ", entry, "sends_over");

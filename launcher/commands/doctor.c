@@ -118,8 +118,9 @@ static void print_new_findings(struct doctor *d)
 {
     for (size_t n = json_array_size(d->findings.list); d->n_printed < n; d->n_printed++) {
         const json_t *finding = json_array_get(d->findings.list, d->n_printed);
-        printf("%s (%s): ", result_text(finding, "severity"), result_text(finding, "check"));
-        output_text(result_text(finding, "message"));
+        printf("%s (%s): ", json_string_value(json_member(finding, "severity")),
+               json_string_value(json_member(finding, "check")));
+        output_text(json_string_value(json_member(finding, "message")));
         fputs(d->n_printed + 1 < n ? "\n" : "\n\n", stdout);
     }
 }
