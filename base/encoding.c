@@ -89,9 +89,11 @@ bool encoding_to_utf8(struct buffer *out, const char *bytes, size_t n, const cha
                       struct error *err)
 {
     struct encoding encoding = encoding_of(bytes, n);
-    const char *nul = n > 0 && encoding.mark_bytes == 0 ? memchr(bytes, '\0', n) : NULL;
-    if (nul)
-        return error_input(err, "%s, line %zu: " NUL_IN_TEXT, name, line_of(bytes, nul));
+    /* Latin text in UTF-16 is valid UTF-8 too, so no converter refuses it. A stray NUL is text. */
+    for (size_t at = 2; encoding.mark_bytes == 0 && at < n; at++)
+        if (bytes[at] == '\0' && bytes[at - 1] != '\0' && bytes[at - 2] == '\0')
+            return error_input(err, "%s, line %zu: " NULS_IN_TEXT, name,
+                               line_of(bytes, bytes + at));
     size_t first = out->size;
     struct transcoder transcoder = {0};
     buffer_append(out, "", 0);

@@ -9,12 +9,11 @@
 #include "base/error.h"
 
 /* Appends a whole file's text to `out` as UTF-8, without its mark. Invalid text is an error that
- * gives `name` and the line. So is a NUL in a file without a mark, which may be UTF-16. */
+ * gives `name` and the line. So is a character between two NULs in a file without a mark. */
 MUST_CHECK bool encoding_to_utf8(struct buffer *out, const char *bytes, size_t n, const char *name,
                                  struct error *err);
 
-/* Advice for a NUL in text that has no mark. */
-#define NUL_IN_TEXT "a NUL byte, as in UTF-16 with no byte-order mark; save the file as UTF-8"
+#define NULS_IN_TEXT "NUL bytes, as in UTF-16 with no byte-order mark; save the file as UTF-8"
 
 /* How many of the bytes, from the first, are whole and valid UTF-8 characters. */
 size_t encoding_count_utf8(const char *bytes, size_t n);

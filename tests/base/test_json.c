@@ -60,7 +60,7 @@ static bool converts_to(const char *bytes, size_t n, const char *want, size_t n_
 
 static void test_text_keeps_every_character(void)
 {
-    CHECK(converts_to(BYTES("a\r\n\xC3\xA9\n"), BYTES("a\r\n\xC3\xA9\n")));
+    CHECK(converts_to(BYTES("a\0\0\0\r\n\0\xC3\xA9\n"), BYTES("a\0\0\0\r\n\0\xC3\xA9\n")));
     CHECK(converts_to(BYTES("+/v8 is no mark"), BYTES("+/v8 is no mark")));
     CHECK(converts_to(BYTES("\xFF\xFE\0\0h\0\0\0"), BYTES("h")));
     CHECK(converts_to(BYTES("\xFF\xFE\x3D\xD8\x00\xDE"), BYTES("\xF0\x9F\x98\x80")));
@@ -82,11 +82,11 @@ static void test_broken_text_is_refused_with_its_line(void)
     CHECK_REFUSED(converts_to(BYTES("\xFF\xFE\n\0\x3D\xD8"), "", 0), &err, "line 2", "UTF-16");
 }
 
-static void test_a_nul_is_text_only_after_a_mark(void)
+static void test_utf16_with_no_mark_is_refused(void)
 {
     CHECK_REFUSED(holds_a_of_7(BYTES("{\0\"\0a\0\"\0:\0007\0}\0")), &err, "f.json", "UTF-16");
-    CHECK_REFUSED(converts_to(BYTES("\x1C\x20\0h\0i"), "", 0), &err, "f.txt, line 1", "UTF-16");
-    CHECK(converts_to(BYTES("\xEF\xBB\xBFh\0i"), BYTES("h\0i")));
+    CHECK_REFUSED(converts_to(BYTES("\x1C\x20h\0i\0"), "", 0), &err, "f.txt, line 1", "UTF-16");
+    CHECK(converts_to(BYTES("\xEF\xBB\xBFh\0i\0"), BYTES("h\0i\0")));
 }
 
 /* The lone surrogate must not take the line end after it along. */
@@ -172,8 +172,7 @@ TEST_MAIN(TEST(test_a_parse_in_an_arena_leaves_other_values_on_the_heap),
           TEST(test_title_lines_are_passed_over), TEST(test_errors_count_the_title_among_the_lines),
           TEST(test_a_damaged_document_is_not_taken_for_a_title),
           TEST(test_byte_order_marks_choose_the_encoding), TEST(test_text_keeps_every_character),
-          TEST(test_broken_text_is_refused_with_its_line),
-          TEST(test_a_nul_is_text_only_after_a_mark),
+          TEST(test_broken_text_is_refused_with_its_line), TEST(test_utf16_with_no_mark_is_refused),
           TEST(test_a_file_may_be_cut_into_pieces_anywhere), TEST(test_deep_nesting_is_refused),
           TEST(test_a_typed_parse_tells_integers_from_reals),
           TEST(test_getters_name_the_key_and_the_value), TEST(test_any_bytes_become_a_valid_string))

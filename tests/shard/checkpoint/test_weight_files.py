@@ -251,13 +251,15 @@ def test_damaged_pytorch_files(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "data, word", [(POINTER, "Git LFS"), (b"GGUF\3\0\0\0" * 200, "GGUF")], ids=["lfs", "gguf"]
+    "data, word",
+    [(POINTER, "Git LFS"), (b"GGUF\3\0\0\0\x23\0\0\0" * 200, "GGUF")],
+    ids=["lfs", "gguf"],
 )
 def test_a_stand_in_for_any_file_is_named(tmp_path, data, word):
     folder = model(tmp_path, "plain.bin")
     (folder / "text").write_bytes(data)
     done = launch.run([product.BINARY, "tokenize", "builtin", "--prompt-file", folder / "text"])
-    product.assert_names(done.stderr, folder / "text", word if data == POINTER else "NUL")
+    product.assert_names(done.stderr, folder / "text", word if data == POINTER else "UTF-8")
     for name in ["tokenizer.model", "pytorch_model.bin", "model.safetensors", "config.json"]:
         (folder / name).write_bytes(data)
         product.assert_names(refusal(folder), folder / name, word)
