@@ -21,3 +21,12 @@ bool stop_requested(void)
 {
     return requested;
 }
+
+bool stop_request_check(const char *being_read, struct error *err)
+{
+    if (!requested)
+        return true;
+    error_fill(err, ERROR_STOPPED,
+               "stopped on request while reading %s; run the same command to go on", being_read);
+    return false;
+}

@@ -51,12 +51,8 @@ static bool hash_view(struct sha256 *hash, const struct file_view *view, struct 
     bool ok = true;
     for (int64_t at = 0; ok && at < view->size; at += READ_BYTES) {
         int64_t n = min_i64(view->size - at, READ_BYTES);
-        bool stops = gives_way && stop_requested();
-        if (stops)
-            error_fill(err, ERROR_STOPPED,
-                       "stopped on request while reading %s; run the same command to go on",
-                       view->path);
-        ok = !stops && file_view_read(piece, view, at, n, err);
+        ok = (!gives_way || stop_request_check(view->path, err)) &&
+             file_view_read(piece, view, at, n, err);
         sha256_add(hash, piece, (size_t)n);
         if (progress)
             progress_update(progress, progress->done + n);

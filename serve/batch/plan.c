@@ -42,15 +42,6 @@ static struct batch_key key_without_id(uint64_t digest)
     return (struct batch_key){{0, digest}};
 }
 
-bool batch_may_read_on(struct error *err)
-{
-    if (!stop_requested())
-        return true;
-    error_fill(err, ERROR_STOPPED,
-               "stopped on request while reading the files; run the same command to go on");
-    return false;
-}
-
 static void add_item(struct batch_plan *plan, const struct batch_request *request, int64_t line)
 {
     size_t n = (size_t)plan->n_items++;
@@ -77,7 +68,8 @@ static bool read_items(struct batch_plan *plan, struct batch_input *in, struct e
     struct progress progress = progress_start("reading", PROGRESS_BYTES, 0, in->reader.end);
     struct error first_problem = {0}, problem;
     bool ok = true, found = true, has_request = false;
-    while (ok && (ok = batch_may_read_on(err) && batch_input_next(in, &found, err)) && found) {
+    while (ok && (ok = stop_request_check("the files", err) && batch_input_next(in, &found, err)) &&
+           found) {
         progress_update(&progress, in->reader.unread);
         if (in->text_bytes == 0)
             continue;

@@ -45,7 +45,4 @@ struct batch_item *batch_plan_find(struct batch_plan *plan, const struct batch_k
                                    uint64_t mark);
 void batch_plan_sort_by_line(struct batch_plan *plan);
 
-/* Fails as ERROR_STOPPED if there is a request to stop. */
-MUST_CHECK bool batch_may_read_on(struct error *err);
-
 #endif

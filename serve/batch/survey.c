@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/progress.h"
+#include "base/stop_request.h"
 
 /* What one reading of the file finds. */
 struct findings {
@@ -98,7 +99,7 @@ static bool take_line(struct findings *f, const struct line_reader *r, struct er
     }
     f->is_in_text = is_saved && (may_be_remains || result.kind == RESULT_FOREIGN);
     f->previous_end = r->line.end;
-    return f->survey->is_last || batch_may_read_on(err);
+    return f->survey->is_last || stop_request_check("the files", err);
 }
 
 static bool refuse_foreign(const struct batch_output *out, int64_t line, struct error *err)
