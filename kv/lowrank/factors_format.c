@@ -79,7 +79,7 @@ static bool list_unit(struct named_floats out[N_FACTOR_PARTS], struct arena *are
     return kv_factors_sample(sample, source, config, place, err);
 }
 
-bool kv_factors_write(const struct atomic_file *temp, struct kv_profile *profile,
+bool kv_factors_write(const struct atomic_file *file, struct kv_profile *profile,
                       const struct basis *bases, struct source *source,
                       const struct model_config *config, struct error *err)
 {
@@ -99,7 +99,7 @@ bool kv_factors_write(const struct atomic_file *temp, struct kv_profile *profile
         }
     }
     ok = ok &&
-         safetensors_write(&profile->factors_digest, temp, tensors, n_units * N_FACTOR_PARTS, err);
+         safetensors_write(&profile->factors_digest, file, tensors, n_units * N_FACTOR_PARTS, err);
     arena_close(&arena);
     return ok;
 }

@@ -50,9 +50,9 @@ struct basis {
     float *mean;
 };
 
-/* Fills an empty temporary copy, and sets the profile's factors_digest and model_hashes. `bases`
+/* Fills an empty file, and sets the profile's factors_digest and model_hashes. `bases`
  * has one entry for each unit of the profile, by layer, then side, then unit. */
-MUST_CHECK bool kv_factors_write(const struct atomic_file *temp, struct kv_profile *profile,
+MUST_CHECK bool kv_factors_write(const struct atomic_file *file, struct kv_profile *profile,
                                  const struct basis *bases, struct source *source,
                                  const struct model_config *config, struct error *err);
 

@@ -3,19 +3,19 @@
 #include "base/buffer.h"
 
 /* An OP_PROJECT in host memory. */
-struct temp {
+struct host_project {
     struct project op;
     struct buffer projections, lines;
 };
 
-struct temps {
-    struct temp down, value_lift;
+struct host_factors {
+    struct host_project down, value_lift;
     struct buffer key_lifts, key_means;
 };
 
 /* Appends a matrix [n_out][n_in] and its bias, and gives the first of their lines. */
-static int64_t add_lines(struct temp *d, const float *matrix, const float *bias, int32_t n_in,
-                         int32_t n_out)
+static int64_t add_lines(struct host_project *d, const float *matrix, const float *bias,
+                         int32_t n_in, int32_t n_out)
 {
     int64_t first_line = (int64_t)(d->lines.size / LINE_BYTES);
     for (int32_t first = 0; first < n_out; first += TILE_ROWS) {
@@ -29,7 +29,7 @@ static int64_t add_lines(struct temp *d, const float *matrix, const float *bias,
     return first_line;
 }
 
-static void add_projection(struct temp *d, struct projection p)
+static void add_projection(struct host_project *d, struct projection p)
 {
     buffer_append(&d->projections, &p, sizeof p);
     d->op.n_projections++;
@@ -38,7 +38,8 @@ static void add_projection(struct temp *d, struct projection p)
 }
 
 /* down * (y - mean) is down * y plus a bias. */
-static void add_down(struct temp *d, const struct factor *f, int32_t in_column, int32_t out_column)
+static void add_down(struct host_project *d, const struct factor *f, int32_t in_column,
+                     int32_t out_column)
 {
     struct buffer bias = {0};
     for (int64_t out = 0; out < f->width; out++) {
@@ -52,7 +53,7 @@ static void add_down(struct temp *d, const struct factor *f, int32_t in_column, 
     buffer_close(&bias);
 }
 
-static void add_key_lift(struct temps *d, const struct factor *f, enum dtype type)
+static void add_key_lift(struct host_factors *d, const struct factor *f, enum dtype type)
 {
     for (int32_t row = 0; row < f->n; row++) {
         for (int32_t i = 0; i < round_up(f->width, LATENT_ALIGN); i++) {
@@ -65,7 +66,7 @@ static void add_key_lift(struct temps *d, const struct factor *f, enum dtype typ
 }
 
 /* Each query head lifts its sum with its own KV head's rows. */
-static void add_value_lifts(struct temp *d, const struct factor *f,
+static void add_value_lifts(struct host_project *d, const struct factor *f,
                             const struct projection_source *from, int32_t unit)
 {
     const struct model_config *config = from->format->config;
@@ -84,8 +85,8 @@ static void add_value_lifts(struct temp *d, const struct factor *f,
     }
 }
 
-static bool add_unit(struct temps *d, const struct projection_source *from, int32_t local_unit,
-                     struct error *err)
+static bool add_unit(struct host_factors *d, const struct projection_source *from,
+                     int32_t local_unit, struct error *err)
 {
     const struct kv_share *share = from->share;
     int32_t unit = share->first_unit + local_unit;
@@ -107,8 +108,8 @@ static bool upload(struct dev_ptr *out, struct backend *b, const struct buffer *
     return backend_upload(b, out, bytes->data, bytes->size, err);
 }
 
-static bool upload_temp(struct project *op, struct backend *b, const struct temp *d,
-                        struct error *err)
+static bool upload_project(struct project *op, struct backend *b, const struct host_project *d,
+                           struct error *err)
 {
     *op = d->op;
     return upload(&op->projections, b, &d->projections, err) &&
@@ -118,16 +119,16 @@ static bool upload_temp(struct project *op, struct backend *b, const struct temp
 bool kv_projections_load(struct kv_layer *kv, struct backend *backend,
                          const struct projection_source *from, struct error *err)
 {
-    struct temps d = {0};
+    struct host_factors d = {0};
     bool ok = true;
     for (int32_t i = 0; ok && i < from->share->stream.latents.n_units; i++)
         ok = add_unit(&d, from, i, err);
-    ok = ok && upload_temp(&kv->down[from->side], backend, &d.down, err);
+    ok = ok && upload_project(&kv->down[from->side], backend, &d.down, err);
     if (from->side == KV_KEYS)
         ok = ok && upload(&kv->key_lifts, backend, &d.key_lifts, err) &&
              upload(&kv->key_means, backend, &d.key_means, err);
     else
-        ok = ok && upload_temp(&kv->value_lift, backend, &d.value_lift, err);
+        ok = ok && upload_project(&kv->value_lift, backend, &d.value_lift, err);
     struct buffer *buffers[] = {&d.down.projections, &d.down.lines, &d.value_lift.projections,
                                 &d.value_lift.lines, &d.key_lifts,  &d.key_means};
     for (int32_t i = 0; i < COUNT_OF(buffers); i++)

@@ -145,9 +145,9 @@ static bool check_device(struct doctor *d)
 
 static bool is_writable(const char *path, struct error *err)
 {
-    struct atomic_file temp = {0};
-    bool ok = atomic_file_open(&temp, path, err);
-    atomic_file_close(&temp);
+    struct atomic_file file = {0};
+    bool ok = atomic_file_open(&file, path, err);
+    atomic_file_close(&file);
     return ok;
 }
 

@@ -78,15 +78,15 @@ static bool is_listed(const struct manifest *manifest, const char *name)
 
 /* Passes a folder that is absent, empty, or a pack that we may replace, and tells the last apart.
  */
-static bool check_place(bool *holds_pack, const struct pack_staging *temp, struct error *err)
+static bool check_place(bool *holds_pack, const struct pack_staging *staging, struct error *err)
 {
     *holds_pack = false;
-    DIR *folder = opendir(temp->path);
+    DIR *folder = opendir(staging->path);
     if (!folder)
         return errno == ENOENT ||
-               error_input(err, "cannot write a pack to %s: %s; name a new folder", temp->path,
+               error_input(err, "cannot write a pack to %s: %s; name a new folder", staging->path,
                            strerror(errno));
-    char *manifest_path = string_format("%s/%s", temp->path, MANIFEST_NAME);
+    char *manifest_path = string_format("%s/%s", staging->path, MANIFEST_NAME);
     struct manifest manifest;
     struct error ignored;
     *holds_pack = manifest_open(&manifest, manifest_path, &ignored) && !manifest.is_webgpu;
@@ -97,10 +97,10 @@ static bool check_place(bool *holds_pack, const struct pack_staging *temp, struc
                              "%s holds %s, which is no part of a readable " PACK_SCHEMA
                              " and is not ours to "
                              "replace; name a new or empty folder",
-                             temp->path, name);
-    if (ok && *holds_pack && !temp->overwrite)
+                             staging->path, name);
+    if (ok && *holds_pack && !staging->overwrite)
         ok = error_input(err, "%s already holds a pack; pass --overwrite, or name another folder",
-                         temp->path);
+                         staging->path);
     manifest_close(&manifest);
     free(manifest_path);
     closedir(folder);
@@ -137,8 +137,8 @@ static bool check_identity(const char *path, const char *parent, const char *sou
     return true;
 }
 
-/* Temporary copies are named <stem><process id>. */
-static void remove_dead_temps(const char *parent, const char *stem)
+/* Staging folders are named <stem><process id>. */
+static void remove_abandoned(const char *parent, const char *stem)
 {
     const char *slash = strrchr(stem, '/'), *prefix = slash ? slash + 1 : stem;
     size_t n_prefix = strlen(prefix);
@@ -160,81 +160,81 @@ static void remove_dead_temps(const char *parent, const char *stem)
     closedir(folder);
 }
 
-static bool make_temp(struct pack_staging *temp, const char *parent, struct error *err)
+static bool make_staging_folder(struct pack_staging *staging, const char *parent, struct error *err)
 {
     char host[64] = "";
     gethostname(host, sizeof host - 1);
-    char *stem = string_format("%s.partial-%s-", temp->path, host);
-    remove_dead_temps(parent, stem);
+    char *stem = string_format("%s.partial-%s-", staging->path, host);
+    remove_abandoned(parent, stem);
     char *path = string_format("%s%d", stem, (int)getpid());
     bool ok = mkdir(path, 0777) == 0 ||
               error_input(err, "cannot make the folder %s: %s; write the pack somewhere else", path,
                           strerror(errno));
-    temp->temp_path = ok ? string_copy(path) : NULL;
+    staging->temp_path = ok ? string_copy(path) : NULL;
     free(path);
     free(stem);
     return ok;
 }
 
-bool pack_staging_open(struct pack_staging *temp, const char *folder, const char *source_folder,
+bool pack_staging_open(struct pack_staging *staging, const char *folder, const char *source_folder,
                        bool overwrite, struct error *err)
 {
-    *temp = (struct pack_staging){.path = final_path(folder), .overwrite = overwrite};
+    *staging = (struct pack_staging){.path = final_path(folder), .overwrite = overwrite};
     if (*folder == '\0')
         return error_input(err, "the pack's folder has an empty name; name a new folder");
-    char *parent = path_parent(temp->path);
+    char *parent = path_parent(staging->path);
     bool holds_pack = false;
-    bool ok = check_identity(temp->path, parent, source_folder, err) &&
-              check_place(&holds_pack, temp, err) && folder_make(parent, err) &&
-              make_temp(temp, parent, err);
+    bool ok = check_identity(staging->path, parent, source_folder, err) &&
+              check_place(&holds_pack, staging, err) && folder_make(parent, err) &&
+              make_staging_folder(staging, parent, err);
     free(parent);
     return ok;
 }
 
 /* Where folders cannot be exchanged (NFS, Lustre), the old pack steps aside first: a kill between
  * the renames leaves both packs whole, and neither under the final name. */
-static bool replace_pack(const struct pack_staging *temp)
+static bool replace_pack(const struct pack_staging *staging)
 {
-    if (renameat2(AT_FDCWD, temp->temp_path, AT_FDCWD, temp->path, RENAME_EXCHANGE) == 0) {
-        remove_pack(temp->temp_path);
+    if (renameat2(AT_FDCWD, staging->temp_path, AT_FDCWD, staging->path, RENAME_EXCHANGE) == 0) {
+        remove_pack(staging->temp_path);
         return true;
     }
-    char *aside = string_format("%s.old", temp->temp_path);
-    bool moved = rename(temp->path, aside) == 0;
-    bool ok = moved && rename(temp->temp_path, temp->path) == 0;
+    char *aside = string_format("%s.old", staging->temp_path);
+    bool moved = rename(staging->path, aside) == 0;
+    bool ok = moved && rename(staging->temp_path, staging->path) == 0;
     int cause = errno;
     if (ok)
         remove_pack(aside);
-    else if (moved && rename(aside, temp->path) != 0)
+    else if (moved && rename(aside, staging->path) != 0)
         log_warning("the earlier pack is now %s", aside);
     free(aside);
     errno = cause;
     return ok;
 }
 
-bool pack_staging_publish(struct pack_staging *temp, struct error *err)
+bool pack_staging_publish(struct pack_staging *staging, struct error *err)
 {
     /* Packing takes long enough for the folder to have changed. */
     bool holds_pack = false;
-    if (!check_place(&holds_pack, temp, err))
+    if (!check_place(&holds_pack, staging, err))
         return false;
-    if (!folder_flush(temp->temp_path) ||
-        !(holds_pack ? replace_pack(temp) : rename(temp->temp_path, temp->path) == 0))
-        return error_runtime(err, "cannot put the pack at %s: %s", temp->path, strerror(errno));
-    free(temp->temp_path);
-    temp->temp_path = NULL;
-    char *parent = path_parent(temp->path);
+    if (!folder_flush(staging->temp_path) ||
+        !(holds_pack ? replace_pack(staging) : rename(staging->temp_path, staging->path) == 0))
+        return error_runtime(err, "cannot put the pack at %s: %s", staging->path, strerror(errno));
+    free(staging->temp_path);
+    staging->temp_path = NULL;
+    char *parent = path_parent(staging->path);
     if (!folder_flush(parent))
         log_warning("cannot flush %s to disk: %s", parent, strerror(errno));
     free(parent);
     return true;
 }
 
-void pack_staging_close(struct pack_staging *temp)
+void pack_staging_close(struct pack_staging *staging)
 {
-    if (temp->temp_path)
-        remove_pack(temp->temp_path);
-    free(temp->temp_path);
-    free(temp->path);
-    *temp = (struct pack_staging){0};
+    if (staging->temp_path)
+        remove_pack(staging->temp_path);
+    free(staging->temp_path);
+    free(staging->path);
+    *staging = (struct pack_staging){0};
 }

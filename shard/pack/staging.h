@@ -22,14 +22,14 @@ struct pack_staging {
 };
 
 /* Refuses a folder that is in the way, or that is `source_folder` (which may be NULL). Clears away
- * the temporary copies of that folder that killed processes of this host left. */
-MUST_CHECK bool pack_staging_open(struct pack_staging *temp, const char *folder,
+ * the staging folders for it that killed processes of this host left. */
+MUST_CHECK bool pack_staging_open(struct pack_staging *staging, const char *folder,
                                   const char *source_folder, bool overwrite, struct error *err);
 
 /* The files inside have been flushed to disk. */
-MUST_CHECK bool pack_staging_publish(struct pack_staging *temp, struct error *err);
+MUST_CHECK bool pack_staging_publish(struct pack_staging *staging, struct error *err);
 
-/* Removes the temporary copy unless it was published. Accepts a zeroed one. */
-void pack_staging_close(struct pack_staging *temp);
+/* Removes the staging folder unless it was published. Accepts a zeroed one. */
+void pack_staging_close(struct pack_staging *staging);
 
 #endif

@@ -25,7 +25,7 @@ struct output {
 
 struct writer {
     const struct pack_content *content;
-    struct pack_staging temp;
+    struct pack_staging staging;
     struct manifest manifest;
     struct output output;
     struct progress progress;
@@ -34,7 +34,7 @@ struct writer {
 static bool output_open(struct writer *w, const char *name, struct error *err)
 {
     struct output *out = &w->output;
-    *out = (struct output){.path = string_format("%s/%s", w->temp.temp_path, name)};
+    *out = (struct output){.path = string_format("%s/%s", w->staging.temp_path, name)};
     out->fd = open(out->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     return out->fd >= 0 || error_runtime(err, "cannot write %s: %s", out->path, strerror(errno));
 }
@@ -265,12 +265,12 @@ bool pack_writer_run(struct pack_summary *summary, const char *folder,
                                     .half_type = content->half_type,
                                     .n_heads = content->n_heads,
                                     .source_layout = content->source_layout}};
-    bool ok = pack_staging_open(&w.temp, folder, content->folder, overwrite, err) &&
+    bool ok = pack_staging_open(&w.staging, folder, content->folder, overwrite, err) &&
               copy_small_files(&w, err) && write_shards(&w, shard_bytes, err) &&
-              write_manifest(&w, err) && pack_staging_publish(&w.temp, err);
+              write_manifest(&w, err) && pack_staging_publish(&w.staging, err);
     *summary = pack_summarise(&w.manifest);
     output_close(&w.output);
-    pack_staging_close(&w.temp);
+    pack_staging_close(&w.staging);
     manifest_close(&w.manifest);
     return ok;
 }
