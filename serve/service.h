@@ -1,4 +1,5 @@
-/* What a job answers OpenAI requests with. It does not change, so threads may share it. */
+/* The model's tokenizer, template and defaults, with which a job answers OpenAI requests. A service
+ * does not change, so threads may share it. */
 #ifndef TRELLIS_SERVE_SERVICE_H
 #define TRELLIS_SERVE_SERVICE_H
 
@@ -27,7 +28,7 @@ struct service {
     struct chat *chat;           /* NULL if the model has no template that works */
     json_t *tokenizer_info;
 
-    struct generation_config generation; /* for what a request leaves out */
+    struct generation_config generation; /* the defaults for what a request leaves out */
 };
 
 /* For the `prepare` of a job with SERVICE_TEXT_USES, whose tokenizer the service borrows. Opens the

@@ -7,7 +7,7 @@
 #include "base/random.h"
 #include "serve/openai/reply.h"
 
-/* Sends what is new in a choice, or with none the usage. */
+/* Sends the event with what is new in a choice or, for a NULL choice, the event with the usage. */
 static void emit(struct call *c, struct choice_run *choice)
 {
     struct buffer event = {0};
@@ -34,9 +34,9 @@ static bool take_token(struct request *r, int32_t id, const struct logits *logit
         struct scores scores;
         logits_score(&scores, logits, id, r->n_top);
         logprob_table_set(&choice->scores, r->sequence.tokens.n - 1, &scores);
-        id_list_push(&choice->text_begins, (int32_t)choice->said.text.size);
+        id_list_push(&choice->text_begins, (int32_t)choice->output.text.size);
     }
-    if (continuation_push(&choice->said, r->finish == FINISH_STOP ? -1 : id,
+    if (continuation_push(&choice->output, r->finish == FINISH_STOP ? -1 : id,
                           r->finish != FINISH_NOT_YET))
         r->finish = FINISH_STOP;
     if (c->query.streams)
@@ -53,7 +53,7 @@ static void count_finished(struct call *c)
     c->on_done(c);
 }
 
-/* The caller holds one count of n_unfinished, so on_done cannot come from in here. */
+/* Cancels every choice. The caller holds one count of n_unfinished, so on_done cannot come yet. */
 static void abandon(struct call *c, enum call_outcome outcome)
 {
     c->outcome = outcome;
@@ -70,14 +70,15 @@ static void finish_choice(struct request *r)
     if (r->finish == FINISH_NOT_FINITE && c->outcome == CALL_ANSWERED)
         abandon(c, CALL_FAILED);
     if (r->finish == FINISH_LENGTH && r->max_tokens == 0) {
-        continuation_push(&choice->said, -1, true);
+        continuation_push(&choice->output, -1, true);
         if (c->query.streams)
             emit(c, choice);
     }
     count_finished(c);
 }
 
-/* A prompt's first sample has the query's seed, so that `n` and other prompts do not change it. */
+/* A prompt's first sample has the request's seed, so that `n` and other prompts do not change it.
+ */
 static void start_choice(struct choice_run *choice, struct call *c, const struct query_prompt *p,
                          int32_t sample)
 {
@@ -104,7 +105,7 @@ static void start_choice(struct choice_run *choice, struct call *c, const struct
     if (sample > 0)
         choice->request.sampling.seed = random_bits(q->sampling.seed, (uint64_t)sample);
     struct buffer unused = {0};
-    continuation_open(&choice->said, &unused, c->service->tokenizer, q->keeps_special, &p->ids,
+    continuation_open(&choice->output, &unused, c->service->tokenizer, q->keeps_special, &p->ids,
                       &q->stops);
     buffer_close(&unused);
 
@@ -153,7 +154,7 @@ void call_close(struct call *c)
 {
     for (int32_t i = 0; c->choices && i < query_choices(&c->query); i++) {
         request_close(&c->choices[i].request);
-        continuation_close(&c->choices[i].said);
+        continuation_close(&c->choices[i].output);
         logprob_table_close(&c->choices[i].scores);
         id_list_close(&c->choices[i].text_begins);
     }

@@ -1,12 +1,12 @@
-/* A query as it runs on the engine, with one request for each of its choices. It knows no
- * transport.
+/* A completion or chat request as it runs, with one engine request for each of its choices. The
+ * server and the batch runner share it.
  *
  *     struct call *c = memory_zeroed(1, sizeof *c);
  *     if (!query_read(&c->query, ..., &failure)) answer with api_failure_json(&failure)
  *     c->on_done = ...; call_start(c, service, engine);
  *     engine_step() until on_done, then call_write_reply() and call_close()
  *
- * From call_start() until on_done, it belongs to the engine's thread and must not move. */
+ * From call_start() until on_done, it belongs to the engine thread and must not move. */
 #ifndef TRELLIS_SERVE_OPENAI_CALL_H
 #define TRELLIS_SERVE_OPENAI_CALL_H
 
@@ -23,11 +23,11 @@ struct usage {
 struct call {
     struct query query;
 
-    /* For a query that streams: each event in turn, as JSON on one line. The callback takes over
+    /* Called with each event of a stream in turn, as JSON on one line. The callback takes over
      * the buffer, and must not cancel. */
     void (*on_event)(struct call *c, struct buffer event);
 
-    /* Called once, from engine_step() or call_cancel(). It may close and free the call. */
+    /* Called once, from engine_step() or call_cancel(). It may close and free the completion. */
     void (*on_done)(struct call *c);
     void *context;
 
@@ -42,16 +42,18 @@ struct call {
 
 void call_start(struct call *c, const struct service *service, struct engine *engine);
 
-/* For a call whose on_done has not come. That comes at once, or with the call's last step. */
+/* Cancels a completion whose on_done has not come. on_done then comes at once, or with the last
+ * step that the completion has in flight. */
 void call_cancel(struct call *c);
 
-/* After on_done, on any thread. Appends the whole reply to `out`, as JSON on one line. Or appends
- * nothing, and fails with status 500 (the model gave NaN) or 503 (cancelled). A reply may take
- * hundreds of megabytes, so write it where it is to stay, and close the call before copying it. */
+/* Appends the whole reply to `out`, as JSON on one line, or appends nothing and fails with status
+ * 500 (the model gave NaN) or 503 (cancelled). Any thread may call it after on_done. A reply may
+ * take hundreds of megabytes, so write it where it is to stay, and close the completion before
+ * copying it. */
 MUST_CHECK bool call_write_reply(struct buffer *out, const struct call *c,
                                  struct api_failure *failure);
 
-/* Accepts a zeroed call, and one that never started. */
+/* Closing accepts a zeroed completion, and one that never started. */
 void call_close(struct call *c);
 
 #endif

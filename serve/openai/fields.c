@@ -13,10 +13,11 @@ static const char *const common[] = {
     "presence_penalty", "frequency_penalty", "repetition_penalty",
     "stop", "stop_token_ids", "ignore_eos", "add_special_tokens", "skip_special_tokens", NULL};
 static const char *const of_completions[] = {"prompt", "echo", NULL};
+static const char *const of_chat[] = {"top_logprobs", NULL};
 static const char *const of_scope[] = {
     "user", "safety_identifier", "prompt_cache_key", "cache_salt", NULL};
 
-/* Labels, and hints that could change only the speed. */
+/* Fields that are ignored: labels, and hints that could change only the speed. */
 static const char *const without_effect[] = {
     "metadata", "store", "service_tier", "request_id", "parallel_tool_calls", "prediction",
     "prompt_cache_retention", "prompt_cache_options", "cache_prompt", NULL};
@@ -25,7 +26,7 @@ static const char NO_FUNCTIONS[] = "functions cannot be called";
 static const char NO_AUDIO[] = "the model gives only text";
 static const char NO_BEAMS[] = "there is no beam search";
 
-/* What we do not implement, with the value that turns it off if there is one, and the cause. */
+/* Fields that we do not implement, each with any value that turns it off, and the cause. */
 static const struct {
     const char *name, *off, *cause;
 } unimplemented[] = {
@@ -59,39 +60,33 @@ static bool check_off(const char *name, const json_t *value, struct error *err)
     return error_input(err, "\"%.100s\" is not supported on this route; leave it out", name);
 }
 
-static bool check_object(const json_t *body, struct error *err)
+/* Checks a body against lists of names. NULL ends each list, and the lists. */
+static bool check_names(const json_t *body, const char *const *const *lists, struct error *err)
 {
+    const char *name;
+    json_t *value;
+    json_object_foreach ((json_t *)body, name, value) {
+        const char *const *const *list = lists;
+        while (*list && !json_key_is_among(name, *list))
+            list++;
+        if (!*list && !json_is_null(value) && !check_off(name, value, err))
+            return false;
+    }
     return json_is_object(body) ||
            error_input(err, "the body is %s, but must be a JSON object", json_brief(body).text);
 }
 
-static bool is_known(const char *name, enum api_route route)
-{
-    bool is_of_route = route == ROUTE_CHAT ? json_key_is_among(name, chat_fields) ||
-                                                 strcmp(name, "top_logprobs") == 0
-                                           : json_key_is_among(name, of_completions);
-    return is_of_route || json_key_is_among(name, common) || json_key_is_among(name, of_scope) ||
-           json_key_is_among(name, without_effect);
-}
-
 bool fields_check(const json_t *body, enum api_route route, struct error *err)
 {
-    const char *name;
-    json_t *value;
-    json_object_foreach ((json_t *)body, name, value)
-        if (!json_is_null(value) && !is_known(name, route) && !check_off(name, value, err))
-            return false;
-    return check_object(body, err);
+    const char *const *completions[] = {common, of_scope, without_effect, of_completions, NULL};
+    const char *const *chat[] = {common, of_scope, without_effect, of_chat, chat_fields, NULL};
+    return check_names(body, route == ROUTE_CHAT ? chat : completions, err);
 }
 
-bool fields_check_among(const json_t *body, const char *const *names, struct error *err)
+bool fields_check_among(const json_t *body, const char *const *names, const char *const *more_names,
+                        struct error *err)
 {
-    const char *name;
-    json_t *value;
-    json_object_foreach ((json_t *)body, name, value)
-        if (!json_is_null(value) && !json_key_is_among(name, names) && !check_off(name, value, err))
-            return false;
-    return check_object(body, err);
+    return check_names(body, (const char *const *[]){names, more_names, NULL}, err);
 }
 
 /* The labels go into a JSON array, so that no two sets of them give the same bytes. */

@@ -1,5 +1,5 @@
-/* Private to serve/: JSON that is written piece by piece. A tree of a whole reply would take ten
- * times the room of its text. */
+/* Private to serve/openai/: JSON that is written piece by piece. A tree of a whole reply would take
+ * ten times the room of its text. */
 #ifndef TRELLIS_SERVE_OPENAI_JSON_WRITER_H
 #define TRELLIS_SERVE_OPENAI_JSON_WRITER_H
 
@@ -15,7 +15,7 @@ static inline void write_value(struct buffer *out, const char *lead, json_t *val
     json_decref(value);
 }
 
-/* Likewise for an array of integers. */
+/* Appends `lead` as it is, then an array of integers. */
 static inline void write_integers(struct buffer *out, const char *lead, const int32_t *values,
                                   int32_t n)
 {

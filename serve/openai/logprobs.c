@@ -39,7 +39,7 @@ void logprob_table_close(struct logprob_table *t)
     *t = (struct logprob_table){0};
 }
 
-/* A new value for one position of a list. */
+/* Makes a list's entry for one position. */
 typedef json_t *entry_maker(const struct logprob_table *t, int32_t position);
 
 static void write_list(struct buffer *out, const char *lead, entry_maker *make,
@@ -105,7 +105,7 @@ static json_t *free_key(const struct tokenizer *tokenizer, int32_t id, const jso
     return json_sprintf("token_id:%d", id);
 }
 
-/* The likeliest tokens, then the chosen one if it is not among them. */
+/* An entry of "top_logprobs": the likeliest tokens, then the chosen one if it is not among them. */
 static json_t *top_entry(const struct logprob_table *t, int32_t position)
 {
     if (position == 0)

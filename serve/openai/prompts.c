@@ -18,7 +18,8 @@ bool prompts_read_ids(struct id_list *ids, const json_t *array, const char *name
                                                name, json_brief(array).text);
 }
 
-/* A client that offers tools expects their calls to be picked out of the text. */
+/* A client of the API that offers tools expects their calls to be picked out of the text, which we
+ * cannot do. chat_encode() only writes a prompt, so it takes tools that this check refuses. */
 static bool check_tool_choice(const json_t *body, struct error *err)
 {
     const json_t *tools = json_member(body, "tools"), *choice = json_member(body, "tool_choice");

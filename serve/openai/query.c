@@ -18,10 +18,10 @@
 enum { MAX_SAMPLES = 128, MAX_STOP_TOKENS = 1024 };
 enum { USUAL_COMPLETION_TOKENS = 16 };
 
-/* These bound the memory that one request can ask for. */
+/* These limits bound the memory that one request can ask for. */
 enum { MAX_PROMPT_TOKENS = 1 << 24, MAX_LOGPROBS = 1 << 22 };
 
-/* All 64 bits of an integer count. */
+/* A seed that is written as an integer keeps all 64 bits, which a double could not hold. */
 static bool read_seed(uint64_t *seed, const json_t *body, struct error *err)
 {
     const json_t *given = json_member(body, "seed");
@@ -63,7 +63,7 @@ static bool read_sampling(struct sampling *s, const json_t *body, struct error *
            read_seed(&s->seed, body, err);
 }
 
-/* What a request names is added to what ends the model's texts. */
+/* A request's stop strings and stop ids are added to the model's own. */
 static bool read_stops(struct query *q, const json_t *body, const struct service *service,
                        struct error *err)
 {
@@ -104,7 +104,7 @@ static bool read_streaming(struct query *q, const json_t *body, struct error *er
         return error_input(err, "\"stream_options\" is %s, but must be an object",
                            json_brief(options).text);
     if (options &&
-        (!fields_check_among(options, names, err) ||
+        (!fields_check_among(options, names, NULL, err) ||
          !json_get_bool(&q->streams_usage, options, "include_usage", JSON_OPTIONAL, err))) {
         error_prefix(err, "\"stream_options\"");
         return false;
@@ -148,7 +148,7 @@ struct token_limit {
     const char *field;
 };
 
-/* Clients know this failure by its code, or by the opening words of its message. */
+/* Clients know too long a prompt by its code, or by the opening words of its message. */
 static bool refuse_length(int32_t n_prompt, struct token_limit asked, const char *field,
                           int32_t context, struct api_failure *failure)
 {
@@ -170,7 +170,8 @@ static const char *prompt_field(const struct query *q)
     return q->route == ROUTE_CHAT ? "messages" : "prompt";
 }
 
-/* A model's max_length does not count: it would leave a prompt near it only a few tokens. */
+/* The default for "max_tokens". A model's max_length does not count, because it would leave only a
+ * few tokens to a prompt of nearly that length. */
 static int32_t usual_tokens(const struct query_origin *origin, const struct service *service)
 {
     if (origin->usual_tokens > 0)

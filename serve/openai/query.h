@@ -13,7 +13,7 @@
 
 enum api_route { ROUTE_COMPLETIONS, ROUTE_CHAT };
 
-/* What the transport supplies. */
+/* What the server or the batch runner knows about a request, beyond its body. */
 struct query_origin {
     enum api_route route;
     const char *id;       /* the reply's id is this after "cmpl-" or "chatcmpl-" */
@@ -23,16 +23,16 @@ struct query_origin {
     int32_t usual_tokens; /* in place of the route's default for "max_tokens", or 0 */
 };
 
-/* It owns all that it points to, but for the service's bans. */
+/* The parameters own all that they point to, but for the service's bans in `sampling`. */
 struct query {
     enum api_route route;
     json_t *id; /* a string */
     time_t created;
-    struct digest scope; /* of who asks: cached prefixes are shared only within it */
+    struct digest scope; /* cached prefixes are shared only within a scope */
 
     struct query_prompt {
         struct id_list ids;
-        json_t *text; /* as it was given, if it is to be echoed; NULL for ids */
+        json_t *text; /* the string as it was given, if it is to be echoed; NULL for ids */
         int32_t max_tokens;
     } * prompts;
     int32_t n_prompts, n_samples; /* choice i is sample i % n_samples of prompt i / n_samples */
@@ -47,7 +47,8 @@ struct query {
     bool streams, streams_usage;
 };
 
-/* `body` comes from json_parse_typed() or json_loadb(), and is not kept. `encoder` is the service's
+/* Checks a body and encodes its prompts.
+ * `body` comes from json_parse_typed() or json_loadb(), and is not kept. `encoder` is the service's
  * tokenizer, or a copy that this thread has to itself. A failure leaves nothing to close. */
 MUST_CHECK bool query_read(struct query *q, const json_t *body, const struct query_origin *origin,
                            const struct service *service, struct tokenizer *encoder,

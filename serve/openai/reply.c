@@ -48,7 +48,7 @@ static void take_text(struct buffer *text, struct id_list *offsets, struct choic
 {
     const struct query *q = &choice->call->query;
     const struct request *r = &choice->request;
-    const struct continuation *said = &choice->said;
+    const struct continuation *output = &choice->output;
     if (mark->n_tokens == 0 && q->echoes)
         echo_prompt(text, offsets, choice);
     bool has_offsets = q->has_logprobs && q->route == ROUTE_COMPLETIONS;
@@ -57,15 +57,15 @@ static void take_text(struct buffer *text, struct id_list *offsets, struct choic
            offset = mark->n_characters + count_characters(text->data, text->size);
     for (; end < r->sequence.tokens.n; end++) {
         size_t begin = (size_t)choice->text_begins.ids[end - r->n_prompt];
-        if (begin > said->n_settled && r->finish == FINISH_NOT_YET)
+        if (begin > output->n_settled && r->finish == FINISH_NOT_YET)
             break;
-        begin = begin < said->n_settled ? begin : said->n_settled;
-        offset += count_characters(said->text.data + at, begin - at);
+        begin = begin < output->n_settled ? begin : output->n_settled;
+        offset += count_characters(output->text.data + at, begin - at);
         at = begin;
         id_list_push(offsets, (int32_t)offset);
     }
-    buffer_append(text, said->text.data + mark->n_bytes, said->n_settled - mark->n_bytes);
-    *mark = (struct choice_mark){end, said->n_settled,
+    buffer_append(text, output->text.data + mark->n_bytes, output->n_settled - mark->n_bytes);
+    *mark = (struct choice_mark){end, output->n_settled,
                                  mark->n_characters + count_characters(text->data, text->size)};
 }
 
@@ -77,7 +77,7 @@ static void write_ids(struct buffer *out, const struct request *r, struct range 
     write_integers(out, ",\"token_ids\":", r->sequence.tokens.ids + begin, positions.end - begin);
 }
 
-/* What the choice has gained since the mark, which it moves. */
+/* Writes what a choice has gained since the mark, and moves the mark. */
 static void write_choice(struct buffer *out, struct choice_mark *mark,
                          const struct choice_run *choice, bool is_chunk)
 {
@@ -88,14 +88,14 @@ static void write_choice(struct buffer *out, struct choice_mark *mark,
     struct id_list offsets = {0};
     take_text(&text, &offsets, mark, choice);
 
-    json_t *said = json_stringn(text.data, text.size);
+    json_t *content = json_stringn(text.data, text.size);
     buffer_format(out, "{\"index\":%d", (int)(choice - choice->call->choices));
     if (q->route == ROUTE_CHAT)
         write_value(
             out, is_chunk ? ",\"delta\":" : ",\"message\":",
-            json_pack("{s:s*, s:o}", "role", n_sent == 0 ? "assistant" : NULL, "content", said));
+            json_pack("{s:s*, s:o}", "role", n_sent == 0 ? "assistant" : NULL, "content", content));
     else
-        write_value(out, ",\"text\":", said);
+        write_value(out, ",\"text\":", content);
 
     struct range scored = {max_i32(n_sent, choice->scores.positions.begin), mark->n_tokens};
     buffer_format(out, ",\"logprobs\":%s", q->has_logprobs ? "" : "null");
@@ -115,7 +115,7 @@ static void write_choice(struct buffer *out, struct choice_mark *mark,
     buffer_close(&text);
 }
 
-/* Up to the opening of the list of choices. */
+/* Writes a reply or a chunk up to the opening of its list of choices. */
 static void write_head(struct buffer *out, const struct call *c, bool is_chunk)
 {
     const struct query *q = &c->query;
@@ -130,7 +130,7 @@ static void write_head(struct buffer *out, const struct call *c, bool is_chunk)
     buffer_format(out, ",\"choices\":[");
 }
 
-/* What came from the cache is left out, so that a reply does not depend on other requests. */
+/* The usage leaves out the count of cached tokens, so that no reply depends on other requests. */
 static void write_usage_tail(struct buffer *out, const struct usage *u)
 {
     write_value(out, "],\"usage\":",

@@ -1,4 +1,5 @@
-/* Private to serve/: what a call has gathered for each choice, and its form as OpenAI's JSON. */
+/* Private to serve/openai/: what a call has gathered for each choice, and its form as OpenAI's
+ * JSON. */
 #ifndef TRELLIS_SERVE_OPENAI_REPLY_H
 #define TRELLIS_SERVE_OPENAI_REPLY_H
 
@@ -16,10 +17,10 @@ struct choice_run {
     struct call *call;
     const struct query_prompt *prompt;
     struct request request;
-    struct continuation said;
+    struct continuation output;
     struct choice_mark sent;
 
-    /* If the query has logprobs. */
+    /* These are filled only if the request asks for logprobs. */
     struct logprob_table scores;
     struct id_list text_begins; /* for each generated token: the bytes of text before it */
 };

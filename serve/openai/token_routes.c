@@ -11,7 +11,7 @@ static bool encode_prompt(struct id_list *ids, const json_t *body, struct tokeni
     static const char *const names[] = {"model", "prompt", "add_special_tokens", NULL};
     const json_t *prompt = json_member(body, "prompt");
     bool add_special = true;
-    return fields_check_among(body, names, err) &&
+    return fields_check_among(body, names, NULL, err) &&
            (json_is_string(prompt) ||
             error_input(err, "\"prompt\" is %s, but must be a string", json_brief(prompt).text)) &&
            json_get_bool(&add_special, body, "add_special_tokens", JSON_OPTIONAL, err) &&
@@ -22,12 +22,9 @@ static bool encode_prompt(struct id_list *ids, const json_t *body, struct tokeni
 static bool encode_chat(struct id_list *ids, const json_t *body, const struct service *service,
                         struct tokenizer *encoder, struct error *err)
 {
-    json_t *others = json_copy((json_t *)body);
-    json_object_del(others, "model");
-    bool ok = fields_check_among(others, chat_fields, err) &&
-              prompts_encode_chat(ids, body, time(NULL), service, encoder, err);
-    json_decref(others);
-    return ok;
+    static const char *const names[] = {"model", NULL};
+    return fields_check_among(body, names, chat_fields, err) &&
+           prompts_encode_chat(ids, body, time(NULL), service, encoder, err);
 }
 
 json_t *route_tokenize(const json_t *body, const struct service *service, struct tokenizer *encoder,
@@ -48,7 +45,7 @@ json_t *route_detokenize(const json_t *body, const struct service *service, stru
     static const char *const names[] = {"model", "tokens", NULL};
     struct id_list ids = {0};
     json_t *reply = NULL;
-    if (fields_check_among(body, names, err) &&
+    if (fields_check_among(body, names, NULL, err) &&
         prompts_read_ids(&ids, json_member(body, "tokens"), "tokens", service, err)) {
         struct buffer text = {0};
         detokenize(&text, service->tokenizer, &ids, true);

@@ -4,7 +4,7 @@
 
 #include "serve/service.h"
 
-/* `encoder` is as for query_read(). */
+/* `encoder` is a tokenizer that this thread has to itself. */
 json_t *route_tokenize(const json_t *body, const struct service *service, struct tokenizer *encoder,
                        struct error *err);
 json_t *route_detokenize(const json_t *body, const struct service *service, struct error *err);
