@@ -203,7 +203,7 @@ static bool check_method(const json_t *method, struct error *err)
            error_input(err, "\"method\" is %s, but must be POST", json_brief(method).text);
 }
 
-bool batch_dialect_translate(json_t **body, struct query_origin *origin, json_t *envelope,
+bool batch_dialect_translate(json_t **body, struct request_origin *origin, json_t *envelope,
                              struct error *err)
 {
     const char *key = batch_dialect_body_key(envelope);

@@ -3,7 +3,7 @@
 #ifndef TRELLIS_SERVE_BATCH_DIALECT_H
 #define TRELLIS_SERVE_BATCH_DIALECT_H
 
-#include "serve/openai/query.h"
+#include "serve/openai/params.h"
 
 /* The keys that may hold a line's id. The first that a line has counts. NULL ends the list. */
 enum { N_ID_KEYS = 3 };
@@ -13,9 +13,9 @@ extern const char *const BATCH_ID_KEYS[N_ID_KEYS + 1];
 const char *batch_dialect_id_key(const json_t *envelope);
 const char *batch_dialect_body_key(const json_t *envelope);
 
-/* Rewrites the envelope's body for query_read(), lends it, and sets the origin's route and default
- * length. Unknown fields are kept, for query_read() to refuse. */
-MUST_CHECK bool batch_dialect_translate(json_t **body, struct query_origin *origin,
+/* Rewrites the envelope's body for params_read(), lends it, and sets the origin's route and default
+ * length. Unknown fields are kept, for params_read() to refuse. */
+MUST_CHECK bool batch_dialect_translate(json_t **body, struct request_origin *origin,
                                         json_t *envelope, struct error *err);
 
 #endif

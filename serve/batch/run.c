@@ -21,7 +21,7 @@ enum { MOST_LOGGED_FAILURES = 10 };
 
 /* A request that the engine has, and whose result is still to be written. */
 struct pending {
-    struct call call;
+    struct completion completion;
     struct run *run;
     const struct batch_item *item;
     json_t *custom_id;
@@ -62,7 +62,7 @@ static void add_reply(struct run *run, const struct pending *p)
     struct api_failure failure;
     size_t begin =
         batch_result_begin(&run->results, p->settings, batch_item_mark(p->item), p->custom_id, 200);
-    if (!call_write_reply(&run->results, &p->call, &failure)) {
+    if (!completion_write_reply(&run->results, &p->completion, &failure)) {
         buffer_truncate(&run->results, begin);
         error_advise(&failure.cause, "other weights or another cache need a new output");
         add_failure(run, p->item, p->custom_id, &failure);
@@ -70,44 +70,44 @@ static void add_reply(struct run *run, const struct pending *p)
     }
     batch_result_end(&run->results, begin, NULL);
     run->tally.n_answered++;
-    run->tally.usage.n_prompt += p->call.usage.n_prompt;
-    run->tally.usage.n_cached += p->call.usage.n_cached;
-    run->tally.usage.n_generated += p->call.usage.n_generated;
+    run->tally.usage.n_prompt += p->completion.usage.n_prompt;
+    run->tally.usage.n_cached += p->completion.usage.n_cached;
+    run->tally.usage.n_generated += p->completion.usage.n_generated;
 }
 
-static void finish_call(struct call *c)
+static void finish_completion(struct completion *c)
 {
     struct pending *p = c->context;
-    if (c->outcome != CALL_CANCELLED)
+    if (c->outcome != COMPLETION_CANCELLED)
         add_reply(p->run, p);
     LIST_REMOVE(p, link);
-    call_close(c);
+    completion_close(c);
     json_decref(p->custom_id);
     free(p);
 }
 
-static bool read_query(struct query *q, const struct batch_work *work,
-                       const struct batch_request *request, struct api_failure *failure)
+static bool read_params(struct completion_params *params, const struct batch_work *work,
+                        const struct batch_request *request, struct api_failure *failure)
 {
     char id[24];
     snprintf(id, sizeof id, "%016" PRIx64, request->digest);
     /* The seed has 53 bits, so that it survives any tool that copies it into a request. */
-    struct query_origin origin = {
+    struct request_origin origin = {
         .id = id, .seed = batch_key_of(request->custom_id).words[1] >> 11, .now = work->date};
     json_t *body = NULL;
     if (!batch_dialect_translate(&body, &origin, request->envelope, &failure->cause) ||
-        !query_read(q, body, &origin, work->service, work->service->tokenizer, failure))
+        !params_read(params, body, &origin, work->service, work->service->tokenizer, failure))
         return false;
-    q->created = time(NULL);
+    params->created = time(NULL);
     return true;
 }
 
-static void start_call(struct run *run, const struct batch_item *item,
-                       const struct batch_request *request)
+static void start_completion(struct run *run, const struct batch_item *item,
+                             const struct batch_request *request)
 {
     struct api_failure failure = {400};
-    struct query query;
-    if (!read_query(&query, run->work, request, &failure)) {
+    struct completion_params params;
+    if (!read_params(&params, run->work, request, &failure)) {
         if (failure.cause.blames_template)
             error_advise(&failure.cause,
                          "another template needs a new output if this one has answers to chats");
@@ -116,13 +116,13 @@ static void start_call(struct run *run, const struct batch_item *item,
     }
     struct batch_digests settings = run->work->output->settings;
     struct pending *p = memory_zeroed(1, sizeof *p);
-    *p = (struct pending){{query, .on_done = finish_call, .context = p},
+    *p = (struct pending){{params, .on_done = finish_completion, .context = p},
                           run,
                           item,
                           json_incref(request->custom_id),
-                          query.route == ROUTE_CHAT ? settings.chat : settings.completion};
+                          params.route == ROUTE_CHAT ? settings.chat : settings.completion};
     LIST_INSERT_HEAD(&run->pending, p, link);
-    call_start(&p->call, run->work->service, run->work->engine);
+    completion_start(&p->completion, run->work->service, run->work->engine);
 }
 
 static bool refuse_changed_input(const struct batch_input *in, struct error *err)
@@ -143,7 +143,7 @@ static bool start_item(struct run *run, const struct batch_item *item, struct er
                    "custom_id %s is repeated from line %" PRId64 "; give each request its own",
                    json_brief(request.custom_id).text, item->first_line);
     if (ok && item->owns_id && request.envelope)
-        start_call(run, item, &request);
+        start_completion(run, item, &request);
     else if (ok)
         add_failure(run, item, item->owns_id ? request.custom_id : NULL, &failure);
     batch_request_close(&request);
@@ -213,7 +213,7 @@ static void cancel_pending(struct run *run)
 {
     for (struct pending *p = LIST_FIRST(&run->pending), *next = NULL; p; p = next) {
         next = LIST_NEXT(p, link);
-        call_cancel(&p->call);
+        completion_cancel(&p->completion);
     }
     struct error unused;
     while (engine_is_busy(run->work->engine) && engine_step(run->work->engine, &unused))

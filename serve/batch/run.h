@@ -5,7 +5,7 @@
 
 #include "serve/batch/output.h"
 #include "serve/batch/plan.h"
-#include "serve/openai/call.h"
+#include "serve/openai/completion.h"
 
 struct batch_work {
     struct batch_input *input;

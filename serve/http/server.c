@@ -36,28 +36,28 @@ static void publish_metrics(struct server *s)
 
 static void note_first_token(struct server_task *task)
 {
-    if (!task->has_first_token && task->call.usage.n_generated > 0) {
+    if (!task->has_first_token && task->completion.usage.n_generated > 0) {
         histogram_add(&task->server->metrics.first_token, clock_seconds() - task->arrival_s);
         task->has_first_token = true;
     }
 }
 
-static void on_event(struct call *c, struct buffer event)
+static void on_event(struct completion *c, struct buffer event)
 {
     struct server_task *task = c->context;
     mailbox_put(&task->server->http_thread.mailbox, (struct message){task, event});
     task->server->has_new_events = true;
 }
 
-static void on_done(struct call *c)
+static void on_done(struct completion *c)
 {
     struct server_task *task = c->context;
     struct server *s = task->server;
     note_first_token(task);
-    if (c->outcome == CALL_ANSWERED)
+    if (c->outcome == COMPLETION_ANSWERED)
         histogram_add(&s->metrics.whole_request, clock_seconds() - task->arrival_s);
-    s->metrics.n_cancelled += c->outcome == CALL_CANCELLED;
-    s->n_sequences -= query_choices(&c->query);
+    s->metrics.n_cancelled += c->outcome == COMPLETION_CANCELLED;
+    s->n_sequences -= params_count_choices(&c->params);
     task->is_running = false;
     TAILQ_REMOVE(&s->running, task, link);
     TAILQ_INSERT_TAIL(&s->finished, task, link);
@@ -67,15 +67,16 @@ static void start_arrivals(struct server *s)
 {
     for (struct message m; mailbox_take(&s->arrivals, &m);) {
         struct server_task *task = m.task;
-        task->call.on_event = on_event;
-        task->call.on_done = on_done;
-        task->call.context = task;
+        task->completion.on_event = on_event;
+        task->completion.on_done = on_done;
+        task->completion.context = task;
         task->is_running = true;
         TAILQ_INSERT_TAIL(&s->running, task, link);
-        call_start(&task->call, s->settings.service, s->engine);
-        s->metrics.n_prompt_tokens += task->call.usage.n_prompt * task->call.query.n_samples;
+        completion_start(&task->completion, s->settings.service, s->engine);
+        s->metrics.n_prompt_tokens +=
+            task->completion.usage.n_prompt * task->completion.params.n_samples;
         if (task->is_abandoned)
-            call_cancel(&task->call);
+            completion_cancel(&task->completion);
     }
 }
 
@@ -83,13 +84,13 @@ static void cancel_unwanted(struct server *s)
 {
     for (struct message m; mailbox_take(&s->hang_ups, &m);) {
         if (m.task->is_running)
-            call_cancel(&m.task->call);
+            completion_cancel(&m.task->completion);
         task_release(m.task);
     }
     for (struct server_task *task = TAILQ_FIRST(&s->running), *next; task && s->stop == STOP_NOW;
          task = next) {
         next = TAILQ_NEXT(task, link);
-        call_cancel(&task->call);
+        completion_cancel(&task->completion);
     }
 }
 

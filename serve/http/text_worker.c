@@ -12,12 +12,15 @@ enum { SMALL_BODY_BYTES = 32 << 10, SMALL_REPLY_ENTRIES = 8 << 10 };
 
 static bool is_small(const struct server_task *task)
 {
-    const struct query *q = &task->call.query;
+    const struct completion_params *params = &task->completion.params;
     if (task->kind != TASK_WRITE_REPLY)
         return task->n_body_bytes <= SMALL_BODY_BYTES;
-    int64_t n_echoed = q->echoes || q->shows_ids ? task->call.usage.n_prompt * q->n_samples : 0;
-    return q->streams ||
-           (task->call.usage.n_generated + n_echoed) * (q->n_top + 1) <= SMALL_REPLY_ENTRIES;
+    int64_t n_echoed = params->echoes || params->shows_ids
+                           ? task->completion.usage.n_prompt * params->n_samples
+                           : 0;
+    return params->streams ||
+           (task->completion.usage.n_generated + n_echoed) * (params->n_top + 1) <=
+               SMALL_REPLY_ENTRIES;
 }
 
 void text_worker_assign(struct server_task *task)
@@ -32,7 +35,7 @@ static void answer(struct server_task *task, int status, json_t *reply)
     task->status = status;
     if (reply)
         task->reply = http_json_text(reply);
-    call_close(&task->call);
+    completion_close(&task->completion);
     mailbox_send(&task->server->http_thread.mailbox, task);
 }
 
@@ -51,7 +54,8 @@ static json_t *parse_body(const char *bytes, size_t n, struct error *err)
 static void admit(struct server_task *task)
 {
     struct server *s = task->server;
-    int32_t n = query_choices(&task->call.query), n_before = atomic_fetch_add(&s->n_sequences, n);
+    int32_t n = params_count_choices(&task->completion.params),
+            n_before = atomic_fetch_add(&s->n_sequences, n);
     if (n_before == 0 || n_before + n <= s->max_sequences) {
         mailbox_send(&s->arrivals, task);
         return;
@@ -64,25 +68,28 @@ static void admit(struct server_task *task)
                n_before, s->max_sequences));
 }
 
-static bool read_query(struct server_task *task, const json_t *body, struct tokenizer *encoder,
-                       struct api_failure *failure)
+static bool read_params(struct server_task *task, const json_t *body, struct tokenizer *encoder,
+                        struct api_failure *failure)
 {
     const struct server *s = task->server;
     char id[17];
     snprintf(id, sizeof id, "%016" PRIx64, random_bits(s->entropy[1], task->number));
-    struct query_origin origin = {task->kind == TASK_CHAT ? ROUTE_CHAT : ROUTE_COMPLETIONS, id,
-                                  random_bits(s->entropy[0], task->number), time(NULL),
-                                  task->caller.text};
-    return query_read(&task->call.query, body, &origin, s->settings.service, encoder, failure);
+    struct request_origin origin = {task->kind == TASK_CHAT ? ROUTE_CHAT : ROUTE_COMPLETIONS, id,
+                                    random_bits(s->entropy[0], task->number), time(NULL),
+                                    task->caller.text};
+    return params_read(&task->completion.params, body, &origin, s->settings.service, encoder,
+                       failure);
 }
 
 static void write_reply(struct server_task *task)
 {
     struct api_failure failure;
-    bool is_streamed = task->call.query.streams && task->call.outcome == CALL_ANSWERED;
+    bool is_streamed =
+        task->completion.params.streams && task->completion.outcome == COMPLETION_ANSWERED;
     if (is_streamed)
         buffer_format(&task->reply, "[DONE]");
-    if (is_streamed || task->is_abandoned || call_write_reply(&task->reply, &task->call, &failure))
+    if (is_streamed || task->is_abandoned ||
+        completion_write_reply(&task->reply, &task->completion, &failure))
         answer(task, 200, NULL);
     else
         answer(task, failure.status, api_failure_json(&failure));
@@ -93,7 +100,7 @@ static void read_body(struct server_task *task, struct tokenizer *encoder)
     char *bytes = atomic_exchange(&task->body, NULL);
     if (!bytes || task->server->stop == STOP_NOW) {
         free(bytes);
-        task->call.outcome = CALL_CANCELLED;
+        task->completion.outcome = COMPLETION_CANCELLED;
         write_reply(task);
         return;
     }
@@ -107,7 +114,7 @@ static void read_body(struct server_task *task, struct tokenizer *encoder)
     else if (body && task->kind == TASK_DETOKENIZE)
         reply = route_detokenize(body, service, &failure.cause);
     else if (body)
-        needs_engine = read_query(task, body, encoder, &failure);
+        needs_engine = read_params(task, body, encoder, &failure);
     json_decref(body);
 
     if (needs_engine)

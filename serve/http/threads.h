@@ -17,7 +17,7 @@
 #include "serve/http/mailbox.h"
 #include "serve/http/metrics.h"
 #include "serve/http/server.h"
-#include "serve/openai/call.h"
+#include "serve/openai/completion.h"
 
 enum task_kind { TASK_COMPLETE, TASK_CHAT, TASK_TOKENIZE, TASK_DETOKENIZE, TASK_WRITE_REPLY };
 
@@ -35,7 +35,7 @@ struct server_task {
     uint64_t number; /* in order of arrival */
     double arrival_s;
 
-    struct call call;
+    struct completion completion;
     bool is_running, has_first_token; /* for the engine thread alone */
     TAILQ_ENTRY(server_task) link;
 

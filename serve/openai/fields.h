@@ -2,7 +2,7 @@
 #ifndef TRELLIS_SERVE_OPENAI_FIELDS_H
 #define TRELLIS_SERVE_OPENAI_FIELDS_H
 
-#include "serve/openai/query.h"
+#include "serve/openai/params.h"
 
 MUST_CHECK bool fields_check(const json_t *body, enum api_route route, struct error *err);
 

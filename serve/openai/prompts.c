@@ -47,25 +47,26 @@ bool prompts_encode_chat(struct id_list *ids, const json_t *body, time_t now,
     return ok;
 }
 
-static bool read_completions(struct query *q, const json_t *body, const struct service *service,
-                             struct tokenizer *encoder, struct error *err)
+static bool read_completions(struct completion_params *params, const json_t *body,
+                             const struct service *service, struct tokenizer *encoder,
+                             struct error *err)
 {
     const json_t *given = json_member(body, "prompt"), *first = json_array_get(given, 0);
     bool is_list = first && !json_is_number(first), add_special = true;
     size_t n = is_list ? json_array_size(given) : 1;
-    if (n * (size_t)q->n_samples > MAX_CHOICES)
+    if (n * (size_t)params->n_samples > MAX_CHOICES)
         return error_input(err,
                            "%zu prompts with \"n\" of %d are more than the %d choices that one "
                            "request may have",
-                           n, q->n_samples, MAX_CHOICES);
-    q->n_prompts = (int32_t)n;
-    q->prompts = memory_zeroed(n, sizeof *q->prompts);
+                           n, params->n_samples, MAX_CHOICES);
+    params->n_prompts = (int32_t)n;
+    params->prompts = memory_zeroed(n, sizeof *params->prompts);
     bool ok = json_get_bool(&add_special, body, "add_special_tokens", JSON_OPTIONAL, err);
     for (size_t i = 0; ok && i < n; i++) {
         const json_t *item = is_list ? json_array_get(given, i) : given;
-        struct query_prompt *prompt = &q->prompts[i];
+        struct encoded_prompt *prompt = &params->prompts[i];
         if (json_is_string(item)) {
-            prompt->text = q->echoes ? json_deep_copy(item) : NULL;
+            prompt->text = params->echoes ? json_deep_copy(item) : NULL;
             ok = tokenizer_encode(&prompt->ids, encoder, json_string_value(item),
                                   json_string_length(item), add_special, err);
         } else if (json_is_array(item)) {
@@ -80,12 +81,12 @@ static bool read_completions(struct query *q, const json_t *body, const struct s
     return ok;
 }
 
-bool prompts_read(struct query *q, const json_t *body, const struct service *service,
-                  struct tokenizer *encoder, struct error *err)
+bool prompts_read(struct completion_params *params, const json_t *body,
+                  const struct service *service, struct tokenizer *encoder, struct error *err)
 {
-    if (q->route == ROUTE_COMPLETIONS)
-        return read_completions(q, body, service, encoder, err);
-    q->n_prompts = 1;
-    q->prompts = memory_zeroed(1, sizeof *q->prompts);
-    return prompts_encode_chat(&q->prompts->ids, body, q->created, service, encoder, err);
+    if (params->route == ROUTE_COMPLETIONS)
+        return read_completions(params, body, service, encoder, err);
+    params->n_prompts = 1;
+    params->prompts = memory_zeroed(1, sizeof *params->prompts);
+    return prompts_encode_chat(&params->prompts->ids, body, params->created, service, encoder, err);
 }

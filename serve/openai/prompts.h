@@ -1,14 +1,15 @@
-/* The prompts of a body, as token ids. Arguments are as for query_read(). */
+/* The prompts of a body, as token ids. Arguments are as for params_read(). */
 #ifndef TRELLIS_SERVE_OPENAI_PROMPTS_H
 #define TRELLIS_SERVE_OPENAI_PROMPTS_H
 
-#include "serve/openai/query.h"
+#include "serve/openai/params.h"
 
 enum { MAX_CHOICES = 1024 };
 
-/* Sets q->prompts from "prompt" or "messages", as the route has it. */
-MUST_CHECK bool prompts_read(struct query *q, const json_t *body, const struct service *service,
-                             struct tokenizer *encoder, struct error *err);
+/* Sets params->prompts from "prompt" or "messages", as the route has it. */
+MUST_CHECK bool prompts_read(struct completion_params *params, const json_t *body,
+                             const struct service *service, struct tokenizer *encoder,
+                             struct error *err);
 
 /* Appends the ids of the body's conversation. */
 MUST_CHECK bool prompts_encode_chat(struct id_list *ids, const json_t *body, time_t now,

@@ -13,11 +13,12 @@ static size_t count_characters(const char *text, size_t n)
 /* Appends the prompt's text, and where each token starts in it. A string is echoed as it was given,
  * so the text of the tokens that were put around it does not count. */
 static void echo_prompt(struct buffer *text, struct id_list *offsets,
-                        const struct choice_run *choice)
+                        const struct completion_choice *choice)
 {
-    const struct query_prompt *p = choice->prompt;
-    struct detokenizer stream = detokenizer_start(choice->call->service->tokenizer,
-                                                  p->text || choice->call->query.keeps_special);
+    const struct encoded_prompt *p = choice->prompt;
+    struct detokenizer stream =
+        detokenizer_start(choice->completion->service->tokenizer,
+                          p->text || choice->completion->params.keeps_special);
     size_t n_characters = 0;
     for (int32_t i = 0; i < p->ids.n; i++) {
         size_t begin = text->size;
@@ -44,14 +45,14 @@ static void echo_prompt(struct buffer *text, struct id_list *offsets,
  * gets each new token's place in the whole text, in characters. A token that starts inside what
  * may yet be a stop string has no place so far, and waits for a later chunk. */
 static void take_text(struct buffer *text, struct id_list *offsets, struct choice_mark *mark,
-                      const struct choice_run *choice)
+                      const struct completion_choice *choice)
 {
-    const struct query *q = &choice->call->query;
+    const struct completion_params *params = &choice->completion->params;
     const struct request *r = &choice->request;
     const struct continuation *output = &choice->output;
-    if (mark->n_tokens == 0 && q->echoes)
+    if (mark->n_tokens == 0 && params->echoes)
         echo_prompt(text, offsets, choice);
-    bool has_offsets = q->has_logprobs && q->route == ROUTE_COMPLETIONS;
+    bool has_offsets = params->has_logprobs && params->route == ROUTE_COMPLETIONS;
     int32_t end = has_offsets ? max_i32(mark->n_tokens, r->n_prompt) : r->sequence.tokens.n;
     size_t at = mark->n_bytes,
            offset = mark->n_characters + count_characters(text->data, text->size);
@@ -79,9 +80,9 @@ static void write_ids(struct buffer *out, const struct request *r, struct range 
 
 /* Writes what a choice has gained since the mark, and moves the mark. */
 static void write_choice(struct buffer *out, struct choice_mark *mark,
-                         const struct choice_run *choice, bool is_chunk)
+                         const struct completion_choice *choice, bool is_chunk)
 {
-    const struct query *q = &choice->call->query;
+    const struct completion_params *params = &choice->completion->params;
     const struct request *r = &choice->request;
     int32_t n_sent = mark->n_tokens;
     struct buffer text = {0};
@@ -89,8 +90,8 @@ static void write_choice(struct buffer *out, struct choice_mark *mark,
     take_text(&text, &offsets, mark, choice);
 
     json_t *content = json_stringn(text.data, text.size);
-    buffer_format(out, "{\"index\":%d", (int)(choice - choice->call->choices));
-    if (q->route == ROUTE_CHAT)
+    buffer_format(out, "{\"index\":%d", (int)(choice - choice->completion->choices));
+    if (params->route == ROUTE_CHAT)
         write_value(
             out, is_chunk ? ",\"delta\":" : ",\"message\":",
             json_pack("{s:s*, s:o}", "role", n_sent == 0 ? "assistant" : NULL, "content", content));
@@ -98,17 +99,17 @@ static void write_choice(struct buffer *out, struct choice_mark *mark,
         write_value(out, ",\"text\":", content);
 
     struct range scored = {max_i32(n_sent, choice->scores.positions.begin), mark->n_tokens};
-    buffer_format(out, ",\"logprobs\":%s", q->has_logprobs ? "" : "null");
-    if (q->has_logprobs && q->route == ROUTE_CHAT)
+    buffer_format(out, ",\"logprobs\":%s", params->has_logprobs ? "" : "null");
+    if (params->has_logprobs && params->route == ROUTE_CHAT)
         logprobs_write_chat(out, &choice->scores, scored);
-    else if (q->has_logprobs)
+    else if (params->has_logprobs)
         logprobs_write_completion(out, &choice->scores, scored, offsets.ids);
 
     buffer_format(out, ",\"finish_reason\":%s",
                   r->finish == FINISH_STOP     ? "\"stop\""
                   : r->finish == FINISH_LENGTH ? "\"length\""
                                                : "null");
-    if (q->shows_ids)
+    if (params->shows_ids)
         write_ids(out, r, (struct range){n_sent, mark->n_tokens});
     buffer_append(out, "}", 1);
     id_list_close(&offsets);
@@ -116,16 +117,16 @@ static void write_choice(struct buffer *out, struct choice_mark *mark,
 }
 
 /* Writes a reply or a chunk up to the opening of its list of choices. */
-static void write_head(struct buffer *out, const struct call *c, bool is_chunk)
+static void write_head(struct buffer *out, const struct completion *c, bool is_chunk)
 {
-    const struct query *q = &c->query;
+    const struct completion_params *params = &c->params;
     const char *model = c->service->model_name;
-    write_value(out, "{\"id\":", json_incref(q->id));
+    write_value(out, "{\"id\":", json_incref(params->id));
     buffer_format(out, ",\"object\":\"%s\",\"created\":%lld",
-                  q->route != ROUTE_CHAT ? "text_completion"
-                  : is_chunk             ? "chat.completion.chunk"
-                                         : "chat.completion",
-                  (long long)q->created);
+                  params->route != ROUTE_CHAT ? "text_completion"
+                  : is_chunk                  ? "chat.completion.chunk"
+                                              : "chat.completion",
+                  (long long)params->created);
     write_value(out, ",\"model\":", json_text(model, strlen(model)));
     buffer_format(out, ",\"choices\":[");
 }
@@ -140,24 +141,24 @@ static void write_usage_tail(struct buffer *out, const struct usage *u)
     buffer_append(out, "}", 1);
 }
 
-void reply_write_whole(struct buffer *out, const struct call *c)
+void reply_write_whole(struct buffer *out, const struct completion *c)
 {
     write_head(out, c, false);
-    for (int32_t i = 0; i < query_choices(&c->query); i++) {
+    for (int32_t i = 0; i < params_count_choices(&c->params); i++) {
         buffer_append(out, ",", i > 0);
         write_choice(out, &(struct choice_mark){0}, &c->choices[i], false);
     }
     write_usage_tail(out, &c->usage);
 }
 
-void reply_write_chunk(struct buffer *out, struct choice_run *choice)
+void reply_write_chunk(struct buffer *out, struct completion_choice *choice)
 {
-    write_head(out, choice->call, true);
+    write_head(out, choice->completion, true);
     write_choice(out, &choice->sent, choice, true);
     buffer_append(out, "]}", 2);
 }
 
-void reply_write_usage_chunk(struct buffer *out, const struct call *c)
+void reply_write_usage_chunk(struct buffer *out, const struct completion *c)
 {
     write_head(out, c, true);
     write_usage_tail(out, &c->usage);

@@ -1,9 +1,9 @@
-/* Private to serve/openai/: what a call has gathered for each choice, and its form as OpenAI's
- * JSON. */
+/* Private to serve/openai/: what a completion has gathered for each choice, and its form as
+ * OpenAI's JSON. */
 #ifndef TRELLIS_SERVE_OPENAI_REPLY_H
 #define TRELLIS_SERVE_OPENAI_REPLY_H
 
-#include "serve/openai/call.h"
+#include "serve/openai/completion.h"
 #include "serve/openai/logprobs.h"
 #include "text/continuation.h"
 
@@ -13,9 +13,9 @@ struct choice_mark {
     size_t n_bytes, n_characters;
 };
 
-struct choice_run {
-    struct call *call;
-    const struct query_prompt *prompt;
+struct completion_choice {
+    struct completion *completion;
+    const struct encoded_prompt *prompt;
     struct request request;
     struct continuation output;
     struct choice_mark sent;
@@ -26,8 +26,8 @@ struct choice_run {
 };
 
 /* These append JSON on one line. A chunk holds what is new in the choice, and moves its mark. */
-void reply_write_whole(struct buffer *out, const struct call *c);
-void reply_write_chunk(struct buffer *out, struct choice_run *choice);
-void reply_write_usage_chunk(struct buffer *out, const struct call *c);
+void reply_write_whole(struct buffer *out, const struct completion *c);
+void reply_write_chunk(struct buffer *out, struct completion_choice *choice);
+void reply_write_usage_chunk(struct buffer *out, const struct completion *c);
 
 #endif

@@ -34,18 +34,21 @@ static const struct service *builtin_service(void)
 }
 
 /* What the engine and the reply rely on. */
-static void check_query(const struct query *q, const struct service *service)
+static void check_params(const struct completion_params *params, const struct service *service)
 {
     int32_t vocab_size = service->config->vocab_size;
-    const struct sampling *s = &q->sampling;
-    EXPECT(q->id && query_choices(q) > 0 && query_choices(q) <= MAX_CHOICES);
+    const struct sampling *s = &params->sampling;
+    EXPECT(params->id && params_count_choices(params) > 0 &&
+           params_count_choices(params) <= MAX_CHOICES);
     EXPECT(isfinite(s->temperature) && s->temperature >= 0 && s->top_p >= 0 && s->top_p <= 1);
-    EXPECT(s->top_k >= 0 && q->n_top >= 0 && q->n_top <= MAX_TOP_SCORES);
+    EXPECT(s->top_k >= 0 && params->n_top >= 0 && params->n_top <= MAX_TOP_SCORES);
     for (int32_t i = 0; i < s->n_biases; i++)
         EXPECT(s->biases[i].id >= 0 && s->biases[i].id < vocab_size);
-    for (int32_t i = 0; i < q->stops.n; i++)
-        EXPECT(q->stops.strings[i].size > 0 && is_utf8(span_of_text(q->stops.strings[i].text)));
-    for (const struct query_prompt *p = q->prompts; p < q->prompts + q->n_prompts; p++) {
+    for (int32_t i = 0; i < params->stops.n; i++)
+        EXPECT(params->stops.strings[i].size > 0 &&
+               is_utf8(span_of_text(params->stops.strings[i].text)));
+    for (const struct encoded_prompt *p = params->prompts; p < params->prompts + params->n_prompts;
+         p++) {
         EXPECT(p->ids.n > 0 && p->max_tokens >= 0);
         EXPECT(p->max_tokens <= engine_room(service->context, p->ids.n));
         for (int32_t i = 0; i < p->ids.n; i++)
@@ -60,13 +63,13 @@ static bool run_request(struct span input)
     bool any_ok = false;
     for (enum api_route route = ROUTE_COMPLETIONS; body && route <= ROUTE_CHAT; route++) {
         struct api_failure failure;
-        struct query q;
-        struct query_origin origin = {route, "0"};
-        if (!accepted(query_read(&q, body, &origin, service, service->tokenizer, &failure),
+        struct completion_params params;
+        struct request_origin origin = {route, "0"};
+        if (!accepted(params_read(&params, body, &origin, service, service->tokenizer, &failure),
                       &failure.cause))
             continue;
-        check_query(&q, service);
-        query_close(&q);
+        check_params(&params, service);
+        params_close(&params);
         any_ok = true;
     }
     json_decref(body);
@@ -166,7 +169,7 @@ static void seed_batch_result(struct corpus *seeds)
 }
 
 const struct target serve_targets[] = {
-    {"request", run_request, NULL, "serve/{query,fields,prompts}.c", 1000},
+    {"request", run_request, NULL, "serve/openai/{params,fields,prompts}.c", 1000},
     {"batch", run_batch, seed_batch, "serve/batch/input.c", 500},
     {"batch_result", run_batch_result, seed_batch_result, "serve/batch/result.c", 500},
     {0},

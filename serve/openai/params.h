@@ -1,8 +1,8 @@
 /* The body of a completions or chat request: checked, rendered and encoded.
  * docs/reference/requests.md lists the fields. Nothing here touches the engine, so it may run on
  * any thread. */
-#ifndef TRELLIS_SERVE_OPENAI_QUERY_H
-#define TRELLIS_SERVE_OPENAI_QUERY_H
+#ifndef TRELLIS_SERVE_OPENAI_PARAMS_H
+#define TRELLIS_SERVE_OPENAI_PARAMS_H
 
 #include <jansson.h>
 #include <time.h>
@@ -14,7 +14,7 @@
 enum api_route { ROUTE_COMPLETIONS, ROUTE_CHAT };
 
 /* What the server or the batch runner knows about a request, beyond its body. */
-struct query_origin {
+struct request_origin {
     enum api_route route;
     const char *id;       /* the reply's id is this after "cmpl-" or "chatcmpl-" */
     uint64_t seed;        /* for a body that has none */
@@ -24,13 +24,13 @@ struct query_origin {
 };
 
 /* The parameters own all that they point to, but for the service's bans in `sampling`. */
-struct query {
+struct completion_params {
     enum api_route route;
     json_t *id; /* a string */
     time_t created;
     struct digest scope; /* cached prefixes are shared only within a scope */
 
-    struct query_prompt {
+    struct encoded_prompt {
         struct id_list ids;
         json_t *text; /* the string as it was given, if it is to be echoed; NULL for ids */
         int32_t max_tokens;
@@ -50,14 +50,14 @@ struct query {
 /* Checks a body and encodes its prompts.
  * `body` comes from json_parse_typed() or json_loadb(), and is not kept. `encoder` is the service's
  * tokenizer, or a copy that this thread has to itself. A failure leaves nothing to close. */
-MUST_CHECK bool query_read(struct query *q, const json_t *body, const struct query_origin *origin,
-                           const struct service *service, struct tokenizer *encoder,
-                           struct api_failure *failure);
-void query_close(struct query *q);
+MUST_CHECK bool params_read(struct completion_params *params, const json_t *body,
+                            const struct request_origin *origin, const struct service *service,
+                            struct tokenizer *encoder, struct api_failure *failure);
+void params_close(struct completion_params *params);
 
-static inline int32_t query_choices(const struct query *q)
+static inline int32_t params_count_choices(const struct completion_params *params)
 {
-    return q->n_prompts * q->n_samples;
+    return params->n_prompts * params->n_samples;
 }
 
 #endif

@@ -1,4 +1,4 @@
-#include "serve/openai/query.h"
+#include "serve/openai/params.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -32,13 +32,15 @@ static bool read_seed(uint64_t *seed, const json_t *body, struct error *err)
     return ok;
 }
 
-static bool read_biases(struct query *q, const json_t *body, int32_t vocab_size, struct error *err)
+static bool read_biases(struct completion_params *params, const json_t *body, int32_t vocab_size,
+                        struct error *err)
 {
     json_t *given = json_member(body, "logit_bias"), *value;
     if (given && (!json_is_object(given) || json_object_size(given) > (size_t)vocab_size))
         return error_input(err, "\"logit_bias\" is %s, but must map token ids to numbers",
                            json_brief(given).text);
-    q->sampling.biases = q->biases = memory_zeroed(json_object_size(given), sizeof *q->biases);
+    params->sampling.biases = params->biases =
+        memory_zeroed(json_object_size(given), sizeof *params->biases);
     const char *key;
     json_object_foreach (given, key, value) {
         char *end = NULL;
@@ -51,7 +53,7 @@ static bool read_biases(struct query *q, const json_t *body, int32_t vocab_size,
         if (!json_is_number(value) || fabs(json_number_value(value)) > 100)
             return error_input(err, "\"logit_bias\" holds %s, but a bias must be from -100 to 100",
                                json_brief(value).text);
-        q->biases[q->sampling.n_biases++] =
+        params->biases[params->sampling.n_biases++] =
             (struct logit_bias){(int32_t)id, (float)json_number_value(value)};
     }
     return true;
@@ -64,8 +66,8 @@ static bool read_sampling(struct sampling *s, const json_t *body, struct error *
 }
 
 /* A request's stop strings and stop ids are added to the model's own. */
-static bool read_stops(struct query *q, const json_t *body, const struct service *service,
-                       struct error *err)
+static bool read_stops(struct completion_params *params, const json_t *body,
+                       const struct service *service, struct error *err)
 {
     const struct generation_config *model = &service->generation;
     const json_t *given = json_member(body, "stop_token_ids");
@@ -74,29 +76,31 @@ static bool read_stops(struct query *q, const json_t *body, const struct service
         return error_input(err, "\"stop_token_ids\" has %zu ids, but may have %d",
                            json_array_size(given), MAX_STOP_TOKENS);
     if (!json_get_bool(&ignores_eos, body, "ignore_eos", JSON_OPTIONAL, err) ||
-        !stop_set_read(&q->stops, body, "stop", err))
+        !stop_set_read(&params->stops, body, "stop", err))
         return false;
     for (int32_t i = 0; !ignores_eos && i < model->stop_ids.n; i++)
-        id_list_push(&q->stop_ids, model->stop_ids.ids[i]);
+        id_list_push(&params->stop_ids, model->stop_ids.ids[i]);
     for (int32_t i = 0; !ignores_eos && i < model->stops.n; i++)
-        stop_set_add(&q->stops, model->stops.strings[i].text);
-    continuation_stop_ids(&q->stop_ids, service->tokenizer, &q->stops);
-    return !given || prompts_read_ids(&q->stop_ids, given, "stop_token_ids", service, err);
+        stop_set_add(&params->stops, model->stops.strings[i].text);
+    continuation_stop_ids(&params->stop_ids, service->tokenizer, &params->stops);
+    return !given || prompts_read_ids(&params->stop_ids, given, "stop_token_ids", service, err);
 }
 
-static bool read_logprobs(struct query *q, const json_t *body, struct error *err)
+static bool read_logprobs(struct completion_params *params, const json_t *body, struct error *err)
 {
-    if (q->route == ROUTE_COMPLETIONS) {
-        q->has_logprobs = json_member(body, "logprobs") != NULL;
-        return json_get_i32(&q->n_top, body, "logprobs", 0, MAX_TOP_SCORES, JSON_OPTIONAL, err);
+    if (params->route == ROUTE_COMPLETIONS) {
+        params->has_logprobs = json_member(body, "logprobs") != NULL;
+        return json_get_i32(&params->n_top, body, "logprobs", 0, MAX_TOP_SCORES, JSON_OPTIONAL,
+                            err);
     }
-    return json_get_bool(&q->has_logprobs, body, "logprobs", JSON_OPTIONAL, err) &&
-           json_get_i32(&q->n_top, body, "top_logprobs", 0, MAX_TOP_SCORES, JSON_OPTIONAL, err) &&
-           (q->has_logprobs || q->n_top == 0 ||
+    return json_get_bool(&params->has_logprobs, body, "logprobs", JSON_OPTIONAL, err) &&
+           json_get_i32(&params->n_top, body, "top_logprobs", 0, MAX_TOP_SCORES, JSON_OPTIONAL,
+                        err) &&
+           (params->has_logprobs || params->n_top == 0 ||
             error_input(err, "\"top_logprobs\" needs \"logprobs\": true"));
 }
 
-static bool read_streaming(struct query *q, const json_t *body, struct error *err)
+static bool read_streaming(struct completion_params *params, const json_t *body, struct error *err)
 {
     static const char *const names[] = {"include_usage", "include_obfuscation", NULL};
     const json_t *options = json_member(body, "stream_options");
@@ -105,20 +109,20 @@ static bool read_streaming(struct query *q, const json_t *body, struct error *er
                            json_brief(options).text);
     if (options &&
         (!fields_check_among(options, names, NULL, err) ||
-         !json_get_bool(&q->streams_usage, options, "include_usage", JSON_OPTIONAL, err))) {
+         !json_get_bool(&params->streams_usage, options, "include_usage", JSON_OPTIONAL, err))) {
         error_prefix(err, "\"stream_options\"");
         return false;
     }
-    return json_get_bool(&q->streams, body, "stream", JSON_OPTIONAL, err);
+    return json_get_bool(&params->streams, body, "stream", JSON_OPTIONAL, err);
 }
 
 /* Many clients send a `best_of` of 1 whatever `n` is. */
-static bool read_samples(struct query *q, const json_t *body, struct error *err)
+static bool read_samples(struct completion_params *params, const json_t *body, struct error *err)
 {
     int32_t best_of = 1;
-    return json_get_i32(&q->n_samples, body, "n", 1, MAX_SAMPLES, JSON_OPTIONAL, err) &&
+    return json_get_i32(&params->n_samples, body, "n", 1, MAX_SAMPLES, JSON_OPTIONAL, err) &&
            json_get_i32(&best_of, body, "best_of", 1, MAX_SAMPLES, JSON_OPTIONAL, err) &&
-           (best_of == 1 || best_of == q->n_samples ||
+           (best_of == 1 || best_of == params->n_samples ||
             error_input(err,
                         "\"best_of\" is %d, but must equal \"n\", as choices are not ranked; set "
                         "\"n\" to %d, and rank them by their logprobs",
@@ -126,19 +130,19 @@ static bool read_samples(struct query *q, const json_t *body, struct error *err)
 }
 
 /* Whatever `model` says, the one model answers, and the reply bears its name. */
-static bool read_reply_form(struct query *q, const json_t *body, const struct service *service,
-                            struct error *err)
+static bool read_reply_form(struct completion_params *params, const json_t *body,
+                            const struct service *service, struct error *err)
 {
     const char *model = NULL;
     bool skips_special = true;
     bool ok = json_get_string(&model, body, "model", JSON_OPTIONAL, err) &&
-              read_samples(q, body, err) &&
-              json_get_bool(&q->echoes, body, "echo", JSON_OPTIONAL, err) &&
-              json_get_bool(&q->shows_ids, body, "return_token_ids", JSON_OPTIONAL, err) &&
+              read_samples(params, body, err) &&
+              json_get_bool(&params->echoes, body, "echo", JSON_OPTIONAL, err) &&
+              json_get_bool(&params->shows_ids, body, "return_token_ids", JSON_OPTIONAL, err) &&
               json_get_bool(&skips_special, body, "skip_special_tokens", JSON_OPTIONAL, err) &&
-              read_logprobs(q, body, err) && read_streaming(q, body, err);
-    q->n_top = min_i32(q->n_top, service->config->vocab_size);
-    q->keeps_special = !skips_special;
+              read_logprobs(params, body, err) && read_streaming(params, body, err);
+    params->n_top = min_i32(params->n_top, service->config->vocab_size);
+    params->keeps_special = !skips_special;
     return ok;
 }
 
@@ -165,14 +169,14 @@ static bool refuse_length(int32_t n_prompt, struct token_limit asked, const char
     return api_blame(failure, asked.field);
 }
 
-static const char *prompt_field(const struct query *q)
+static const char *prompt_field(const struct completion_params *params)
 {
-    return q->route == ROUTE_CHAT ? "messages" : "prompt";
+    return params->route == ROUTE_CHAT ? "messages" : "prompt";
 }
 
 /* The default for "max_tokens". A model's max_length does not count, because it would leave only a
  * few tokens to a prompt of nearly that length. */
-static int32_t usual_tokens(const struct query_origin *origin, const struct service *service)
+static int32_t usual_tokens(const struct request_origin *origin, const struct service *service)
 {
     if (origin->usual_tokens > 0)
         return origin->usual_tokens;
@@ -181,22 +185,22 @@ static int32_t usual_tokens(const struct query_origin *origin, const struct serv
     return origin->route == ROUTE_CHAT ? INT32_MAX : USUAL_COMPLETION_TOKENS;
 }
 
-static bool fit_prompt(struct query_prompt *p, struct token_limit asked, int32_t n_usual,
-                       const struct query *q, const struct service *service,
+static bool fit_prompt(struct encoded_prompt *p, struct token_limit asked, int32_t n_usual,
+                       const struct completion_params *params, const struct service *service,
                        struct api_failure *failure)
 {
     int32_t room = engine_room(service->context, p->ids.n);
     if (p->ids.n > service->context || asked.n > room)
-        return refuse_length(p->ids.n, asked, prompt_field(q), service->context, failure);
+        return refuse_length(p->ids.n, asked, prompt_field(params), service->context, failure);
     p->max_tokens = asked.n >= 0 ? asked.n : min_i32(n_usual, room);
     bool ok = p->ids.n > 0
                   ? engine_check_ids(service->config, p->ids.ids, p->ids.n, &failure->cause)
                   : error_input(&failure->cause,
                                 "the prompt is empty, so there is no token to start from");
-    return ok || api_blame(failure, prompt_field(q));
+    return ok || api_blame(failure, prompt_field(params));
 }
 
-static bool fit_prompts(struct query *q, const json_t *body, int32_t n_usual,
+static bool fit_prompts(struct completion_params *params, const json_t *body, int32_t n_usual,
                         const struct service *service, struct api_failure *failure)
 {
     struct error *err = &failure->cause;
@@ -206,17 +210,17 @@ static bool fit_prompts(struct query *q, const json_t *body, int32_t n_usual,
         return false;
     asked.field = json_member(body, asked.field) ? asked.field : "max_tokens";
     int64_t n_tokens = 0, n_scored = 0;
-    for (int32_t i = 0; i < q->n_prompts; i++) {
-        struct query_prompt *p = &q->prompts[i];
-        if (!fit_prompt(p, asked, n_usual, q, service, failure)) {
-            if (q->n_prompts > 1)
+    for (int32_t i = 0; i < params->n_prompts; i++) {
+        struct encoded_prompt *p = &params->prompts[i];
+        if (!fit_prompt(p, asked, n_usual, params, service, failure)) {
+            if (params->n_prompts > 1)
                 error_prefix(err, "prompt[%d]", i);
             return false;
         }
-        n_tokens += (int64_t)q->n_samples * p->ids.n;
-        n_scored += (int64_t)q->n_samples * (p->max_tokens + (q->echoes ? p->ids.n : 0));
+        n_tokens += (int64_t)params->n_samples * p->ids.n;
+        n_scored += (int64_t)params->n_samples * (p->max_tokens + (params->echoes ? p->ids.n : 0));
     }
-    int64_t n_logprobs = q->has_logprobs ? n_scored * (q->n_top + 1) : 0;
+    int64_t n_logprobs = params->has_logprobs ? n_scored * (params->n_top + 1) : 0;
     if (n_tokens > MAX_PROMPT_TOKENS)
         return error_input(err,
                            "its choices have %" PRId64 " prompt tokens, and one request may have "
@@ -240,44 +244,46 @@ static void blame_named_field(struct api_failure *failure, const json_t *body, c
         api_blame(failure, name);
 }
 
-bool query_read(struct query *q, const json_t *body, const struct query_origin *origin,
-                const struct service *service, struct tokenizer *encoder,
-                struct api_failure *failure)
+bool params_read(struct completion_params *params, const json_t *body,
+                 const struct request_origin *origin, const struct service *service,
+                 struct tokenizer *encoder, struct api_failure *failure)
 {
     char *id =
         string_format("%s-%s", origin->route == ROUTE_CHAT ? "chatcmpl" : "cmpl", origin->id);
-    *q = (struct query){.route = origin->route,
-                        .id = json_text(id, strlen(id)),
-                        .created = origin->now,
-                        .scope = fields_scope(body, origin->caller),
-                        .n_samples = 1,
-                        .sampling = service->generation.sampling};
+    *params = (struct completion_params){.route = origin->route,
+                                         .id = json_text(id, strlen(id)),
+                                         .created = origin->now,
+                                         .scope = fields_scope(body, origin->caller),
+                                         .n_samples = 1,
+                                         .sampling = service->generation.sampling};
     free(id);
-    q->sampling.seed = origin->seed;
+    params->sampling.seed = origin->seed;
     *failure = (struct api_failure){.status = 400};
     struct error *err = &failure->cause;
-    bool ok = fields_check(body, q->route, err) && read_reply_form(q, body, service, err) &&
-              read_sampling(&q->sampling, body, err) &&
-              read_biases(q, body, service->config->vocab_size, err) &&
-              read_stops(q, body, service, err) && prompts_read(q, body, service, encoder, err) &&
-              fit_prompts(q, body, usual_tokens(origin, service), service, failure);
+    bool ok = fields_check(body, params->route, err) &&
+              read_reply_form(params, body, service, err) &&
+              read_sampling(&params->sampling, body, err) &&
+              read_biases(params, body, service->config->vocab_size, err) &&
+              read_stops(params, body, service, err) &&
+              prompts_read(params, body, service, encoder, err) &&
+              fit_prompts(params, body, usual_tokens(origin, service), service, failure);
     if (!ok) {
-        blame_named_field(failure, body, prompt_field(q));
-        query_close(q);
+        blame_named_field(failure, body, prompt_field(params));
+        params_close(params);
     }
     return ok;
 }
 
-void query_close(struct query *q)
+void params_close(struct completion_params *params)
 {
-    for (int32_t i = 0; i < q->n_prompts; i++) {
-        id_list_close(&q->prompts[i].ids);
-        json_decref(q->prompts[i].text);
+    for (int32_t i = 0; i < params->n_prompts; i++) {
+        id_list_close(&params->prompts[i].ids);
+        json_decref(params->prompts[i].text);
     }
-    free(q->prompts);
-    stop_set_close(&q->stops);
-    free(q->biases);
-    id_list_close(&q->stop_ids);
-    json_decref(q->id);
-    *q = (struct query){0};
+    free(params->prompts);
+    stop_set_close(&params->stops);
+    free(params->biases);
+    id_list_close(&params->stop_ids);
+    json_decref(params->id);
+    *params = (struct completion_params){0};
 }
