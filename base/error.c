@@ -25,11 +25,21 @@ void error_fill(struct error *err, enum error_kind kind, const char *format, ...
 void error_prefix(struct error *err, const char *format, ...)
 {
     struct error filled = *err;
+    filled.field[0] = '\0';
     va_list args;
     va_start(args, format);
     vsnprintf(filled.message, sizeof filled.message, format, args);
     va_end(args);
     append(&filled, ": ");
+    append(&filled, err->message);
+    *err = filled;
+}
+
+void error_name_field(struct error *err, const char *name, const char *separator)
+{
+    struct error filled = *err;
+    snprintf(filled.field, sizeof filled.field, "%.100s", name);
+    snprintf(filled.message, sizeof filled.message, "\"%s\"%s", filled.field, separator);
     append(&filled, err->message);
     *err = filled;
 }

@@ -15,14 +15,22 @@ enum error_kind { ERROR_RUNTIME = 1, ERROR_INPUT = 2, ERROR_STOPPED = 75 };
 struct error {
     enum error_kind kind;
     char message[1536];
+    char field[104];      /* the JSON field whose name opens the message, or empty */
     bool lacks_memory;    /* the work is too large for a device, and may fit on more of them */
     bool blames_template; /* the remedy is another chat template */
 };
 
 void error_fill(struct error *err, enum error_kind kind, const char *format, ...) PRINTF_LIKE(3, 4);
 
-/* Puts "<context>: " in front of the message. */
+/* Puts "<context>: " in front of the message, which is then about no one field. */
 void error_prefix(struct error *err, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* Reports a bad JSON field, and yields false. The message is its name in quotes, then the text. */
+#define error_field(err, name, ...)                                                                \
+    (error_fill(err, ERROR_INPUT, __VA_ARGS__), error_name_field(err, name, " "), error_false())
+
+/* Puts a field's name in quotes and `separator` in front of the message, and sets `field`. */
+void error_name_field(struct error *err, const char *name, const char *separator);
 
 /* Puts "; <remedy>" after the message. */
 void error_advise(struct error *err, const char *format, ...) PRINTF_LIKE(2, 3);

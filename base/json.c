@@ -158,7 +158,7 @@ static bool accept_only_absent(const json_t *value, const char *key, const char 
                                enum json_need need, struct error *err)
 {
     return (!value && need == JSON_OPTIONAL) ||
-           error_input(err, "\"%s\" is %s, but must be %s", key, json_brief(value).text, wanted);
+           error_field(err, key, "is %s, but must be %s", json_brief(value).text, wanted);
 }
 
 bool json_get_i64(int64_t *out, const json_t *object, const char *key, int64_t min, int64_t max,

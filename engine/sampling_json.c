@@ -12,7 +12,7 @@ static bool get_real(double *out, const json_t *object, const char *key, double 
 {
     return json_get_double(out, object, key, JSON_OPTIONAL, err) &&
            (!json_member(object, key) || (*out >= min && *out <= max) ||
-            error_input(err, "\"%s\" is %g, but must be from %g to %g", key, *out, min, max));
+            error_field(err, key, "is %g, but must be from %g to %g", *out, min, max));
 }
 
 static bool get_penalty(float *out, const json_t *object, const char *key, double min, double max,
@@ -46,15 +46,14 @@ bool stop_set_read(struct stop_set *stops, const json_t *object, const char *key
     const json_t *given = json_member(object, key);
     size_t n = json_is_array(given) ? json_array_size(given) : given != NULL;
     if (n > MAX_STOPS)
-        return error_input(err, "\"%s\" has %zu strings, but may have %d", key, n, MAX_STOPS);
+        return error_field(err, key, "has %zu strings, but may have %d", n, MAX_STOPS);
     for (size_t i = 0; i < n; i++) {
         const json_t *item = json_is_array(given) ? json_array_get(given, i) : given;
         size_t length = json_string_length(item);
         if (length == 0 || length > MAX_STOP_BYTES || strlen(json_string_value(item)) != length)
-            return error_input(err,
-                               "\"%s\" holds %s, but must hold strings of 1 to %d bytes, with no "
-                               "NUL",
-                               key, json_brief(item).text, MAX_STOP_BYTES);
+            return error_field(err, key,
+                               "holds %s, but must hold strings of 1 to %d bytes, with no NUL",
+                               json_brief(item).text, MAX_STOP_BYTES);
         stop_set_add(stops, json_string_value(item));
     }
     return true;

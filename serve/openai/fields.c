@@ -53,11 +53,11 @@ static bool check_off(const char *name, const json_t *value, struct error *err)
         const char *off = unimplemented[i].off, *cause = unimplemented[i].cause;
         if (strcmp(name, unimplemented[i].name) == 0)
             return (off && strcmp(json_brief(value).text, off) == 0) ||
-                   error_input(err, "\"%s\" is %s, but %s; leave it out%s%s", name,
-                               json_brief(value).text, cause ? cause : "that is not implemented",
-                               off ? ", or give " : "", off ? off : "");
+                   error_field(err, name, "is %s, but %s; leave it out%s%s", json_brief(value).text,
+                               cause ? cause : "that is not implemented", off ? ", or give " : "",
+                               off ? off : "");
     }
-    return error_input(err, "\"%.100s\" is not supported on this route; leave it out", name);
+    return error_field(err, name, "is not supported on this route; leave it out");
 }
 
 /* Checks a body against lists of names. NULL ends each list, and the lists. */

@@ -3,7 +3,6 @@
 #include <ctype.h>
 #include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -37,7 +36,7 @@ static bool read_biases(struct completion_params *params, const json_t *body, in
 {
     json_t *given = json_member(body, "logit_bias"), *value;
     if (given && (!json_is_object(given) || json_object_size(given) > (size_t)vocab_size))
-        return error_input(err, "\"logit_bias\" is %s, but must map token ids to numbers",
+        return error_field(err, "logit_bias", "is %s, but must map token ids to numbers",
                            json_brief(given).text);
     params->sampling.biases = params->biases =
         memory_zeroed(json_object_size(given), sizeof *params->biases);
@@ -46,12 +45,11 @@ static bool read_biases(struct completion_params *params, const json_t *body, in
         char *end = NULL;
         long long id = strtoll(key, &end, 10);
         if (!isdigit((unsigned char)*key) || *end || id >= vocab_size)
-            return error_input(err,
-                               "\"logit_bias\" has the key \"%.40s\", but this model's token ids "
-                               "are 0 to %d",
-                               key, vocab_size - 1);
+            return error_field(err, "logit_bias",
+                               "has the key \"%.40s\", but this model's token ids are 0 to %d", key,
+                               vocab_size - 1);
         if (!json_is_number(value) || fabs(json_number_value(value)) > 100)
-            return error_input(err, "\"logit_bias\" holds %s, but a bias must be from -100 to 100",
+            return error_field(err, "logit_bias", "holds %s, but a bias must be from -100 to 100",
                                json_brief(value).text);
         params->biases[params->sampling.n_biases++] =
             (struct logit_bias){(int32_t)id, (float)json_number_value(value)};
@@ -73,7 +71,7 @@ static bool read_stops(struct completion_params *params, const json_t *body,
     const json_t *given = json_member(body, "stop_token_ids");
     bool ignores_eos = false;
     if (json_array_size(given) > MAX_STOP_TOKENS)
-        return error_input(err, "\"stop_token_ids\" has %zu ids, but may have %d",
+        return error_field(err, "stop_token_ids", "has %zu ids, but may have %d",
                            json_array_size(given), MAX_STOP_TOKENS);
     if (!json_get_bool(&ignores_eos, body, "ignore_eos", JSON_OPTIONAL, err) ||
         !stop_set_read(&params->stops, body, "stop", err))
@@ -97,7 +95,7 @@ static bool read_logprobs(struct completion_params *params, const json_t *body, 
            json_get_i32(&params->n_top, body, "top_logprobs", 0, MAX_TOP_SCORES, JSON_OPTIONAL,
                         err) &&
            (params->has_logprobs || params->n_top == 0 ||
-            error_input(err, "\"top_logprobs\" needs \"logprobs\": true"));
+            error_field(err, "top_logprobs", "needs \"logprobs\": true"));
 }
 
 static bool read_streaming(struct completion_params *params, const json_t *body, struct error *err)
@@ -105,12 +103,12 @@ static bool read_streaming(struct completion_params *params, const json_t *body,
     static const char *const names[] = {"include_usage", "include_obfuscation", NULL};
     const json_t *options = json_member(body, "stream_options");
     if (options && !json_is_object(options))
-        return error_input(err, "\"stream_options\" is %s, but must be an object",
+        return error_field(err, "stream_options", "is %s, but must be an object",
                            json_brief(options).text);
     if (options &&
         (!fields_check_among(options, names, NULL, err) ||
          !json_get_bool(&params->streams_usage, options, "include_usage", JSON_OPTIONAL, err))) {
-        error_prefix(err, "\"stream_options\"");
+        error_name_field(err, "stream_options", ": ");
         return false;
     }
     return json_get_bool(&params->streams, body, "stream", JSON_OPTIONAL, err);
@@ -123,8 +121,8 @@ static bool read_samples(struct completion_params *params, const json_t *body, s
     return json_get_i32(&params->n_samples, body, "n", 1, MAX_SAMPLES, JSON_OPTIONAL, err) &&
            json_get_i32(&best_of, body, "best_of", 1, MAX_SAMPLES, JSON_OPTIONAL, err) &&
            (best_of == 1 || best_of == params->n_samples ||
-            error_input(err,
-                        "\"best_of\" is %d, but must equal \"n\", as choices are not ranked; set "
+            error_field(err, "best_of",
+                        "is %d, but must equal \"n\", as choices are not ranked; set "
                         "\"n\" to %d, and rank them by their logprobs",
                         best_of, best_of));
 }
@@ -233,17 +231,6 @@ static bool fit_prompts(struct completion_params *params, const json_t *body, in
                        n_logprobs, MAX_LOGPROBS, asked.field);
 }
 
-/* A message about one field opens with its name in quotes. */
-static void blame_named_field(struct api_failure *failure, const json_t *body, const char *required)
-{
-    const char *message = failure->cause.message;
-    const char *end = *message == '"' ? strchr(message + 1, '"') : NULL;
-    char name[sizeof failure->param];
-    snprintf(name, sizeof name, "%.*s", end ? (int)(end - message - 1) : 0, message + 1);
-    if (end && (json_object_get(body, name) || strcmp(name, required) == 0))
-        api_blame(failure, name);
-}
-
 bool params_read(struct completion_params *params, const json_t *body,
                  const struct request_origin *origin, const struct service *service,
                  struct tokenizer *encoder, struct api_failure *failure)
@@ -268,7 +255,10 @@ bool params_read(struct completion_params *params, const json_t *body,
               prompts_read(params, body, service, encoder, err) &&
               fit_prompts(params, body, usual_tokens(origin, service), service, failure);
     if (!ok) {
-        blame_named_field(failure, body, prompt_field(params));
+        /* A field that lies deeper in the body is no `param`, but a missing prompt is one. */
+        if (*err->field &&
+            (json_object_get(body, err->field) || strcmp(err->field, prompt_field(params)) == 0))
+            api_blame(failure, err->field);
         params_close(params);
     }
     return ok;

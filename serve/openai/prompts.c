@@ -10,12 +10,12 @@ bool prompts_read_ids(struct id_list *ids, const json_t *array, const char *name
     for (size_t i = 0; i < json_array_size(array); i++) {
         int64_t id = 0;
         if (!json_as_integer(&id, json_array_get(array, i), 0, last))
-            return error_input(err, "\"%s\" holds %s, but this model's token ids are 0 to %d", name,
+            return error_field(err, name, "holds %s, but this model's token ids are 0 to %d",
                                json_brief(json_array_get(array, i)).text, last);
         id_list_push(ids, (int32_t)id);
     }
-    return json_is_array(array) || error_input(err, "\"%s\" is %s, but must be a list of token ids",
-                                               name, json_brief(array).text);
+    return json_is_array(array) ||
+           error_field(err, name, "is %s, but must be a list of token ids", json_brief(array).text);
 }
 
 /* A client of the API that offers tools expects their calls to be picked out of the text, which we
@@ -26,10 +26,10 @@ static bool check_tool_choice(const json_t *body, struct error *err)
     bool offers_none = !tools || (json_is_array(tools) && json_array_size(tools) == 0);
     if (json_is_text(choice, "none") || (offers_none && (!choice || json_is_text(choice, "auto"))))
         return true;
-    return error_input(err,
-                       "\"%s\" asks for tool calls, which are not supported; with \"tool_choice\": "
-                       "\"none\" a template that has tools shows them, and the reply comes as text",
-                       offers_none ? "tool_choice" : "tools");
+    return error_field(
+        err, offers_none ? "tool_choice" : "tools",
+        "asks for tool calls, which are not supported; with \"tool_choice\": "
+        "\"none\" a template that has tools shows them, and the reply comes as text");
 }
 
 bool prompts_encode_chat(struct id_list *ids, const json_t *body, time_t now,
@@ -42,8 +42,8 @@ bool prompts_encode_chat(struct id_list *ids, const json_t *body, time_t now,
                               "start it with --chat-template FILE, or use /v1/completions");
     bool ok = check_tool_choice(body, err) &&
               chat_encode(ids, NULL, service->chat, encoder, body, now, err);
-    if (!ok && err->message[0] != '"') /* an error that opens with a field's name has a param */
-        error_prefix(err, "\"messages\"");
+    if (!ok && !*err->field)
+        error_name_field(err, "messages", ": ");
     return ok;
 }
 
@@ -72,10 +72,10 @@ static bool read_completions(struct completion_params *params, const json_t *bod
         } else if (json_is_array(item)) {
             ok = prompts_read_ids(&prompt->ids, item, "prompt", service, err);
         } else {
-            ok = error_input(err,
-                             "\"prompt\" is %s, but must be a string, a list of token ids, or a "
-                             "list of either",
-                             json_brief(given).text);
+            ok =
+                error_field(err, "prompt",
+                            "is %s, but must be a string, a list of token ids, or a list of either",
+                            json_brief(given).text);
         }
     }
     return ok;

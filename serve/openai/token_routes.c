@@ -13,7 +13,7 @@ static bool encode_prompt(struct id_list *ids, const json_t *body, struct tokeni
     bool add_special = true;
     return fields_check_among(body, names, NULL, err) &&
            (json_is_string(prompt) ||
-            error_input(err, "\"prompt\" is %s, but must be a string", json_brief(prompt).text)) &&
+            error_field(err, "prompt", "is %s, but must be a string", json_brief(prompt).text)) &&
            json_get_bool(&add_special, body, "add_special_tokens", JSON_OPTIONAL, err) &&
            tokenizer_encode(ids, encoder, json_string_value(prompt), json_string_length(prompt),
                             add_special, err);

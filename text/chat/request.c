@@ -18,14 +18,14 @@ static bool read_tools(struct chat_request *request, const json_t *body, struct 
 {
     const json_t *tools = json_member(body, "tools"), *choice = json_member(body, "tool_choice");
     if (choice && !json_is_text(choice, "none") && !json_is_text(choice, "auto"))
-        return error_input(err, "\"tool_choice\" is %s, but no call can be forced; leave it out",
+        return error_field(err, "tool_choice", "is %s, but no call can be forced; leave it out",
                            json_brief(choice).text);
     bool ok = !tools || json_is_array(tools);
     for (size_t i = 0; i < json_array_size(tools); i++)
         ok = ok && json_is_object(json_array_get(tools, i));
     request->tools = json_array_size(tools) > 0 ? tools : NULL;
     request->needs_tools = !json_is_text(choice, "none");
-    return ok || error_input(err, "\"tools\" is %s, but must be an array of objects",
+    return ok || error_field(err, "tools", "is %s, but must be an array of objects",
                              json_brief(tools).text);
 }
 
@@ -33,10 +33,10 @@ static bool read_arguments(struct chat_request *request, const json_t *body, str
 {
     const json_t *arguments = request->arguments = json_member(body, "chat_template_kwargs");
     if (arguments && !json_is_object(arguments))
-        return error_input(err, "\"chat_template_kwargs\" is %s, but must be an object",
+        return error_field(err, "chat_template_kwargs", "is %s, but must be an object",
                            json_brief(arguments).text);
     if (json_object_get(arguments, "messages") || json_object_get(arguments, "tools"))
-        return error_input(err, "\"chat_template_kwargs\" cannot replace the messages or tools");
+        return error_field(err, "chat_template_kwargs", "cannot replace the messages or tools");
     return true;
 }
 
@@ -59,7 +59,7 @@ static bool read_ending(struct chat_request *request, const json_t *body, struct
         given = json_true();
     }
     if (given && !json_is_boolean(given) && !json_is_string(given))
-        return error_input(err, "\"%s\" is %s, but must be true, false or a member's name", key,
+        return error_field(err, key, "is %s, but must be true, false or a member's name",
                            json_brief(given).text);
     request->continued = json_is_true(given) ? "content" : json_string_value(given);
     request->add_generation_prompt = !request->continued;
@@ -69,12 +69,12 @@ static bool read_ending(struct chat_request *request, const json_t *body, struct
     if (!request->continued)
         return true;
     if (request->add_generation_prompt)
-        return error_input(err,
-                           "\"%s\" goes on with the last message and \"%s\" begins a new one; "
+        return error_field(err, key,
+                           "goes on with the last message and \"%s\" begins a new one; "
                            "leave out one of them",
-                           key, other);
+                           other);
     return json_is_string(json_member(last, request->continued)) ||
-           error_input(err, "\"%s\" is set, but the last message has no text under \"%.100s\"", key,
+           error_field(err, key, "is set, but the last message has no text under \"%.100s\"",
                        request->continued);
 }
 

@@ -272,6 +272,20 @@ def test_an_error_names_its_field(server, fault):
     assert ([error["param"]], error["code"]) == (list(fault), None)
 
 
+@pytest.mark.parametrize(
+    ("fault", "param", "opening"),
+    [
+        ({"tools": 1, "tool_choice": "none"}, "tools", '"tools" is 1'),
+        ({"messages": [{"role": "user", "content": 1}]}, "messages", '"messages": messages[0]'),
+        ({"chat_template_kwargs": {"add_generation_prompt": 1}}, None, '"add_generation_prompt"'),
+        ({'a"b': 1, "a": None}, 'a"b', '"a"b" is not supported'),
+    ],
+)
+def test_the_param_of_a_chat_error_is_a_field_of_the_body(server, fault, param, opening):
+    error = serving.parse(server.fetch(CHAT, {"messages": MESSAGES} | fault)[1])["error"]
+    assert error["param"] == param and error["message"].startswith(opening)
+
+
 def test_logits_that_are_not_finite_fail_only_their_request(tmp_path):
     toy = toy_llama.write(tmp_path)
     # Only token 7 has this dimension, and its values overflow an f16 cache.
