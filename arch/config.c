@@ -98,7 +98,8 @@ static bool parse_context(struct model_config *config, const json_t *json, struc
     return true;
 }
 
-/* It matters only without weights, which state their own types. */
+/* Weights state their own types, so the config's matters only without them, and to a family that
+ * rounds a constant to it. */
 static bool parse_dtype(enum dtype *dtype, const json_t *json, struct error *err)
 {
     static const struct {

@@ -12,7 +12,7 @@ struct attention_timer {
     struct step *step;
 };
 
-/* The struct must not move afterwards, and is closed after the back end. */
+/* The timer must not move once it is open, and is closed after the back end. */
 MUST_CHECK bool attention_timer_open(struct attention_timer *t, const struct worker *worker,
                                      struct error *err);
 void attention_timer_close(struct attention_timer *t);

@@ -4,7 +4,7 @@
 
 #include "engine/worker.h"
 
-/* At least what worker_open() allocates. */
+/* An upper bound on the memory that worker_open() allocates. */
 struct budget {
     int64_t weight_bytes, cache_bytes;
     int64_t work_bytes; /* activations, and the back end's scratch, which grows with the cache */
@@ -15,7 +15,7 @@ static inline int64_t budget_total(struct budget b)
     return b.weight_bytes + b.cache_bytes + b.work_bytes;
 }
 
-/* For the rank that has setup->plan. Needs no comm and no back end. */
+/* The budget of the rank that has setup->plan. Needs no comm and no back end. */
 struct budget budget_of(const struct worker_setup *setup, const struct sizer *sizer);
 
 /* Searches from `pages.begin`, which is taken to fit, to below `pages.end` for the size of a cache

@@ -11,7 +11,8 @@ struct dry_run {
     int64_t weight_bytes, activation_bytes; /* that loading and recording would allocate */
 };
 
-/* For the rank that has setup->plan. Needs no comm and no back end, and reads no file. */
+/* Records the pass of the rank that has setup->plan. Needs no comm and no back end, and reads no
+ * file. */
 void dry_run_open(struct dry_run *out, const struct worker_setup *setup);
 void dry_run_close(struct dry_run *dry_run);
 

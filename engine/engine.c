@@ -20,7 +20,7 @@ void engine_open(struct engine *e, struct worker *worker)
     e->page_scores = memory_zeroed((size_t)e->scheduler.pool.n_pages, sizeof(struct scores *));
     e->batches = memory_zeroed((size_t)e->n_stages, sizeof *e->batches);
     for (int32_t i = 0; i < e->n_stages; i++)
-        batch_open(&e->batches[i], &e->scheduler);
+        microbatch_open(&e->batches[i], &e->scheduler);
 }
 
 static void post(const struct engine *e, const struct step *step, size_t n_bytes)
@@ -37,7 +37,7 @@ void engine_close(struct engine *e)
         free(e->page_scores[page]);
     free(e->page_scores);
     for (int32_t i = 0; i < e->n_stages; i++)
-        batch_close(&e->batches[i]);
+        microbatch_close(&e->batches[i]);
     scheduler_close(&e->scheduler);
     free(e->batches);
     free(e->logits);
@@ -215,7 +215,7 @@ static bool reads_values(const struct request *r)
 static bool take_logits(void *context, struct range outputs, struct error *err)
 {
     struct engine *e = context;
-    const struct batch *batch = &e->batches[e->oldest];
+    const struct microbatch *batch = &e->batches[e->oldest];
     const struct step_seq *seqs = step_seqs(batch->step);
     struct backend *b = e->worker->setup.backend;
     const struct decoder_pass *decoder_pass = &e->worker->decoder_pass;
@@ -242,7 +242,7 @@ static bool take_logits(void *context, struct range outputs, struct error *err)
 static void fill_pipeline(struct engine *e)
 {
     for (; !e->failed && e->n_in_flight < e->n_stages; e->n_in_flight++) {
-        struct batch *batch = &e->batches[(e->oldest + e->n_in_flight) % e->n_stages];
+        struct microbatch *batch = &e->batches[(e->oldest + e->n_in_flight) % e->n_stages];
         if (!scheduler_next(&e->scheduler, batch))
             return;
         post(e, batch->step, step_bytes(batch->step));
@@ -252,7 +252,7 @@ static void fill_pipeline(struct engine *e)
 
 static void finish_oldest(struct engine *e)
 {
-    const struct batch *batch = &e->batches[e->oldest];
+    const struct microbatch *batch = &e->batches[e->oldest];
     worker_run_step(e->worker, batch->step, take_logits, e);
     e->oldest = (e->oldest + 1) % e->n_stages;
     e->n_in_flight--;

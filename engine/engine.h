@@ -40,16 +40,16 @@ struct request {
                       struct error *err);
 
     /* If set, called in order for each of the prompt's tokens from the second, before any is
-     * chosen. Unlike on_logits, it lets the request use cached prefixes. Either needs
+     * chosen. Unlike on_logits, it lets the request use cached prefixes. Both callbacks need
      * limits.prompt_logits. */
     void (*on_prompt_token)(struct request *r, int32_t index, const struct scores *scores);
-    int32_t n_top; /* for those scores: at most MAX_TOP_SCORES */
+    int32_t n_top; /* for the prompt's scores: at most MAX_TOP_SCORES */
 
     /* If set, called for each token chosen, with the logits before any bias or penalty. `finish` is
      * set for the last; the callback may set it.
      */
     bool (*on_token)(struct request *r, int32_t id, const struct logits *logits, struct error *err);
-    bool reads_logits; /* on_token needs their values, which may have to leave a device */
+    bool reads_logits; /* on_token needs the logits' values, which may have to leave a device */
 
     /* If set, called once the engine has let go of the request, which it may then close. It may add
      * or cancel requests, as may every callback. */
@@ -66,7 +66,7 @@ struct request {
 struct engine {
     struct worker *worker;
     struct scheduler scheduler;
-    struct batch *batches; /* a ring of the steps in flight */
+    struct microbatch *batches; /* a ring of the steps in flight */
     int32_t n_stages, oldest, n_in_flight;
     float *logits, *adjusted;
     int32_t *counts;
@@ -77,7 +77,7 @@ struct engine {
     struct error failure;
 };
 
-/* The struct must not move afterwards. */
+/* The engine must not move once it is open. */
 void engine_open(struct engine *e, struct worker *worker);
 
 /* Lets the other ranks out of worker_serve(). */

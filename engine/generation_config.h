@@ -10,7 +10,7 @@
 #include "text/tokenizer/tokenizer.h"
 
 struct generation_config {
-    /* Without do_sample, it has temperature 1 and no cut. It borrows `bans`. */
+    /* Without do_sample, the sampling has temperature 1 and no cut. It borrows `bans`. */
     struct sampling sampling;
     bool do_sample;
     struct token_ban *bans;
@@ -25,7 +25,7 @@ struct generation_config {
 void generation_config_open(struct generation_config *g, const struct model_config *config,
                             const struct tokenizer *tokenizer);
 
-/* Adds the model's own settings to those. Close `g` even when this fails. */
+/* Adds the model's own settings to an open `g`. Close `g` even when this fails. */
 MUST_CHECK bool generation_config_read(struct generation_config *g, struct source *source,
                                        const struct model_config *config,
                                        const struct tokenizer *tokenizer, struct error *err);

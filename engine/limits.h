@@ -14,10 +14,10 @@ struct limits {
     bool prompt_logits;    /* whether any sequence wants logits for its prompt */
 
     /* The cache is made for max_seqs of the longest sequences. If memory is short, worker_open()
-     * lowers max_pages, and sequences wait or yield their pages, which those that hold theirs
-     * cannot. */
+     * lowers max_pages, and sequences then wait or give up their pages, unless seqs_hold_pages is
+     * set. */
     int32_t max_pages;     /* 0 for no limit */
-    int32_t max_gpu_pages; /* if not 0, takes its place on GPUs, whose memory has no other use */
+    int32_t max_gpu_pages; /* if not 0, replaces max_pages on GPUs, whose memory is all ours */
     bool seqs_hold_pages;
     bool caches_prefixes;
 };

@@ -30,7 +30,7 @@ struct sampling {
     uint64_t seed;
 
     const struct logit_bias *biases; /* borrowed; ids inside the vocabulary */
-    const struct token_ban *bans;    /* likewise */
+    const struct token_ban *bans;    /* borrowed; ids inside the vocabulary */
     int32_t n_biases, n_bans;
     float repetition_penalty; /* for tokens of the prompt or the output; 0 and 1 are none */
     float presence_penalty, frequency_penalty; /* for tokens of the output */
@@ -50,7 +50,8 @@ struct logits {
 /* The log of a token's probability at temperature 1, with nothing cut off. */
 double logits_logprob(const struct logits *logits, int32_t id);
 
-/* That, and the same for the likeliest tokens, of which the lower id comes first in a tie. */
+/* The logprob of token `id`, and those of the n_top likeliest tokens, among which the lower id
+ * comes first in a tie. */
 struct scores {
     double logprob;
     int32_t n_top;

@@ -27,17 +27,17 @@ void scheduler_close(struct scheduler *s)
     *s = (struct scheduler){0};
 }
 
-void batch_open(struct batch *batch, const struct scheduler *s)
+void microbatch_open(struct microbatch *batch, const struct scheduler *s)
 {
     batch->step = memory_zeroed(1, step_bytes(&s->largest));
     batch->seqs = memory_zeroed((size_t)s->largest.n_seqs, sizeof *batch->seqs);
 }
 
-void batch_close(struct batch *batch)
+void microbatch_close(struct microbatch *batch)
 {
     free(batch->step);
     free(batch->seqs);
-    *batch = (struct batch){0};
+    *batch = (struct microbatch){0};
 }
 
 void sequence_close(struct sequence *seq)
@@ -201,7 +201,7 @@ static int32_t count_ready(const struct sequence *seq)
 }
 
 /* Adds the sequence's next tokens, if there is room, and counts them in the step's header. */
-static void add_to_step(struct scheduler *s, struct batch *batch, struct sequence *seq)
+static void add_to_step(struct scheduler *s, struct microbatch *batch, struct sequence *seq)
 {
     struct step *step = batch->step;
     reuse_pages(s, seq);
@@ -223,7 +223,7 @@ static void add_to_step(struct scheduler *s, struct batch *batch, struct sequenc
 }
 
 /* Adds sequences that are decoding, or that are not, until the step has `most`. */
-static void choose(struct scheduler *s, struct batch *batch, bool decoding, int32_t most)
+static void choose(struct scheduler *s, struct microbatch *batch, bool decoding, int32_t most)
 {
     const struct step *step = batch->step;
     for (struct sequence *seq = TAILQ_FIRST(&s->running);
@@ -233,7 +233,7 @@ static void choose(struct scheduler *s, struct batch *batch, bool decoding, int3
             add_to_step(s, batch, seq);
 }
 
-static void fill_step(const struct scheduler *s, const struct batch *batch)
+static void fill_step(const struct scheduler *s, const struct microbatch *batch)
 {
     const struct step *step = batch->step;
     int32_t token = 0, page = 0, *output = step_outputs(step);
@@ -251,7 +251,7 @@ static void fill_step(const struct scheduler *s, const struct batch *batch)
     }
 }
 
-bool scheduler_next(struct scheduler *s, struct batch *batch)
+bool scheduler_next(struct scheduler *s, struct microbatch *batch)
 {
     admit_waiting(s);
     *batch->step = (struct step){0};

@@ -47,7 +47,7 @@ struct page_scoring {
 };
 
 /* A step, and the sequence behind each of its step_seqs. */
-struct batch {
+struct microbatch {
     struct step *step;
     struct sequence **seqs;
 };
@@ -62,20 +62,21 @@ struct scheduler {
     int32_t *shares; /* scratch: the token count of each sequence of a step */
 };
 
-/* The struct must not move afterwards. */
+/* The scheduler must not move once it is open. */
 void scheduler_open(struct scheduler *s, const struct limits *limits, int32_t n_stages);
 void scheduler_close(struct scheduler *s);
 
-void batch_open(struct batch *batch, const struct scheduler *s);
-void batch_close(struct batch *batch);
+void microbatch_open(struct microbatch *batch, const struct scheduler *s);
+void microbatch_close(struct microbatch *batch);
 
 /* Borrows the sequence until it is retired. */
 void scheduler_add(struct scheduler *s, struct sequence *seq);
 
-/* False when nothing can run until a step in flight has finished, or at all. */
-bool scheduler_next(struct scheduler *s, struct batch *batch);
+/* Fills the next step. False when nothing can run until a step in flight has finished, or at all.
+ */
+bool scheduler_next(struct scheduler *s, struct microbatch *batch);
 
-/* For each sequence of a batch, once its step has finished. */
+/* Call this for each sequence of a batch, once its step has finished. */
 static inline void scheduler_land(struct sequence *seq)
 {
     seq->n_in_flight--;

@@ -5,8 +5,8 @@
 #include "kernels/backend.h"
 #include "shard/plan.h"
 
-/* Collective, and fails on every rank alike. Runs of layout.tp host-ordered ranks gather together,
- * and each sends to the next of layout.pp stages. Messages are sized for these programs on any
+/* Collective, and fails on every rank alike. Each run of layout.tp ranks in host order gathers
+ * together, and sends to the next of layout.pp stages. Messages are sized for these programs on any
  * rank. */
 MUST_CHECK bool wiring_connect(struct backend *backend, struct comm *comm, enum transport transport,
                                struct layout layout, const struct program *programs,

@@ -14,7 +14,7 @@
 #include "model/decoder.h"
 #include "shard/source.h"
 
-/* All of it is borrowed. */
+/* What a worker is made from. All of it is borrowed. */
 struct worker_setup {
     struct comm *comm;
     struct backend *backend;
@@ -38,7 +38,7 @@ struct worker {
     int64_t n_steps;
 };
 
-/* Needs no comm and no back end. */
+/* The bytes that one token takes in this rank's cache. Needs no comm and no back end. */
 int64_t worker_bytes_per_token(const struct worker_setup *setup);
 
 /* Collective: every rank succeeds, or every rank holds the same error. The limits in w->setup are
@@ -47,7 +47,7 @@ MUST_CHECK bool worker_open(struct worker *w, const struct worker_setup *setup, 
 void worker_close(struct worker *w);
 
 /* Called on rank 0 with the step's outputs a few at a time, while their logits are in the first
- * rows of w->llama.logits and best_ids. */
+ * rows of w->decoder_pass.logits and best_ids. */
 typedef bool logits_ready(void *context, struct range outputs, struct error *err);
 
 /* Collective: runs this rank's part of a step. A failure here ends the whole job. */

@@ -8,7 +8,8 @@
 #include "kernels/backend.h"
 #include "kv/format.h"
 
-/* The ops lack only their tensors, and do nothing for a dense stream. */
+/* One layer's streams, and the ops that take heads to latents and back. Those ops lack only their
+ * tensors, and do nothing for a dense stream. */
 struct kv_layer {
     struct kv_stream streams[2]; /* by side */
     struct project down[2];      /* from the rank's first KV head, or first of v_heads */

@@ -8,16 +8,16 @@
 #include "kv/scales.h"
 #include "shard/plan.h"
 
-/* All of it is borrowed. */
+/* The form of a run's cache. All that it points to is borrowed. */
 struct kv_format {
     const struct model_config *config;
     enum dtype type;                  /* of the dense streams */
     const struct kv_scales *scales;   /* of every stream; a unit has that of its first head */
-    const struct kv_profile *profile; /* or NULL, as is the next */
+    const struct kv_profile *profile; /* NULL without a low-rank cache, as are the factors */
     struct kv_factors *factors;
 };
 
-/* NULL for a dense stream. */
+/* The widths of a stream's latents, or NULL for a dense stream. */
 const struct latent_spec *kv_latent_spec(const struct kv_format *f, int32_t layer,
                                          enum kv_side side);
 
@@ -43,7 +43,7 @@ struct kv_share {
 void kv_share_of(struct kv_share *share, const struct kv_format *f, const struct plan *plan,
                  int32_t layer, enum kv_side side, int32_t n_pages);
 
-/* Over a rank's layers. */
+/* The cache's sizes, taken over all of a rank's layers. */
 struct kv_totals {
     int64_t bytes_per_token;
     int64_t factor_bytes, table_bytes; /* at least what the streams take besides their pages */

@@ -45,21 +45,21 @@ static inline int32_t pages_for(int32_t n_positions)
     return (int32_t)ceil_div(n_positions, PAGE_TOKENS);
 }
 
-/* The struct must not move afterwards. */
+/* The pool must not move once it is open. */
 void page_pool_open(struct page_pool *pool, int32_t n_pages);
 void page_pool_close(struct page_pool *pool);
 
-/* One of the free pages. Unlisted ones come back out in the order in which they were given back, so
- * a sequence's blocks tend to be consecutive in memory. */
+/* Takes one of the free pages. Unlisted ones come back out in the order in which they were given
+ * back, so a sequence's blocks tend to be consecutive in memory. */
 int32_t page_pool_take(struct page_pool *pool);
 void page_pool_hold(struct page_pool *pool, int32_t page);
 void page_pool_give_back(struct page_pool *pool, const int32_t *pages, int32_t n);
 
-/* The listed page, or -1. */
+/* The page that is listed under the key, or -1. */
 int32_t page_pool_find(const struct page_pool *pool, const struct page_key *key);
 
-/* Gives a held page its prefix. If a twin is listed already, they share that, and this one takes
- * its place only if it `replaces`. */
+/* Gives a held page its prefix. If a page with the same key is listed already, the two share that
+ * page's prefix, and the new one takes its place in the list only with `replaces`. */
 void page_pool_list(struct page_pool *pool, int32_t page, const struct page_key *key,
                     bool replaces);
 

@@ -23,10 +23,10 @@ struct saturation kv_peaks_saturation(const struct kv_scales *peaks,
 /* `extent` continues the words "the fp8 KV cache". */
 void kv_saturation_warn(struct saturation s, const char *extent);
 
-/* With room for values twice as large. */
+/* The fp8 scale for a peak, with room for values twice as large. */
 float kv_scale_of_peak(float peak);
 
-/* Turns each peak into that. Fails on NaN or infinity. */
+/* Turns each peak into its scale. Fails on NaN or infinity. */
 MUST_CHECK bool kv_peaks_to_scales(struct kv_scales *peaks, struct error *err);
 
 #endif

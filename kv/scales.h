@@ -28,7 +28,7 @@ void kv_scales_fill(struct kv_scales *scales, const struct model_config *config,
 MUST_CHECK bool kv_scales_open(struct kv_scales *scales, const char *path,
                                const struct model_config *config, struct error *err);
 
-/* The same from a file's bytes, which `name` describes. */
+/* Reads scales from a file's bytes, which `name` describes. */
 MUST_CHECK bool kv_scales_parse(struct kv_scales *scales, const struct buffer *bytes,
                                 const char *name, const struct model_config *config,
                                 struct error *err);

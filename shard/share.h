@@ -4,12 +4,12 @@
 
 #include "base/range.h"
 
-/* As evenly as cuts at multiples of `unit` allow. */
+/* Deals rows as evenly as cuts at multiples of `unit` allow. */
 struct range share_in_units(int32_t n, int32_t unit, int32_t part, int32_t n_parts);
 
-/* For rows whose results are gathered straight into a linear. They are cut between groups, so that
- * they can travel quantised (op_gather_for), unless the largest part would grow by 3% or more over
- * a cut between tiles. */
+/* Deals rows whose results are gathered straight into a linear. They are cut between groups, so
+ * that they can travel quantised (op_gather_for), unless the largest part would grow by 3% or more
+ * over a cut between tiles. */
 struct range share_in_groups_or_tiles(int32_t n, int32_t part, int32_t n_parts);
 
 /* The rows of a projection that make these heads, which are also the columns of its result. */

@@ -74,8 +74,8 @@ struct weight_options {
 MUST_CHECK bool source_open_weights(struct source *source, struct model_config *config,
                                     struct weight_options options, struct error *err);
 
-/* Ranks may share that comparison, a part each, and tie the head if all find it the same. Without a
- * spare head, *same is false. */
+/* Ranks may share the comparison of a spare head with the embedding, a part each, and tie the head
+ * if all find it the same. Without a spare head, *same is false. */
 MUST_CHECK bool source_compare_head(bool *same, struct source *source, int32_t part,
                                     int32_t n_parts, struct error *err);
 void source_tie_head(struct source *source, struct model_config *config);
@@ -91,8 +91,9 @@ enum dtype source_tensor_type(const struct source *source, const struct tensor_s
  * quantising, else f16. The same for a checkpoint and for its packs. */
 enum dtype source_half_type(const struct source *source);
 
-/* Equal on two hosts that see the same model, whatever its path. For a pack it covers every byte;
- * for a checkpoint, the config and the tensor headers. Both cover the matrix type. */
+/* A digest that is equal on two hosts that see the same model, whatever its path. For a pack it
+ * covers every byte; for a checkpoint, the config and the tensor headers. Both cover the matrix
+ * type. */
 struct digest source_identity(const struct source *source);
 
 /* The bytes that a rank holds in memory: whole tiles, their scales, and vectors as f32. */

@@ -43,7 +43,7 @@ static inline enum dtype weights_type_of(const struct weights *weights,
     return role_type(tensor->role, weights->matrix_type, weights->half_type);
 }
 
-/* The first two are required. */
+/* Only read_tiles and read_vector are required. */
 struct weights_ops {
     bool (*read_tiles)(void *data, void *scales, struct weights *weights,
                        const struct tensor_spec *tensor, struct range tiles, struct error *err);

@@ -8,7 +8,7 @@
 
 struct kv_factors;
 
-/* One unit's, for its n = head_dim * heads values y, which are taken before RoPE:
+/* One unit's factors, for its n = head_dim * heads values y, which are taken before RoPE:
  *   latent = down * (y - mean)        y is about up * latent + mean */
 struct factor {
     int32_t n, width;
@@ -31,7 +31,7 @@ MUST_CHECK bool kv_factors_read(struct factor *out, struct kv_factors *factors, 
                                 enum kv_side side, int32_t unit, struct error *err);
 void factor_close(struct factor *factor);
 
-/* The same unit's peak, without its matrices. */
+/* A unit's peak, without reading its matrices. */
 float kv_factors_peak(const struct kv_factors *factors, int32_t layer, enum kv_side side,
                       int32_t unit);
 

@@ -19,7 +19,7 @@ struct latent_spec {
     int32_t n_units; /* 0 leaves the stream dense */
     int32_t *widths;
     enum dtype type;     /* fp8, mixed, or DTYPE_BF16 for the 16-bit type of the run */
-    double top_fraction; /* these three are for DTYPE_MIXED */
+    double top_fraction; /* for DTYPE_MIXED, as are the bit counts */
     int32_t top_bits, bottom_bits;
 };
 
@@ -62,7 +62,7 @@ double kv_profile_share_kept(const struct kv_profile *profile, enum kv_side side
 void kv_profile_format(struct buffer *out, const struct kv_profile *profile, const char *base_model,
                        json_t *calibration);
 
-/* Equal for profiles that give the same bits. */
+/* The digest is equal for profiles that give the same bits. */
 struct digest kv_profile_digest(const struct kv_profile *profile);
 
 #endif

@@ -12,7 +12,7 @@ struct projection_source {
     enum kv_side side;
 };
 
-/* Sets the side's way down, and its way up. */
+/* Loads the projections that take one side's heads to latents, and those that take them back. */
 MUST_CHECK bool kv_projections_load(struct kv_layer *kv, struct backend *backend,
                                     const struct projection_source *from, struct error *err);
 

@@ -47,7 +47,7 @@ static double pass_through(const struct pipeline *p, double *free_s, const struc
     return now_s;
 }
 
-static void land(struct scheduler *s, const struct batch *batch, struct requests r)
+static void land(struct scheduler *s, const struct microbatch *batch, struct requests r)
 {
     for (int32_t i = 0; i < batch->step->n_seqs; i++) {
         struct sequence *seq = batch->seqs[i];
@@ -87,7 +87,7 @@ static double play(const struct pipeline *p, struct requests r)
     struct scheduler s;
     struct sequence *seqs = start_requests(&s, p, r);
     struct flight {
-        struct batch batch;
+        struct microbatch batch;
         double posted_s;
     } *flights = memory_zeroed((size_t)n_stages, sizeof *flights);
     double now_s = 0, *free_s = memory_zeroed((size_t)n_stages, sizeof *free_s);
@@ -95,7 +95,7 @@ static double play(const struct pipeline *p, struct requests r)
         for (; n_in_flight < n_stages; n_in_flight++) {
             struct flight *f = &flights[(oldest + n_in_flight) % n_stages];
             if (!f->batch.step)
-                batch_open(&f->batch, &s);
+                microbatch_open(&f->batch, &s);
             if (!scheduler_next(&s, &f->batch))
                 break;
             f->posted_s = now_s;
@@ -107,7 +107,7 @@ static double play(const struct pipeline *p, struct requests r)
         land(&s, &f->batch, r);
     }
     for (int32_t i = 0; i < n_stages; i++)
-        batch_close(&flights[i].batch);
+        microbatch_close(&flights[i].batch);
     scheduler_close(&s);
     free(free_s);
     free(flights);

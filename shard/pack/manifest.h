@@ -65,7 +65,7 @@ struct manifest {
 MUST_CHECK bool manifest_open(struct manifest *manifest, const char *path, struct error *err);
 void manifest_close(struct manifest *manifest);
 
-/* The same from memory. `path` serves only in messages. */
+/* As manifest_open(), from text in memory. `path` serves only in messages. */
 MUST_CHECK bool manifest_parse(struct manifest *manifest, const char *text, size_t n,
                                const char *path, struct error *err);
 

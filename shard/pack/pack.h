@@ -12,7 +12,8 @@
 
 #define PACK_REMEDY "copy the pack again, or pack the model again"
 
-/* Enough for a reader that takes turns among the matrices of a layer. */
+/* How many tables of digests are kept: enough for a reader that takes turns among the matrices of a
+ * layer. */
 enum { CACHED_TABLES = 8 };
 
 struct pack {
@@ -57,7 +58,7 @@ MUST_CHECK bool pack_read(void *data, void *scales, struct pack *pack,
                           const struct pack_tensor *tensor, struct range tiles, bool check,
                           struct error *err);
 
-/* A vector is read whole, and counts as one. */
+/* A tensor's tiles. A vector is read whole, and counts as one. */
 int32_t pack_tile_count(const struct pack_tensor *tensor);
 
 /* How many of a matrix's tiles make one read. */

@@ -26,7 +26,7 @@ struct pack_staging {
 MUST_CHECK bool pack_staging_open(struct pack_staging *staging, const char *folder,
                                   const char *source_folder, bool overwrite, struct error *err);
 
-/* The files inside have been flushed to disk. */
+/* Gives the folder its final name. The files inside must have been flushed to disk. */
 MUST_CHECK bool pack_staging_publish(struct pack_staging *staging, struct error *err);
 
 /* Removes the staging folder unless it was published. Accepts a zeroed one. */

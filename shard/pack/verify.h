@@ -10,8 +10,8 @@
  * `path` is the pack's folder or manifest. Success leaves a stamp that serves every layout. */
 MUST_CHECK bool pack_verify(struct pack_summary *summary, const char *path, struct error *err);
 
-/* The part of that which is the same for every kind of model and pack. `pack` is NULL when the
- * model called `name` is no pack, which is an error. */
+/* The part of pack_verify() that is the same for every kind of model and pack. `pack` is NULL when
+ * the model called `name` is no pack, which is an error. */
 MUST_CHECK bool pack_verify_contents(struct pack_summary *summary, struct pack *pack,
                                      const char *name, struct error *err);
 

@@ -16,7 +16,7 @@ bool pack_whole_has_passed(const struct pack *pack, int32_t shard, struct file_s
 MUST_CHECK bool pack_whole_hash(struct pack *pack, int32_t shard, struct progress *progress,
                                 struct error *err);
 
-/* The same unless the shard has passed. Both set pack->passed[shard]. */
+/* Calls pack_whole_hash() unless the shard has passed. Both functions set pack->passed[shard]. */
 MUST_CHECK bool pack_whole_check(struct pack *pack, int32_t shard, struct error *err);
 
 /* Equal pieces of a blob, at equal distances. */

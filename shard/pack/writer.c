@@ -164,7 +164,7 @@ static bool write_tensor(struct writer *w, int32_t index, int64_t shard_bytes, s
     return ok;
 }
 
-/* As progress counts them. */
+/* The bytes of all the tensors, as progress counts them. */
 static int64_t content_bytes(const struct pack_content *content)
 {
     int64_t bytes = 0;

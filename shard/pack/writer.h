@@ -21,7 +21,7 @@ struct pack_content {
     const char *folder; /* the model's own, or NULL */
     int32_t n_tensors;
 
-    /* As in struct manifest. */
+    /* These go into struct manifest under the same names. */
     bool is_dit;
     enum dtype half_type;
     int32_t n_heads;

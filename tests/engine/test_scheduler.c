@@ -16,7 +16,7 @@ struct job {
 struct mock {
     struct limits limits;
     struct scheduler scheduler;
-    struct batch ring[MAX_STAGES];
+    struct microbatch ring[MAX_STAGES];
     struct job jobs[MAX_JOBS];
     int32_t n_stages, n_jobs, n_finished;
 
@@ -34,7 +34,7 @@ static void mock_open(struct mock *m, struct limits limits, int32_t n_stages)
     *m = (struct mock){.limits = limits, .n_stages = n_stages};
     scheduler_open(&m->scheduler, &limits, n_stages);
     for (int32_t i = 0; i < n_stages; i++)
-        batch_open(&m->ring[i], &m->scheduler);
+        microbatch_open(&m->ring[i], &m->scheduler);
 }
 
 static void mock_close(struct mock *m)
@@ -42,7 +42,7 @@ static void mock_close(struct mock *m)
     for (int32_t i = 0; i < m->n_jobs; i++)
         sequence_close(&m->jobs[i].sequence);
     for (int32_t i = 0; i < m->n_stages; i++)
-        batch_close(&m->ring[i]);
+        microbatch_close(&m->ring[i]);
     scheduler_close(&m->scheduler);
 }
 
@@ -117,7 +117,7 @@ static void settle(struct mock *m, struct job *job)
     m->n_finished++;
 }
 
-static void finish_step(struct mock *m, const struct batch *batch)
+static void finish_step(struct mock *m, const struct microbatch *batch)
 {
     const struct step *step = batch->step, largest = m->scheduler.largest;
     REQUIRE(step->n_seqs <= largest.n_seqs && step->n_tokens <= largest.n_tokens &&
