@@ -6,8 +6,9 @@
 static bool dry_run_alloc(struct backend *b, struct dev_ptr *out, int64_t bytes, struct error *err)
 {
     (void)err;
-    ((struct dry_run_backend *)b)->bytes += round_up(bytes, LINE_BYTES);
-    *out = (struct dev_ptr){LINE_BYTES};
+    int64_t *taken = &((struct dry_run_backend *)b)->bytes;
+    *out = (struct dev_ptr){(uint64_t)(LINE_BYTES + *taken)}; /* not null, and like no other */
+    *taken += round_up(bytes, LINE_BYTES);
     return true;
 }
 

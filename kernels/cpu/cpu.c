@@ -32,9 +32,9 @@ struct cpu {
 
 struct executable {
     const struct program *program;
-    int64_t own_bytes; /* of scratch, for each thread */
-    struct score_row *turns;
-    double *op_seconds; /* [op], of the last step that was profiled */
+    int64_t own_bytes;        /* of scratch, for each thread */
+    struct score_row **turns; /* [op] */
+    double *op_seconds;       /* [op], of the last step that was profiled */
 };
 
 struct walk {
@@ -102,7 +102,6 @@ static void walk_ops(void *context, int32_t thread)
                         .thread = thread,
                         .n_threads = cpu->backend.n_threads,
                         .step = walk->step,
-                        .turns = e->turns,
                         .shared = cpu->shared.memory,
                         .own = (uint8_t *)cpu->own.memory + thread * e->own_bytes};
     for (int32_t i = 0; i < e->program->n_ops; i++) {
@@ -110,6 +109,7 @@ static void walk_ops(void *context, int32_t thread)
         task.n_rows = op_count_rows(op, walk->step);
         if (task.n_rows == 0)
             continue;
+        task.turns = e->turns[i];
         task.next = i + 1 < e->program->n_ops ? op + 1 : NULL;
         if (!run_op(&task, &cpu->exchange, op)) {
             if (thread == 0)
@@ -160,17 +160,21 @@ static bool reserve(struct scratch *scratch, struct cpu *cpu, int64_t bytes, str
     return true;
 }
 
-/* All of a program's attention shares one rope table. */
 static bool make_turns(struct executable *e, struct cpu *cpu, struct error *err)
 {
-    const struct attention *op = program_latent_keys(e->program);
-    void *turns = NULL;
-    if (!op)
-        return true;
-    if (!heap_take(&cpu->heap, &turns, op->keys.head_dim * (int64_t)sizeof *e->turns, err))
-        return false;
-    e->turns = turns;
-    segment_fill_turns(e->turns, op, e->program->max_positions);
+    const struct program *p = e->program;
+    e->turns = arena_take(&cpu->arena, (size_t)p->n_ops, sizeof(struct score_row *));
+    for (int32_t i = 0; i < p->n_ops; i++) {
+        const struct attention *op = &p->ops[i].attention;
+        int32_t owner = program_turns_owner(p, i);
+        void *turns = owner < 0 ? NULL : e->turns[owner];
+        if (owner == i) {
+            if (!heap_take(&cpu->heap, &turns, op->keys.head_dim * (int64_t)sizeof **e->turns, err))
+                return false;
+            segment_fill_turns(turns, op, p->max_positions);
+        }
+        e->turns[i] = turns;
+    }
     return true;
 }
 

@@ -33,12 +33,18 @@ struct scratch_need program_scratch(const struct program *program, const struct 
     return most;
 }
 
-const struct attention *program_latent_keys(const struct program *p)
+static bool rebuilds_keys(const struct op *op)
 {
-    for (const struct op *op = p->ops; op < p->ops + p->n_ops; op++)
-        if (op->kind == OP_ATTEND && kv_is_latent(&op->attention.keys))
-            return &op->attention;
-    return NULL;
+    return op->kind == OP_ATTEND && kv_is_latent(&op->attention.keys);
+}
+
+int32_t program_turns_owner(const struct program *p, int32_t index)
+{
+    const struct op *op = &p->ops[index];
+    for (int32_t i = 0; rebuilds_keys(op) && i <= index; i++)
+        if (rebuilds_keys(&p->ops[i]) && p->ops[i].attention.rope.addr == op->attention.rope.addr)
+            return i;
+    return -1;
 }
 
 /* What the transports' own boxes hold: two whole results of a gather, and a link's ring. */
@@ -62,10 +68,11 @@ static int64_t compile_bytes(const struct sizer *sizer, const struct program *pr
     int64_t bytes = 0, shared = 0, own = 0, boxes = 0;
     for (const struct program *p = programs; p < programs + n; p++) {
         struct scratch_need need = program_scratch(p, sizer->context, sizer->n_threads);
-        const struct attention *latent = program_latent_keys(p);
         bytes += workspace_grow(&shared, round_up(need.shared_bytes, LINE_BYTES)) +
-                 workspace_grow(&own, need.own_bytes * sizer->n_threads) +
-                 (latent ? latent->keys.head_dim * (int64_t)sizeof(struct score_row) : 0);
+                 workspace_grow(&own, need.own_bytes * sizer->n_threads);
+        for (int32_t i = 0; i < p->n_ops; i++)
+            if (program_turns_owner(p, i) == i)
+                bytes += p->ops[i].attention.keys.head_dim * (int64_t)sizeof(struct score_row);
         boxes = max_i64(boxes, box_bytes(p));
     }
     return bytes + boxes;

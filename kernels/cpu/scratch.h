@@ -9,8 +9,9 @@
 struct scratch_need program_scratch(const struct program *program, const struct isa *isa,
                                     int32_t n_threads);
 
-/* The first attention that rebuilds keys from latents, or NULL. */
-const struct attention *program_latent_keys(const struct program *program);
+/* Ops that rebuild keys from latents with one rope table share their `turns`. Gives the first such
+ * op for the op at `index`, or -1 if that rebuilds no keys. */
+int32_t program_turns_owner(const struct program *program, int32_t index);
 
 struct sizer scratch_sizer(const struct isa *isa, int32_t n_threads);
 
