@@ -17,8 +17,12 @@ MODELS = [
 each_model = pytest.mark.parametrize("model", MODELS, indirect=True)
 
 PERPLEXITY_TOLERANCE = 0.003
-# Activations and the cache are rounded to bf16, which moves a logprob by up to half of this.
-LOGPROB_TOLERANCE = 0.125
+# Activations and the cache are rounded to bf16, which moves a logprob by up to half of this. The
+# same rounding moves those of transformers by 0.40 and 0.15.
+LOGPROB_TOLERANCE = {
+    "HuggingFaceTB/SmolLM2-135M-Instruct": 0.125,
+    "allenai/OLMo-2-0425-1B-Instruct": 0.31,
+}
 
 
 @pytest.fixture
@@ -63,7 +67,7 @@ def test_each_logprob_is_near_that_of_transformers(model, recorded):
     logits = logits_of(model, ids)[:-1].astype(np.float64)
     got = logits[np.arange(len(want)), ids[1:]] - np.log(np.exp(logits).sum(axis=1))
     print(f"largest difference {np.abs(got - want).max():.4f}")
-    assert np.abs(got - want).max() < LOGPROB_TOLERANCE
+    assert np.abs(got - want).max() < LOGPROB_TOLERANCE[model]
 
 
 @each_model
@@ -80,7 +84,7 @@ def test_perplexity_is_near_that_of_transformers(model, recorded):
 @each_model
 def test_two_ranks_give_the_greedy_reply_of_transformers(model, recorded):
     want = recorded["reply"]
-    assert want["least_margin"] > 2 * LOGPROB_TOLERANCE, "rounding could change this reply"
+    assert want["least_margin"] > 2 * LOGPROB_TOLERANCE[model], "rounding could change this reply"
     flags = ("--messages", "-", "--temperature", 0, "--max-tokens", len(want["ids"]))
     found = result("generate", model, *flags, stdin=json.dumps(want["messages"]), ranks=2)
     assert (found["ids"], found["text"]) == (want["ids"], want["text"])
