@@ -23,6 +23,8 @@ LOGPROB_TOLERANCE = {
     "HuggingFaceTB/SmolLM2-135M-Instruct": 0.125,
     "allenai/OLMo-2-0425-1B-Instruct": 0.31,
 }
+# The logprobs' root-mean-square error is about 0.015. transformers in bf16 has 0.03 to 0.05.
+RMS_LOGPROB_TOLERANCE = 0.025
 
 
 @pytest.fixture
@@ -68,6 +70,7 @@ def test_each_logprob_is_near_that_of_transformers(model, recorded):
     got = logits[np.arange(len(want)), ids[1:]] - np.log(np.exp(logits).sum(axis=1))
     print(f"largest difference {np.abs(got - want).max():.4f}")
     assert np.abs(got - want).max() < LOGPROB_TOLERANCE[model]
+    assert np.sqrt(np.mean((got - want) ** 2)) < RMS_LOGPROB_TOLERANCE
 
 
 @each_model
