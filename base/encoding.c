@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <string.h>
 #include <unicode/ucnv.h>
+#include <unicode/ucsdet.h>
 #include <unicode/ustring.h>
 #include <unicode/utf8.h>
 
@@ -11,15 +12,32 @@
 /* A block has more UTF-16 units than a piece has bytes, so a conversion never runs out of room. */
 enum { PIECE_BYTES = 4096, BLOCK_UNITS = PIECE_BYTES + 8 };
 
-/* ICU knows rarer marks too, but that of UTF-7 is ordinary text, such as "+/v8". */
+/* ICU's detector is this sure once five of the first 15 characters are Latin, as they are in JSON.
+ */
+enum { OPENING_BYTES = 32, SURE_PERCENT = 60 };
+
+/* ICU knows other encodings too, but ordinary text passes for them: the mark of UTF-7 is "+/v8". */
+static bool is_wide(const char *name)
+{
+    return name && (strstr(name, "UTF-16") || strstr(name, "UTF-32"));
+}
+
 struct encoding encoding_of(const char *bytes, size_t n)
 {
-    int32_t mark_bytes = 0;
-    const char *name =
-        ucnv_detectUnicodeSignature(bytes, n < 4 ? (int32_t)n : 4, &mark_bytes, &(UErrorCode){0});
-    if (name && (strstr(name, "UTF-16") || strstr(name, "UTF-32")))
-        return (struct encoding){name, mark_bytes};
-    return (struct encoding){NULL, name && strcmp(name, "UTF-8") == 0 ? mark_bytes : 0};
+    UErrorCode status = U_ZERO_ERROR;
+    int32_t mark_bytes = 0, n_opening = n < OPENING_BYTES ? (int32_t)n : OPENING_BYTES;
+    const char *name = ucnv_detectUnicodeSignature(bytes, n_opening, &mark_bytes, &status);
+    if (is_wide(name) || (name && strcmp(name, "UTF-8") == 0))
+        return (struct encoding){is_wide(name) ? name : NULL, mark_bytes};
+    if (!memchr(bytes, '\0', (size_t)n_opening))
+        return (struct encoding){0};
+    UCharsetDetector *detector = ucsdet_open(&status);
+    ucsdet_setText(detector, bytes, n_opening, &status);
+    const UCharsetMatch *match = ucsdet_detect(detector, &status);
+    bool is_sure = match && ucsdet_getConfidence(match, &status) >= SURE_PERCENT;
+    name = is_sure ? ucsdet_getName(match, &status) : NULL; /* a static string */
+    ucsdet_close(detector);
+    return (struct encoding){is_wide(name) ? name : NULL};
 }
 
 static void convert(struct buffer *out, UConverter *converter, const char *bytes, const char *end,
@@ -89,8 +107,8 @@ bool encoding_to_utf8(struct buffer *out, const char *bytes, size_t n, const cha
                       struct error *err)
 {
     struct encoding encoding = encoding_of(bytes, n);
-    /* Latin text in UTF-16 is valid UTF-8 too, so no converter refuses it. A stray NUL is text. */
-    for (size_t at = 2; encoding.mark_bytes == 0 && at < n; at++)
+    /* UTF-16 of which ICU is unsure may be valid UTF-8 too, and is refused. A stray NUL is text. */
+    for (size_t at = 2; encoding.mark_bytes == 0 && !encoding.wide_name && at < n; at++)
         if (bytes[at] == '\0' && bytes[at - 1] != '\0' && bytes[at - 2] == '\0')
             return error_input(err, "%s, line %zu: " NULS_IN_TEXT, name,
                                line_of(bytes, bytes + at));

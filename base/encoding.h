@@ -1,5 +1,5 @@
 /* Bytes as text, on ICU. A byte-order mark names a file's encoding, which is UTF-8, UTF-16 or
- * UTF-32. A file without a mark is UTF-8. */
+ * UTF-32. A file without a mark is UTF-8, unless ICU's detector is sure of one of the others. */
 #ifndef TRELLIS_BASE_ENCODING_H
 #define TRELLIS_BASE_ENCODING_H
 
@@ -9,7 +9,7 @@
 #include "base/error.h"
 
 /* Appends a whole file's text to `out` as UTF-8, without its mark. Invalid text is an error that
- * gives `name` and the line. So is a character between two NULs in a file without a mark. */
+ * gives `name` and the line. So is a character between two NULs in UTF-8 without a mark. */
 MUST_CHECK bool encoding_to_utf8(struct buffer *out, const char *bytes, size_t n, const char *name,
                                  struct error *err);
 

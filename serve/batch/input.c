@@ -209,7 +209,7 @@ static bool load_envelope(json_t **out, const struct batch_input *in, struct err
     struct encoding encoding = in->reader.transcoder.encoding;
     if (encoding.wide_name && encoding_count_utf8(in->text, in->text_bytes) < in->text_bytes)
         return error_input(err, "broken %.6s; save the file as UTF-8", encoding.wide_name);
-    if (encoding.mark_bytes == 0 && memchr(in->text, '\0', in->text_bytes))
+    if (encoding.mark_bytes == 0 && !encoding.wide_name && memchr(in->text, '\0', in->text_bytes))
         return error_input(err, NULS_IN_TEXT);
     if (strncmp(in->text, "{", in->text_bytes) == 0)
         return error_input(err, "it only opens an object; each line must hold one whole request, "

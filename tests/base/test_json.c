@@ -82,9 +82,10 @@ static void test_broken_text_is_refused_with_its_line(void)
     CHECK_REFUSED(converts_to(BYTES("\xFF\xFE\n\0\x3D\xD8"), "", 0), &err, "line 2", "UTF-16");
 }
 
-static void test_utf16_with_no_mark_is_refused(void)
+static void test_utf16_with_no_mark_is_read_if_certain_and_else_refused(void)
 {
-    CHECK_REFUSED(holds_a_of_7(BYTES("{\0\"\0a\0\"\0:\0007\0}\0")), &err, "f.json", "UTF-16");
+    CHECK(holds_a_of_7(BYTES("{\0\"\0a\0\"\0:\0007\0}\0")));
+    CHECK(holds_a_of_7(BYTES("\0{\0\"\0a\0\"\0:\0007\0}")));
     CHECK_REFUSED(converts_to(BYTES("\x1C\x20h\0i\0"), "", 0), &err, "f.txt, line 1", "UTF-16");
     CHECK(converts_to(BYTES("\xEF\xBB\xBFh\0i\0"), BYTES("h\0i\0")));
 }
@@ -172,7 +173,8 @@ TEST_MAIN(TEST(test_a_parse_in_an_arena_leaves_other_values_on_the_heap),
           TEST(test_title_lines_are_passed_over), TEST(test_errors_count_the_title_among_the_lines),
           TEST(test_a_damaged_document_is_not_taken_for_a_title),
           TEST(test_byte_order_marks_choose_the_encoding), TEST(test_text_keeps_every_character),
-          TEST(test_broken_text_is_refused_with_its_line), TEST(test_utf16_with_no_mark_is_refused),
+          TEST(test_broken_text_is_refused_with_its_line),
+          TEST(test_utf16_with_no_mark_is_read_if_certain_and_else_refused),
           TEST(test_a_file_may_be_cut_into_pieces_anywhere), TEST(test_deep_nesting_is_refused),
           TEST(test_a_typed_parse_tells_integers_from_reals),
           TEST(test_getters_name_the_key_and_the_value), TEST(test_any_bytes_become_a_valid_string))

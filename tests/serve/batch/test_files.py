@@ -51,6 +51,8 @@ SAVED_FORMS = {
     "joined files": lambda text: text.replace("\n{", "\n\ufeff{").encode(),
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "utf-16-be": lambda text: ("\ufeff" + text).encode("utf-16-be"),
+    "utf-16 unmarked": lambda text: text.encode("utf-16-le"),
+    "utf-32 unmarked": lambda text: text.encode("utf-32-be"),
     "utf-32": lambda text: text.encode("utf-32"),
 }
 
@@ -133,7 +135,6 @@ def test_a_line_of_broken_utf_16_fails_alone(tmp_path):
         (b"\n \n", "no requests"),
         (b'{"prompt": "a"}\n', '"custom_id" is missing'),
         (gzip.compress(b"{}", mtime=0), "compressed"),
-        (json.dumps(request("a")).encode("utf-16-le"), "UTF-16 with no byte-order mark"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
     ],
 )
