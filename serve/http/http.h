@@ -60,7 +60,7 @@ void http_add_header(struct http_connection *c, const char *name, const char *va
 /* Sends one server-sent event, after the head of the reply if it is the first. */
 void http_send_event(struct http_connection *c, const char *data);
 
-/* These end the reply, and the connection must not be used afterwards. They take over the body,
+/* Replying takes over the body, and the connection must not be used afterwards. The body is sent
  * without a copy. In a stream that has begun, the body is the last event. */
 void http_reply(struct http_connection *c, int status, const char *type, struct buffer body);
 void http_reply_json(struct http_connection *c, int status, json_t *body);

@@ -46,8 +46,8 @@ struct http_request {
     uint64_t n_data_bytes_left;
 };
 
-/* These take what they can of `input`, and nothing that follows the request. The head is whole from
- * HTTP_AT_BODY on, and a request with no body goes straight to HTTP_AT_END. */
+/* Reading takes what it can of `input`, and nothing that follows the request. The head is whole
+ * from HTTP_AT_BODY on, and a request with no body goes straight to HTTP_AT_END. */
 MUST_CHECK bool http_read_head(struct http_request *r, struct evbuffer *input,
                                struct api_failure *f);
 MUST_CHECK bool http_read_body(struct http_request *r, struct evbuffer *input, size_t max_bytes,

@@ -1,4 +1,4 @@
-/* The prompts of a body, as token ids. Arguments are as for params_read(). */
+/* The prompts of a body, as token ids. `encoder` is a tokenizer that this thread has to itself. */
 #ifndef TRELLIS_SERVE_OPENAI_PROMPTS_H
 #define TRELLIS_SERVE_OPENAI_PROMPTS_H
 

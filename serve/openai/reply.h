@@ -20,12 +20,12 @@ struct completion_choice {
     struct continuation output;
     struct choice_mark sent;
 
-    /* These are filled only if the request asks for logprobs. */
+    /* `scores` and `text_begins` are filled only if the request asks for logprobs. */
     struct logprob_table scores;
     struct id_list text_begins; /* for each generated token: the bytes of text before it */
 };
 
-/* These append JSON on one line. A chunk holds what is new in the choice, and moves its mark. */
+/* Writing appends JSON on one line. A chunk holds what is new in a choice, and moves its mark. */
 void reply_write_whole(struct buffer *out, const struct completion *c);
 void reply_write_chunk(struct buffer *out, struct completion_choice *choice);
 void reply_write_usage_chunk(struct buffer *out, const struct completion *c);

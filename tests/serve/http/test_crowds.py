@@ -11,7 +11,7 @@ N_WAITING = 10_000
 
 
 def test_prompts_that_share_most_of_the_cache_run_together():
-    """Apart, two of them would not fit. Together they take 70 pages and 3 more each, of 128."""
+    """Two prompts would not fit unshared. Together they take 70 pages and 3 more each, of 128."""
     prompts = [[0, *(3 + i % 200 for i in range(1119)), 300 + k] for k in range(16)]
     body = {"max_tokens": 40, "ignore_eos": True, "temperature": 0}
     with serving.serve("--max-model-len", 2048, "--kv-cache-tokens", 2048) as server:

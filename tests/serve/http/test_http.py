@@ -10,7 +10,7 @@ import pytest
 from support import serving
 from support.serving import error_of, raw_post, read_reply
 
-# Its text looks like framing, and must arrive as it is.
+# This prompt looks like framing, and must arrive as it is.
 TEXT = "5;a=b \r\n0\r\n\r\n"
 BODY = json.dumps({"prompt": TEXT}).encode()
 SHORT = {"prompt": "Once", "max_tokens": 2, "temperature": 0}
@@ -68,7 +68,7 @@ def server():
 
 
 def replies_until_close(sock):
-    """As Python's own client frames them."""
+    """Every reply on a socket, as Python's own client frames them."""
     with sock.makefile("rb") as stream:
         stream.close, sock_like = lambda: None, type("Socket", (), {"makefile": lambda *_: stream})
         found = []

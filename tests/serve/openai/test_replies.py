@@ -137,7 +137,7 @@ def test_stop_strings_that_nearly_match_cost_no_more_than_others(server):
     assert cost(near) < 3 * cost(far) + 0.2
 
 
-# Each gives over 7 MB. The same request without logprobs sets the peak to compare with.
+# Each body gives over 7 MB. The same request without logprobs sets the peak to compare with.
 MANY = {"n": 48, "max_tokens": 280, "ignore_eos": True, "temperature": 0}
 NO_QUARANTINE = {"ASAN_OPTIONS": "quarantine_size_mb=0"}
 
