@@ -73,4 +73,6 @@ def require(name):
     """After this, the model opens by name with the variables of OFFLINE. Skips the test if neither
     the hub nor the cache has it."""
     if (reason := _download_once(name)) is not None:
-        pytest.skip(f"the hub is out of reach for {name}: {reason}")
+        is_refused = reason.startswith(("HTTP Error 403", "HTTP Error 404"))  # as a mirror may
+        cause = "does not offer" if is_refused else "is out of reach for"
+        pytest.skip(f"the hub {cause} {name}: {reason}")
