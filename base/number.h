@@ -11,22 +11,23 @@
 
 #include "base/inline.h"
 
-/* DTYPE_MIXED exists only in caches of latents (base/kv_stream.h). */
-enum dtype { DTYPE_F32, DTYPE_F16, DTYPE_BF16, DTYPE_INT8, DTYPE_FP8, DTYPE_MIXED, DTYPE_INT4 };
+/* Types of numbers, and the formats of weights, which base/weight_format.h describes. DTYPE_MIXED
+ * exists only in caches of latents (base/kv_stream.h). Digests cover these values, so a new type
+ * goes last. */
+enum dtype {
+    DTYPE_F32,
+    DTYPE_F16,
+    DTYPE_BF16,
+    DTYPE_INT8,
+    DTYPE_FP8,
+    DTYPE_MIXED,
+    DTYPE_INT4,
+    N_DTYPES
+};
 
-static inline const char *dtype_name(enum dtype type)
-{
-    static const char *const names[] = {"f32", "f16", "bf16", "int8", "fp8", "mixed", "int4"};
-    return names[type];
-}
+const char *dtype_name(enum dtype type);
 
-/* Weights with a scale for each group, which take quantised activations. */
-SHARED_INLINE bool dtype_is_integer(enum dtype type)
-{
-    return type == DTYPE_INT8 || type == DTYPE_INT4;
-}
-
-/* For int4, those of the byte that holds a value. */
+/* The size of a number that stands alone: an activation, a scale or a value in a cache. */
 SHARED_INLINE int32_t dtype_bytes(enum dtype type)
 {
     return type == DTYPE_F32 ? 4 : type == DTYPE_F16 || type == DTYPE_BF16 ? 2 : 1;
@@ -131,6 +132,21 @@ SHARED_INLINE float number_load(enum dtype type, const void *bytes)
     }
     memcpy(&half, bytes, sizeof half);
     return type == DTYPE_BF16 ? bf16_to_f32(half) : f16_to_f32(half);
+}
+
+/* Widens n values of f32, f16 or bf16. */
+static inline void numbers_widen(float *__restrict out, const void *__restrict values,
+                                 enum dtype type, int32_t n)
+{
+    const uint16_t *half = (const uint16_t *)values;
+    if (type == DTYPE_F32)
+        memcpy(out, values, (size_t)n * sizeof *out);
+    else if (type == DTYPE_BF16)
+        for (int32_t i = 0; i < n; i++)
+            out[i] = bf16_to_f32(half[i]);
+    else
+        for (int32_t i = 0; i < n; i++)
+            out[i] = f16_to_f32(half[i]);
 }
 
 #endif

@@ -35,11 +35,10 @@ static struct dit_tensor own_part(const struct loader *l, enum dit_role role, in
     return dit_plan_slice(l->plan, l->config, whole(l, role), part);
 }
 
-static bool read_slice(void *data, void *scales, struct range tiles, void *context,
-                       struct error *err)
+static bool read_slice(struct tile_run out, struct range tiles, void *context, struct error *err)
 {
     const struct slice *slice = context;
-    return dit_source_read_tiles(data, scales, slice->source, &slice->tensor, tiles, err);
+    return dit_source_read_tiles(out, slice->source, &slice->tensor, tiles, err);
 }
 
 static bool read_f32(float *out, struct loader *l, const struct dit_tensor *rows)

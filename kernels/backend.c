@@ -28,6 +28,11 @@ struct dry_run_backend backend_dry_run(void)
 bool backend_alloc_weight(struct backend *b, struct weight *w, enum dtype type, int32_t n_tiles,
                           int32_t n_columns, struct error *err)
 {
+    if (!weight_format_find(type))
+        return error_input(err, "type %d (%s) is not a format of weights", type, dtype_name(type));
+    if (!b->is_dry_run && !b->has_kernels(b, type))
+        return error_input(err, "%s has no kernels for %s weights; use another device or format",
+                           b->description, dtype_name(type));
     *w = (struct weight){.type = type, .n_tiles = n_tiles, .n_columns = n_columns};
     return b->alloc(b, &w->data, n_tiles * tile_data_bytes(type, n_columns), err) &&
            b->alloc(b, &w->scales, n_tiles * tile_scale_bytes(type, n_columns), err);
@@ -49,6 +54,15 @@ bool backend_alloc_tensor(struct backend *b, struct tensor *t, int32_t n_rows, i
 {
     t->stride = row_stride(n_columns);
     return b->alloc(b, &t->data, backend_tensor_bytes(n_rows, n_columns), err);
+}
+
+bool backend_reserve(struct backend *b, struct workspace *w, int64_t bytes, struct error *err)
+{
+    struct workspace grown = *w;
+    if (workspace_grow(&grown, bytes) > 0 && !b->alloc(b, &grown.at, bytes, err))
+        return false;
+    *w = grown;
+    return true;
 }
 
 bool backend_upload(struct backend *b, struct dev_ptr *out, const void *bytes, size_t n,

@@ -18,7 +18,7 @@ struct executable;
 /* Supplies tiles into host memory of the back end's choosing, so that the CPU loads with no copy
  * and a device can load through a small staging area. `tiles` counts from the first of a load. */
 struct tile_reader {
-    bool (*read)(void *data, void *scales, struct range tiles, void *context, struct error *err);
+    bool (*read)(struct tile_run out, struct range tiles, void *context, struct error *err);
     void *context;
 };
 
@@ -40,18 +40,24 @@ struct sizer {
     const void *context;
 };
 
-/* Programs share a workspace until one outgrows it, and then both the old and the new are kept.
- * Gives the bytes that a program with this need adds. */
-static inline int64_t workspace_grow(int64_t *largest_bytes, int64_t need_bytes)
+/* Scratch memory that programs share until one outgrows it. Then the old memory is kept too. */
+struct workspace {
+    struct dev_ptr at;
+    int64_t bytes;
+};
+
+/* Gives the bytes that a program with this need adds. Sizers count them, and backend_reserve()
+ * allocates them. */
+static inline int64_t workspace_grow(struct workspace *w, int64_t need_bytes)
 {
-    if (need_bytes <= *largest_bytes)
+    if (need_bytes <= w->bytes)
         return 0;
-    return *largest_bytes = need_bytes;
+    return w->bytes = need_bytes;
 }
 
 struct backend;
 struct ceilings;
-struct meeting;
+struct barrier;
 struct op_profile;
 
 /* Collective over the job, and fails on every rank alike. */
@@ -77,13 +83,16 @@ struct backend {
     int64_t (*taken_bytes)(const struct backend *b);
 
     /* Collective. The most that this rank can read and multiply, with 0 for what is not known. */
-    bool (*ceilings)(struct backend *b, struct ceilings *out, const struct meeting *ranks,
+    bool (*ceilings)(struct backend *b, struct ceilings *out, const struct barrier *ranks,
                      struct error *err);
 
-    /* Zeroed, and aligned to 64 bytes. */
+    /* Whether linears can use weights of this format. */
+    bool (*has_kernels)(const struct backend *b, enum dtype type);
+
+    /* The memory is zeroed, and aligned to 64 bytes. */
     bool (*alloc)(struct backend *b, struct dev_ptr *out, int64_t bytes, struct error *err);
 
-    /* Both come after all that was submitted, and have finished when they return. */
+    /* Writes and reads come after all that was submitted, and have finished when they return. */
     bool (*write)(struct backend *b, struct dev_ptr to, const void *from, size_t n,
                   struct error *err);
     bool (*read)(struct backend *b, void *to, struct dev_ptr from, size_t n, struct error *err);
@@ -116,18 +125,23 @@ struct dry_run_backend {
 
 struct dry_run_backend backend_dry_run(void);
 
-/* Allocates a weight's tiles, for load() to fill. */
+/* Allocates a weight's tiles, for load() to fill. It is an error if `type` is no weight format, or
+ * if the back end has no kernels for it. */
 MUST_CHECK bool backend_alloc_weight(struct backend *b, struct weight *w, enum dtype type,
                                      int32_t n_tiles, int32_t n_columns, struct error *err);
 
-/* Rows are aligned to 64 bytes and have room for whole tiles. */
+/* A tensor's rows are aligned to 64 bytes and have room for whole tiles. */
 MUST_CHECK bool backend_alloc_tensor(struct backend *b, struct tensor *t, int32_t n_rows,
                                      int32_t n_columns, struct error *err);
 int64_t backend_tensor_bytes(int32_t n_rows, int32_t n_columns);
 
-/* For steps of up to n_tokens. */
+/* Allocates a routing for steps of up to n_tokens. */
 MUST_CHECK bool backend_alloc_routing(struct backend *b, struct routing *routing, int32_t n_experts,
                                       int32_t n_chosen, int32_t n_tokens, struct error *err);
+
+/* Makes the workspace hold at least `bytes`. A failure leaves it as it was. */
+MUST_CHECK bool backend_reserve(struct backend *b, struct workspace *w, int64_t bytes,
+                                struct error *err);
 
 /* Allocates a copy of host memory. */
 MUST_CHECK bool backend_upload(struct backend *b, struct dev_ptr *out, const void *bytes, size_t n,

@@ -101,7 +101,7 @@ void op_gather(struct program *p, struct gather gather)
 
 struct gather gather_for(struct gather gather, const struct weight *w)
 {
-    gather.may_quantize = dtype_is_integer(w->type);
+    gather.may_quantize = dtype_takes_int8(w->type);
     for (int32_t i = 0; i < gather.n_members; i++)
         gather.may_quantize &= gather.cut[i].end % GROUP_COLUMNS == 0;
     return gather;

@@ -44,18 +44,18 @@ SHARED_INLINE struct dev_ptr tensor_at_row(struct tensor t, int64_t row)
 
 /* Whole tiles (base/tile.h) of one matrix, or of several with the same input, end to end. */
 struct weight {
-    enum dtype type; /* int8, int4, bf16 or f16; an embedding is never int4 */
+    enum dtype type; /* a weight format; that of an embedding is its own vocabulary_type */
     int32_t n_tiles, n_columns;
     struct dev_ptr data, scales;
     struct dev_ptr bias; /* f32 for each row of the tiles, added to its finished sum; or none */
 };
 
-SHARED_INLINE struct dev_ptr weight_tile(const struct weight *w, int32_t tile)
+static inline struct dev_ptr weight_tile(const struct weight *w, int32_t tile)
 {
     return dev_ptr_at(w->data, tile * tile_data_bytes(w->type, w->n_columns));
 }
 
-SHARED_INLINE struct dev_ptr weight_tile_scales(const struct weight *w, int32_t tile)
+static inline struct dev_ptr weight_tile_scales(const struct weight *w, int32_t tile)
 {
     return dev_ptr_at(w->scales, tile * tile_scale_bytes(w->type, w->n_columns));
 }

@@ -10,27 +10,23 @@ const char *arithmetic_name(enum arithmetic arithmetic)
     return names[arithmetic];
 }
 
+/* `type` is that of a linear's input, or of a cache. */
 static enum arithmetic arithmetic_of(enum dtype type, struct cost_basis basis)
 {
-    if (dtype_is_integer(type))
+    if (type == DTYPE_INT8)
         return ARITHMETIC_INT8;
     return basis.is_cpu && takes_f32_operands(type) ? ARITHMETIC_F32 : ARITHMETIC_16_BIT;
-}
-
-static double tile_bytes(const struct weight *w)
-{
-    return (double)(tile_data_bytes(w->type, w->n_columns) +
-                    tile_scale_bytes(w->type, w->n_columns));
 }
 
 static struct op_cost linear_cost(const struct linear *op, double n_rows, struct cost_basis basis)
 {
     double n_out = op->w.n_tiles * TILE_ROWS, n_in = tile_groups(op->w.n_columns) * GROUP_COLUMNS;
     double n_written = then_is_gated(op->then) ? n_out / 2 : n_out;
-    return (struct op_cost){.weight_bytes = op->w.n_tiles * tile_bytes(&op->w),
-                            .multiply_adds = n_rows * n_out * n_in,
-                            .arithmetic = arithmetic_of(op->w.type, basis),
-                            .n_values = n_rows * (op->w.n_columns + n_written)};
+    return (struct op_cost){
+        .weight_bytes = op->w.n_tiles * (double)tile_bytes(op->w.type, op->w.n_columns),
+        .multiply_adds = n_rows * n_out * n_in,
+        .arithmetic = arithmetic_of(weight_format(op->w.type)->input_type, basis),
+        .n_values = n_rows * (op->w.n_columns + n_written)};
 }
 
 static struct op_cost experts_cost(const struct experts *op, double n_rows, struct cost_basis basis)
@@ -144,9 +140,11 @@ struct op_cost op_cost(const struct op *op, const struct step *step, struct cost
         return (struct op_cost){0};
     switch (op->kind) {
     case OP_EMBED:
-        return (struct op_cost){.weight_bytes = n * tile_bytes(&op->embed.w) / TILE_ROWS,
-                                .arithmetic = ARITHMETIC_F32,
-                                .n_values = n * op->embed.w.n_columns};
+        return (struct op_cost){
+            .weight_bytes =
+                n * (double)tile_bytes(op->embed.w.type, op->embed.w.n_columns) / TILE_ROWS,
+            .arithmetic = ARITHMETIC_F32,
+            .n_values = n * op->embed.w.n_columns};
     case OP_LINEAR:
         return linear_cost(&op->linear, n, basis);
     case OP_ROUTE:

@@ -35,8 +35,6 @@ static const struct choice transports[] = {{"auto", TRANSPORT_AUTO},
                                            {"shm", TRANSPORT_SHM},
                                            {"mpi", TRANSPORT_MPI},
                                            {0}};
-static const struct choice quantizations[] = {
-    {"none", QUANTIZE_NONE}, {"int8", QUANTIZE_INT8}, {"int4", QUANTIZE_INT4}, {0}};
 static const struct choice kv_types[] = {
     {"auto", KV_AUTO},     {"fp8", KV_FP8}, {"fp8_e4m3", KV_FP8}, {"bf16", KV_BF16},
     {"bfloat16", KV_BF16}, {"f16", KV_F16}, {"float16", KV_F16},  {0}};
@@ -233,8 +231,8 @@ const struct flag flags[] = {
      "Launch decode steps kernel by kernel", .alias = "--enforce-eager"},
     {"--allow-mixed-gpus", FLAGS_LAYOUT, SWITCH, AT(job.device.allow_mixed_gpus), NULL,
      "Run on GPUs of several generations, where results depend on the layout"},
-    {"--quantization", FLAGS_LAYOUT, CHOICE, AT(job.model.quantization), "int8|int4",
-     "Quantise a checkpoint while loading", .choices = quantizations},
+    {"--quantization", FLAGS_LAYOUT, FORMAT, AT(job.model.quantization), "int8|int4",
+     "Quantise a checkpoint while loading"},
     {"--timeout", FLAGS_LAYOUT, REAL, AT(timeout_s), "SECONDS",
      "The time within which a job that has lost a rank ends (300)", 1e-3, 1e9},
 

@@ -14,7 +14,7 @@ struct choice {
 struct flag {
     const char *name;
     enum flag_group group;
-    enum flag_kind { SWITCH, TEXT, TEXTS, INT32, INT64, REAL, CHOICE } kind;
+    enum flag_kind { SWITCH, TEXT, TEXTS, INT32, INT64, REAL, CHOICE, FORMAT } kind;
     size_t offset; /* in struct options */
     const char *value_name, *help;
     double min, max;

@@ -8,6 +8,7 @@
 #include "base/buffer.h"
 #include "base/file.h"
 #include "base/memory.h"
+#include "base/weight_format.h"
 #include "launcher/commands.h"
 #include "launcher/flags.h"
 #include "shard/model_files.h"
@@ -131,6 +132,17 @@ static bool set_choice(int32_t *field, const struct flag *flag, const char *valu
     return false;
 }
 
+/* The choices of a FORMAT flag are the weight formats to which we can quantise. */
+static bool set_format(int32_t *field, struct flag flag, const char *value, struct error *err)
+{
+    struct choice formats[N_DTYPES + 1] = {{"none", QUANTIZE_NONE}};
+    for (int32_t type = 0, n = 1; type < N_DTYPES; type++)
+        if (dtype_can_quantize(type))
+            formats[n++] = (struct choice){dtype_name(type), type};
+    flag.choices = formats;
+    return set_choice(field, &flag, value, err);
+}
+
 static bool add_text(struct text_list *list, const struct flag *flag, const char *value,
                      struct error *err)
 {
@@ -164,6 +176,7 @@ static bool set_flag(struct options *o, const struct flag *flag, const char *val
     }
     return flag->kind == TEXTS    ? add_text(field, flag, value, err)
            : flag->kind == CHOICE ? set_choice(field, flag, value, err)
+           : flag->kind == FORMAT ? set_format(field, *flag, value, err)
                                   : set_number(field, flag, value, err);
 }
 

@@ -31,12 +31,11 @@ static struct part part_of(const struct loader *l, enum tensor_role role, int32_
     return (struct part){l->source, tensor, plan_tiles(l->plan, l->config, &tensor)};
 }
 
-static bool read_part(void *data, void *scales, struct range tiles, void *context,
-                      struct error *err)
+static bool read_part(struct tile_run out, struct range tiles, void *context, struct error *err)
 {
     const struct part *part = context;
     tiles = (struct range){part->tiles.begin + tiles.begin, part->tiles.begin + tiles.end};
-    return source_read_tiles(data, scales, part->source, &part->tensor, tiles, err);
+    return source_read_tiles(out, part->source, &part->tensor, tiles, err);
 }
 
 /* The matrices that run as one product, in the order in which their tiles lie. */

@@ -210,7 +210,7 @@ static bool open_pack_weights(struct source *source, struct weight_options optio
     if (!pack_match(pack, &source->config, err))
         return false;
     enum dtype type = quantized_type(options.quantization, pack->matrix_type);
-    if (!options.dummy && dtype_is_integer(pack->matrix_type) && type != pack->matrix_type)
+    if (!options.dummy && dtype_is_quantized(pack->matrix_type) && type != pack->matrix_type)
         return error_input(err,
                            "%s is %s already, and cannot be quantised again to %s; use it as it "
                            "is, or start from its checkpoint or a 16-bit pack",
@@ -302,10 +302,10 @@ int64_t source_share_bytes(const struct source *source, const struct plan *plan)
     int64_t bytes = 0;
     for (int32_t i = 0, n = tensor_count(&source->config); i < n; i++) {
         const struct tensor_spec *tensor = &source->tensors[i];
-        int64_t tile_bytes = tiling_held_bytes(source_tensor_type(source, tensor),
+        int64_t held_bytes = tiling_held_bytes(source_tensor_type(source, tensor),
                                                tensor->n_columns > 0 ? TILE_ROWS : tensor->n_rows,
                                                tensor->n_columns);
-        bytes += range_size(plan_tiles(plan, &source->config, tensor)) * tile_bytes;
+        bytes += range_size(plan_tiles(plan, &source->config, tensor)) * held_bytes;
     }
     return bytes;
 }
@@ -341,14 +341,15 @@ void source_end_share(struct source *source)
         source->weights->ops->end_share(source->weights);
 }
 
-bool source_read_tiles(void *data, void *scales, struct source *source,
-                       const struct tensor_spec *tensor, struct range tiles, struct error *err)
+bool source_read_tiles(struct tile_run out, struct source *source, const struct tensor_spec *tensor,
+                       struct range tiles, struct error *err)
 {
     if (range_size(tiles) == 0)
         return true;
     assert(tensor->n_columns > 0 && tiles.begin >= 0 && tiles.begin < tiles.end &&
            tiles.end <= tensor_tiles(tensor).end);
-    return source->weights->ops->read_tiles(data, scales, source->weights, tensor, tiles, err);
+    assert(out.type == source_tensor_type(source, tensor) && out.n_columns == tensor->n_columns);
+    return source->weights->ops->read_tiles(out, source->weights, tensor, tiles, err);
 }
 
 bool source_read_stored_vector(void *out, enum dtype *type, struct source *source,
@@ -365,7 +366,7 @@ bool source_read_vector(float *out, struct source *source, const struct tensor_s
     enum dtype type = DTYPE_F32;
     bool ok = source_read_stored_vector(stored, &type, source, tensor, err);
     if (ok)
-        tiling_widen(out, stored, type, tensor->n_rows);
+        numbers_widen(out, stored, type, tensor->n_rows);
     free(stored);
     return ok;
 }

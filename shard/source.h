@@ -59,7 +59,7 @@ MUST_CHECK bool source_read_config(struct model_config *config, struct source *s
                                    struct error *err);
 
 struct weight_options {
-    enum quantization quantization; /* a quantised pack takes its own, or none */
+    enum dtype quantization; /* a quantised pack takes its own, or none */
     bool dummy;        /* seeded random weights, the same on any layout, from the config alone */
     bool plan_only;    /* a checkpoint without weights, or a manifest without shards, will do */
     bool defers_tying; /* the caller compares a spare head, or leaves it untied */
@@ -80,8 +80,7 @@ MUST_CHECK bool source_compare_head(bool *same, struct source *source, int32_t p
                                     int32_t n_parts, struct error *err);
 void source_tie_head(struct source *source, struct model_config *config);
 
-/* The type by which the model goes, which is that of its layers' linears: int4, int8, bf16 or f16.
- */
+/* The type by which the model goes, which is that of its layers' linears. */
 enum dtype source_matrix_type(const struct source *source);
 
 /* The type in which this matrix comes out. */
@@ -110,8 +109,8 @@ MUST_CHECK bool source_begin_share(struct source *source, const struct plan *pla
                                    struct error *err);
 void source_end_share(struct source *source);
 
-/* Reads only the bytes of these tiles, into `data` and, for int8 and int4, `scales`. */
-MUST_CHECK bool source_read_tiles(void *data, void *scales, struct source *source,
+/* Reads only the bytes of these tiles, into a run of the tensor's format and width. */
+MUST_CHECK bool source_read_tiles(struct tile_run out, struct source *source,
                                   const struct tensor_spec *tensor, struct range tiles,
                                   struct error *err);
 

@@ -5,19 +5,10 @@
 #include "arch/tensors.h"
 #include "base/buffer.h"
 #include "base/error.h"
-#include "base/number.h"
 #include "base/range.h"
 #include "base/sha256.h"
+#include "base/tile.h"
 #include "shard/plan.h"
-
-enum quantization { QUANTIZE_NONE, QUANTIZE_INT8, QUANTIZE_INT4 };
-
-static inline enum dtype quantized_type(enum quantization quantization, enum dtype stored)
-{
-    return quantization == QUANTIZE_INT8   ? DTYPE_INT8
-           : quantization == QUANTIZE_INT4 ? DTYPE_INT4
-                                           : stored;
-}
 
 /* A matrix's type in a model of `matrix_type`. A small error in a router picks another expert. */
 static inline enum dtype role_type(enum tensor_role role, enum dtype matrix_type,
@@ -26,7 +17,7 @@ static inline enum dtype role_type(enum tensor_role role, enum dtype matrix_type
     if (role == ROLE_ROUTER)
         return half_type;
     bool has_vocabulary = role == ROLE_EMBEDDING || role == ROLE_HEAD;
-    return has_vocabulary && matrix_type == DTYPE_INT4 ? DTYPE_INT8 : matrix_type;
+    return has_vocabulary ? weight_format(matrix_type)->vocabulary_type : matrix_type;
 }
 
 /* The first member of each kind's own struct. */
@@ -45,7 +36,7 @@ static inline enum dtype weights_type_of(const struct weights *weights,
 
 /* Only read_tiles and read_vector are required. */
 struct weights_ops {
-    bool (*read_tiles)(void *data, void *scales, struct weights *weights,
+    bool (*read_tiles)(struct tile_run out, struct weights *weights,
                        const struct tensor_spec *tensor, struct range tiles, struct error *err);
 
     /* The values as stored. `out` has room for f32. */

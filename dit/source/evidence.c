@@ -19,7 +19,7 @@ struct trial {
 
 static double mean_size(const struct trial *t)
 {
-    int64_t n = t->n_tiles * tile_data_bytes(DTYPE_INT8, t->stored.n_columns), sum = 0;
+    int64_t n = t->n_tiles * tile_data_bytes(t->tiles.type, t->stored.n_columns), sum = 0;
     for (int64_t i = 0; i < n; i++)
         sum += abs((int8_t)t->stored.data[i]);
     return (double)sum / (double)n;
@@ -53,7 +53,7 @@ static inline void load_sizes(int16_t *restrict sizes, const struct trial *t, in
 static double try_order(struct trial *t, struct byte_layout layout)
 {
     byte_layout_decode_data(t->tiles, layout, t->stored.data, t->n_tiles);
-    tiling_clear_padding(t->tiles, t->stored.n_rows);
+    tile_run_clear_padding(t->tiles, t->stored.n_rows);
     int64_t n_full = 0, n_used = 0;
     for (int32_t row = 0; row < t->stored.n_rows; row++)
         for (int32_t group = 0; group < t->n_groups; group++) {
@@ -161,9 +161,7 @@ struct evidence evidence_gather(struct stored_matrix matrix)
                       .n_tiles = (int32_t)ceil_div(matrix.n_rows, TILE_ROWS),
                       .n_groups = tile_groups(matrix.n_columns)};
     size_t n_scales = (size_t)t.n_tiles * (size_t)t.n_groups * TILE_ROWS;
-    t.tiles =
-        (struct tile_run){memory_zeroed(n_scales, GROUP_COLUMNS),
-                          memory_zeroed(n_scales, sizeof(uint16_t)), DTYPE_INT8, matrix.n_columns};
+    t.tiles = tile_run_open(DTYPE_INT8, matrix.n_columns, t.n_tiles);
     t.rms = memory_zeroed(n_scales, sizeof *t.rms);
 
     struct evidence e = {.mean_size = mean_size(&t)};
@@ -172,7 +170,6 @@ struct evidence evidence_gather(struct stored_matrix matrix)
     if (e.data_orders)
         judge_scales(&e, &t);
     free(t.rms);
-    free(t.tiles.scales);
-    free(t.tiles.data);
+    tile_run_close(t.tiles);
     return e;
 }

@@ -72,7 +72,7 @@ static bool open_pack(struct dit_source *s, const char *path, const char *manife
     struct dit_entry *entries = arena_take(&s->arena, (size_t)m->n_tensors, sizeof *entries);
     for (int32_t i = 0; i < m->n_tensors; i++) {
         const struct pack_tensor *t = &m->tensors[i];
-        bool is_row_major = m->is_webgpu && t->type != DTYPE_INT8;
+        bool is_row_major = m->is_webgpu && !dtype_is_quantized(t->type);
         entries[i] = (struct dit_entry){t->name, t->type, t->n_rows, t->n_columns, is_row_major, t};
     }
     return match(s, entries, m->n_tensors, manifest_path, err);
@@ -132,36 +132,38 @@ static enum dtype narrowed(enum dtype type)
     return type == DTYPE_F32 ? DTYPE_F16 : type;
 }
 
-/* The matrices outside the blocks share a 16-bit type. Those inside are all int8, or have that type
- * too; they may have any when they are being quantised. */
+/* The matrices outside the blocks share a 16-bit type. Those inside are all quantised, or have that
+ * type too; they may have any when they are being quantised. */
 static bool choose_types(struct dit_source *s, struct dit_options options, struct error *err)
 {
-    if (options.quantization == QUANTIZE_INT4)
+    if (weight_formats[options.quantization].pack_version > DIT_FORMATS_VERSION)
         return error_input(
             err,
-            "%s is a diffusion transformer, for which int4 is not supported; use int8 or 16 bits",
-            s->name);
+            "%s is a diffusion transformer, for which %s is not supported; use int8 or 16 bits",
+            s->name, dtype_name(options.quantization));
     struct dit_tensor outer = dit_tensor_of(&s->config, DIT_TIME1, -1);
     struct dit_tensor inner = dit_tensor_of(&s->config, DIT_QKV, 0);
-    bool stored_int8 = dit_entry_of(s, &inner)->type == DTYPE_INT8, any_narrowed = false;
+    enum dtype stored = dit_entry_of(s, &inner)->type;
+    bool is_stored_quantized = dtype_is_quantized(stored), any_narrowed = false;
     s->half_type = narrowed(dit_entry_of(s, &outer)->type);
     s->block_type =
-        stored_int8 || options.quantization == QUANTIZE_INT8 ? DTYPE_INT8 : s->half_type;
+        is_stored_quantized ? stored : quantized_type(options.quantization, s->half_type);
     for (int32_t i = 0; i < dit_tensor_count(&s->config); i++) {
         struct dit_tensor tensor = dit_tensor_at(&s->config, i);
         if (tensor.n_columns == 0)
             continue;
         enum dtype type = s->entries[i].type;
-        if (tensor.block < 0 && type == DTYPE_INT8)
-            return error_input(err, "%s: %s is int8, which only the matrices of blocks may be",
-                               s->name, tensor.name);
-        bool as_int8 = dit_source_matrix_type(s, &tensor) == DTYPE_INT8;
-        const struct dit_entry *like = dit_entry_of(s, as_int8 ? &inner : &outer);
-        if (as_int8 ? (type == DTYPE_INT8) != stored_int8 : narrowed(type) != s->half_type)
+        if (tensor.block < 0 && dtype_is_quantized(type))
+            return error_input(err, "%s: %s is %s, which only the matrices of blocks may be",
+                               s->name, tensor.name, dtype_name(type));
+        bool as_quantized = dtype_is_quantized(dit_source_matrix_type(s, &tensor));
+        const struct dit_entry *like = dit_entry_of(s, as_quantized ? &inner : &outer);
+        if (as_quantized ? dtype_is_quantized(type) != is_stored_quantized
+                         : narrowed(type) != s->half_type)
             return error_input(
                 err, "%s mixes matrix types: %s is %s and %s is %s; save it in one type", s->name,
                 like->name, dtype_name(like->type), tensor.name, dtype_name(type));
-        any_narrowed = any_narrowed || (!as_int8 && type == DTYPE_F32);
+        any_narrowed = any_narrowed || (!as_quantized && type == DTYPE_F32);
     }
     if (options.dummy) {
         s->dummy_blocks = dummy_open(s->block_type, s->half_type);

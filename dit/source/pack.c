@@ -20,11 +20,11 @@ static struct pack_item describe(void *source, int32_t index)
     return item;
 }
 
-static bool read_tiles(void *data, void *scales, void *source, int32_t index, struct range tiles,
+static bool read_tiles(struct tile_run out, void *source, int32_t index, struct range tiles,
                        struct error *err)
 {
     struct dit_tensor tensor = nth_tensor(source, index);
-    return dit_source_read_tiles(data, scales, source, &tensor, tiles, err);
+    return dit_source_read_tiles(out, source, &tensor, tiles, err);
 }
 
 static bool read_vector(void *out, enum dtype *type, void *source, int32_t index, struct error *err)

@@ -7,20 +7,6 @@
 #include "shard/checkpoint/stored.h"
 #include "shard/quant/underflow.h"
 
-static struct tile_run run_open(enum dtype type, int32_t n_columns, int32_t n_tiles)
-{
-    return (struct tile_run){
-        memory_zeroed((size_t)n_tiles, (size_t)tile_data_bytes(type, n_columns)),
-        memory_zeroed((size_t)n_tiles, (size_t)tile_scale_bytes(type, n_columns) + 1), type,
-        n_columns};
-}
-
-static void run_close(struct tile_run run)
-{
-    free(run.scales);
-    free(run.data);
-}
-
 static int32_t tiles_per_read(enum dtype type, int32_t n_columns)
 {
     return (int32_t)ceil_div(READ_BYTES, tile_data_bytes(type, n_columns));
@@ -51,7 +37,7 @@ static bool read_row_major(struct tile_run out, struct magnitudes *sizes, struct
     rows.values = values;
     bool ok =
         read_bytes(values, s, entry, rows.first_row * row_bytes, rows.n_rows * row_bytes, err);
-    if (ok && !tiling_convert(out.data, out.scales, sizes, out.type, rows, err)) {
+    if (ok && !tiling_convert(out, sizes, rows, err)) {
         error_prefix(err, "%s: %s", s->name, entry->name);
         ok = false;
     }
@@ -66,7 +52,7 @@ static bool read_in_layout(struct tile_run out, struct dit_source *s, const stru
         return error_input(err, "the byte layout of %s is not known; give --layout", s->name);
     const struct pack_tensor *t = entry->packed;
     int32_t n_tiles = range_size(tiles);
-    struct tile_run stored = run_open(DTYPE_INT8, t->n_columns, n_tiles);
+    struct tile_run stored = tile_run_open(t->type, t->n_columns, n_tiles);
     bool ok = pack_whole_read(stored.data, &s->pack, t->data, byte_layout_data(s->layout, t, tiles),
                               err) &&
               pack_whole_read(stored.scales, &s->pack, t->scales,
@@ -74,11 +60,11 @@ static bool read_in_layout(struct tile_run out, struct dit_source *s, const stru
     if (ok) {
         byte_layout_decode_data(out, s->layout, stored.data, n_tiles);
         byte_layout_decode_scales(out, s->layout, stored.scales, n_tiles);
-        tiling_clear_padding(out, rows_in(tiles, t->n_rows));
+        tile_run_clear_padding(out, rows_in(tiles, t->n_rows));
         int64_t n_scales = (int64_t)n_tiles * TILE_ROWS * tile_groups(t->n_columns);
         ok = stored_check_finite(out.scales, DTYPE_F16, n_scales, s->name, entry->name, err);
     }
-    run_close(stored);
+    tile_run_close(stored);
     return ok;
 }
 
@@ -99,13 +85,13 @@ static bool convert_stored(struct tile_run out, struct magnitudes *sizes, struct
     struct weights *dummy = tensor->block >= 0 ? s->dummy_blocks : s->dummy_others;
     if (dummy) {
         struct tensor_spec spec = dummy_spec(s, tensor);
-        return dummy->ops->read_tiles(out.data, out.scales, dummy, &spec, tiles, err);
+        return dummy->ops->read_tiles(out, dummy, &spec, tiles, err);
     }
     if (entry->is_row_major)
         return read_row_major(out, sizes, s, entry, tiles, err);
     if (s->pack.manifest.is_webgpu)
         return read_in_layout(out, s, entry, tiles, err);
-    return pack_share_read(out.data, out.scales, sizes, out.type, &s->share, &s->pack,
+    return pack_share_read(out, sizes, &s->share, &s->pack,
                            (struct share_run){entry->packed, tiles}, err);
 }
 
@@ -114,14 +100,14 @@ static bool check_underflow(enum dtype type, struct dit_source *s, const struct 
                             struct error *err)
 {
     const struct dit_entry *entry = dit_entry_of(s, tensor);
-    struct tile_run run = run_open(type, entry->n_columns, 1);
+    struct tile_run run = tile_run_open(type, entry->n_columns, 1);
     struct magnitudes sizes = {0};
     bool ok = true;
     for (int32_t tile = 0; ok && tile * TILE_ROWS < entry->n_rows &&
                            (sizes.largest == 0 || underflow_is_small(sizes));
          tile++)
         ok = convert_stored(run, &sizes, s, tensor, (struct range){tile, tile + 1}, err);
-    run_close(run);
+    tile_run_close(run);
     if (ok && underflow_is_small(sizes)) {
         ok = underflow_refuse(sizes, type, err);
         error_prefix(err, "%s: %s", s->name, entry->name);
@@ -151,7 +137,7 @@ bool dit_read_stored_vector(void *out, enum dtype *type, struct dit_source *s,
     int64_t n = (int64_t)entry->n_rows * max_i32(entry->n_columns, 1);
     return (entry->is_row_major
                 ? read_bytes(out, s, entry, 0, n * dtype_bytes(*type), err)
-                : pack_share_read(out, NULL, NULL, *type, &s->share, &s->pack,
+                : pack_share_read((struct tile_run){out, .type = *type}, NULL, &s->share, &s->pack,
                                   (struct share_run){entry->packed, {0, 1}}, err)) &&
            stored_check_finite(out, *type, n, s->name, entry->name, err);
 }
@@ -163,31 +149,31 @@ static bool read_rows(struct tile_run out, struct dit_source *s, const struct di
     struct range tiles = tiles_covering(rows);
     int32_t n_skipped = rows.begin % TILE_ROWS;
     struct tile_run stored =
-        n_skipped > 0 ? run_open(out.type, out.n_columns, range_size(tiles)) : out;
+        n_skipped > 0 ? tile_run_open(out.type, out.n_columns, range_size(tiles)) : out;
     bool ok = read_stored(stored, s, tensor, tiles, err);
     if (n_skipped > 0) {
         for (int32_t row = 0; ok && row < range_size(rows); row++)
-            tiling_copy_row(out, row, stored, n_skipped + row);
-        run_close(stored);
+            tile_run_copy_row(out, row, stored, n_skipped + row);
+        tile_run_close(stored);
     }
     if (ok && range_size(rows) % TILE_ROWS != 0)
-        tiling_clear_padding(out, range_size(rows));
+        tile_run_clear_padding(out, range_size(rows));
     return ok;
 }
 
-bool dit_source_read_tiles(void *data, void *scales, struct dit_source *s,
+bool dit_source_read_tiles(struct tile_run out, struct dit_source *s,
                            const struct dit_tensor *tensor, struct range tiles, struct error *err)
 {
     if (range_size(tiles) == 0)
         return true;
     assert(tensor->n_columns > 0 && tiles.begin >= 0 && tiles.end <= dit_tensor_tiles(tensor).end);
-    struct tile_run out = {data, scales, dit_source_matrix_type(s, tensor), tensor->n_columns};
+    assert(out.type == dit_source_matrix_type(s, tensor) && out.n_columns == tensor->n_columns);
     int32_t step = tiles_per_read(out.type, out.n_columns);
     for (int32_t tile = tiles.begin; tile < tiles.end; tile += step) {
         struct range run = {tile, min_i32(tile + step, tiles.end)};
         int32_t first = tensor->first_row + tile * TILE_ROWS;
         struct range rows = {first, first + rows_in(run, tensor->n_rows)};
-        if (!read_rows(tiling_skip(out, tile - tiles.begin), s, tensor, rows, err))
+        if (!read_rows(tile_run_skip(out, tile - tiles.begin), s, tensor, rows, err))
             return false;
     }
     return true;
@@ -201,7 +187,7 @@ static bool widen_vector(float *out, struct dit_source *s, const struct dit_tens
     enum dtype type = DTYPE_F32;
     bool ok = dit_read_stored_vector(stored, &type, s, tensor, err);
     if (ok)
-        tiling_widen(out, stored + tensor->first_row * dtype_bytes(type), type, tensor->n_rows);
+        numbers_widen(out, stored + tensor->first_row * dtype_bytes(type), type, tensor->n_rows);
     free(stored);
     return ok;
 }
@@ -212,15 +198,16 @@ static bool widen_matrix(float *out, struct dit_source *s, const struct dit_tens
     enum dtype type = dit_source_matrix_type(s, tensor);
     int32_t n_tiles = dit_tensor_tiles(tensor).end;
     int32_t step = min_i32(tiles_per_read(type, tensor->n_columns), n_tiles);
-    struct tile_run held = run_open(type, tensor->n_columns, step);
+    struct tile_run held = tile_run_open(type, tensor->n_columns, step);
     bool ok = true;
     for (int32_t tile = 0; ok && tile < n_tiles; tile += step) {
         struct range run = {tile, min_i32(tile + step, n_tiles)};
-        ok = dit_source_read_tiles(held.data, held.scales, s, tensor, run, err);
+        ok = dit_source_read_tiles(held, s, tensor, run, err);
         for (int32_t row = 0; ok && row < rows_in(run, tensor->n_rows); row++)
-            tiling_read_row(out + (int64_t)(tile * TILE_ROWS + row) * tensor->n_columns, held, row);
+            tile_run_read_row(out + (int64_t)(tile * TILE_ROWS + row) * tensor->n_columns, held,
+                              row);
     }
-    run_close(held);
+    tile_run_close(held);
     return ok;
 }
 

@@ -34,7 +34,7 @@ bool dit_source_digest(struct digest *out, const struct dit_source *s, struct er
 bool dit_source_needs_layout(const struct dit_source *s)
 {
     struct dit_tensor matrix = dit_tensor_of(&s->config, DIT_QKV, 0);
-    return s->pack.manifest.is_webgpu && dit_entry_of(s, &matrix)->type == DTYPE_INT8 &&
+    return s->pack.manifest.is_webgpu && dtype_is_quantized(dit_entry_of(s, &matrix)->type) &&
            !s->dummy_blocks && !s->plan_only && s->layout_name.text[0] == '\0';
 }
 

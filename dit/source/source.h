@@ -21,7 +21,7 @@ struct dit_options {
     const char *byte_layout; /* of a trellis-webgpu-pack; NULL or "auto" leaves it to detection */
 
     /* Of the blocks' matrices; the others stay at 16 bits. int8 stays int8 whatever is asked. */
-    enum quantization quantization;
+    enum dtype quantization;
     bool dummy;       /* seeded random weights of the stored shapes; no shard is opened */
     bool plan_only;   /* nothing will be read, so a manifest without shards will do */
     bool skips_heads; /* leaves the config without heads, which only running and packing need */
@@ -105,9 +105,9 @@ MUST_CHECK bool dit_source_detect_layout(struct dit_source *source, struct range
 MUST_CHECK bool dit_source_set_layout(struct dit_source *source, const char *name,
                                       struct error *err);
 
-/* Reads tiles of a matrix or of a slice into `data` and, for int8, `scales`. Rows past the end of a
+/* Reads tiles of a matrix or of a slice into a run of its format and width. Rows past the end of a
  * slice come out as zero weights, and an empty range reads nothing. */
-MUST_CHECK bool dit_source_read_tiles(void *data, void *scales, struct dit_source *source,
+MUST_CHECK bool dit_source_read_tiles(struct tile_run out, struct dit_source *source,
                                       const struct dit_tensor *tensor, struct range tiles,
                                       struct error *err);
 

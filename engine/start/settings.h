@@ -24,7 +24,7 @@ struct device_settings {
 
 struct model_settings {
     const char *name;     /* a path, a hub name or BUILTIN_NAME */
-    int32_t quantization; /* enum quantization */
+    int32_t quantization; /* the enum dtype to quantise to, or QUANTIZE_NONE */
     int32_t dummy_weights, no_generation_config, max_model_len;
     const char *chat_template; /* a file that takes the place of the model's own template */
     bool ignores_unsupported;

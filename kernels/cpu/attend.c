@@ -22,14 +22,14 @@ struct unit {
 };
 
 /* After it come a block's sums, a unit's sums, and the scratch of the segment reader. */
-struct workspace {
+struct attend_space {
     alignas(LINE_BYTES) uint8_t queries[UNIT_QUERIES][QUERY_BYTES];
     struct range keys[UNIT_QUERIES];
 };
 
 static int64_t sums_end(const struct attention *op, int32_t n_sums)
 {
-    return (int64_t)sizeof(struct workspace) +
+    return (int64_t)sizeof(struct attend_space) +
            n_sums * attention_sum_bytes(attention_out_width(op));
 }
 
@@ -81,7 +81,7 @@ static struct range unit_segments(const struct attention *op, const struct unit 
 
 static void load_queries(const struct task *task, const struct attention *op, const struct unit *u)
 {
-    struct workspace *work = (struct workspace *)task->own;
+    struct attend_space *work = (struct attend_space *)task->own;
     enum dtype type = segment_key_type(op);
     int32_t head_dim = op->keys.head_dim, size = isa_operand_bytes(task->isa, type);
     for (int32_t r = 0; r < range_size(u->queries); r++) {
@@ -96,7 +96,7 @@ static void load_queries(const struct task *task, const struct attention *op, co
 static void turn_queries_back(const struct task *task, const struct attention *op,
                               const struct unit *u, int32_t position)
 {
-    struct workspace *work = (struct workspace *)task->own;
+    struct attend_space *work = (struct attend_space *)task->own;
     int32_t half = op->keys.head_dim / 2;
     load_queries(task, op, u);
     for (int32_t r = 0; r < range_size(u->queries); r++) {
@@ -116,7 +116,7 @@ static void store_query(const struct task *task, const struct attention *op, con
 static void attend_segment(void *sums, bool merges, const struct task *task,
                            const struct attention *op, const struct unit *u, int32_t index)
 {
-    struct workspace *work = (struct workspace *)task->own;
+    struct attend_space *work = (struct attend_space *)task->own;
     void *next = task->own + sums_end(op, 0);
     int32_t first_key = index * SEGMENT_TOKENS;
     struct range rows = {0, range_size(u->queries)};

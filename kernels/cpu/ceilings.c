@@ -68,7 +68,7 @@ static double time_job(struct trial *t, void (*job)(void *context, int32_t threa
 
 /* Ranks share the memory bus, and each would find its own best trial where another had paused. So
  * all start each trial together, and count the one that was best for the slowest of them. */
-static double best_read_rate(struct trial *t, int32_t n_threads, const struct meeting *ranks)
+static double best_read_rate(struct trial *t, int32_t n_threads, const struct barrier *ranks)
 {
     pool_run(t->pool, touch_share, t);
     double least_s = INFINITY, own_s = INFINITY;
@@ -100,7 +100,7 @@ static void find_multiply_rates(double *rates, struct trial *t)
 }
 
 bool cpu_measure_ceilings(struct ceilings *out, const char *isa, int32_t n_threads,
-                          const struct meeting *ranks, struct error *err)
+                          const struct barrier *ranks, struct error *err)
 {
     struct trial t = {.share_bytes = round_up(cpu_uncached_bytes() / n_threads, N_SLICES * 4096)};
     struct heap heap = {0};

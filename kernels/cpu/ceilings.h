@@ -12,7 +12,7 @@ struct ceilings {
 };
 
 /* The ranks that measure together, for code that does not link to MPI. */
-struct meeting {
+struct barrier {
     double (*longest_s)(void *context, double own_s); /* collective */
     void *context;
 };
@@ -20,7 +20,7 @@ struct meeting {
 /* Collective. Takes the best of several trials, in about 0.3 s, on threads and memory of its own.
  * `isa` is as in struct cpu_options. If one rank fails, the others find zeros. */
 MUST_CHECK bool cpu_measure_ceilings(struct ceilings *out, const char *isa, int32_t n_threads,
-                                     const struct meeting *ranks, struct error *err);
+                                     const struct barrier *ranks, struct error *err);
 
 /* A size of memory that the processor's caches hold little of. */
 int64_t cpu_uncached_bytes(void);

@@ -14,11 +14,6 @@
 #include "kernels/cpu/segment.h"
 #include "kernels/op_profile.h"
 
-struct scratch {
-    void *memory;
-    int64_t bytes;
-};
-
 struct cpu {
     struct backend backend; /* first, so that the two pointers convert */
     const struct isa *isa;
@@ -27,7 +22,8 @@ struct cpu {
     struct heap heap;
     struct arena arena;
     struct exchange exchange;
-    struct scratch shared, own; /* the largest so far: steps run one at a time, so all use these */
+    struct workspace shared,
+        own; /* the largest so far: steps run one at a time, so all use these */
 };
 
 struct executable {
@@ -102,8 +98,8 @@ static void walk_ops(void *context, int32_t thread)
                         .thread = thread,
                         .n_threads = cpu->backend.n_threads,
                         .step = walk->step,
-                        .shared = cpu->shared.memory,
-                        .own = (uint8_t *)cpu->own.memory + thread * e->own_bytes};
+                        .shared = host_pointer(cpu->shared.at),
+                        .own = host_pointer(dev_ptr_at(cpu->own.at, thread * e->own_bytes))};
     for (int32_t i = 0; i < e->program->n_ops; i++) {
         const struct op *op = &e->program->ops[i];
         task.n_rows = op_count_rows(op, walk->step);
@@ -149,17 +145,6 @@ static bool cpu_wait(struct backend *b, struct error *err)
     return true;
 }
 
-static bool reserve(struct scratch *scratch, struct cpu *cpu, int64_t bytes, struct error *err)
-{
-    if (scratch->memory && bytes <= scratch->bytes)
-        return true;
-    void *memory = NULL;
-    if (!heap_take(&cpu->heap, &memory, bytes, err))
-        return false;
-    *scratch = (struct scratch){memory, bytes};
-    return true;
-}
-
 static bool make_turns(struct executable *e, struct cpu *cpu, struct error *err)
 {
     const struct program *p = e->program;
@@ -183,8 +168,8 @@ static bool cpu_compile(struct backend *b, struct executable **out, const struct
 {
     struct cpu *cpu = (struct cpu *)b;
     struct scratch_need most = program_scratch(program, cpu->isa, b->n_threads);
-    if (!reserve(&cpu->shared, cpu, most.shared_bytes, err) ||
-        !reserve(&cpu->own, cpu, most.own_bytes * cpu->backend.n_threads, err))
+    if (!backend_reserve(b, &cpu->shared, most.shared_bytes, err) ||
+        !backend_reserve(b, &cpu->own, most.own_bytes * cpu->backend.n_threads, err))
         return false;
     *out = arena_take(&cpu->arena, 1, sizeof **out);
     **out = (struct executable){program, most.own_bytes};
@@ -208,10 +193,15 @@ static int64_t cpu_taken_bytes(const struct backend *b)
     return ((const struct cpu *)b)->heap.taken_bytes;
 }
 
-static bool cpu_ceilings(struct backend *b, struct ceilings *out, const struct meeting *ranks,
+static bool cpu_ceilings(struct backend *b, struct ceilings *out, const struct barrier *ranks,
                          struct error *err)
 {
     return cpu_measure_ceilings(out, ((struct cpu *)b)->isa->name, b->n_threads, ranks, err);
+}
+
+static bool cpu_has_kernels(const struct backend *b, enum dtype type)
+{
+    return ((const struct cpu *)b)->isa->has_panel(type);
 }
 
 static bool cpu_alloc(struct backend *b, struct dev_ptr *out, int64_t bytes, struct error *err)
@@ -241,8 +231,7 @@ static bool cpu_load(struct backend *b, const struct weight *w, struct range til
                      struct tile_reader reader, struct error *err)
 {
     (void)b;
-    return reader.read(host_pointer(weight_tile(w, tiles.begin)),
-                       host_pointer(weight_tile_scales(w, tiles.begin)),
+    return reader.read(tile_run_skip(host_tiles(w), tiles.begin),
                        (struct range){0, range_size(tiles)}, reader.context, err);
 }
 
@@ -280,6 +269,7 @@ bool cpu_open(struct backend **out, const struct cpu_options *options, struct er
                     .room_bytes = cpu_room_bytes,
                     .taken_bytes = cpu_taken_bytes,
                     .ceilings = cpu_ceilings,
+                    .has_kernels = cpu_has_kernels,
                     .alloc = cpu_alloc,
                     .write = cpu_write,
                     .read = cpu_read,

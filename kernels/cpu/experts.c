@@ -66,7 +66,7 @@ void run_route(const struct task *task, const struct route *op)
 /* Each expert's prepared rows start a block. They follow those of a quantised gather, if any. */
 struct scratch_need experts_scratch(const struct isa *isa, const struct experts *op, int32_t n_rows)
 {
-    bool may_be_gathered = !op->reads_tokens && dtype_is_integer(op->linear.w.type);
+    bool may_be_gathered = !op->reads_tokens && dtype_takes_int8(op->linear.w.type);
     int32_t n_gathered = may_be_gathered ? (int32_t)round_up(n_rows, BLOCK_ROWS) : 0;
     int32_t n_padding = min_i32(n_rows, op->routing.n_experts) * (BLOCK_ROWS - 1);
     return linear_scratch(isa, &op->linear, n_gathered + n_rows + n_padding);

@@ -36,7 +36,7 @@ struct panel {
     enum then then;
     int32_t n_groups, n_tokens;
     const uint8_t *tiles[2];
-    const uint16_t *scales[2];
+    const void *scales[2];
     const float *bias[2], *gate[2]; /* or NULL */
     const uint8_t *x; /* [block][group] of struct q8_group, or of operands [6 tokens][64] */
     float *out[2];    /* the second is NULL for a lone tile, and under a gated activation */
@@ -108,7 +108,7 @@ struct isa {
     const char *name;
     int32_t bf16_operand_bytes; /* 2, or 4 where operands are kept as rounded f32 */
 
-    /* Both sum in 16 chains, which then fold. */
+    /* sum() and sum_squares() add in 16 chains, which then fold. */
     float (*sum)(const float *x, int32_t n);
     float (*sum_squares)(const float *x, float centre, int32_t n);
     void (*rescale)(float *out, const float *x, const struct rescaling *r, int32_t n);
@@ -116,6 +116,7 @@ struct isa {
     void (*project)(float out[][TILE_ROWS], const struct projection_tile *p);
     void (*quantize)(struct q8_group *out, int32_t token, const float *x, int32_t n_groups);
     void (*panel)(const struct panel *p);
+    bool (*has_panel)(enum dtype type); /* for weights of this format */
 
     /* Up to BLOCK_ROWS queries, each an operand at queries + r * QUERY_BYTES that is zero-padded to
      * whole words, dotted with the keys of the segment's first pages. */
@@ -130,7 +131,7 @@ struct isa {
     void (*place_keys)(struct score_row *keys, const struct score_row *turns, const float *mean,
                        float scale, int32_t head_dim, int32_t n_pages);
 
-    /* Rewrite a mixed block as a bf16 one. They may read a line past the end. */
+    /* The unpackers rewrite a mixed block as a bf16 one. They may read a line past the end. */
     void (*unpack_keys)(uint8_t *out, const uint8_t *block, struct mixed_shape shape);
     void (*unpack_values)(uint8_t *out, const uint8_t *block, struct mixed_shape shape);
 
@@ -154,8 +155,8 @@ struct isa {
                   float factor, int32_t n);
     void (*finish)(float *out, const struct attention_sum *sum, float scale, int32_t n);
 
-    /* For ceilings.h. The streams lie end to end, each a multiple of four lines. The second does
-     * nothing but multiply-adds of int8, bf16 or f32, and tells how many. */
+    /* For ceilings.h. The streams lie end to end, each a multiple of four lines. multiply_idly()
+     * does nothing but multiply-adds of int8, bf16 or f32, and tells how many. */
     void (*read_streams)(const uint8_t *first, int64_t stream_bytes, int32_t n_streams,
                          int32_t ahead_bytes);
     int64_t (*multiply_idly)(enum dtype type, int32_t n_rounds);
@@ -169,6 +170,15 @@ static inline bool takes_f32_operands(enum dtype type)
 static inline int32_t isa_operand_bytes(const struct isa *isa, enum dtype type)
 {
     return takes_f32_operands(type) ? (int32_t)sizeof(float) : isa->bf16_operand_bytes;
+}
+
+/* One group of a block of tokens, prepared for weights of this format. */
+static inline int64_t prepared_group_bytes(enum dtype type, int32_t bf16_operand_bytes)
+{
+    enum dtype input = weight_format(type)->input_type;
+    int64_t value_bytes = takes_f32_operands(input) ? (int64_t)sizeof(float) : bf16_operand_bytes;
+    return input == DTYPE_INT8 ? (int64_t)sizeof(struct q8_group)
+                               : BLOCK_ROWS * GROUP_COLUMNS * value_bytes;
 }
 
 MUST_CHECK bool isa_choose(const struct isa **out, const char *name, struct error *err);

@@ -11,15 +11,9 @@ enum { RUN_BLOCKS = 86 };
 
 enum { LOTS_A_THREAD = 4 };
 
-static int64_t prepared_group_bytes(const struct isa *isa, enum dtype type)
-{
-    return dtype_is_integer(type) ? (int64_t)sizeof(struct q8_group)
-                                  : BLOCK_ROWS * GROUP_COLUMNS * isa_operand_bytes(isa, type);
-}
-
 int64_t linear_block_bytes(const struct isa *isa, const struct weight *w)
 {
-    return tile_groups(w->n_columns) * prepared_group_bytes(isa, w->type);
+    return tile_groups(w->n_columns) * prepared_group_bytes(w->type, isa->bf16_operand_bytes);
 }
 
 static int64_t padded_row_bytes(const struct weight *w)
@@ -50,13 +44,14 @@ void linear_prepare_row(uint8_t *prepared, int32_t token, const struct task *tas
         x = padded;
     }
     uint8_t *block = prepared + token / BLOCK_ROWS * linear_block_bytes(isa, &op->w);
-    if (dtype_is_integer(op->w.type)) {
+    if (dtype_takes_int8(op->w.type)) {
         isa->quantize((struct q8_group *)block, token % BLOCK_ROWS, x, n_groups);
         return;
     }
-    int64_t row_bytes = GROUP_COLUMNS * isa_operand_bytes(isa, op->w.type);
+    enum dtype input = weight_format(op->w.type)->input_type;
+    int64_t row_bytes = GROUP_COLUMNS * isa_operand_bytes(isa, input);
     for (int32_t g = 0; g < n_groups; g++)
-        isa->operands(block + (g * BLOCK_ROWS + token % BLOCK_ROWS) * row_bytes, op->w.type,
+        isa->operands(block + (g * BLOCK_ROWS + token % BLOCK_ROWS) * row_bytes, input,
                       x + g * GROUP_COLUMNS, GROUP_COLUMNS);
 }
 
@@ -105,12 +100,14 @@ void linear_run_panels(const struct task *task, const struct linear *op, const u
                           .x = x,
                           .out_stride = op->out.stride};
     int32_t n_panels = linear_count_panels(w);
+    int64_t data_bytes = tile_data_bytes(w->type, w->n_columns);
+    int64_t scale_bytes = tile_scale_bytes(w->type, w->n_columns);
     for (int32_t i = panels.begin; i < panels.end; i++) {
         bool paired = i + n_panels < w->n_tiles;
         int32_t tiles[2] = {i, paired ? i + n_panels : i};
         for (int32_t v = 0; v < 2; v++) {
-            panel.tiles[v] = host_pointer(weight_tile(w, tiles[v]));
-            panel.scales[v] = host_pointer(weight_tile_scales(w, tiles[v]));
+            panel.tiles[v] = host_pointer(dev_ptr_at(w->data, tiles[v] * data_bytes));
+            panel.scales[v] = host_pointer(dev_ptr_at(w->scales, tiles[v] * scale_bytes));
             panel.bias[v] = tile_floats(w->bias, tiles[v]);
             panel.gate[v] = tile_floats(op->gate, tiles[v]);
             panel.out[v] = tensor_row(op->out, rows.begin) + tiles[v] * TILE_ROWS;

@@ -65,7 +65,8 @@ static int64_t box_bytes(const struct program *p)
 
 static int64_t compile_bytes(const struct sizer *sizer, const struct program *programs, int32_t n)
 {
-    int64_t bytes = 0, shared = 0, own = 0, boxes = 0;
+    int64_t bytes = 0, boxes = 0;
+    struct workspace shared = {0}, own = {0};
     for (const struct program *p = programs; p < programs + n; p++) {
         struct scratch_need need = program_scratch(p, sizer->context, sizer->n_threads);
         bytes += workspace_grow(&shared, round_up(need.shared_bytes, LINE_BYTES)) +

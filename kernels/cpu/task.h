@@ -38,6 +38,11 @@ static inline float *tensor_row(struct tensor t, int64_t row)
     return host_pointer(tensor_at_row(t, row));
 }
 
+static inline struct tile_run host_tiles(const struct weight *w)
+{
+    return (struct tile_run){host_pointer(w->data), host_pointer(w->scales), w->type, w->n_columns};
+}
+
 static inline float kv_unit_scale(const struct kv_stream *stream, int32_t unit)
 {
     return ((const float *)host_pointer(stream->scales))[unit];

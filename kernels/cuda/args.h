@@ -32,6 +32,7 @@ struct rows {
 struct embed_args {
     struct rows rows;
     struct embed op;
+    int64_t data_bytes, scale_bytes; /* of a tile */
 };
 
 struct select_args {
@@ -77,14 +78,15 @@ struct gather_args {
 
 struct reorder_args {
     struct dev_ptr data, scales;
-    enum dtype type;
     int64_t n_fragments;
+    uint32_t zero_word;      /* a word of weights of 0 */
+    int32_t group_fragments; /* that share a tile's 16 scales, or 0 for no scales */
 };
 
 enum {
     PREPARE_THREADS = 128,
     FEW_TOKENS = 32,             /* of a block */
-    FEW_WEIGHT_BYTES = 32 << 10, /* likewise, at most */
+    FEW_WEIGHT_BYTES = 32 << 10, /* of a block, at most */
     RUN_NOTE_BYTES = 16,
 
     /* The counters of linear_few, of which the first three have a cache line each. */
@@ -124,22 +126,10 @@ SHARED_INLINE int32_t claims_a_token(const struct linear_args *a)
     return (a->n_chunks + a->chunks_a_claim - 1) / a->chunks_a_claim;
 }
 
-SHARED_INLINE int32_t slabs_in_chunk(int32_t value_bytes)
+/* A slab is as many columns as fill SLAB_ROW_BYTES of one token's prepared input. */
+SHARED_INLINE int32_t slabs_in_chunk(enum dtype input_type)
 {
-    return CHUNK_GROUPS * value_bytes;
-}
-
-/* A slab of one tile. */
-SHARED_INLINE int32_t slab_weight_bytes(enum dtype type)
-{
-    return type == DTYPE_INT4 ? FRAGMENT_BYTES : 2 * FRAGMENT_BYTES;
-}
-
-/* Shared memory for a slab of some tiles and some tokens, with their scales. */
-SHARED_INLINE int32_t slab_shared_bytes(enum dtype type, int32_t n_tiles, int32_t n_tokens)
-{
-    return n_tiles * slab_weight_bytes(type) + n_tokens * SLAB_ROW_BYTES +
-           (dtype_is_integer(type) ? n_tiles * TILE_ROWS * 2 + n_tokens * 4 : 0);
+    return CHUNK_GROUPS * dtype_bytes(input_type);
 }
 
 enum {

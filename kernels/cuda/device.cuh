@@ -8,6 +8,7 @@
 #define TRELLIS_KERNELS_CUDA_DEVICE_CUH
 
 #include "kernels/cuda/args.h"
+#include "kernels/cuda/formats.h"
 #include "kernels/exp2.h"
 
 #define DEVICE static __device__ __forceinline__
@@ -16,7 +17,17 @@
 
 constexpr unsigned ALL_LANES = 0xFFFFFFFF;
 
-template <dtype TYPE> constexpr bool IS_INTEGER = TYPE == DTYPE_INT8 || TYPE == DTYPE_INT4;
+/* The constants of a weight format. A format without a row in formats.h does not compile. */
+template <dtype TYPE> struct format;
+#define DEFINE_FORMAT(name, TYPE, INPUT_TYPE, N_BITS, ...)                                         \
+    template <> struct format<TYPE> {                                                              \
+        static constexpr dtype INPUT = INPUT_TYPE;                                                 \
+        static constexpr int32_t BITS = N_BITS;                                                    \
+    };
+EACH_CUDA_FORMAT(DEFINE_FORMAT, )
+
+/* Whether a format's linears multiply integers. */
+template <dtype TYPE> constexpr bool IS_INTEGER = format<TYPE>::INPUT == DTYPE_INT8;
 
 extern __shared__ __align__(128) uint8_t shared_memory[];
 

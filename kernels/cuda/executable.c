@@ -44,17 +44,13 @@ static bool crosses_ranks(const struct op *op)
     return op->kind == OP_GATHER || op->kind == OP_SEND || op->kind == OP_RECV;
 }
 
-/* Earlier executables keep a workspace that a later one outgrows. */
+/* `out` stays valid when a later executable outgrows the workspace. */
 static bool reserve(struct cuda *cuda, struct dev_ptr *out, struct workspace *w, int64_t bytes,
                     struct error *err)
 {
+    bool ok = backend_reserve(&cuda->backend, w, bytes, err);
     *out = w->at;
-    if (bytes <= w->bytes)
-        return true;
-    if (!cuda->backend.alloc(&cuda->backend, out, bytes, err))
-        return false;
-    *w = (struct workspace){*out, bytes};
-    return true;
+    return ok;
 }
 
 static bool upload_cut(struct backend *b, struct executable *e, int32_t index, struct error *err)

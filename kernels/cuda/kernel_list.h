@@ -1,21 +1,23 @@
-/* Every kernel, as X(name). A kernel's types lie in the order bf16, f16, int8, int4. */
+/* Every kernel, as X(name). The kernels that differ only in a type lie side by side. */
 #ifndef TRELLIS_KERNELS_CUDA_KERNEL_LIST_H
 #define TRELLIS_KERNELS_CUDA_KERNEL_LIST_H
 
+#include "kernels/cuda/formats.h"
 #include "kernels/cuda/launch.h"
 #include "kernels/cuda/linear_blocks.h"
 
 /* clang-format off */
 #define IN_16_BITS(X, name) X(name##_bf16) X(name##_f16)
 #define IN_INPUT_TYPES(X, name) IN_16_BITS(X, name) X(name##_int8)
-#define IN_ALL_TYPES(X, name) IN_INPUT_TYPES(X, name) X(name##_int4)
-#define OF_BLOCK(X, name, ...) IN_ALL_TYPES(X, linear_##name)
+#define OF_FORMAT(format, type, input, bits, threads, blocks, X, name) X(name##_##format)
+#define IN_ALL_FORMATS(X, name) EACH_CUDA_FORMAT(OF_FORMAT, X, name)
+#define OF_BLOCK(X, name, ...) IN_ALL_FORMATS(X, linear_##name)
 
 #define EACH_KERNEL(X) \
     X(embed_rows) X(select_rows) X(argmax_rows) X(gather_pack) X(gather_unpack) X(reorder_tiles) \
     X(norm_runs) X(square_runs) X(project_few) X(project_many) \
     X(route_choose) X(route_deal) X(mix_rows) \
-    IN_INPUT_TYPES(X, linear_prepare) IN_ALL_TYPES(X, linear_few) \
+    IN_INPUT_TYPES(X, linear_prepare) IN_ALL_FORMATS(X, linear_few) \
     EACH_LINEAR_BLOCK(OF_BLOCK, X) \
     X(append_kv) IN_16_BITS(X, attend_decode) IN_16_BITS(X, attend_full) \
     IN_16_BITS(X, attend_prefill_32) IN_16_BITS(X, attend_prefill_64) \
@@ -24,16 +26,14 @@
 
 #define AS_NUMBER(name) KERNEL_##name,
 enum { EACH_KERNEL(AS_NUMBER) N_KERNELS };
-enum { N_WEIGHT_TYPES = 4 };
+#define AS_FORMAT_INDEX(name, ...) FORMAT_##name,
+enum { EACH_CUDA_FORMAT(AS_FORMAT_INDEX, ) N_CUDA_FORMATS };
 /* clang-format on */
 
-/* An fp8 or mixed cache is read as bf16. */
-static inline int32_t kernel_of_type(int32_t bf16_kernel, enum dtype type)
+/* Of a pair of attention kernels, the one for this cache. fp8 and mixed ones are read as bf16. */
+static inline int32_t kernel_of_cache(int32_t bf16_kernel, enum dtype type)
 {
-    return bf16_kernel + (type == DTYPE_F16    ? 1
-                          : type == DTYPE_INT8 ? 2
-                          : type == DTYPE_INT4 ? 3
-                                               : 0);
+    return bf16_kernel + (type == DTYPE_F16);
 }
 
 static inline struct rows rows_of(const struct op *op, const struct launch_space *space)

@@ -10,6 +10,21 @@ const char *kernel_name(int32_t kernel)
     return kernel < N_KERNELS ? names[kernel] : NULL;
 }
 
+/* A format's place in EACH_CUDA_FORMAT, counted from 1; or 0. */
+#define AS_PLACE(name, type, ...) [type] = 1 + FORMAT_##name,
+static const int32_t format_places[N_DTYPES] = {EACH_CUDA_FORMAT(AS_PLACE, )};
+
+int32_t cuda_format_index(enum dtype type)
+{
+    return format_places[type] - 1;
+}
+
+static bool check_embedding(enum dtype type, struct error *err)
+{
+    return type == DTYPE_BF16 || type == DTYPE_F16 || type == DTYPE_INT8 ||
+           error_input(err, "CUDA has no kernel for an embedding of %s", dtype_name(type));
+}
+
 bool launch_needs_of(struct launch_needs *needs, const struct program *program, struct error *err)
 {
     *needs = (struct launch_needs){0};
@@ -21,6 +36,7 @@ bool launch_needs_of(struct launch_needs *needs, const struct program *program, 
                                 op->route.routing.n_experts * (int64_t)sizeof(uint32_t);
         bool multiplies = op->kind == OP_LINEAR || op->kind == OP_EXPERTS;
         if ((multiplies && !linear_needs(&one, op, &program->largest, err)) ||
+            (op->kind == OP_EMBED && !check_embedding(op->embed.w.type, err)) ||
             (op->kind == OP_ATTEND && !attend_needs(&one, op, &program->largest, err)))
             return false;
         needs->scratch_bytes = max_i64(needs->scratch_bytes, one.scratch_bytes);
@@ -91,7 +107,9 @@ int32_t launch_op(struct launch out[MAX_OP_LAUNCHES], const struct op *op,
     switch (op->kind) {
     case OP_EMBED:
         out[0].kernel = KERNEL_embed_rows;
-        out[0].args.embed = (struct embed_args){rows, op->embed};
+        out[0].args.embed = (struct embed_args){
+            rows, op->embed, tile_data_bytes(op->embed.w.type, op->embed.w.n_columns),
+            tile_scale_bytes(op->embed.w.type, op->embed.w.n_columns)};
         return 1;
     case OP_SELECT:
         out[0].kernel = KERNEL_select_rows;
@@ -171,11 +189,14 @@ struct launch launch_reorder(const struct weight *w, struct range tiles)
 {
     int64_t n_fragments =
         range_size(tiles) * tile_data_bytes(w->type, w->n_columns) / FRAGMENT_BYTES;
+    const struct weight_format *f = weight_format(w->type);
+    uint32_t zero_word = (uint32_t)f->zero_point * (UINT32_MAX / ((1U << f->bits) - 1));
+    int32_t group_fragments = TILE_ROWS * f->group_columns * f->bits / 8 / FRAGMENT_BYTES;
     return (struct launch){
         .kernel = KERNEL_reorder_tiles,
         .grid = {(uint32_t)ceil_div(n_fragments, ROW_THREADS / WARP), 1, 1},
         .n_threads = ROW_THREADS,
-        .args.reorder = {weight_tile(w, tiles.begin), weight_tile_scales(w, tiles.begin), w->type,
-                         n_fragments},
+        .args.reorder = {weight_tile(w, tiles.begin), weight_tile_scales(w, tiles.begin),
+                         n_fragments, zero_word, group_fragments},
     };
 }

@@ -73,4 +73,7 @@ struct launch launch_unpack(const struct op *op, const struct step *bound,
  * which tensor cores take them. Each tile must pass through this exactly once. */
 struct launch launch_reorder(const struct weight *w, struct range tiles);
 
+/* The row of a weight format in formats.h, or -1 if it has no kernels. */
+int32_t cuda_format_index(enum dtype type);
+
 #endif

@@ -162,7 +162,7 @@ static struct launch launch_decode(const struct op *op, const struct step *bound
     int64_t n_unit_blocks = min_i64(count_decode_units(bound), most_blocks);
     int32_t kernel =
         has_latents(&a.op) ? KERNEL_attend_latent_decode_bf16 : KERNEL_attend_decode_bf16;
-    return (struct launch){kernel_of_type(kernel, a.op.keys.type),
+    return (struct launch){kernel_of_cache(kernel, a.op.keys.type),
                            {(uint32_t)n_unit_blocks, (uint32_t)n_head_blocks, 1},
                            ATTEND_THREADS,
                            count_shared_bytes(&a),
@@ -180,7 +180,7 @@ static struct launch launch_prefill(const struct op *op, const struct step *boun
                      : a.padded_dim <= 80 ? KERNEL_attend_prefill_80_bf16
                                           : KERNEL_attend_prefill_128_bf16;
     int32_t n_units = first_unit(bound->n_tokens, a.n_queries / a.readers_a_block, bound->n_seqs);
-    return (struct launch){kernel_of_type(kernel, a.op.keys.type),
+    return (struct launch){kernel_of_cache(kernel, a.op.keys.type),
                            {(uint32_t)n_units, (uint32_t)(a.op.keys.n_heads * a.n_reader_blocks),
                             (uint32_t)ceil_div(a.padded_out, SLICE_DIMS)},
                            ATTEND_THREADS,
@@ -198,7 +198,7 @@ static struct launch launch_full(const struct op *op, const struct step *bound,
                                  const struct launch_space *space)
 {
     int32_t n_units = first_unit(bound->n_tokens, FULL_QUERIES, bound->n_seqs);
-    return (struct launch){kernel_of_type(KERNEL_attend_full_bf16, op->attention.keys.type),
+    return (struct launch){kernel_of_cache(KERNEL_attend_full_bf16, op->attention.keys.type),
                            {(uint32_t)n_units, (uint32_t)range_size(op->attention.q_heads), 1},
                            ATTEND_THREADS,
                            FULL_STAGES * FULL_STAGE_BYTES,

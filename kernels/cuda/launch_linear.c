@@ -29,6 +29,30 @@ static int32_t count_runs(const struct product *p, int32_t size)
                             p->n_experts * ceil_div(p->n_tokens, size));
 }
 
+static enum dtype input_of(enum dtype type)
+{
+    return weight_format(type)->input_type;
+}
+
+/* The codes of one tile's slab. */
+static int32_t slab_weight_bytes(enum dtype type)
+{
+    return (int32_t)tile_data_bytes(type, GROUP_COLUMNS) / dtype_bytes(input_of(type));
+}
+
+/* Shared memory for a slab of some tiles and some tokens, with their scales. */
+static int32_t slab_shared_bytes(enum dtype type, int32_t n_tiles, int32_t n_tokens)
+{
+    int32_t tile = (int32_t)tile_bytes(type, GROUP_COLUMNS) / dtype_bytes(input_of(type));
+    return n_tiles * tile + n_tokens * (SLAB_ROW_BYTES + (dtype_takes_int8(type) ? 4 : 0));
+}
+
+static int32_t kernel_of_weight(enum linear_kernel kernel, const struct weight *w)
+{
+    assert(cuda_format_index(w->type) >= 0);
+    return KERNEL_linear_few_bf16 + (int32_t)kernel * N_CUDA_FORMATS + cuda_format_index(w->type);
+}
+
 static int32_t ring_bytes(struct linear_block b, enum dtype type, int32_t n_stages)
 {
     return b.n_teams * n_stages * b.n_slabs *
@@ -44,7 +68,7 @@ static int32_t note_offset(struct linear_block b, enum dtype type, int32_t n_sta
 bool linear_variant_fits(struct linear_variant v, enum dtype type, const struct chip *chip)
 {
     if (v.kernel == LINEAR_few)
-        return v.size * slabs_in_chunk(dtype_bytes(type)) * slab_weight_bytes(type) <=
+        return v.size * slabs_in_chunk(input_of(type)) * slab_weight_bytes(type) <=
                FEW_WEIGHT_BYTES;
     return note_offset(linear_kernel_block(v.kernel), type, v.size) + RUN_NOTE_BYTES <=
            chip->shared_bytes;
@@ -98,7 +122,7 @@ static int64_t make_args(struct linear_args *a, const struct product *p, bool ha
     int32_t stride = has_partials ? n_rows : (int32_t)round_up(n_rows, WARP);
     *a = (struct linear_args){.rows = rows_of(p->op, space),
                               .op = *p->linear,
-                              .n_slabs = tile_groups(w->n_columns) * dtype_bytes(w->type),
+                              .n_slabs = tile_groups(w->n_columns) * dtype_bytes(input_of(w->type)),
                               .n_chunks = (int32_t)ceil_div(w->n_columns, CHUNK_COLUMNS),
                               .x = space->scratch,
                               .token_stride = stride,
@@ -122,6 +146,8 @@ bool linear_needs(struct launch_needs *needs, const struct op *op, const struct 
 {
     struct product whole = product_of(op, largest), few = whole;
     const struct linear *l = whole.linear;
+    if (cuda_format_index(l->w.type) < 0)
+        return error_input(err, "CUDA has no kernels for %s weights", dtype_name(l->w.type));
     if (l->in.data.addr % PIECE_BYTES != 0 || l->in.stride % (PIECE_BYTES / 4) != 0)
         return error_runtime(err, "a linear's input rows must be aligned to %d bytes", PIECE_BYTES);
     few.n_tokens = min_i32(whole.n_tokens, FEW_TOKENS);
@@ -139,11 +165,11 @@ static struct launch launch_few(const struct product *p, int32_t n_warps,
                                 const struct launch_space *space)
 {
     const struct weight *w = &p->linear->w;
-    struct launch launch = {.kernel = kernel_of_type(KERNEL_linear_few_bf16, w->type)};
+    struct launch launch = {.kernel = kernel_of_weight(LINEAR_few, w)};
     struct linear_args *a = &launch.args.linear;
     make_args(a, p, true, space);
     int32_t n_halves = then_is_gated(p->linear->then) ? 2 : 1, n_tiles = w->n_tiles / n_halves;
-    int32_t n_slabs = slabs_in_chunk(dtype_bytes(w->type));
+    int32_t n_slabs = slabs_in_chunk(input_of(w->type));
     while (n_warps > 1 &&
            ceil_div(n_tiles, n_warps) * n_halves * a->n_chunks * p->n_chosen < space->chip.n_sms)
         n_warps /= 2;
@@ -163,9 +189,10 @@ static struct launch launch_few(const struct product *p, int32_t n_warps,
 
 static struct launch launch_prepare(const struct product *p, const struct launch_space *space)
 {
-    enum dtype type = p->linear->w.type;
-    struct launch launch = {.kernel = kernel_of_type(KERNEL_linear_prepare_bf16,
-                                                     type == DTYPE_INT4 ? DTYPE_INT8 : type),
+    enum dtype input = input_of(p->linear->w.type);
+    struct launch launch = {.kernel = input == DTYPE_INT8  ? KERNEL_linear_prepare_int8
+                                      : input == DTYPE_F16 ? KERNEL_linear_prepare_f16
+                                                           : KERNEL_linear_prepare_bf16,
                             .grid = {1, 1, 1},
                             .n_threads = PREPARE_THREADS};
     struct linear_args *a = &launch.args.linear;
@@ -184,13 +211,12 @@ static struct launch launch_many(const struct product *p, struct linear_variant 
     struct linear_block b = linear_kernel_block(v.kernel);
     a.n_stages = v.size;
     a.note_at = note_offset(b, w->type, v.size);
-    return (struct launch){
-        kernel_of_type(KERNEL_linear_few_bf16 + (int32_t)v.kernel * N_WEIGHT_TYPES, w->type),
-        {(uint32_t)count_runs(p, block_tokens(b)),
-         (uint32_t)ceil_div((w->n_tiles + 1) / 2, b.n_panels), 1},
-        (uint32_t)(block_warps(b) * WARP),
-        (uint32_t)(a.note_at + RUN_NOTE_BYTES),
-        {.linear = a}};
+    return (struct launch){kernel_of_weight(v.kernel, w),
+                           {(uint32_t)count_runs(p, block_tokens(b)),
+                            (uint32_t)ceil_div((w->n_tiles + 1) / 2, b.n_panels), 1},
+                           (uint32_t)(block_warps(b) * WARP),
+                           (uint32_t)(a.note_at + RUN_NOTE_BYTES),
+                           {.linear = a}};
 }
 
 int32_t launch_linear(struct launch out[MAX_OP_LAUNCHES], const struct op *op,

@@ -16,7 +16,7 @@
 #include "kernels/cuda/linear_slab.cuh"
 
 /* A block's share of the work, and of shared memory: [warp][slab] of weights, [slab][token] of the
- * input, and their scales likewise. */
+ * input, and then the scales of each. */
 struct few_block {
     int32_t row_block, chunk, first_slab, n_slabs;
     int32_t n_output_tiles, tile;
@@ -27,7 +27,7 @@ struct few_block {
 
 template <dtype TYPE> DEVICE few_block describe_block(const linear_args &a)
 {
-    const int32_t room = slabs_in_chunk(dtype_bytes(TYPE)), n_warps = blockDim.x / WARP;
+    const int32_t room = slabs_in_chunk(format<TYPE>::INPUT), n_warps = blockDim.x / WARP;
     few_block b;
     b.row_block = blockIdx.x / a.n_chunks;
     b.chunk = blockIdx.x % a.n_chunks;
@@ -74,7 +74,7 @@ template <dtype TYPE> DEVICE void await_input(const linear_args &a, int32_t n_ro
             may_claim = claim < n_claims;
             if (!may_claim)
                 break;
-            prepare_claim<TYPE, 8>(a, claim);
+            prepare_claim<format<TYPE>::INPUT, 8>(a, claim);
             __threadfence();
             __syncwarp();
             if (lane_index() == 0)
@@ -219,16 +219,12 @@ template <dtype TYPE> DEVICE void linear_few(const linear_args &a)
         count_finished(counters, a.n_row_blocks * b.run.n_runs);
 }
 
-/* Shared memory lets an SM hold 5 full blocks. One of int4 has 8 warps, so registers allow 3. */
-#define DEFINE_LINEAR_FEW(name, TYPE, MAX_THREADS, MIN_BLOCKS)                                     \
+#define DEFINE_LINEAR_FEW(name, TYPE, INPUT, BITS, MAX_THREADS, MIN_BLOCKS, ...)                   \
     KERNEL(MAX_THREADS, MIN_BLOCKS) linear_few_##name(const linear_args a)                         \
     {                                                                                              \
         linear_few<TYPE>(a);                                                                       \
     }
 
-DEFINE_LINEAR_FEW(bf16, DTYPE_BF16, 128, 5)
-DEFINE_LINEAR_FEW(f16, DTYPE_F16, 128, 5)
-DEFINE_LINEAR_FEW(int8, DTYPE_INT8, 128, 5)
-DEFINE_LINEAR_FEW(int4, DTYPE_INT4, 256, 3)
+EACH_CUDA_FORMAT(DEFINE_LINEAR_FEW, )
 
 #endif

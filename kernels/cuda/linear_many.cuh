@@ -256,6 +256,7 @@ template <typename B> DEVICE void linear_many(const linear_args &a)
         finish_panel(a, totals, panel, run.first_row + token, run.first_row + run.n_rows);
 }
 
+/* There is a kernel for each type of input, which serves all the formats that take it. */
 #define DEFINE_LINEAR_PREPARE(name, TYPE)                                                          \
     KERNEL(PREPARE_THREADS, 4) linear_prepare_##name(const linear_args a)                          \
     {                                                                                              \
@@ -266,7 +267,7 @@ template <typename B> DEVICE void linear_many(const linear_args &a)
 
 DEFINE_LINEAR_PREPARE(bf16, DTYPE_BF16)
 DEFINE_LINEAR_PREPARE(f16, DTYPE_F16)
-DEFINE_LINEAR_PREPARE(int8, DTYPE_INT8) /* and for int4 weights */
+DEFINE_LINEAR_PREPARE(int8, DTYPE_INT8)
 
 #define DEFINE_BLOCK(name, ...)                                                                    \
     KERNEL((many_block<__VA_ARGS__>::THREADS), (many_block<__VA_ARGS__>::MIN_BLOCKS))              \
@@ -275,11 +276,9 @@ DEFINE_LINEAR_PREPARE(int8, DTYPE_INT8) /* and for int4 weights */
         linear_many<many_block<__VA_ARGS__>>(a);                                                   \
     }
 
-#define DEFINE_LINEAR_MANY(unused, name, ...)                                                      \
-    DEFINE_BLOCK(linear_##name##_bf16, DTYPE_BF16, __VA_ARGS__)                                    \
-    DEFINE_BLOCK(linear_##name##_f16, DTYPE_F16, __VA_ARGS__)                                      \
-    DEFINE_BLOCK(linear_##name##_int8, DTYPE_INT8, __VA_ARGS__)                                    \
-    DEFINE_BLOCK(linear_##name##_int4, DTYPE_INT4, __VA_ARGS__)
+#define DEFINE_IN_FORMAT(name, TYPE, INPUT, BITS, THREADS, BLOCKS, block, ...)                     \
+    DEFINE_BLOCK(linear_##block##_##name, TYPE, __VA_ARGS__)
+#define DEFINE_LINEAR_MANY(unused, ...) EACH_CUDA_FORMAT(DEFINE_IN_FORMAT, __VA_ARGS__)
 
 EACH_LINEAR_BLOCK(DEFINE_LINEAR_MANY, )
 

@@ -65,13 +65,13 @@ DEVICE float *x_scale_at(const linear_args &a, int32_t slab, int32_t token)
     return global<float>(a.x_scales) + (slab * a.scale_slab_step + token * a.scale_token_step);
 }
 
-template <dtype TYPE>
+template <dtype INPUT>
 DEVICE void store_prepared(const linear_args &a, int32_t token, int32_t column, float4 x)
 {
-    int32_t byte = column * dtype_bytes(TYPE), slab = byte / SLAB_ROW_BYTES;
+    int32_t byte = column * dtype_bytes(INPUT), slab = byte / SLAB_ROW_BYTES;
     int64_t entry = int64_t{slab} * a.token_stride + token;
     dev_ptr to = dev_ptr_at(a.x, entry * SLAB_ROW_BYTES + byte % SLAB_ROW_BYTES);
-    if constexpr (IS_INTEGER<TYPE>) {
+    if constexpr (INPUT == DTYPE_INT8) {
         float scale;
         uint32_t codes = quantize_four(&scale, x);
         if (slab < a.n_slabs)
@@ -79,12 +79,12 @@ DEVICE void store_prepared(const linear_args &a, int32_t token, int32_t column, 
         if (slab < a.n_slabs && column % GROUP_COLUMNS == 0)
             *x_scale_at(a, slab, token) = scale;
     } else if (slab < a.n_slabs) {
-        *global<uint2>(to) = {narrow_pair<TYPE>(x.x, x.y), narrow_pair<TYPE>(x.z, x.w)};
+        *global<uint2>(to) = {narrow_pair<INPUT>(x.x, x.y), narrow_pair<INPUT>(x.z, x.w)};
     }
 }
 
 /* Collective over a warp. A norm keeps IN_FLIGHT loads on their way, in four registers each. */
-template <dtype TYPE, int IN_FLIGHT> DEVICE void prepare_claim(const linear_args &a, int32_t claim)
+template <dtype INPUT, int IN_FLIGHT> DEVICE void prepare_claim(const linear_args &a, int32_t claim)
 {
     int32_t token = claim / claims_a_token(&a),
             begin = claim % claims_a_token(&a) * a.chunks_a_claim;
@@ -114,7 +114,7 @@ template <dtype TYPE, int IN_FLIGHT> DEVICE void prepare_claim(const linear_args
         }
         UNROLL
         for (int32_t i = 0; i < N_LOADS; i++)
-            store_prepared<TYPE>(a, token, first + i * WARP_COLUMNS, x[i]);
+            store_prepared<INPUT>(a, token, first + i * WARP_COLUMNS, x[i]);
     }
 }
 

@@ -10,8 +10,10 @@
 #include "kernels/activation.h"
 #include "kernels/cuda/device.cuh"
 
-/* slab_weight_bytes(), as a constant. */
-template <dtype TYPE> constexpr int32_t SLAB_BYTES = (TYPE == DTYPE_INT4 ? 1 : 2) * FRAGMENT_BYTES;
+/* The codes of one tile's slab, which is a group, or against 16-bit input half a group. */
+template <dtype TYPE>
+constexpr int32_t SLAB_BYTES = TILE_ROWS *GROUP_COLUMNS *format<TYPE>::BITS /
+                               (IS_INTEGER<TYPE> ? 8 : 16);
 constexpr int32_t ROW_PIECES = SLAB_ROW_BYTES / PIECE_BYTES;
 constexpr int32_t SCALE_BYTES = TILE_ROWS * sizeof(uint16_t); /* of a tile's slab */
 
@@ -96,8 +98,8 @@ DEVICE void multiply_slab(float (&sums)[N_TILES][N_RUNS][4], slab at, int32_t n_
         } else {
             UNROLL
             for (int32_t tile = 0; tile < N_TILES; tile++) {
-                mma<TYPE>(sums[tile][run], w[tile][0], x.x, x.y);
-                mma<TYPE>(sums[tile][run], w[tile][1], x.z, x.w);
+                mma<format<TYPE>::INPUT>(sums[tile][run], w[tile][0], x.x, x.y);
+                mma<format<TYPE>::INPUT>(sums[tile][run], w[tile][1], x.z, x.w);
             }
         }
     }

@@ -48,6 +48,12 @@ static int64_t cuda_taken_bytes(const struct backend *b)
     return ((const struct cuda *)b)->taken_bytes;
 }
 
+static bool cuda_has_kernels(const struct backend *b, enum dtype type)
+{
+    (void)b;
+    return cuda_format_index(type) >= 0;
+}
+
 static bool cuda_alloc(struct backend *b, struct dev_ptr *out, int64_t bytes, struct error *err)
 {
     struct cuda *cuda = (struct cuda *)b;
@@ -120,8 +126,9 @@ static bool load_piece(struct cuda *cuda, const struct weight *w, struct range t
         return false;
     char *data = staging->bytes, *scales = data + data_bytes;
     struct launch reorder = launch_reorder(w, tiles);
-    return reader.read(data, scales, (struct range){tiles.begin - first, tiles.end - first},
-                       reader.context, err) &&
+    return reader.read((struct tile_run){data, scales, w->type, w->n_columns},
+                       (struct range){tiles.begin - first, tiles.end - first}, reader.context,
+                       err) &&
            queue_upload(q, weight_tile(w, tiles.begin), data, data_bytes, err) &&
            (scale_bytes == 0 ||
             queue_upload(q, weight_tile_scales(w, tiles.begin), scales, scale_bytes, err)) &&
@@ -131,8 +138,7 @@ static bool load_piece(struct cuda *cuda, const struct weight *w, struct range t
 static bool cuda_load(struct backend *b, const struct weight *w, struct range tiles,
                       struct tile_reader reader, struct error *err)
 {
-    int32_t n_at_once = (int32_t)(STAGING_BYTES / (tile_data_bytes(w->type, w->n_columns) +
-                                                   tile_scale_bytes(w->type, w->n_columns)));
+    int32_t n_at_once = (int32_t)(STAGING_BYTES / tile_bytes(w->type, w->n_columns));
     if (n_at_once == 0)
         return error_input(err, "a matrix of %d columns is too wide for the CUDA back end",
                            w->n_columns);
@@ -149,6 +155,7 @@ bool cuda_memory_open(struct cuda *cuda, const struct cuda_options *options, str
     struct backend *b = &cuda->backend;
     b->room_bytes = cuda_room_bytes;
     b->taken_bytes = cuda_taken_bytes;
+    b->has_kernels = cuda_has_kernels;
     b->alloc = cuda_alloc;
     b->write = cuda_write;
     b->read = cuda_read;

@@ -101,23 +101,27 @@ KERNEL(NORM_MAX_THREADS) norm_runs(const norm_args a)
         return fmaf((x - mean) * shrink, global<float>(norm.gain)[column],
                     norm.bias.addr ? global<float>(norm.bias)[column] : -0.0F);
     };
-    float *out = tensor_row(a.op.out, share.row) + share.run * n;
-    auto finished = [&](int32_t column, float x) {
-        return normed(column, x) + (a.op.adds ? out[column] : -0.0F);
-    };
 
     /* Every load comes before the first store, or each would wait for the one before it. */
+    float *out = tensor_row(a.op.out, share.row) + share.run * n;
     UNROLL
     for (int32_t i = 0; i < NORM_HELD; i++)
         if (share.column_of(i) < n)
-            share.held[i] = finished(share.column_of(i), share.held[i]);
+            share.held[i] = normed(share.column_of(i), share.held[i]);
+    if (a.op.adds) {
+        UNROLL
+        for (int32_t i = 0; i < NORM_HELD; i++)
+            share.held[i] += share.column_of(i) < n ? out[share.column_of(i)] : 0;
+    }
     UNROLL
     for (int32_t i = 0; i < NORM_HELD; i++)
         if (share.column_of(i) < n)
             out[share.column_of(i)] = share.held[i];
 #pragma unroll 1
-    for (int32_t column = share.column_of(NORM_HELD); column < n; column += a.team_threads)
-        out[column] = finished(column, share.read(column));
+    for (int32_t column = share.column_of(NORM_HELD); column < n; column += a.team_threads) {
+        float y = normed(column, share.read(column));
+        out[column] = a.op.adds ? out[column] + y : y;
+    }
 }
 
 KERNEL(NORM_MAX_THREADS) square_runs(const norm_args a)

@@ -54,7 +54,7 @@ static const struct {
                {8, 9, {1024, 512, 128}},
                {9, 0, {4096, 2048, 128}}};
 
-bool cuda_ceilings(struct backend *b, struct ceilings *out, const struct meeting *ranks,
+bool cuda_ceilings(struct backend *b, struct ceilings *out, const struct barrier *ranks,
                    struct error *err)
 {
     (void)ranks;

@@ -24,7 +24,8 @@ static int64_t cut_bytes(const struct program *p)
 static int64_t compile_bytes(const struct sizer *sizer, const struct program *programs, int32_t n)
 {
     (void)sizer;
-    int64_t bytes = 0, scratch = 0, box = 0;
+    int64_t bytes = 0;
+    struct workspace scratch = {0}, box = {0};
     for (const struct program *p = programs; p < programs + n; p++) {
         struct launch_needs needs;
         struct error err;

@@ -14,11 +14,6 @@ struct pinned {
 };
 
 /* Device memory in which nothing outlives an op, so that all executables can share it. */
-struct workspace {
-    struct dev_ptr at;
-    int64_t bytes;
-};
-
 /* How device memory crosses ranks. Only cuda_connect() makes one, so nothing else needs MPI. */
 struct device_exchange {
     struct waiter waiter; /* first, so that the pointers convert */
@@ -78,7 +73,7 @@ MUST_CHECK bool cuda_lap(struct cuda *cuda, int32_t index, struct error *err);
 MUST_CHECK bool cuda_read_laps(struct cuda *cuda, const struct program *program,
                                const struct step *step, struct error *err);
 void cuda_close_laps(struct cuda *cuda);
-MUST_CHECK bool cuda_ceilings(struct backend *b, struct ceilings *out, const struct meeting *ranks,
+MUST_CHECK bool cuda_ceilings(struct backend *b, struct ceilings *out, const struct barrier *ranks,
                               struct error *err);
 
 /* executable.c */

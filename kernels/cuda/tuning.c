@@ -56,7 +56,7 @@ struct linear_variant tuning_linear(const struct chip *chip, enum dtype type, in
     const struct linear_tuning *best = t->linears;
     float least = INFINITY, like_rows = (float)n_rows * (float)t->n_sms / (float)chip->n_sms;
     for (const struct linear_tuning *l = t->linears; l < t->linears + t->n_linears; l++) {
-        if (l->type != (type == DTYPE_F16 ? DTYPE_BF16 : type))
+        if (weight_format(l->type)->bits != weight_format(type)->bits)
             continue;
         float distance = times_apart((float)l->n_rows, like_rows) *
                          times_apart((float)l->n_columns, (float)n_columns);

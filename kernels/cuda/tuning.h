@@ -29,12 +29,12 @@ extern const int32_t bucket_tokens[N_TOKEN_BUCKETS];
 int32_t token_bucket(int32_t n_tokens);
 
 struct linear_tuning {
-    enum dtype type; /* bf16 stands for f16 too */
+    enum dtype type; /* stands for every format with as many bits */
     int32_t n_rows, n_columns;
     struct linear_variant variants[N_TOKEN_BUCKETS];
 };
 
-/* For dense caches. */
+/* How attention over a dense cache is launched. */
 struct attention_variant {
     int32_t n_slots;      /* of the ring, at most: SHALLOW_RING or DEEP_RING */
     int32_t blocks_an_sm; /* the most that a decode grid has */
@@ -58,14 +58,14 @@ struct chip {
 /* The GPU's own table, or else that of the chip that is most like it. */
 const struct tuning *tuning_find(const char *gpu, int32_t capability, int32_t n_sms);
 
-/* That of the measured matrix that is nearest in its columns and in its rows for each SM. */
+/* The variant of the measured matrix that is nearest in its columns and in its rows for each SM. */
 struct linear_variant tuning_linear(const struct chip *chip, enum dtype type, int64_t n_rows,
                                     int32_t n_columns, int32_t n_tokens);
 
-/* Such as "few" or "64x32". */
+/* A kernel's name in a table, such as "few" or "64x32". */
 const char *linear_kernel_name(enum linear_kernel kernel);
 
-/* Of any kernel but LINEAR_few. */
+/* The block of any kernel but LINEAR_few. */
 struct linear_block linear_kernel_block(enum linear_kernel kernel);
 
 #endif

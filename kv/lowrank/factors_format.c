@@ -60,8 +60,9 @@ bool kv_factors_sample(float *out, struct source *source, const struct model_con
     float largest = 0;
     for (int32_t i = 0; i < config->dim; i++)
         largest = fmaxf(largest, fabsf(out[i]));
-    /* int4 may clip. The last term is for int8 scales that are subnormal in f16. */
-    out[config->dim] = largest / (source_matrix_type(source) == DTYPE_INT4 ? 2 : 250) + 0x1p-18F;
+    /* The last term is for scales that are subnormal in f16. */
+    out[config->dim] =
+        largest / weight_format(source_tensor_type(source, &tensor))->precision + 0x1p-18F;
     return true;
 }
 

@@ -31,7 +31,7 @@ static bool report(const struct options *o, const char *path, const char *state,
 
 static bool check_bits(const char *name, enum dtype type, int32_t bits, struct error *err)
 {
-    return bits < 16 || !dtype_is_integer(type) ||
+    return bits < 16 || !dtype_is_quantized(type) ||
            error_input(err, "%s is %s already, so --bits %d cannot be met; pack its checkpoint",
                        name, dtype_name(type), bits);
 }
@@ -43,9 +43,13 @@ static bool lacks_dit_flags(const struct options *o, struct error *err)
                        o->dit.byte_layout ? "--layout" : "--heads", o->job.model.name);
 }
 
-static enum quantization quantization_of(const struct options *o)
+/* --bits takes the first format of that size. */
+static enum dtype quantization_of(const struct options *o)
 {
-    return o->bits == 8 ? QUANTIZE_INT8 : o->bits == 4 ? QUANTIZE_INT4 : QUANTIZE_NONE;
+    for (enum dtype type = 0; type < N_DTYPES; type++)
+        if (dtype_can_quantize(type) && weight_format(type)->bits == o->bits)
+            return type;
+    return QUANTIZE_NONE;
 }
 
 static bool pack_language_model(struct outcome *outcome, const struct options *o, struct error *err)

@@ -21,12 +21,13 @@ struct hardware hardware_when_busy(const struct hardware *h, int32_t n_busy, int
     return busy;
 }
 
+/* A hardware file times a linear for each kind of input, and for int8 input with narrow codes. */
 static enum hardware_kernel kernel_of_weight(const struct weight *w)
 {
-    return w->type == DTYPE_INT8   ? KERNEL_LINEAR_INT8
-           : w->type == DTYPE_INT4 ? KERNEL_LINEAR_INT4
-           : w->type == DTYPE_BF16 ? KERNEL_LINEAR_BF16
-                                   : KERNEL_LINEAR_F16;
+    const struct weight_format *f = weight_format(w->type);
+    if (dtype_takes_int8(w->type))
+        return f->bits < 8 ? KERNEL_LINEAR_INT4 : KERNEL_LINEAR_INT8;
+    return f->input_type == DTYPE_BF16 ? KERNEL_LINEAR_BF16 : KERNEL_LINEAR_F16;
 }
 
 /* Mixed latents are widened as fp8 is. Projections, which are f32, go as the slowest linear. */

@@ -46,8 +46,8 @@ bool profile_report(json_t *result, const struct op_profile *own, struct backend
                     struct comm *comm, struct error *err)
 {
     struct ceilings ceilings = {0};
-    struct meeting meeting = {longest_s, comm};
-    if (!comm_agree(comm, b->ceilings(b, &ceilings, &meeting, err), err)) {
+    struct barrier barrier = {longest_s, comm};
+    if (!comm_agree(comm, b->ceilings(b, &ceilings, &barrier, err), err)) {
         error_prefix(err, "measuring the limits for --profile");
         return false;
     }

@@ -112,7 +112,7 @@ static bool widen_rows(float *out, struct checkpoint *c, const struct placed_wei
     struct row_block block;
     if (!read_rows(&block, c, place, rows, err))
         return false;
-    tiling_widen(out, block.values, block.type, block.n_rows * block.n_columns);
+    numbers_widen(out, block.values, block.type, block.n_rows * block.n_columns);
     return true;
 }
 
@@ -133,28 +133,22 @@ static bool compare_head(bool *same, struct weights *weights, struct range rows,
     return ok;
 }
 
-static bool convert_tiles(void *data, void *scales, struct magnitudes *sizes,
-                          struct weights *weights, const struct tensor_spec *tensor,
-                          struct range tiles, struct error *err)
+static bool convert_tiles(struct tile_run out, struct magnitudes *sizes, struct weights *weights,
+                          const struct tensor_spec *tensor, struct range tiles, struct error *err)
 {
     struct checkpoint *c = (struct checkpoint *)weights;
     const struct placed_weight *place = place_of(c, tensor);
     const struct stored_tensor *stored = place->values.stored;
-    enum dtype type = weights_type_of(weights, tensor);
-    int64_t data_bytes = tile_data_bytes(type, tensor->n_columns);
-    int64_t scale_bytes = tile_scale_bytes(type, tensor->n_columns);
+    int64_t value_bytes = dtype_bytes(stored->is_fp8 ? weights->half_type : stored->type);
     int32_t step = (int32_t)ceil_div(
-        READ_BYTES,
-        tile_data_bytes(stored->is_fp8 ? weights->half_type : stored->type, tensor->n_columns));
+        READ_BYTES, TILE_ROWS * round_up(tensor->n_columns, GROUP_COLUMNS) * value_bytes);
     for (int32_t tile = tiles.begin; tile < tiles.end; tile += step) {
         int32_t end = min_i32(tile + step, tiles.end), done = tile - tiles.begin;
         struct range rows = {tile * TILE_ROWS, min_i32(end * TILE_ROWS, tensor->n_rows)};
         struct row_block block;
         if (!read_rows(&block, c, place, rows, err))
             return false;
-        if (!tiling_convert((char *)data + done * data_bytes,
-                            scale_bytes > 0 ? (char *)scales + done * scale_bytes : NULL, sizes,
-                            type, block, err)) {
+        if (!tiling_convert(tile_run_skip(out, done), sizes, block, err)) {
             error_prefix(err, "%s: %s", c->values.view.path, stored->name);
             return false;
         }
@@ -164,11 +158,10 @@ static bool convert_tiles(void *data, void *scales, struct magnitudes *sizes,
     return true;
 }
 
-static bool read_tiles(void *data, void *scales, struct weights *weights,
+static bool read_tiles(struct tile_run out, struct weights *weights,
                        const struct tensor_spec *tensor, struct range tiles, struct error *err)
 {
-    return underflow_read_tiles(data, scales, &((struct checkpoint *)weights)->guard, tensor, tiles,
-                                err);
+    return underflow_read_tiles(out, &((struct checkpoint *)weights)->guard, tensor, tiles, err);
 }
 
 static bool read_vector(void *out, enum dtype *type, struct weights *weights,
@@ -221,7 +214,7 @@ static void log_rounded_routers(const struct checkpoint *c)
                  dtype_name(stored->type), dtype_name(c->weights.half_type));
 }
 
-static bool choose_types(struct checkpoint *c, enum quantization quantization, struct error *err)
+static bool choose_types(struct checkpoint *c, enum dtype quantization, struct error *err)
 {
     const struct stored_tensor *bf16 = NULL, *other = NULL;
     bool any_f32 = false;
@@ -261,8 +254,7 @@ static bool has_head_apart(const struct checkpoint_index *index)
 }
 
 bool checkpoint_open(struct weights **out, const struct model_files *files,
-                     const struct model_config *config, enum quantization quantization,
-                     struct error *err)
+                     const struct model_config *config, enum dtype quantization, struct error *err)
 {
     static const struct weights_ops ops = {.read_tiles = read_tiles,
                                            .read_vector = read_vector,

@@ -8,7 +8,7 @@
 /* Unless quantised, bf16 matrices beside f16 or f32 ones are an error, because no one 16-bit type
  * holds them all. `files` and `config` are borrowed until the weights are closed. */
 MUST_CHECK bool checkpoint_open(struct weights **out, const struct model_files *files,
-                                const struct model_config *config, enum quantization quantization,
+                                const struct model_config *config, enum dtype quantization,
                                 struct error *err);
 
 #endif

@@ -21,12 +21,12 @@ static struct pack_item describe(void *model, int32_t index)
     return item;
 }
 
-static bool read_tiles(void *data, void *scales, void *model, int32_t index, struct range tiles,
+static bool read_tiles(struct tile_run out, void *model, int32_t index, struct range tiles,
                        struct error *err)
 {
     const struct language_model *m = model;
     struct tensor_spec tensor = tensor_at(m->config, index);
-    return source_read_tiles(data, scales, m->source, &tensor, tiles, err);
+    return source_read_tiles(out, m->source, &tensor, tiles, err);
 }
 
 static bool read_vector(void *out, enum dtype *type, void *model, int32_t index, struct error *err)

@@ -21,6 +21,9 @@
 /* Version 2 adds int4. A pack without it is written as version 1, which more builds can read. */
 enum { PACK_VERSION = 2, BLOB_ALIGNMENT = 256 };
 
+/* A DiT takes only the weight formats that this version of a pack holds. */
+enum { DIT_FORMATS_VERSION = 1 };
+
 /* The most entries in each of a manifest's lists. Its text is held to MAX_SMALL_FILE_BYTES. */
 enum { MAX_MANIFEST_ENTRIES = 1 << 20 };
 

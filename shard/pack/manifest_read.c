@@ -123,12 +123,24 @@ static bool parse_matrix(struct pack_tensor *t, const json_t *json, struct error
            expect_number(json, "padded_columns", round_up(t->n_columns, GROUP_COLUMNS), err);
 }
 
-static bool parse_quantized(struct pack_tensor *t, bool may_be_int4, const json_t *json,
-                            struct error *err)
+/* Of the formats that have this encoding in a pack of this version, takes the one with the entry's
+ * bits. If there is none, the error asks for the bits of the first. */
+static bool parse_quantized(struct pack_tensor *t, const char *encoding, int32_t version,
+                            const json_t *json, struct error *err)
 {
-    bool int4 = may_be_int4 && json_number_value(json_member(json, "bits")) == 4;
-    t->type = int4 ? DTYPE_INT4 : DTYPE_INT8;
-    return expect_number(json, "bits", int4 ? 4 : 8, err) && parse_matrix(t, json, err);
+    const struct weight_format *found = NULL;
+    for (enum dtype type = 0; type < N_DTYPES; type++) {
+        const struct weight_format *f = &weight_formats[type];
+        if (dtype_is_quantized(type) && f->pack_version <= version &&
+            strcmp(f->pack_encoding, encoding) == 0 &&
+            (!found || json_number_value(json_member(json, "bits")) == f->bits)) {
+            found = f;
+            t->type = type;
+        }
+    }
+    if (!found)
+        return error_input(err, "the encoding \"%s\" is not known", encoding);
+    return expect_number(json, "bits", found->bits, err) && parse_matrix(t, json, err);
 }
 
 static bool parse_own_entry(struct pack_tensor *t, const char *encoding, const struct manifest *m,
@@ -140,10 +152,8 @@ static bool parse_own_entry(struct pack_tensor *t, const char *encoding, const s
         ok = parse_shape(t, json, 1, err) && get_dtype(&t->type, json, "dtype", DTYPE_F32, err);
     else if (strcmp(encoding, "tiled") == 0)
         ok = expect_text(json, "dtype", dtype_name(t->type), err) && parse_matrix(t, json, err);
-    else if (strcmp(encoding, "symmetric-quantized") == 0)
-        ok = parse_quantized(t, m->version >= 2 && !m->is_dit, json, err);
     else
-        return error_input(err, "the encoding \"%s\" is not known", encoding);
+        ok = parse_quantized(t, encoding, m->is_dit ? DIT_FORMATS_VERSION : m->version, json, err);
     manifest_size_blobs(t);
     return ok && get_digest(&t->digest, json, t->n_columns > 0 ? "digests_sha256" : "sha256", err);
 }
@@ -158,12 +168,11 @@ static bool parse_webgpu_entry(struct pack_tensor *t, const char *encoding, cons
         t->data.bytes = (int64_t)t->n_rows * max_i32(t->n_columns, 1) * dtype_bytes(t->type);
         return ok;
     }
-    if (strcmp(encoding, "symmetric-quantized") != 0)
-        return error_input(err, "the encoding \"%s\" is not known", encoding);
-    bool ok = parse_quantized(t, false, json, err);
+    if (!parse_quantized(t, encoding, DIT_FORMATS_VERSION, json, err))
+        return false;
     manifest_size_blobs(t);
     t->digests.bytes = 0;
-    return ok;
+    return true;
 }
 
 /* The blob's size is already set, and is 0 for one that the tensor lacks. */

@@ -24,10 +24,10 @@ static void set_blob(json_t *json, const char *key, struct blob blob)
 
 static json_t *format_matrix(const struct pack_tensor *t)
 {
-    json_t *json = dtype_is_integer(t->type)
-                       ? json_pack("{s:s, s:i}", "encoding", "symmetric-quantized", "bits",
-                                   t->type == DTYPE_INT4 ? 4 : 8)
-                       : json_pack("{s:s, s:s}", "encoding", "tiled", "dtype", dtype_name(t->type));
+    const struct weight_format *f = weight_format(t->type);
+    json_t *json = dtype_is_quantized(t->type)
+                       ? json_pack("{s:s, s:i}", "encoding", f->pack_encoding, "bits", f->bits)
+                       : json_pack("{s:s, s:s}", "encoding", f->pack_encoding, "dtype", f->name);
     json_t *sizes =
         json_pack("{s:[i, i], s:i, s:i, s:i, s:i, s:i, s:i}", "shape", t->n_rows, t->n_columns,
                   "group_size", GROUP_COLUMNS, "output_tile", TILE_ROWS, "rows", t->n_rows,
@@ -54,10 +54,10 @@ static json_t *format_tensor(const struct pack_tensor *t)
 
 static int least_version(const struct manifest *m)
 {
+    int version = 1;
     for (int32_t i = 0; i < m->n_tensors; i++)
-        if (m->tensors[i].type == DTYPE_INT4)
-            return 2;
-    return 1;
+        version = max_i32(version, weight_formats[m->tensors[i].type].pack_version);
+    return version;
 }
 
 void manifest_format(struct buffer *out, const struct manifest *m)

@@ -76,11 +76,11 @@ bool pack_share_begin(struct pack_share *share, struct pack *pack, const struct 
     return ok;
 }
 
-static bool read_stored(void *data, void *scales, struct pack_share *share, struct pack *pack,
+static bool read_stored(struct tile_run out, struct pack_share *share, struct pack *pack,
                         const struct pack_tensor *tensor, struct range tiles, struct error *err)
 {
     if (!share->tensors)
-        return pack_read(data, scales, pack, tensor, tiles, true, err);
+        return pack_read(out.data, out.scales, pack, tensor, tiles, true, err);
     uint8_t *own = share->tensors[tensor - pack->manifest.tensors].tiles;
     const struct share_shard *shard = &share->shards[tensor->data.shard];
     bool vouched = shard->vouched && own &&
@@ -89,11 +89,11 @@ static bool read_stored(void *data, void *scales, struct pack_share *share, stru
     /* The state is taken after the read, so that it shows any write that the read could have seen.
      */
     struct file_state state = {0};
-    bool ok = pack_read(data, scales, pack, tensor, tiles, !vouched, err) &&
+    bool ok = pack_read(out.data, out.scales, pack, tensor, tiles, !vouched, err) &&
               pack_open_shard(&state, pack, tensor->data.shard, err);
     if (!ok || (shard->needed && !file_state_equal(state, shard->state))) {
         share->may_stamp = false;
-        return ok && (!vouched || pack_read(data, scales, pack, tensor, tiles, true, err));
+        return ok && (!vouched || pack_read(out.data, out.scales, pack, tensor, tiles, true, err));
     }
     for (int32_t tile = tiles.begin; own && tile < tiles.end; tile++)
         if (own[tile] == TILE_UNREAD) {
@@ -103,42 +103,38 @@ static bool read_stored(void *data, void *scales, struct pack_share *share, stru
     return true;
 }
 
-static bool quantise_tiles(char *data, char *scales, struct magnitudes *sizes, enum dtype type,
-                           struct pack_share *share, struct pack *pack,
-                           const struct pack_tensor *tensor, struct range tiles, struct error *err)
+static bool quantise_tiles(struct tile_run out, struct magnitudes *sizes, struct pack_share *share,
+                           struct pack *pack, const struct pack_tensor *tensor, struct range tiles,
+                           struct error *err)
 {
     int32_t n_columns = tile_groups(tensor->n_columns) * GROUP_COLUMNS;
     int32_t step = min_i32(pack_tiles_per_read(tensor), range_size(tiles));
-    int64_t stored_bytes = tile_data_bytes(tensor->type, n_columns);
-    char *stored = memory_zeroed((size_t)step, (size_t)stored_bytes);
-    char *rows = memory_zeroed(1, (size_t)stored_bytes);
+    struct tile_run stored = tile_run_open(tensor->type, n_columns, step);
+    char *rows = memory_zeroed(1, (size_t)tile_data_bytes(tensor->type, n_columns));
     bool ok = true;
     for (int32_t i = 0; ok && i < range_size(tiles); i++) {
         int32_t tile = tiles.begin + i;
         struct range run = {tile, min_i32(tile + step, tiles.end)};
-        ok = i % step != 0 || read_stored(stored, NULL, share, pack, tensor, run, err);
+        ok = i % step != 0 || read_stored(stored, share, pack, tensor, run, err);
         if (!ok)
             break;
-        tiling_to_rows(rows, stored + i % step * stored_bytes, n_columns);
+        tiling_to_rows(rows, tile_run_skip(stored, i % step).data, n_columns);
         struct row_block block = {rows, tensor->type, tile * TILE_ROWS, TILE_ROWS, n_columns};
-        ok =
-            tiling_convert(data + i * tile_data_bytes(type, n_columns),
-                           scales + i * tile_scale_bytes(type, n_columns), sizes, type, block, err);
+        ok = tiling_convert(tile_run_skip(out, i), sizes, block, err);
         if (!ok)
             error_prefix(err, "%s: %s", pack->view.path, tensor->name);
     }
     free(rows);
-    free(stored);
+    tile_run_close(stored);
     return ok;
 }
 
-bool pack_share_read(void *data, void *scales, struct magnitudes *sizes, enum dtype type,
-                     struct pack_share *share, struct pack *pack, struct share_run run,
-                     struct error *err)
+bool pack_share_read(struct tile_run out, struct magnitudes *sizes, struct pack_share *share,
+                     struct pack *pack, struct share_run run, struct error *err)
 {
-    return type == run.tensor->type
-               ? read_stored(data, scales, share, pack, run.tensor, run.tiles, err)
-               : quantise_tiles(data, scales, sizes, type, share, pack, run.tensor, run.tiles, err);
+    return out.type == run.tensor->type
+               ? read_stored(out, share, pack, run.tensor, run.tiles, err)
+               : quantise_tiles(out, sizes, share, pack, run.tensor, run.tiles, err);
 }
 
 void pack_share_end(struct pack_share *share)

@@ -19,21 +19,18 @@ static const struct pack_tensor *entry_of(const struct pack_weights *w,
     return w->pack->tensors[tensor->index];
 }
 
-static bool convert_tiles(void *data, void *scales, struct magnitudes *sizes,
-                          struct weights *weights, const struct tensor_spec *tensor,
-                          struct range tiles, struct error *err)
+static bool convert_tiles(struct tile_run out, struct magnitudes *sizes, struct weights *weights,
+                          const struct tensor_spec *tensor, struct range tiles, struct error *err)
 {
     struct pack_weights *w = (struct pack_weights *)weights;
     struct share_run run = {entry_of(w, tensor), tiles};
-    return pack_share_read(data, scales, sizes, weights_type_of(weights, tensor), &w->share,
-                           w->pack, run, err);
+    return pack_share_read(out, sizes, &w->share, w->pack, run, err);
 }
 
-static bool read_tiles(void *data, void *scales, struct weights *weights,
+static bool read_tiles(struct tile_run out, struct weights *weights,
                        const struct tensor_spec *tensor, struct range tiles, struct error *err)
 {
-    return underflow_read_tiles(data, scales, &((struct pack_weights *)weights)->guard, tensor,
-                                tiles, err);
+    return underflow_read_tiles(out, &((struct pack_weights *)weights)->guard, tensor, tiles, err);
 }
 
 static bool read_vector(void *out, enum dtype *type, struct weights *weights,
@@ -42,7 +39,8 @@ static bool read_vector(void *out, enum dtype *type, struct weights *weights,
     struct pack_weights *w = (struct pack_weights *)weights;
     struct share_run run = {entry_of(w, tensor), tensor_tiles(tensor)};
     *type = run.tensor->type;
-    return pack_share_read(out, NULL, NULL, *type, &w->share, w->pack, run, err);
+    return pack_share_read((struct tile_run){out, .type = *type}, NULL, &w->share, w->pack, run,
+                           err);
 }
 
 static const char *file_of(const struct weights *weights, const struct tensor_spec *tensor)

@@ -123,7 +123,8 @@ static bool write_matrix(struct writer *w, struct pack_tensor *t, int32_t index,
     for (int32_t first = 0; ok && first < n_tiles; first += step) {
         struct range tiles = {first, min_i32(first + step, n_tiles)};
         char *run_scales = scales + first * scale_bytes;
-        ok = w->content->read_tiles(data, run_scales, w->content->model, index, tiles, err) &&
+        ok = w->content->read_tiles((struct tile_run){data, run_scales, t->type, t->n_columns},
+                                    w->content->model, index, tiles, err) &&
              output_add(&w->output, data, range_size(tiles) * data_bytes, err);
         for (int32_t i = 0; ok && i < range_size(tiles); i++)
             digests[first + i] = pack_tile_digest(t, data, run_scales, i);

@@ -7,6 +7,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/range.h"
+#include "base/tile.h"
 #include "shard/pack/manifest.h"
 
 struct pack_item {
@@ -29,7 +30,7 @@ struct pack_content {
 
     /* The readers work as those of shard/source.h. read_file is NULL for a model without files. */
     struct pack_item (*describe)(void *model, int32_t index);
-    bool (*read_tiles)(void *data, void *scales, void *model, int32_t index, struct range tiles,
+    bool (*read_tiles)(struct tile_run out, void *model, int32_t index, struct range tiles,
                        struct error *err);
     bool (*read_vector)(void *out, enum dtype *type, void *model, int32_t index, struct error *err);
     bool (*read_file)(struct buffer *out, void *model, const char *name, struct error *err);

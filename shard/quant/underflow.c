@@ -1,10 +1,7 @@
 #include "shard/quant/underflow.h"
 
 #include <math.h>
-#include <stdlib.h>
 
-#include "base/memory.h"
-#include "base/tile.h"
 #include "shard/model_files.h"
 
 /* f16's least normal value; a size that keeps 6 bits; and what it takes to offset such a group. */
@@ -21,7 +18,7 @@ bool underflow_is_small(struct magnitudes sizes)
 static bool advise(enum dtype type, struct error *err)
 {
     error_advise(err, "%s",
-                 dtype_is_integer(type)
+                 dtype_is_quantized(type)
                      ? "run it at 16 bits (for `pack`, --bits 16), and if it is float32, save it "
                        "as bfloat16 first"
                      : "save the model as bfloat16 and run it at 16 bits");
@@ -30,7 +27,7 @@ static bool advise(enum dtype type, struct error *err)
 
 static const char *holder_of(enum dtype type)
 {
-    return dtype_is_integer(type) ? "the f16 scales of " : "";
+    return dtype_is_quantized(type) ? "the f16 scales of " : "";
 }
 
 bool underflow_refuse(struct magnitudes sizes, enum dtype type, struct error *err)
@@ -48,15 +45,12 @@ static bool measure(struct magnitudes *sizes, const struct underflow_guard *guar
     int64_t data_bytes = tile_data_bytes(type, tensor->n_columns);
     int32_t end = tensor_tiles(tensor).end;
     int32_t step = (int32_t)min_i64(ceil_div(READ_BYTES, data_bytes), end);
-    void *data = memory_zeroed((size_t)step, (size_t)data_bytes);
-    void *scales =
-        memory_zeroed((size_t)step, (size_t)tile_scale_bytes(type, tensor->n_columns) + 1);
+    struct tile_run out = tile_run_open(type, tensor->n_columns, step);
     bool ok = true;
     for (int32_t tile = 0; ok && sizes->largest < enough && tile < end; tile += step)
-        ok = guard->convert(data, scales, sizes, guard->weights, tensor,
+        ok = guard->convert(out, sizes, guard->weights, tensor,
                             (struct range){tile, min_i32(tile + step, end)}, err);
-    free(scales);
-    free(data);
+    tile_run_close(out);
     return ok;
 }
 
@@ -100,11 +94,11 @@ static bool search_layer(const struct underflow_guard *guard, const struct tenso
     return true;
 }
 
-bool underflow_read_tiles(void *data, void *scales, struct underflow_guard *guard,
+bool underflow_read_tiles(struct tile_run out, struct underflow_guard *guard,
                           const struct tensor_spec *tensor, struct range tiles, struct error *err)
 {
     struct magnitudes seen = {0};
-    if (!guard->convert(data, scales, &seen, guard->weights, tensor, tiles, err))
+    if (!guard->convert(out, &seen, guard->weights, tensor, tiles, err))
         return false;
     uint32_t *searched = &guard->searched[tensor->layer + 1], role = 1U << tensor->role;
     if (underflow_is_small(seen) && !(*searched & role) && !search_matrix(guard, tensor, err))

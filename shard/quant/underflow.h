@@ -4,7 +4,7 @@
  * loss is harmless, so small weights count only where something must be amplifying them:
  *   - a whole matrix is small, taking a layer's experts together; or
  *   - a group of weights is small, and its layer has weights far larger than training gives.
- * The verdict does not depend on which tiles a rank reads: what it sees only starts a search of the
+ * The outcome does not depend on which tiles a rank reads: what it sees only starts a search of the
  * matrix or the layer, at most one for each. Ordinary weights start none. */
 #ifndef TRELLIS_SHARD_QUANT_UNDERFLOW_H
 #define TRELLIS_SHARD_QUANT_UNDERFLOW_H
@@ -17,15 +17,15 @@ struct underflow_guard {
     const struct model_config *config;
     const char *model_name;
 
-    /* As read_tiles(), and widens `sizes` by what it converts. */
-    bool (*convert)(void *data, void *scales, struct magnitudes *sizes, struct weights *weights,
+    /* Reads tiles as weights_ops.read_tiles does, and widens `sizes` by what it converts. */
+    bool (*convert)(struct tile_run out, struct magnitudes *sizes, struct weights *weights,
                     const struct tensor_spec *tensor, struct range tiles, struct error *err);
 
     uint32_t searched[MAX_LAYERS + 1]; /* by layer + 1: a bit for each role, and one for them all */
 };
 
-/* convert(), and then the checks. */
-MUST_CHECK bool underflow_read_tiles(void *data, void *scales, struct underflow_guard *guard,
+/* Calls the guard's convert(), and then checks the sizes that it saw. */
+MUST_CHECK bool underflow_read_tiles(struct tile_run out, struct underflow_guard *guard,
                                      const struct tensor_spec *tensor, struct range tiles,
                                      struct error *err);
 

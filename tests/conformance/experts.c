@@ -186,10 +186,11 @@ static void vary(const float *whole, struct rig *rig, const void *problem)
 
 void experts_cases(struct suite *suite)
 {
-    for (int32_t i = 0; i < n_weight_types * COUNT_OF(cases); i++) {
-        enum dtype type = weight_types[i / COUNT_OF(cases)];
+    for (int32_t i = 0; i < N_DTYPES * COUNT_OF(cases); i++) {
+        enum dtype type = i / COUNT_OF(cases);
         struct experts_case c = cases[i % COUNT_OF(cases)];
-        if (!suite_admits(suite, "experts/%s/%s=%d/chosen=%d-of-%d/tiles=%d/columns=%d/%s%s",
+        if (!weight_format_find(type) ||
+            !suite_admits(suite, "experts/%s/%s=%d/chosen=%d-of-%d/tiles=%d/columns=%d/%s%s",
                           dtype_name(type), c.on_outputs ? "outputs" : "tokens", c.n_tokens,
                           c.n_chosen, c.n_experts, c.n_tiles, c.n_columns, then_name(c.then),
                           c.has_second ? "/twice" : ""))
@@ -197,7 +198,7 @@ void experts_cases(struct suite *suite)
         complete(&c, &suite->arena, type);
         suite_try(suite,
                   &(struct trial){&c, c.n_tokens, c.first.n_out, formula(&suite->arena, &c),
-                                  .same_bits_on_gpu = dtype_is_integer(type) && c.has_no_norm,
+                                  .same_bits_on_gpu = dtype_takes_int8(type) && c.has_no_norm,
                                   .run = run, .vary = vary,
                                   .has_variants = c.n_tokens == 5 || c.has_second});
     }

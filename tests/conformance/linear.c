@@ -22,7 +22,7 @@ struct linear_case {
     enum norm_kind norm_kind;
 };
 
-/* Each runs with every type of weight. */
+/* Each runs with every weight format. */
 static const struct linear_case cases[] = {
     {1, 1, 2, THEN_STORE, 0},
     {1, 9, 1100, THEN_ADD, BIAS},
@@ -205,10 +205,11 @@ const char *then_name(enum then then)
 
 void linear_cases(struct suite *suite)
 {
-    for (int32_t i = 0; i < n_weight_types * COUNT_OF(cases); i++) {
-        enum dtype type = weight_types[i / COUNT_OF(cases)];
+    for (int32_t i = 0; i < N_DTYPES * COUNT_OF(cases); i++) {
+        enum dtype type = i / COUNT_OF(cases);
         const struct linear_case *c = &cases[i % COUNT_OF(cases)];
-        if (!suite_admits(
+        if (!weight_format_find(type) ||
+            !suite_admits(
                 suite, "linear/%s/%s=%d/tiles=%d/columns=%d/%s%s%s%s%s%s%s", dtype_name(type),
                 c->flags & OUTPUTS ? "outputs"
                 : c->flags & FIXED ? "fixed"
@@ -220,7 +221,7 @@ void linear_cases(struct suite *suite)
             continue;
         struct linear_problem p = make_problem(&suite->arena, c, type);
         suite_try(suite, &(struct trial){&p, p.n_tokens, p.n_out, linear_formula(&suite->arena, &p),
-                                         .same_bits_on_gpu = dtype_is_integer(type) && !p.norm.gain,
+                                         .same_bits_on_gpu = dtype_takes_int8(type) && !p.norm.gain,
                                          .run = run, .vary = c->flags & VARIED ? vary : NULL,
                                          .has_variants = c->flags & VARIANTS});
     }

@@ -24,7 +24,7 @@ static void quantize(struct expected *x, int32_t n)
     }
 }
 
-/* Against f16 weights, a back end may round the activations to f16 or leave them. */
+/* Where the input is f16, a back end may round the activations to f16 or leave them. */
 static void narrow(struct expected *x, int32_t n, enum dtype type)
 {
     for (int32_t i = 0; i < n; i++) {
@@ -86,10 +86,10 @@ struct expected *linear_formula(struct arena *arena, const struct linear_problem
     struct expected *x = arena_take(arena, (size_t)n, sizeof *x);
     for (int32_t token = 0; token < p->n_tokens; token++) {
         norm_formula(x, &p->norm, p->in + token * n, n);
-        if (dtype_is_integer(p->w.type))
+        if (dtype_takes_int8(p->w.type))
             quantize(x, n);
         else
-            narrow(x, n, p->w.type);
+            narrow(x, n, weight_format(p->w.type)->input_type);
         for (int32_t row = 0; row < p->n_out; row++)
             result[token * p->n_out + row] = finished(p, token, row, x);
     }

@@ -3,74 +3,86 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/tile_codes.h"
 #include "tests/conformance/suite.h"
 
 enum { SEED_VALUES = 10, SEED_SCALES, SEED_BIAS };
 
-const enum dtype weight_types[] = {DTYPE_INT8, DTYPE_INT4, DTYPE_BF16, DTYPE_F16};
-const int32_t n_weight_types = COUNT_OF(weight_types);
-
-static float store_scale(const struct matrix *m, int32_t row, int32_t group, float factor)
+static void store_number(uint8_t *at, enum dtype type, float x)
 {
-    float size = (4 + random_bell(SEED_SCALES, row, group)) / 144 / sqrtf((float)m->n_columns);
-    uint16_t scale = f16_from_f32(size * factor);
-    int32_t slot = (row / TILE_ROWS * tile_groups(m->n_columns) + group) * TILE_ROWS;
-    memcpy(m->scales + (slot + row % TILE_ROWS) * sizeof scale, &scale, sizeof scale);
-    return f16_to_f32(scale);
+    uint16_t half = type == DTYPE_BF16 ? bf16_from_f32(x) : f16_from_f32(x);
+    uint8_t fp8 = fp8_from_f32(x);
+    assert(type == DTYPE_F32 || type == DTYPE_F16 || type == DTYPE_BF16 || type == DTYPE_FP8);
+    memcpy(at,
+           type == DTYPE_F32   ? (void *)&x
+           : type == DTYPE_FP8 ? (void *)&fp8
+                               : (void *)&half,
+           (size_t)dtype_bytes(type));
 }
 
-/* One group in 16 has the extreme codes only, which overflow a 16-bit sum of products. */
-static float store_int8(const struct matrix *m, uint8_t *at, int32_t row, int32_t column)
+/* Any bytes that decode to numbers. One group in 8 has only the lowest code or only the highest,
+ * which in an integer format overflow a 16-bit sum of products. Gives the codes' rms. */
+static float draw_codes(uint8_t *codes, const struct weight_format *f, int32_t row, int32_t group)
 {
-    int32_t group = column / GROUP_COLUMNS;
-    float bell = random_bell(SEED_VALUES, row, column);
-    int32_t q = (row + group) % 16 == 5 ? (row % 32 < 16 ? 127 : -127) : (int32_t)(bell * 36);
-    *at = (uint8_t)(q + 128);
-    return (float)q * store_scale(m, row, group, 1);
+    for (uint64_t attempt = 0;; attempt++) {
+        uint64_t seed = random_bits(random_bits(SEED_VALUES + (attempt << 8), row), group);
+        bool is_extreme = attempt == 0 && (row + group) % 8 == 5;
+        for (int32_t i = 0; i < GROUP_COLUMNS * f->bits / 8; i++)
+            codes[i] = is_extreme ? (row % 16 < 8 ? 0xFF : 0) : (uint8_t)random_bits(seed, i);
+        float values[GROUP_COLUMNS], squares = 0;
+        f->decode(values, codes);
+        for (int32_t i = 0; i < GROUP_COLUMNS; i++)
+            squares += values[i] * values[i];
+        if (isfinite(squares) && squares > 0)
+            return sqrtf(squares / GROUP_COLUMNS);
+    }
 }
 
-/* One group in 8 has an extreme code only, and one scale in three is negative. */
-static float store_int4(const struct matrix *m, uint8_t *at, int32_t row, int32_t column)
+/* Fills one row of `tile`, which is one group wide. One scale in three is negative. */
+static void draw_group(struct tile_run tile, int32_t row, int32_t group, float size)
 {
-    int32_t group = column / GROUP_COLUMNS, shift = column % GROUP_COLUMNS < 32 ? 0 : 4;
-    int32_t drawn = max_i32(-8, min_i32(7, (int32_t)(random_bell(SEED_VALUES, row, column) * 3)));
-    int32_t q = (row + group) % 8 == 5 ? (row % 16 < 8 ? 7 : -8) : drawn;
-    *at = (uint8_t)((*at & ~(15 << shift)) | (q + 8) << shift);
-    return (float)q * store_scale(m, row, group, (row + group) % 3 ? 12 : -12);
-}
-
-static float store_16_bit(const struct matrix *m, uint8_t *at, int32_t row, int32_t column)
-{
-    float value = random_bell(SEED_VALUES, row, column) / sqrtf((float)m->n_columns);
-    uint16_t code = m->type == DTYPE_BF16 ? bf16_from_f32(value) : f16_from_f32(value);
-    memcpy(at, &code, sizeof code);
-    return rounded_to(m->type, value);
+    const struct weight_format *f = weight_format(tile.type);
+    uint16_t codes[GROUP_COLUMNS];
+    int32_t lane = row % TILE_ROWS;
+    if (dtype_is_quantized(tile.type)) {
+        size /= draw_codes((uint8_t *)codes, f, row, group);
+        for (int32_t i = 0; i < GROUP_COLUMNS / f->group_columns; i++) {
+            float factor = 1 + random_bell(SEED_SCALES, row, group * GROUP_COLUMNS + i) / 4;
+            store_number((uint8_t *)tile.scales +
+                             (i * TILE_ROWS + lane) * dtype_bytes(f->scale_type),
+                         f->scale_type, size * ((row + group + i) % 3 ? factor : -factor));
+        }
+    } else {
+        for (int32_t i = 0; i < GROUP_COLUMNS; i++)
+            store_number((uint8_t *)codes + i * f->bits / 8, tile.type,
+                         size * random_bell(SEED_VALUES, row, group * GROUP_COLUMNS + i));
+    }
+    for (int32_t word = 0; word < GROUP_COLUMNS * f->bits / 8 / WORD_BYTES; word++)
+        memcpy((uint8_t *)tile.data + word * LINE_BYTES + lane * WORD_BYTES,
+               (uint8_t *)codes + word * WORD_BYTES, WORD_BYTES);
 }
 
 struct matrix matrix_make(struct arena *arena, enum dtype type, int32_t n_tiles, int32_t n_columns,
                           bool has_bias)
 {
-    size_t n_rows = (size_t)n_tiles * TILE_ROWS;
-    size_t tile_bytes = (size_t)tile_data_bytes(type, n_columns);
+    int32_t n_rows = n_tiles * TILE_ROWS, n_groups = tile_groups(n_columns);
     struct matrix m = {
         .type = type,
         .n_tiles = n_tiles,
         .n_columns = n_columns,
-        .data = arena_take(arena, (size_t)n_tiles, tile_bytes),
+        .data = arena_take(arena, (size_t)n_tiles, (size_t)tile_data_bytes(type, n_columns)),
         .scales = arena_take(arena, (size_t)n_tiles, (size_t)tile_scale_bytes(type, n_columns)),
-        .values = arena_take(arena, n_rows * (size_t)n_columns, sizeof(float)),
-        .bias = has_bias ? arena_take(arena, n_rows, sizeof(float)) : NULL,
+        .values = arena_take(arena, (size_t)n_rows * (size_t)n_columns, sizeof(float)),
+        .bias = has_bias ? arena_take(arena, (size_t)n_rows, sizeof(float)) : NULL,
     };
-    memset(m.data, tile_zero_byte(type), (size_t)n_tiles * tile_bytes);
-    for (int32_t row = 0; row < n_tiles * TILE_ROWS; row++) {
-        uint8_t *tile = m.data + (size_t)(row / TILE_ROWS) * tile_bytes;
-        for (int32_t c = 0; c < n_columns; c++) {
-            uint8_t *at = tile + tile_offset(type, row % TILE_ROWS, c);
-            m.values[row * n_columns + c] = type == DTYPE_INT8   ? store_int8(&m, at, row, c)
-                                            : type == DTYPE_INT4 ? store_int4(&m, at, row, c)
-                                                                 : store_16_bit(&m, at, row, c);
-        }
+    struct tile_run whole = {m.data, m.scales, type, n_columns};
+    struct tile_run groups = {m.data, m.scales, type, GROUP_COLUMNS};
+    for (int32_t row = 0; row < n_rows; row++)
+        for (int32_t group = 0; group < n_groups; group++)
+            draw_group(tile_run_skip(groups, row / TILE_ROWS * n_groups + group), row, group,
+                       1 / sqrtf((float)n_columns));
+    tile_run_clear_padding(whole, n_rows);
+    for (int32_t row = 0; row < n_rows; row++) {
+        tile_run_read_row(m.values + row * n_columns, whole, row);
         if (has_bias)
             m.bias[row] = random_bell(SEED_BIAS, row, 0);
     }
@@ -82,8 +94,7 @@ struct part {
     int32_t first_tile;
 };
 
-static bool read_tiles(void *data, void *scales, struct range tiles, void *context,
-                       struct error *err)
+static bool read_tiles(struct tile_run out, struct range tiles, void *context, struct error *err)
 {
     (void)err;
     const struct part *part = context;
@@ -91,9 +102,9 @@ static bool read_tiles(void *data, void *scales, struct range tiles, void *conte
     int64_t first = part->first_tile + tiles.begin, n = range_size(tiles);
     int64_t data_bytes = tile_data_bytes(m->type, m->n_columns);
     int64_t scale_bytes = tile_scale_bytes(m->type, m->n_columns);
-    memcpy(data, m->data + first * data_bytes, (size_t)(n * data_bytes));
+    memcpy(out.data, m->data + first * data_bytes, (size_t)(n * data_bytes));
     if (scale_bytes > 0)
-        memcpy(scales, m->scales + first * scale_bytes, (size_t)(n * scale_bytes));
+        memcpy(out.scales, m->scales + first * scale_bytes, (size_t)(n * scale_bytes));
     return true;
 }
 

@@ -12,10 +12,8 @@ struct matrix {
     float *bias;   /* or NULL */
 };
 
-extern const enum dtype weight_types[];
-extern const int32_t n_weight_types;
-
-/* Rows have a length near 1. */
+/* Takes any weight format, and gives the values that its reference decoder finds. Rows have a
+ * length near 1. */
 struct matrix matrix_make(struct arena *arena, enum dtype type, int32_t n_tiles, int32_t n_columns,
                           bool has_bias);
 

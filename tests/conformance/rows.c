@@ -19,7 +19,6 @@ static void try_exact(struct suite *suite, struct trial trial,
 }
 
 struct embed_case {
-    enum dtype type;
     int32_t n_tokens, n_columns;
     struct range vocab_rows;
     const struct matrix *matrix;
@@ -66,18 +65,18 @@ static void embed_run(float *result, struct rig *rig, const void *problem)
 static void embed_cases(struct suite *suite)
 {
     static const struct embed_case cases[] = {
-        {DTYPE_INT8, 1, 2, {0, 1}},      {DTYPE_INT8, 33, 65, {48, 171}},
-        {DTYPE_INT8, 7, 1100, {0, 200}}, {DTYPE_INT8, 5, 64, {32, 32}},
-        {DTYPE_BF16, 129, 63, {0, 200}}, {DTYPE_BF16, 6, 513, {112, 128}},
-        {DTYPE_F16, 9, 512, {160, 193}}, {DTYPE_F16, 65, 2, {16, 100}},
+        {1, 2, {0, 1}},      {33, 65, {48, 171}},  {7, 1100, {0, 200}},  {5, 64, {32, 32}},
+        {129, 63, {0, 200}}, {6, 513, {112, 128}}, {9, 512, {160, 193}}, {65, 2, {16, 100}},
     };
-    for (int32_t i = 0; i < COUNT_OF(cases); i++) {
-        struct embed_case c = cases[i];
-        if (!suite_admits(suite, "embed/%s/tokens=%d/columns=%d/rows=%d-%d", dtype_name(c.type),
+    for (int32_t i = 0; i < N_DTYPES * COUNT_OF(cases); i++) {
+        enum dtype type = i / COUNT_OF(cases);
+        struct embed_case c = cases[i % COUNT_OF(cases)];
+        if (!weight_format_find(type) || weight_format(type)->vocabulary_type != type ||
+            !suite_admits(suite, "embed/%s/tokens=%d/columns=%d/rows=%d-%d", dtype_name(type),
                           c.n_tokens, c.n_columns, c.vocab_rows.begin, c.vocab_rows.end))
             continue;
         struct matrix matrix = matrix_make(
-            &suite->arena, c.type, range_size(tiles_covering(c.vocab_rows)), c.n_columns, false);
+            &suite->arena, type, range_size(tiles_covering(c.vocab_rows)), c.n_columns, false);
         c.matrix = &matrix;
         try_exact(suite, (struct trial){&c, c.n_tokens, c.n_columns, .run = embed_run},
                   embed_formula);

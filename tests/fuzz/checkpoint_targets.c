@@ -106,7 +106,7 @@ static void seed_pickle(struct corpus *seeds)
     corpus_close(&archives);
 }
 
-static bool load_files(const struct memory_file *files, int32_t n, enum quantization quantization)
+static bool load_files(const struct memory_file *files, int32_t n, enum dtype quantization)
 {
     struct source *source = source_open_memory("model", files, n);
     bool ok = model_load(source, quantization);
@@ -122,7 +122,7 @@ static bool run_checkpoint(struct span input)
     struct buffer config = bundle_file(header, "__metadata__");
     const struct memory_file files[] = {{"config.json", span_of(&config).data, config.size},
                                         {"model.safetensors", input.data, input.size}};
-    bool ok = load_files(files, COUNT_OF(files), input.size % 2 ? QUANTIZE_INT8 : QUANTIZE_NONE);
+    bool ok = load_files(files, COUNT_OF(files), input.size % 2 ? DTYPE_INT8 : QUANTIZE_NONE);
     buffer_close(&config);
     json_decref(header);
     return ok;

@@ -14,15 +14,13 @@ static bool read_tensor(struct source *source, const struct tensor_spec *t, stru
     }
     enum dtype type = source_tensor_type(source, t);
     int32_t end = tensor_tiles(t).end;
-    void *data = memory_zeroed((size_t)tile_data_bytes(type, t->n_columns), 1);
-    void *scales = memory_zeroed((size_t)tile_scale_bytes(type, t->n_columns), 1);
-    bool ok = source_read_tiles(data, scales, source, t, (struct range){end - 1, end}, err);
-    free(data);
-    free(scales);
+    struct tile_run run = tile_run_open(type, t->n_columns, 1);
+    bool ok = source_read_tiles(run, source, t, (struct range){end - 1, end}, err);
+    tile_run_close(run);
     return ok;
 }
 
-bool model_load(struct source *source, enum quantization quantization)
+bool model_load(struct source *source, enum dtype quantization)
 {
     struct error err = {0};
     struct model_config config;

@@ -9,6 +9,6 @@
 enum { MAX_READ_VALUES = 1 << 18 };
 
 /* Opens the config and the weights, and reads the end of every tensor. */
-bool model_load(struct source *source, enum quantization quantization);
+bool model_load(struct source *source, enum dtype quantization);
 
 #endif

@@ -36,7 +36,7 @@ static double tolerance_of(const struct workload *w)
         return 1e-2;
     if (multiplies && w->has_norm)
         return 3e-3;
-    if (multiplies ? !dtype_is_integer(w->type) : w->kind == OP_NORM || w->kind == OP_SQUARES)
+    if (multiplies ? !dtype_takes_int8(w->type) : w->kind == OP_NORM || w->kind == OP_SQUARES)
         return 2e-5;
     return 0;
 }

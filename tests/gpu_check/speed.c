@@ -42,13 +42,13 @@ static bool time_workload(struct timing *timing, struct backend *gpu, const stru
     return ok;
 }
 
-static const char *verdict(const struct workload *w, double of_copy, double of_cublas)
+static const char *judgement(const struct workload *w, double of_copy, double of_cublas)
 {
     bool multiplies = w->kind == OP_LINEAR || w->kind == OP_EXPERTS;
     if (workload_decodes(w) &&
         (w->kind == OP_ATTEND || (multiplies && w->n_tokens <= MOST_STREAMING_TOKENS)))
         return of_copy >= DECODE_TARGET ? "met" : "missed";
-    if (!workload_decodes(w) && dtype_is_integer(w->type) && of_cublas > 0)
+    if (!workload_decodes(w) && dtype_takes_int8(w->type) && of_cublas > 0)
         return of_cublas >= PREFILL_TARGET ? "met" : "missed";
     return "";
 }
@@ -64,7 +64,7 @@ static void print_row(const struct table *table, const struct workload *w, struc
         printf("%10.0f%%", 100 * of_cublas);
     else
         printf("%11s", "-");
-    printf("  %s\n", verdict(w, of_copy, of_cublas));
+    printf("  %s\n", judgement(w, of_copy, of_cublas));
     if (!table->tsv)
         return;
     fprintf(table->tsv, "%s\t%.2f\t%.1f\t%.3f\t%.2f\t", w->name, 1e6 * t.seconds, 1e-9 * bandwidth,

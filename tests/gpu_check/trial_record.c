@@ -106,15 +106,13 @@ static bool upload_routing(struct routing *r, int32_t *n_needed, struct backend 
     return ok;
 }
 
-static bool read_noise(void *data, void *scales, struct range tiles, void *context,
-                       struct error *err)
+static bool read_noise(struct tile_run out, struct range tiles, void *context, struct error *err)
 {
-    (void)err;
-    const struct weight *w = context;
-    int64_t data_bytes = tile_data_bytes(w->type, w->n_columns);
-    int64_t scale_bytes = tile_scale_bytes(w->type, w->n_columns);
-    noise_copy(data, tiles.begin * data_bytes, range_size(tiles) * data_bytes);
-    noise_copy(scales, tiles.begin * scale_bytes, range_size(tiles) * scale_bytes);
+    (void)context, (void)err;
+    int64_t data_bytes = tile_data_bytes(out.type, out.n_columns);
+    int64_t scale_bytes = tile_scale_bytes(out.type, out.n_columns);
+    noise_copy(out.data, tiles.begin * data_bytes, range_size(tiles) * data_bytes);
+    noise_copy(out.scales, tiles.begin * scale_bytes, range_size(tiles) * scale_bytes);
     return true;
 }
 
@@ -125,8 +123,7 @@ static bool noisy_weight(struct trial *t, struct weight *out, int32_t n_tiles, s
     if (!backend_alloc_weight(b, out, w->type, n_tiles, w->n_columns, err))
         return false;
     if (t->is_faithful)
-        return b->load(b, out, (struct range){0, n_tiles}, (struct tile_reader){read_noise, out},
-                       err);
+        return b->load(b, out, (struct range){0, n_tiles}, (struct tile_reader){read_noise}, err);
     return noise_write(b, t->is_gpu, out->data, n_tiles * tile_data_bytes(w->type, w->n_columns),
                        err) &&
            noise_write(b, t->is_gpu, out->scales, n_tiles * tile_scale_bytes(w->type, w->n_columns),

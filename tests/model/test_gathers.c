@@ -21,7 +21,7 @@ static int32_t check_gathers(const struct program *p)
         const struct gather *gather = &p->ops[i].gather;
         const struct linear *next = i + 1 < p->n_ops ? linear_of(&p->ops[i + 1]) : NULL;
         bool may = next && next->in.data.addr == gather->x.data.addr && !next->norm.gain.addr &&
-                   dtype_is_integer(next->w.type);
+                   dtype_takes_int8(next->w.type);
         for (int32_t member = 0; member < gather->n_members; member++)
             may = may && gather->cut[member].end % 64 == 0;
         CHECK_MSG(gather->may_quantize == may, "op %d of %d", i, p->n_ops);

@@ -76,7 +76,7 @@ static void test_other_families_have_their_known_sizes(void)
 
 static void test_a_trained_checkpoint_packs_and_loads(void)
 {
-    const char *pack = toy_pack("p", checkpoint("stories260K"), QUANTIZE_INT8, 100000);
+    const char *pack = toy_pack("p", checkpoint("stories260K"), DTYPE_INT8, 100000);
     struct error err;
     for (int32_t ordered_rank = 0; ordered_rank < 6; ordered_rank++)
         CHECK_MSG(toy_load(pack, QUANTIZE_NONE, (struct layout){3, 2}, ordered_rank, &err), "%s",

@@ -132,7 +132,7 @@ struct opened toy_open(const char *path, struct weight_options options)
     return model;
 }
 
-const char *toy_pack(const char *name, const char *path, enum quantization quantization,
+const char *toy_pack(const char *name, const char *path, enum dtype quantization,
                      int64_t shard_bytes)
 {
     struct opened model = toy_open(path, (struct weight_options){.quantization = quantization});
@@ -153,7 +153,8 @@ static bool read_tiles(uint8_t **data, uint16_t **scales, struct source *source,
     size_t n = (size_t)range_size(tiles);
     *data = memory_zeroed(n, (size_t)tile_data_bytes(type, tensor->n_columns));
     *scales = memory_zeroed(n, (size_t)tile_scale_bytes(type, tensor->n_columns));
-    return source_read_tiles(*data, *scales, source, tensor, tiles, err);
+    return source_read_tiles((struct tile_run){*data, *scales, type, tensor->n_columns}, source,
+                             tensor, tiles, err);
 }
 
 static bool load_tensor(struct source *source, const struct tensor_spec *tensor, struct range tiles,
@@ -173,8 +174,8 @@ static bool load_tensor(struct source *source, const struct tensor_spec *tensor,
     return ok;
 }
 
-bool toy_load(const char *path, enum quantization quantization, struct layout layout,
-              int32_t ordered_rank, struct error *err)
+bool toy_load(const char *path, enum dtype quantization, struct layout layout, int32_t ordered_rank,
+              struct error *err)
 {
     struct opened model;
     if (!toy_try_open(&model, path, (struct weight_options){.quantization = quantization}, err))
@@ -236,7 +237,7 @@ static int32_t count_wrong_in_matrix(const struct opened *model, int32_t index, 
     return n_wrong;
 }
 
-void toy_check_weights(const char *path, enum quantization quantization, enum dtype expected)
+void toy_check_weights(const char *path, enum dtype quantization, enum dtype expected)
 {
     struct opened model = toy_open(path, (struct weight_options){.quantization = quantization});
     CHECK(source_matrix_type(model.source) == expected);

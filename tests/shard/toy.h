@@ -34,18 +34,18 @@ bool toy_try_open(struct opened *model, const char *path, struct weight_options 
 struct opened toy_open(const char *path, struct weight_options options);
 
 /* Packs the model at `path` into scratch_path(name), and returns that path. */
-const char *toy_pack(const char *name, const char *path, enum quantization quantization,
+const char *toy_pack(const char *name, const char *path, enum dtype quantization,
                      int64_t shard_bytes);
 
 /* Opens a model and reads one host-ordered rank's share inside a bracket, as a rank does. */
-bool toy_load(const char *path, enum quantization quantization, struct layout layout,
-              int32_t ordered_rank, struct error *err);
+bool toy_load(const char *path, enum dtype quantization, struct layout layout, int32_t ordered_rank,
+              struct error *err);
 
 /* Reads a matrix's tiles and gives their weights, padding included. Release with free(). */
 float *toy_decode(const struct opened *model, const struct tensor_spec *tensor, struct range tiles);
 
 /* Every weight of the model must be the formula's: exactly, or for int8 to half a step. */
-void toy_check_weights(const char *path, enum quantization quantization, enum dtype expected);
+void toy_check_weights(const char *path, enum dtype quantization, enum dtype expected);
 
 /* Edits of a scratch file, whose `name` is as for scratch_path(). */
 void toy_replace_text(const char *name, const char *old, const char *new);

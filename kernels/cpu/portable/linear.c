@@ -1,5 +1,4 @@
 /* The definition of a linear's arithmetic, one output at a time. */
-#include "base/tile_codes.h"
 #include "kernels/activation.h"
 #include "kernels/cpu/portable/lanes.h"
 
@@ -30,48 +29,91 @@ void FOR_ISA(quantize)(struct q8_group *out, int32_t token, const float *x, int3
     }
 }
 
-static inline int32_t dot_group(enum dtype type, const uint8_t *group, int32_t row, const int8_t *x)
+/* The exact dot of one group of a row, whose words are LINE_BYTES apart, with quantised inputs. */
+typedef int32_t group_dot(const uint8_t *words, const int8_t *x);
+
+static inline int32_t row_byte(const uint8_t *words, int32_t index)
+{
+    return words[index / WORD_BYTES * LINE_BYTES + index % WORD_BYTES];
+}
+
+static inline int32_t dot_int8(const uint8_t *words, const int8_t *x)
 {
     int32_t dot = 0;
     for (int32_t k = 0; k < GROUP_COLUMNS; k++)
-        dot += tile_integer(type, group, row, k) * x[k];
+        dot += (row_byte(words, k) - 128) * x[k];
     return dot;
 }
 
-static float sum_integers(const struct panel *p, int32_t tile, int32_t row, int32_t token)
+static inline int32_t dot_int4(const uint8_t *words, const int8_t *x)
+{
+    int32_t dot = 0;
+    for (int32_t k = 0; k < GROUP_COLUMNS / 2; k++)
+        dot += ((row_byte(words, k) & 15) - 8) * x[k] +
+               ((row_byte(words, k) >> 4) - 8) * x[GROUP_COLUMNS / 2 + k];
+    return dot;
+}
+
+/* For formats with an f16 scale for each group of GROUP_COLUMNS. */
+static inline float sum_integers(group_dot *dot, const struct panel *p, int32_t tile, int32_t row,
+                                 int32_t token)
 {
     const struct q8_group *x = (const struct q8_group *)p->x + token / BLOCK_ROWS * p->n_groups;
+    const uint16_t *scales = p->scales[tile];
+    int64_t group_bytes = tile_data_bytes(p->type, GROUP_COLUMNS);
     int32_t t = token % BLOCK_ROWS;
     float total = 0;
     for (int32_t first = 0; first < p->n_groups; first += CHUNK_GROUPS) {
         float chunk = 0;
         for (int32_t g = first; g < min_i32(first + CHUNK_GROUPS, p->n_groups); g++) {
-            const uint8_t *w = p->tiles[tile] + g * tile_data_bytes(p->type, GROUP_COLUMNS);
-            int32_t dot = p->type == DTYPE_INT8 ? dot_group(DTYPE_INT8, w, row, x[g].q[t])
-                                                : dot_group(DTYPE_INT4, w, row, x[g].q[t]);
-            float scale = f16_to_f32(p->scales[tile][g * TILE_ROWS + row]) * x[g].scale[t];
-            chunk = fmaf((float)dot, scale, chunk);
+            const uint8_t *words = p->tiles[tile] + g * group_bytes + row * WORD_BYTES;
+            float scale = f16_to_f32(scales[g * TILE_ROWS + row]) * x[g].scale[t];
+            chunk = fmaf((float)dot(words, x[g].q[t]), scale, chunk);
         }
         total += chunk;
     }
     return total;
 }
 
+static float sum_int8(const struct panel *p, int32_t tile, int32_t row, int32_t token)
+{
+    return sum_integers(dot_int8, p, tile, row, token);
+}
+
+static float sum_int4(const struct panel *p, int32_t tile, int32_t row, int32_t token)
+{
+    return sum_integers(dot_int4, p, tile, row, token);
+}
+
 static float sum_16_bit(const struct panel *p, int32_t tile, int32_t row, int32_t token)
 {
+    enum { GROUP_BYTES = TILE_ROWS * GROUP_COLUMNS * sizeof(uint16_t) };
     const float(*x)[BLOCK_ROWS][GROUP_COLUMNS] = (const float(*)[BLOCK_ROWS][GROUP_COLUMNS])p->x;
     x += token / BLOCK_ROWS * p->n_groups;
     float sum = 0;
-    for (int32_t g = 0; g < p->n_groups; g++)
-        sum = dot_lane(sum, p->type, p->tiles[tile] + tile_offset(p->type, row, g * GROUP_COLUMNS),
+    for (int64_t g = 0; g < p->n_groups; g++)
+        sum = dot_lane(sum, p->type, p->tiles[tile] + g * GROUP_BYTES + row * WORD_BYTES,
                        LINE_BYTES, x[g][token % BLOCK_ROWS], GROUP_COLUMNS);
     return sum;
 }
 
+/* The portable kernel of each weight format. */
+static float (*const row_sums[N_DTYPES])(const struct panel *p, int32_t tile, int32_t row,
+                                         int32_t token) = {
+    [DTYPE_F16] = sum_16_bit,
+    [DTYPE_BF16] = sum_16_bit,
+    [DTYPE_INT8] = sum_int8,
+    [DTYPE_INT4] = sum_int4,
+};
+
+bool FOR_ISA(has_panel)(enum dtype type)
+{
+    return row_sums[type] != NULL;
+}
+
 static float sum_of(const struct panel *p, int32_t tile, int32_t row, int32_t token)
 {
-    float sum = dtype_is_integer(p->type) ? sum_integers(p, tile, row, token)
-                                          : sum_16_bit(p, tile, row, token);
+    float sum = row_sums[p->type](p, tile, row, token);
     return p->bias[tile] ? sum + p->bias[tile][row] : sum;
 }
 

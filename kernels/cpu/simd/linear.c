@@ -173,10 +173,11 @@ INLINE void integer_group(vec chunk[MAX_LINES][BLOCK_ROWS], const struct block *
                           int32_t g, struct patch p)
 {
     const struct q8_group *x = (const struct q8_group *)b->x + g;
+    int64_t group_bytes = TILE_ROWS * GROUP_COLUMNS / (type == DTYPE_INT8 ? 1 : 2);
     const uint8_t *groups[2];
     UNROLL
     for (int32_t v = 0; v < p.n_tiles; v++) {
-        groups[v] = b->panel->tiles[p.first_tile + v] + g * tile_data_bytes(type, GROUP_COLUMNS);
+        groups[v] = b->panel->tiles[p.first_tile + v] + g * group_bytes;
         prefetch_share(b, b->panel->tiles[p.first_tile + v], g);
     }
     ivec dots[2][BLOCK_ROWS];
@@ -186,7 +187,8 @@ INLINE void integer_group(vec chunk[MAX_LINES][BLOCK_ROWS], const struct block *
         int4_dots(dots, groups, x, p);
     UNROLL
     for (int32_t v = 0; v < p.n_tiles; v++) {
-        vec scales = vec_load_f16(b->panel->scales[p.first_tile + v] + g * TILE_ROWS);
+        vec scales =
+            vec_load_f16((const uint16_t *)b->panel->scales[p.first_tile + v] + g * TILE_ROWS);
         UNROLL
         for (int32_t t = 0; t < p.n_tokens; t++)
             chunk[v][t] =
@@ -260,16 +262,38 @@ INLINE void float_block(struct block *b, enum dtype type, int32_t n_tokens)
     }
 }
 
-static void multiply_block(struct block *b, int32_t n_tokens)
+static void multiply_f16(struct block *b, int32_t n_tokens)
 {
-    if (b->panel->type == DTYPE_INT8)
-        WITH_ROWS(n_tokens, integer_block, b, DTYPE_INT8);
-    else if (b->panel->type == DTYPE_INT4)
-        WITH_ROWS(n_tokens, integer_block, b, DTYPE_INT4);
-    else if (b->panel->type == DTYPE_BF16)
-        WITH_ROWS(n_tokens, float_block, b, DTYPE_BF16);
-    else
-        WITH_ROWS(n_tokens, float_block, b, DTYPE_F16);
+    WITH_ROWS(n_tokens, float_block, b, DTYPE_F16);
+}
+
+static void multiply_bf16(struct block *b, int32_t n_tokens)
+{
+    WITH_ROWS(n_tokens, float_block, b, DTYPE_BF16);
+}
+
+static void multiply_int8(struct block *b, int32_t n_tokens)
+{
+    WITH_ROWS(n_tokens, integer_block, b, DTYPE_INT8);
+}
+
+static void multiply_int4(struct block *b, int32_t n_tokens)
+{
+    WITH_ROWS(n_tokens, integer_block, b, DTYPE_INT4);
+}
+
+/* The tuned kernel of each weight format, which fills a block's sums. */
+typedef void block_kernel(struct block *b, int32_t n_tokens);
+static block_kernel *const block_kernels[N_DTYPES] = {
+    [DTYPE_F16] = multiply_f16,
+    [DTYPE_BF16] = multiply_bf16,
+    [DTYPE_INT8] = multiply_int8,
+    [DTYPE_INT4] = multiply_int4,
+};
+
+bool FOR_ISA(has_panel)(enum dtype type)
+{
+    return block_kernels[type] != NULL;
 }
 
 INLINE vec biased_sum(const struct panel *p, const float *sums, int32_t tile)
@@ -307,14 +331,13 @@ INLINE void finish_token(const struct panel *p, const float *sums, int64_t offse
 
 void FOR_ISA(panel)(const struct panel *p)
 {
-    int64_t x_bytes = dtype_is_integer(p->type)
-                          ? (int64_t)sizeof(struct q8_group)
-                          : BLOCK_ROWS * GROUP_COLUMNS * operand_bytes(p->type);
+    int64_t x_bytes = prepared_group_bytes(p->type, BF16_OPERAND_BYTES);
     int32_t group_lines = (int32_t)(tile_data_bytes(p->type, GROUP_COLUMNS) / LINE_BYTES);
     int32_t n_blocks = (int32_t)ceil_div(p->n_tokens, BLOCK_ROWS);
     /* The next panel's tiles follow these in memory. Several blocks each fetch one run of them. */
     int32_t lines_a_block = n_blocks > 1 ? (int32_t)ceil_div(group_lines, n_blocks) : 0;
 
+    block_kernel *multiply = block_kernels[p->type];
     struct block b;
     b.panel = p;
     for (int32_t i = 0; i < n_blocks; i++) {
@@ -325,7 +348,7 @@ void FOR_ISA(panel)(const struct panel *p)
         for (int32_t v = 0; v < 2 && p->out[v]; v++)
             for (int32_t t = 0; t < n_tokens; t++)
                 __builtin_prefetch(p->out[v] + (first + t) * p->out_stride, 1);
-        multiply_block(&b, n_tokens);
+        multiply(&b, n_tokens);
         for (int32_t t = 0; t < n_tokens; t++)
             finish_token(p, b.sums[t], (first + t) * p->out_stride);
     }

@@ -18,7 +18,8 @@ static bool hash_tiles(struct sha256 *hash, struct dit_source *source, const str
     size_t n_data = (size_t)(tiles.end * tile_data_bytes(type, t->n_columns));
     size_t n_bytes = n_data + (size_t)(tiles.end * tile_scale_bytes(type, t->n_columns));
     char *bytes = memory_zeroed(n_bytes, 1);
-    bool ok = dit_source_read_tiles(bytes, bytes + n_data, source, t, tiles, err);
+    bool ok = dit_source_read_tiles((struct tile_run){bytes, bytes + n_data, type, t->n_columns},
+                                    source, t, tiles, err);
     sha256_add(hash, bytes, n_bytes);
     free(bytes);
     return ok;
@@ -64,7 +65,7 @@ int main(int argc, char **argv)
     struct dit_options options = {.n_heads = (int32_t)strtol(argv[4], NULL, 10),
                                   .byte_layout = argv[5],
                                   .quantization =
-                                      strcmp(argv[3], "8") == 0 ? QUANTIZE_INT8 : QUANTIZE_NONE};
+                                      strcmp(argv[3], "8") == 0 ? DTYPE_INT8 : QUANTIZE_NONE};
     struct dit_source *source = NULL;
     struct error err;
     bool ok = dit_source_open(&source, argv[1], options, &err) &&

@@ -100,8 +100,9 @@ static bool tiles_hold(struct dit_source *source, const struct dit_tensor *t, co
     memset(data, 0x55, sizeof data);
     struct range tiles = dit_tensor_tiles(t);
     struct error err;
-    REQUIRE_OK(dit_source_read_tiles(data, scales, source, t, tiles, &err), &err);
     enum dtype type = dit_source_matrix_type(source, t);
+    struct tile_run run = {data, scales, type, t->n_columns};
+    REQUIRE_OK(dit_source_read_tiles(run, source, t, tiles, &err), &err);
     int32_t n_groups = tile_groups(t->n_columns);
     bool same = true;
     for (int32_t r = 0; r < tiles.end * TILE_ROWS; r++)

@@ -28,7 +28,7 @@ static void test_each_instruction_set_counts_its_lanes(void)
     }
 }
 
-/* Stands for another rank, which reports the same time in every meeting. */
+/* Stands for another rank, which reports the same time at every barrier. */
 static double longer_of_two(void *other_s, double own_s)
 {
     return fmax(*(double *)other_s, own_s);
@@ -38,7 +38,7 @@ static void test_no_trial_starts_without_a_rank_that_failed(void)
 {
     struct ceilings c = {.read_bytes_per_s = 1};
     struct error err;
-    struct meeting ranks = {longer_of_two, &(double){1}};
+    struct barrier ranks = {longer_of_two, &(double){1}};
     REQUIRE_OK(cpu_measure_ceilings(&c, NULL, 1, &ranks, &err), &err);
     CHECK(c.read_bytes_per_s == 0);
 }
@@ -47,7 +47,7 @@ static void test_threads_that_do_not_divide_the_memory_give_every_rate(void)
 {
     struct ceilings c;
     struct error err;
-    struct meeting ranks = {longer_of_two, &(double){0}};
+    struct barrier ranks = {longer_of_two, &(double){0}};
     REQUIRE_OK(cpu_measure_ceilings(&c, NULL, 3, &ranks, &err), &err);
     CHECK(isfinite(c.read_bytes_per_s) && c.read_bytes_per_s > 0);
     for (int32_t i = 0; i < N_ARITHMETICS; i++)

@@ -33,7 +33,7 @@ def test_every_op_conforms_through_every_kernel(tmp_path, arch):
     assert {name for name in left if arch != 89 or not re.match(r"linear_\d", name)} == set()
 
 
-def test_the_table_has_a_row_for_a_workload_and_its_verdict(tmp_path):
+def test_the_table_has_a_row_for_a_workload_and_whether_it_met_its_target(tmp_path):
     flags = ["--speed", "--no-cublas", "--tsv", tmp_path / "rows", *BRIEFLY]
     done = run([*GPU_CHECK, *flags, "--filter", SMALL])
     assert done.returncode == 0, done.stderr

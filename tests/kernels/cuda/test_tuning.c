@@ -27,12 +27,13 @@ static void test_a_matrix_takes_the_nearest_row_of_its_type(void)
 /* With the built-in tables, at every count of tokens, and for experts too. */
 static void test_every_launch_fits_the_smallest_shared_memory(void)
 {
-    static const enum dtype types[] = {DTYPE_BF16, DTYPE_F16, DTYPE_INT8, DTYPE_INT4};
     struct launch_space space = {.chip = {142, L40S_SHARED_BYTES, tuning_find("L40S", 89, 142)}};
     uint32_t most = 0;
-    for (int32_t i = 0; i < 2 * COUNT_OF(types); i++) {
+    for (int32_t i = 0; i < 2 * N_DTYPES; i++) {
+        if (!weight_format_find(i / 2))
+            continue;
         for (int32_t n_tiles = 2; n_tiles <= 8192; n_tiles *= 4) {
-            struct linear linear = {.w = {types[i / 2], n_tiles, 4096}};
+            struct linear linear = {.w = {i / 2, n_tiles, 4096}};
             struct op op = {OP_LINEAR, .linear = linear};
             if (i % 2)
                 op = (struct op){OP_EXPERTS, .n_routed = 2, .experts = {linear, {64, 2}}};

@@ -24,7 +24,7 @@ static void test_every_type_decodes_to_the_formula(void)
     for (enum dtype type = DTYPE_F32; type <= DTYPE_BF16; type++) {
         const char *path = toy_write(dtype_name(type), (struct toy){.type = type, .n_files = type});
         toy_check_weights(path, QUANTIZE_NONE, type == DTYPE_F32 ? DTYPE_F16 : type);
-        toy_check_weights(path, QUANTIZE_INT8, DTYPE_INT8);
+        toy_check_weights(path, DTYPE_INT8, DTYPE_INT8);
     }
     toy_check_weights(scratch_path("bf16/config.json"), QUANTIZE_NONE, DTYPE_BF16);
 }
@@ -33,7 +33,7 @@ static void test_a_matrix_may_take_many_reads(void)
 {
     const char *path = toy_write("m", (struct toy){.dim = 200, .vocab_size = 3001, .tied = true});
     toy_check_weights(path, QUANTIZE_NONE, DTYPE_F16);
-    toy_check_weights(path, QUANTIZE_INT8, DTYPE_INT8);
+    toy_check_weights(path, DTYPE_INT8, DTYPE_INT8);
 }
 
 static void test_files_may_be_links_or_lie_in_memory(void)
@@ -94,7 +94,7 @@ static void test_bf16_beside_another_type_runs_only_as_int8(void)
     const char *path =
         toy_write("m", (struct toy){.type = DTYPE_BF16, .odd = UP, .odd_type = DTYPE_F16});
     CHECK_LOAD_REFUSED(path, QUANTIZE_NONE, UP, "bf16", "int8");
-    toy_check_weights(path, QUANTIZE_INT8, DTYPE_INT8);
+    toy_check_weights(path, DTYPE_INT8, DTYPE_INT8);
     path = toy_write("m", (struct toy){.type = DTYPE_BF16, .odd = "model.norm.weight"});
     toy_check_weights(path, QUANTIZE_NONE, DTYPE_BF16);
 }
@@ -102,7 +102,7 @@ static void test_bf16_beside_another_type_runs_only_as_int8(void)
 static void test_values_that_do_not_fit_are_named(void)
 {
     for (enum dtype type = DTYPE_F32; type <= DTYPE_BF16; type++)
-        for (enum quantization q = QUANTIZE_NONE; q <= QUANTIZE_INT8; q++) {
+        for (enum dtype q = QUANTIZE_NONE; q <= DTYPE_INT8; q += DTYPE_INT8) {
             struct toy toy = {.type = type, .odd = UP, .odd_type = type, .odd_value = NAN};
             CHECK_LOAD_REFUSED(toy_write("m", toy), q, "model.safetensors", UP, "row 71", "NaN");
             toy.odd_value = -INFINITY;
@@ -111,11 +111,11 @@ static void test_values_that_do_not_fit_are_named(void)
     struct error err;
     const char *path = toy_write("m", (struct toy){.odd = UP, .odd_value = -65520});
     CHECK_LOAD_REFUSED(path, QUANTIZE_NONE, UP, "65520", "overflows f16");
-    CHECK(toy_load(path, QUANTIZE_INT8, ONE, 0, &err));
+    CHECK(toy_load(path, DTYPE_INT8, ONE, 0, &err));
     CHECK(toy_load(toy_write("m", (struct toy){.odd = UP, .odd_value = 65519}), QUANTIZE_NONE, ONE,
                    0, &err));
-    CHECK_LOAD_REFUSED(toy_write("m", (struct toy){.odd = UP, .odd_value = 1e7F}), QUANTIZE_INT8,
-                       UP, "1e+07");
+    CHECK_LOAD_REFUSED(toy_write("m", (struct toy){.odd = UP, .odd_value = 1e7F}), DTYPE_INT8, UP,
+                       "1e+07");
     CHECK_LOAD_REFUSED(toy_write("m", (struct toy){.odd = "model.norm.weight", .odd_value = NAN}),
                        QUANTIZE_NONE, "model.norm.weight", "NaN");
 }
@@ -245,7 +245,7 @@ static void test_dummy_weights_are_plausible_and_the_same_on_any_cut(void)
     for (enum dtype type = DTYPE_F32; type <= DTYPE_BF16; type++) {
         const char *path = toy_write("m", (struct toy){.type = type});
         REQUIRE(unlink(scratch_path("m/model.safetensors")) == 0);
-        enum quantization q = expected[type] == DTYPE_INT8 ? QUANTIZE_INT8 : QUANTIZE_NONE;
+        enum dtype q = expected[type] == DTYPE_INT8 ? DTYPE_INT8 : QUANTIZE_NONE;
         struct opened model =
             toy_open(path, (struct weight_options){.quantization = q, .dummy = true});
         CHECK(source_matrix_type(model.source) == expected[type]);

@@ -16,8 +16,8 @@ static void write_pack(void)
     if (strcmp(path, "toy") == 0)
         path = toy_write("toy", (struct toy){.type = DTYPE_BF16, .tied = true});
     bool int8 = strcmp(arguments[3], "8") == 0;
-    struct opened model = toy_open(
-        path, (struct weight_options){.quantization = int8 ? QUANTIZE_INT8 : QUANTIZE_NONE});
+    struct opened model =
+        toy_open(path, (struct weight_options){.quantization = int8 ? DTYPE_INT8 : QUANTIZE_NONE});
     struct pack_summary summary;
     struct error err;
     REQUIRE_OK(pack_write(&summary, arguments[2], model.source, &model.config,

@@ -20,7 +20,7 @@ static const struct toy LARGE = {
 static const char *fresh_pack(struct toy toy, int64_t shard_bytes)
 {
     folder_remove(scratch_path("p"));
-    return toy_pack("p", toy_write("m", toy), QUANTIZE_INT8, shard_bytes);
+    return toy_pack("p", toy_write("m", toy), DTYPE_INT8, shard_bytes);
 }
 
 static struct pack_tensor entry_of(int32_t index)
@@ -53,7 +53,7 @@ static void test_version_1_packs_decode_to_the_formula(void)
     toy_check_weights(fixture_path("fixtures/pack-v1-int8"), QUANTIZE_NONE, DTYPE_INT8);
     toy_check_weights(fixture_path("fixtures/pack-v1-bf16/manifest.json"), QUANTIZE_NONE,
                       DTYPE_BF16);
-    toy_check_weights(fixture_path("fixtures/pack-v1-bf16"), QUANTIZE_INT8, DTYPE_INT8);
+    toy_check_weights(fixture_path("fixtures/pack-v1-bf16"), DTYPE_INT8, DTYPE_INT8);
     struct error err;
     CHECK(verify(fixture_path("fixtures/pack-v1-int8"), &err));
     CHECK(verify(fixture_path("fixtures/pack-v1-bf16"), &err));
@@ -220,7 +220,8 @@ static bool read_first_tile(struct opened *model, struct error *err)
 {
     uint32_t data[256], scales[8];
     struct tensor_spec embedding = tensor_at(&model->config, 0);
-    return source_read_tiles(data, scales, model->source, &embedding, (struct range){0, 1}, err);
+    struct tile_run run = {data, scales, DTYPE_INT8, embedding.n_columns};
+    return source_read_tiles(run, model->source, &embedding, (struct range){0, 1}, err);
 }
 
 static void test_a_stamp_never_covers_unchecked_bytes(void)

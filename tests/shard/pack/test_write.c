@@ -53,12 +53,12 @@ static void test_every_route_to_a_pack_gives_the_same_bytes(void)
         const char *model = toy_write(
             "m", (struct toy){.type = type, .dim = 200, .vocab_size = 3001, .tied = true});
         const char *half = toy_pack("out/half", model, QUANTIZE_NONE, 50000);
-        const char *int8 = toy_pack("out/int8", model, QUANTIZE_INT8, 50000);
+        const char *int8 = toy_pack("out/int8", model, DTYPE_INT8, 50000);
         toy_check_weights(half, QUANTIZE_NONE, type);
         toy_check_weights(int8, QUANTIZE_NONE, DTYPE_INT8);
         CHECK(same_pack(half, toy_pack("out/a", half, QUANTIZE_NONE, 50000)));
-        CHECK(same_pack(int8, toy_pack("out/b", half, QUANTIZE_INT8, 50000)));
-        CHECK(same_pack(int8, toy_pack("out/c", int8, QUANTIZE_INT8, 50000)));
+        CHECK(same_pack(int8, toy_pack("out/b", half, DTYPE_INT8, 50000)));
+        CHECK(same_pack(int8, toy_pack("out/c", int8, DTYPE_INT8, 50000)));
         CHECK(!same_pack(int8, half));
     }
 }
@@ -69,7 +69,7 @@ static void test_small_files_travel_with_the_pack(void)
     scratch_file("m/tokenizer.model", "a\0\xFF", 3);
     scratch_text("m/README.md", "not part of the model");
     struct opened pack =
-        toy_open(toy_pack("p", model, QUANTIZE_INT8, 1 << 20), (struct weight_options){0});
+        toy_open(toy_pack("p", model, DTYPE_INT8, 1 << 20), (struct weight_options){0});
     struct buffer file;
     struct error err;
     REQUIRE_OK(source_read_file(&file, pack.source, "tokenizer.model", &err), &err);
@@ -100,7 +100,7 @@ static void test_the_folder_may_be_new_empty_or_a_link(void)
 
 static void test_only_a_pack_is_overwritten_and_only_on_request(void)
 {
-    toy_pack("p", toy_write("m", (struct toy){0}), QUANTIZE_INT8, 1);
+    toy_pack("p", toy_write("m", (struct toy){0}), DTYPE_INT8, 1);
     toy_write("other", (struct toy){0});
     struct error err;
     CHECK_REFUSED(write_pack("p", "m", false, &err), &err, "already holds a pack", "--overwrite");
@@ -122,7 +122,7 @@ static void test_only_a_pack_is_overwritten_and_only_on_request(void)
 
 static void test_a_failure_leaves_the_earlier_pack_and_no_temporary_copy(void)
 {
-    toy_pack("p", toy_write("m", (struct toy){0}), QUANTIZE_INT8, 1 << 20);
+    toy_pack("p", toy_write("m", (struct toy){0}), DTYPE_INT8, 1 << 20);
     toy_write("bad", (struct toy){.odd = "lm_head.weight", .odd_value = NAN});
     struct error err;
     CHECK_REFUSED(write_pack("p", "bad", true, &err), &err, "lm_head.weight", "NaN");

@@ -1,8 +1,8 @@
-/* This is on the start-up path. A row's trials lie across the lanes of a vector, and each sums
- * along the columns in order, so every instruction set gives the same bytes. */
-#include "shard/quant/int4.h"
-
+/* int4: a search for each row's best scale. A row's trials lie across the lanes of a vector, and
+ * each sums along the columns in order, so every instruction set gives the same bytes. */
 #include <math.h>
+
+#include "base/encoders/encoders.h"
 
 #if defined(__x86_64__) && defined(__GLIBC__)
 #define WIDEST_VECTORS __attribute__((target_clones("avx2", "default")))
@@ -12,6 +12,10 @@
 #define INLINE static inline __attribute__((always_inline))
 
 enum { N_TRIALS = 8, ROW_BYTES = GROUP_COLUMNS / 2 };
+
+struct int4_input {
+    float weights[TILE_ROWS][GROUP_COLUMNS], largest[TILE_ROWS];
+};
 
 /* Where each trial takes a row's extreme weight, before rounding and clamping. */
 static const float REACHES[N_TRIALS] = {-7, -7.25F, -7.5F, -7.75F, -8, -8.25F, -8.5F, -8.75F};
@@ -111,8 +115,18 @@ WIDEST_VECTORS static void quantise_rows(uint8_t codes[][ROW_BYTES], uint16_t *r
         encode_row(codes[row], in->weights[row], scales[row] ? divisors[row] : 1);
 }
 
-void int4_quantise(uint8_t codes[TILE_ROWS][GROUP_COLUMNS / 2], uint16_t scales[TILE_ROWS],
-                   const struct int4_input *in)
+int32_t encode_int4(void *codes, void *scales, const struct group_rows *in)
 {
-    quantise_rows(codes, scales, in);
+    struct int4_input wide;
+    for (int32_t row = 0; row < TILE_ROWS; row++) {
+        numbers_widen(wide.weights[row], in->rows[row], in->type, GROUP_COLUMNS);
+        wide.largest[row] = in->largest[row];
+    }
+    uint16_t narrow[TILE_ROWS];
+    quantise_rows(codes, narrow, &wide);
+    for (int32_t row = 0; row < TILE_ROWS; row++)
+        if (!isfinite(f16_to_f32(narrow[row])))
+            return row;
+    memcpy(scales, narrow, sizeof narrow);
+    return -1;
 }
