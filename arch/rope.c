@@ -104,10 +104,8 @@ static bool parse_forms(struct rope_config *rope, const json_t *json, struct err
             return error_input(err, "\"%s\" is %s, but must be an object or null", forms[i],
                                json_brief(block).text);
         struct rope_config parsed = {.factor = 1};
-        if (!parse_rotation(&base, block, err) || !parse_scaling(&parsed, block, err)) {
-            error_prefix(err, "in \"%s\"", forms[i]);
-            return false;
-        }
+        if (!parse_rotation(&base, block, err) || !parse_scaling(&parsed, block, err))
+            return error_prefix(err, "in \"%s\"", forms[i]);
         if (n_forms > 0 && parsed.kind == ROPE_PLAIN)
             continue;
         if (n_forms++ > 0 && !rope_equal(rope, &parsed))

@@ -91,10 +91,7 @@ static bool parse_compressed(struct checkpoint_scheme *scheme, const json_t *jso
 static bool parse_method(struct checkpoint_scheme *scheme, const json_t *json, struct error *err)
 {
     if (member_is(json, "quant_method", "compressed-tensors")) {
-        bool ok = parse_compressed(scheme, json, err);
-        if (!ok)
-            error_prefix(err, "compressed-tensors");
-        return ok;
+        return parse_compressed(scheme, json, err) || error_prefix(err, "compressed-tensors");
     }
     scheme->fp8 = true;
     if (member_is(json, "quant_method", "fbgemm_fp8"))
@@ -118,8 +115,5 @@ bool checkpoint_scheme_parse(struct checkpoint_scheme *scheme, const json_t *con
         return true;
     if (!json_member(json, "quant_method"))
         return refuse(config, "quantization_config", err);
-    bool ok = parse_method(scheme, json, err);
-    if (!ok)
-        error_prefix(err, "in \"quantization_config\"");
-    return ok;
+    return parse_method(scheme, json, err) || error_prefix(err, "in \"quantization_config\"");
 }

@@ -22,7 +22,7 @@ void error_fill(struct error *err, enum error_kind kind, const char *format, ...
     *err = filled;
 }
 
-void error_prefix(struct error *err, const char *format, ...)
+void error_add_context(struct error *err, const char *format, ...)
 {
     struct error filled = *err;
     filled.field[0] = '\0';
@@ -44,7 +44,7 @@ void error_name_field(struct error *err, const char *name, const char *separator
     *err = filled;
 }
 
-void error_advise(struct error *err, const char *format, ...)
+void error_add_remedy(struct error *err, const char *format, ...)
 {
     char remedy[sizeof err->message];
     va_list args;

@@ -22,8 +22,13 @@ struct error {
 
 void error_fill(struct error *err, enum error_kind kind, const char *format, ...) PRINTF_LIKE(3, 4);
 
-/* Puts "<context>: " in front of the message, which is then about no one field. */
-void error_prefix(struct error *err, const char *format, ...) PRINTF_LIKE(2, 3);
+/* error_prefix() puts "<context>: " in front of the message, which is then about no one field, and
+ * error_advise() puts "; <remedy>" after it. Both yield false, for `return work(err) ||
+ * error_prefix(err, ...)`. */
+#define error_prefix(err, ...) (error_add_context(err, __VA_ARGS__), error_false())
+#define error_advise(err, ...) (error_add_remedy(err, __VA_ARGS__), error_false())
+void error_add_context(struct error *err, const char *format, ...) PRINTF_LIKE(2, 3);
+void error_add_remedy(struct error *err, const char *format, ...) PRINTF_LIKE(2, 3);
 
 /* Reports a bad JSON field, and yields false. The message is its name in quotes, then the text. */
 #define error_field(err, name, ...)                                                                \
@@ -31,9 +36,6 @@ void error_prefix(struct error *err, const char *format, ...) PRINTF_LIKE(2, 3);
 
 /* Puts a field's name in quotes and `separator` in front of the message, and sets `field`. */
 void error_name_field(struct error *err, const char *name, const char *separator);
-
-/* Puts "; <remedy>" after the message. */
-void error_advise(struct error *err, const char *format, ...) PRINTF_LIKE(2, 3);
 
 /* error_input() and error_runtime() yield false, for `return error_input(err, ...)`. They are
  * macros so that the static analyser sees that value. */

@@ -239,8 +239,7 @@ static bool run_jobs(struct low_rank_run *s, struct comm *comm, struct error *er
     work = (struct job_work){0, true, reuse_limits, NULL, s, NULL, score};
     if (job_run(&reduced, comm, &work, err))
         return true;
-    error_prefix(err, "%s is written, but scoring it failed", o->low_rank_out);
-    return false;
+    return error_prefix(err, "%s is written, but scoring it failed", o->low_rank_out);
 }
 
 bool calibrate_low_rank(const struct calibration_request *request, struct comm *comm,

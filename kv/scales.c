@@ -69,10 +69,8 @@ static bool read_rank(struct kv_scales *scales, const json_t *layers, int32_t ra
                                rank, layer, scales->n_layers);
         for (enum kv_side side = KV_KEYS; side <= KV_VALUES; side++) {
             float scale = 0, *row = kv_scales_of(scales, layer, side);
-            if (!read_scale(&scale, entry, side, err)) {
-                error_prefix(err, "rank %d, layer %d", rank, layer);
-                return false;
-            }
+            if (!read_scale(&scale, entry, side, err))
+                return error_prefix(err, "rank %d, layer %d", rank, layer);
             for (int32_t head = heads.begin; head < heads.end; head++)
                 row[head] = fmaxf(row[head], scale);
         }

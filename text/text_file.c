@@ -22,10 +22,8 @@ const char *text_file_name(const char *path)
 bool text_encode(struct id_list *ids, struct tokenizer *tokenizer, const char *text, size_t n,
                  const char *name, bool add_special, struct error *err)
 {
-    bool ok = tokenizer_encode(ids, tokenizer, text, n, add_special, err);
-    if (!ok)
-        error_prefix(err, "%s", name);
-    return ok;
+    return tokenizer_encode(ids, tokenizer, text, n, add_special, err) ||
+           error_prefix(err, "%s", name);
 }
 
 bool text_file_read_bytes(struct buffer *out, const char *path, size_t max_bytes, struct error *err)

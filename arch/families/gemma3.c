@@ -61,10 +61,8 @@ static bool read_rope(struct family_reader *r, struct rope_config *rope, bool is
     }
     bool ok = family_read_rope(r, rope, own, is_local ? 1e4 : 1e6);
     json_decref(own);
-    if (!ok)
-        error_prefix(r->err, "the RoPE of %s layers%s", type,
-                     is_local ? ", whose base may be \"rope_local_base_freq\"" : "");
-    return ok;
+    return ok || error_prefix(r->err, "the RoPE of %s layers%s", type,
+                              is_local ? ", whose base may be \"rope_local_base_freq\"" : "");
 }
 
 static bool describe(struct family_reader *r)

@@ -256,9 +256,7 @@ static bool solve_layer(struct calibrator *c, int32_t layer, struct error *err)
             ok = solve_unit(c, layer, side, unit, outputs, err);
     }
     free(outputs);
-    if (!ok)
-        error_prefix(err, "layer %d", layer);
-    return ok;
+    return ok || error_prefix(err, "layer %d", layer);
 }
 
 /* Collective. Each byte is zero on all ranks but one, and every rank gets that one's. */

@@ -34,10 +34,7 @@ static const struct comm_place *find_odd_rank(struct label *first, struct label 
 static bool agree_or_advise(struct comm *comm, struct digest digest, const char *what,
                             const char *remedy, struct error *err)
 {
-    if (comm_agree_on(comm, digest, what, err))
-        return true;
-    error_advise(err, "%s", remedy);
-    return false;
+    return comm_agree_on(comm, digest, what, err) || error_advise(err, "%s", remedy);
 }
 
 /* Another build id is no error, because a cluster may build one source for each type of node. */

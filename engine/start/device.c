@@ -64,8 +64,7 @@ bool device_open(struct device *device, struct findings *findings,
         return status == GPUS_OPEN;
     if (settings->kind == DEVICE_CUDA) {
         error_prefix(err, "--device is cuda");
-        error_advise(err, "--device cpu needs no GPU");
-        return false;
+        return error_advise(err, "--device cpu needs no GPU");
     }
     if (status == GPUS_ABSENT)
         log_info("--device auto chose the CPU: %s", err->message);

@@ -280,9 +280,8 @@ static bool read_document(struct kv_profile *profile, const json_t *root, const 
     profile->path = copy_text(profile, path);
     if (!read_layers(profile, json_member(json_member(profiles, name), "layers"), config, err)) {
         const char *base_model = json_string_value(json_member(root, "base_model"));
-        error_prefix(err, "profile \"%s\"%s%s", name, base_model ? " for " : "",
-                     base_model ? base_model : "");
-        return false;
+        return error_prefix(err, "profile \"%s\"%s%s", name, base_model ? " for " : "",
+                            base_model ? base_model : "");
     }
     const json_t *factors = json_member(root, "factors");
     return !factors || read_factors(profile, factors, err);

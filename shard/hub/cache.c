@@ -75,8 +75,7 @@ char *hub_cache_blob(const struct hub_cache *cache, const char *hash)
 static bool as_write_failure(struct error *err)
 {
     err->kind = ERROR_RUNTIME;
-    error_advise(err, "set HF_HUB_CACHE to a writable folder with room");
-    return false;
+    return error_advise(err, "set HF_HUB_CACHE to a writable folder with room");
 }
 
 bool hub_cache_write_failed(const char *path, struct error *err)

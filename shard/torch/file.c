@@ -82,10 +82,8 @@ static bool read_dictionary(struct reader *r, const struct file_view *pickle, in
         if (!is_printable(key))
             return error_input(err, "key %zu is no tensor's name; save the model's state_dict()",
                                i);
-        if (!add_tensor(r, key->text, root->items[2 * i + 1], err)) {
-            error_prefix(err, "%s", key->text);
-            return false;
-        }
+        if (!add_tensor(r, key->text, root->items[2 * i + 1], err))
+            return error_prefix(err, "%s", key->text);
     }
     return true;
 }

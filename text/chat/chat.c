@@ -62,10 +62,8 @@ static bool compile_member(struct chat *chat, const json_t *file, const char *pa
     for (size_t i = json_array_size(member); i-- > 0;) {
         const json_t *entry = json_array_get(member, i);
         if (!json_get_string(&name, entry, "name", JSON_REQUIRED, err) ||
-            !json_get_string(&source, entry, "template", JSON_REQUIRED, err)) {
-            error_prefix(err, "%s: chat_template[%zu]", path, i);
-            return false;
-        }
+            !json_get_string(&source, entry, "template", JSON_REQUIRED, err))
+            return error_prefix(err, "%s: chat_template[%zu]", path, i);
         compile_named(chat, name, source, path);
     }
     return chat->plain.origin ||
@@ -180,8 +178,7 @@ static bool check_parsed(const struct choice *choice, struct error *err)
     if (choice->is_parsed)
         return true;
     *err = choice->problem;
-    error_prefix(err, "%s", choice->origin);
-    return false;
+    return error_prefix(err, "%s", choice->origin);
 }
 
 /* A template that prints a token which the model does not name would leave a gap in the prompt.
@@ -255,9 +252,7 @@ static bool render(struct chat_prompt *out, const struct chat *chat,
     if (!choice->is_parsed)
         *err = choice->problem;
     bool ok = choice->is_parsed && chat_template_render(out, &choice->template, request, err);
-    if (!ok)
-        error_prefix(err, "the chat template%s", is_for_tools ? " for tools" : "");
-    return ok;
+    return ok || error_prefix(err, "the chat template%s", is_for_tools ? " for tools" : "");
 }
 
 bool chat_encode(struct id_list *ids, struct buffer *text, const struct chat *chat,

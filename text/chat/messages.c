@@ -187,10 +187,8 @@ bool chat_messages_read(json_t *out, const json_t *messages, struct error *err)
     for (size_t i = 0; i < json_array_size(messages); i++) {
         json_t *copy = json_object();
         json_array_append_new(out, copy);
-        if (!read_message(copy, json_array_get(messages, i), err)) {
-            error_prefix(err, "messages[%zu]", i);
-            return false;
-        }
+        if (!read_message(copy, json_array_get(messages, i), err))
+            return error_prefix(err, "messages[%zu]", i);
     }
     return true;
 }

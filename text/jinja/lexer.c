@@ -210,7 +210,5 @@ bool lexer_run(struct lexemes *out, struct arena *arena, const char *source, siz
         ok = raw ? take_raw(&l, raw) : l.at[1] == '#' ? skip_comment(&l) : take_tag(&l);
     }
     push(&l, LEXEME_END, value_word("the end of the template"), false);
-    if (!ok)
-        error_prefix(err, "line %d", l.line);
-    return ok;
+    return ok || error_prefix(err, "line %d", l.line);
 }

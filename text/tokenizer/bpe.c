@@ -60,10 +60,8 @@ bool bpe_read(struct bpe *bpe, const json_t *file, struct error *err)
         !json_get_bool(&byte_fallback, model, "byte_fallback", JSON_OPTIONAL, err) ||
         !json_get_bool(&bpe->ignore_merges, model, "ignore_merges", JSON_OPTIONAL, err) ||
         !vocabulary_read(&bpe->vocabulary, model, err) ||
-        !merges_read(&bpe->merges, model, &bpe->vocabulary, err)) {
-        error_prefix(err, "model");
-        return false;
-    }
+        !merges_read(&bpe->merges, model, &bpe->vocabulary, err))
+        return error_prefix(err, "model");
     bpe->unk_id = unk ? vocabulary_find(&bpe->vocabulary, (struct span){unk, strlen(unk)}) : -1;
     bpe->stays_whole = memory_zeroed((size_t)bpe->vocabulary.size, sizeof *bpe->stays_whole);
     index_characters(bpe, byte_fallback);

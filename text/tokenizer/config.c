@@ -115,10 +115,8 @@ static bool read_main(struct tokenizer_config *config, json_t *object, struct er
         id = id ? id : json_string(key);
         bool ok = check_token(token, key, err) && add_numbered(config, token, id, err);
         json_decref(id);
-        if (!ok) {
-            error_prefix(err, "in \"added_tokens_decoder\"");
-            return false;
-        }
+        if (!ok)
+            return error_prefix(err, "in \"added_tokens_decoder\"");
     }
     return read_settings(config, object, err);
 }

@@ -24,10 +24,8 @@ static bool read_sections(struct tokenizer *t, json_t *file, struct tokenizer_co
     const json_t *eos = tokenizer_config_token(config, "eos_token");
     bool has_eos = eos && config_tokens_have_id(file, config, json_string_value(eos));
     config_tokens_add(file, config);
-    if (!pipeline_read(t, file, err)) {
-        error_prefix(err, "%s", t->path);
-        return false;
-    }
+    if (!pipeline_read(t, file, err))
+        return error_prefix(err, "%s", t->path);
     t->eos_id = has_eos ? find_named(t, config, "eos_token") : -1;
     if (eos && !has_eos)
         log_warning("%s: \"eos_token\" is %s, which no file gives an id, so the model cannot end "

@@ -23,10 +23,8 @@ static bool walk_step(struct walk *walk, const json_t *step, struct error *err)
     }
     if (walk->n_steps++ == MAX_STEPS)
         return error_input(err, "there are more than %d steps", MAX_STEPS);
-    bool ok = walk->read(walk->section, type, step, err);
-    if (!ok)
-        error_prefix(err, "step %s", json_brief(json_member(step, "type")).text);
-    return ok;
+    return walk->read(walk->section, type, step, err) ||
+           error_prefix(err, "step %s", json_brief(json_member(step, "type")).text);
 }
 
 bool steps_read(void *section, step_reader *read, const json_t *file, const char *key,
@@ -35,9 +33,7 @@ bool steps_read(void *section, step_reader *read, const json_t *file, const char
     const json_t *step = json_member(file, key);
     struct walk walk = {section, read, list_key, 0};
     bool ok = !step || walk_step(&walk, step, err);
-    if (!ok)
-        error_prefix(err, "%s", key);
-    return ok;
+    return ok || error_prefix(err, "%s", key);
 }
 
 bool step_refuse(const char *supported, struct error *err)
