@@ -1,7 +1,5 @@
 #include "dit/plan.h"
 
-#include <stdlib.h>
-
 #include "base/kv_stream.h"
 #include "base/memory.h"
 #include "base/tile.h"

@@ -1,4 +1,4 @@
-/* The tensors of a DiT, in execution order, and slices of them. */
+/* A LiTo diffusion transformer (DiT): its sizes, its tensors in running order, and slices. */
 #ifndef TRELLIS_DIT_TENSORS_H
 #define TRELLIS_DIT_TENSORS_H
 
@@ -6,7 +6,19 @@
 #include <stdint.h>
 
 #include "base/range.h"
-#include "dit/config.h"
+
+/* The published model, whose pack does not state its heads. */
+enum { LITO_DIM = 1152, LITO_HEADS = 16 };
+
+/* All sizes but the heads show in the tensors' shapes. The struct has no padding, so it can be
+ * hashed and compared as bytes. */
+struct dit_config {
+    int32_t dim, n_heads, head_dim; /* dim = n_heads * head_dim */
+    int32_t n_blocks, ffn_dim;
+    int32_t n_tokens, latent_dim; /* the latent is [n_tokens][latent_dim] */
+    int32_t cond_dim;             /* the width of a condition token */
+    int32_t n_freqs;              /* of the time embedding, which has a sine and a cosine of each */
+};
 
 /* A bias follows its weight. D is dim, and "3 x D" is three parts of D rows. */
 enum dit_role {

@@ -1,16 +1,11 @@
 /* Reads a DiT's tensors: first whole tiles from each kind of storage, then slices of those. */
 #include <assert.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/tile.h"
 #include "dit/source/source.h"
 #include "shard/checkpoint/stored.h"
-#include "shard/quant/underflow.h"
-
-static int32_t tiles_per_read(enum dtype type, int32_t n_columns)
-{
-    return (int32_t)ceil_div(READ_BYTES, tile_data_bytes(type, n_columns));
-}
 
 /* How many of a matrix's rows lie in these tiles. */
 static int32_t rows_in(struct range tiles, int32_t n_rows)
@@ -68,25 +63,22 @@ static bool read_in_layout(struct tile_run out, struct dit_source *s, const stru
     return ok;
 }
 
-/* Dummy weights are seeded by role and layer, so the tensor's index stands in for the layer. */
-static struct tensor_spec dummy_spec(const struct dit_source *s, const struct dit_tensor *tensor)
+/* The whole tensor as shard/ describes one. Dummy weights are seeded by role and layer, so the
+ * tensor's index stands in for the layer. */
+static struct tensor_spec spec_of(const struct dit_source *s, const struct dit_tensor *tensor)
 {
     struct dit_tensor whole = dit_tensor_of(&s->config, tensor->role, tensor->block);
-    return (struct tensor_spec){.layer = dit_tensor_index(&s->config, tensor),
-                                .n_rows = whole.n_rows,
-                                .n_columns = whole.n_columns};
+    struct tensor_spec spec = {.n_rows = whole.n_rows, .n_columns = whole.n_columns, .n_copies = 1};
+    spec.layer = spec.index = dit_tensor_index(&s->config, tensor);
+    memcpy(spec.name, whole.name, sizeof whole.name);
+    return spec;
 }
 
-/* `tiles` are those of the whole matrix, whatever slice `tensor` is. */
-static bool convert_stored(struct tile_run out, struct magnitudes *sizes, struct dit_source *s,
-                           const struct dit_tensor *tensor, struct range tiles, struct error *err)
+static bool convert_stored(struct tile_run out, struct magnitudes *sizes, struct weights *weights,
+                           const struct tensor_spec *spec, struct range tiles, struct error *err)
 {
-    const struct dit_entry *entry = dit_entry_of(s, tensor);
-    struct weights *dummy = tensor->block >= 0 ? s->dummy_blocks : s->dummy_others;
-    if (dummy) {
-        struct tensor_spec spec = dummy_spec(s, tensor);
-        return dummy->ops->read_tiles(out, dummy, &spec, tiles, err);
-    }
+    struct dit_source *s = ((struct dit_matrix *)weights)->source;
+    const struct dit_entry *entry = &s->entries[spec->index];
     if (entry->is_row_major)
         return read_row_major(out, sizes, s, entry, tiles, err);
     if (s->pack.manifest.is_webgpu)
@@ -95,34 +87,24 @@ static bool convert_stored(struct tile_run out, struct magnitudes *sizes, struct
                            (struct share_run){entry->packed, tiles}, err);
 }
 
-/* Reads the matrix until it shows a weight that is not too small for f16. */
-static bool check_underflow(enum dtype type, struct dit_source *s, const struct dit_tensor *tensor,
-                            struct error *err)
-{
-    const struct dit_entry *entry = dit_entry_of(s, tensor);
-    struct tile_run run = tile_run_open(type, entry->n_columns, 1);
-    struct magnitudes sizes = {0};
-    bool ok = true;
-    for (int32_t tile = 0; ok && tile * TILE_ROWS < entry->n_rows &&
-                           (sizes.largest == 0 || underflow_is_small(sizes));
-         tile++)
-        ok = convert_stored(run, &sizes, s, tensor, (struct range){tile, tile + 1}, err);
-    tile_run_close(run);
-    if (ok && underflow_is_small(sizes)) {
-        ok = underflow_refuse(sizes, type, err);
-        error_prefix(err, "%s: %s", s->name, entry->name);
-    }
-    s->not_small = ok ? entry : NULL;
-    return ok;
-}
-
+/* `tiles` are those of the whole matrix, whatever slice `tensor` is. The guard against underflow
+ * judges each matrix alone, as it does a language model's matrices outside the layers. */
 static bool read_stored(struct tile_run out, struct dit_source *s, const struct dit_tensor *tensor,
                         struct range tiles, struct error *err)
 {
-    struct magnitudes seen = {0};
-    return convert_stored(out, &seen, s, tensor, tiles, err) &&
-           (!underflow_is_small(seen) || s->not_small == dit_entry_of(s, tensor) ||
-            check_underflow(out.type, s, tensor, err));
+    struct tensor_spec spec = spec_of(s, tensor);
+    struct weights *dummy = tensor->block >= 0 ? s->dummy_blocks : s->dummy_others;
+    if (dummy)
+        return dummy->ops->read_tiles(out, dummy, &spec, tiles, err);
+    struct dit_matrix *m = &s->latest;
+    if (!m->source || m->index != spec.index)
+        *m = (struct dit_matrix){
+            {.matrix_type = out.type},
+            s,
+            spec.index,
+            {.weights = &m->weights, .model_name = s->name, .convert = convert_stored}};
+    spec.layer = -1;
+    return underflow_read_tiles(out, &m->guard, &spec, tiles, err);
 }
 
 bool dit_read_stored_vector(void *out, enum dtype *type, struct dit_source *s,
@@ -130,7 +112,7 @@ bool dit_read_stored_vector(void *out, enum dtype *type, struct dit_source *s,
 {
     const struct dit_entry *entry = dit_entry_of(s, tensor);
     if (s->dummy_others) {
-        struct tensor_spec spec = dummy_spec(s, tensor);
+        struct tensor_spec spec = spec_of(s, tensor);
         return s->dummy_others->ops->read_vector(out, type, s->dummy_others, &spec, err);
     }
     *type = entry->type;
@@ -168,7 +150,7 @@ bool dit_source_read_tiles(struct tile_run out, struct dit_source *s,
         return true;
     assert(tensor->n_columns > 0 && tiles.begin >= 0 && tiles.end <= dit_tensor_tiles(tensor).end);
     assert(out.type == dit_source_matrix_type(s, tensor) && out.n_columns == tensor->n_columns);
-    int32_t step = tiles_per_read(out.type, out.n_columns);
+    int32_t step = (int32_t)ceil_div(READ_BYTES, tile_data_bytes(out.type, out.n_columns));
     for (int32_t tile = tiles.begin; tile < tiles.end; tile += step) {
         struct range run = {tile, min_i32(tile + step, tiles.end)};
         int32_t first = tensor->first_row + tile * TILE_ROWS;
@@ -195,18 +177,12 @@ static bool widen_vector(float *out, struct dit_source *s, const struct dit_tens
 static bool widen_matrix(float *out, struct dit_source *s, const struct dit_tensor *tensor,
                          struct error *err)
 {
-    enum dtype type = dit_source_matrix_type(s, tensor);
-    int32_t n_tiles = dit_tensor_tiles(tensor).end;
-    int32_t step = min_i32(tiles_per_read(type, tensor->n_columns), n_tiles);
-    struct tile_run held = tile_run_open(type, tensor->n_columns, step);
-    bool ok = true;
-    for (int32_t tile = 0; ok && tile < n_tiles; tile += step) {
-        struct range run = {tile, min_i32(tile + step, n_tiles)};
-        ok = dit_source_read_tiles(held, s, tensor, run, err);
-        for (int32_t row = 0; ok && row < rows_in(run, tensor->n_rows); row++)
-            tile_run_read_row(out + (int64_t)(tile * TILE_ROWS + row) * tensor->n_columns, held,
-                              row);
-    }
+    struct range tiles = dit_tensor_tiles(tensor);
+    struct tile_run held =
+        tile_run_open(dit_source_matrix_type(s, tensor), tensor->n_columns, tiles.end);
+    bool ok = dit_source_read_tiles(held, s, tensor, tiles, err);
+    for (int32_t row = 0; ok && row < tensor->n_rows; row++)
+        tile_run_read_row(out + (int64_t)row * tensor->n_columns, held, row);
     tile_run_close(held);
     return ok;
 }

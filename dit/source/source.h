@@ -14,7 +14,7 @@
 #include "dit/source/byte_layout.h"
 #include "dit/source/index.h"
 #include "shard/pack/share.h"
-#include "shard/weights.h"
+#include "shard/quant/underflow.h"
 
 struct dit_options {
     int32_t n_heads;         /* 0 takes the stored count, or LiTo's at its width */
@@ -39,7 +39,14 @@ struct dit_source {
     struct dit_entry *entries; /* by dit_tensor_index() */
     struct digest stored_identity;
     bool plan_only;
-    const struct dit_entry *not_small; /* the last matrix that was searched for underflow */
+
+    /* The matrix that was read last, whose guard remembers whether it has been searched. */
+    struct dit_matrix {
+        struct weights weights; /* first, so that the two pointers convert */
+        struct dit_source *source;
+        int32_t index;
+        struct underflow_guard guard;
+    } latest;
 
     struct file_view file;   /* zeroed for a pack */
     struct pack pack;        /* zeroed for a safetensors file */

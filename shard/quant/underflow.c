@@ -10,7 +10,7 @@ static const float SMALL_MATRIX = 0x1p-14F, SMALL_GROUP = 0x1p-18F, LARGE_WEIGHT
 static const uint32_t WHOLE_LAYER = 1U << 31;
 _Static_assert(N_ROLES <= 31, "each role has a bit below WHOLE_LAYER");
 
-bool underflow_is_small(struct magnitudes sizes)
+static bool is_small(struct magnitudes sizes)
 {
     return sizes.least_at_risk > 0 && sizes.largest < SMALL_MATRIX;
 }
@@ -28,13 +28,6 @@ static bool advise(enum dtype type, struct error *err)
 static const char *holder_of(enum dtype type)
 {
     return dtype_is_quantized(type) ? "the f16 scales of " : "";
-}
-
-bool underflow_refuse(struct magnitudes sizes, enum dtype type, struct error *err)
-{
-    error_fill(err, ERROR_INPUT, "its weights are at most %g in size, and underflow %s%s",
-               (double)sizes.largest, holder_of(type), dtype_name(type));
-    return advise(type, err);
 }
 
 /* Widens the sizes by the matrix, but stops once it holds a weight of size `enough`. */
@@ -60,15 +53,19 @@ static bool search_matrix(const struct underflow_guard *guard, const struct tens
     struct magnitudes sizes = {0};
     for (int32_t expert = 0; expert < tensor->n_copies && sizes.largest < SMALL_MATRIX; expert++) {
         struct tensor_spec part =
-            tensor_of_expert(guard->config, tensor->role, tensor->layer, expert);
+            tensor->n_copies == 1
+                ? *tensor
+                : tensor_of_expert(guard->config, tensor->role, tensor->layer, expert);
         if (!measure(&sizes, guard, &part, SMALL_MATRIX, err))
             return false;
     }
-    if (!underflow_is_small(sizes))
+    if (!is_small(sizes))
         return true;
-    underflow_refuse(sizes, weights_type_of(guard->weights, tensor), err);
-    error_prefix(err, "%s: %s", guard->model_name, tensor->name);
-    return false;
+    enum dtype type = weights_type_of(guard->weights, tensor);
+    error_fill(err, ERROR_INPUT, "%s: %s: its weights are at most %g in size, and underflow %s%s",
+               guard->model_name, tensor->name, (double)sizes.largest, holder_of(type),
+               dtype_name(type));
+    return advise(type, err);
 }
 
 static bool search_layer(const struct underflow_guard *guard, const struct tensor_spec *large,
@@ -101,7 +98,7 @@ bool underflow_read_tiles(struct tile_run out, struct underflow_guard *guard,
     if (!guard->convert(out, &seen, guard->weights, tensor, tiles, err))
         return false;
     uint32_t *searched = &guard->searched[tensor->layer + 1], role = 1U << tensor->role;
-    if (underflow_is_small(seen) && !(*searched & role) && !search_matrix(guard, tensor, err))
+    if (is_small(seen) && !(*searched & role) && !search_matrix(guard, tensor, err))
         return false;
     *searched |= seen.largest > 0 ? role : 0;
     if (seen.largest < LARGE_WEIGHT || tensor->layer < 0 || *searched & WHOLE_LAYER)

@@ -14,7 +14,7 @@
 
 struct underflow_guard {
     struct weights *weights;
-    const struct model_config *config;
+    const struct model_config *config; /* read only for tensors inside the layers */
     const char *model_name;
 
     /* Reads tiles as weights_ops.read_tiles does, and widens `sizes` by what it converts. */
@@ -28,9 +28,5 @@ struct underflow_guard {
 MUST_CHECK bool underflow_read_tiles(struct tile_run out, struct underflow_guard *guard,
                                      const struct tensor_spec *tensor, struct range tiles,
                                      struct error *err);
-
-/* Whether a matrix with these sizes is too small as a whole, and the error for one that is. */
-bool underflow_is_small(struct magnitudes sizes);
-bool underflow_refuse(struct magnitudes sizes, enum dtype type, struct error *err);
 
 #endif
