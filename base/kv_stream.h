@@ -28,7 +28,7 @@ struct kv_unit {
     int64_t offset; /* of its first block, in bytes; a multiple of 64 */
 };
 
-/* All zero in a dense stream. */
+/* What a stream of latents adds. It is all zero in a dense stream. */
 struct kv_latents {
     struct dev_ptr units; /* struct kv_unit [n_units] */
     int32_t n_units, widest;
@@ -84,7 +84,7 @@ SHARED_INLINE struct dev_ptr kv_unit_block(const struct kv_stream *stream,
     return dev_ptr_at(stream->blocks, unit->offset + (int64_t)page * unit->block_bytes);
 }
 
-/* Of a dense stream, as are the next two. */
+/* This function and the next two take a dense stream. */
 SHARED_INLINE int64_t kv_page_bytes(const struct kv_stream *stream)
 {
     return stream->n_heads * (kv_block_bytes(stream->type, stream->head_dim) +

@@ -20,7 +20,7 @@
         0x1.5bba14p-10F, 0x1.3cea88p-7F, 0x1.c6b752p-5F, 0x1.ebf9bcp-3F, 0x1.62e42ap-1F, 1         \
     }
 
-/* For x within the limit. */
+/* 2^x, for x no larger in size than EXP2_LIMIT. */
 SHARED_INLINE float exp2_within_limit(float x)
 {
     const float terms[] = EXP2_TERMS;

@@ -10,7 +10,7 @@
 
 #include "base/number.h"
 
-/* As bf16, from the part's largest |x|. A NaN there makes the whole part NaN. */
+/* A part's step as bf16, from its largest |x|. A NaN there makes the whole part NaN. */
 SHARED_INLINE uint16_t mixed_step(float largest, int32_t bits)
 {
     return largest < 1e-30F ? 0 : bf16_from_f32(largest / (float)(1 << (bits - 1)));

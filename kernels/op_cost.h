@@ -22,7 +22,7 @@ struct cost_basis {
 #define COST_ON_GPU ((struct cost_basis){0})
 
 struct op_cost {
-    /* From memory, each byte once. Tokens are taken to choose their experts evenly at random. */
+    /* Bytes read from memory, each once. Tokens are taken to choose experts evenly at random. */
     double weight_bytes, cache_bytes;
 
     double multiply_adds; /* padding to whole tiles and groups included */

@@ -21,7 +21,7 @@ struct unit {
     struct range readers, queries;
 };
 
-/* After it come a block's sums, a unit's sums, and the scratch of the segment reader. */
+/* A thread's scratch: this struct, a block's sums, a unit's sums, and the segment reader's part. */
 struct attend_space {
     alignas(LINE_BYTES) uint8_t queries[UNIT_QUERIES][QUERY_BYTES];
     struct range keys[UNIT_QUERIES];

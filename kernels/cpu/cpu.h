@@ -16,10 +16,10 @@ struct cpu_options {
 MUST_CHECK bool cpu_open(struct backend **out, const struct cpu_options *options,
                          struct error *err);
 
-/* That of a back end with this processor's best instruction set, without opening one. */
+/* The sizer of a back end with this processor's best instruction set, without opening one. */
 MUST_CHECK bool cpu_sizer(struct sizer *out, int32_t n_threads, struct error *err);
 
-/* For the back end's `connect`. */
+/* What the opener of a CPU back end sets as its `connect`. */
 backend_connect cpu_connect;
 
 /* The instruction sets that this processor runs, "portable" first; NULL after the last. */

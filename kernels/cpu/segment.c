@@ -107,7 +107,7 @@ static bool widens(enum dtype type, bool is_read_often)
     return type == DTYPE_MIXED || (type == DTYPE_FP8 && is_read_often);
 }
 
-/* They are first needed after a run of pages has been scored, by when they have arrived. */
+/* Exponents are first needed after a run of pages has been scored, by when they have arrived. */
 static void find_exponents(const uint8_t **exponents, const struct kv_stream *stream,
                            int32_t kv_head, const int32_t *pages, int32_t n_pages)
 {

@@ -79,7 +79,7 @@ void run_embed(const struct task *task, const struct embed *op);
 void run_select(const struct task *task, const struct move *op);
 void run_argmax(const struct task *task, const struct argmax *op);
 
-/* One row. `out` may be `x`. */
+/* Normalises one row. `out` may be `x`. */
 void normalize_row(float *out, const float *x, const struct isa *isa, const struct norm *norm,
                    int32_t n);
 struct scratch_need norm_scratch(const struct normalize *op);

@@ -114,7 +114,7 @@ struct linear_args {
 
     int32_t n_stages; /* of linear_many's rings */
 
-    /* For linear_few. */
+    /* Only linear_few reads the remaining members. */
     struct dev_ptr partials; /* f32 [chunk][partial_stride][row] */
     struct dev_ptr counters;
     int32_t partial_stride, n_row_blocks;
@@ -170,7 +170,7 @@ enum {
     SCORE_BYTES = MMA_QUERIES * TILE_KEYS * 4,
     SLICE_DIMS = 128, /* the most channels of values that a query's registers hold */
 
-    /* For latents. */
+    /* Sizes for attention over latents. */
     MIXED_STEP_ROWS = 4,
     LATENT_BLOCKS_AN_SM = 2,
     SEGMENT_WEIGHT_BYTES = MMA_QUERIES * (SEGMENT_TOKENS * 2 + 8 * 4),

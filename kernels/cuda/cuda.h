@@ -51,11 +51,11 @@ typedef bool cuda_work(void *context, struct error *err);
 MUST_CHECK bool cuda_time(double *seconds, struct backend *b, cuda_work *work, void *context,
                           int32_t n_runs, struct error *err);
 
-/* The same for replays of a graph that holds the work. */
+/* The GPU's mean time for one of n_runs replays of a graph that holds the work. */
 MUST_CHECK bool cuda_time_graph(double *seconds, struct backend *b, cuda_work *work, void *context,
                                 int32_t n_runs, struct error *err);
 
-/* The same for a step of a program, without the upload of its block. */
+/* The GPU's mean time for one of n_runs steps of a program, without the upload of its block. */
 MUST_CHECK bool cuda_time_step(double *seconds, struct backend *b, struct executable *executable,
                                const struct step *step, int32_t n_runs, struct error *err);
 

@@ -148,7 +148,7 @@ DEVICE void copy_piece(int32_t offset, const void *from, bool wanted = true)
                  : "memory");
 }
 
-/* The same for 4 or 8 bytes, which pass through L1. */
+/* Starts a copy to shared memory of 4 or 8 bytes, which pass through L1. */
 template <typename T> DEVICE void copy_small(int32_t offset, const T *from, bool wanted = true)
 {
     asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;"
@@ -205,7 +205,7 @@ template <dtype TYPE> DEVICE void mma(float (&sums)[4], uint4 a, uint32_t b0, ui
                      : MMA_FACTORS);
 }
 
-/* The same over 8 values instead of 16. */
+/* An mma of 16-bit factors over 8 values instead of 16. */
 template <dtype TYPE> DEVICE void mma_half(float (&sums)[4], uint2 a, uint32_t b)
 {
 #define HALF_MMA(types)                                                                            \

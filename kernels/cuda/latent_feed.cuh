@@ -217,8 +217,8 @@ template <dtype TYPE, bool DECODES> struct latent_feeder {
         return wide_at;
     }
 
-    /* Both are collective over the block, and what they give lasts until the next call of either.
-     */
+    /* Taking keys or values is collective over the block. What it gives lasts until the next
+     * take of either. */
     __device__ __forceinline__ int32_t take_keys()
     {
         bool is_latent = kv_is_latent(&a.op.keys);

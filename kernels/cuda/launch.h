@@ -51,7 +51,7 @@ struct step_class {
 int32_t launch_op(struct launch out[MAX_OP_LAUNCHES], const struct op *op,
                   const struct step_class *steps, const struct launch_space *space);
 
-/* Whether its blocks have room on the chip. One that does not is run in a smaller form. */
+/* Whether a variant's blocks have room on the chip. If not, it is run in a smaller form. */
 bool linear_variant_fits(struct linear_variant variant, enum dtype type, const struct chip *chip);
 
 /* A gather passes through a box of n_members equal blocks, each of this many floats. */

@@ -4,7 +4,7 @@
 
 enum { SCRATCH_ALIGNMENT = 256, PREPARE_WARPS_AN_SM = 32 };
 
-/* Either op, at a number of tokens. A plain linear is one expert, which every token chooses. */
+/* A linear or experts, at a number of tokens. A linear is one expert, which all tokens choose. */
 struct product {
     const struct op *op;
     const struct linear *linear;

@@ -10,7 +10,7 @@
 
 constexpr int32_t WARP_COLUMNS = 4 * WARP;
 
-/* Less `centre`, and zeros past the end of the row, whose stride leaves room for the whole load. */
+/* Four values less `centre`, or zeros past the end of the row, whose stride has room for all. */
 DEVICE float4 load_four(const float *row, int32_t column, int32_t n, float centre = 0)
 {
     float4 x = column < n ? *reinterpret_cast<const float4 *>(row + column) : float4{};

@@ -63,13 +63,12 @@ MUST_CHECK bool queue_upload(struct queue *q, struct dev_ptr to, const void *fro
 MUST_CHECK bool queue_download(struct queue *q, void *to, struct dev_ptr from, size_t n,
                                struct error *err);
 
-/* These surround a call that queues work which waits for other ranks. The second takes and returns
- * that call's result. */
+/* An exchange is a call that queues work which waits for other ranks. queue_end_exchange() takes
+ * and returns that call's result. */
 MUST_CHECK bool queue_begin_exchange(struct queue *q, struct error *err);
 MUST_CHECK bool queue_end_exchange(struct queue *q, bool ok, struct error *err);
 
-/* Between these, work is recorded and does not run. The second takes whether recording succeeded.
- */
+/* During a capture, work is recorded and does not run. `ok` says whether recording succeeded. */
 MUST_CHECK bool queue_begin_capture(struct queue *q, struct error *err);
 MUST_CHECK bool queue_end_capture(struct queue *q, CUgraphExec *out, bool ok, struct error *err);
 MUST_CHECK bool queue_replay(struct queue *q, CUgraphExec graph, bool needs_peers,

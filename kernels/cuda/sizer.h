@@ -5,7 +5,7 @@
 
 #include "kernels/backend.h"
 
-/* The same on every chip. */
+/* The CUDA back end's sizer, whose answer does not depend on the chip. */
 extern const struct sizer cuda_sizer;
 
 /* The box through which the program's gathers pass. */

@@ -8,7 +8,7 @@
 #include "base/number.h"
 #include "kernels/cuda/linear_blocks.h"
 
-/* In the order of kernel_list.h. */
+/* A linear's kernels, in the order of kernel_list.h. */
 #define AS_LINEAR_KERNEL(unused, name, ...) LINEAR_##name,
 enum linear_kernel { LINEAR_few, EACH_LINEAR_BLOCK(AS_LINEAR_KERNEL, ) N_LINEAR_KERNELS };
 

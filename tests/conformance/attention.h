@@ -102,7 +102,7 @@ static inline float attention_input(const struct attention_problem *p, enum role
                               unit * (is_latent(p, role) ? 4096 : p->head_dim) + i);
 }
 
-/* For fp8 they differ between keys and values, and run from saturating to mostly subnormal. */
+/* fp8 scales differ between keys and values, and run from saturating to mostly subnormal. */
 static inline float attention_scale(const struct attention_problem *p, enum role role, int32_t unit)
 {
     static const float scales[] = {0.011F, 0.37F, 0.005F, 70};

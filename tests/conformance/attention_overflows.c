@@ -31,7 +31,7 @@ static void check_token(const float *got, const float *healthy, struct rig *rig,
     }
 }
 
-/* It goes into the last channel of the last unit, far from where a mark lies. */
+/* The value goes into the last channel of the last unit, far from where a mark lies. */
 static void try_one(const float *healthy, struct rig *rig, struct attention_problem p,
                     enum role role, float value, int32_t chunk_tokens)
 {

@@ -27,7 +27,7 @@ struct conformance {
     const char *filter; /* only cases whose name contains this, such as "linear/int8"; or NULL */
     FILE *log;          /* a line for each case, with its worst error, and one for each failure */
 
-    /* Both or neither. They surround each case, and the first may pass it over. */
+    /* Hooks around each case, set together or not at all. begin_case() may pass a case over. */
     bool (*begin_case)(const char *name);
     void (*end_case)(bool passed);
 

@@ -22,7 +22,7 @@ struct linear_case {
     enum norm_kind norm_kind;
 };
 
-/* Each runs with every weight format. */
+/* Each case runs with every weight format. */
 static const struct linear_case cases[] = {
     {1, 1, 2, THEN_STORE, 0},
     {1, 9, 1100, THEN_ADD, BIAS},

@@ -24,11 +24,11 @@ typedef bool case_list(struct backend *gpu, const void *context, struct error *e
 MUST_CHECK bool cases_run(struct case_tally *tally, struct case_rules rules, case_list *list,
                           const void *context, struct error *err);
 
-/* For the list. Whether to run this case, in which case one of the other two must follow. */
+/* Whether to run this case of the list. If so, case_end() or case_finish() must follow. */
 MUST_CHECK bool case_begin(const char *name);
 void case_end(bool passed);
 
-/* Also prints any failure, and gives back all the memory that the case took from the GPU. */
+/* Ends the case, prints any failure, and gives back all the memory that it took from the GPU. */
 void case_finish(bool passed, const struct error *failure);
 
 /* Zeroed memory in which children leave results for each other and for the caller. It lasts as

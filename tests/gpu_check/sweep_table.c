@@ -58,7 +58,9 @@ void sweep_table_add_attention(struct sweep_table *table, const struct workload 
 
 static void print_linear(struct buffer *out, const struct linear_tuning *l, bool is_last)
 {
-    const char *type = l->type == DTYPE_BF16 ? "BF16" : l->type == DTYPE_INT8 ? "INT8" : "INT4";
+    char type[16] = {0};
+    for (size_t i = 0; i + 1 < sizeof type && dtype_name(l->type)[i]; i++)
+        type[i] = (char)toupper((unsigned char)dtype_name(l->type)[i]);
     buffer_format(out, "  {DTYPE_%s, %6d, %5d, {", type, l->n_rows, l->n_columns);
     for (int32_t i = 0; i < N_TOKEN_BUCKETS; i++)
         buffer_format(out, "%sV(%s, %d)", i ? ", " : "", linear_kernel_name(l->variants[i].kernel),

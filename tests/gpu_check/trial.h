@@ -44,7 +44,7 @@ static inline size_t trial_result_floats(const struct trial *t)
 /* Sets `out` back to noise, runs the program, and reads all of `out`. */
 MUST_CHECK bool trial_result(float *result, struct trial *t, struct error *err);
 
-/* The same n_runs times, into `room`. `differs` is set if any has other bits than `want`. */
+/* Takes the result n_runs times, into `room`. `differs` is set if any differs from `want`. */
 MUST_CHECK bool trial_repeat(bool *differs, float *room, struct trial *t, const float *want,
                              int32_t n_runs, struct error *err);
 

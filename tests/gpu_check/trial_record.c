@@ -177,7 +177,7 @@ static bool record_routes(struct trial *t, struct error *err)
     return ok;
 }
 
-/* All but the blocks. */
+/* Opens all of a stream but its blocks. */
 static bool open_stream(struct kv_stream *s, struct backend *b, const struct workload *w,
                         bool is_values, struct error *err)
 {

@@ -24,7 +24,7 @@ struct workload {
     int32_t heads_per_unit;         /* of latent values */
 };
 
-/* All of them. Release with free(). */
+/* Lists every workload. Release with free(). */
 struct workload *workload_list(int32_t *n, int32_t n_prefill_tokens);
 
 /* Those that the step feeds. Every sequence but the last has one token. They end at n_keys, except

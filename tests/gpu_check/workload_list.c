@@ -8,7 +8,7 @@
 enum { HEAD_DIM = 128, N_KV_HEADS = 8, DEPTH = 4096, VOCAB_SIZE = 128256, MOST_HEAD_ROWS = 256 };
 enum { DIT_HEADS = 16, DIT_HEAD_DIM = 72, DIT_DIM = 1152, DIT_CONDITION = 1374, DIT_PREFILLS = 4 };
 
-/* The first is Llama-8B, whose families go by their cut alone. */
+/* The first model is Llama-8B, whose families go by their cut alone. */
 static const struct model {
     const char *family;
     int32_t tp, dim, ffn_dim, n_heads, n_experts, n_chosen;
@@ -27,7 +27,7 @@ static const struct model {
 static const enum dtype weight_types[] = {DTYPE_BF16, DTYPE_INT8, DTYPE_INT4};
 static const enum dtype cache_types[] = {DTYPE_BF16, DTYPE_FP8};
 
-/* Each has half of each key kept unless it has a window. */
+/* Workloads with names of their own. Each keeps half of each key unless it has a window. */
 static const struct named {
     const char *family, *name;
     struct workload w;

@@ -5,7 +5,7 @@
 #include "kernels/cpu/each_isa/kernels.h"
 #include "kernels/exp2.h"
 
-/* By runs, so that only the winning one is searched for the index. */
+/* The search goes by runs, so that only the winning one is searched for the index. */
 static int32_t argmax(const float *x, int32_t n)
 {
     enum { RUN = 512 };

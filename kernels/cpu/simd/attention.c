@@ -17,7 +17,7 @@ INLINE void fetch_ahead(const struct segment *s, const uint8_t *bytes, int32_t n
         __builtin_prefetch(bytes + v * LINE_BYTES, 0, 2);
 }
 
-/* From zero, or from NaN for a marked key that widening would take for a number. */
+/* Scores start from zero, or from NaN for a marked key that widening would take for a number. */
 INLINE void start_scores(vec sums[MAX_LINES][BLOCK_ROWS], enum dtype type,
                          const uint8_t *const *keys, int32_t n_lines, int32_t n_rows)
 {

@@ -51,7 +51,7 @@ INLINE vec dot_slice(vec sum, enum dtype type, vec w, vec x)
     return vec_fma(w, x, sum);
 }
 
-/* For finite x. */
+/* Rounds x, which must be finite, to bf16 operands. */
 INLINE void store_bf16_operands(void *out, vec x)
 {
     ivec odd = ivec_and(ivec_shift_right(vec_bits(x), 16), ivec_set(1));

@@ -5,10 +5,10 @@
 
 #include "kernels/cuda/state.h"
 
-/* From GPU to GPU. Only in a build with NCCL. */
+/* Exchanges go from GPU to GPU. Only a build with NCCL has this function. */
 MUST_CHECK bool connect_direct(struct cuda *cuda, const struct wiring *wiring, struct error *err);
 
-/* Through host memory, and from there over shared memory or MPI. */
+/* Exchanges go through host memory, and from there over shared memory or MPI. */
 MUST_CHECK bool connect_staged(struct cuda *cuda, const struct wiring *wiring, struct error *err);
 
 #endif
