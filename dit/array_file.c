@@ -103,10 +103,8 @@ bool array_file_read(struct f32_matrix *out, const char *flag, const char *argum
         !path_is_same_file(path, output) ||
         error_input(err, "writing %s would replace the input %s; name another file", output, path);
     if (ok && !(name ? read_safetensors(out, path, name + (*name == ':'), err)
-                     : read_npy(out, path, err))) {
-        error_prefix(err, "%s %s", flag, argument);
-        ok = false;
-    }
+                     : read_npy(out, path, err)))
+        ok = error_prefix(err, "%s %s", flag, argument);
     free(path);
     return ok;
 }

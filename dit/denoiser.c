@@ -60,10 +60,8 @@ static bool run_beat(struct denoiser *d, int32_t round, int32_t beat, struct err
     if (beat == 0 && !dit_worker_run(w, PROGRAM_ENTER, err))
         return false;
     if (beat < range_size(plan->blocks) &&
-        !dit_worker_run(w, dit_block_program(plan, pass, beat), err)) {
-        error_prefix(err, "block %d", plan->blocks.begin + beat);
-        return false;
-    }
+        !dit_worker_run(w, dit_block_program(plan, pass, beat), err))
+        return error_prefix(err, "block %d", plan->blocks.begin + beat);
     return beat < d->n_beats - 1 || !makes_velocity(plan) ||
            (dit_worker_run(w, PROGRAM_LEAVE, err) &&
             dit_worker_read_velocity(d->velocities[pass], w, err));

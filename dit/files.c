@@ -100,8 +100,8 @@ bool denoise_files_resume(struct denoise_files *files, struct flow *flow, bool o
         return false;
     if (!read_state(files, flow, err)) {
         error_prefix(err, "cannot resume from %s", files->state_path);
-        error_advise(err, "run the command that saved it, name another output, or delete it");
-        return false;
+        return error_advise(err,
+                            "run the command that saved it, name another output, or delete it");
     }
     log_info("resuming from %s, after evaluation %d of %d", files->state_path, flow->n_done,
              flow_count_evaluations(&flow->settings));

@@ -14,10 +14,8 @@ bool dit_layout_resolve(struct dit_layout *out, struct layout asked, int32_t n_r
         out->token_split = n_ranks / out->pass_split;
         return true;
     }
-    if (!layout_resolve(&asked, n_ranks, 1, err)) {
-        error_advise(err, "with neither flag, any rank count works");
-        return false;
-    }
+    if (!layout_resolve(&asked, n_ranks, 1, err))
+        return error_advise(err, "with neither flag, any rank count works");
     out->tp = asked.tp;
     out->pp = asked.pp;
     return true;

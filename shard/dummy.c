@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "base/memory.h"
 #include "base/random.h"
 #include "base/tile.h"
 
@@ -22,10 +21,10 @@ static void fill(char *out, int64_t n_bytes, uint64_t seed, struct bit_pattern p
     }
 }
 
-static bool read_tiles(struct tile_run out, struct weights *weights,
+static bool read_tiles(struct tile_run out, struct magnitudes *sizes, struct weights *weights,
                        const struct tensor_spec *tensor, struct range tiles, struct error *err)
 {
-    (void)weights, (void)err;
+    (void)sizes, (void)weights, (void)err;
     const struct weight_format *format = weight_format(out.type);
     for (int32_t tile = tiles.begin; tile < tiles.end; tile++, out = tile_run_skip(out, 1)) {
         uint64_t seed = random_bits(seed_of(tensor), (uint64_t)tile);
@@ -46,10 +45,4 @@ static bool read_vector(void *out, enum dtype *type, struct weights *weights,
     return true;
 }
 
-struct weights *dummy_open(enum dtype matrix_type, enum dtype half_type)
-{
-    static const struct weights_ops ops = {.read_tiles = read_tiles, .read_vector = read_vector};
-    struct weights *weights = memory_zeroed(1, sizeof *weights);
-    *weights = (struct weights){.ops = &ops, .matrix_type = matrix_type, .half_type = half_type};
-    return weights;
-}
+const struct weights_ops DUMMY_WEIGHTS = {.read_tiles = read_tiles, .read_vector = read_vector};

@@ -5,6 +5,7 @@
 
 #include "shard/weights.h"
 
-struct weights *dummy_open(enum dtype matrix_type, enum dtype half_type);
+/* The readers need no struct weights. */
+extern const struct weights_ops DUMMY_WEIGHTS;
 
 #endif

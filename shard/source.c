@@ -14,7 +14,7 @@
 #include "shard/checkpoint/safetensors.h"
 #include "shard/dummy.h"
 #include "shard/pack/weights.h"
-#include "shard/quant/tiling.h"
+#include "shard/quant/underflow.h"
 
 struct source {
     struct model_files files;
@@ -101,11 +101,19 @@ struct source *source_open_memory(const char *name, const struct memory_file *fi
     return source;
 }
 
+static void close_weights(struct source *source)
+{
+    if (source->weights && source->weights->ops->release)
+        source->weights->ops->release(source->weights);
+    free(source->weights);
+    source->weights = NULL;
+}
+
 void source_close(struct source *source)
 {
     if (!source)
         return;
-    weights_close(source->weights);
+    close_weights(source);
     free(source->tensors);
     pack_close(&source->pack);
     free(source->files.name);
@@ -186,10 +194,8 @@ static bool apply_file(struct model_config *config, struct source *source, const
     char *path = string_format("%s/%s", source->files.name, name);
     json_t *json = NULL;
     bool ok = json_parse(&json, text.data, text.size, path, err);
-    if (ok && !apply(config, json, err)) {
-        error_prefix(err, "%s", path);
-        ok = false;
-    }
+    if (ok && !apply(config, json, err))
+        ok = error_prefix(err, "%s", path);
     json_decref(json);
     free(path);
     buffer_close(&text);
@@ -203,46 +209,36 @@ bool source_read_config(struct model_config *config, struct source *source, stru
                       config_add_generation, err);
 }
 
-static bool open_pack_weights(struct source *source, struct weight_options options,
-                              struct error *err)
-{
-    struct pack *pack = &source->pack;
-    if (!pack_match(pack, &source->config, err))
-        return false;
-    enum dtype type = quantized_type(options.quantization, pack->matrix_type);
-    if (!options.dummy && dtype_is_quantized(pack->matrix_type) && type != pack->matrix_type)
-        return error_input(err,
-                           "%s is %s already, and cannot be quantised again to %s; use it as it "
-                           "is, or start from its checkpoint or a 16-bit pack",
-                           source->files.name, dtype_name(pack->matrix_type), dtype_name(type));
-    source->weights = options.dummy ? dummy_open(type, pack->manifest.half_type)
-                                    : pack_weights_open(pack, &source->config, type);
-    return true;
-}
-
 static bool open_kind(struct source *source, struct weight_options options, struct error *err)
 {
     const struct model_config *config = &source->config;
-    if (source_is_pack(source))
-        return open_pack_weights(source, options, err);
+    struct pack *pack = source_pack(source);
+    if (pack && !pack_match(pack, config, err))
+        return false;
+    if (pack && !options.dummy)
+        return pack_weights_open(&source->weights, pack, config, options.quantization, err);
     if (!options.dummy && (!options.plan_only || checkpoint_is_downloaded(&source->files)))
         return checkpoint_open(&source->weights, &source->files, config, options.quantization, err);
     if (!options.dummy && checkpoint_is_present(&source->files))
         log_info("%s lacks some of its weights, so the plan follows config.json alone",
                  source->files.name);
-    enum dtype half_type = config->dtype == DTYPE_BF16 ? DTYPE_BF16 : DTYPE_F16;
-    source->weights = dummy_open(quantized_type(options.quantization, half_type), half_type);
+    struct weights *dummy = source->weights = memory_zeroed(1, sizeof *dummy);
+    enum dtype declared = config->dtype == DTYPE_BF16 ? DTYPE_BF16 : DTYPE_F16;
+    dummy->ops = &DUMMY_WEIGHTS;
+    dummy->half_type = pack ? pack->manifest.half_type : declared;
+    dummy->matrix_type = quantized_type(options.quantization, pack ? pack->matrix_type : declared);
     return true;
 }
 
 bool source_open_weights(struct source *source, struct model_config *config,
                          struct weight_options options, struct error *err)
 {
-    weights_close(source->weights);
-    source->weights = NULL;
+    close_weights(source);
     source->config = *config;
-    if (!open_kind(source, options, err))
+    if (!open_kind(source, options, err)) {
+        close_weights(source);
         return false;
+    }
     assert(source->weights);
     if (source->weights->has_spare_head)
         source->config.tied_head = config->tied_head = false;
@@ -349,7 +345,7 @@ bool source_read_tiles(struct tile_run out, struct source *source, const struct 
     assert(tensor->n_columns > 0 && tiles.begin >= 0 && tiles.begin < tiles.end &&
            tiles.end <= tensor_tiles(tensor).end);
     assert(out.type == source_tensor_type(source, tensor) && out.n_columns == tensor->n_columns);
-    return source->weights->ops->read_tiles(out, source->weights, tensor, tiles, err);
+    return underflow_read_tiles(out, source->weights, tensor, tiles, err);
 }
 
 bool source_read_stored_vector(void *out, enum dtype *type, struct source *source,

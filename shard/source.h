@@ -80,10 +80,11 @@ MUST_CHECK bool source_compare_head(bool *same, struct source *source, int32_t p
                                     int32_t n_parts, struct error *err);
 void source_tie_head(struct source *source, struct model_config *config);
 
-/* The type by which the model goes, which is that of its layers' linears. */
+/* The format by which reports name the model: that of its first layer's queries. */
 enum dtype source_matrix_type(const struct source *source);
 
-/* The type in which this matrix comes out. */
+/* The format in which this matrix comes out. Each has its own, but those that run as one product
+ * (role_product()) have the same. */
 enum dtype source_tensor_type(const struct source *source, const struct tensor_spec *tensor);
 
 /* The 16-bit type that suits the model's range: bf16 if its matrices were bf16 before any

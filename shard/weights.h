@@ -7,10 +7,11 @@
 #include "base/error.h"
 #include "base/range.h"
 #include "base/sha256.h"
-#include "base/tile.h"
 #include "shard/plan.h"
+#include "shard/quant/tiling.h"
 
-/* A matrix's type in a model of `matrix_type`. A small error in a router picks another expert. */
+/* The format that a matrix gets when a model is converted to `matrix_type`. Routers keep 16 bits,
+ * because a small error in one picks another expert. */
 static inline enum dtype role_type(enum tensor_role role, enum dtype matrix_type,
                                    enum dtype half_type)
 {
@@ -20,24 +21,27 @@ static inline enum dtype role_type(enum tensor_role role, enum dtype matrix_type
     return has_vocabulary ? weight_format(matrix_type)->vocabulary_type : matrix_type;
 }
 
-/* The first member of each kind's own struct. */
+/* What all kinds of weights have. It is the first member of each kind's own struct. */
 struct weights {
     const struct weights_ops *ops;
+    const struct model_config *config; /* read only for tensors inside the layers */
+    const char *model_name;
     enum dtype matrix_type, half_type;
     struct digest identity;
     bool has_spare_head; /* the config ties the head, yet one is stored, and can be read */
-};
 
-static inline enum dtype weights_type_of(const struct weights *weights,
-                                         const struct tensor_spec *tensor)
-{
-    return role_type(tensor->role, weights->matrix_type, weights->half_type);
-}
+    /* What shard/quant/underflow.c has searched, by layer + 1: a bit for each role. */
+    uint32_t searched[MAX_LAYERS + 1];
+};
 
 /* Only read_tiles and read_vector are required. */
 struct weights_ops {
-    bool (*read_tiles)(struct tile_run out, struct weights *weights,
+    /* Widens `sizes` by whatever it converts on the way. */
+    bool (*read_tiles)(struct tile_run out, struct magnitudes *sizes, struct weights *weights,
                        const struct tensor_spec *tensor, struct range tiles, struct error *err);
+
+    /* The format in which a matrix comes out, if that need not be role_type(). */
+    enum dtype (*type_of)(const struct weights *weights, const struct tensor_spec *tensor);
 
     /* The values as stored. `out` has room for f32. */
     bool (*read_vector)(void *out, enum dtype *type, struct weights *weights,
@@ -51,11 +55,16 @@ struct weights_ops {
     bool (*begin_share)(struct weights *weights, const struct plan *plan, struct error *err);
     void (*end_share)(struct weights *weights);
 
-    /* Releases what the struct holds; the struct itself is freed afterwards. */
+    /* Releases what the struct holds. The source then frees the struct itself. */
     void (*release)(struct weights *weights);
 };
 
-/* Accepts NULL. */
-void weights_close(struct weights *weights);
+static inline enum dtype weights_type_of(const struct weights *weights,
+                                         const struct tensor_spec *tensor)
+{
+    return weights->ops->type_of
+               ? weights->ops->type_of(weights, tensor)
+               : role_type(tensor->role, weights->matrix_type, weights->half_type);
+}
 
 #endif

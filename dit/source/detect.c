@@ -130,8 +130,7 @@ bool dit_source_detect_layout(struct dit_source *s, struct range blocks, struct 
     struct byte_layout layout = {0};
     if (!decide(&layout, all, err)) {
         error_prefix(err, "the byte layout of %s is undecided", s->name);
-        error_advise(err, "if you know it, give --layout, such as --layout B-S2-signed");
-        return false;
+        return error_advise(err, "if you know it, give --layout, such as --layout B-S2-signed");
     }
     struct layout_name name = byte_layout_name(layout);
     log_info("byte layout: %s; --layout %s skips this detection", name.text, name.text);

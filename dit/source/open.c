@@ -8,7 +8,6 @@
 #include "base/log.h"
 #include "dit/source/source.h"
 #include "shard/checkpoint/safetensors.h"
-#include "shard/dummy.h"
 
 static const char *base_name(const char *path)
 {
@@ -45,8 +44,8 @@ static bool match(struct dit_source *s, const struct dit_entry *entries, int32_t
     if (dit_index_match(&s->config, &s->entries, &s->arena, entries, n_entries, err))
         return true;
     error_prefix(err, "%s", path);
-    error_advise(err, "the tensors must be those of a LiTo DiT, under the names of its pack");
-    return false;
+    return error_advise(err,
+                        "the tensors must be those of a LiTo DiT, under the names of its pack");
 }
 
 static bool open_pack(struct dit_source *s, const char *path, const char *manifest_path,
@@ -165,10 +164,8 @@ static bool choose_types(struct dit_source *s, struct dit_options options, struc
                 like->name, dtype_name(like->type), tensor.name, dtype_name(type));
         any_narrowed = any_narrowed || (!as_quantized && type == DTYPE_F32);
     }
-    if (options.dummy) {
-        s->dummy_blocks = dummy_open(s->block_type, s->half_type);
-        s->dummy_others = dummy_open(s->half_type, s->half_type);
-    } else if (any_narrowed) {
+    s->is_dummy = options.dummy;
+    if (any_narrowed && !s->is_dummy) {
         log_info("%s has f32 matrices, which are narrowed to f16", s->name);
     }
     return true;
@@ -237,8 +234,6 @@ void dit_source_close(struct dit_source *s)
 {
     if (!s)
         return;
-    weights_close(s->dummy_others);
-    weights_close(s->dummy_blocks);
     pack_share_end(&s->share);
     pack_close(&s->pack);
     file_view_close(&s->file);

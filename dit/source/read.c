@@ -6,6 +6,7 @@
 #include "base/tile.h"
 #include "dit/source/source.h"
 #include "shard/checkpoint/stored.h"
+#include "shard/dummy.h"
 
 /* How many of a matrix's rows lie in these tiles. */
 static int32_t rows_in(struct range tiles, int32_t n_rows)
@@ -32,10 +33,8 @@ static bool read_row_major(struct tile_run out, struct magnitudes *sizes, struct
     rows.values = values;
     bool ok =
         read_bytes(values, s, entry, rows.first_row * row_bytes, rows.n_rows * row_bytes, err);
-    if (ok && !tiling_convert(out, sizes, rows, err)) {
-        error_prefix(err, "%s: %s", s->name, entry->name);
-        ok = false;
-    }
+    if (ok && !tiling_convert(out, sizes, rows, err))
+        ok = error_prefix(err, "%s: %s", s->name, entry->name);
     free(values);
     return ok;
 }
@@ -93,27 +92,23 @@ static bool read_stored(struct tile_run out, struct dit_source *s, const struct 
                         struct range tiles, struct error *err)
 {
     struct tensor_spec spec = spec_of(s, tensor);
-    struct weights *dummy = tensor->block >= 0 ? s->dummy_blocks : s->dummy_others;
-    if (dummy)
-        return dummy->ops->read_tiles(out, dummy, &spec, tiles, err);
+    if (s->is_dummy)
+        return DUMMY_WEIGHTS.read_tiles(out, NULL, NULL, &spec, tiles, err);
+    static const struct weights_ops ops = {.read_tiles = convert_stored};
     struct dit_matrix *m = &s->latest;
     if (!m->source || m->index != spec.index)
-        *m = (struct dit_matrix){
-            {.matrix_type = out.type},
-            s,
-            spec.index,
-            {.weights = &m->weights, .model_name = s->name, .convert = convert_stored}};
+        *m = (struct dit_matrix){{&ops, NULL, s->name, out.type}, s, spec.index};
     spec.layer = -1;
-    return underflow_read_tiles(out, &m->guard, &spec, tiles, err);
+    return underflow_read_tiles(out, &m->weights, &spec, tiles, err);
 }
 
 bool dit_read_stored_vector(void *out, enum dtype *type, struct dit_source *s,
                             const struct dit_tensor *tensor, struct error *err)
 {
     const struct dit_entry *entry = dit_entry_of(s, tensor);
-    if (s->dummy_others) {
+    if (s->is_dummy) {
         struct tensor_spec spec = spec_of(s, tensor);
-        return s->dummy_others->ops->read_vector(out, type, s->dummy_others, &spec, err);
+        return DUMMY_WEIGHTS.read_vector(out, type, NULL, &spec, err);
     }
     *type = entry->type;
     int64_t n = (int64_t)entry->n_rows * max_i32(entry->n_columns, 1);

@@ -11,7 +11,7 @@
 struct digest dit_source_identity(const struct dit_source *s)
 {
     char *kinds = string_format("%s %s %s", dtype_name(s->block_type), dtype_name(s->half_type),
-                                s->dummy_blocks ? "dummy" : s->layout_name.text);
+                                s->is_dummy ? "dummy" : s->layout_name.text);
     struct sha256 hash = {0};
     sha256_add(&hash, &s->config, sizeof s->config);
     sha256_add(&hash, &s->stored_identity, sizeof s->stored_identity);
@@ -35,7 +35,7 @@ bool dit_source_needs_layout(const struct dit_source *s)
 {
     struct dit_tensor matrix = dit_tensor_of(&s->config, DIT_QKV, 0);
     return s->pack.manifest.is_webgpu && dtype_is_quantized(dit_entry_of(s, &matrix)->type) &&
-           !s->dummy_blocks && !s->plan_only && s->layout_name.text[0] == '\0';
+           !s->is_dummy && !s->plan_only && s->layout_name.text[0] == '\0';
 }
 
 bool dit_source_set_layout(struct dit_source *s, const char *name, struct error *err)
@@ -63,7 +63,7 @@ int64_t dit_source_share_bytes(const struct dit_source *s, struct dit_share shar
 static bool *shards_of(const struct dit_source *s, struct dit_share share)
 {
     bool *used = memory_zeroed((size_t)s->pack.manifest.n_shards + 1, sizeof *used);
-    for (int32_t i = 0; !s->dummy_blocks && i < share.n_tensors; i++) {
+    for (int32_t i = 0; !s->is_dummy && i < share.n_tensors; i++) {
         if (share.tensors[i].n_rows == 0)
             continue;
         const struct pack_tensor *packed = dit_entry_of(s, &share.tensors[i])->packed;
@@ -125,7 +125,7 @@ static bool begin_by_shards(struct dit_source *s, struct dit_share share, struct
 bool dit_source_begin_share(struct dit_source *s, struct dit_share share, struct error *err)
 {
     dit_source_end_share(s);
-    if (!dit_is_pack(s) || s->dummy_blocks)
+    if (!dit_is_pack(s) || s->is_dummy)
         return true;
     return s->pack.manifest.is_webgpu ? begin_by_shards(s, share, err)
                                       : begin_by_tiles(s, share, err);

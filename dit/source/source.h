@@ -45,7 +45,6 @@ struct dit_source {
         struct weights weights; /* first, so that the two pointers convert */
         struct dit_source *source;
         int32_t index;
-        struct underflow_guard guard;
     } latest;
 
     struct file_view file;   /* zeroed for a pack */
@@ -59,7 +58,7 @@ struct dit_source {
         struct file_state state; /* when the share began */
     } * shards;
 
-    struct weights *dummy_blocks, *dummy_others; /* NULL for stored weights */
+    bool is_dummy;
 };
 
 /* Whether a MODEL argument is for dit_source_open() rather than source_open(). Each of the two

@@ -48,11 +48,9 @@ static bool enter_context(struct cuda *cuda, struct error *err)
                    CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, cuda->device))
         return false;
     chip->tuning = tuning_find(cuda->gpu.name, 10 * cuda->gpu.major + cuda->gpu.minor, chip->n_sms);
-    if (!CUDA_CALL(err, cuDevicePrimaryCtxRetain, &context, cuda->device)) {
-        error_advise(err, "another process may hold its memory, or hold it exclusively (see "
-                          "nvidia-smi)");
-        return false;
-    }
+    if (!CUDA_CALL(err, cuDevicePrimaryCtxRetain, &context, cuda->device))
+        return error_advise(err, "another process may hold its memory, or hold it exclusively (see "
+                                 "nvidia-smi)");
     cuda->context = context;
     return CUDA_CALL(err, cuCtxGetCurrent, &cuda->outer_context) &&
            CUDA_CALL(err, cuCtxSetCurrent, context);

@@ -28,10 +28,8 @@ static void remember(struct cuda *cuda, CUdeviceptr device, void *host)
 bool cuda_pin(struct cuda *cuda, char **out, size_t bytes, struct error *err)
 {
     void *host = NULL;
-    if (!CUDA_CALL(err, cuMemHostAlloc, &host, bytes, 0)) {
-        error_prefix(err, "cannot pin %s of host memory", size_text((int64_t)bytes).text);
-        return false;
-    }
+    if (!CUDA_CALL(err, cuMemHostAlloc, &host, bytes, 0))
+        return error_prefix(err, "cannot pin %s of host memory", size_text((int64_t)bytes).text);
     remember(cuda, 0, host);
     *out = host;
     return true;

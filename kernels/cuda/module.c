@@ -37,9 +37,7 @@ static bool find_kernel(struct module *module, int32_t kernel, int block_bytes, 
                   *function) &&
         CUDA_CALL(err, cuFuncSetAttribute, *function,
                   CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, block_bytes - static_bytes);
-    if (!ok)
-        error_prefix(err, "kernel %s", kernel_name(kernel));
-    return ok;
+    return ok || error_prefix(err, "kernel %s", kernel_name(kernel));
 }
 
 bool module_open(struct module *module, int32_t block_bytes, struct error *err)

@@ -8,7 +8,6 @@
 #include "base/tile.h"
 #include "shard/checkpoint/fp8.h"
 #include "shard/checkpoint/scales.h"
-#include "shard/quant/underflow.h"
 
 enum { COMPARED_VALUES = 1 << 16 };
 
@@ -25,11 +24,9 @@ struct reader {
 struct checkpoint {
     struct weights weights;
     const struct model_files *files;
-    const struct model_config *config;
     struct checkpoint_index index;
     struct reader values, scales; /* a matrix and its scales may lie in two files */
     struct room converted;
-    struct underflow_guard guard;
 };
 
 static const struct placed_weight *place_of(const struct checkpoint *checkpoint,
@@ -89,10 +86,8 @@ static bool read_rows(struct row_block *block, struct checkpoint *c,
                      checkpoint_fp8_scale_rows(place, rows), err))
         return false;
     uint16_t *out = make_room(&c->converted, (int64_t)block->n_rows * block->n_columns * 2);
-    if (!checkpoint_fp8_convert(out, c->weights.half_type, place, *block, scales, err)) {
-        error_prefix(err, "%s: %s", c->scales.view.path, place->scales.stored->name);
-        return false;
-    }
+    if (!checkpoint_fp8_convert(out, c->weights.half_type, place, *block, scales, err))
+        return error_prefix(err, "%s: %s", c->scales.view.path, place->scales.stored->name);
     block->values = out;
     block->type = c->weights.half_type;
     return true;
@@ -119,7 +114,7 @@ static bool widen_rows(float *out, struct checkpoint *c, const struct placed_wei
 static bool compare_head(bool *same, struct weights *weights, struct range rows, struct error *err)
 {
     struct checkpoint *c = (struct checkpoint *)weights;
-    int32_t dim = c->config->dim, step = (int32_t)ceil_div(COMPARED_VALUES, dim);
+    int32_t dim = c->weights.config->dim, step = (int32_t)ceil_div(COMPARED_VALUES, dim);
     float *embedding = memory_zeroed(2 * (size_t)step, (size_t)dim * sizeof *embedding);
     float *head = embedding + step * dim;
     bool ok = *same = true;
@@ -133,8 +128,8 @@ static bool compare_head(bool *same, struct weights *weights, struct range rows,
     return ok;
 }
 
-static bool convert_tiles(struct tile_run out, struct magnitudes *sizes, struct weights *weights,
-                          const struct tensor_spec *tensor, struct range tiles, struct error *err)
+static bool read_tiles(struct tile_run out, struct magnitudes *sizes, struct weights *weights,
+                       const struct tensor_spec *tensor, struct range tiles, struct error *err)
 {
     struct checkpoint *c = (struct checkpoint *)weights;
     const struct placed_weight *place = place_of(c, tensor);
@@ -148,20 +143,12 @@ static bool convert_tiles(struct tile_run out, struct magnitudes *sizes, struct 
         struct row_block block;
         if (!read_rows(&block, c, place, rows, err))
             return false;
-        if (!tiling_convert(tile_run_skip(out, done), sizes, block, err)) {
-            error_prefix(err, "%s: %s", c->values.view.path, stored->name);
-            return false;
-        }
+        if (!tiling_convert(tile_run_skip(out, done), sizes, block, err))
+            return error_prefix(err, "%s: %s", c->values.view.path, stored->name);
     }
     if (stored->is_fp8 && weights->half_type == DTYPE_F16 && sizes->least_at_risk == 0)
         sizes->least_at_risk = sizes->largest; /* read_rows() has already rounded it to f16 */
     return true;
-}
-
-static bool read_tiles(struct tile_run out, struct weights *weights,
-                       const struct tensor_spec *tensor, struct range tiles, struct error *err)
-{
-    return underflow_read_tiles(out, &((struct checkpoint *)weights)->guard, tensor, tiles, err);
 }
 
 static bool read_vector(void *out, enum dtype *type, struct weights *weights,
@@ -181,7 +168,7 @@ static bool read_vector(void *out, enum dtype *type, struct weights *weights,
 static bool read_kv_scales(struct buffer *out, struct weights *weights, struct error *err)
 {
     const struct checkpoint *c = (struct checkpoint *)weights;
-    return checkpoint_scales_read(out, &c->index, c->files, c->config, err);
+    return checkpoint_scales_read(out, &c->index, c->files, c->weights.config, err);
 }
 
 static const char *file_of(const struct weights *weights, const struct tensor_spec *tensor)
@@ -202,12 +189,12 @@ static void release(struct weights *weights)
 
 static void log_rounded_routers(const struct checkpoint *c)
 {
-    int32_t layer = c->config->n_layers - 1;
-    while (layer >= 0 && !layer_has(config_layer(c->config, layer), ROLE_ROUTER))
+    int32_t layer = c->weights.config->n_layers - 1;
+    while (layer >= 0 && !layer_has(config_layer(c->weights.config, layer), ROLE_ROUTER))
         layer--;
     if (layer < 0)
         return;
-    struct tensor_spec router = tensor_of(c->config, ROLE_ROUTER, layer);
+    struct tensor_spec router = tensor_of(c->weights.config, ROLE_ROUTER, layer);
     const struct stored_tensor *stored = place_of(c, &router)->values.stored;
     if (!stored->is_fp8 && stored->type != c->weights.half_type)
         log_info("%s has %s routers, which are rounded to %s", c->files->name,
@@ -219,7 +206,7 @@ static bool choose_types(struct checkpoint *c, enum dtype quantization, struct e
     const struct stored_tensor *bf16 = NULL, *other = NULL;
     bool any_f32 = false;
     int32_t n_fp8 = 0;
-    for (int32_t i = 0; i < tensor_count(c->config); i++) {
+    for (int32_t i = 0; i < tensor_count(c->weights.config); i++) {
         const struct stored_tensor *stored = c->index.tensors[i].values.stored;
         n_fp8 += stored->is_fp8;
         if (stored->n_dims != 2 || stored->is_fp8)
@@ -263,15 +250,12 @@ bool checkpoint_open(struct weights **out, const struct model_files *files,
                                            .file_of = file_of,
                                            .release = release};
     struct checkpoint *c = memory_zeroed(1, sizeof *c);
-    *c = (struct checkpoint){.weights.ops = &ops, .files = files, .config = config};
-    c->guard = (struct underflow_guard){&c->weights, config, files->name, convert_tiles};
+    *c = (struct checkpoint){{&ops, config, files->name}, files};
+    *out = &c->weights;
     if (!checkpoint_index_open(&c->index, files, config, err) ||
-        !choose_types(c, quantization, err)) {
-        weights_close(&c->weights);
+        !choose_types(c, quantization, err))
         return false;
-    }
     c->weights.has_spare_head = config->tied_head && has_head_apart(&c->index);
     c->weights.identity = c->index.digest;
-    *out = &c->weights;
     return true;
 }

@@ -204,10 +204,8 @@ static bool check_scales(const struct search *search, const struct model_files *
         if (!weight->values.stored && weight->scales.stored)
             return error_input(err, "%s/%s has %s, but not its matrix; download it again",
                                files->name, weight->scales.file->name, weight->scales.stored->name);
-        if (weight->values.stored && !checkpoint_fp8_match(weight, &search->config.scheme, err)) {
-            error_prefix(err, "%s/%s", files->name, weight->values.file->name);
-            return false;
-        }
+        if (weight->values.stored && !checkpoint_fp8_match(weight, &search->config.scheme, err))
+            return error_prefix(err, "%s/%s", files->name, weight->values.file->name);
     }
     return true;
 }

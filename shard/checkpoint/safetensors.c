@@ -107,10 +107,8 @@ static bool parse_header(struct stored_list *list, struct arena *arena, json_t *
         struct stored_tensor *tensor = &list->tensors[list->n_tensors];
         struct extent *extent = &extents[list->n_tensors++];
         tensor->name = extent->name = arena_copy(arena, name, strlen(name));
-        if (!parse_entry(tensor, extent, arena, entry, data, err)) {
-            error_prefix(err, "%s", name);
-            return false;
-        }
+        if (!parse_entry(tensor, extent, arena, entry, data, err))
+            return error_prefix(err, "%s", name);
     }
     return check_apart(extents, list->n_tensors, err);
 }

@@ -18,7 +18,7 @@
 #define DIT_STAGE "litoDit"
 #define PACK_LAYOUT "tile16-word4"
 
-/* Version 2 adds int4. A pack without it is written as version 1, which more builds can read. */
+/* Version 2 adds int4. Every version is read, and the newest is written. */
 enum { PACK_VERSION = 2, BLOB_ALIGNMENT = 256 };
 
 /* A DiT takes only the weight formats that this version of a pack holds. */

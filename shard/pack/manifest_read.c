@@ -91,10 +91,8 @@ static bool parse_files(struct pack_file **files, int32_t *n_files, struct arena
     *n_files = (int32_t)json_array_size(list);
     *files = arena_take(arena, (size_t)*n_files + 1, sizeof **files);
     for (int32_t i = 0; i < *n_files; i++)
-        if (!parse_file(&(*files)[i], arena, json_array_get(list, (size_t)i), err)) {
-            error_prefix(err, "%s[%d]", key, i);
-            return false;
-        }
+        if (!parse_file(&(*files)[i], arena, json_array_get(list, (size_t)i), err))
+            return error_prefix(err, "%s[%d]", key, i);
     return true;
 }
 
@@ -190,9 +188,7 @@ static bool parse_blob(struct blob *blob, const struct manifest *manifest, const
     if (ok && blob->offset > file->bytes - blob->bytes)
         ok = error_input(err, "bytes %" PRId64 " to %" PRId64 " lie outside %s, which has %" PRId64,
                          blob->offset, blob->offset + blob->bytes, file->name, file->bytes);
-    if (!ok)
-        error_prefix(err, "%s", key);
-    return ok;
+    return ok || error_prefix(err, "%s", key);
 }
 
 static bool lies_with(struct blob blob, struct blob data)
@@ -226,10 +222,8 @@ static bool parse_tensors(struct manifest *manifest, json_t *tensors, struct err
     json_object_foreach (tensors, name, json) {
         struct pack_tensor *tensor = &manifest->tensors[manifest->n_tensors++];
         tensor->name = arena_copy(&manifest->arena, name, strlen(name));
-        if (!parse_tensor(tensor, manifest, json, err)) {
-            error_prefix(err, "%s", name);
-            return false;
-        }
+        if (!parse_tensor(tensor, manifest, json, err))
+            return error_prefix(err, "%s", name);
     }
     return true;
 }
@@ -272,15 +266,12 @@ static bool parse_webgpu_root(struct manifest *m, const json_t *root, struct err
 {
     m->is_webgpu = m->is_dit = true;
     m->half_type = DTYPE_F16;
-    if (!expect_number(root, "version", 1, err) || !expect_text(root, "stage", DIT_STAGE, err)) {
-        error_advise(err, "no other version or stage of a " WEBGPU_SCHEMA " can be read");
-        return false;
-    }
+    if (!expect_number(root, "version", 1, err) || !expect_text(root, "stage", DIT_STAGE, err))
+        return error_advise(err, "no other version or stage of a " WEBGPU_SCHEMA " can be read");
     bool ok = parse_files(&m->shards, &m->n_shards, &m->arena, root, "shards", err) &&
               parse_tensors(m, json_member(root, "tensors"), err) && check_apart(m, err);
-    if (!ok)
-        error_advise(err, "this " WEBGPU_SCHEMA " is damaged, or of a kind that cannot be read");
-    return ok;
+    return ok ||
+           error_advise(err, "this " WEBGPU_SCHEMA " is damaged, or of a kind that cannot be read");
 }
 
 static bool parse_stage(struct manifest *m, const json_t *root, struct error *err)
@@ -319,9 +310,7 @@ static bool parse_root(struct manifest *m, const json_t *root, struct error *err
               parse_files(&m->shards, &m->n_shards, &m->arena, root, "shards", err) &&
               parse_files(&m->files, &m->n_files, &m->arena, root, "files", err) &&
               parse_tensors(m, json_member(root, "tensors"), err);
-    if (!ok)
-        error_advise(err, "copy the pack again, or pack the model again");
-    return ok;
+    return ok || error_advise(err, "copy the pack again, or pack the model again");
 }
 
 bool manifest_parse(struct manifest *manifest, const char *text, size_t n, const char *path,

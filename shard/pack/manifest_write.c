@@ -52,14 +52,6 @@ static json_t *format_tensor(const struct pack_tensor *t)
     return json;
 }
 
-static int least_version(const struct manifest *m)
-{
-    int version = 1;
-    for (int32_t i = 0; i < m->n_tensors; i++)
-        version = max_i32(version, weight_formats[m->tensors[i].type].pack_version);
-    return version;
-}
-
 void manifest_format(struct buffer *out, const struct manifest *m)
 {
     json_t *tensors = json_object();
@@ -67,7 +59,7 @@ void manifest_format(struct buffer *out, const struct manifest *m)
         json_object_set_new(tensors, m->tensors[i].name, format_tensor(&m->tensors[i]));
     json_t *root = json_pack(
         "{s:s, s:i, s:s, s:s, s:s, s:o*, s:s*, s:o, s:o, s:o}", "schema", PACK_SCHEMA, "version",
-        least_version(m), "stage", m->is_dit ? DIT_STAGE : LANGUAGE_STAGE, "layout", PACK_LAYOUT,
+        PACK_VERSION, "stage", m->is_dit ? DIT_STAGE : LANGUAGE_STAGE, "layout", PACK_LAYOUT,
         "half_type", dtype_name(m->half_type), "heads", m->is_dit ? json_integer(m->n_heads) : NULL,
         "source_layout", m->source_layout, "shards", format_files(m->shards, m->n_shards), "files",
         format_files(m->files, m->n_files), "tensors", tensors);

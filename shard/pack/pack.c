@@ -52,18 +52,23 @@ static bool match_tensors(struct pack *pack, const struct model_config *config, 
                        json_object_iter_key(json_object_iter(unmatched)));
 }
 
+/* Each matrix may have its own format, as far as the ops allow. */
 static bool match_types(struct pack *pack, const struct model_config *config, struct error *err)
 {
-    struct tensor_spec leader = tensor_of(config, ROLE_Q, 0);
-    pack->matrix_type = pack->tensors[leader.index]->type;
+    pack->matrix_type = pack->tensors[tensor_of(config, ROLE_Q, 0).index]->type;
+    const struct pack_tensor *embedding = pack->tensors[0];
+    if (weight_format(embedding->type)->vocabulary_type != embedding->type)
+        return error_input(err, "%s is %s, which an embedding cannot be", embedding->name,
+                           dtype_name(embedding->type));
     for (int32_t i = 0; i < tensor_count(config); i++) {
+        struct tensor_spec spec = tensor_at(config, i);
         const struct pack_tensor *t = pack->tensors[i];
-        enum dtype wanted =
-            role_type(tensor_at(config, i).role, pack->matrix_type, pack->manifest.half_type);
-        if (t->n_columns > 0 && t->type != wanted)
-            return error_input(err, "%s is %s, but must be %s, since %s is %s", t->name,
-                               dtype_name(t->type), dtype_name(wanted), leader.name,
-                               dtype_name(pack->matrix_type));
+        const struct pack_tensor *first =
+            pack->tensors[tensor_of(config, role_product(spec.role), spec.layer).index];
+        if (t->type != first->type)
+            return error_input(err,
+                               "%s is %s, but must be %s, since it runs as one product with %s",
+                               t->name, dtype_name(t->type), dtype_name(first->type), first->name);
     }
     return true;
 }

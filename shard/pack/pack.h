@@ -40,8 +40,8 @@ struct pack {
 MUST_CHECK bool pack_open(struct pack *pack, const char *manifest_path, struct error *err);
 void pack_close(struct pack *pack);
 
-/* Checks that the pack holds the config's tensors and no others, each in the type that its role
- * has. */
+/* Checks that the pack holds the config's tensors and no others, and that matrices which run as one
+ * product have one format. */
 MUST_CHECK bool pack_match(struct pack *pack, const struct model_config *config, struct error *err);
 
 /* Appends a small file to `out`, read from the folder and checked. */

@@ -3,14 +3,12 @@
 #include <stdlib.h>
 
 #include "shard/pack/share.h"
-#include "shard/quant/underflow.h"
 
 struct pack_weights {
     struct weights weights;
     struct pack *pack;
-    const struct model_config *config;
     struct pack_share share;
-    struct underflow_guard guard;
+    bool is_as_stored;
 };
 
 static const struct pack_tensor *entry_of(const struct pack_weights *w,
@@ -19,18 +17,19 @@ static const struct pack_tensor *entry_of(const struct pack_weights *w,
     return w->pack->tensors[tensor->index];
 }
 
-static bool convert_tiles(struct tile_run out, struct magnitudes *sizes, struct weights *weights,
-                          const struct tensor_spec *tensor, struct range tiles, struct error *err)
+static bool read_tiles(struct tile_run out, struct magnitudes *sizes, struct weights *weights,
+                       const struct tensor_spec *tensor, struct range tiles, struct error *err)
 {
     struct pack_weights *w = (struct pack_weights *)weights;
     struct share_run run = {entry_of(w, tensor), tiles};
     return pack_share_read(out, sizes, &w->share, w->pack, run, err);
 }
 
-static bool read_tiles(struct tile_run out, struct weights *weights,
-                       const struct tensor_spec *tensor, struct range tiles, struct error *err)
+static enum dtype type_of(const struct weights *weights, const struct tensor_spec *tensor)
 {
-    return underflow_read_tiles(out, &((struct pack_weights *)weights)->guard, tensor, tiles, err);
+    const struct pack_weights *w = (const struct pack_weights *)weights;
+    return w->is_as_stored ? entry_of(w, tensor)->type
+                           : role_type(tensor->role, weights->matrix_type, weights->half_type);
 }
 
 static bool read_vector(void *out, enum dtype *type, struct weights *weights,
@@ -52,11 +51,12 @@ static const char *file_of(const struct weights *weights, const struct tensor_sp
 static bool begin_share(struct weights *weights, const struct plan *plan, struct error *err)
 {
     struct pack_weights *w = (struct pack_weights *)weights;
-    int32_t n_tensors = tensor_count(w->config);
+    int32_t n_tensors = tensor_count(weights->config);
     struct share_run *runs = memory_zeroed((size_t)n_tensors, sizeof *runs);
     for (int32_t i = 0; i < n_tensors; i++) {
-        struct tensor_spec tensor = tensor_at(w->config, i);
-        runs[i] = (struct share_run){w->pack->tensors[i], plan_tiles(plan, w->config, &tensor)};
+        struct tensor_spec tensor = tensor_at(weights->config, i);
+        runs[i] =
+            (struct share_run){w->pack->tensors[i], plan_tiles(plan, weights->config, &tensor)};
     }
     bool ok = pack_share_begin(&w->share, w->pack, runs, n_tensors, err);
     free(runs);
@@ -68,21 +68,32 @@ static void end_share(struct weights *weights)
     pack_share_end(&((struct pack_weights *)weights)->share);
 }
 
-struct weights *pack_weights_open(struct pack *pack, const struct model_config *config,
-                                  enum dtype type)
+bool pack_weights_open(struct weights **out, struct pack *pack, const struct model_config *config,
+                       enum dtype quantization, struct error *err)
 {
     static const struct weights_ops ops = {.read_tiles = read_tiles,
+                                           .type_of = type_of,
                                            .read_vector = read_vector,
                                            .file_of = file_of,
                                            .begin_share = begin_share,
                                            .end_share = end_share,
                                            .release = end_share};
     struct pack_weights *w = memory_zeroed(1, sizeof *w);
-    *w = (struct pack_weights){.pack = pack, .config = config};
-    w->weights = (struct weights){.ops = &ops,
-                                  .matrix_type = type,
-                                  .half_type = pack->manifest.half_type,
-                                  .identity = pack->manifest.digest};
-    w->guard = (struct underflow_guard){&w->weights, config, pack->files.name, convert_tiles};
-    return &w->weights;
+    *w = (struct pack_weights){{&ops, config, pack->files.name,
+                                quantized_type(quantization, pack->matrix_type),
+                                pack->manifest.half_type, pack->manifest.digest},
+                               pack,
+                               .is_as_stored = quantization == QUANTIZE_NONE};
+    *out = &w->weights;
+    for (int32_t i = 0; !w->is_as_stored && i < tensor_count(config); i++) {
+        struct tensor_spec tensor = tensor_at(config, i);
+        enum dtype stored = pack->tensors[i]->type, wanted = type_of(*out, &tensor);
+        if (dtype_is_quantized(stored) && stored != wanted)
+            return error_input(
+                err,
+                "%s is %s already, and cannot be quantised again to %s; use it as it "
+                "is, or start from its checkpoint or a 16-bit pack",
+                pack->files.name, dtype_name(stored), dtype_name(quantization));
+    }
+    return true;
 }

@@ -5,9 +5,10 @@
 #include "shard/pack/pack.h"
 #include "shard/weights.h"
 
-/* `type` is the pack's own, or one to which a 16-bit pack is quantised as it is read. The pack has
- * been matched to the config, and both are borrowed until the weights are closed. */
-struct weights *pack_weights_open(struct pack *pack, const struct model_config *config,
-                                  enum dtype type);
+/* Each matrix keeps its stored format, unless `quantization` asks to quantise the 16-bit ones. The
+ * pack has been matched to the config, and both are borrowed. Release *out even when this fails. */
+MUST_CHECK bool pack_weights_open(struct weights **out, struct pack *pack,
+                                  const struct model_config *config, enum dtype quantization,
+                                  struct error *err);
 
 #endif

@@ -43,10 +43,8 @@ static bool output_add(struct output *out, const void *bytes, int64_t n, struct 
 {
     sha256_add(&out->hash, bytes, (size_t)n);
     out->bytes += n;
-    if (file_write(out->fd, out->path, bytes, (size_t)n, err))
-        return true;
-    error_advise(err, "free some space, or write the pack somewhere else");
-    return false;
+    return file_write(out->fd, out->path, bytes, (size_t)n, err) ||
+           error_advise(err, "free some space, or write the pack somewhere else");
 }
 
 static bool output_pad_to(struct output *out, int64_t offset, struct error *err)

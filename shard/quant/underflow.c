@@ -17,12 +17,12 @@ static bool is_small(struct magnitudes sizes)
 
 static bool advise(enum dtype type, struct error *err)
 {
-    error_advise(err, "%s",
-                 dtype_is_quantized(type)
-                     ? "run it at 16 bits (for `pack`, --bits 16), and if it is float32, save it "
-                       "as bfloat16 first"
-                     : "save the model as bfloat16 and run it at 16 bits");
-    return false;
+    return error_advise(
+        err, "%s",
+        dtype_is_quantized(type)
+            ? "run it at 16 bits (for `pack`, --bits 16), and if it is float32, save it "
+              "as bfloat16 first"
+            : "save the model as bfloat16 and run it at 16 bits");
 }
 
 static const char *holder_of(enum dtype type)
@@ -31,23 +31,23 @@ static const char *holder_of(enum dtype type)
 }
 
 /* Widens the sizes by the matrix, but stops once it holds a weight of size `enough`. */
-static bool measure(struct magnitudes *sizes, const struct underflow_guard *guard,
+static bool measure(struct magnitudes *sizes, struct weights *weights,
                     const struct tensor_spec *tensor, float enough, struct error *err)
 {
-    enum dtype type = weights_type_of(guard->weights, tensor);
+    enum dtype type = weights_type_of(weights, tensor);
     int64_t data_bytes = tile_data_bytes(type, tensor->n_columns);
     int32_t end = tensor_tiles(tensor).end;
     int32_t step = (int32_t)min_i64(ceil_div(READ_BYTES, data_bytes), end);
     struct tile_run out = tile_run_open(type, tensor->n_columns, step);
     bool ok = true;
     for (int32_t tile = 0; ok && sizes->largest < enough && tile < end; tile += step)
-        ok = guard->convert(out, sizes, guard->weights, tensor,
-                            (struct range){tile, min_i32(tile + step, end)}, err);
+        ok = weights->ops->read_tiles(out, sizes, weights, tensor,
+                                      (struct range){tile, min_i32(tile + step, end)}, err);
     tile_run_close(out);
     return ok;
 }
 
-static bool search_matrix(const struct underflow_guard *guard, const struct tensor_spec *tensor,
+static bool search_matrix(struct weights *weights, const struct tensor_spec *tensor,
                           struct error *err)
 {
     struct magnitudes sizes = {0};
@@ -55,55 +55,55 @@ static bool search_matrix(const struct underflow_guard *guard, const struct tens
         struct tensor_spec part =
             tensor->n_copies == 1
                 ? *tensor
-                : tensor_of_expert(guard->config, tensor->role, tensor->layer, expert);
-        if (!measure(&sizes, guard, &part, SMALL_MATRIX, err))
+                : tensor_of_expert(weights->config, tensor->role, tensor->layer, expert);
+        if (!measure(&sizes, weights, &part, SMALL_MATRIX, err))
             return false;
     }
     if (!is_small(sizes))
         return true;
-    enum dtype type = weights_type_of(guard->weights, tensor);
+    enum dtype type = weights_type_of(weights, tensor);
     error_fill(err, ERROR_INPUT, "%s: %s: its weights are at most %g in size, and underflow %s%s",
-               guard->model_name, tensor->name, (double)sizes.largest, holder_of(type),
+               weights->model_name, tensor->name, (double)sizes.largest, holder_of(type),
                dtype_name(type));
     return advise(type, err);
 }
 
-static bool search_layer(const struct underflow_guard *guard, const struct tensor_spec *large,
-                         float largest, struct error *err)
+static bool search_layer(struct weights *weights, const struct tensor_spec *large, float largest,
+                         struct error *err)
 {
-    const struct model_config *config = guard->config;
+    const struct model_config *config = weights->config;
     struct range indices = tensors_of_layer(config, large->layer);
     for (int32_t i = indices.begin; i < indices.end; i++) {
         struct tensor_spec tensor = tensor_at(config, i);
         struct magnitudes sizes = {0};
-        if (tensor.n_columns > 0 && !measure(&sizes, guard, &tensor, INFINITY, err))
+        if (tensor.n_columns > 0 && !measure(&sizes, weights, &tensor, INFINITY, err))
             return false;
         if (sizes.least_at_risk > 0 && sizes.least_at_risk < SMALL_GROUP) {
-            enum dtype type = weights_type_of(guard->weights, &tensor);
+            enum dtype type = weights_type_of(weights, &tensor);
             error_fill(err, ERROR_INPUT,
                        "%s: %s has weights of size %g, which underflow %s%s, and %s has some of "
                        "size %g to amplify the loss",
-                       guard->model_name, tensor.name, (double)sizes.least_at_risk, holder_of(type),
-                       dtype_name(type), large->name, (double)largest);
+                       weights->model_name, tensor.name, (double)sizes.least_at_risk,
+                       holder_of(type), dtype_name(type), large->name, (double)largest);
             return advise(type, err);
         }
     }
     return true;
 }
 
-bool underflow_read_tiles(struct tile_run out, struct underflow_guard *guard,
+bool underflow_read_tiles(struct tile_run out, struct weights *weights,
                           const struct tensor_spec *tensor, struct range tiles, struct error *err)
 {
     struct magnitudes seen = {0};
-    if (!guard->convert(out, &seen, guard->weights, tensor, tiles, err))
+    if (!weights->ops->read_tiles(out, &seen, weights, tensor, tiles, err))
         return false;
-    uint32_t *searched = &guard->searched[tensor->layer + 1], role = 1U << tensor->role;
-    if (is_small(seen) && !(*searched & role) && !search_matrix(guard, tensor, err))
+    uint32_t *searched = &weights->searched[tensor->layer + 1], role = 1U << tensor->role;
+    if (is_small(seen) && !(*searched & role) && !search_matrix(weights, tensor, err))
         return false;
     *searched |= seen.largest > 0 ? role : 0;
     if (seen.largest < LARGE_WEIGHT || tensor->layer < 0 || *searched & WHOLE_LAYER)
         return true;
-    if (!search_layer(guard, tensor, seen.largest, err))
+    if (!search_layer(weights, tensor, seen.largest, err))
         return false;
     *searched |= WHOLE_LAYER;
     return true;

@@ -9,23 +9,10 @@
 #ifndef TRELLIS_SHARD_QUANT_UNDERFLOW_H
 #define TRELLIS_SHARD_QUANT_UNDERFLOW_H
 
-#include "shard/quant/tiling.h"
 #include "shard/weights.h"
 
-struct underflow_guard {
-    struct weights *weights;
-    const struct model_config *config; /* read only for tensors inside the layers */
-    const char *model_name;
-
-    /* Reads tiles as weights_ops.read_tiles does, and widens `sizes` by what it converts. */
-    bool (*convert)(struct tile_run out, struct magnitudes *sizes, struct weights *weights,
-                    const struct tensor_spec *tensor, struct range tiles, struct error *err);
-
-    uint32_t searched[MAX_LAYERS + 1]; /* by layer + 1: a bit for each role, and one for them all */
-};
-
-/* Calls the guard's convert(), and then checks the sizes that it saw. */
-MUST_CHECK bool underflow_read_tiles(struct tile_run out, struct underflow_guard *guard,
+/* Reads tiles through the weights' own read_tiles(), and then checks the sizes that it saw. */
+MUST_CHECK bool underflow_read_tiles(struct tile_run out, struct weights *weights,
                                      const struct tensor_spec *tensor, struct range tiles,
                                      struct error *err);
 

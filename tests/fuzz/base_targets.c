@@ -24,7 +24,9 @@ static bool run_encoding(struct span input)
     struct buffer text = {0}, again = {0};
     bool ok = accepted(encoding_to_utf8(&text, input.data, input.size, "input", &err), &err);
     EXPECT(!ok || (text.data && is_utf8(span_of(&text))));
-    if (ok && is_utf8(input) && !span_starts_with(input, span_of_text("\xEF\xBB\xBF")))
+    bool may_be_wide = input.size > 0 && memchr(input.data, 0, input.size);
+    if (ok && is_utf8(input) && !may_be_wide &&
+        !span_starts_with(input, span_of_text("\xEF\xBB\xBF")))
         EXPECT(span_equal(span_of(&text), input));
 
     /* A NUL after the mark of UTF-16 makes the mark of UTF-32. */

@@ -69,7 +69,7 @@ static void test_edited_manifests_are_refused(void)
     /* Old text, new text, and the expected words. */
     static const char *const cases[][3] = {
         {"trellis-pack", "trellis-webgpu-pack", "trellis-webgpu-pack"},
-        {"\"version\": 1", "\"version\": 3", "upgrade"},
+        {"\"version\": 2", "\"version\": 3", "upgrade"},
         {"tile16-word4", "row-major", "row-major"},
         {"languageModel", "voxelDecoder", "voxelDecoder"},
         {"languageModel", "litoDit", "\"heads\""},
@@ -80,7 +80,7 @@ static void test_edited_manifests_are_refused(void)
         {"\"offset\": 0", "\"offset\": -256", "-256"},
         {"\"shard\": 0", "\"shard\": 1", "\"shard\" is 1"},
         {"\"bytes\": 3072", "\"bytes\": 3000", "3072"},
-        {"\"bits\": 8", "\"bits\": 4", "\"bits\" is 4"},
+        {"\"bits\": 8", "\"bits\": 5", "\"bits\" is 5"},
         {"\"group_size\": 64", "\"group_size\": 32", "group_size"},
         {"symmetric-quantized", "palette", "palette"},
         {"\"digests_sha256\": \"", "\"digests_sha256\": \"g", "hexadecimal"},

@@ -139,7 +139,13 @@ def test_the_released_pack_computes_what_its_weights_say(tmp_path):
 def test_every_way_to_an_int4_pack_gives_the_same_one(packs, tmp_path):
     for bits in (16, 4):
         assert manifest_of(pack(packs[bits], tmp_path / str(bits), 4)) == manifest_of(packs[4])
-    assert {bits: manifest_of(packs[bits])["version"] for bits in packs} == {4: 2, 8: 1, 16: 1}
+    assert {manifest_of(packs[bits])["version"] for bits in packs} == {2}
+
+
+def test_a_pack_of_version_1_cannot_hold_int4(packs, tmp_path):
+    manifest = manifest_of(packs[4]) | {"version": 1}
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+    product.assert_names(product.refusal("plan", tmp_path), '"bits" is 4')
 
 
 @pytest.mark.parametrize(("tp", "pp"), [(1, 1), (2, 1), (3, 1), (1, 2)])
