@@ -79,7 +79,8 @@ DEVICE float mean_of_given_squares(const normalize &op, int32_t row)
     return sum / op.n_whole;
 }
 
-KERNEL(NORM_MAX_THREADS) norm_runs(const norm_args a)
+/* Asking for only one block keeps the assembler from spilling registers to fit a second. */
+KERNEL(NORM_MAX_THREADS, 1) norm_runs(const norm_args a)
 {
     const struct norm &norm = a.op.norm;
     run_share share(a);
