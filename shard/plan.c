@@ -147,6 +147,24 @@ static bool fill_from_last(int32_t *starts, const struct stage_loads *l, int64_t
     return begin == 0;
 }
 
+/* The layers of the stages between the first and the last, if all layers weighed the mean and each
+ * went in turn to the lightest stage. */
+static struct range deal_middle_layers(const struct stage_loads *l)
+{
+    int64_t mean = (l->total - l->embedding - l->head) / l->config->n_layers;
+    int32_t n_first = 0, n_middle = 0, n_last = 0;
+    for (int32_t i = 0; i < l->config->n_layers; i++) {
+        int64_t first = l->embedding + n_first * mean, last = l->head + n_last * mean;
+        if (l->pp > 2 && n_middle / (l->pp - 2) * mean <= min_i64(first, last))
+            n_middle++;
+        else if (first <= last)
+            n_first++;
+        else
+            n_last++;
+    }
+    return (struct range){n_first, n_first + n_middle};
+}
+
 static struct range share_layers(const struct model_config *config, int32_t stage, int32_t pp)
 {
     if (pp == 1)
@@ -163,20 +181,18 @@ static struct range share_layers(const struct model_config *config, int32_t stag
     }
     fill_from_last(starts, &l, limit);
 
-    /* Within the limit, each stage takes an even share of what is left, or more if the stages after
-     * it could not hold the rest. */
-    struct range layers = {0, 0};
-    int64_t left = l.total;
-    for (int32_t i = 0; i <= stage; i++) {
-        int64_t load = fixed_load(&l, i), even = left / (pp - i);
-        int32_t least_end = starts[min_i32(pp - 1 - i, config->n_layers + 1)];
-        for (layers.begin = layers.end; layers.end < config->n_layers; layers.end++) {
-            int64_t more = load + layer_load(&l, layers.end);
-            if (layers.end >= least_end && (load >= even || more > limit))
-                break;
-            load = more;
-        }
-        left -= load;
+    /* Within the limit, each stage ends where an even deal would, or later if the stages after it
+     * could not hold the rest. */
+    struct range middle = deal_middle_layers(&l), layers = {0, 0};
+    for (int32_t i = 0; i <= stage && layers.begin < config->n_layers; i++) {
+        int32_t dealt = i > 0 && pp > 2 ? range_share(range_size(middle), i - 1, pp - 2).end : 0;
+        int32_t end =
+            max_i32(middle.begin + dealt, starts[min_i32(pp - 1 - i, config->n_layers + 1)]);
+        int64_t room = limit - fixed_load(&l, i);
+        layers.begin = layers.end;
+        while (layers.end < min_i32(end, config->n_layers) &&
+               (room -= layer_load(&l, layers.end)) >= 0)
+            layers.end++;
     }
     return layers;
 }

@@ -129,6 +129,21 @@ static void test_no_cut_of_the_layers_is_better(void)
     check_layers(small(UNEVEN));
 }
 
+/* Llama 3 70B. Cuts that leave the last stage 8 layers have the same heaviest stage. */
+static void test_stages_below_the_heaviest_are_even_too(void)
+{
+    struct model_config config =
+        small("'num_hidden_layers': 80, 'hidden_size': 8192, 'intermediate_size': 28672,"
+              "'vocab_size': 128256, 'head_dim': 128, 'num_attention_heads': 64,"
+              "'num_key_value_heads': 8");
+    static const int32_t n_layers[] = {9, 11, 11, 10, 10, 10, 10, 9};
+    struct layout layout = {1, COUNT_OF(n_layers)};
+    for (int32_t stage = 0; stage < layout.pp; stage++) {
+        struct plan plan = plan_make(&config, layout, layout_ordered_rank(layout, stage, 0));
+        CHECK(range_size(plan.layers) == n_layers[stage]);
+    }
+}
+
 /* Returns how many stages hold the tensor; each of them must hold all of it. */
 static int32_t check_rows(const struct model_config *config, struct layout layout,
                           const struct tensor_spec *tensor)
@@ -232,6 +247,7 @@ static void test_layouts_are_completed_or_refused(void)
 
 TEST_MAIN(TEST(test_nine_heads_on_two_ranks_share_a_kv_head),
           TEST(test_no_cut_of_the_heads_is_better), TEST(test_no_cut_of_the_layers_is_better),
+          TEST(test_stages_below_the_heaviest_are_even_too),
           TEST(test_every_row_has_an_owner_on_any_layout), TEST(test_a_tied_head_is_the_embedding),
           TEST(test_an_mlp_is_cut_between_groups_where_that_costs_under_3_percent),
           TEST(test_layouts_are_completed_or_refused))
