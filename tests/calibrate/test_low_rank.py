@@ -142,6 +142,17 @@ def test_a_renamed_profile_keeps_its_factors(toy, tmp_path):
     assert factors.read_bytes() == before
 
 
+def test_the_factors_may_not_replace_the_scales_that_are_read(toy, tmp_path):
+    profile, text = tmp_path / "p.json", ("--text", toy.folder / "text.txt", "--max-tokens", 100)
+    profile.write_text("{}")  # with an old profile there, its factors may otherwise be replaced
+    scales = tmp_path / "p.factors.safetensors"
+    product.run("calibrate", toy, *text, "--kv-scales-out", scales)
+    before = scales.read_bytes()
+    said = product.refusal("calibrate", toy, *text, "--kv-scales", scales, "--low-rank-out", profile)
+    product.assert_names(said, scales, "the factors would replace")
+    assert scales.read_bytes() == before and profile.read_text() == "{}"
+
+
 def test_width_goes_to_the_layers_that_the_output_feels(tmp_path):
     def mute_layer_1(tensors):
         tensors["model.layers.1.self_attn.o_proj.weight"] *= 2.0**-10
