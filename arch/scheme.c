@@ -1,8 +1,8 @@
-#include "arch/scheme.h"
-
+/* The "quantization_config" of config.json. */
 #include <string.h>
 #include <strings.h>
 
+#include "arch/config.h"
 #include "base/json.h"
 
 enum { USUAL_BLOCK_SIDE = 128, MAX_BLOCK_SIDE = 1 << 20 };
@@ -90,9 +90,8 @@ static bool parse_compressed(struct checkpoint_scheme *scheme, const json_t *jso
 
 static bool parse_method(struct checkpoint_scheme *scheme, const json_t *json, struct error *err)
 {
-    if (member_is(json, "quant_method", "compressed-tensors")) {
+    if (member_is(json, "quant_method", "compressed-tensors"))
         return parse_compressed(scheme, json, err) || error_prefix(err, "compressed-tensors");
-    }
     scheme->fp8 = true;
     if (member_is(json, "quant_method", "fbgemm_fp8"))
         return true;

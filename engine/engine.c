@@ -116,8 +116,7 @@ static void settle(struct engine *e, struct request *r)
     if (!r->sequence.is_stopped || r->sequence.n_in_flight > 0)
         return;
     scheduler_retire(&e->scheduler, &r->sequence);
-    /* The logits do not tell where the overflow was, only that it came after the last finite ones.
-     */
+    /* The overflow may lie in any page after the last finite logits. */
     if (r->finish == FINISH_NOT_FINITE)
         page_pool_withdraw(&e->scheduler.pool, r->sequence.pages.ids, r->sequence.pages.n);
     if (!r->holds_cache)

@@ -175,12 +175,10 @@ bool generation_config_read(struct generation_config *g, struct source *source,
     }
     char *path = string_format("%s/%s", source_name(source), file);
     json_t *json = NULL;
-    ok = ok && json_parse(&json, bytes.data, bytes.size, path, err);
-    if (ok) {
-        ok = read_sampling(g, json, err) && check_implemented(json, g->do_sample, err) &&
-             read_lengths(g, json, err) && read_bans(g, json, config->vocab_size, err) &&
-             read_stops(g, json, tokenizer, err);
-    }
+    ok = ok && json_parse(&json, bytes.data, bytes.size, path, err) &&
+         read_sampling(g, json, err) && check_implemented(json, g->do_sample, err) &&
+         read_lengths(g, json, err) && read_bans(g, json, config->vocab_size, err) &&
+         read_stops(g, json, tokenizer, err);
     if (json && !ok) {
         error_prefix(err, "%s", path);
         error_advise(err, "give --generation-config none to run without the model's settings");

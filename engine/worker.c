@@ -45,7 +45,8 @@ static bool compile_programs(struct worker *w, struct error *err)
 bool worker_open(struct worker *w, const struct worker_setup *setup, struct error *err)
 {
     *w = (struct worker){.setup = *setup};
-    clipping_open(&w->clipping, &setup->kv);
+    if (kv_can_clip(&setup->kv))
+        kv_scales_fill(&w->clipping.peaks, setup->config, 0);
     return budget_fit_cache(&w->setup, err) && comm_agree(setup->comm, build_share(w, err), err) &&
            connect_ranks(w, err) && comm_agree(setup->comm, compile_programs(w, err), err);
 }
@@ -54,7 +55,7 @@ void worker_close(struct worker *w)
 {
     free(w->head_step);
     decoder_pass_close(&w->decoder_pass);
-    clipping_close(&w->clipping);
+    kv_scales_close(&w->clipping.peaks);
     kv_cache_close(&w->cache);
     decoder_weights_close(&w->weights);
     *w = (struct worker){0};
@@ -68,6 +69,32 @@ static bool run_head(struct worker *w, struct range outputs, struct error *err)
     return w->setup.backend->submit(w->setup.backend, w->head, w->head_step, err);
 }
 
+/* Collective, but only rank 0 waits. It learns whether fixed fp8 scales have clipped a key or a
+ * value anywhere in the job, and logs the first clipping. */
+static bool check_clipping(struct worker *w, struct error *err)
+{
+    const struct worker_setup *s = &w->setup;
+    struct clipping *c = &w->clipping;
+    if (!c->peaks.table)
+        return true;
+    if (!kv_cache_read_peaks(&c->peaks, &w->cache, s->backend, &s->plan, err))
+        return false;
+    struct saturation found = kv_peaks_saturation(&c->peaks, s->kv.scales);
+    if (comm_self(s->comm)->world_rank != 0)
+        return comm_report(s->comm, &found, sizeof found, err);
+
+    bool had_clipped = c->worst.n_layers > 0;
+    for (int32_t rank = 0; rank < comm_size(s->comm); rank++) {
+        if (rank > 0 && !comm_take_report(s->comm, rank, &found, sizeof found, err))
+            return false;
+        if (found.n_layers > 0 && found.excess > c->worst.excess)
+            c->worst = found;
+    }
+    if (!had_clipped && c->worst.n_layers > 0)
+        kv_saturation_warn(c->worst, "has begun to saturate");
+    return true;
+}
+
 void worker_run_step(struct worker *w, const struct step *step, logits_ready *on_logits,
                      void *context)
 {
@@ -79,7 +106,7 @@ void worker_run_step(struct worker *w, const struct step *step, logits_ready *on
         struct range outputs = {first, min_i32(first + HEAD_ROWS, n_outputs)};
         ok = run_head(w, outputs, &err) && (!on_logits || on_logits(context, outputs, &err));
     }
-    if (!ok || !b->wait(b, &err) || !clipping_check(&w->clipping, &w->cache, &w->setup, &err)) {
+    if (!ok || !b->wait(b, &err) || !check_clipping(w, &err)) {
         error_prefix(&err, "step %" PRId64, w->n_steps);
         comm_abort(w->setup.comm, &err);
     }

@@ -7,10 +7,10 @@
 
 #include "base/error.h"
 #include "comm/comm.h"
-#include "engine/clipping.h"
 #include "engine/limits.h"
 #include "kernels/backend.h"
 #include "kv/cache.h"
+#include "kv/peaks.h"
 #include "model/decoder.h"
 #include "shard/source.h"
 
@@ -25,6 +25,11 @@ struct worker_setup {
     struct kv_format kv;
     struct limits limits;
     bool keeps_all_peaks;
+};
+
+struct clipping {
+    struct kv_scales peaks;  /* this rank's; no table if nothing can clip */
+    struct saturation worst; /* on rank 0: the job's so far, and zero until something is clipped */
 };
 
 struct worker {

@@ -3,12 +3,7 @@
 #include "base/embed.h"
 
 #define EMBED(symbol, file) EMBED_FILE(symbol, BUILTIN_FOLDER file)
-
-#define EMBEDDED(symbol, file)                                                                     \
-    (struct memory_file)                                                                           \
-    {                                                                                              \
-        file, symbol, EMBEDDED_BYTES(symbol)                                                       \
-    }
+#define EMBEDDED(symbol, file) ((struct memory_file){file, symbol, EMBEDDED_BYTES(symbol)})
 
 EMBED(builtin_config, "config.json");
 EMBED(builtin_generation, "generation_config.json");

@@ -93,7 +93,7 @@ bool decoder_pass_record(struct decoder_pass *out, struct backend *backend,
     struct arena *arena = &out->arena;
     struct pass f = {&out->body, config, plan, plan_members(arena, config, plan), arena};
     f.mark = out->marks = arena_take(arena, (size_t)range_size(plan->layers) + 1, sizeof *f.mark);
-    if (!decoder_space_open(&f.s, backend, config, &cache->totals, largest, err))
+    if (!pass_allocate(&f, backend, &cache->totals, err))
         return false;
     out->logits = f.s.logits;
     out->best_ids = f.s.best_ids;

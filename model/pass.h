@@ -3,7 +3,25 @@
 #define TRELLIS_MODEL_PASS_H
 
 #include "model/decoder.h"
-#include "model/space.h"
+
+/* One rank's activations. Each tensor is wide enough for any layer, and has a row for each token
+ * unless it says otherwise. */
+struct decoder_space {
+    struct tensor x;                    /* [dim] */
+    struct tensor qkv;                  /* the tiles of this rank's q, then of its k, then its v */
+    struct tensor k_latents, v_latents; /* for a low-rank cache */
+    struct tensor v_sums;               /* attention's result while it is still in latents */
+    struct tensor heads;                /* [n_heads * head_dim] */
+    struct tensor result;               /* [dim]: a block's result, if a norm follows it */
+    struct tensor scores;               /* [experts] */
+    struct tensor hidden;               /* [ffn_dim] of a dense MLP */
+    struct tensor routed_hidden;        /* [ffn_dim] of an expert, for each routed row */
+    struct tensor routed;               /* [dim], for each routed row */
+    struct tensor kept, kept_heads;     /* x and heads, for each token whose logits are wanted */
+    struct tensor logits;               /* [vocab_size], for up to HEAD_ROWS kept tokens */
+    struct dev_ptr best_ids;            /* an int32 for each row of logits */
+    struct routing routing;
+};
 
 struct pass {
     struct program *p;
@@ -23,6 +41,10 @@ struct layer {
     const struct kv_layer *kv;
     bool is_last;
 };
+
+/* Allocates f->s, for steps up to the largest of f->p. The memory belongs to the back end. */
+MUST_CHECK bool pass_allocate(struct pass *f, struct backend *backend, const struct kv_totals *kv,
+                              struct error *err);
 
 /* How the stage's ranks divide an axis. `layer` may be NULL unless the axis is AXIS_FFN. */
 struct cut pass_cut(const struct pass *f, const struct layer_spec *layer, enum tensor_axis axis);

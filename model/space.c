@@ -1,6 +1,6 @@
-#include "model/space.h"
-
+/* The sizes of a language model's activations. */
 #include "model/allocator.h"
+#include "model/pass.h"
 
 /* The largest sizes that any layer needs. */
 struct layer_sizes {
@@ -21,13 +21,14 @@ static struct layer_sizes largest_sizes(const struct model_config *c)
     return most;
 }
 
-bool decoder_space_open(struct decoder_space *s, struct backend *backend,
-                        const struct model_config *c, const struct kv_totals *kv,
-                        const struct step *largest, struct error *err)
+bool pass_allocate(struct pass *f, struct backend *backend, const struct kv_totals *kv,
+                   struct error *err)
 {
+    const struct model_config *c = f->config;
+    struct decoder_space *s = &f->s;
     struct allocator *a = &(struct allocator){backend, err};
     struct layer_sizes most = largest_sizes(c);
-    int32_t n = largest->n_tokens, n_routed = n * most.n_chosen, n_kept = largest->n_outputs;
+    int32_t n = f->p->largest.n_tokens, n_kept = f->p->largest.n_outputs;
     int32_t q_dim = c->n_heads * c->head_dim, kv_dim = c->n_kv_heads * c->head_dim;
     s->x = allocator_tensor(a, n, c->dim);
     s->qkv = allocator_tensor(a, n, q_dim + 2 * kv_dim + 3 * TILE_ROWS);
@@ -38,8 +39,8 @@ bool decoder_space_open(struct decoder_space *s, struct backend *backend,
     s->result = allocator_tensor(a, n, most.result_dim);
     s->scores = allocator_tensor(a, n, most.n_experts);
     s->hidden = allocator_tensor(a, n, most.dense_dim);
-    s->routed_hidden = allocator_tensor(a, n_routed, most.expert_dim);
-    s->routed = allocator_tensor(a, n_routed, c->dim);
+    s->routed_hidden = allocator_tensor(a, n * most.n_chosen, most.expert_dim);
+    s->routed = allocator_tensor(a, n * most.n_chosen, c->dim);
     s->kept = allocator_tensor(a, n_kept, c->dim);
     s->kept_heads = allocator_tensor(a, n_kept, q_dim);
     s->logits = allocator_tensor(a, min_i32(n_kept, HEAD_ROWS), c->vocab_size);

@@ -212,16 +212,14 @@ static bool load_rope(struct dev_ptr *table, const struct loader *l, const struc
 static bool load_ropes(struct decoder_weights *w, const struct loader *l, int32_t n_positions)
 {
     const struct model_config *c = l->config;
-    struct dev_ptr tables[MAX_LAYER_KINDS]; /* by the first kind of layer with each RoPE */
-    bool is_loaded[MAX_LAYER_KINDS] = {0};
+    struct dev_ptr tables[MAX_LAYER_KINDS] = {0}; /* by the first kind of layer with each RoPE */
     for (int32_t layer = l->plan->layers.begin; layer < l->plan->layers.end; layer++) {
         const struct rope_config *rope = &config_layer(c, layer)->rope;
         int32_t kind = 0;
         while (!rope_equal(&c->kinds[kind].rope, rope))
             kind++;
-        if (!is_loaded[kind] && !load_rope(&tables[kind], l, rope, n_positions))
+        if (!tables[kind].addr && !load_rope(&tables[kind], l, rope, n_positions))
             return false;
-        is_loaded[kind] = true;
         w->layers[layer - l->plan->layers.begin].rope = tables[kind];
     }
     return true;

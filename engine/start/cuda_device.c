@@ -1,5 +1,4 @@
-#include "engine/start/cuda_device.h"
-
+/* Gives every rank a GPU, and chooses how the GPUs exchange. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,6 +7,7 @@
 #include "base/memory.h"
 #include "base/sha256.h"
 #include "comm/transport/nccl_mesh.h"
+#include "engine/start/device.h"
 #include "kernels/cuda/cuda.h"
 
 /* Ordinals cannot tell GPUs apart: under Slurm each rank may call its own GPU 0. */

@@ -5,7 +5,6 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "engine/start/check_same.h"
-#include "engine/start/cuda_device.h"
 #include "kernels/cpu/cpu.h"
 
 const char *device_features(void)

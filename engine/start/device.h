@@ -29,4 +29,17 @@ MUST_CHECK bool device_reopen(struct device *device, const struct device_setting
 
 void device_close(struct device *device);
 
+enum gpu_status {
+    GPUS_OPEN,
+    GPUS_ABSENT,   /* no rank has a GPU */
+    GPUS_UNUSABLE, /* some rank has a GPU, and some rank has none that works */
+    GPUS_REFUSED,  /* the GPUs work, but not together or not with the chosen transport */
+};
+
+/* The part of device_open() that only a build with CUDA has. Collective, with the same status on
+ * every rank. Any but GPUS_OPEN comes with an error. */
+MUST_CHECK enum gpu_status cuda_device_open(struct device *device, struct findings *findings,
+                                            const struct device_settings *settings,
+                                            struct comm *comm, struct error *err);
+
 #endif

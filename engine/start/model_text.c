@@ -60,18 +60,13 @@ bool model_open_tokenizer(struct tokenizer **out, struct source *source, bool ne
 /* Room for a whole tokenizer_config.json. The template itself has a lower limit. */
 enum { MAX_CUSTOM_BYTES = 16 << 20 };
 
-static bool read_own_templates(struct chat_files *files, struct source *source, struct error *err)
-{
-    return source_read_file(&files->template_jinja, source, "chat_template.jinja", err) &&
-           source_read_file(&files->template_json, source, "chat_template.json", err) &&
-           source_read_file(&files->tool_jinja, source, TOOL_TEMPLATE_FILE, err);
-}
-
 static bool read_template(struct chat_files *files, struct source *source, struct error *err)
 {
     const char *path = files->custom_path;
     if (!path)
-        return read_own_templates(files, source, err);
+        return source_read_file(&files->template_jinja, source, "chat_template.jinja", err) &&
+               source_read_file(&files->template_json, source, "chat_template.json", err) &&
+               source_read_file(&files->tool_jinja, source, TOOL_TEMPLATE_FILE, err);
     if (!path_exists(path) && (strstr(path, "{{") || strstr(path, "{%")))
         return error_input(err, "--chat-template takes a file, not a template's text; save the "
                                 "template and give its path");

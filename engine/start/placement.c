@@ -12,8 +12,8 @@ enum { GPU_RANK_CORES = 2 };
 
 struct node {
     int32_t number;
-    struct range cores; /* indices in team.cores */
-    int32_t n_ranks, n_placed;
+    struct range cores;                  /* indices in team.cores */
+    int32_t n_ranks, n_vacant, n_placed; /* a vacant place is one that no member has yet */
 };
 
 struct team {
@@ -76,21 +76,20 @@ static struct node *roomiest(const struct team *team)
 /* Neighbouring ranks exchange the most, so they get neighbouring places. */
 static void assign_the_rest(struct team *team, int32_t n_left)
 {
-    int32_t *n_free = memory_zeroed((size_t)team->n_nodes, sizeof *n_free), at = 0;
     for (int32_t i = 0; i < n_left; i++) {
         struct node *node = roomiest(team);
         node->n_ranks++;
-        n_free[node - team->nodes]++;
+        node->n_vacant++;
     }
+    struct node *node = team->nodes;
     for (struct member *m = team->members; m < team->members + team->n_members; m++) {
         if (m->node)
             continue;
-        while (n_free[at] == 0)
-            at++;
-        n_free[at]--;
-        m->node = &team->nodes[at];
+        while (node->n_vacant == 0)
+            node++;
+        node->n_vacant--;
+        m->node = node;
     }
-    free(n_free);
 }
 
 static void give_parts_of_nodes(struct team *team)

@@ -1,7 +1,8 @@
 /* The MLP, dense or as a mixture of experts:
  *
- *   x += norm(Wdown (act(Wgate norm(x)) * Wup norm(x)))      or a weighted sum of a few such
- * experts */
+ *   x += norm(Wdown (act(Wgate norm(x)) * Wup norm(x)))
+ *
+ * A mixture adds a weighted sum of a few such MLPs, and has no outer norm. */
 #include "model/pass.h"
 
 static struct linear gated_hidden(const struct pass *f, struct layer l, struct tensor out)
