@@ -18,7 +18,6 @@ enum { ENOUGH_TOKENS = 16384 };
 
 struct low_rank_run {
     const struct calibration_request *request;
-    struct lapack lapack;
     struct windows text, held_out;
     struct limits limits;
     float *dense_x; /* the first job's final activations on the held-out text */
@@ -101,7 +100,7 @@ static bool make_files(struct low_rank_run *s, struct job *job, struct layer_hoo
 {
     struct profile_writer *w = &s->writer;
     struct calibrator c;
-    bool ok = calibrator_open(&c, hooks, &s->lapack, &w->goal, &w->profile, err);
+    bool ok = calibrator_open(&c, hooks, &w->goal, &w->profile, err);
     if (ok)
         calibrator_observe(&c, &s->text);
     ok =
@@ -237,16 +236,15 @@ static bool run_jobs(struct low_rank_run *s, struct comm *comm, struct error *er
     if (!given->kv_scales && given->kv_cache != KV_BF16 && given->kv_cache != KV_F16)
         reduced.model.kv_scales = o->kv_scales_out;
     work = (struct job_work){0, true, reuse_limits, NULL, s, NULL, score};
-    if (job_run(&reduced, comm, &work, err))
-        return true;
-    return error_prefix(err, "%s is written, but scoring it failed", o->low_rank_out);
+    return job_run(&reduced, comm, &work, err) ||
+           error_prefix(err, "%s is written, but scoring it failed", o->low_rank_out);
 }
 
 bool calibrate_low_rank(const struct calibration_request *request, struct comm *comm,
                         struct error *err)
 {
     struct low_rank_run s = {request};
-    bool ok = comm_agree(comm, lapack_open(&s.lapack, err), err) && run_jobs(&s, comm, err);
+    bool ok = comm_agree(comm, lapack_open(err), err) && run_jobs(&s, comm, err);
     windows_close(&s.text);
     windows_close(&s.held_out);
     free(s.dense_x);

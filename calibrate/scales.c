@@ -67,17 +67,17 @@ static bool write_scales(struct job *job, struct kv_scales *peaks, void *context
 {
     struct calibration *c = context;
     const struct calibration_settings *o = c->request->settings;
-    bool ok = calibrate_write_scales(&c->file, peaks, job, o->one_scale, err);
-    if (ok && c->request->prints_json)
+    if (!calibrate_write_scales(&c->file, peaks, job, o->one_scale, err))
+        return false;
+    if (c->request->prints_json)
         return output_json(json_pack("{s:o, s:i, s:i, s:i, s:i}", "kv_scales",
                                      json_from_name(o->kv_scales_out), "tokens", c->windows.ids.n,
                                      "windows", windows_count(&c->windows), "layers",
                                      peaks->n_layers, "tp", job->layout.tp),
                            err);
-    if (ok)
-        printf("%s is written, from %d tokens; pass it to --kv-scales on any layout\n",
-               o->kv_scales_out, c->windows.ids.n);
-    return ok;
+    printf("%s is written, from %d tokens; pass it to --kv-scales on any layout\n",
+           o->kv_scales_out, c->windows.ids.n);
+    return true;
 }
 
 bool calibrate_scales(const struct calibration_request *request, struct comm *comm,

@@ -31,24 +31,6 @@ static size_t peak_bytes(const struct kv_cache *cache, const struct plan *plan)
     return (size_t)first_peak(cache, range_size(plan->layers), KV_KEYS) * sizeof(float);
 }
 
-static bool open_peaks(struct kv_cache *cache, struct backend *b, const struct plan *plan,
-                       bool keeps_all, struct error *err)
-{
-    cache->n_peaks = range_size(plan->kv_heads);
-    cache->host_peaks = memory_zeroed(1, peak_bytes(cache, plan));
-    if (!b->alloc(b, &cache->peaks, (int64_t)peak_bytes(cache, plan), err))
-        return false;
-    for (int32_t i = 0; i < range_size(plan->layers); i++) {
-        for (enum kv_side side = KV_KEYS; side <= KV_VALUES; side++) {
-            struct kv_stream *s = &cache->layers[i].streams[side];
-            if (keeps_all || (s->type == DTYPE_FP8 && !s->has_exponents))
-                s->peaks =
-                    dev_ptr_at(cache->peaks, first_peak(cache, i, side) * (int64_t)sizeof(float));
-        }
-    }
-    return true;
-}
-
 bool kv_cache_open(struct kv_cache *cache, struct backend *backend, const struct kv_format *format,
                    const struct plan *plan, int32_t n_pages, bool keeps_all_peaks,
                    struct error *err)
@@ -56,8 +38,13 @@ bool kv_cache_open(struct kv_cache *cache, struct backend *backend, const struct
     struct kv_share share;
     cache->totals = kv_totals_of(format, plan);
     cache->layers = memory_zeroed((size_t)range_size(plan->layers), sizeof *cache->layers);
-    for (int32_t layer = plan->layers.begin; layer < plan->layers.end; layer++) {
-        struct kv_layer *kv = &cache->layers[layer - plan->layers.begin];
+    cache->n_peaks = range_size(plan->kv_heads);
+    cache->host_peaks = memory_zeroed(1, peak_bytes(cache, plan));
+    if ((keeps_all_peaks || kv_can_clip(format)) &&
+        !backend->alloc(backend, &cache->peaks, (int64_t)peak_bytes(cache, plan), err))
+        return false;
+    for (int32_t i = 0, layer = plan->layers.begin; layer < plan->layers.end; i++, layer++) {
+        struct kv_layer *kv = &cache->layers[i];
         for (enum kv_side side = KV_KEYS; side <= KV_VALUES; side++) {
             kv_share_of(&share, format, plan, layer, side, n_pages);
             struct projection_source from = {format, plan, &share, layer, side};
@@ -65,10 +52,12 @@ bool kv_cache_open(struct kv_cache *cache, struct backend *backend, const struct
                              kv_scales_of(format->scales, layer, side), err) ||
                 (kv_is_latent(&share.stream) && !kv_projections_load(kv, backend, &from, err)))
                 return false;
+            if (keeps_all_peaks || (share.stream.type == DTYPE_FP8 && !share.stream.has_exponents))
+                kv->streams[side].peaks =
+                    dev_ptr_at(cache->peaks, first_peak(cache, i, side) * (int64_t)sizeof(float));
         }
     }
-    return !(keeps_all_peaks || kv_can_clip(format)) ||
-           open_peaks(cache, backend, plan, keeps_all_peaks, err);
+    return true;
 }
 
 void kv_cache_close(struct kv_cache *cache)

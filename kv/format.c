@@ -2,7 +2,8 @@
 
 #include "kernels/op.h"
 
-const struct latent_spec *kv_latent_spec(const struct kv_format *f, int32_t layer,
+/* The widths of a stream's latents, or NULL for a dense stream. */
+static const struct latent_spec *spec_of(const struct kv_format *f, int32_t layer,
                                          enum kv_side side)
 {
     return f->profile && f->profile->layers[layer][side].n_units > 0
@@ -12,7 +13,7 @@ const struct latent_spec *kv_latent_spec(const struct kv_format *f, int32_t laye
 
 static enum dtype asked_type(const struct kv_format *f, int32_t layer, enum kv_side side)
 {
-    const struct latent_spec *spec = kv_latent_spec(f, layer, side);
+    const struct latent_spec *spec = spec_of(f, layer, side);
     return !spec || (spec->type == DTYPE_BF16 && f->type == DTYPE_F16) ? f->type : spec->type;
 }
 
@@ -28,7 +29,7 @@ bool kv_has_fp8(const struct kv_format *f, enum kv_kinds kinds)
     for (int32_t layer = 0; layer < f->config->n_layers; layer++)
         for (enum kv_side side = KV_KEYS; side <= KV_VALUES; side++)
             if (kv_stream_type(f, layer, side) == DTYPE_FP8 &&
-                (kinds & (kv_latent_spec(f, layer, side) ? KV_LATENT : KV_DENSE)))
+                (kinds & (spec_of(f, layer, side) ? KV_LATENT : KV_DENSE)))
                 return true;
     return false;
 }
@@ -41,7 +42,7 @@ bool kv_can_clip(const struct kv_format *f)
 void kv_share_of(struct kv_share *share, const struct kv_format *f, const struct plan *plan,
                  int32_t layer, enum kv_side side, int32_t n_pages)
 {
-    const struct latent_spec *spec = kv_latent_spec(f, layer, side);
+    const struct latent_spec *spec = spec_of(f, layer, side);
     struct kv_stream *s = &share->stream;
     *s = (struct kv_stream){kv_stream_type(f, layer, side), range_size(plan->kv_heads),
                             f->config->head_dim, n_pages};

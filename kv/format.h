@@ -17,10 +17,6 @@ struct kv_format {
     struct kv_factors *factors;
 };
 
-/* The widths of a stream's latents, or NULL for a dense stream. */
-const struct latent_spec *kv_latent_spec(const struct kv_format *f, int32_t layer,
-                                         enum kv_side side);
-
 /* Attention takes f16 only on both sides, so beside fp8 or mixed latents 16 bits are bf16. */
 enum dtype kv_stream_type(const struct kv_format *f, int32_t layer, enum kv_side side);
 

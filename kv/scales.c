@@ -140,10 +140,8 @@ bool kv_scales_parse(struct kv_scales *scales, const struct buffer *bytes, const
     bool ok = read_document(scales, root, err);
     if (ok)
         warn_of_doubts(scales, root, name, config);
-    else
-        error_prefix(err, "%s", name);
     json_decref(root);
-    return ok;
+    return ok || error_prefix(err, "%s", name);
 }
 
 bool kv_scales_open(struct kv_scales *scales, const char *path, const struct model_config *config,

@@ -75,7 +75,7 @@ static void store_vector(const struct basis *out, int64_t v, const double *down,
 
 /* With M = R^T R and R C R^T = E L E^T: down = E^T R, and up = R^-1 E. */
 bool basis_solve(const struct basis *out, double *gains, int32_t n_vectors,
-                 const struct basis_problem *p, const struct lapack *lapack, struct error *err)
+                 const struct basis_problem *p, struct error *err)
 {
     int32_t n = p->n;
     double *r = p->metric, size = mean_diagonal(r, n);
@@ -84,17 +84,17 @@ bool basis_solve(const struct basis *out, double *gains, int32_t n_vectors,
     normalize_metric(r, n, size);
     double *values = memory_zeroed((size_t)n * (1 + 2 * (size_t)n_vectors), sizeof *values);
     double *down = values + n, *up = down + (int64_t)n * n_vectors;
-    int status = lapack->dpotrf(LAPACK_COL_MAJOR, 'U', n, r, n);
+    int status = lapack.dpotrf(LAPACK_COL_MAJOR, 'U', n, r, n);
     if (status == 0)
-        status = lapack->dsygst(LAPACK_COL_MAJOR, 2, 'U', n, p->covariance, n, r, n);
+        status = lapack.dsygst(LAPACK_COL_MAJOR, 2, 'U', n, p->covariance, n, r, n);
     if (status == 0)
-        status = lapack->dsyevd(LAPACK_COL_MAJOR, 'V', 'U', n, p->covariance, n, values);
+        status = lapack.dsyevd(LAPACK_COL_MAJOR, 'V', 'U', n, p->covariance, n, values);
     take_leading(down, p->covariance, n, n_vectors);
     take_leading(up, p->covariance, n, n_vectors);
-    lapack->dtrmm(CblasColMajor, CblasLeft, CblasUpper, CblasTrans, CblasNonUnit, n, n_vectors, 1,
-                  r, n, down, n);
-    lapack->dtrsm(CblasColMajor, CblasLeft, CblasUpper, CblasNoTrans, CblasNonUnit, n, n_vectors, 1,
-                  r, n, up, n);
+    lapack.dtrmm(CblasColMajor, CblasLeft, CblasUpper, CblasTrans, CblasNonUnit, n, n_vectors, 1, r,
+                 n, down, n);
+    lapack.dtrsm(CblasColMajor, CblasLeft, CblasUpper, CblasNoTrans, CblasNonUnit, n, n_vectors, 1,
+                 r, n, up, n);
     for (int64_t v = 0; v < n; v++) {
         gains[v] = fmax(values[n - 1 - v], 0) * size;
         out->mean[v] = (float)p->mean[v];
@@ -108,17 +108,16 @@ bool basis_solve(const struct basis *out, double *gains, int32_t n_vectors,
 }
 
 void basis_truncate(float *out, const float *in, int32_t n_rows, int32_t stride,
-                    const struct basis *basis, int32_t n, int32_t width,
-                    const struct lapack *lapack)
+                    const struct basis *basis, int32_t n, int32_t width)
 {
     float *latents = memory_zeroed((size_t)n_rows, (size_t)width * sizeof *latents);
     for (int64_t row = 0; row < n_rows; row++)
         for (int32_t i = 0; i < n; i++)
             out[row * stride + i] = in[row * stride + i] - basis->mean[i];
-    lapack->sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, n_rows, width, n, 1, out, stride,
-                  basis->down, n, 0, latents, width);
-    lapack->sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, n_rows, n, width, 1, latents, width,
-                  basis->up, n, 0, out, stride);
+    lapack.sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, n_rows, width, n, 1, out, stride,
+                 basis->down, n, 0, latents, width);
+    lapack.sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, n_rows, n, width, 1, latents, width,
+                 basis->up, n, 0, out, stride);
     for (int64_t row = 0; row < n_rows; row++)
         for (int32_t i = 0; i < n; i++)
             out[row * stride + i] += basis->mean[i];

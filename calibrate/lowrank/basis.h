@@ -19,12 +19,10 @@ struct basis_problem {
 
 /* Fills the first n_vectors. `gains` gets, for each of all n, the error that dropping it adds. */
 MUST_CHECK bool basis_solve(const struct basis *out, double *gains, int32_t n_vectors,
-                            const struct basis_problem *problem, const struct lapack *lapack,
-                            struct error *err);
+                            const struct basis_problem *problem, struct error *err);
 
 /* Takes vectors that lie `stride` floats apart to latents of this width, and back. */
 void basis_truncate(float *out, const float *in, int32_t n_rows, int32_t stride,
-                    const struct basis *basis, int32_t n, int32_t width,
-                    const struct lapack *lapack);
+                    const struct basis *basis, int32_t n, int32_t width);
 
 #endif

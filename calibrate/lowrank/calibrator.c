@@ -7,7 +7,6 @@
 #include "base/progress.h"
 #include "base/random.h"
 #include "calibrate/lowrank/allot.h"
-#include "calibrate/lowrank/sensitivity.h"
 #include "calibrate/lowrank/weight_products.h"
 #include "model/rope.h"
 
@@ -24,7 +23,8 @@ static const struct worker_setup *setup_of(const struct calibrator *c)
 int32_t *calibrator_widths(const struct calibrator *c, int32_t layer, enum kv_side side)
 {
     const struct model_config *config = setup_of(c)->config;
-    return c->widths + ((int64_t)side * config->n_layers + layer) * config->n_kv_heads;
+    int32_t n_units = config->n_kv_heads / (side == KV_KEYS ? 1 : c->goal.value_group);
+    return c->widths + (int64_t)side * config->n_layers * config->n_kv_heads + layer * n_units;
 }
 
 static size_t count_widths(const struct model_config *config)
@@ -61,8 +61,8 @@ static void plan_reduction(struct calibrator *c, int32_t layer, enum kv_side sid
     if (runs_trials(c) && range_has(s->plan.layers, layer) && range_size(s->plan.kv_heads) > 0)
         r->held.begin = s->plan.kv_heads.begin / unit_heads;
     r->moments = arena_take(&c->arena, (size_t)r->n_units, sizeof *r->moments);
-    r->bases = arena_take(&c->arena, (size_t)r->n_units, sizeof *r->bases);
-    r->gains = c->gains + (calibrator_widths(c, layer, side) - c->widths) * s->config->head_dim;
+    r->bases = c->bases + ((int64_t)layer * 2 + side) * s->config->n_kv_heads;
+    r->gains = c->gains + ((int64_t)side * s->config->n_layers + layer) * r->n_units * r->n;
 }
 
 /* A unit's statistics give way to a basis of the same size. Solving a unit needs room for
@@ -102,15 +102,16 @@ static void open_statistics(struct calibrator *c, int32_t layer, const struct re
             readers_of(c, layer, head)->products = arena_take(&c->arena, d * d, sizeof(double));
 }
 
-bool calibrator_open(struct calibrator *c, struct layer_hooks *hooks, const struct lapack *lapack,
+bool calibrator_open(struct calibrator *c, struct layer_hooks *hooks,
                      const struct calibration_goal *goal, const struct kv_profile *profile,
                      struct error *err)
 {
     const struct model_config *config = hooks->worker->setup.config;
     size_t n_widths = count_widths(config);
-    *c = (struct calibrator){hooks, lapack, *goal};
+    *c = (struct calibrator){hooks, *goal};
     c->layers = arena_take(&c->arena, (size_t)config->n_layers, sizeof *c->layers);
     c->readers = arena_take(&c->arena, n_widths / 2, sizeof *c->readers);
+    c->bases = arena_take(&c->arena, n_widths, sizeof *c->bases);
     c->widths = arena_take(&c->arena, n_widths, sizeof *c->widths);
     c->gains = arena_take(&c->arena, n_widths * (size_t)config->head_dim, sizeof *c->gains);
     for (int32_t i = 0; goal->has_widths && i < 2 * config->n_layers; i++) {
@@ -147,12 +148,12 @@ static void observe_layer(struct calibrator *c, int32_t layer, const float *rope
     for (enum kv_side side = KV_KEYS; side <= KV_VALUES; side++) {
         const struct reduction *r = &c->layers[layer][side];
         for (int32_t unit = r->held.begin; unit < r->held.end; unit++)
-            moments_add(&r->moments[unit], c->lapack, c->hooks->kv[side] + unit * r->n,
-                        c->hooks->n_positions, r->n_units * r->n);
+            moments_add(&r->moments[unit], c->hooks->kv[side] + unit * r->n, c->hooks->n_positions,
+                        r->n_units * r->n);
     }
     for (int32_t head = 0; head < setup_of(c)->config->n_kv_heads; head++)
         if (readers_of(c, layer, head)->products)
-            readers_add(readers_of(c, layer, head), c->lapack, c->hooks, rope, layer, head, seed);
+            readers_add(readers_of(c, layer, head), c->hooks, rope, layer, head, seed);
 }
 
 void calibrator_observe(struct calibrator *c, const struct windows *text)
@@ -220,18 +221,16 @@ static bool solve_unit(struct calibrator *c, int32_t layer, enum kv_side side, i
     bool ok = true;
     if (c->goal.plain_svd) {
         memset(m->products, 0, n * n * sizeof *m->products);
-        ok =
-            weight_products_of_rows(m->products, mean, s->source, s->config, place, c->lapack, err);
+        ok = weight_products_of_rows(m->products, mean, s, place, err);
     } else {
-        moments_finish(mean, m, c->lapack, sink_weight(c, place));
+        moments_finish(mean, m, sink_weight(c, place));
         fill_metric(metric, c, place, outputs);
     }
     int32_t n_vectors = c->goal.has_widths ? calibrator_widths(c, layer, side)[unit] : r->n;
     r->bases[unit] =
         basis_at(memory_zeroed(basis_floats(r->n, n_vectors), sizeof(float)), r->n, n_vectors);
     struct basis_problem problem = {r->n, m->products, metric, mean, m->least, m->most};
-    ok = ok &&
-         basis_solve(&r->bases[unit], r->gains + unit * r->n, n_vectors, &problem, c->lapack, err);
+    ok = ok && basis_solve(&r->bases[unit], r->gains + unit * r->n, n_vectors, &problem, err);
     if (!range_has(owned_units(c, layer, r->unit_heads), unit))
         memset(r->gains + unit * r->n, 0, n * sizeof *r->gains);
     moments_close(m);
@@ -247,9 +246,8 @@ static bool solve_layer(struct calibrator *c, int32_t layer, struct error *err)
                           values->held.end * values->unit_heads};
     size_t d = (size_t)s->config->head_dim;
     double *outputs = memory_zeroed((size_t)heads.end, d * d * sizeof *outputs);
-    bool ok =
-        c->goal.plain_svd || range_size(heads) == 0 ||
-        weight_products_of_outputs(outputs, s->source, s->config, layer, heads, c->lapack, err);
+    bool ok = c->goal.plain_svd || range_size(heads) == 0 ||
+              weight_products_of_outputs(outputs, s, layer, heads, err);
     for (enum kv_side side = KV_KEYS; side <= KV_VALUES; side++) {
         struct range held = c->layers[layer][side].held;
         for (int32_t unit = held.begin; ok && unit < held.end; unit++)
@@ -281,16 +279,11 @@ static void allot_side(struct calibrator *c, enum kv_side side)
 {
     const struct model_config *config = setup_of(c)->config;
     const struct reduction *r = &c->layers[0][side];
-    if (r->n_units == 0)
-        return;
-    int32_t *widths = memory_zeroed((size_t)config->n_layers, (size_t)r->n_units * sizeof *widths);
-    allot_widths(widths,
-                 &(struct allotment){config->n_layers, r->n_units, r->unit_heads, config->head_dim,
-                                     c->goal.keep[side], c->goal.plain_svd ? NULL : r->gains});
-    for (int32_t layer = 0; layer < config->n_layers; layer++)
-        memcpy(calibrator_widths(c, layer, side), widths + layer * r->n_units,
-               (size_t)r->n_units * sizeof *widths);
-    free(widths);
+    struct allotment a = {config->n_layers,   r->n_units,
+                          r->unit_heads,      config->head_dim,
+                          c->goal.keep[side], c->goal.plain_svd ? NULL : r->gains};
+    if (r->n_units > 0)
+        allot_widths(calibrator_widths(c, 0, side), &a);
 }
 
 static void choose_widths(struct calibrator *c, const struct windows *text)
@@ -299,7 +292,7 @@ static void choose_widths(struct calibrator *c, const struct windows *text)
     size_t n_widths = count_widths(s->config);
     merge(s->comm, c->gains, n_widths * (size_t)s->config->head_dim * sizeof *c->gains);
     if (runs_trials(c))
-        sensitivity_weigh_gains(c, text);
+        calibrator_weigh_gains(c, text);
     if (comm_self(s->comm)->world_rank == 0) {
         allot_side(c, KV_KEYS);
         allot_side(c, KV_VALUES);

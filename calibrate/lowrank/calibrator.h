@@ -29,11 +29,11 @@ struct reduction {
 
 struct calibrator {
     struct layer_hooks *hooks;
-    const struct lapack *lapack;
     struct calibration_goal goal;
     struct reduction (*layers)[2];
     struct readers *readers; /* [layer][KV head] */
-    int32_t *widths;         /* [side][layer][unit], with room for n_kv_heads units in a layer */
+    struct basis *bases;     /* [layer][side][unit], as kv_factors_write() takes them */
+    int32_t *widths;         /* [side][layer][unit], with room for a unit of each head on a side */
     double *gains;           /* [side][layer][unit][vector] */
     struct arena arena;
 };
@@ -42,9 +42,9 @@ struct calibrator {
 int32_t *calibrator_widths(const struct calibrator *c, int32_t layer, enum kv_side side);
 
 /* Only rank 0's `goal` counts, and the widths of its `profile` if the goal has widths. Borrows the
- * hooks and the library. */
+ * hooks. */
 MUST_CHECK bool calibrator_open(struct calibrator *c, struct layer_hooks *hooks,
-                                const struct lapack *lapack, const struct calibration_goal *goal,
+                                const struct calibration_goal *goal,
                                 const struct kv_profile *profile, struct error *err);
 
 /* Runs the text, and gathers its statistics. */
@@ -53,6 +53,10 @@ void calibrator_observe(struct calibrator *c, const struct windows *text);
 /* Afterwards every rank has the widths, and rank 0 has the basis of every unit. */
 MUST_CHECK bool calibrator_solve(struct calibrator *c, const struct windows *text,
                                  struct error *err);
+
+/* Narrows each reduction alone, and scales its gains so that the dropped ones add up to the KL
+ * divergence that this caused. Only rank 0's gains are right afterwards. A part of solving. */
+void calibrator_weigh_gains(struct calibrator *c, const struct windows *text);
 
 void calibrator_close(struct calibrator *c);
 

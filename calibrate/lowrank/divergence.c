@@ -38,8 +38,8 @@ void divergence_add(struct divergence *sum, struct layer_hooks *hooks, const flo
     const struct worker_setup *s = &hooks->worker->setup;
     if (s->plan.stage != s->plan.layout.pp - 1)
         return;
-    int32_t n_scored = (int32_t)ceil_div(hooks->n_positions - 1, stride),
-            most = hooks_logit_rows(hooks);
+    int32_t n_scored = (int32_t)ceil_div(hooks->n_positions - 1, stride);
+    int32_t most = hooks->worker->decoder_pass.head.largest.n_outputs;
     int64_t vocab = s->config->vocab_size;
     float *dense = NULL, *other = NULL;
     if (s->plan.tp_rank == 0) {

@@ -4,10 +4,12 @@
 
 #include "base/library.h"
 
-#define FIND(field, function) library_find(&lapack->field, library, SYMBOL_OF(function))
+#define FIND(field, function) library_find(&lapack.field, library, SYMBOL_OF(function))
+
+struct lapack lapack;
 
 /* Some systems keep CBLAS in the BLAS that LAPACKE loads, and some keep all of it in OpenBLAS. */
-bool lapack_open(struct lapack *lapack, struct error *err)
+bool lapack_open(struct error *err)
 {
     setenv("OPENBLAS_NUM_THREADS", "1", 1);
     setenv("OMP_NUM_THREADS", "1", 1);

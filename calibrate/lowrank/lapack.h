@@ -18,18 +18,20 @@ struct lapack {
     __typeof__(LAPACKE_dsyevd) *dsyevd;
 };
 
-/* Sets environment variables, so it comes before a back end starts threads. The library stays
- * open for the life of the process. */
-MUST_CHECK bool lapack_open(struct lapack *lapack, struct error *err);
+extern struct lapack lapack;
+
+/* Fills `lapack` for the life of the process. Sets environment variables, so it comes before a back
+ * end starts threads. */
+MUST_CHECK bool lapack_open(struct error *err);
 
 /* Adds weight * (the sum of y y^T over the rows y of [n_rows][n]) to a symmetric matrix. All such
  * matrices here are column-major, with only the upper triangle filled. */
-static inline void lapack_add_products(const struct lapack *lapack, double *sum, const double *rows,
-                                       int n_rows, int n, double weight)
+static inline void lapack_add_products(double *sum, const double *rows, int n_rows, int n,
+                                       double weight)
 {
     if (n_rows > 0)
-        lapack->dsyrk(CblasColMajor, CblasUpper, CblasNoTrans, n, n_rows, weight, rows, n, 1, sum,
-                      n);
+        lapack.dsyrk(CblasColMajor, CblasUpper, CblasNoTrans, n, n_rows, weight, rows, n, 1, sum,
+                     n);
 }
 
 #endif

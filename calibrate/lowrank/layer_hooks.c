@@ -256,11 +256,6 @@ void hooks_finish(struct layer_hooks *h, float *x, int32_t layer)
     hooks_leave(h, x);
 }
 
-int32_t hooks_logit_rows(const struct layer_hooks *h)
-{
-    return h->worker->decoder_pass.head.largest.n_outputs;
-}
-
 void hooks_logits(struct layer_hooks *h, float *out, const float *x, int32_t n_rows, int32_t stride)
 {
     struct worker *w = h->worker;

@@ -58,8 +58,7 @@ void hooks_run_layer(struct layer_hooks *h, float *out, const float *in, int32_t
 void hooks_finish(struct layer_hooks *h, float *x, int32_t layer);
 
 /* On the last stage, gives the logits of n_rows of the final x that lie `stride` rows apart. n_rows
- * is at most hooks_logit_rows(), and `out` may be NULL. */
-int32_t hooks_logit_rows(const struct layer_hooks *h);
+ * is at most what the head takes in a step, and `out` may be NULL. */
 void hooks_logits(struct layer_hooks *h, float *out, const float *x, int32_t n_rows,
                   int32_t stride);
 

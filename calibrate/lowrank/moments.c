@@ -40,8 +40,7 @@ static void widen_range(struct moments *m, const float *y)
     }
 }
 
-void moments_add(struct moments *m, const struct lapack *lapack, const float *y,
-                 int32_t n_positions, int32_t stride)
+void moments_add(struct moments *m, const float *y, int32_t n_positions, int32_t stride)
 {
     size_t n = (size_t)m->n;
     widen_range(m, y);
@@ -58,24 +57,23 @@ void moments_add(struct moments *m, const struct lapack *lapack, const float *y,
             for (size_t i = 0; i < n; i++)
                 m->sum[i] += block[(size_t)row * n + i] = vector[i];
         }
-        lapack_add_products(lapack, m->products, block, n_rows, m->n, 1);
+        lapack_add_products(m->products, block, n_rows, m->n, 1);
         m->count += n_rows;
     }
     free(block);
 }
 
-void moments_finish(double *mean, struct moments *m, const struct lapack *lapack,
-                    double sink_weight)
+void moments_finish(double *mean, struct moments *m, double sink_weight)
 {
     int64_t n = m->n;
     for (int64_t i = 0; i < n; i++)
         mean[i] = m->sum[i] / (double)m->count;
     for (int64_t i = 0; i < n * n; i++)
         m->products[i] /= (double)m->count;
-    lapack_add_products(lapack, m->products, mean, 1, m->n, -1);
+    lapack_add_products(m->products, mean, 1, m->n, -1);
     double *offsets = memory_zeroed((size_t)m->n_sinks, (size_t)n * sizeof *offsets);
     for (int64_t i = 0; i < m->n_sinks * n; i++)
         offsets[i] = m->sinks[i] - mean[i % n];
-    lapack_add_products(lapack, m->products, offsets, m->n_sinks, m->n, sink_weight / m->n_sinks);
+    lapack_add_products(m->products, offsets, m->n_sinks, m->n, sink_weight / m->n_sinks);
     free(offsets);
 }

@@ -21,12 +21,10 @@ void moments_open(struct moments *m, int32_t n);
 void moments_close(struct moments *m);
 
 /* Adds one sequence, whose vectors lie `stride` floats apart. */
-void moments_add(struct moments *m, const struct lapack *lapack, const float *y,
-                 int32_t n_positions, int32_t stride);
+void moments_add(struct moments *m, const float *y, int32_t n_positions, int32_t stride);
 
 /* Writes the mean, and turns `products` into the covariance plus sink_weight times the mean of
  * (sink - mean) (sink - mean)^T. */
-void moments_finish(double *mean, struct moments *m, const struct lapack *lapack,
-                    double sink_weight);
+void moments_finish(double *mean, struct moments *m, double sink_weight);
 
 #endif

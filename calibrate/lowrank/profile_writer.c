@@ -111,25 +111,16 @@ bool profile_writer_open(struct profile_writer *w, const struct calibration_requ
     return open_files(w, err);
 }
 
-/* Sets the profile's widths, and lists the bases in its order. Release with free(). */
-static struct basis *take_results(struct kv_profile *profile, const struct calibrator *c,
-                                  const struct model_config *config)
+static void set_widths(struct kv_profile *profile, const struct calibrator *c)
 {
-    struct basis *bases =
-        memory_zeroed(2 * (size_t)config->n_layers, (size_t)config->n_kv_heads * sizeof *bases);
-    int32_t n_bases = 0;
-    for (int32_t layer = 0; layer < config->n_layers; layer++)
+    for (int32_t layer = 0; layer < profile->n_layers; layer++)
         for (enum kv_side side = KV_KEYS; side <= KV_VALUES; side++) {
             struct latent_spec *spec = &profile->layers[layer][side];
             const int32_t *widths = calibrator_widths(c, layer, side);
             spec->n_units = widths[0] > 0 ? c->layers[layer][side].n_units : 0;
             spec->widths = arena_take(&profile->arena, (size_t)spec->n_units, sizeof *widths);
-            for (int32_t unit = 0; unit < spec->n_units; unit++) {
-                spec->widths[unit] = widths[unit];
-                bases[n_bases++] = c->layers[layer][side].bases[unit];
-            }
+            memcpy(spec->widths, widths, (size_t)spec->n_units * sizeof *widths);
         }
-    return bases;
 }
 
 /* Profiles are passed on, so they do not tell where a user keeps a model. */
@@ -150,15 +141,14 @@ static void format_profile(struct buffer *out, const struct profile_writer *w,
 bool profile_writer_publish(struct profile_writer *w, const struct calibrator *c,
                             const struct model *m, const struct windows *text, struct error *err)
 {
-    struct basis *bases = take_results(&w->profile, c, &m->config);
+    set_widths(&w->profile, c);
+    if (!kv_factors_write(&w->factors, &w->profile, c->bases, m->source, &m->config, err))
+        return false;
     struct buffer json = {0};
-    bool ok = kv_factors_write(&w->factors, &w->profile, bases, m->source, &m->config, err);
-    if (ok)
-        format_profile(&json, w, m, text);
-    ok = ok && file_write(w->file.fd, w->file.path, json.data, json.size, err) &&
-         atomic_file_publish(&w->factors, err) && atomic_file_publish(&w->file, err);
+    format_profile(&json, w, m, text);
+    bool ok = file_write(w->file.fd, w->file.path, json.data, json.size, err) &&
+              atomic_file_publish(&w->factors, err) && atomic_file_publish(&w->file, err);
     buffer_close(&json);
-    free(bases);
     return ok;
 }
 

@@ -58,8 +58,8 @@ static void draw(double *out, const struct work *w, const float *query, const fl
     }
 }
 
-static void add_query_head(struct readers *r, const struct lapack *lapack, const struct work *w,
-                           const struct layer_hooks *hooks, int32_t head, uint64_t seed)
+static void add_query_head(struct readers *r, const struct work *w, const struct layer_hooks *hooks,
+                           int32_t head, uint64_t seed)
 {
     int32_t d = w->d, n_positions = hooks->n_positions;
     int64_t stride = (int64_t)hooks->worker->setup.config->n_heads * d;
@@ -69,8 +69,8 @@ static void add_query_head(struct readers *r, const struct lapack *lapack, const
         int32_t n_keys = first + (n - 1) * QUERY_STRIDE + 1;
         for (int32_t i = 0, t = first; i < n; i++, t += QUERY_STRIDE)
             rotate(w->queries + i * d, hooks->q + t * stride + head * d, w, t, 1);
-        lapack->sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, n, n_keys, d, 1 / sqrtf((float)d),
-                      w->queries, d, w->keys, d, 0, w->scores, n_keys);
+        lapack.sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, n, n_keys, d, 1 / sqrtf((float)d),
+                     w->queries, d, w->keys, d, 0, w->scores, n_keys);
         for (int32_t i = 0, t = first; i < n; i++, t += QUERY_STRIDE) {
             float *scores = w->scores + (int64_t)i * n_keys;
             struct range seen = {w->window ? max_i32(t + 1 - w->window, 0) : 0, t + 1};
@@ -80,12 +80,12 @@ static void add_query_head(struct readers *r, const struct lapack *lapack, const
             draw(w->drawn + i * N_DRAWS * d, w, w->queries + i * d, scores, seen, share,
                  random_unit(seed, (uint64_t)t));
         }
-        lapack_add_products(lapack, r->products, w->drawn, n * N_DRAWS, d, 1);
+        lapack_add_products(r->products, w->drawn, n * N_DRAWS, d, 1);
     }
 }
 
-void readers_add(struct readers *r, const struct lapack *lapack, const struct layer_hooks *hooks,
-                 const float *rope, int32_t layer, int32_t kv_head, uint64_t seed)
+void readers_add(struct readers *r, const struct layer_hooks *hooks, const float *rope,
+                 int32_t layer, int32_t kv_head, uint64_t seed)
 {
     const struct model_config *config = hooks->worker->setup.config;
     size_t d = (size_t)config->head_dim, n_positions = (size_t)hooks->n_positions;
@@ -101,7 +101,7 @@ void readers_add(struct readers *r, const struct lapack *lapack, const struct la
                (int32_t)s, 1);
     int32_t n_readers = config->n_heads / config->n_kv_heads;
     for (int32_t head = kv_head * n_readers; head < (kv_head + 1) * n_readers; head++)
-        add_query_head(r, lapack, &w, hooks, head, random_bits(seed, (uint64_t)head));
+        add_query_head(r, &w, hooks, head, random_bits(seed, (uint64_t)head));
     free(w.keys);
     free(w.queries);
     free(w.scores);

@@ -13,8 +13,8 @@ struct readers {
     double sink_share, rest_share; /* the attention that went to position 0, and elsewhere */
 };
 
-/* Adds the sequence that the hooks have just observed. `rope` is the model's table. */
-void readers_add(struct readers *r, const struct lapack *lapack, const struct layer_hooks *hooks,
-                 const float *rope, int32_t layer, int32_t kv_head, uint64_t seed);
+/* Adds the sequence that the hooks have just observed. `rope` is the layer's table. */
+void readers_add(struct readers *r, const struct layer_hooks *hooks, const float *rope,
+                 int32_t layer, int32_t kv_head, uint64_t seed);
 
 #endif

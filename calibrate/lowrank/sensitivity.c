@@ -1,10 +1,10 @@
-#include "calibrate/lowrank/sensitivity.h"
-
+/* What errors in each layer's keys, or values, cost the model's predictions. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/progress.h"
+#include "calibrate/lowrank/calibrator.h"
 #include "calibrate/lowrank/divergence.h"
 
 enum { LEAST_TOKENS = 256, SCORE_STRIDE = 2 };
@@ -40,7 +40,7 @@ static void run_trial(struct trials *t, int32_t layer, enum kv_side side)
         for (int32_t unit = r->held.begin; unit < r->held.end; unit++)
             basis_truncate(t->truncated + unit * r->n, hooks->kv[side] + unit * r->n,
                            hooks->n_positions, r->n_units * r->n, &r->bases[unit], r->n,
-                           trial_width(r), t->c->lapack);
+                           trial_width(r));
         struct layer_edit edit = {0};
         edit.kv[side] = t->truncated;
         hooks_run_layer(hooks, t->x, t->before, layer, edit);
@@ -91,7 +91,7 @@ static void weigh(struct reduction *r, const struct divergence *result)
         r->gains[i] *= fmax(kl, LEAST_KL) / dropped;
 }
 
-void sensitivity_weigh_gains(struct calibrator *c, const struct windows *text)
+void calibrator_weigh_gains(struct calibrator *c, const struct windows *text)
 {
     const struct worker_setup *s = &c->hooks->worker->setup;
     int32_t n_layers = s->config->n_layers;

@@ -6,7 +6,6 @@
 
 #include "base/random.h"
 #include "kv/lowrank/factors_format.h"
-#include "kv/lowrank/factors_rotation.h"
 #include "shard/checkpoint/safetensors.h"
 #include "shard/file_digest.h"
 
@@ -278,12 +277,9 @@ bool kv_factors_read(struct factor *out, struct kv_factors *f, int32_t layer, en
     struct unit_place place = unit_place_of(f->profile, layer, side, unit);
     int32_t n = range_size(place.heads) * f->config.head_dim, width = spec->widths[unit];
     int64_t n_values = (int64_t)n * width;
-    *out = (struct factor){n,
-                           width,
+    *out = (struct factor){n, width, memory_zeroed((size_t)n_values, sizeof(float)),
                            memory_zeroed((size_t)n_values, sizeof(float)),
-                           memory_zeroed((size_t)n_values, sizeof(float)),
-                           memory_zeroed((size_t)n, sizeof(float)),
-                           kv_factors_peak(f, layer, side, unit)};
+                           memory_zeroed((size_t)n, sizeof(float))};
     float *up_rows = memory_zeroed((size_t)n_values, sizeof *up_rows);
     uint64_t seed = (uint64_t)unit_index(f, layer, side, unit);
     if (f->is_dummy)

@@ -15,7 +15,6 @@ struct factor {
     float *down; /* [width][n] */
     float *up;   /* [n][width] */
     float *mean;
-    float peak; /* a bound on every |latent| of the calibration text */
 };
 
 /* Checks that the file is whole, and has every unit of the profile. A source of random weights gets
@@ -31,7 +30,7 @@ MUST_CHECK bool kv_factors_read(struct factor *out, struct kv_factors *factors, 
                                 enum kv_side side, int32_t unit, struct error *err);
 void factor_close(struct factor *factor);
 
-/* A unit's peak, without reading its matrices. */
+/* A bound on every |latent| of the unit in the calibration text. Reads none of its matrices. */
 float kv_factors_peak(const struct kv_factors *factors, int32_t layer, enum kv_side side,
                       int32_t unit);
 

@@ -1,4 +1,4 @@
-/* What the reader and the writer of a factor file share: its tensors, and what ties it to a model.
+/* What a factor file means: its tensors, what ties it to a model, and the rotation of its vectors.
  * docs/reference/formats.md has the format. */
 #ifndef TRELLIS_KV_LOWRANK_FACTORS_FORMAT_H
 #define TRELLIS_KV_LOWRANK_FACTORS_FORMAT_H
@@ -31,7 +31,8 @@ struct part_spec {
 struct part_spec factor_part_spec(struct unit_place place, enum factor_part part, int32_t width,
                                   const struct model_config *config);
 
-/* Covers the model's shape and the layer's two norm vectors, which no pack changes. */
+/* Covers the model's shape and the gains of the norms around the layer's blocks, which no pack
+ * changes. */
 MUST_CHECK bool kv_factors_model_hash(struct digest *out, struct source *source,
                                       const struct model_config *config, int32_t layer,
                                       struct error *err);
@@ -50,10 +51,16 @@ struct basis {
     float *mean;
 };
 
-/* Fills an empty file, and sets the profile's factors_digest and model_hashes. `bases`
- * has one entry for each unit of the profile, by layer, then side, then unit. */
+/* Fills an empty file, and sets the profile's factors_digest and model_hashes. `bases` is
+ * [layer][side][unit], with room for n_kv_heads units on a side. */
 MUST_CHECK bool kv_factors_write(const struct atomic_file *file, struct kv_profile *profile,
                                  const struct basis *bases, struct source *source,
                                  const struct model_config *config, struct error *err);
+
+/* Spreads a part of a mixed-precision latent evenly over its channels: multiplies [n_rows][n] from
+ * the left by an orthonormal matrix that depends only on n_rows and the seed. For a power of two
+ * that is a Hadamard matrix with random signs. Stored profiles give the same bits only while this
+ * rotation stays as it is. */
+void factors_rotate(float *rows, int32_t n_rows, int32_t n, uint64_t seed);
 
 #endif

@@ -149,19 +149,15 @@ static bool read_type(struct latent_spec *spec, const json_t *layer, struct erro
 /* A mistyped key would otherwise leave its side dense without a word. */
 static void warn_of_unknown_keys(json_t *layer, int32_t index, const char *path)
 {
-    static const char *const known[] = {"layer_idx",     "k_head_ranks", "k_padded_rank",
-                                        "v_group_ranks", "v_joint_rank", "latent_dtype",
-                                        "quant"};
+    static const char *const known[] = {
+        "layer_idx",    "k_head_ranks", "k_padded_rank", "v_group_ranks",
+        "v_joint_rank", "latent_dtype", "quant",         NULL};
     const char *key;
     json_t *value;
-    json_object_foreach (layer, key, value) {
-        bool is_known = false;
-        for (int32_t i = 0; i < COUNT_OF(known); i++)
-            is_known = is_known || strcmp(key, known[i]) == 0;
-        if (!is_known)
+    json_object_foreach (layer, key, value)
+        if (!json_key_is_among(key, known))
             log_warning("%s: layer %d has the unknown key \"%s\", which is ignored", path, index,
                         key);
-    }
 }
 
 static bool read_layer(struct kv_profile *profile, int32_t index, json_t *layer,
@@ -170,13 +166,8 @@ static bool read_layer(struct kv_profile *profile, int32_t index, json_t *layer,
     struct latent_spec *specs = profile->layers[index];
     bool ok = read_type(&specs[KV_KEYS], layer, err);
     specs[KV_VALUES] = specs[KV_KEYS];
-    ok = ok && read_keys(&specs[KV_KEYS], &profile->arena, layer, config, err) &&
-         read_values(&specs[KV_VALUES], &profile->arena, layer, config, err);
-    if (ok)
-        warn_of_unknown_keys(layer, index, profile->path);
-    else
-        error_prefix(err, "layer %d", index);
-    return ok;
+    return ok && read_keys(&specs[KV_KEYS], &profile->arena, layer, config, err) &&
+           read_values(&specs[KV_VALUES], &profile->arena, layer, config, err);
 }
 
 static bool find_value_group(struct kv_profile *profile, int32_t n_heads, struct error *err)
@@ -215,7 +206,8 @@ static bool read_layers(struct kv_profile *profile, const json_t *layers,
             return error_input(err, "it lists layer %d twice", index);
         seen[index] = true;
         if (!read_layer(profile, index, layer, config, err))
-            return false;
+            return error_prefix(err, "layer %d", index);
+        warn_of_unknown_keys(layer, index, profile->path);
     }
     return find_value_group(profile, config->n_kv_heads, err);
 }
@@ -310,9 +302,8 @@ bool kv_profile_open(struct kv_profile *profile, const char *path, const char *n
     bool ok = read_document(profile, root, path, name, config, err);
     json_decref(root);
     if (!ok) {
-        error_prefix(err, "%s", path);
         kv_profile_close(profile);
-        return false;
+        return error_prefix(err, "%s", path);
     }
     for (enum kv_side side = KV_KEYS; side <= KV_VALUES; side++) {
         double share = kv_profile_share_kept(profile, side, config);

@@ -55,7 +55,8 @@ static bool read_unit(struct kv_factors *factors, int32_t layer, enum kv_side si
     struct factor factor;
     if (!kv_factors_read(&factor, factors, layer, side, unit, err))
         return false;
-    EXPECT(factor.width > 0 && factor.width <= factor.n && isfinite(factor.peak));
+    EXPECT(factor.width > 0 && factor.width <= factor.n &&
+           isfinite(kv_factors_peak(factors, layer, side, unit)));
     factor_close(&factor);
     return true;
 }

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "kv/lowrank/factors_rotation.h"
+#include "kv/lowrank/factors_format.h"
 #include "kv/lowrank/profile.h"
 #include "tests/support/check.h"
 

@@ -26,7 +26,7 @@ static void test_the_longchat_sample_opens_and_names_the_command_that_it_lacks(v
     REQUIRE_OK(kv_factors_open(&factors, &profile, source, &config, true, &err) &&
                    kv_factors_read(&factor, factors, 31, KV_VALUES, 0, &err),
                &err);
-    CHECK(factor.n == 4096 && factor.width == 64 && factor.peak > 0);
+    CHECK(factor.n == 4096 && factor.width == 64 && kv_factors_peak(factors, 31, KV_VALUES, 0) > 0);
     factor_close(&factor);
     kv_factors_close(factors);
     kv_profile_close(&profile);
