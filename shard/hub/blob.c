@@ -41,10 +41,11 @@ static bool take(void *state, int64_t offset, const char *bytes, size_t n, struc
                            " of %s; check HF_ENDPOINT and the proxy variables",
                            d->file->size_bytes, d->address.file);
     for (size_t done = 0; done < n;) {
-        ssize_t put = pwrite(d->fd, bytes + done, n - done, offset + (int64_t)done);
-        if (put < 0 && errno != EINTR)
+        ssize_t put =
+            TEMP_FAILURE_RETRY(pwrite(d->fd, bytes + done, n - done, offset + (int64_t)done));
+        if (put < 0)
             return hub_cache_write_failed(d->path, err);
-        done += (size_t)max_i64(put, 0);
+        done += (size_t)put;
     }
     d->n_held = max_i64(d->n_held, offset + (int64_t)n);
     if (d->shows_progress)
@@ -198,14 +199,13 @@ bool hub_blob_fetch(struct hub_http *http, const struct hub_cache *cache,
     if (!hub_cache_lock(&lock, cache, file->hash,
                         STALLS_OF_PATIENCE * (double)settings->stall_timeout_s, err))
         return false;
-    char *blob = hub_cache_blob(cache, file->hash), *partial = string_format("%s.incomplete", blob);
+    char *blob = hub_cache_blob(cache, file->hash),
+         *partial = hub_format(cache->arena, "%s.incomplete", blob);
     struct download d = {http, address, file, partial, .shows_progress = settings->shows_progress};
     bool is_new = !hub_cache_has(cache, file->commit.text, address.file) && !is_whole(blob, file);
     enum hub_link way = settings->uses_symlinks ? HUB_SYMLINK : is_new ? HUB_MOVE : HUB_HARD_LINK;
     bool ok = (!is_new || download_blob(&d, blob, err)) &&
               hub_cache_link(cache, file->commit.text, address.file, file->hash, way, err);
-    free(partial);
-    free(blob);
     close(lock);
     return ok;
 }

@@ -3,8 +3,8 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -14,7 +14,6 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "base/log.h"
-#include "base/memory.h"
 
 enum { MAX_PATH_BYTES = 200, MAX_TREE_BYTES = 256 << 20 };
 
@@ -24,6 +23,19 @@ enum { LOCK_MODE = 0664 };
 
 static const char *const ABSENCE_AREAS[] = {
     [HUB_SAID_SO] = ".no_exist", [MIRROR_SAID_SO] = ".no_mirror"};
+
+char *hub_format(struct arena *arena, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    size_t n = (size_t)vsnprintf(NULL, 0, format, args) + 1;
+    va_end(args);
+    char *text = arena_take(arena, n, 1);
+    va_start(args, format);
+    vsnprintf(text, n, format, args);
+    va_end(args);
+    return text;
+}
 
 bool hub_is_hash(const char *text)
 {
@@ -45,31 +57,23 @@ bool hub_commit_parse(struct hub_commit *out, const char *text)
     return true;
 }
 
-struct hub_cache hub_cache_open(const char *root, const char *repository)
+struct hub_cache hub_cache_of(struct arena *arena, const char *root, const char *repository)
 {
     int n_owner = (int)strcspn(repository, "/");
-    char *name = string_format("models--%.*s--%s", n_owner, repository, repository + n_owner + 1);
-    struct hub_cache cache = {string_format("%s/%s", root, name),
-                              string_format("%s/.locks/%s", root, name)};
-    free(name);
-    return cache;
-}
-
-void hub_cache_close(struct hub_cache *cache)
-{
-    free(cache->folder);
-    free(cache->locks);
-    *cache = (struct hub_cache){0};
+    char *name =
+        hub_format(arena, "models--%.*s--%s", n_owner, repository, repository + n_owner + 1);
+    return (struct hub_cache){arena, hub_format(arena, "%s/%s", root, name),
+                              hub_format(arena, "%s/.locks/%s", root, name)};
 }
 
 char *hub_cache_snapshot(const struct hub_cache *cache, const char *commit)
 {
-    return string_format("%s/snapshots/%s", cache->folder, commit);
+    return hub_format(cache->arena, "%s/snapshots/%s", cache->folder, commit);
 }
 
 char *hub_cache_blob(const struct hub_cache *cache, const char *hash)
 {
-    return string_format("%s/blobs/%s", cache->folder, hash);
+    return hub_format(cache->arena, "%s/blobs/%s", cache->folder, hash);
 }
 
 static bool as_write_failure(struct error *err)
@@ -84,40 +88,21 @@ bool hub_cache_write_failed(const char *path, struct error *err)
     return as_write_failure(err);
 }
 
-static bool make_parent(const char *path, struct error *err)
-{
-    return folder_make_parent(path, err) || as_write_failure(err);
-}
-
 static char *entry_path(const struct hub_cache *cache, const char *area, const char *commit,
                         const char *file)
 {
-    return string_format("%s/%s/%s/%s", cache->folder, area, commit, file);
-}
-
-static bool has_entry(const struct hub_cache *cache, const char *area, const char *commit,
-                      const char *file)
-{
-    char *path = entry_path(cache, area, commit, file);
-    bool exists = path_exists(path);
-    free(path);
-    return exists;
+    return hub_format(cache->arena, "%s/%s/%s/%s", cache->folder, area, commit, file);
 }
 
 bool hub_cache_has(const struct hub_cache *cache, const char *commit, const char *file)
 {
-    return has_entry(cache, "snapshots", commit, file);
+    return path_exists(entry_path(cache, "snapshots", commit, file));
 }
 
 bool hub_cache_knows_absent(const struct hub_cache *cache, enum hub_witness witness,
                             const char *commit, const char *file)
 {
-    return has_entry(cache, ABSENCE_AREAS[witness], commit, file);
-}
-
-bool hub_cache_has_notes(const struct hub_cache *cache, const char *commit)
-{
-    return has_entry(cache, ABSENCE_AREAS[HUB_SAID_SO], commit, "");
+    return path_exists(entry_path(cache, ABSENCE_AREAS[witness], commit, file));
 }
 
 void hub_cache_note_absent(const struct hub_cache *cache, enum hub_witness witness,
@@ -125,51 +110,45 @@ void hub_cache_note_absent(const struct hub_cache *cache, enum hub_witness witne
 {
     char *path = entry_path(cache, ABSENCE_AREAS[witness], commit, file);
     struct error ignored;
-    int fd = make_parent(path, &ignored) ? open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666) : -1;
+    int fd =
+        folder_make_parent(path, &ignored) ? open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666) : -1;
     if (fd >= 0)
         close(fd);
-    free(path);
 }
 
 void hub_cache_forget_absent(const struct hub_cache *cache, enum hub_witness witness,
                              const char *commit, const char *file)
 {
-    char *path = entry_path(cache, ABSENCE_AREAS[witness], commit, file);
-    unlink(path);
-    free(path);
+    unlink(entry_path(cache, ABSENCE_AREAS[witness], commit, file));
 }
 
-json_t *hub_cache_read_tree(const struct hub_cache *cache, const char *commit)
+const json_t *hub_cache_read_tree(const struct hub_cache *cache, const char *commit)
 {
-    char *path = string_format("%s/trees/%s.json", cache->folder, commit);
-    json_t *root = NULL, *files = NULL;
+    char *path = hub_format(cache->arena, "%s/trees/%s.json", cache->folder, commit);
+    struct buffer text = {0};
+    const json_t *root = NULL;
     struct error ignored;
-    if (json_read_file(&root, path, MAX_TREE_BYTES, &ignored) &&
-        json_number_value(json_member(root, "format_version")) == 1 &&
-        json_object_size(json_member(root, "files")) > 0)
-        files = json_incref(json_member(root, "files"));
-    json_decref(root);
-    free(path);
-    return files;
+    bool ok = file_read_all(&text, path, MAX_TREE_BYTES, &ignored) &&
+              json_parse_in(&root, cache->arena, text.data, text.size, path, &ignored) &&
+              json_number_value(json_member(root, "format_version")) == 1 &&
+              json_object_size(json_member(root, "files")) > 0;
+    buffer_close(&text);
+    return ok ? json_member(root, "files") : NULL;
 }
 
 static char *ref_path(const struct hub_cache *cache, const char *revision)
 {
-    return string_format("%s/refs/%s", cache->folder, revision);
+    return hub_format(cache->arena, "%s/refs/%s", cache->folder, revision);
 }
 
 bool hub_cache_read_ref(struct hub_commit *out, const struct hub_cache *cache, const char *revision)
 {
-    char *path = ref_path(cache, revision);
     struct buffer text = {0};
     struct error ignored;
-    bool found = file_read_all(&text, path, 2 * sizeof out->text, &ignored);
-    if (found) {
-        buffer_truncate(&text, strcspn(text.data, "\r\n"));
-        found = hub_commit_parse(out, text.data);
-    }
+    bool found =
+        file_read_all(&text, ref_path(cache, revision), 2 * sizeof out->text, &ignored) &&
+        hub_commit_parse(out, arena_copy(cache->arena, text.data, strcspn(text.data, "\r\n")));
     buffer_close(&text);
-    free(path);
     return found;
 }
 
@@ -180,10 +159,8 @@ bool hub_cache_write_ref(const struct hub_cache *cache, const char *revision, co
     if (hub_cache_read_ref(&old, cache, revision) && strcmp(old.text, commit) == 0)
         return true;
     char *path = ref_path(cache, revision);
-    bool ok = make_parent(path, err) &&
-              (file_replace(path, commit, strlen(commit), err) || as_write_failure(err));
-    free(path);
-    return ok;
+    return (folder_make_parent(path, err) && file_replace(path, commit, strlen(commit), err)) ||
+           as_write_failure(err);
 }
 
 /* A number that changes when a partial file is written or touched. Clients name those files
@@ -243,43 +220,36 @@ static int open_lock(const char *path)
 bool hub_cache_lock(int *fd, const struct hub_cache *cache, const char *hash, double patience_s,
                     struct error *err)
 {
-    char *path = string_format("%s/%s.lock", cache->locks, hash);
+    char *path = hub_format(cache->arena, "%s/%s.lock", cache->locks, hash);
     char *blobs = hub_cache_blob(cache, "");
-    bool ok = (folder_make(blobs, err) || as_write_failure(err)) && make_parent(path, err);
-    *fd = ok ? open_lock(path) : -1;
-    if (ok && *fd < 0) {
-        ok = hub_cache_write_failed(path, err);
-    } else if (ok && !wait_for_lock(*fd, blobs, hash, patience_s)) {
-        close(*fd);
-        ok = error_input(err,
-                         "another job holds %s and has downloaded nothing for %g s; end that job",
-                         path, patience_s);
-    }
-    free(blobs);
-    free(path);
-    return ok;
+    if (!folder_make(blobs, err) || !folder_make(cache->locks, err))
+        return as_write_failure(err);
+    *fd = open_lock(path);
+    if (*fd < 0)
+        return hub_cache_write_failed(path, err);
+    if (wait_for_lock(*fd, blobs, hash, patience_s))
+        return true;
+    close(*fd);
+    return error_input(err,
+                       "another job holds %s and has downloaded nothing for %g s; end that job",
+                       path, patience_s);
 }
 
 bool hub_cache_link(const struct hub_cache *cache, const char *commit, const char *file,
                     const char *hash, enum hub_link way, struct error *err)
 {
-    struct buffer target = {0};
+    char *target = hub_format(cache->arena, "../../blobs/%s", hash);
     for (const char *slash = strchr(file, '/'); slash; slash = strchr(slash + 1, '/'))
-        buffer_format(&target, "../");
-    buffer_format(&target, "../../blobs/%s", hash);
+        target = hub_format(cache->arena, "../%s", target);
     char *path = entry_path(cache, "snapshots", commit, file), *blob = hub_cache_blob(cache, hash);
-
-    bool ok = make_parent(path, err);
-    if (ok && !path_exists(path)) {
-        unlink(path); /* a link whose blob is gone */
-        ok = (way == HUB_MOVE && rename(blob, path) == 0) ||
-             (way == HUB_HARD_LINK &&
-              linkat(AT_FDCWD, blob, AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0) ||
-             symlink(target.data, path) == 0 || errno == EEXIST || rename(blob, path) == 0 ||
-             hub_cache_write_failed(path, err);
-    }
-    free(blob);
-    free(path);
-    buffer_close(&target);
-    return ok;
+    if (!folder_make_parent(path, err))
+        return as_write_failure(err);
+    if (path_exists(path))
+        return true;
+    unlink(path); /* a link whose blob is gone */
+    return (way == HUB_MOVE && rename(blob, path) == 0) ||
+           (way == HUB_HARD_LINK &&
+            linkat(AT_FDCWD, blob, AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0) ||
+           symlink(target, path) == 0 || errno == EEXIST || rename(blob, path) == 0 ||
+           hub_cache_write_failed(path, err);
 }

@@ -14,8 +14,8 @@
 #define TRELLIS_SHARD_HUB_CACHE_H
 
 #include <jansson.h>
-#include <stddef.h>
 
+#include "base/arena.h"
 #include "base/error.h"
 
 #define HUB_NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
@@ -23,12 +23,16 @@
 enum { HUB_SHA1_DIGITS = 40, HUB_SHA256_DIGITS = 64 };
 
 struct hub_cache {
-    char *folder, *locks;
+    struct arena *arena; /* holds every path and list that the cache gives out */
+    const char *folder, *locks;
 };
 
 struct hub_commit {
     char text[HUB_SHA256_DIGITS + 1];
 };
+
+/* Does the work of string_format(), in an arena. */
+NEVER_NULL char *hub_format(struct arena *arena, const char *format, ...) PRINTF_LIKE(2, 3);
 
 /* True for a SHA-1 or a SHA-256 in lower-case hexadecimal digits. */
 bool hub_is_hash(const char *text);
@@ -39,10 +43,9 @@ bool hub_is_safe_path(const char *text);
 bool hub_commit_parse(struct hub_commit *out, const char *text);
 
 /* Works out the cache's paths, and touches no file. */
-struct hub_cache hub_cache_open(const char *root, const char *repository);
-void hub_cache_close(struct hub_cache *cache);
+struct hub_cache hub_cache_of(struct arena *arena, const char *root, const char *repository);
 
-/* The paths of a commit's snapshot and of a blob. Release each with free(). */
+/* The paths of a commit's snapshot and of a blob. */
 char *hub_cache_snapshot(const struct hub_cache *cache, const char *commit);
 char *hub_cache_blob(const struct hub_cache *cache, const char *hash);
 
@@ -57,15 +60,13 @@ void hub_cache_note_absent(const struct hub_cache *cache, enum hub_witness witne
                            const char *commit, const char *file);
 void hub_cache_forget_absent(const struct hub_cache *cache, enum hub_witness witness,
                              const char *commit, const char *file);
+
+/* Whether the file is noted as absent or, for a `file` of "", whether any file is. */
 bool hub_cache_knows_absent(const struct hub_cache *cache, enum hub_witness witness,
                             const char *commit, const char *file);
 
-/* Whether any client has noted the hub's word that the commit lacks a file. */
-bool hub_cache_has_notes(const struct hub_cache *cache, const char *commit);
-
-/* An object with a key for each file of the commit, or NULL without a list that we can read.
- * Release it with json_decref(). */
-json_t *hub_cache_read_tree(const struct hub_cache *cache, const char *commit);
+/* An object with a key for each file of the commit, or NULL without a list that we can read. */
+const json_t *hub_cache_read_tree(const struct hub_cache *cache, const char *commit);
 
 /* False when the cache has no commit for the revision. */
 bool hub_cache_read_ref(struct hub_commit *out, const struct hub_cache *cache,

@@ -6,10 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/buffer.h"
 #include "base/clock.h"
 #include "base/log.h"
-#include "base/memory.h"
 #include "base/range.h"
 #include "shard/hub/reply.h"
 
@@ -18,15 +16,10 @@ enum { MAX_REDIRECTS = 10, MAX_IGNORED_BYTES = 1 << 20 };
 /* The hub's rate limits start afresh every five minutes, so a longer wait is some other matter. */
 enum { MAX_ATTEMPTS = 6, MAX_BACK_OFF_S = 8, MAX_ASKED_WAIT_S = 600 };
 
-struct origin {
-    char text[320]; /* scheme://host:port, or empty for a URL that is not HTTP */
-};
-
 struct hub_http {
     const struct hub_settings *settings;
-    bool curl_started;
     CURL *curl;
-    struct origin origin;
+    const char *origin; /* of the endpoint */
     struct curl_slist *headers, *headers_with_token;
 
     /* What became of the last request. */
@@ -48,9 +41,10 @@ struct request {
     struct error *err;
 };
 
-static struct origin origin_of(const char *url)
+/* The scheme://host:port of a URL, or NULL for one that is not HTTP. */
+static const char *origin_of(struct arena *arena, const char *url)
 {
-    struct origin origin = {""};
+    const char *origin = NULL;
     char *scheme = NULL, *host = NULL, *port = NULL;
     CURLU *parts = curl_url();
     if (parts && curl_url_set(parts, CURLUPART_URL, url, 0) == CURLUE_OK &&
@@ -58,7 +52,7 @@ static struct origin origin_of(const char *url)
         curl_url_get(parts, CURLUPART_HOST, &host, 0) == CURLUE_OK &&
         curl_url_get(parts, CURLUPART_PORT, &port, CURLU_DEFAULT_PORT) == CURLUE_OK &&
         (strcmp(scheme, "http") == 0 || strcmp(scheme, "https") == 0) && strlen(host) < 256)
-        snprintf(origin.text, sizeof origin.text, "%s://%s:%s", scheme, host, port);
+        origin = hub_format(arena, "%s://%s:%s", scheme, host, port);
     curl_free(scheme);
     curl_free(host);
     curl_free(port);
@@ -66,9 +60,9 @@ static struct origin origin_of(const char *url)
     return origin;
 }
 
-static bool is_plain(const struct origin *origin)
+static bool is_plain(const char *origin)
 {
-    return strncmp(origin->text, "http:", 5) == 0;
+    return strncmp(origin, "http:", 5) == 0;
 }
 
 static size_t on_header(char *line, size_t unit, size_t n, void *state)
@@ -119,31 +113,29 @@ static void configure(struct hub_http *http)
     static const char as_stored[] = "Accept-Encoding: identity";
     http->headers = curl_slist_append(NULL, as_stored);
     http->headers_with_token = curl_slist_append(NULL, as_stored);
-    if (settings->token) {
-        char *line = string_format("Authorization: Bearer %s", settings->token);
-        http->headers_with_token = curl_slist_append(http->headers_with_token, line);
-        free(line);
-    }
+    if (settings->token)
+        http->headers_with_token = curl_slist_append(
+            http->headers_with_token,
+            hub_format(settings->arena, "Authorization: Bearer %s", settings->token));
 }
 
 bool hub_http_open(struct hub_http **out, const struct hub_settings *settings, struct error *err)
 {
-    struct hub_http *http = *out = memory_zeroed(1, sizeof *http);
+    struct hub_http *http = *out = arena_take(settings->arena, 1, sizeof *http);
     http->settings = settings;
-    http->curl_started = curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK;
-    http->curl = http->curl_started ? curl_easy_init() : NULL;
+    http->curl = curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK ? curl_easy_init() : NULL;
     if (!http->curl)
         return error_runtime(err, "libcurl cannot start; check its installation");
     configure(http);
-    http->origin = origin_of(settings->endpoint);
-    return http->origin.text[0] != '\0' ||
+    http->origin = origin_of(settings->arena, settings->endpoint);
+    return http->origin ||
            error_input(err,
                        "HF_ENDPOINT is not an http:// or https:// address; correct or unset it");
 }
 
 const char *hub_http_server(const struct hub_http *http)
 {
-    return http->origin.text;
+    return http->origin;
 }
 
 void hub_http_close(struct hub_http *http)
@@ -153,50 +145,50 @@ void hub_http_close(struct hub_http *http)
     curl_easy_cleanup(http->curl);
     curl_slist_free_all(http->headers);
     curl_slist_free_all(http->headers_with_token);
-    if (http->curl_started)
-        curl_global_cleanup();
-    free(http);
+    curl_global_cleanup(); /* does nothing if libcurl did not start */
 }
 
-static void append_segment(struct buffer *url, CURL *curl, const char *text, size_t n)
+static char *with_segment(const struct hub_http *http, const char *url, const char *text, size_t n)
 {
-    char *escaped = curl_easy_escape(curl, text, (int)n);
-    buffer_format(url, "/%s", escaped ? escaped : "");
+    char *escaped = curl_easy_escape(http->curl, text, (int)n);
+    char *longer = hub_format(http->settings->arena, "%s/%s", url, escaped ? escaped : "");
     curl_free(escaped);
+    return longer;
 }
 
 /* A revision such as refs/pr/1 is one segment; a file keeps its slashes. */
 static char *url_of(const struct hub_http *http, struct hub_address address)
 {
-    struct buffer url = {0};
-    buffer_format(&url, "%s/%s/resolve", http->settings->endpoint, address.repository);
-    append_segment(&url, http->curl, address.revision, strlen(address.revision));
+    const struct hub_settings *settings = http->settings;
+    char *url =
+        hub_format(settings->arena, "%s/%s/resolve", settings->endpoint, address.repository);
+    url = with_segment(http, url, address.revision, strlen(address.revision));
     for (const char *part = address.file; *part;) {
         size_t n = strcspn(part, "/");
-        append_segment(&url, http->curl, part, n);
+        url = with_segment(http, url, part, n);
         part += n + (part[n] == '/');
     }
-    return url.data;
+    return url;
 }
 
-static enum hub_outcome judge_fault(const struct hub_http *http, CURLcode code,
-                                    const struct origin *origin, struct error *err)
+static enum hub_outcome judge_fault(const struct hub_http *http, CURLcode code, const char *origin,
+                                    struct error *err)
 {
     bool is_trust = code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE;
     /* libcurl quotes a proxy's address that it cannot use, with the password in it. */
     bool is_quotable = http->fault[0] != '\0' && !strchr(http->fault, '@');
-    error_fill(err, ERROR_INPUT, "cannot reach %s: %s; %s", origin->text,
+    error_fill(err, ERROR_INPUT, "cannot reach %s: %s; %s", origin,
                is_quotable ? http->fault : curl_easy_strerror(code),
                is_trust ? "name your site's certificates in REQUESTS_CA_BUNDLE"
                         : "check the network, HF_ENDPOINT and the proxy variables");
     return is_trust ? HUB_UNREACHABLE : HUB_INTERRUPTED;
 }
 
-static CURLcode send_once(struct request *request, const char *url, const struct origin *origin)
+static CURLcode send_once(struct request *request, const char *url, const char *origin)
 {
     struct hub_http *http = request->http;
     CURL *curl = http->curl;
-    bool is_endpoint = strcmp(origin->text, http->origin.text) == 0;
+    bool is_endpoint = strcmp(origin, http->origin) == 0;
     char range[32];
     snprintf(range, sizeof range, "%" PRId64 "-", request->offset);
     /* libcurl reads every proxy variable but this spelling, which other hub clients do read. */
@@ -223,57 +215,40 @@ static char *next_url(const struct request *request)
     char *url = NULL;
     if (request->sink || !hub_reply_describes_link(&request->reply))
         curl_easy_getinfo(request->http->curl, CURLINFO_REDIRECT_URL, &url);
-    return url ? string_copy(url) : NULL;
+    return url ? arena_copy(request->http->settings->arena, url, strlen(url)) : NULL;
 }
 
 static enum hub_outcome perform(struct request *request)
 {
     struct hub_http *http = request->http;
-    struct origin origin = http->origin;
+    const char *origin = http->origin;
     CURLcode code = CURLE_OK;
     char *url = url_of(http, request->address);
     http->was_busy = false;
     http->asked_wait_s = -1;
     for (int32_t n_redirects = 0; url && n_redirects <= MAX_REDIRECTS; n_redirects++) {
-        origin = origin_of(url);
-        if (origin.text[0] == '\0' || (is_plain(&origin) && !is_plain(&http->origin)))
+        origin = origin_of(http->settings->arena, url);
+        if (!origin || (is_plain(origin) && !is_plain(http->origin)))
             break;
-        code = send_once(request, url, &origin);
-        free(url);
+        code = send_once(request, url, origin);
         url = code == CURLE_OK ? next_url(request) : NULL;
     }
     if (url) {
-        free(url);
         error_fill(
             request->err, ERROR_INPUT,
             "%s redirects %s in a circle, or to an unsafe kind of address; check HF_ENDPOINT",
-            http->origin.text, request->address.file);
+            http->origin, request->address.file);
         return HUB_FAILED;
     }
     if (request->sink_failed)
         return HUB_FAILED;
     if (code != CURLE_OK)
-        return judge_fault(http, code, &origin, request->err);
-    struct hub_server server = {origin.text, strcmp(origin.text, http->origin.text) == 0};
+        return judge_fault(http, code, origin, request->err);
+    struct hub_server server = {origin, strcmp(origin, http->origin) == 0};
     enum hub_outcome outcome =
         hub_reply_judge(&request->reply, request->address, server, http->settings, request->err);
     http->was_busy = outcome == HUB_INTERRUPTED;
     http->asked_wait_s = hub_reply_wait_s(&request->reply);
-    return outcome;
-}
-
-static enum hub_outcome describe_once(struct hub_file *out, struct hub_http *http,
-                                      struct hub_address address, long timeout_s, struct error *err)
-{
-    struct request request = {.http = http, .address = address, .timeout_s = timeout_s, .err = err};
-    enum hub_outcome outcome = perform(&request);
-    if (!hub_reply_file(out, &request.reply) && outcome == HUB_DONE) {
-        error_fill(err, ERROR_INPUT,
-                   "%s gave no valid commit, hash and size for %s; check that HF_ENDPOINT names a "
-                   "Hugging Face hub, and that no proxy answers in its place",
-                   http->origin.text, address.file);
-        return HUB_FAILED;
-    }
     return outcome;
 }
 
@@ -282,8 +257,17 @@ enum hub_outcome hub_http_describe(struct hub_file *out, struct hub_http *http,
                                    struct hub_address address, bool retry, struct error *err)
 {
     for (int32_t attempt = 1;; attempt++) {
-        enum hub_outcome outcome =
-            describe_once(out, http, address, attempt * http->settings->answer_timeout_s, err);
+        long timeout_s = attempt * http->settings->answer_timeout_s;
+        struct request request = {http, address, .timeout_s = timeout_s, .err = err};
+        enum hub_outcome outcome = perform(&request);
+        if (!hub_reply_file(out, &request.reply) && outcome == HUB_DONE) {
+            error_fill(
+                err, ERROR_INPUT,
+                "%s gave no valid commit, hash and size for %s; check that HF_ENDPOINT names a "
+                "Hugging Face hub, and that no proxy answers in its place",
+                http->origin, address.file);
+            return HUB_FAILED;
+        }
         double wait_s = 0;
         if (outcome != HUB_INTERRUPTED)
             return outcome;
@@ -296,9 +280,7 @@ enum hub_outcome hub_http_describe(struct hub_file *out, struct hub_http *http,
 enum hub_outcome hub_http_read(struct hub_sink sink, struct hub_http *http,
                                struct hub_address address, int64_t offset, struct error *err)
 {
-    struct request request = {
-        .http = http, .address = address, .sink = &sink, .offset = offset, .err = err};
-    return perform(&request);
+    return perform(&(struct request){http, address, &sink, .offset = offset, .err = err});
 }
 
 /* The hub rounds the wait that it asks for down, so one second is added, in one step or, for a wait

@@ -40,7 +40,7 @@ struct hub_sink {
     void *state;
 };
 
-/* Starts a client, which borrows the settings. Close it after a failure too. */
+/* Starts a client, which borrows the settings and their arena. Close it after a failure too. */
 MUST_CHECK bool hub_http_open(struct hub_http **out, const struct hub_settings *settings,
                               struct error *err);
 void hub_http_close(struct hub_http *http);

@@ -1,7 +1,6 @@
 /* Which commit a hub name stands for, and whether the hub or the cache alone supplies it. */
 #include "shard/hub/hub.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/log.h"
@@ -12,8 +11,7 @@
 enum { MAX_PART_BYTES = 96 };
 
 struct fetch {
-    char *repository;
-    const char *revision;
+    const char *repository, *revision;
     unsigned needs;
     const struct hub_check *check;
     struct hub_settings settings;
@@ -43,26 +41,21 @@ bool hub_is_name(const char *text)
            (text[n] == '\0' || (text[n] == '@' && hub_is_safe_path(text + n + 1)));
 }
 
-/* Lists in `gaps` what the cache lacks of a commit; the caller closes it. False for a commit that
- * is known to lack something needed. */
+/* Lists in `gaps` what the cache lacks of a commit. False for a commit that is known to lack
+ * something needed. */
 static bool survey_cache(struct hub_gaps *gaps, const struct fetch *f, struct hub_commit commit,
                          struct error *err)
 {
-    *gaps = (struct hub_gaps){0};
-    struct hub_snapshot snapshot = hub_snapshot_open(&f->cache, f->repository, commit);
-    bool ok = hub_parts_obtain(gaps, &snapshot, f->needs, NULL, err);
-    hub_snapshot_close(&snapshot);
-    return ok;
+    struct hub_snapshot snapshot = hub_snapshot_of(&f->cache, f->repository, commit);
+    return hub_parts_obtain(gaps, &snapshot, f->needs, NULL, err);
 }
 
 static bool cache_suffices(const struct fetch *f, struct hub_commit commit)
 {
     struct hub_gaps gaps = {0};
     struct error ignored;
-    bool suffices = commit.text[0] != '\0' && survey_cache(&gaps, f, commit, &ignored) &&
-                    gaps.missing.size + gaps.doubtful.size == 0;
-    hub_gaps_close(&gaps);
-    return suffices;
+    return commit.text[0] != '\0' && survey_cache(&gaps, f, commit, &ignored) && !gaps.missing &&
+           !gaps.doubtful;
 }
 
 /* Takes the cached commit. `way_out` says how to reach the hub, for the error. */
@@ -75,31 +68,16 @@ static bool fetch_from_cache(struct fetch *f, const char *way_out, struct error 
                            "there is no such local folder, and the cache %s has no revision "
                            "\"%s\" of it; %s",
                            root, f->revision, way_out);
-    struct hub_gaps gaps;
-    bool ok = survey_cache(&gaps, f, f->commit, err);
-    if (ok && gaps.missing.size > 0) {
-        ok = error_input(err, "the cache %s lacks %s; %s", root, gaps.missing.data, way_out);
-    } else if (ok && gaps.doubtful.size > 0) {
-        char *folder = hub_cache_snapshot(&f->cache, f->commit.text);
-        ok =
-            error_input(err,
-                        "the cache does not say whether the model has %s, which would change "
-                        "results; %s; or, if you know that the copy is whole, give %s as the model",
-                        gaps.doubtful.data, way_out, folder);
-        free(folder);
-    }
-    hub_gaps_close(&gaps);
-    return ok;
-}
-
-static bool fetch_offline(struct fetch *f, struct error *err)
-{
-    char *way_out = string_format("unset %s, and run the command once where the hub can be reached "
-                                  "and the cache can be written",
-                                  f->settings.offline_variable);
-    bool ok = fetch_from_cache(f, way_out, err);
-    free(way_out);
-    return ok;
+    struct hub_gaps gaps = {0};
+    if (!survey_cache(&gaps, f, f->commit, err))
+        return false;
+    if (gaps.missing)
+        return error_input(err, "the cache %s lacks %s; %s", root, gaps.missing, way_out);
+    return !gaps.doubtful ||
+           error_input(err,
+                       "the cache does not say whether the model has %s, which would change "
+                       "results; %s; or, if you know that the copy is whole, give %s as the model",
+                       gaps.doubtful, way_out, hub_cache_snapshot(&f->cache, f->commit.text));
 }
 
 static void warn_of_cached_copy(const struct fetch *f, const struct error *cause)
@@ -131,13 +109,11 @@ static enum hub_outcome pin_commit(struct fetch *f, bool retry, struct error *er
 static bool fetch_commit(struct fetch *f, struct error *err)
 {
     bool is_cached = cache_suffices(f, f->commit);
-    struct hub_snapshot snapshot = hub_snapshot_open(&f->cache, f->repository, f->commit);
+    struct hub_snapshot snapshot = hub_snapshot_of(&f->cache, f->repository, f->commit);
     snapshot.http = f->http;
     snapshot.settings = &f->settings;
     snapshot.retry = !is_cached;
-    bool ok = hub_parts_obtain(NULL, &snapshot, f->needs, is_cached ? NULL : f->check, err);
-    hub_snapshot_close(&snapshot);
-    if (ok)
+    if (hub_parts_obtain(NULL, &snapshot, f->needs, is_cached ? NULL : f->check, err))
         return true;
     if (cache_suffices(f, f->commit)) {
         warn_of_cached_copy(f, err);
@@ -170,23 +146,27 @@ static bool fetch_revision(struct fetch *f, struct error *err)
         warn_of_cached_copy(f, err);
         return true;
     }
-    if (is_cached) {
-        error_advise(err, "or name %s@%s, the commit that the cache holds", f->repository,
-                     f->cached.text);
-    } else if (outcome == HUB_UNREACHABLE) {
-        struct error cause = *err;
-        return fetch_from_cache(f, cause.message, err);
-    }
-    return false;
+    if (is_cached)
+        return error_advise(err, "or name %s@%s, the commit that the cache holds", f->repository,
+                            f->cached.text);
+    struct error cause = *err;
+    return outcome == HUB_UNREACHABLE && fetch_from_cache(f, cause.message, err);
 }
 
-static bool fetch_anyhow(struct fetch *f, struct error *err)
+static bool fetch_anyhow(struct fetch *f, struct arena *arena, struct error *err)
 {
+    f->cache = hub_cache_of(arena, f->settings.cache_root, f->repository);
     bool is_commit = hub_commit_parse(&f->cached, f->revision);
     if (!is_commit)
         hub_cache_read_ref(&f->cached, &f->cache, f->revision);
-    if (f->settings.offline_variable)
-        return fetch_offline(f, err);
+    if (f->settings.offline_variable) {
+        char *way_out =
+            hub_format(arena,
+                       "unset %s, and run the command once where the hub can be reached "
+                       "and the cache can be written",
+                       f->settings.offline_variable);
+        return fetch_from_cache(f, way_out, err);
+    }
     f->commit = f->cached;
     return hub_http_open(&f->http, &f->settings, err) &&
            (is_commit ? fetch_commit(f, err) : fetch_revision(f, err));
@@ -200,22 +180,15 @@ bool hub_fetch(char **folder, const char *name, unsigned needs, const struct hub
         return error_input(err, "\"%s\" is not a hub name such as org/name or org/name@revision",
                            name);
     size_t n = strcspn(name, "@");
-    struct fetch f = {.repository = string_format("%.*s", (int)n, name),
+    struct arena arena = {0};
+    struct fetch f = {.repository = arena_copy(&arena, name, n),
                       .revision = name[n] == '@' ? name + n + 1 : "main",
                       .needs = needs | (needs & HUB_WEIGHTS ? HUB_CONFIG : 0),
                       .check = check};
-    bool ok = hub_settings_open(&f.settings, err);
-    if (ok) {
-        f.cache = hub_cache_open(f.settings.cache_root, f.repository);
-        ok = fetch_anyhow(&f, err);
-    }
+    bool ok = hub_settings_read(&f.settings, &arena, err) && fetch_anyhow(&f, &arena, err);
     if (ok)
-        *folder = hub_cache_snapshot(&f.cache, f.commit.text);
-    else
-        error_prefix(err, "%s", name);
+        *folder = string_copy(hub_cache_snapshot(&f.cache, f.commit.text));
     hub_http_close(f.http);
-    hub_cache_close(&f.cache);
-    hub_settings_close(&f.settings);
-    free(f.repository);
-    return ok;
+    arena_close(&arena);
+    return ok || error_prefix(err, "%s", name);
 }

@@ -1,6 +1,7 @@
 #include "shard/hub/parts.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/json.h"
 #include "shard/checkpoint/files.h"
@@ -17,19 +18,13 @@ struct walk {
     struct error *err;
 };
 
-void hub_gaps_close(struct hub_gaps *gaps)
-{
-    buffer_close(&gaps->missing);
-    buffer_close(&gaps->doubtful);
-}
-
-static void list_add(struct buffer *list, const char *item)
+static void list_add(const char **list, struct arena *arena, const char *item)
 {
     enum { MAX_LIST_BYTES = 300 }; /* leaves room in a message for the remedy */
-    if (list->size < MAX_LIST_BYTES)
-        buffer_format(list, "%s%s", list->size > 0 ? ", " : "", item);
-    else if (!name_ends_with(list->data, " and more"))
-        buffer_format(list, " and more");
+    if (!*list || strlen(*list) < MAX_LIST_BYTES)
+        *list = hub_format(arena, "%s%s%s", *list ? *list : "", *list ? ", " : "", item);
+    else if (!name_ends_with(*list, " and more"))
+        *list = hub_format(arena, "%s and more", *list);
 }
 
 static bool seek(enum hub_presence *found, const struct walk *w, const char *name,
@@ -44,7 +39,7 @@ static bool seek(enum hub_presence *found, const struct walk *w, const char *nam
                            name, w->snapshot->commit.text);
     if (*found == HUB_UNKNOWN && demand != SPARE) {
         bool exists = demand == REQUIRED || w->snapshot->tree;
-        list_add(exists ? &w->gaps->missing : &w->gaps->doubtful, name);
+        list_add(exists ? &w->gaps->missing : &w->gaps->doubtful, w->snapshot->cache->arena, name);
     }
     return true;
 }
@@ -113,7 +108,8 @@ static bool want_templates(const struct walk *w, enum demand demand)
     enum hub_presence json, jinja;
     if (!seek(&json, w, json_name, SPARE) || !seek(&jinja, w, "chat_template.jinja", demand))
         return false;
-    if (json == HUB_UNKNOWN && !s->tree && hub_cache_has_notes(s->cache, s->commit.text))
+    if (json == HUB_UNKNOWN && !s->tree &&
+        hub_cache_knows_absent(s->cache, HUB_SAID_SO, s->commit.text, ""))
         return true;
     return (json != HUB_UNKNOWN || jinja == HUB_PRESENT || want(w, json_name, demand)) &&
            want(w, TOOL_TEMPLATE_PLACE, demand);

@@ -9,8 +9,8 @@
 
 #include "base/encoding.h"
 #include "base/file.h"
-#include "base/memory.h"
 #include "base/range.h"
+#include "shard/hub/cache.h"
 
 enum { MAX_TOKEN_BYTES = 1 << 16, MAX_TIMEOUT_S = 3600 };
 
@@ -29,17 +29,16 @@ static const char *either(const char *first, const char *second)
 }
 
 /* Appends the home folder that a leading "~" or "~user" stands for, and gives the rest. */
-static const char *expand_home(struct buffer *out, const char *path)
+static const char *expand_home(struct buffer *out, struct arena *arena, const char *path)
 {
     if (path[0] != '~')
         return path;
     size_t n = strcspn(path, "/");
     const char *home = n == 1 ? variable("HOME") : NULL;
     if (!home) {
-        char *user = string_format("%.*s", (int)n - 1, path + 1);
-        const struct passwd *entry = n == 1 ? getpwuid(getuid()) : getpwnam(user);
+        const struct passwd *entry =
+            n == 1 ? getpwuid(getuid()) : getpwnam(arena_copy(arena, path + 1, n - 1));
         home = entry ? entry->pw_dir : NULL;
-        free(user);
     }
     buffer_format(out, "%s", home ? home : "");
     return home ? path + n : path;
@@ -47,35 +46,34 @@ static const char *expand_home(struct buffer *out, const char *path)
 
 /* Appends the value of the $NAME or ${NAME} that `text` starts with, or else its first byte, and
  * gives the rest. */
-static const char *expand_next(struct buffer *out, const char *text)
+static const char *expand_next(struct buffer *out, struct arena *arena, const char *text)
 {
     bool is_braced = strncmp(text, "${", 2) == 0;
     const char *start = text + 1 + is_braced, *end = start;
     while (text[0] == '$' && (isalnum((unsigned char)*end) || *end == '_'))
         end++;
-    const char *value = NULL;
-    if (end > start && (!is_braced || *end == '}')) {
-        char *name = string_format("%.*s", (int)(end - start), start);
-        value = getenv(name);
-        free(name);
-    }
+    bool is_name = end > start && (!is_braced || *end == '}');
+    const char *value = is_name ? getenv(arena_copy(arena, start, (size_t)(end - start))) : NULL;
     buffer_append(out, value ? value : text, value ? strlen(value) : 1);
     return value ? end + is_braced : text + 1;
 }
 
 /* Expands a path like Python's expanduser() and expandvars(), which leave a name that they do not
  * know. wordexp() would also split at blanks, and match patterns. */
-static char *expand(const char *path)
+static char *expand(struct arena *arena, const char *path)
 {
     struct buffer out = {0};
-    for (path = expand_home(&out, path); *path != '\0';)
-        path = expand_next(&out, path);
-    return out.data;
+    for (path = expand_home(&out, arena, path); *path != '\0';)
+        path = expand_next(&out, arena, path);
+    char *expanded = arena_copy(arena, out.data, out.size);
+    buffer_close(&out);
+    return expanded;
 }
 
-static char *path_or_default(const char *path, const char *folder, const char *name)
+static char *path_or_default(struct arena *arena, const char *path, const char *folder,
+                             const char *name)
 {
-    return path ? expand(path) : string_format("%s/%s", folder, name);
+    return path ? expand(arena, path) : hub_format(arena, "%s/%s", folder, name);
 }
 
 static bool is_on(const char *value)
@@ -114,10 +112,8 @@ static bool take_token(struct hub_settings *settings, const char *text, const ch
                            "the token in %s holds a blank, a control character or one outside "
                            "ASCII; copy it again",
                            origin);
-    if (n > 0) {
-        settings->token = string_format("%.*s", (int)n, text);
-        settings->token_origin = string_copy(origin);
-    }
+    settings->token = n > 0 ? arena_copy(settings->arena, text, n) : NULL;
+    settings->token_origin = origin;
     return true;
 }
 
@@ -128,7 +124,7 @@ static bool read_stored_token(struct hub_settings *settings, const char *path, s
     if (!ok)
         error_advise(err, "set HF_TOKEN, or HF_HUB_DISABLE_IMPLICIT_TOKEN=1 to go without a token");
     ok = ok && encoding_to_utf8(&text, bytes.data, bytes.size, path, err) &&
-         (text.size == 0 || take_token(settings, text.data, path, err));
+         take_token(settings, text.data, path, err);
     buffer_close(&text);
     buffer_close(&bytes);
     return ok;
@@ -137,18 +133,16 @@ static bool read_stored_token(struct hub_settings *settings, const char *path, s
 static bool read_token(struct hub_settings *settings, const char *home, struct error *err)
 {
     const char *name = variable("HF_TOKEN") ? "HF_TOKEN" : "HUGGING_FACE_HUB_TOKEN";
-    if (!take_token(settings, either(variable(name), ""), name, err))
-        return false;
-    char *path = path_or_default(variable("HF_TOKEN_PATH"), home, "token");
-    bool ok = settings->token || !path_exists(path) || read_stored_token(settings, path, err);
-    free(path);
-    return ok;
+    char *path = path_or_default(settings->arena, variable("HF_TOKEN_PATH"), home, "token");
+    return take_token(settings, either(variable(name), ""), name, err) &&
+           (settings->token || !path_exists(path) || read_stored_token(settings, path, err));
 }
 
 static void read_network(struct hub_settings *settings)
 {
-    settings->endpoint = string_copy(either(variable("HF_ENDPOINT"), "https://huggingface.co"));
-    for (size_t n = strlen(settings->endpoint); n > 0 && settings->endpoint[n - 1] == '/'; n--)
+    const char *endpoint = either(variable("HF_ENDPOINT"), "https://huggingface.co");
+    settings->endpoint = arena_copy(settings->arena, endpoint, strlen(endpoint));
+    for (size_t n = strlen(endpoint); n > 0 && endpoint[n - 1] == '/'; n--)
         settings->endpoint[n - 1] = '\0';
 
     const char *bundle = either(variable("REQUESTS_CA_BUNDLE"),
@@ -158,10 +152,11 @@ static void read_network(struct hub_settings *settings)
     settings->ca_folder = is_folder ? bundle : variable("SSL_CERT_DIR");
 }
 
-bool hub_settings_open(struct hub_settings *settings, struct error *err)
+bool hub_settings_read(struct hub_settings *settings, struct arena *arena, struct error *err)
 {
     const char *offline = variable("HF_HUB_OFFLINE") ? "HF_HUB_OFFLINE" : "TRANSFORMERS_OFFLINE";
     *settings = (struct hub_settings){
+        .arena = arena,
         .offline_variable = is_on(variable(offline)) ? offline : NULL,
         .withholds_token = is_on(variable("HF_HUB_DISABLE_IMPLICIT_TOKEN")),
         .expects_oidc = variable("HF_OIDC_RESOURCE") != NULL,
@@ -173,28 +168,15 @@ bool hub_settings_open(struct hub_settings *settings, struct error *err)
     if (is_on(variable("HF_HUB_OFFLINE")) && is_on(variable("TRANSFORMERS_OFFLINE")))
         settings->offline_variable = "HF_HUB_OFFLINE and TRANSFORMERS_OFFLINE";
     read_network(settings);
-    char *user_cache = expand(either(variable("XDG_CACHE_HOME"), "~/.cache"));
-    char *home = path_or_default(variable("HF_HOME"), user_cache, "huggingface");
+    char *user_cache = expand(arena, either(variable("XDG_CACHE_HOME"), "~/.cache"));
+    char *home = path_or_default(arena, variable("HF_HOME"), user_cache, "huggingface");
     settings->cache_root = path_or_default(
-        either(variable("HF_HUB_CACHE"), variable("HUGGINGFACE_HUB_CACHE")), home, "hub");
-
-    bool ok = settings->cache_root[0] != '~' ||
-              error_input(err, "there is no home folder for the cache %s; set HF_HUB_CACHE",
-                          settings->cache_root);
-    if (ok && !settings->offline_variable)
-        ok = (settings->withholds_token || read_token(settings, home, err)) &&
-             read_seconds(&settings->answer_timeout_s, "HF_HUB_ETAG_TIMEOUT", err) &&
-             read_seconds(&settings->stall_timeout_s, "HF_HUB_DOWNLOAD_TIMEOUT", err);
-    free(home);
-    free(user_cache);
-    return ok;
-}
-
-void hub_settings_close(struct hub_settings *settings)
-{
-    free(settings->cache_root);
-    free(settings->endpoint);
-    free(settings->token);
-    free(settings->token_origin);
-    *settings = (struct hub_settings){0};
+        arena, either(variable("HF_HUB_CACHE"), variable("HUGGINGFACE_HUB_CACHE")), home, "hub");
+    if (settings->cache_root[0] == '~')
+        return error_input(err, "there is no home folder for the cache %s; set HF_HUB_CACHE",
+                           settings->cache_root);
+    return settings->offline_variable ||
+           ((settings->withholds_token || read_token(settings, home, err)) &&
+            read_seconds(&settings->answer_timeout_s, "HF_HUB_ETAG_TIMEOUT", err) &&
+            read_seconds(&settings->stall_timeout_s, "HF_HUB_DOWNLOAD_TIMEOUT", err));
 }

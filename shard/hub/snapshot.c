@@ -1,22 +1,14 @@
 #include "shard/hub/snapshot.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "shard/hub/blob.h"
 
-struct hub_snapshot hub_snapshot_open(const struct hub_cache *cache, const char *repository,
-                                      struct hub_commit commit)
+struct hub_snapshot hub_snapshot_of(const struct hub_cache *cache, const char *repository,
+                                    struct hub_commit commit)
 {
     return (struct hub_snapshot){cache, repository, commit, hub_cache_snapshot(cache, commit.text),
                                  hub_cache_read_tree(cache, commit.text)};
-}
-
-void hub_snapshot_close(struct hub_snapshot *snapshot)
-{
-    free(snapshot->folder);
-    json_decref(snapshot->tree);
-    *snapshot = (struct hub_snapshot){0};
 }
 
 /* A mirror's bare 404 may only mean that it keeps no copy. It settles the matter for runs that

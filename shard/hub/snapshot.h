@@ -11,7 +11,7 @@ struct hub_snapshot {
     const char *repository;
     struct hub_commit commit;
     char *folder;
-    json_t *tree; /* the commit's files as keys, or NULL when the cache has no list of them */
+    const json_t *tree; /* the commit's files as keys, or NULL when the cache has no list of them */
 
     /* The caller sets these to have the hub asked for what the cache does not settle. */
     struct hub_http *http;
@@ -21,9 +21,8 @@ struct hub_snapshot {
 
 enum hub_presence { HUB_PRESENT, HUB_ABSENT, HUB_UNKNOWN };
 
-struct hub_snapshot hub_snapshot_open(const struct hub_cache *cache, const char *repository,
-                                      struct hub_commit commit);
-void hub_snapshot_close(struct hub_snapshot *snapshot);
+struct hub_snapshot hub_snapshot_of(const struct hub_cache *cache, const char *repository,
+                                    struct hub_commit commit);
 
 /* Brings a file into the folder if it can be had. Its absence is no error. The answer is
  * HUB_UNKNOWN only when the hub is not asked. */
