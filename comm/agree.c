@@ -4,7 +4,6 @@
 
 #include <assert.h>
 #include <limits.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/memory.h"
@@ -87,11 +86,8 @@ void comm_share(struct comm *comm, struct buffer *bytes)
 
 void comm_share_bytes(struct comm *comm, void *bytes, size_t n)
 {
-    struct buffer copy = {0};
-    buffer_append(&copy, bytes, comm_self(comm)->world_rank == 0 ? n : 0);
-    comm_share(comm, &copy);
-    memcpy(bytes, copy.data, n);
-    buffer_close(&copy);
+    comm_least(comm, 0); /* so that every rank is present and awake when the bytes start to move */
+    comm_broadcast(comm, bytes, (int64_t)n, 0);
 }
 
 void comm_collect(struct comm *comm, void *all, const void *mine, size_t n)

@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/log.h"
 #include "base/memory.h"
 #include "comm/heartbeat_sockets.h"
 #include "comm/launch.h"
@@ -128,12 +127,8 @@ static void find_places(struct comm *comm, int32_t my_rank_in_whole)
 static void connect_watchdog(struct comm *comm)
 {
     comm_broadcast(comm, &comm->timeout_s, sizeof comm->timeout_s, 0);
-    struct error err;
     int *fds = memory_zeroed((size_t)comm->size, sizeof *fds);
-    if (!heartbeat_sockets_open(fds, comm, &err)) {
-        if (comm->world_rank == 0 && !heartbeat_sockets_are_unwanted())
-            log_warning("heartbeats go through MPI, which is slower to find a dead rank: %s",
-                        err.message);
+    if (!heartbeat_sockets_open(fds, comm)) {
         MPI_Comm mpi;
         MPI_Request request;
         MPI_Comm_idup(comm->mpi, &mpi, &request);

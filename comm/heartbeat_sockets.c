@@ -20,10 +20,12 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/memory.h"
 #include "comm/job.h"
 
 enum { MAX_ADDRESSES = 32, N_LISTENERS = 2, POLL_MS = 100, FEW_RANKS = 64 };
+enum { SOCKET_FLAGS = SOCK_NONBLOCK | SOCK_CLOEXEC };
 static const double PATIENCE_S = 10;
 
 struct secret {
@@ -70,7 +72,7 @@ static int32_t list_addresses(struct sockaddr_in *out, const char *interface)
 
 static int new_socket(const struct sockaddr *address)
 {
-    return socket(address->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    return socket(address->sa_family, SOCK_STREAM | SOCKET_FLAGS, 0);
 }
 
 static bool listen_at(int *fd, const void *address, socklen_t size)
@@ -86,7 +88,7 @@ static const char *setting(const char *name)
     return value && *value ? value : NULL;
 }
 
-bool heartbeat_sockets_are_unwanted(void)
+static bool port_is_forbidden(void)
 {
     const char *port_text = setting("TRELLIS_HEARTBEAT_PORT");
     return port_text && strcmp(port_text, "none") == 0;
@@ -96,7 +98,7 @@ static bool listen_to_hosts(int *fd, struct invitation *invitation, struct error
 {
     const char *interface = setting("TRELLIS_HEARTBEAT_INTERFACE");
     const char *port_text = setting("TRELLIS_HEARTBEAT_PORT");
-    if (heartbeat_sockets_are_unwanted())
+    if (port_is_forbidden())
         return error_input(err, "TRELLIS_HEARTBEAT_PORT is none");
     char *end = NULL;
     long port = port_text ? strtol(port_text, &end, 10) : 0;
@@ -119,7 +121,7 @@ static bool listen_to_hosts(int *fd, struct invitation *invitation, struct error
     return true;
 }
 
-static bool invite(struct invitation *invitation, int *listeners, const struct comm *comm,
+static bool invite(struct invitation *invitation, struct pollfd *listeners, const struct comm *comm,
                    struct error *err)
 {
     struct rlimit files;
@@ -128,10 +130,10 @@ static bool invite(struct invitation *invitation, int *listeners, const struct c
     if (getentropy(&invitation->random, sizeof invitation->random) != 0)
         return error_runtime(err, "cannot get random bytes: %s", strerror(errno));
     struct sockaddr_un local = local_address(invitation);
-    if (!listen_at(&listeners[0], &local, sizeof local))
+    if (!listen_at(&listeners[0].fd, &local, sizeof local))
         return error_runtime(err, "cannot listen on a Unix socket: %s", strerror(errno));
     return comm_self(comm)->n_local_ranks == comm->size ||
-           listen_to_hosts(&listeners[1], invitation, err);
+           listen_to_hosts(&listeners[1].fd, invitation, err);
 }
 
 /* False once PATIENCE_S is spent. The time for which the job is suspended does not count. */
@@ -176,13 +178,12 @@ static bool admit(int *fds, int32_t n_ranks, int fd, const struct invitation *in
     return is_rank;
 }
 
-static bool receive_ranks(int *fds, const struct comm *comm, const int *listeners,
+static bool receive_ranks(int *fds, const struct comm *comm, const struct pollfd *listeners,
                           const struct invitation *invitation, struct error *err)
 {
     size_t n = N_LISTENERS;
     struct pollfd *polls = memory_zeroed(n, sizeof *polls);
-    for (size_t i = 0; i < n; i++)
-        polls[i] = (struct pollfd){.fd = listeners[i], .events = POLLIN};
+    memcpy(polls, listeners, n * sizeof *polls);
     int32_t n_missing = comm->size - 1;
     for (double waited_s = 0; n_missing > 0 && poll_patiently(polls, n, &waited_s);) {
         for (size_t i = n; i-- > N_LISTENERS;)
@@ -191,9 +192,7 @@ static bool receive_ranks(int *fds, const struct comm *comm, const int *listener
                 polls[i] = polls[--n];
             }
         for (size_t i = 0; i < N_LISTENERS; i++) {
-            int fd = polls[i].revents
-                         ? accept4(listeners[i], NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)
-                         : -1;
+            int fd = polls[i].revents ? accept4(polls[i].fd, NULL, NULL, SOCKET_FLAGS) : -1;
             if (fd < 0)
                 continue;
             say(fd, &invitation->random.greeting, sizeof(struct secret));
@@ -266,7 +265,7 @@ static int join_rank_0(const struct comm *comm, const struct invitation *invitat
     return fd;
 }
 
-bool heartbeat_sockets_open(int *fds, struct comm *comm, struct error *err)
+bool heartbeat_sockets_open(int *fds, struct comm *comm)
 {
     for (int32_t rank = 0; rank < comm->size; rank++)
         fds[rank] = -1;
@@ -274,22 +273,24 @@ bool heartbeat_sockets_open(int *fds, struct comm *comm, struct error *err)
         return true;
     bool is_rank_0 = comm->world_rank == 0;
     struct invitation invitation = {0};
-    int listeners[N_LISTENERS] = {-1, -1};
-    bool ok = comm_agree(comm, !is_rank_0 || invite(&invitation, listeners, comm, err), err);
+    struct error err;
+    struct pollfd listeners[N_LISTENERS] = {{-1, POLLIN}, {-1, POLLIN}};
+    bool ok = comm_agree(comm, !is_rank_0 || invite(&invitation, listeners, comm, &err), &err);
     if (ok) {
         comm_broadcast(comm, &invitation, sizeof invitation, 0);
         if (!is_rank_0)
             fds[0] = join_rank_0(comm, &invitation);
-        ok = comm_agree(comm, !is_rank_0 || receive_ranks(fds, comm, listeners, &invitation, err),
-                        err);
+        ok = comm_agree(comm, !is_rank_0 || receive_ranks(fds, comm, listeners, &invitation, &err),
+                        &err);
     }
-    for (size_t i = 0; i < N_LISTENERS; i++)
-        if (listeners[i] >= 0)
-            close(listeners[i]);
+    close_all(listeners, N_LISTENERS);
     for (int32_t rank = 0; !ok && rank < comm->size; rank++)
         if (fds[rank] >= 0) {
             close(fds[rank]);
             fds[rank] = -1;
         }
+    if (!ok && is_rank_0 && !port_is_forbidden())
+        log_warning("heartbeats go through MPI, which is slower to find a dead rank: %s",
+                    err.message);
     return ok;
 }

@@ -10,11 +10,9 @@
 
 #include "comm/comm.h"
 
-/* Collective, and fails on every rank alike. `fds` [world rank] receives the sockets, which do not
- * block, and -1 for every rank to which this one has none. */
-MUST_CHECK bool heartbeat_sockets_open(int *fds, struct comm *comm, struct error *err);
-
-/* Whether the user has forbidden the TCP port. */
-bool heartbeat_sockets_are_unwanted(void);
+/* Collective, and fails on every rank alike, with a warning unless the user has forbidden the TCP
+ * port. `fds` [world rank] receives the sockets, which do not block, and -1 for every rank to which
+ * this one has none. */
+MUST_CHECK bool heartbeat_sockets_open(int *fds, struct comm *comm);
 
 #endif

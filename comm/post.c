@@ -80,12 +80,10 @@ bool comm_take(struct comm *comm, void *block, size_t capacity, size_t *n, struc
     assert(comm->world_rank != 0);
     MPI_Status status;
     struct wait wait = wait_begin(comm);
-    for (int found = 0;;) {
+    for (int found = 0; !found;) {
         stops_pass_on(comm);
         CALL_MPI(comm, MPI_Iprobe(0, TAG_POST, comm->mpi, &found, &status));
-        if (found)
-            break;
-        if (!wait_turn(&wait, 0, err))
+        if (!found && !wait_turn(&wait, 0, err))
             return false;
     }
     wait_end(&wait);

@@ -8,6 +8,7 @@
 #include "base/stop_request.h"
 #include "comm/job.h"
 
+static const int TAGS[] = {[STOP_SOON] = TAG_STOP_SOON, [STOP_NOW] = TAG_STOP_NOW};
 static atomic_bool terminated;
 
 static void on_alarm(int number)
@@ -35,11 +36,6 @@ static enum stop_level own_level(void)
     return terminated ? STOP_NOW : stop_requested() ? STOP_SOON : STOP_NOT_ASKED;
 }
 
-static int tag_of(enum stop_level level)
-{
-    return level == STOP_NOW ? TAG_STOP_NOW : TAG_STOP_SOON;
-}
-
 /* A notice has no bytes, so it needs no receiver: the job may end before rank 0 looks. */
 void stops_pass_on(struct comm *comm)
 {
@@ -48,7 +44,7 @@ void stops_pass_on(struct comm *comm)
         return;
     comm->stop_level = level;
     MPI_Request request;
-    CALL_MPI(comm, MPI_Isend(NULL, 0, MPI_BYTE, 0, tag_of(level), comm->mpi, &request));
+    CALL_MPI(comm, MPI_Isend(NULL, 0, MPI_BYTE, 0, TAGS[level], comm->mpi, &request));
     CALL_MPI(comm, MPI_Request_free(&request));
 }
 
@@ -56,7 +52,7 @@ static bool take_notice(const struct comm *comm, enum stop_level level)
 {
     int found = 0;
     MPI_Status status;
-    CALL_MPI(comm, MPI_Iprobe(MPI_ANY_SOURCE, tag_of(level), comm->mpi, &found, &status));
+    CALL_MPI(comm, MPI_Iprobe(MPI_ANY_SOURCE, TAGS[level], comm->mpi, &found, &status));
     if (found)
         CALL_MPI(comm, MPI_Recv(NULL, 0, MPI_BYTE, status.MPI_SOURCE, status.MPI_TAG, comm->mpi,
                                 MPI_STATUS_IGNORE));

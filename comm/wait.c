@@ -20,13 +20,6 @@ static const struct pace ON_DEVICE = {0.1, 1.0 / 256};
 
 static const double LONGEST_SLEEP_S = 5e-3;
 
-static void poke_mpi(struct comm *comm)
-{
-    if (comm->mpi != MPI_COMM_NULL)
-        CALL_MPI(comm, MPI_Iprobe(MPI_ANY_SOURCE, TAG_NEVER_SENT, comm->mpi, &(int){0},
-                                  MPI_STATUS_IGNORE));
-}
-
 static bool request_done(const struct comm *comm, MPI_Request *request)
 {
     int done = 0;
@@ -64,7 +57,9 @@ static bool pass_time(struct wait *wait)
     if (!is_long && yield_if_cheap(now_s))
         return false;
     if (wait->n_turns % POLLS_PER_SLEEP == 0) {
-        poke_mpi(wait->comm);
+        if (wait->comm->mpi != MPI_COMM_NULL) /* a probe lets MPI make progress */
+            CALL_MPI(wait->comm, MPI_Iprobe(MPI_ANY_SOURCE, TAG_NEVER_SENT, wait->comm->mpi,
+                                            &(int){0}, MPI_STATUS_IGNORE));
         clock_sleep(fmin(waited_s * pace->sleep_share, LONGEST_SLEEP_S));
     }
     return is_long;

@@ -72,11 +72,6 @@ static double waited_s_of(const struct peer_status *s)
     return s->wait.serial == 0 ? 0 : s->heard_s - s->waits_since_s;
 }
 
-static bool is_patient(struct wait_mark wait)
-{
-    return wait.awaited == AWAITS_ALL_RANKS || wait.awaited == AWAITS_MPI;
-}
-
 static void tell_wait(struct error *why, const struct job_view *v, int32_t rank)
 {
     int32_t awaited = v->statuses[rank].wait.awaited;
@@ -92,10 +87,11 @@ enum cause failure_by_deadlock(const struct job_view *v, struct error *why)
 {
     const struct deadlines *d = &v->deadlines;
     double least_s = INFINITY;
-    int32_t first = -1;
+    int32_t first = -1; /* the lowest rank whose wait is not one of start-up or of MPI's own */
     for (int32_t rank = v->peers.n_ranks - 1; rank >= 0; rank--) {
         least_s = fmin(least_s, waited_s_of(&v->statuses[rank]));
-        first = is_patient(v->statuses[rank].wait) ? first : rank;
+        int32_t awaited = v->statuses[rank].wait.awaited;
+        first = awaited == AWAITS_ALL_RANKS || awaited == AWAITS_MPI ? first : rank;
     }
     double limit_s = first < 0 ? d->long_limit_s : d->limit_s;
     if (least_s < limit_s)

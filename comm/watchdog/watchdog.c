@@ -233,15 +233,6 @@ static void report_error(struct watchdog *w)
     send_to(w, 0, (struct frame){.kind = FRAME_FAILURE, .failure = failure});
 }
 
-static void heed_main_thread(struct watchdog *w)
-{
-    w->phase = w->wanted_phase;
-    if (w->phase != PHASE_STARTING && !w->connections)
-        take_connections(w);
-    if (w->ending.has_error && !w->has_reported_error)
-        report_error(w);
-}
-
 /* Rank 0 says farewell last, so every rank is watched until all are out of MPI. A short job may
  * close before this thread has taken its connections, and the peers would see that as a death. */
 static bool may_leave(struct watchdog *w)
@@ -278,7 +269,11 @@ static void *keep_watch(void *watchdog)
         struct frame frame;
         for (int32_t rank; polls_mpi(w) && mpi_heartbeats_receive(w->over_mpi, &rank, &frame);)
             take_frame(w, rank, frame);
-        heed_main_thread(w);
+        w->phase = w->wanted_phase;
+        if (w->phase != PHASE_STARTING && !w->connections)
+            take_connections(w);
+        if (w->ending.has_error && !w->has_reported_error)
+            report_error(w);
         if (v->now_s >= beat_at_s) {
             (w->phase == PHASE_STARTING ? check_start : beat)(w);
             beat_at_s = v->now_s + v->deadlines.beat_s;

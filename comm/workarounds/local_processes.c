@@ -1,6 +1,7 @@
 #include "comm/workarounds/local_processes.h"
 
 #include <dirent.h>
+#include <envz.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,56 +9,61 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include "base/file.h"
+#include "base/range.h"
+
 /* The launcher gives a job's processes on one host the same `job` and `server`. */
 struct identity {
     char job[96], server[160];
     int32_t rank; /* -1 for a process of no job */
 };
 
-static FILE *open_of(const char *pid, const char *file)
+struct process_status {
+    char name[16];   /* up to its first dot */
+    char state;      /* 0 for a process that is gone */
+    char parent[24]; /* a process id */
+};
+
+/* A process's file, which is empty if it cannot be read. */
+static struct buffer read_of(const char *pid, const char *file)
 {
     char path[300];
     snprintf(path, sizeof path, "/proc/%s/%s", pid, file);
-    return fopen(path, "re");
+    struct buffer text = {0};
+    struct error ignored;
+    if (!file_read_all(&text, path, SIZE_MAX, &ignored))
+        buffer_truncate(&text, 0);
+    return text;
 }
 
-static bool is_in_state(const char *pid, char state)
+/* The file reads "pid (name) state parent ...", and a name may hold parentheses too. */
+static struct process_status status_of(const char *pid)
 {
-    FILE *file = open_of(pid, "stat");
-    if (!file)
-        return false;
-    char line[128] = "";
-    const char *name_end = fgets(line, sizeof line, file) ? strrchr(line, ')') : NULL;
-    fclose(file);
-    return name_end && name_end[1] == ' ' && name_end[2] == state;
+    struct process_status status = {0};
+    struct buffer line = read_of(pid, "stat");
+    const char *name_end = strrchr(line.data, ')');
+    if (name_end && sscanf(name_end, ") %c %23s", &status.state, status.parent) == 2)
+        sscanf(line.data, "%*d (%15[^.)]", status.name);
+    buffer_close(&line);
+    return status;
 }
 
-static const char *after(const char *entry, const char *start)
+static const char *variable_in(struct buffer environment, const char *name, const char *otherwise)
 {
-    return strncmp(entry, start, strlen(start)) == 0 ? entry + strlen(start) : NULL;
+    const char *value = envz_get(environment.data, environment.size, name);
+    return value ? value : otherwise;
 }
 
 /* This process reads its own identity from /proc too, since getenv() is not safe while MPI_Init()
  * changes the environment. */
 static struct identity identity_of(const char *pid)
 {
-    struct identity id = {.rank = -1};
-    FILE *file = open_of(pid, "environ");
-    if (!file)
-        return id;
-    char *entry = NULL;
-    for (size_t capacity = 0; getdelim(&entry, &capacity, '\0', file) > 0;) {
-        const char *job = after(entry, "PMIX_NAMESPACE="), *rank = after(entry, "PMIX_RANK=");
-        const char *server = after(entry, "PMIX_SERVER_URI2=");
-        if (job)
-            snprintf(id.job, sizeof id.job, "%s", job);
-        if (server)
-            snprintf(id.server, sizeof id.server, "%s", server);
-        if (rank)
-            id.rank = (int32_t)strtol(rank, NULL, 10);
-    }
-    free(entry);
-    fclose(file);
+    struct buffer environment = read_of(pid, "environ");
+    struct identity id;
+    id.rank = (int32_t)strtol(variable_in(environment, "PMIX_RANK", "-1"), NULL, 10);
+    snprintf(id.job, sizeof id.job, "%s", variable_in(environment, "PMIX_NAMESPACE", ""));
+    snprintf(id.server, sizeof id.server, "%s", variable_in(environment, "PMIX_SERVER_URI2", ""));
+    buffer_close(&environment);
     return id;
 }
 
@@ -69,7 +75,7 @@ int32_t local_processes_find_stopped(void)
         return -1;
     int32_t rank = -1;
     for (const struct dirent *entry; rank < 0 && (entry = readdir(processes));) {
-        if (!is_in_state(entry->d_name, 'T'))
+        if (status_of(entry->d_name).state != 'T')
             continue;
         struct identity other = identity_of(entry->d_name);
         if (strcmp(other.job, self.job) == 0 && strcmp(other.server, self.server) == 0)
@@ -79,6 +85,20 @@ int32_t local_processes_find_stopped(void)
     return rank;
 }
 
+/* Debian's names go on with ".openmpi". Open MPI 5's mpirun becomes prterun. */
+long local_processes_find_launcher(void)
+{
+    static const char *const NAMES[] = {"mpirun", "mpiexec", "orterun",
+                                        "orted",  "prterun", "prted"};
+    for (struct process_status child = status_of("self"), parent; child.state; child = parent) {
+        parent = status_of(child.parent);
+        for (int32_t i = 0; i < COUNT_OF(NAMES); i++)
+            if (strcmp(parent.name, NAMES[i]) == 0 && strcmp(child.parent, "1") != 0)
+                return strtol(child.parent, NULL, 10);
+    }
+    return 0;
+}
+
 bool local_thread_is_blocked(void)
 {
     DIR *threads = opendir("/proc/self/task");
@@ -86,7 +106,7 @@ bool local_thread_is_blocked(void)
         return false;
     bool found = false;
     for (const struct dirent *entry; !found && (entry = readdir(threads));)
-        found = is_in_state(entry->d_name, 'D');
+        found = status_of(entry->d_name).state == 'D';
     closedir(threads);
     return found;
 }

@@ -9,6 +9,9 @@
 /* The world rank of a process of this job that a signal has stopped, or -1. */
 int32_t local_processes_find_stopped(void);
 
+/* The nearest mpirun, or daemon of it, among this process's ancestors, or 0. */
+long local_processes_find_launcher(void);
+
 /* Whether a thread of this process sleeps uninterruptibly, as for a disk or a file server. */
 bool local_thread_is_blocked(void);
 

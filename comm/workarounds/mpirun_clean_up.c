@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "base/range.h"
+#include "comm/workarounds/local_processes.h"
 
 /* $1 is the launcher, whose other children are ssh or srun, and $2 is its folder, if known. SIGTERM
  * would crash an mpirun that is already aborting. */
@@ -39,39 +39,6 @@ void mpirun_clean_up_shared_memory(void)
     }
     free(line);
     fclose(maps);
-}
-
-/* Debian's names go on with ".openmpi". Open MPI 5's mpirun becomes prterun. */
-static bool is_launcher(const char *name)
-{
-    static const char *const NAMES[] = {"mpirun", "mpiexec", "orterun",
-                                        "orted",  "prterun", "prted"};
-    size_t n = strcspn(name, ".)");
-    for (int32_t i = 0; i < COUNT_OF(NAMES); i++)
-        if (n == strlen(NAMES[i]) && strncmp(name, NAMES[i], n) == 0)
-            return true;
-    return false;
-}
-
-/* The nearest launcher among this process's ancestors, or 0. */
-static long find_launcher(void)
-{
-    for (long pid = getppid(); pid > 1;) {
-        char path[48], line[128] = "";
-        snprintf(path, sizeof path, "/proc/%ld/stat", pid);
-        FILE *file = fopen(path, "re");
-        if (!file)
-            return 0;
-        const char *name = fgets(line, sizeof line, file) ? strchr(line, '(') : NULL;
-        const char *name_end = strrchr(line, ')');
-        fclose(file);
-        if (!name || !name_end)
-            return 0;
-        if (is_launcher(name + 1))
-            return pid;
-        pid = strtol(name_end + strlen(") S"), NULL, 10);
-    }
-    return 0;
 }
 
 /* A persistent DVM of Open MPI 5 has the same daemons, but outlives a job, and may run others. */
@@ -109,7 +76,7 @@ static void keep_files_from_children(void)
 
 void mpirun_clean_up_start(void)
 {
-    long launcher = launcher_ends_with_job() ? find_launcher() : 0;
+    long launcher = launcher_ends_with_job() ? local_processes_find_launcher() : 0;
     if (launcher == 0)
         return;
     char *folder = session_folder(launcher), pid_text[24];
