@@ -106,6 +106,7 @@ static size_t line_of(const char *text, const char *at)
 bool encoding_to_utf8(struct buffer *out, const char *bytes, size_t n, const char *name,
                       struct error *err)
 {
+    bytes = n > 0 ? bytes : ""; /* an empty buffer has no data */
     struct encoding encoding = encoding_of(bytes, n);
     /* UTF-16 of which ICU is unsure may be valid UTF-8 too, and is refused. A stray NUL is text. */
     for (size_t at = 2; encoding.mark_bytes == 0 && !encoding.wide_name && at < n; at++)
@@ -115,7 +116,7 @@ bool encoding_to_utf8(struct buffer *out, const char *bytes, size_t n, const cha
     size_t first = out->size;
     struct transcoder transcoder = {0};
     buffer_append(out, "", 0);
-    transcoder_feed(out, &transcoder, n > 0 ? bytes : "", n, true);
+    transcoder_feed(out, &transcoder, bytes, n, true);
     transcoder_close(&transcoder);
     const char *text = out->data + first;
     const char *flaw = text + encoding_count_utf8(text, out->size - first);

@@ -116,11 +116,9 @@ bool file_read_stream(struct buffer *out, int fd, const char *name, size_t max_b
         (size_t)max_i64(info.st_size - lseek(fd, 0, SEEK_CUR), 0) > max_bytes)
         return refuse_size(name, max_bytes, err);
     for (size_t total = 0;;) {
-        ssize_t n = read(fd, block, sizeof block);
+        ssize_t n = TEMP_FAILURE_RETRY(read(fd, block, sizeof block));
         if (n == 0)
             return file_check_not_pointer(out->data + out->size - total, total, name, err);
-        if (n < 0 && errno == EINTR)
-            continue;
         if (n < 0)
             return error_input(err, "cannot read %s: %s", name, strerror(errno));
         total += (size_t)n;
@@ -163,9 +161,8 @@ bool file_open_regular(int *fd, int64_t *size_bytes, const char *path, struct er
 bool file_read_at(void *out, int fd, const char *path, int64_t offset, size_t n, struct error *err)
 {
     for (size_t done = 0; done < n;) {
-        ssize_t got = pread(fd, (char *)out + done, n - done, offset + (int64_t)done);
-        if (got < 0 && errno == EINTR)
-            continue;
+        ssize_t got =
+            TEMP_FAILURE_RETRY(pread(fd, (char *)out + done, n - done, offset + (int64_t)done));
         if (got < 0)
             return error_runtime(err, "cannot read %s: %s", path, strerror(errno));
         if (got == 0)
@@ -179,9 +176,7 @@ bool file_read_at(void *out, int fd, const char *path, int64_t offset, size_t n,
 bool file_write(int fd, const char *path, const void *bytes, size_t n, struct error *err)
 {
     for (size_t done = 0; done < n;) {
-        ssize_t put = write(fd, (const char *)bytes + done, n - done);
-        if (put < 0 && errno == EINTR)
-            continue;
+        ssize_t put = TEMP_FAILURE_RETRY(write(fd, (const char *)bytes + done, n - done));
         if (put < 0)
             return error_runtime(err, "cannot write %s: %s", path, strerror(errno));
         done += (size_t)put;

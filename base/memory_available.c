@@ -1,4 +1,5 @@
 /* How much memory the host and the job's control groups have left. */
+#include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,14 +18,9 @@ static int64_t read_number(const char *folder, const char *name, const char *key
         return -1;
     int64_t value = -1;
     char line[256];
-    while (value < 0 && fgets(line, sizeof line, file)) {
-        if (strncmp(line, key, strlen(key)) != 0)
-            continue;
-        char *end = NULL;
-        int64_t parsed = strtoll(line + strlen(key), &end, 10);
-        if (end != line + strlen(key))
-            value = parsed;
-    }
+    while (value < 0 && fgets(line, sizeof line, file))
+        if (strncmp(line, key, strlen(key)) == 0)
+            sscanf(line + strlen(key), "%" SCNd64, &value);
     fclose(file);
     return value;
 }

@@ -11,14 +11,6 @@
 
 enum { BAR_CELLS = 24 };
 
-static void add_count(struct buffer *line, const struct progress *p)
-{
-    if (p->unit == PROGRESS_ITEMS)
-        buffer_format(line, " %" PRId64 " of %" PRId64, p->done, p->total);
-    else if (p->unit == PROGRESS_BYTES)
-        buffer_format(line, " %s of %s", size_text(p->done).text, size_text(p->total).text);
-}
-
 static void add_time_left(struct buffer *line, double seconds)
 {
     if (seconds < 120)
@@ -37,7 +29,10 @@ static void draw(struct progress *p, double now_s)
         bar[i] = i < share * BAR_CELLS ? '#' : '.';
     struct buffer line = {0};
     buffer_format(&line, "%s [%s] %3.0f%%", p->label, bar, 100 * share);
-    add_count(&line, p);
+    if (p->unit == PROGRESS_ITEMS)
+        buffer_format(&line, " %" PRId64 " of %" PRId64, p->done, p->total);
+    else if (p->unit == PROGRESS_BYTES)
+        buffer_format(&line, " %s of %s", size_text(p->done).text, size_text(p->total).text);
     if (p->done > p->first && p->done < p->total)
         add_time_left(&line, (now_s - p->started_s) * (double)(p->total - p->done) /
                                  (double)(p->done - p->first));

@@ -1,6 +1,5 @@
 #include "base/sha256.h"
 
-#include <ctype.h>
 #include <openssl/evp.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -58,13 +57,10 @@ struct digest_text digest_text(struct digest digest)
 
 bool digest_parse(struct digest *out, const char *text)
 {
-    if (strlen(text) != 2 * sizeof out->bytes)
+    size_t n = strspn(text, "0123456789abcdefABCDEF");
+    if (n != 2 * sizeof out->bytes || text[n] != '\0')
         return false;
-    for (size_t i = 0; i < sizeof out->bytes; i++) {
-        char pair[3] = {text[2 * i], text[2 * i + 1], '\0'};
-        if (!isxdigit((unsigned char)pair[0]) || !isxdigit((unsigned char)pair[1]))
-            return false;
-        out->bytes[i] = (uint8_t)strtoul(pair, NULL, 16);
-    }
+    for (size_t i = 0; i < sizeof out->bytes; i++)
+        out->bytes[i] = (uint8_t)strtoul((char[]){text[2 * i], text[2 * i + 1], '\0'}, NULL, 16);
     return true;
 }

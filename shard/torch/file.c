@@ -11,6 +11,8 @@
 /* The old form opens with a pickle of this 10-byte integer. */
 static const char OLD_MAGIC[] = "\x8A\x0A\x6C\xFC\x9C\x46\xF9\x20\x6A\xA8\x50\x19";
 
+#define WRONG_BYTE_ORDER "it is not little-endian; use the model's safetensors release"
+
 struct placed_storage {
     struct torch_storage storage;
     int64_t offset; /* in the file; -1 until it is found */
@@ -88,18 +90,13 @@ static bool read_dictionary(struct reader *r, const struct file_view *pickle, in
     return true;
 }
 
-static bool refuse_byte_order(struct error *err)
-{
-    return error_input(err, "it is not little-endian; use the model's safetensors release");
-}
-
 static bool check_zip_byte_order(struct zip_archive *zip, const char *folder, struct error *err)
 {
     char *name = string_format("%s/byteorder", folder);
     struct buffer order = {0};
     bool ok = !zip_archive_has(zip, name) ||
               (zip_archive_read(&order, zip, name, 64, err) &&
-               (strcmp(order.data, "little") == 0 || refuse_byte_order(err)));
+               (strcmp(order.data, "little") == 0 || error_input(err, WRONG_BYTE_ORDER)));
     buffer_close(&order);
     free(name);
     return ok;
@@ -178,7 +175,7 @@ static bool read_old_form(struct reader *r, struct error *err)
         if (!pickle_read(&system, &r->scratch, r->file, &at, no_globals, err))
             return false;
     if (!says_little_endian(system))
-        return refuse_byte_order(err);
+        return error_input(err, WRONG_BYTE_ORDER);
     if (!read_dictionary(r, r->file, &at, err) ||
         !pickle_read(&keys, &r->scratch, r->file, &at, no_globals, err))
         return false;
@@ -227,10 +224,8 @@ bool torch_file_list(struct stored_list *list, struct arena *arena, const struct
     bool ok = read_either_form(&r, err);
     if (ok)
         place_tensors(&r);
-    else
-        error_prefix(err, "%s", file->path);
     json_decref(r.by_key);
     json_decref(r.names);
     arena_close(&r.scratch);
-    return ok;
+    return ok || error_prefix(err, "%s", file->path);
 }

@@ -235,18 +235,8 @@ static bool push_line(struct machine *m, struct error *err)
     return damaged(m, "has an endless name", err);
 }
 
-/* Pushes a global's two lines: its module, and then its name. */
-static bool push_lines(struct machine *m, struct error *err)
-{
-    if (!push_line(m, err))
-        return false;
-    return push_line(m, err);
-}
-
 static bool make_global(struct machine *m, struct error *err)
 {
-    if (!need(m, 2, err))
-        return false;
     const struct pickle_value *name = pop(m), *module = pop(m);
     if (name->kind != PICKLE_TEXT || module->kind != PICKLE_TEXT)
         return damaged(m, "has a global with no name", err);
@@ -269,8 +259,6 @@ static bool make_global(struct machine *m, struct error *err)
 
 static bool make_call(struct machine *m, struct error *err)
 {
-    if (!need(m, 2, err))
-        return false;
     struct pickle_value call = *pop(m);
     const struct pickle_value *function = pop(m);
     if (call.kind != PICKLE_TUPLE || function->kind != PICKLE_GLOBAL)
@@ -284,8 +272,6 @@ static bool make_call(struct machine *m, struct error *err)
 
 static bool make_persistent(struct machine *m, struct error *err)
 {
-    if (!need(m, 1, err))
-        return false;
     struct pickle_value id = *pop(m);
     if (id.kind != PICKLE_TUPLE)
         return damaged(m, "has a malformed persistent id", err);
@@ -296,8 +282,6 @@ static bool make_persistent(struct machine *m, struct error *err)
 /* A state dictionary has attributes, which hold the versions of its modules. */
 static bool drop_attributes(struct machine *m, struct error *err)
 {
-    if (!need(m, 2, err))
-        return false;
     pop(m);
     return top(m)->kind == PICKLE_DICT || damaged(m, "sets the state of an object", err);
 }
@@ -305,8 +289,6 @@ static bool drop_attributes(struct machine *m, struct error *err)
 /* Picklers number their memo in order, from 0 or from 1. */
 static bool remember(struct machine *m, uint64_t index, struct error *err)
 {
-    if (!need(m, 1, err))
-        return false;
     if (index == 1 && m->memo.n_items == 0)
         append(m, &m->memo, NULL);
     if (index != (uint64_t)m->memo.n_items || index > MAX_PICKLE_VALUES)
@@ -379,22 +361,23 @@ static bool run_opcode(struct machine *m, uint8_t opcode, uint64_t argument, str
         return pop_mark(&n, m, err) && extend(m, PICKLE_DICT, n, err);
     case BINPUT:
     case LONG_BINPUT:
-        return remember(m, argument, err);
+        return need(m, 1, err) && remember(m, argument, err);
     case MEMOIZE:
-        return remember(m, (uint64_t)m->memo.n_items, err);
+        return need(m, 1, err) && remember(m, (uint64_t)m->memo.n_items, err);
     case BINGET:
     case LONG_BINGET:
         return recall(m, argument, err);
     case GLOBAL:
-        return push_lines(m, err) && make_global(m, err);
+        /* NOLINTNEXTLINE(misc-redundant-expression): one line is the module, and one the name */
+        return push_line(m, err) && push_line(m, err) && make_global(m, err);
     case STACK_GLOBAL:
-        return make_global(m, err);
+        return need(m, 2, err) && make_global(m, err);
     case REDUCE:
-        return make_call(m, err);
+        return need(m, 2, err) && make_call(m, err);
     case BINPERSID:
-        return make_persistent(m, err);
+        return need(m, 1, err) && make_persistent(m, err);
     case BUILD:
-        return drop_attributes(m, err);
+        return need(m, 2, err) && drop_attributes(m, err);
     default:
         return error_input(err,
                            "its pickle has the opcode 0x%02X at byte %" PRId64

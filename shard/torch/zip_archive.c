@@ -86,15 +86,14 @@ bool zip_archive_open(struct zip_archive **out, const struct file_view *file, st
     zip_error_init(&problem);
     zip_source_t *source = zip_source_function_create(serve, a, &problem);
     a->zip = source ? zip_open_from_source(source, ZIP_RDONLY, &problem) : NULL;
+    *out = a->zip ? a : NULL;
     if (!a->zip) {
         refuse(a, "its ZIP archive", zip_error_strerror(&problem), err);
         zip_source_free(source);
         free(a);
-        a = NULL;
     }
     zip_error_fini(&problem);
-    *out = a;
-    return a != NULL;
+    return *out != NULL;
 }
 
 void zip_archive_close(struct zip_archive *archive)
@@ -145,12 +144,8 @@ bool zip_archive_read(struct buffer *out, struct zip_archive *archive, const cha
         return false;
     if (member.size > (zip_uint64_t)max_bytes)
         return error_input(err, "%s is over the limit of %s", name, size_text(max_bytes).text);
-    char *bytes = memory_zeroed(member.size + 1, 1);
-    bool ok = read_start(bytes, archive, &member, (int64_t)member.size, member.crc != 0, err);
-    if (ok)
-        buffer_append(out, bytes, member.size);
-    free(bytes);
-    return ok;
+    *out = (struct buffer){memory_zeroed(member.size + 1, 1), member.size, member.size + 1};
+    return read_start(out->data, archive, &member, (int64_t)member.size, member.crc != 0, err);
 }
 
 /* libzip does not tell where a member starts, but shows it by fetching the first byte. */

@@ -21,7 +21,7 @@ void zip_archive_close(struct zip_archive *archive);
 const char *zip_archive_first(const struct zip_archive *archive);
 bool zip_archive_has(const struct zip_archive *archive, const char *name);
 
-/* Appends a whole member, checked against its CRC if one was recorded. */
+/* Fills an empty buffer with a whole member, checked against its CRC if one was recorded. */
 MUST_CHECK bool zip_archive_read(struct buffer *out, struct zip_archive *archive, const char *name,
                                  int64_t max_bytes, struct error *err);
 
