@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
-#include "kv/lowrank/projections.h"
 
 static bool open_stream(struct kv_stream *stream, struct backend *b, const struct kv_share *share,
                         const float *head_scales, struct error *err)

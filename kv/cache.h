@@ -39,4 +39,17 @@ MUST_CHECK bool kv_cache_read_peaks(struct kv_scales *peaks, const struct kv_cac
                                     struct backend *backend, const struct plan *plan,
                                     struct error *err);
 
+/* One stream of a cache that is being opened. */
+struct projection_source {
+    const struct kv_format *format;
+    const struct plan *plan;
+    const struct kv_share *share;
+    int32_t layer;
+    enum kv_side side;
+};
+
+/* Loads the projections that take a stream's heads to latents, and those that take them back. */
+MUST_CHECK bool kv_projections_load(struct kv_layer *kv, struct backend *backend,
+                                    const struct projection_source *from, struct error *err);
+
 #endif

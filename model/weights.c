@@ -38,35 +38,20 @@ static bool read_part(struct tile_run out, struct range tiles, void *context, st
     return source_read_tiles(out, part->source, &part->tensor, tiles, err);
 }
 
-/* The matrices that run as one product, in the order in which their tiles lie. */
-struct product {
-    enum tensor_role roles[N_ROLES];
-    int32_t n_roles, layer;
-};
-
-static struct product product_of(const struct loader *l, enum tensor_role leader, int32_t layer)
-{
-    struct product product = {{leader}, 1, layer};
-    for (enum tensor_role role = leader + 1; layer >= 0 && role < N_ROLES; role++)
-        if (role_product(role) == leader && layer_has(config_layer(l->config, layer), role))
-            product.roles[product.n_roles++] = role;
-    return product;
-}
-
 /* Loads a product's matrices end to end, as one weight, and any further experts' after them. */
-static bool load_matrices(struct weight *w, struct loader *l, const struct product *product)
+static bool load_matrices(struct weight *w, struct loader *l, const struct part *parts, int32_t n)
 {
-    struct tensor_spec leader = tensor_of(l->config, product->roles[0], product->layer);
+    struct tensor_spec leader = parts[0].tensor;
     int32_t n_tiles = 0, n_columns = leader.n_columns;
-    for (int32_t i = 0; i < product->n_roles; i++)
-        n_tiles += range_size(part_of(l, product->roles[i], product->layer, 0).tiles);
+    for (int32_t i = 0; i < n; i++)
+        n_tiles += range_size(parts[i].tiles);
     if (!backend_alloc_weight(l->backend, w, source_tensor_type(l->source, &leader),
                               leader.n_copies * n_tiles, n_columns, l->err))
         return false;
     struct range filled = {0, 0};
     for (int32_t expert = 0; !l->backend->is_dry_run && expert < leader.n_copies; expert++) {
-        for (int32_t i = 0; i < product->n_roles; i++) {
-            struct part part = part_of(l, product->roles[i], product->layer, expert);
+        for (int32_t i = 0; i < n; i++) {
+            struct part part = part_of(l, parts[i].tensor.role, leader.layer, expert);
             filled = (struct range){filled.end, filled.end + range_size(part.tiles)};
             if (range_size(filled) > 0 &&
                 !l->backend->load(l->backend, w, filled, (struct tile_reader){read_part, &part},
@@ -87,21 +72,20 @@ static float *room_for_vector(int32_t n)
 }
 
 /* Gives a product one bias for all its tiles, if any of its matrices has one. */
-static bool load_biases(struct weight *w, struct loader *l, const struct product *product)
+static bool load_biases(struct weight *w, struct loader *l, const struct part *parts, int32_t n)
 {
     struct buffer bias = {0};
     bool ok = true, has_any = false;
-    for (int32_t i = 0; ok && i < product->n_roles; i++) {
-        struct part matrix = part_of(l, product->roles[i], product->layer, 0);
-        enum tensor_role role = role_bias(product->roles[i]);
-        float *whole = room_for_vector(matrix.tensor.n_rows);
-        if (layer_has(config_layer(l->config, product->layer), role)) {
-            struct tensor_spec tensor = tensor_of(l->config, role, product->layer);
+    for (const struct part *matrix = parts; ok && matrix < parts + n; matrix++) {
+        enum tensor_role role = role_bias(matrix->tensor.role);
+        float *whole = room_for_vector(matrix->tensor.n_rows);
+        if (layer_has(config_layer(l->config, matrix->tensor.layer), role)) {
+            struct tensor_spec tensor = tensor_of(l->config, role, matrix->tensor.layer);
             ok = l->backend->is_dry_run || source_read_vector(whole, l->source, &tensor, l->err);
             has_any = true;
         }
-        buffer_append(&bias, whole + matrix.tiles.begin * TILE_ROWS,
-                      (size_t)range_size(matrix.tiles) * LINE_BYTES);
+        buffer_append(&bias, whole + matrix->tiles.begin * TILE_ROWS,
+                      (size_t)range_size(matrix->tiles) * LINE_BYTES);
         free(whole);
     }
     ok = ok && (!has_any || backend_upload(l->backend, &w->bias, bias.data, bias.size, l->err));
@@ -109,10 +93,15 @@ static bool load_biases(struct weight *w, struct loader *l, const struct product
     return ok;
 }
 
+/* Loads the matrices that run as one product. Their tiles lie in the order of their roles. */
 static bool load_product(struct weight *w, struct loader *l, enum tensor_role leader, int32_t layer)
 {
-    struct product product = product_of(l, leader, layer);
-    return load_matrices(w, l, &product) && (layer < 0 || load_biases(w, l, &product));
+    struct part parts[N_ROLES] = {part_of(l, leader, layer, 0)};
+    int32_t n = 1;
+    for (enum tensor_role role = leader + 1; layer >= 0 && role < N_ROLES; role++)
+        if (role_product(role) == leader && layer_has(config_layer(l->config, layer), role))
+            parts[n++] = part_of(l, role, layer, 0);
+    return load_matrices(w, l, parts, n) && (layer < 0 || load_biases(w, l, parts, n));
 }
 
 /* Makes a norm of n columns whose gain is the tensor's times the factor. Without a tensor, the norm

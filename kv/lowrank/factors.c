@@ -230,22 +230,16 @@ static bool check_layer(struct kv_factors *f, int32_t layer, struct error *err)
     return f->layer_matches[layer] || refuse_model(f, layer, "norms", err);
 }
 
-static bool within_rounding(const float *a, const float *b, int32_t dim)
-{
-    float furthest = 0;
-    for (int32_t i = 0; i < dim; i++)
-        furthest = fmaxf(furthest, fabsf(a[i] - b[i]));
-    return furthest <= a[dim] + b[dim];
-}
-
 static bool check_sample(const struct kv_factors *f, const struct stored_unit *stored,
                          struct unit_place place, struct error *err)
 {
     int32_t dim = f->config.dim;
     float *theirs = memory_zeroed(2 * ((size_t)dim + 1), sizeof *theirs), *ours = theirs + dim + 1;
     bool ok = read_part(theirs, f, stored, PART_SAMPLE, dim + 1, err) &&
-              kv_factors_sample(ours, f->source, &f->config, place, err) &&
-              (within_rounding(theirs, ours, dim) || refuse_model(f, place.layer, "weights", err));
+              kv_factors_sample(ours, f->source, &f->config, place, err);
+    for (int32_t i = 0; ok && i < dim; i++)
+        if (fabsf(theirs[i] - ours[i]) > theirs[dim] + ours[dim]) /* past the rounding of both */
+            ok = refuse_model(f, place.layer, "weights", err);
     free(theirs);
     return ok;
 }

@@ -1,6 +1,6 @@
-#include "kv/lowrank/projections.h"
-
+/* Puts a latent stream's factors on a back end, in the forms that the ops read. */
 #include "base/buffer.h"
+#include "kv/cache.h"
 
 /* An OP_PROJECT in host memory. */
 struct host_project {
