@@ -3,8 +3,6 @@
 #include <assert.h>
 #include <string.h>
 
-#include "base/memory.h"
-
 static struct projection *add_projections(struct project *op, struct arena *tables, int32_t n)
 {
     struct projection *table = arena_take(tables, (size_t)n, sizeof *table);
@@ -43,7 +41,7 @@ void dry_run_open(struct dry_run *out, const struct worker_setup *s)
 {
     *out = (struct dry_run){0};
     int32_t n_layers = range_size(s->plan.layers);
-    struct kv_cache cache = {memory_zeroed((size_t)n_layers, sizeof *cache.layers),
+    struct kv_cache cache = {arena_take(&out->tables, (size_t)n_layers, sizeof *cache.layers),
                              kv_totals_of(&s->kv, &s->plan)};
     for (int32_t i = 0; i < n_layers; i++)
         for (enum kv_side side = KV_KEYS; side <= KV_VALUES; side++)
@@ -61,7 +59,6 @@ void dry_run_open(struct dry_run *out, const struct worker_setup *s)
     out->weight_bytes = of_weights.bytes;
     out->activation_bytes = of_activations.bytes;
     decoder_weights_close(&weights);
-    kv_cache_close(&cache);
 }
 
 void dry_run_close(struct dry_run *dry_run)

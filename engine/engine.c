@@ -3,22 +3,19 @@
 #include <assert.h>
 #include <math.h>
 #include <stddef.h>
-#include <stdlib.h>
-
-#include "base/memory.h"
 
 void engine_open(struct engine *e, struct worker *worker)
 {
     size_t vocab_size = (size_t)worker->setup.config->vocab_size;
-    *e = (struct engine){.worker = worker,
-                         .n_stages = worker->setup.plan.layout.pp,
-                         .logits = memory_zeroed(vocab_size, sizeof *e->logits),
-                         .adjusted = memory_zeroed(vocab_size, sizeof *e->adjusted),
-                         .counts = memory_zeroed(vocab_size, sizeof *e->counts),
-                         .candidates = memory_zeroed(vocab_size, sizeof *e->candidates)};
+    *e = (struct engine){.worker = worker, .n_stages = worker->setup.plan.layout.pp};
     scheduler_open(&e->scheduler, &worker->setup.limits, e->n_stages);
-    e->page_scores = memory_zeroed((size_t)e->scheduler.pool.n_pages, sizeof(struct scores *));
-    e->batches = memory_zeroed((size_t)e->n_stages, sizeof *e->batches);
+    e->logits = arena_take(&e->arena, vocab_size, sizeof *e->logits);
+    e->adjusted = arena_take(&e->arena, vocab_size, sizeof *e->adjusted);
+    e->counts = arena_take(&e->arena, vocab_size, sizeof *e->counts);
+    e->candidates = arena_take(&e->arena, vocab_size, sizeof *e->candidates);
+    e->page_scores =
+        arena_take(&e->arena, (size_t)e->scheduler.pool.n_pages, sizeof(struct scores *));
+    e->batches = arena_take(&e->arena, (size_t)e->n_stages, sizeof *e->batches);
     for (int32_t i = 0; i < e->n_stages; i++)
         microbatch_open(&e->batches[i], &e->scheduler);
 }
@@ -33,17 +30,10 @@ static void post(const struct engine *e, const struct step *step, size_t n_bytes
 void engine_close(struct engine *e)
 {
     post(e, &(struct step){0}, sizeof(struct step));
-    for (int32_t page = 0; page < e->scheduler.pool.n_pages; page++)
-        free(e->page_scores[page]);
-    free(e->page_scores);
     for (int32_t i = 0; i < e->n_stages; i++)
         microbatch_close(&e->batches[i]);
     scheduler_close(&e->scheduler);
-    free(e->batches);
-    free(e->logits);
-    free(e->adjusted);
-    free(e->counts);
-    free(e->candidates);
+    arena_close(&e->arena);
     *e = (struct engine){0};
 }
 
@@ -138,7 +128,7 @@ static struct scores *scores_at(struct engine *e, const struct sequence *seq, in
 {
     struct scores **page = &e->page_scores[seq->pages.ids[position / PAGE_TOKENS]];
     if (!*page)
-        *page = memory_zeroed(PAGE_TOKENS, sizeof **page);
+        *page = arena_take(&e->arena, PAGE_TOKENS, sizeof **page);
     return *page + position % PAGE_TOKENS;
 }
 

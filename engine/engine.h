@@ -46,8 +46,7 @@ struct request {
     int32_t n_top; /* for the prompt's scores: at most MAX_TOP_SCORES */
 
     /* If set, called for each token chosen, with the logits before any bias or penalty. `finish` is
-     * set for the last; the callback may set it.
-     */
+     * set for the last; the callback may set it. */
     bool (*on_token)(struct request *r, int32_t id, const struct logits *logits, struct error *err);
     bool reads_logits; /* on_token needs the logits' values, which may have to leave a device */
 
@@ -75,6 +74,7 @@ struct engine {
     struct candidate *candidates;
     bool failed;
     struct error failure;
+    struct arena arena; /* holds the arrays above */
 };
 
 /* The engine must not move once it is open. */

@@ -34,15 +34,10 @@ static bool record_spread(struct layer_hooks *h, struct error *err)
     return compile(&h->spread, h->worker, err);
 }
 
-static float *position_rows(const struct layer_hooks *h, int32_t n_columns)
-{
-    return memory_zeroed((size_t)h->worker->setup.limits.max_positions,
-                         (size_t)n_columns * sizeof(float));
-}
-
 float *hooks_activations(const struct layer_hooks *h)
 {
-    return position_rows(h, h->worker->setup.config->dim);
+    const struct worker_setup *s = &h->worker->setup;
+    return memory_zeroed((size_t)s->limits.max_positions, (size_t)s->config->dim * sizeof(float));
 }
 
 bool hooks_open(struct layer_hooks *h, struct worker *w, struct error *err)
@@ -50,12 +45,14 @@ bool hooks_open(struct layer_hooks *h, struct worker *w, struct error *err)
     const struct model_config *config = w->setup.config;
     const struct layer_mark *marks = w->decoder_pass.marks;
     int32_t n_layers = range_size(w->setup.plan.layers);
-    *h = (struct layer_hooks){.worker = w,
-                              .layers = memory_zeroed((size_t)n_layers, sizeof *h->layers),
-                              .step = memory_zeroed(1, step_bytes(&w->decoder_pass.body.largest))};
-    h->q = position_rows(h, config->n_heads * config->head_dim);
-    h->kv[KV_KEYS] = position_rows(h, config->n_kv_heads * config->head_dim);
-    h->kv[KV_VALUES] = position_rows(h, config->n_kv_heads * config->head_dim);
+    size_t head_bytes =
+        (size_t)w->setup.limits.max_positions * (size_t)config->head_dim * sizeof(float);
+    *h = (struct layer_hooks){.worker = w};
+    h->layers = arena_take(&h->arena, (size_t)n_layers, sizeof *h->layers);
+    h->step = arena_take(&h->arena, 1, step_bytes(&w->decoder_pass.body.largest));
+    h->q = arena_take(&h->arena, (size_t)config->n_heads, head_bytes);
+    h->kv[KV_KEYS] = arena_take(&h->arena, (size_t)config->n_kv_heads, head_bytes);
+    h->kv[KV_VALUES] = arena_take(&h->arena, (size_t)config->n_kv_heads, head_bytes);
     bool ok = cut_body(&h->entry, w, 0, marks[0].first_op, err) &&
               cut_body(&h->exit, w, marks[n_layers].first_op, w->decoder_pass.body.n_ops, err) &&
               (n_layers == 0 || record_spread(h, err));
@@ -68,12 +65,8 @@ bool hooks_open(struct layer_hooks *h, struct worker *w, struct error *err)
 void hooks_close(struct layer_hooks *h)
 {
     program_close(&h->spread.program);
-    free(h->layers);
-    free(h->step);
     free(h->staging);
-    free(h->q);
-    free(h->kv[KV_KEYS]);
-    free(h->kv[KV_VALUES]);
+    arena_close(&h->arena);
     *h = (struct layer_hooks){0};
 }
 

@@ -28,6 +28,7 @@ struct layer_hooks {
 
     /* [position][head][head_dim], with every head of the layer that was last observed. */
     float *q, *kv[2];
+    struct arena arena;
 };
 
 /* Collective over the job. The worker's limits must allow logits for a prompt. Only a dense cache
