@@ -118,18 +118,15 @@ static bool set_number(void *field, const struct flag *flag, const char *value, 
 static bool set_choice(int32_t *field, const struct flag *flag, const char *value,
                        struct error *err)
 {
-    for (const struct choice *c = flag->choices; c->name; c++) {
-        if (strcmp(c->name, value) == 0) {
-            *field = c->value;
-            return true;
-        }
-    }
     struct buffer names = {0};
-    for (const struct choice *c = flag->choices; c->name; c++)
+    const struct choice *c = flag->choices;
+    for (; c->name && strcmp(c->name, value) != 0; c++)
         buffer_format(&names, "%s%s", c == flag->choices ? "" : c[1].name ? ", " : " or ", c->name);
-    error_input(err, "%s is \"%s\", but must be %s", flag->name, value, names.data);
+    *field = c->value;
+    bool ok =
+        c->name || error_input(err, "%s is \"%s\", but must be %s", flag->name, value, names.data);
     buffer_close(&names);
-    return false;
+    return ok;
 }
 
 /* The choices of a FORMAT flag are the weight formats to which we can quantise. */
@@ -313,4 +310,21 @@ void options_print_help(const struct command *command)
     }
     puts("\nMODEL is a pack, a Hugging Face checkpoint folder, a hub name (org/name), or builtin.\n"
          "For denoise it is a DiT's pack or safetensors file.");
+}
+
+struct sampling sampling_over_model(const struct generation_config *g, const struct options *o)
+{
+    struct sampling s = g->sampling;
+    bool samples = g->do_sample || o->top_p >= 0 || o->top_k >= 0 || o->min_p >= 0;
+    s.temperature = o->temperature >= 0 ? o->temperature : samples ? s.temperature : 0;
+    s.top_p = o->top_p >= 0 ? o->top_p : s.top_p;
+    s.top_k = o->top_k >= 0 ? o->top_k : s.top_k;
+    s.min_p = o->min_p >= 0 ? o->min_p : s.min_p;
+    s.seed = (uint64_t)o->seed;
+    return s;
+}
+
+struct sampling sampling_of_flags(const struct options *o)
+{
+    return sampling_over_model(&(struct generation_config){{.temperature = 1, .top_p = 1}}, o);
 }

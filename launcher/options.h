@@ -99,4 +99,10 @@ MUST_CHECK bool options_parse(struct options *o, char **words, struct error *err
 /* Prints the command's flags, or the list of commands, to standard output. */
 void options_print_help(const struct command *command);
 
+/* Sampling is greedy unless a flag asks otherwise. The model's settings are not used. */
+struct sampling sampling_of_flags(const struct options *o);
+
+/* Sampling is greedy unless the model sets do_sample or a flag asks otherwise. Borrows from `g`. */
+struct sampling sampling_over_model(const struct generation_config *g, const struct options *o);
+
 #endif

@@ -1,10 +1,10 @@
-#include "engine/start/build_id.h"
-
+/* Finds the build id among the program's ELF notes. */
 #include <link.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/range.h"
+#include "engine/start/check_same.h"
 
 enum { SHOWN_BYTES = 6 };
 

@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "engine/start/build_id.h"
 #include "engine/start/device.h"
 #include "shard/checkpoint/weight_files.h"
 

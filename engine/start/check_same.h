@@ -8,6 +8,13 @@
 #include "engine/start/settings.h"
 #include "shard/source.h"
 
+/* The linker's hash of this program, which tells apart builds that have one version number: its
+ * first 12 hexadecimal digits, or "none" for a program that was linked without one. */
+struct build_id {
+    char text[16];
+};
+struct build_id build_id_of_program(void);
+
 /* Refuses another version, and warns of another build of this one. */
 MUST_CHECK bool check_same_build(struct findings *findings, struct comm *comm, struct error *err);
 

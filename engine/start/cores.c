@@ -145,7 +145,7 @@ static bool has_enough_cores(const struct cores *cores, const cpu_set_t *offered
 }
 
 void cores_settle(struct cores *cores, struct findings *findings, struct comm *comm,
-                  struct cores_request request)
+                  int32_t n_threads, const char *gpu_address)
 {
     /* An agreement brings any host's trouble to rank 0, which alone speaks. */
     struct error trouble;
@@ -156,17 +156,17 @@ void cores_settle(struct cores *cores, struct findings *findings, struct comm *c
                       trouble.message);
     int32_t n_ranks = comm_self(comm)->n_local_ranks;
     cpu_set_t offered;
-    struct placement placement = place(&offered, comm, request.gpu_address);
+    struct placement placement = place(&offered, comm, gpu_address);
     double share = fmin(placement.n_cores, quota_cores() / n_ranks) + 1e-6;
     *cores = (struct cores){placement.cpus, topology_nodes_of(&origin.topology, &placement.cpus),
                             topology_count_cores(&origin.topology, &placement.cpus), share,
-                            request.n_threads ? request.n_threads : (int32_t)fmax(share, 1)};
+                            n_threads ? n_threads : (int32_t)fmax(share, 1)};
     if (!comm_agree(comm, bind_to(cores, &trouble), &trouble))
         findings_warn(findings, "numa",
                       "%s, so memory may be far from the threads; a container needs CAP_SYS_NICE",
                       trouble.message);
-    if (!request.gpu_address &&
-        !comm_agree(comm, has_enough_cores(cores, &offered, n_ranks, request.n_threads, &trouble),
+    if (!gpu_address &&
+        !comm_agree(comm, has_enough_cores(cores, &offered, n_ranks, n_threads, &trouble),
                     &trouble))
         findings_warn(findings, "cores", "%s", trouble.message);
 }

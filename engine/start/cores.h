@@ -8,11 +8,6 @@
 #include "comm/comm.h"
 #include "engine/start/findings.h"
 
-struct cores_request {
-    int32_t n_threads;       /* as the user asked, or 0 */
-    const char *gpu_address; /* on the PCI bus, or NULL for a rank that computes on its cores */
-};
-
 /* Where a rank has settled. It holds no pointers, so ranks can send it to each other. */
 struct cores {
     cpu_set_t cpus, nodes; /* where the rank's threads may run */
@@ -22,9 +17,10 @@ struct cores {
 };
 
 /* Collective. Binds the rank as engine/start/placement.h says. A later call starts again from what
- * the launcher allowed. */
+ * the launcher allowed. n_threads is as the user asked, or 0. gpu_address is on the PCI bus, or
+ * NULL for a rank that computes on its cores. */
 void cores_settle(struct cores *cores, struct findings *findings, struct comm *comm,
-                  struct cores_request request);
+                  int32_t n_threads, const char *gpu_address);
 
 /* Local. Fails if the rank has less than a core to itself. Only `doctor` asks, because the
  * user had to tell the launcher to share cores. */

@@ -76,7 +76,7 @@ static bool settle_near(struct cores *cores, struct findings *findings, const st
              (unsigned)slot);
     if (!comm_agree(comm, ok, err))
         return false;
-    cores_settle(cores, findings, comm, (struct cores_request){1, address});
+    cores_settle(cores, findings, comm, 1, address);
     return true;
 }
 

@@ -34,7 +34,7 @@ static bool open_cpu(struct device *device, struct findings *findings,
     if (settings->transport == TRANSPORT_NCCL)
         return error_input(err, "--transport is nccl, which joins only GPUs, and the device is the "
                                 "CPU; use --transport auto");
-    cores_settle(&device->cores, findings, comm, (struct cores_request){settings->n_threads});
+    cores_settle(&device->cores, findings, comm, settings->n_threads, NULL);
     struct cpu_options cpu = {settings->cpu_isa, device->cores.n_threads,
                               memory_available_bytes() / comm_self(comm)->n_local_ranks};
     if (!comm_agree(comm, cpu_open(&device->backend, &cpu, err), err))

@@ -88,7 +88,7 @@ static void add_text(struct buffer *line, const char *lead, const json_t *entry,
 }
 
 /* A language model's ranks differ in their KV heads, and a DiT's in their passes and tokens. */
-void rank_map_describe(struct buffer *line, const json_t *entry)
+static void describe(struct buffer *line, const json_t *entry)
 {
     struct range layers, q, kv, tokens = {0};
     int rank = 0;
@@ -118,11 +118,19 @@ void rank_map_describe(struct buffer *line, const json_t *entry)
     add_text(line, ", sends over ", entry, "sends_over");
 }
 
+void rank_map_print(const json_t *entry)
+{
+    struct buffer line = {0};
+    describe(&line, entry);
+    fputs(line.data, stdout);
+    buffer_close(&line);
+}
+
 void rank_map_log(const json_t *ranks)
 {
     for (size_t rank = 0; rank < json_array_size(ranks); rank++) {
         struct buffer line = {0};
-        rank_map_describe(&line, json_array_get(ranks, rank));
+        describe(&line, json_array_get(ranks, rank));
         log_info("%s", line.data);
         buffer_close(&line);
     }

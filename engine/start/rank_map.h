@@ -3,7 +3,6 @@
 #ifndef TRELLIS_ENGINE_START_RANK_MAP_H
 #define TRELLIS_ENGINE_START_RANK_MAP_H
 
-#include "base/buffer.h"
 #include "base/json.h"
 #include "engine/worker.h"
 
@@ -16,8 +15,8 @@ void rank_map_add_places(json_t *ranks, struct comm *comm, const struct backend 
 /* Collective. Rank 0 gets every rank's record, with its host, device and transports. */
 json_t *rank_map_collect(const struct worker_setup *setup);
 
-/* Appends a record as one line of text, without the newline. */
-void rank_map_describe(struct buffer *line, const json_t *entry);
+/* Prints a record as one line of text, without the newline. */
+void rank_map_print(const json_t *entry);
 
 void rank_map_log(const json_t *ranks);
 

@@ -1,5 +1,4 @@
 /* bench: times one layout, or with --scaling several. */
-#include "launcher/args/sampling_arg.h"
 #include "launcher/commands.h"
 
 static bool check_scaling_flags(const struct options *o, struct error *err)

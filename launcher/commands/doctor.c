@@ -8,7 +8,6 @@
 #include "base/memory.h"
 #include "base/output.h"
 #include "dit/job.h"
-#include "engine/start/build_id.h"
 #include "engine/start/check_same.h"
 #include "engine/start/job.h"
 #include "engine/start/topology.h"
@@ -133,8 +132,7 @@ static bool check_device(struct doctor *d)
                    device_open(&device, &d->findings, &d->options.job.device, d->comm, &err), &err);
     /* A rank that got no device still has cores to show. */
     if (comm_least(d->comm, device.cores.n_cores) == 0)
-        cores_settle(&device.cores, &d->findings, d->comm,
-                     (struct cores_request){d->options.job.device.n_threads});
+        cores_settle(&device.cores, &d->findings, d->comm, d->options.job.device.n_threads, NULL);
     if (ok && !comm_agree(d->comm, cores_suffice(&device.cores, &err), &err))
         findings_warn(&d->findings, "cores", "%s", err.message);
     report_ranks(d, &device);

@@ -8,7 +8,6 @@
 #include "engine/start/model_text.h"
 #include "engine/start/rank_map.h"
 #include "launcher/args/prompt.h"
-#include "launcher/args/sampling_arg.h"
 #include "launcher/commands.h"
 #include "model/builtin.h"
 #include "perf/profile/profiler.h"
@@ -155,17 +154,6 @@ static bool start_text(struct generation *g, struct error *err)
     return ok;
 }
 
-static void print_rank_map(const json_t *ranks)
-{
-    struct buffer lines = {0};
-    for (size_t rank = 0; rank < json_array_size(ranks); rank++) {
-        rank_map_describe(&lines, json_array_get(ranks, rank));
-        buffer_append(&lines, "\n", 1);
-    }
-    puts(lines.data);
-    buffer_close(&lines);
-}
-
 static bool print_result(struct generation *g, const struct job *job, struct error *err)
 {
     const struct request *r = &g->request;
@@ -201,8 +189,11 @@ static void log_outcome(const struct generation *g, int32_t context, double star
 static bool run(struct job *job, void *context, struct error *err)
 {
     struct generation *g = context;
-    if (g->is_demo && !g->options->json)
-        print_rank_map(job->ranks);
+    size_t n_shown = g->is_demo && !g->options->json ? json_array_size(job->ranks) : 0;
+    for (size_t rank = 0; rank < n_shown; rank++) {
+        rank_map_print(json_array_get(job->ranks, rank));
+        fputs(rank + 1 < n_shown ? "\n" : "\n\n", stdout);
+    }
     profiler_start(&g->profiler, PHASE_BY_STEP);
     double start_s = clock_seconds();
     if (!start_text(g, err) || !engine_add(&job->engine, &g->request, err) ||

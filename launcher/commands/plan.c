@@ -31,10 +31,7 @@ static void add_rank(json_t *ranks, json_t *entry, int64_t memory_bytes)
 /* Prints a rank's record without a newline, and gives the names of the files that it reads. */
 static const json_t *print_rank(const json_t *entry)
 {
-    struct buffer line = {0};
-    rank_map_describe(&line, entry);
-    fputs(line.data, stdout);
-    buffer_close(&line);
+    rank_map_print(entry);
     return json_object_get(entry, "shards");
 }
 

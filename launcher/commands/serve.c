@@ -1,6 +1,5 @@
 /* serve: the OpenAI API over HTTP, from rank 0. The port is taken before anything slow happens. */
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -39,20 +38,6 @@ static bool read_keys(struct access *access, const struct options *o, struct err
     return ok;
 }
 
-static bool read_key_variable(struct access *access, struct error *err)
-{
-    const char *keys = getenv("TRELLIS_API_KEY");
-    return !keys || access->n_keys > 0 || access_add_keys(access, keys, "TRELLIS_API_KEY", err);
-}
-
-static bool read_origins(struct access *access, const struct options *o, struct error *err)
-{
-    for (int32_t i = 0; i < o->allowed_origins.n; i++)
-        if (!access_add_origins(access, o->allowed_origins.strings[i], err))
-            return false;
-    return true;
-}
-
 /* Removes any address that an earlier job left, which would send clients astray. */
 static bool open_address_file(struct atomic_file *file, const char *path, struct error *err)
 {
@@ -77,8 +62,13 @@ static void close_address_file(struct atomic_file *file)
 static bool take_port(struct serving *s, struct error *err)
 {
     const struct options *o = s->options;
-    if (!read_key_variable(&s->access, err) || !read_origins(&s->access, o, err) ||
-        !listener_open(&s->listener, o->host ? o->host : "127.0.0.1", o->port, err))
+    const char *keys = getenv("TRELLIS_API_KEY");
+    if (keys && s->access.n_keys == 0 && !access_add_keys(&s->access, keys, "TRELLIS_API_KEY", err))
+        return false;
+    for (int32_t i = 0; i < o->allowed_origins.n; i++)
+        if (!access_add_origins(&s->access, o->allowed_origins.strings[i], err))
+            return false;
+    if (!listener_open(&s->listener, o->host ? o->host : "127.0.0.1", o->port, err))
         return false;
     if (!s->listener.is_loopback && s->access.n_keys == 0)
         log_warning("%s is open to the network without a key; set --api-key or TRELLIS_API_KEY",

@@ -10,7 +10,7 @@
 #include "base/memory.h"
 #include "base/npy.h"
 #include "engine/start/job.h"
-#include "launcher/args/sampling_arg.h"
+#include "launcher/options.h"
 
 enum { MAX_PROMPTS = 64 };
 
