@@ -15,8 +15,8 @@
  * does not parse keeps its error, so that the other can still be used. */
 struct choice {
     char *origin; /* NULL if there is no such template */
-    bool is_parsed;
-    struct chat_template template;
+    json_t *source;
+    struct chat_template template; /* its `jinja` is NULL if the source does not parse */
     struct error problem;
 };
 
@@ -26,52 +26,6 @@ struct chat {
     const char *needed[3]; /* special tokens that the model does not name; ends with NULL */
     struct control_tokens controls;
 };
-
-static void compile(struct chat *chat, struct choice *choice, char *origin, const char *source,
-                    size_t n)
-{
-    choice->origin = origin;
-    choice->is_parsed = chat_template_open(&choice->template, source, n, chat->special_tokens,
-                                           chat->needed, &choice->problem);
-}
-
-static void compile_named(struct chat *chat, const char *name, const char *source, const char *path)
-{
-    struct choice *choice = strcmp(name, "default") == 0    ? &chat->plain
-                            : strcmp(name, "tool_use") == 0 ? &chat->with_tools
-                                                            : NULL;
-    if (choice && source && !choice->origin)
-        compile(chat, choice, string_format("the template \"%s\" in %s", name, path), source,
-                strlen(source));
-}
-
-/* "chat_template" is a string, a list of {"name", "template"}, or an object of templates by name.
- * As in transformers, the last of a name counts. */
-static bool compile_member(struct chat *chat, const json_t *file, const char *path,
-                           struct error *err)
-{
-    json_t *member = json_member(file, "chat_template"), *value;
-    if (json_is_string(member)) {
-        compile(chat, &chat->plain, string_format("the template in %s", path),
-                json_string_value(member), json_string_length(member));
-        return true;
-    }
-    const char *name = NULL, *source = NULL;
-    json_object_foreach (member, name, value)
-        compile_named(chat, name, json_string_value(value), path);
-    for (size_t i = json_array_size(member); i-- > 0;) {
-        const json_t *entry = json_array_get(member, i);
-        if (!json_get_string(&name, entry, "name", JSON_REQUIRED, err) ||
-            !json_get_string(&source, entry, "template", JSON_REQUIRED, err))
-            return error_prefix(err, "%s: chat_template[%zu]", path, i);
-        compile_named(chat, name, source, path);
-    }
-    return chat->plain.origin ||
-           error_input(err,
-                       "%s: \"chat_template\" is %s, but must be a string, or a list with a "
-                       "template named \"default\"; or give --chat-template FILE",
-                       path, json_brief(member).text);
-}
 
 /* Leaves out the blank lines before a first tag and after a last one, which editors add. After
  * text they may be meant, since that is how Jinja ends a prompt with a newline. */
@@ -103,6 +57,55 @@ static void drop_blank_edges(const char **source, size_t *n, const char *path)
     *n = (size_t)(end - begin);
 }
 
+static void compile(struct chat *chat, struct choice *choice, char *origin, struct span source,
+                    bool is_custom)
+{
+    choice->origin = origin;
+    choice->source = json_text(source.data, source.size);
+    if (is_custom)
+        drop_blank_edges(&source.data, &source.size, origin);
+    chat_template_open(&choice->template, source.data, source.size, chat->special_tokens,
+                       chat->needed, &choice->problem);
+}
+
+static void compile_named(struct chat *chat, const char *name, const char *source, const char *path)
+{
+    struct choice *choice = strcmp(name, "default") == 0    ? &chat->plain
+                            : strcmp(name, "tool_use") == 0 ? &chat->with_tools
+                                                            : NULL;
+    if (choice && source && !choice->origin)
+        compile(chat, choice, string_format("the template \"%s\" in %s", name, path),
+                (struct span){source, strlen(source)}, false);
+}
+
+/* "chat_template" is a string, a list of {"name", "template"}, or an object of templates by name.
+ * As in transformers, the last of a name counts. */
+static bool compile_member(struct chat *chat, const json_t *file, const char *path,
+                           struct error *err)
+{
+    json_t *member = json_member(file, "chat_template"), *value;
+    if (json_is_string(member)) {
+        compile(chat, &chat->plain, string_format("the template in %s", path), span_of_json(member),
+                false);
+        return true;
+    }
+    const char *name = NULL, *source = NULL;
+    json_object_foreach (member, name, value)
+        compile_named(chat, name, json_string_value(value), path);
+    for (size_t i = json_array_size(member); i-- > 0;) {
+        const json_t *entry = json_array_get(member, i);
+        if (!json_get_string(&name, entry, "name", JSON_REQUIRED, err) ||
+            !json_get_string(&source, entry, "template", JSON_REQUIRED, err))
+            return error_prefix(err, "%s: chat_template[%zu]", path, i);
+        compile_named(chat, name, source, path);
+    }
+    return chat->plain.origin ||
+           error_input(err,
+                       "%s: \"chat_template\" is %s, but must be a string, or a list with a "
+                       "template named \"default\"; or give --chat-template FILE",
+                       path, json_brief(member).text);
+}
+
 static bool compile_file(struct chat *chat, struct choice *choice, const struct buffer *bytes,
                          const char *path, bool is_custom, struct error *err)
 {
@@ -116,12 +119,8 @@ static bool compile_file(struct chat *chat, struct choice *choice, const struct 
     } else {
         ok = encoding_to_utf8(&text, bytes->data, bytes->size, path, err) &&
              (text.size > 0 || error_input(err, "%s is empty; it must hold a template", path));
-        const char *source = text.data;
-        size_t n = text.size;
-        if (ok && is_custom)
-            drop_blank_edges(&source, &n, path);
         if (ok)
-            compile(chat, choice, string_copy(path), source, n);
+            compile(chat, choice, string_copy(path), span_of(&text), is_custom);
     }
     json_decref(json);
     buffer_close(&text);
@@ -175,7 +174,7 @@ static bool parse_if_present(json_t **out, const struct buffer *bytes, const cha
 
 static bool check_parsed(const struct choice *choice, struct error *err)
 {
-    if (choice->is_parsed)
+    if (choice->template.jinja)
         return true;
     *err = choice->problem;
     return error_prefix(err, "%s", choice->origin);
@@ -203,7 +202,7 @@ static void find_controls(struct chat *chat, const json_t *config, struct tokeni
         json_array_append(named, value);
     const struct choice *choices[] = {&chat->plain, &chat->with_tools};
     for (int i = 0; i < 2; i++)
-        if (choices[i]->is_parsed)
+        if (choices[i]->template.jinja)
             control_tokens_add(&chat->controls, tokenizer,
                                span_of(jinja_literals(choices[i]->template.jinja)), named);
     json_decref(named);
@@ -230,17 +229,27 @@ bool chat_open(struct chat **out, const struct chat_files *files, struct tokeniz
     return ok;
 }
 
+static void choice_close(struct choice *choice)
+{
+    jinja_close(choice->template.jinja);
+    json_decref(choice->source);
+    free(choice->origin);
+}
+
 void chat_close(struct chat *chat)
 {
     if (!chat)
         return;
-    chat_template_close(&chat->plain.template);
-    chat_template_close(&chat->with_tools.template);
+    choice_close(&chat->plain);
+    choice_close(&chat->with_tools);
     control_tokens_close(&chat->controls);
-    free(chat->plain.origin);
-    free(chat->with_tools.origin);
     json_decref(chat->special_tokens);
     free(chat);
+}
+
+json_t *chat_source(const struct chat *chat)
+{
+    return chat->plain.source;
 }
 
 /* Errors of rendering go to clients, so they name no path. */
@@ -249,9 +258,9 @@ static bool render(struct chat_prompt *out, const struct chat *chat,
 {
     bool is_for_tools = request->tools && chat->with_tools.origin;
     const struct choice *choice = is_for_tools ? &chat->with_tools : &chat->plain;
-    if (!choice->is_parsed)
+    if (!choice->template.jinja)
         *err = choice->problem;
-    bool ok = choice->is_parsed && chat_template_render(out, &choice->template, request, err);
+    bool ok = choice->template.jinja && chat_template_render(out, &choice->template, request, err);
     return ok || error_prefix(err, "the chat template%s", is_for_tools ? " for tools" : "");
 }
 

@@ -30,6 +30,9 @@ MUST_CHECK bool chat_open(struct chat **out, const struct chat_files *files,
                           struct tokenizer *tokenizer, struct error *err);
 void chat_close(struct chat *chat);
 
+/* The text of the template for conversations without tools, as a borrowed string. */
+json_t *chat_source(const struct chat *chat);
+
 /* The members of a body that chat_encode() reads; ends with NULL. */
 extern const char *const chat_fields[];
 
