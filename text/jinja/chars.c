@@ -26,17 +26,9 @@ size_t chars_previous(const char *bytes, size_t at)
     return at;
 }
 
-bool chars_is_space(int32_t code)
-{
-    if (code < 0x80)
-        return (code >= '\t' && code <= '\r') || (code >= 0x1C && code <= ' ');
-    utf8proc_category_t category = utf8proc_category(code);
-    return code == 0x85 || (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
-}
-
 size_t chars_skip_spaces(const char *bytes, size_t n, size_t at)
 {
-    for (size_t next = at; at < n && chars_is_space(chars_next(bytes, n, &next));)
+    for (size_t next = at; at < n && u_isspace(chars_next(bytes, n, &next));)
         at = next;
     return at;
 }
@@ -45,7 +37,7 @@ size_t chars_trim_spaces(const char *bytes, size_t begin, size_t end)
 {
     while (end > begin) {
         size_t last = chars_previous(bytes, end), at = last;
-        if (!chars_is_space(chars_next(bytes, end, &at)))
+        if (!u_isspace(chars_next(bytes, end, &at)))
             break;
         end = last;
     }

@@ -1,6 +1,9 @@
-/* Characters in strings of valid UTF-8, classed as Python classes them. Positions are in bytes. */
+/* Characters in strings of valid UTF-8, classed as Python classes them. Positions are in bytes.
+ * ICU's u_isspace() takes the same characters as Python's isspace(). */
 #ifndef TRELLIS_TEXT_JINJA_CHARS_H
 #define TRELLIS_TEXT_JINJA_CHARS_H
+
+#include <unicode/uchar.h>
 
 #include "text/jinja/value.h"
 
@@ -11,8 +14,6 @@ int32_t chars_next(const char *bytes, size_t n, size_t *at);
 
 /* Where the character before `at` begins. */
 size_t chars_previous(const char *bytes, size_t at);
-
-bool chars_is_space(int32_t code);
 
 /* The end of the white space that begins at `at`, and the start of that ending at `end`. */
 size_t chars_skip_spaces(const char *bytes, size_t n, size_t at);

@@ -8,8 +8,7 @@ enum { CAPITAL_I_WITH_DOT = 0x130, DOT_ABOVE = 0x307, CAPITAL_SIGMA = 0x3A3, FIN
 
 static bool is_cased(int32_t code)
 {
-    utf8proc_category_t category = utf8proc_category(code);
-    return category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_LT;
+    return U_GET_GC_MASK(code) & U_GC_LC_MASK;
 }
 
 /* A letter whose capital is several letters, such as ß, is found through its case folding. */
@@ -32,8 +31,8 @@ static void add_capital(struct render *r, struct value *out, int32_t code, bool 
 static bool wants_capital(int change, bool is_first, int32_t before)
 {
     if (change == CASE_TITLE_FILTER)
-        return is_first || chars_is_space(before) || before == '-' || before == '(' ||
-               before == '{' || before == '[' || before == '<';
+        return is_first || u_isspace(before) || before == '-' || before == '(' || before == '{' ||
+               before == '[' || before == '<';
     return change == CASE_UPPER || (change == CASE_CAPITALIZE && is_first) ||
            (change == CASE_TITLE_METHOD && !is_cased(before));
 }
@@ -70,22 +69,12 @@ struct value builtin_change_case(struct render *r, const struct invocation *in)
 
 static bool is_of_class(int32_t code, int class)
 {
-    utf8proc_category_t category = utf8proc_category(code);
-    bool is_letter = category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_LO;
-    switch (class) {
-    case CLASS_LOWER:
-        return category == UTF8PROC_CATEGORY_LL;
-    case CLASS_UPPER:
-        return category == UTF8PROC_CATEGORY_LU;
-    case CLASS_ALPHA:
-        return is_letter;
-    case CLASS_DIGIT:
-        return category == UTF8PROC_CATEGORY_ND;
-    case CLASS_ALNUM:
-        return is_letter || (category >= UTF8PROC_CATEGORY_ND && category <= UTF8PROC_CATEGORY_NO);
-    default:
-        return chars_is_space(code);
-    }
+    static const uint32_t categories[] = {[CLASS_LOWER] = U_GC_LL_MASK,
+                                          [CLASS_UPPER] = U_GC_LU_MASK,
+                                          [CLASS_ALPHA] = U_GC_L_MASK,
+                                          [CLASS_DIGIT] = U_GC_ND_MASK,
+                                          [CLASS_ALNUM] = U_GC_L_MASK | U_GC_N_MASK};
+    return class == CLASS_SPACE ? u_isspace(code) : (U_GET_GC_MASK(code) & categories[class]) != 0;
 }
 
 struct value builtin_is_of_class(struct render *r, const struct invocation *in)

@@ -11,7 +11,7 @@ static bool is_stripped(struct render *r, struct value one, struct value set)
     size_t at = 0;
     if (set.kind == KIND_STRING)
         return string_find(r, set, one, 0) != NOT_FOUND;
-    return render_spend(r, 1) && chars_is_space(chars_next(one.bytes, one.n, &at));
+    return render_spend(r, 1) && u_isspace(chars_next(one.bytes, one.n, &at));
 }
 
 struct value string_strip(struct render *r, struct value s, struct value set, int sides)
@@ -103,7 +103,7 @@ static size_t find_separator(struct render *r, size_t *n, struct value s, struct
         return side == SIDE_LEFT ? string_find(r, s, separator, 0) : find_last(r, s, separator);
     for (size_t at = side == SIDE_LEFT ? 0 : s.n; at != (side == SIDE_LEFT ? s.n : 0);) {
         size_t begin = side == SIDE_LEFT ? at : chars_previous(s.bytes, at), end = begin;
-        bool is_space = chars_is_space(chars_next(s.bytes, s.n, &end));
+        bool is_space = u_isspace(chars_next(s.bytes, s.n, &end));
         *n = end - begin;
         if (is_space || !render_spend(r, 1))
             return begin;

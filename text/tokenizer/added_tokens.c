@@ -1,5 +1,7 @@
 #include "text/tokenizer/added_tokens.h"
 
+#include <unicode/uchar.h>
+
 #include "base/range.h"
 
 /* Each byte of a text may start a walk as long as the longest token. */
@@ -140,29 +142,11 @@ int32_t added_tokens_find(const struct added_tokens *added, struct span content)
     return -1;
 }
 
-/* Unicode's White_Space property. */
-static bool is_space(int32_t code)
-{
-    utf8proc_category_t category = utf8proc_category(code);
-    return (code >= '\t' && code <= '\r') || code == 0x85 ||
-           (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
-}
-
-/* A word character as Unicode defines it for regular expressions. The ranges are the two joiners,
- * and the enclosed letters, which are alphabetic although their category is a symbol's. */
+/* A word character as Unicode defines it for regular expressions. */
 static bool is_word(int32_t code)
 {
-    static const struct range others[] = {{0x200C, 0x200E},
-                                          {0x24B6, 0x24EA},
-                                          {0x1F130, 0x1F14A},
-                                          {0x1F150, 0x1F16A},
-                                          {0x1F170, 0x1F18A}};
-    for (int32_t i = 0; i < COUNT_OF(others); i++)
-        if (range_has(others[i], code))
-            return true;
-    utf8proc_category_t category = utf8proc_category(code);
-    return (category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_NL) ||
-           category == UTF8PROC_CATEGORY_PC;
+    return u_isUAlphabetic(code) || u_hasBinaryProperty(code, UCHAR_JOIN_CONTROL) ||
+           U_GET_GC_MASK(code) & (U_GC_M_MASK | U_GC_ND_MASK | U_GC_PC_MASK);
 }
 
 static bool touches_word(struct span text, size_t begin, size_t end)
@@ -174,7 +158,7 @@ static bool touches_word(struct span text, size_t begin, size_t end)
 static size_t strip_left(const struct added_scan *scan, size_t begin)
 {
     struct span text = scan->text;
-    while (begin > scan->done && is_space(span_code(text, span_before(text, begin))))
+    while (begin > scan->done && u_isUWhiteSpace(span_code(text, span_before(text, begin))))
         begin = span_before(text, begin);
     return begin > scan->done ? begin : scan->done;
 }
@@ -183,7 +167,7 @@ static size_t strip_left(const struct added_scan *scan, size_t begin)
 static size_t strip_right(struct added_scan *scan, size_t end)
 {
     end = end > scan->blank_end ? end : scan->blank_end;
-    while (end < scan->text.size && is_space(span_code(scan->text, end)))
+    while (end < scan->text.size && u_isUWhiteSpace(span_code(scan->text, end)))
         end = span_after(scan->text, end);
     scan->blank_end = end;
     return end;

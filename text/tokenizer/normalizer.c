@@ -1,17 +1,5 @@
 #include "text/tokenizer/normalizer.h"
 
-#include "base/range.h"
-
-static const struct {
-    const char *name;
-    struct unicode_form form;
-} forms[] = {
-    {"NFC", {.compose = true}},
-    {"NFD", {.compose = false}},
-    {"NFKC", {.compose = true, .compat = true}},
-    {"NFKD", {.compose = false, .compat = true}},
-};
-
 static bool read_content(struct normalizer_step *step, const json_t *json, const char *key,
                          struct error *err)
 {
@@ -34,12 +22,11 @@ static bool read_step(void *section, const char *type, const json_t *json, struc
         step->kind = NORMALIZE_REPLACE;
         return pattern_read(&step->pattern, json, err) && read_content(step, json, "content", err);
     }
-    for (int32_t i = 0; i < COUNT_OF(forms); i++)
-        if (strcmp(type, forms[i].name) == 0) {
-            step->kind = NORMALIZE_UNICODE;
-            step->form = forms[i].form;
-            return true;
-        }
+    if (json_key_is_among(type, (const char *const[]){"NFC", "NFD", "NFKC", "NFKD", NULL})) {
+        step->kind = NORMALIZE_UNICODE;
+        step->form = (struct unicode_form){strchr(type, 'C') != NULL, strchr(type, 'K') != NULL};
+        return true;
+    }
     return step_refuse("Prepend, Replace, NFC, NFD, NFKC and NFKD", err);
 }
 
