@@ -1,7 +1,6 @@
 #include "serve/openai/tokenizer_info.h"
 
 #include "base/json.h"
-#include "text/chat/variables.h"
 #include "text/tokenizer/spelling.h"
 
 static bool read_json(json_t **out, struct source *source, const char *name, struct error *err)

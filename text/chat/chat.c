@@ -9,7 +9,6 @@
 #include "base/memory.h"
 #include "text/chat/control_tokens.h"
 #include "text/chat/template.h"
-#include "text/chat/variables.h"
 
 /* A model may have one template for conversations with tools and another for the rest. One that
  * does not parse keeps its error, so that the other can still be used. */

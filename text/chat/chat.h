@@ -33,6 +33,10 @@ void chat_close(struct chat *chat);
 /* The text of the template for conversations without tools, as a borrowed string. */
 json_t *chat_source(const struct chat *chat);
 
+/* A new object that maps bos_token and its kin to their text, or to null where a file says that
+ * there is none. The files, tokenizer_config.json and special_tokens_map.json, may be NULL. */
+json_t *chat_special_tokens(const json_t *config, const json_t *map, struct tokenizer *tokenizer);
+
 /* The members of a body that chat_encode() reads; ends with NULL. */
 extern const char *const chat_fields[];
 

@@ -6,7 +6,6 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "text/chat/messages.h"
-#include "text/chat/variables.h"
 #include "text/jinja/chars.h"
 
 /* A tag to follow the text that is continued. Its space shows whether the template trims. */
@@ -110,8 +109,16 @@ static void tag_continued(json_t *message, const char *member)
 static json_t *make_variables(struct tracer *t)
 {
     const struct chat_request *request = t->request;
-    json_t *variables = chat_variables(t->template->special_tokens, request);
-    json_t *messages = json_array();
+    json_t *variables = json_object(), *messages = json_array(), *value;
+    const char *key;
+    json_object_foreach ((json_t *)t->template->special_tokens, key, value)
+        if (json_is_string(value))
+            json_object_set_new(variables, key, json_copy(value));
+    json_object_set_new(variables, "documents", json_null());
+    json_object_update(variables, (json_t *)request->arguments);
+    json_object_set_new(variables, "add_generation_prompt",
+                        json_boolean(request->add_generation_prompt));
+    json_object_set(variables, "tools", request->tools ? (json_t *)request->tools : json_null());
     json_object_set_new(variables, "messages", messages);
     for (int32_t i = 0, n = t->turns->numbers.n; i < n; i++) {
         json_t *message = json_copy(json_array_get(t->turns->messages, (size_t)i));
@@ -202,28 +209,23 @@ static void report_loss(const struct tracer *t, struct error *err)
     const struct source *source = t->sources;
     while (!is_lost(t, source))
         source++;
-    if (source->duty == DUTY_TOOLS) {
-        error_template(err,
-                       "it has no place for \"tools\", so the model would not see them; leave them "
-                       "out, or give a --chat-template that writes them");
-        return;
-    }
-    int32_t number = t->turns->numbers.ids[source->turn];
+    int32_t number = source->turn < 0 ? 0 : t->turns->numbers.ids[source->turn];
     const json_t *message = json_array_get(t->request->messages, (size_t)number);
-    if (source->duty == DUTY_CALL)
-        error_template(
-            err,
-            "it has no place for the tool call of messages[%d], which would be lost; write "
-            "the call as text, or give a --chat-template that has tool calls",
-            number);
+    if (source->duty == DUTY_TOOLS)
+        error_template(err, "it has no place for \"tools\", so the model would not see them; leave "
+                            "them out, or give a --chat-template that writes them");
+    else if (source->duty == DUTY_CALL)
+        error_template(err,
+                       "it has no place for the tool call of messages[%d], which would be lost; "
+                       "write the call as text, or give a --chat-template that has tool calls",
+                       number);
     else
-        error_template(
-            err,
-            "it has no place for the text of messages[%d], with the role %s%s, which would "
-            "be lost; move the text into another message, or give a --chat-template that "
-            "writes it",
-            number, json_brief(json_member(message, "role")).text,
-            json_member(message, "tool_calls") ? " and tool calls" : "");
+        error_template(err,
+                       "it has no place for the text of messages[%d], with the role %s%s, which "
+                       "would be lost; move the text into another message, or give a "
+                       "--chat-template that writes it",
+                       number, json_brief(json_member(message, "role")).text,
+                       json_member(message, "tool_calls") ? " and tool calls" : "");
 }
 
 /* Puts a plain word in the place of each lost text, if nothing else is lost. */

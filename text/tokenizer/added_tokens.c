@@ -119,11 +119,9 @@ bool added_tokens_read(struct added_tokens *added, const json_t *file,
     added->tokens = arena_take(&added->arena, json_array_size(list), sizeof *added->tokens);
     struct reader reader = {added, vocabulary, normalizer, json_object(), vocabulary->n_tokens};
     bool ok = true;
-    for (size_t i = 0; ok && i < json_array_size(list); i++) {
-        ok = read_token(&reader, json_array_get(list, i), err);
-        if (!ok)
-            error_prefix(err, "added_tokens[%zu]", i);
-    }
+    for (size_t i = 0; ok && i < json_array_size(list); i++)
+        ok = read_token(&reader, json_array_get(list, i), err) ||
+             error_prefix(err, "added_tokens[%zu]", i);
     json_decref(reader.seen);
     return ok;
 }

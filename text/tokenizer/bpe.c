@@ -100,9 +100,8 @@ static bool refuse_character(const struct bpe *bpe, struct span character, struc
     else
         error_fill(err, ERROR_INPUT, "there is no token for %s (U+%04X)",
                    span_brief(character).text, (unsigned)span_code(character, 0));
-    error_advise(err, "take that character out of the text");
     buffer_close(&byte);
-    return false;
+    return error_advise(err, "take that character out of the text");
 }
 
 /* An unknown token waits for the next known character, even past byte tokens: that is the order

@@ -63,14 +63,6 @@ static void add_special(json_t *entries, json_t *token)
     json_array_append_new(entries, entry);
 }
 
-static bool check_flags(const json_t *object, struct error *err)
-{
-    for (int32_t i = 0; i < COUNT_OF(FLAG_KEYS); i++)
-        if (!json_get_bool(&(bool){false}, object, FLAG_KEYS[i], JSON_OPTIONAL, err))
-            return false;
-    return true;
-}
-
 static bool check_supported(const struct tokenizer_config *config, struct error *err)
 {
     for (int32_t i = 0; i < COUNT_OF(UNSUPPORTED_KEYS); i++) {
@@ -99,8 +91,11 @@ static bool read_settings(struct tokenizer_config *config, json_t *object, struc
             add_special(config->listed, json_array_get(list, at));
         }
     }
+    for (int32_t i = 0; i < COUNT_OF(FLAG_KEYS); i++)
+        if (!json_get_bool(&(bool){false}, object, FLAG_KEYS[i], JSON_OPTIONAL, err))
+            return false;
     json_object_update(config->settings, object);
-    return check_flags(object, err);
+    return true;
 }
 
 static bool read_main(struct tokenizer_config *config, json_t *object, struct error *err)
@@ -176,12 +171,9 @@ static bool read_file(struct tokenizer_config *config, const struct buffer *byte
     char *path = string_format("%s/%s", folder, name);
     json_t *object = NULL;
     bool ok = json_parse(&object, bytes->data, bytes->size, path, err);
-    if (ok) {
-        ok = (json_is_object(object) || error_input(err, "it must hold an object")) &&
-             read(config, object, err);
-        if (!ok)
-            error_prefix(err, "%s", path);
-    }
+    if (ok && !json_is_object(object))
+        ok = error_input(err, "%s: it must hold an object", path);
+    ok = ok && (read(config, object, err) || error_prefix(err, "%s", path));
     json_decref(object);
     free(path);
     return ok;

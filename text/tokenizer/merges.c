@@ -98,9 +98,8 @@ static bool resolve_piece(int32_t index, void *context, struct error *err)
     for (int32_t i = index * ENTRIES_PER_PIECE; ok && i < end; i++) {
         const json_t *entry = json_array_get(l->entries, (size_t)i);
         l->merges[i].priority = i + 1;
-        ok = resolve_entry(&l->merges[i], entry, l->vocabulary, &joined, err);
-        if (!ok)
-            error_prefix(err, "merge %s", json_brief(entry).text);
+        ok = resolve_entry(&l->merges[i], entry, l->vocabulary, &joined, err) ||
+             error_prefix(err, "merge %s", json_brief(entry).text);
     }
     buffer_close(&joined);
     return ok;

@@ -115,31 +115,28 @@ static json_t *as_tokenizer_json(const struct statement *s, struct span unknown,
                      "model", model, "decoder", space_mark_decoder(has_prefix));
 }
 
-struct ranked {
-    float score;
-    int32_t id;
-};
-
-static int compare_scores(const void *left, const void *right)
+/* Orders the ids of pieces by falling score. */
+static int compare_scores(const void *left, const void *right, void *context)
 {
-    const struct ranked *a = left, *b = right;
-    return (a->score < b->score) - (a->score > b->score);
+    const struct piece *pieces = context;
+    float a = pieces[*(const int32_t *)left].score, b = pieces[*(const int32_t *)right].score;
+    return (a < b) - (a > b);
 }
 
 /* Priorities by id: 1 for the highest score, and 0 for tokens that never merge. Equal scores share
  * one. */
 static int32_t *rank_pieces(const struct sentencepiece_file *file, int32_t n_ids)
 {
-    struct ranked *order = memory_zeroed((size_t)file->n_pieces, sizeof *order);
+    int32_t *order = memory_zeroed((size_t)file->n_pieces, sizeof *order);
     size_t n = 0;
     for (int32_t id = 0; id < file->n_pieces; id++)
         if (file->pieces[id].kind == PIECE_NORMAL)
-            order[n++] = (struct ranked){file->pieces[id].score, id};
-    qsort(order, n, sizeof *order, compare_scores);
+            order[n++] = id;
+    qsort_r(order, n, sizeof *order, compare_scores, file->pieces);
     int32_t *priorities = memory_zeroed((size_t)n_ids, sizeof *priorities), priority = 0;
     for (size_t i = 0; i < n; i++) {
-        priority += i == 0 || order[i].score != order[i - 1].score;
-        priorities[order[i].id] = priority;
+        priority += i == 0 || file->pieces[order[i]].score != file->pieces[order[i - 1]].score;
+        priorities[order[i]] = priority;
     }
     free(order);
     return priorities;
@@ -222,11 +219,9 @@ bool sentencepiece_read(struct tokenizer *tokenizer, struct span bytes,
     json_t *json = ok ? as_tokenizer_json(&s, unknown, tokenizer->prefix != PREFIX_NONE) : NULL;
     ok = ok && pipeline_read(tokenizer, json, err) && read_merges(tokenizer, &file, err) &&
          read_ends(tokenizer, &file, config, err);
-    if (!ok)
-        error_prefix(err, "%s", tokenizer->path);
     json_decref(json);
     json_decref(s.vocabulary);
     json_decref(s.added);
-    sentencepiece_file_close(&file);
-    return ok;
+    free(file.pieces);
+    return ok || error_prefix(err, "%s", tokenizer->path);
 }

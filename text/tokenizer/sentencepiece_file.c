@@ -227,9 +227,3 @@ bool sentencepiece_file_read(struct sentencepiece_file *file, struct span bytes,
         ok = check_piece(&file->pieces[id], id, err);
     return ok;
 }
-
-void sentencepiece_file_close(struct sentencepiece_file *file)
-{
-    free(file->pieces);
-    *file = (struct sentencepiece_file){0};
-}

@@ -32,9 +32,8 @@ struct sentencepiece_file {
 };
 
 /* Refuses by name all but BPE with no normalisation. The caller adds the file to an error, and
- * closes it even then. */
+ * frees `pieces` even then. */
 MUST_CHECK bool sentencepiece_file_read(struct sentencepiece_file *file, struct span bytes,
                                         struct error *err);
-void sentencepiece_file_close(struct sentencepiece_file *file);
 
 #endif

@@ -32,8 +32,7 @@ bool steps_read(void *section, step_reader *read, const json_t *file, const char
 {
     const json_t *step = json_member(file, key);
     struct walk walk = {section, read, list_key, 0};
-    bool ok = !step || walk_step(&walk, step, err);
-    return ok || error_prefix(err, "%s", key);
+    return !step || walk_step(&walk, step, err) || error_prefix(err, "%s", key);
 }
 
 bool step_refuse(const char *supported, struct error *err)

@@ -158,11 +158,9 @@ bool tokenizer_encode_guarded(struct id_list *ids, struct tokenizer *tokenizer,
     bool ok = encode_raw(&(struct encoder){ids, tokenizer, text.controls}, whole, text.guard, err);
     if (add_special)
         push_all(ids, &tokenizer->post.after);
-    if (!ok) {
+    if (!ok)
         ids->n = n_before;
-        error_prefix(err, "the tokenizer");
-    }
-    return ok;
+    return ok || error_prefix(err, "the tokenizer");
 }
 
 bool tokenizer_encode(struct id_list *ids, struct tokenizer *tokenizer, const char *text, size_t n,

@@ -1,4 +1,5 @@
-#include "text/chat/variables.h"
+/* The special tokens that a chat template is given by name. */
+#include "text/chat/chat.h"
 
 #include <string.h>
 
@@ -54,19 +55,5 @@ json_t *chat_special_tokens(const json_t *config, const json_t *map, struct toke
     take_tokens(out, is_recent ? map : config);
     take_tokens(out, is_recent ? config : map);
     take_tokens(out, json_member(config, "extra_special_tokens"));
-    return out;
-}
-
-json_t *chat_variables(const json_t *special_tokens, const struct chat_request *request)
-{
-    json_t *out = json_object(), *value;
-    const char *key;
-    json_object_foreach ((json_t *)special_tokens, key, value)
-        if (json_is_string(value))
-            json_object_set_new(out, key, json_copy(value));
-    json_object_set_new(out, "documents", json_null());
-    json_object_update(out, (json_t *)request->arguments);
-    json_object_set_new(out, "add_generation_prompt", json_boolean(request->add_generation_prompt));
-    json_object_set(out, "tools", request->tools ? (json_t *)request->tools : json_null());
     return out;
 }
