@@ -3,7 +3,18 @@
 #define TRELLIS_TEXT_TOKENIZER_BPE_H
 
 #include "text/tokenizer/byte_level.h"
-#include "text/tokenizer/merger.h"
+#include "text/tokenizer/merges.h"
+
+/* merger.c. Working space that is kept between calls. A zeroed one is ready. */
+struct merger {
+    struct symbol *symbols; /* [capacity], a linked list */
+    uint64_t *heap;         /* [2 * capacity], each priority << 32 | position */
+    size_t capacity, n_queued;
+};
+
+/* Merges in place, and returns the new count. */
+int32_t merger_run(struct merger *merger, const struct merges *merges, int32_t *ids, int32_t n);
+void merger_close(struct merger *merger);
 
 struct bpe {
     struct vocabulary vocabulary;

@@ -1,6 +1,8 @@
-#include "text/tokenizer/class.h"
-
-#include "text/tokenizer/pipeline.h"
+/* What the settings that transformers gives to a tokenizer's class change in its tokenizer.json.
+ *
+ * transformers 5 builds a class's steps afresh, and so forgets those that the model was trained
+ * with. Here a setting that the config states outranks the file, and the file decides the rest. */
+#include "text/tokenizer/open.h"
 
 /* These patterns belong to the classes, so a model's files need not hold them. */
 #define BLANKS "\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"

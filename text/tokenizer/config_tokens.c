@@ -1,7 +1,7 @@
-#include "text/tokenizer/config_tokens.h"
+/* Joins the tokens of a tokenizer's config to those of its tokenizer.json, as transformers does. */
+#include "text/tokenizer/open.h"
 
 #include "base/range.h"
-#include "text/tokenizer/class.h"
 
 static const char *content_of(const json_t *entry)
 {

@@ -1,4 +1,6 @@
-#include "text/tokenizer/merger.h"
+/* Byte-pair merging: of all neighbours that can join, the pair of earliest priority does, the
+ * leftmost among equals, until none is left. Takes O(n log n). */
+#include "text/tokenizer/bpe.h"
 
 #include <stdlib.h>
 

@@ -4,7 +4,14 @@
 
 #include "text/tokenizer/pattern.h"
 #include "text/tokenizer/steps.h"
-#include "text/tokenizer/unicode_form.h"
+
+struct unicode_form {
+    bool compose; /* the C of NFC and NFKC */
+    bool compat;  /* the K of NFKC and NFKD */
+};
+
+/* unicode_form.c. Appends valid UTF-8 in the given form. */
+void unicode_form_apply(struct buffer *out, struct span text, struct unicode_form form);
 
 struct normalizer_step {
     enum { NORMALIZE_PREPEND, NORMALIZE_REPLACE, NORMALIZE_UNICODE } kind;

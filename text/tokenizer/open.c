@@ -3,10 +3,7 @@
 
 #include "base/log.h"
 #include "base/memory.h"
-#include "text/tokenizer/class.h"
-#include "text/tokenizer/config_tokens.h"
-#include "text/tokenizer/sentencepiece.h"
-#include "text/tokenizer/vocab_files.h"
+#include "text/tokenizer/open.h"
 
 static int32_t find_named(const struct tokenizer *t, const struct tokenizer_config *config,
                           const char *key)

@@ -6,7 +6,6 @@
 
 #include "base/memory.h"
 #include "base/range.h"
-#include "text/tokenizer/regex_dialect.h"
 #include "text/tokenizer/steps.h"
 
 /* Real patterns back through a run of spaces a few times, so the effort allowed for one search

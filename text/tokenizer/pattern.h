@@ -33,4 +33,8 @@ MUST_CHECK bool pattern_next(struct pattern_scan *scan, struct pattern *pattern,
 MUST_CHECK bool pattern_replace(struct buffer *out, struct pattern *pattern, struct span text,
                                 struct span content, size_t original_size, struct error *err);
 
+/* regex_dialect.c. Appends an Oniguruma expression in the dialect of PCRE2. A construct that has
+ * none is refused. */
+MUST_CHECK bool regex_translate(struct buffer *out, struct span source, struct error *err);
+
 #endif

@@ -1,4 +1,6 @@
-#include "text/tokenizer/regex_dialect.h"
+/* The regular expressions of tokenizer.json are written for Oniguruma, and PCRE2 reads a few of
+ * their constructs differently. */
+#include "text/tokenizer/pattern.h"
 
 #include <ctype.h>
 

@@ -1,13 +1,15 @@
-/* The model is restated as a tokenizer.json, but for two things that such a file cannot say: merges
+/* A SentencePiece model as our pipeline. Plain text gets the ids that the sentencepiece library
+ * gives it. Control pieces and the config's tokens are cut out first, as transformers does.
+ *
+ * The model is restated as a tokenizer.json, but for two things that such a file cannot say: merges
  * of equal priority, and a prefix that goes on even before a space. */
-#include "text/tokenizer/sentencepiece.h"
+#include "text/tokenizer/open.h"
 
 #include <stdlib.h>
 
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/range.h"
-#include "text/tokenizer/class.h"
 #include "text/tokenizer/sentencepiece_file.h"
 
 struct statement {

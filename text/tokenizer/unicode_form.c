@@ -1,6 +1,8 @@
-/* utf8proc_map() would normalise a text too, but it orders marks in quadratic time, and it looks up
+/* The Unicode normal forms, on utf8proc's tables.
+ *
+ * utf8proc_map() would normalise a text too, but it orders marks in quadratic time, and it looks up
  * every ASCII character. */
-#include "text/tokenizer/unicode_form.h"
+#include "text/tokenizer/normalizer.h"
 
 #include <assert.h>
 #include <stdlib.h>

@@ -1,10 +1,10 @@
-#include "text/tokenizer/vocab_files.h"
+/* A vocab.json with its merges.txt, as the slow Qwen2 and GPT-2 tokenizers save them. */
+#include "text/tokenizer/open.h"
 
 #include <stdlib.h>
 
 #include "base/encoding.h"
 #include "base/memory.h"
-#include "text/tokenizer/class.h"
 
 static bool is_blank(char c)
 {
