@@ -24,10 +24,9 @@ static int compare_lines(const void *a, const void *b)
 
 static int compare_keys_then_claims(const void *a, const void *b)
 {
+    const struct batch_item *x = a, *y = b;
     int order = compare_keys(a, b);
-    if (order == 0)
-        order =
-            (int)((const struct batch_item *)a)->claim - (int)((const struct batch_item *)b)->claim;
+    order = order ? order : (int)x->claim - (int)y->claim;
     return order ? order : compare_lines(a, b);
 }
 

@@ -81,11 +81,8 @@ bool batch_record_open(struct batch_record *record, const char *output_path, str
     bool ok = json_read_file(&root, record->path, MAX_RECORD_BYTES, err) &&
               read_fields(record, root, err);
     json_decref(root);
-    if (!ok) {
-        error_prefix(err, "cannot use %s as the output's record", record->path);
-        error_advise(err, "move it away, which loses no result");
-    }
-    return ok;
+    return ok || error_prefix(err, "cannot use %s as the output's record", record->path) ||
+           error_advise(err, "move it away, which loses no result");
 }
 
 void batch_record_close(struct batch_record *record)
@@ -105,14 +102,6 @@ static bool has_made(json_t *settings, const struct batch_result *answer)
 static json_t *spelling_for(struct batch_settings settings, const struct batch_result *answer)
 {
     return answer->is_version_1 ? settings.as_version_1 : settings.now;
-}
-
-static bool describes_any(const struct batch_record *record, const struct batch_origins *origins)
-{
-    for (int32_t i = 0; i < origins->n; i++)
-        if (has_made(record->settings, &origins->samples[i]))
-            return true;
-    return false;
 }
 
 static bool is_changed(const char *name, json_t *before, json_t *now, enum scope scope)
@@ -197,14 +186,16 @@ bool batch_record_settle(struct batch_record *record, struct batch_settings sett
     /* Only the record can say what a digest of version 1 covers, so it keeps that version's
      * spelling while such answers remain. */
     json_t *kept = settings.now;
+    bool is_new = true;
     for (int32_t i = 0; i < origins->n; i++) {
         const struct batch_result *answer = &origins->samples[i];
-        if (answer->is_version_1 && has_made(record->settings, answer))
+        bool is_described = has_made(record->settings, answer);
+        if (answer->is_version_1 && is_described)
             return true;
+        is_new &= !is_described;
         kept = answer->is_version_1 ? settings.as_version_1 : kept;
     }
     kept = json_copy(kept);
-    bool is_new = !describes_any(record, origins);
     if (is_new) {
         record->started = time(NULL);
         record->arithmetic_version = arithmetic_version;

@@ -86,35 +86,28 @@ static void finish_completion(struct completion *c)
     free(p);
 }
 
-static bool read_params(struct completion_params *params, const struct batch_work *work,
-                        const struct batch_request *request, struct api_failure *failure)
+static void start_completion(struct run *run, const struct batch_item *item,
+                             const struct batch_request *request)
 {
+    const struct batch_work *work = run->work;
     char id[24];
     snprintf(id, sizeof id, "%016" PRIx64, request->digest);
     /* The seed has 53 bits, so that it survives any tool that copies it into a request. */
     struct request_origin origin = {
         .id = id, .seed = batch_key_of(request->custom_id).words[1] >> 11, .now = work->date};
-    json_t *body = NULL;
-    if (!batch_dialect_translate(&body, &origin, request->envelope, &failure->cause) ||
-        !params_read(params, body, &origin, work->service, work->service->tokenizer, failure))
-        return false;
-    params->created = time(NULL);
-    return true;
-}
-
-static void start_completion(struct run *run, const struct batch_item *item,
-                             const struct batch_request *request)
-{
     struct api_failure failure = {400};
     struct completion_params params;
-    if (!read_params(&params, run->work, request, &failure)) {
+    json_t *body = NULL;
+    if (!batch_dialect_translate(&body, &origin, request->envelope, &failure.cause) ||
+        !params_read(&params, body, &origin, work->service, work->service->tokenizer, &failure)) {
         if (failure.cause.blames_template)
             error_advise(&failure.cause,
                          "another template needs a new output if this one has answers to chats");
         add_failure(run, item, request->custom_id, &failure);
         return;
     }
-    struct batch_digests settings = run->work->output->settings;
+    params.created = time(NULL);
+    struct batch_digests settings = work->output->settings;
     struct pending *p = memory_zeroed(1, sizeof *p);
     *p = (struct pending){{params, .on_done = finish_completion, .context = p},
                           run,
@@ -122,7 +115,7 @@ static void start_completion(struct run *run, const struct batch_item *item,
                           json_incref(request->custom_id),
                           params.route == ROUTE_CHAT ? settings.chat : settings.completion};
     LIST_INSERT_HEAD(&run->pending, p, link);
-    completion_start(&p->completion, run->work->service, run->work->engine);
+    completion_start(&p->completion, work->service, work->engine);
 }
 
 static bool refuse_changed_input(const struct batch_input *in, struct error *err)

@@ -68,8 +68,8 @@ static bool set_small_files(json_t *settings, struct source *source, struct erro
         struct sha256 hash = {0};
         for (const char *const *file = groups[i].files; ok && *file; file++)
             ok = add_small_file(&hash, source, *file, err);
-        ok =
-            ok && (strcmp(groups[i].name, "tokenizer") != 0 || add_vocab_files(&hash, source, err));
+        if (ok && strcmp(groups[i].name, "tokenizer") == 0)
+            ok = add_vocab_files(&hash, source, err);
         set_digest(settings, groups[i].name, sha256_finish(&hash));
     }
     return ok;

@@ -1,5 +1,6 @@
 #include "serve/http/http.h"
 
+#include <assert.h>
 #include <event2/bufferevent.h>
 #include <event2/listener.h>
 #include <linux/sockios.h>
@@ -355,37 +356,28 @@ void http_add_header(struct http_connection *c, const char *name, const char *va
 }
 
 /* Many clients show their users the reason phrase, and not the body. */
-static const char *reason_phrase(int status)
-{
-    static const struct {
-        int status;
-        const char *phrase;
-    } phrases[] = {
-        {200, "OK"},
-        {204, "No Content"},
-        {400, "Bad Request"},
-        {401, "Unauthorized"},
-        {403, "Forbidden"},
-        {404, "Not Found"},
-        {405, "Method Not Allowed"},
-        {408, "Request Timeout"},
-        {413, "Content Too Large"},
-        {415, "Unsupported Media Type"},
-        {429, "Too Many Requests"},
-        {500, "Internal Server Error"},
-        {501, "Not Implemented"},
-        {503, "Service Unavailable"},
-        {505, "HTTP Version Not Supported"},
-    };
-    for (int32_t i = 0; i < COUNT_OF(phrases); i++)
-        if (phrases[i].status == status)
-            return phrases[i].phrase;
-    return "";
-}
+static const char *const reason_phrases[] = {
+    [200] = "OK",
+    [204] = "No Content",
+    [400] = "Bad Request",
+    [401] = "Unauthorized",
+    [403] = "Forbidden",
+    [404] = "Not Found",
+    [405] = "Method Not Allowed",
+    [408] = "Request Timeout",
+    [413] = "Content Too Large",
+    [415] = "Unsupported Media Type",
+    [429] = "Too Many Requests",
+    [500] = "Internal Server Error",
+    [501] = "Not Implemented",
+    [503] = "Service Unavailable",
+    [505] = "HTTP Version Not Supported",
+};
 
 /* A request that was not read whole ends its connection, as the start of the next is unknown. */
 static void send_head(struct http_connection *c, int status)
 {
+    assert(status < COUNT_OF(reason_phrases) && reason_phrases[status]);
     c->http->settings.n_replies[status]++;
     c->is_last |= c->request.phase != HTTP_AT_END || !c->request.keeps_alive;
     if (c->is_last || c->request.is_http_1_0)
@@ -397,7 +389,7 @@ static void send_head(struct http_connection *c, int status)
     char date[48];
     evutil_date_rfc1123(date, sizeof date, NULL);
     http_add_header(c, "Date", date);
-    evbuffer_add_printf(output_of(c), "HTTP/1.1 %d %s\r\n%s\r\n", status, reason_phrase(status),
+    evbuffer_add_printf(output_of(c), "HTTP/1.1 %d %s\r\n%s\r\n", status, reason_phrases[status],
                         c->headers.data);
 }
 

@@ -12,15 +12,12 @@ enum { SMALL_BODY_BYTES = 32 << 10, SMALL_REPLY_ENTRIES = 8 << 10 };
 
 static bool is_small(const struct server_task *task)
 {
-    const struct completion_params *params = &task->completion.params;
     if (task->kind != TASK_WRITE_REPLY)
         return task->n_body_bytes <= SMALL_BODY_BYTES;
-    int64_t n_echoed = params->echoes || params->shows_ids
-                           ? task->completion.usage.n_prompt * params->n_samples
-                           : 0;
-    return params->streams ||
-           (task->completion.usage.n_generated + n_echoed) * (params->n_top + 1) <=
-               SMALL_REPLY_ENTRIES;
+    const struct completion_params *p = &task->completion.params;
+    struct usage usage = task->completion.usage;
+    int64_t n_echoed = p->echoes || p->shows_ids ? usage.n_prompt * p->n_samples : 0;
+    return p->streams || (usage.n_generated + n_echoed) * (p->n_top + 1) <= SMALL_REPLY_ENTRIES;
 }
 
 void text_worker_assign(struct server_task *task)
@@ -62,10 +59,10 @@ static void admit(struct server_task *task)
     }
     s->n_sequences -= n;
     answer(task, 429,
-           api_error(
-               429,
-               "the queue is full: %d of %d sequences are under way (--max-queue); try again later",
-               n_before, s->max_sequences));
+           api_error(429,
+                     "the queue is full: %d of %d sequences are under way (--max-queue); try "
+                     "again later",
+                     n_before, s->max_sequences));
 }
 
 static bool read_params(struct server_task *task, const json_t *body, struct tokenizer *encoder,

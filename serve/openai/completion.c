@@ -146,11 +146,9 @@ bool completion_write_reply(struct buffer *out, const struct completion *c,
         reply_write_whole(out, c);
         return true;
     }
-    *failure = (struct api_failure){.status = c->outcome == COMPLETION_FAILED ? 500 : 503};
     if (c->outcome == COMPLETION_CANCELLED)
-        return error_runtime(&failure->cause,
-                             "the request was dropped, because the job is stopping");
-    return error_runtime(&failure->cause, "the logits hold NaN or infinity; " NOT_FINITE_CAUSES);
+        return api_fail(failure, 503, "the request was dropped, because the job is stopping");
+    return api_fail(failure, 500, "the logits hold NaN or infinity; " NOT_FINITE_CAUSES);
 }
 
 void completion_close(struct completion *c)

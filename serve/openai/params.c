@@ -57,12 +57,6 @@ static bool read_biases(struct completion_params *params, const json_t *body, in
     return true;
 }
 
-static bool read_sampling(struct sampling *s, const json_t *body, struct error *err)
-{
-    return sampling_read_cuts(s, body, err) && sampling_read_penalties(s, body, err) &&
-           read_seed(&s->seed, body, err);
-}
-
 /* A request's stop strings and stop ids are added to the model's own. */
 static bool read_stops(struct completion_params *params, const json_t *body,
                        const struct service *service, struct error *err)
@@ -210,11 +204,8 @@ static bool fit_prompts(struct completion_params *params, const json_t *body, in
     int64_t n_tokens = 0, n_scored = 0;
     for (int32_t i = 0; i < params->n_prompts; i++) {
         struct encoded_prompt *p = &params->prompts[i];
-        if (!fit_prompt(p, asked, n_usual, params, service, failure)) {
-            if (params->n_prompts > 1)
-                error_prefix(err, "prompt[%d]", i);
-            return false;
-        }
+        if (!fit_prompt(p, asked, n_usual, params, service, failure))
+            return params->n_prompts > 1 && error_prefix(err, "prompt[%d]", i);
         n_tokens += (int64_t)params->n_samples * p->ids.n;
         n_scored += (int64_t)params->n_samples * (p->max_tokens + (params->echoes ? p->ids.n : 0));
     }
@@ -235,21 +226,21 @@ bool params_read(struct completion_params *params, const json_t *body,
                  const struct request_origin *origin, const struct service *service,
                  struct tokenizer *encoder, struct api_failure *failure)
 {
-    char *id =
-        string_format("%s-%s", origin->route == ROUTE_CHAT ? "chatcmpl" : "cmpl", origin->id);
+    const char *lead = origin->route == ROUTE_CHAT ? "chatcmpl" : "cmpl";
     *params = (struct completion_params){.route = origin->route,
-                                         .id = json_text(id, strlen(id)),
+                                         .id = json_sprintf("%s-%s", lead, origin->id),
                                          .created = origin->now,
                                          .scope = fields_scope(body, origin->caller),
                                          .n_samples = 1,
                                          .sampling = service->generation.sampling};
-    free(id);
     params->sampling.seed = origin->seed;
     *failure = (struct api_failure){.status = 400};
     struct error *err = &failure->cause;
     bool ok = fields_check(body, params->route, err) &&
               read_reply_form(params, body, service, err) &&
-              read_sampling(&params->sampling, body, err) &&
+              sampling_read_cuts(&params->sampling, body, err) &&
+              sampling_read_penalties(&params->sampling, body, err) &&
+              read_seed(&params->sampling.seed, body, err) &&
               read_biases(params, body, service->config->vocab_size, err) &&
               read_stops(params, body, service, err) &&
               prompts_read(params, body, service, encoder, err) &&

@@ -19,20 +19,15 @@ static bool encode_prompt(struct id_list *ids, const json_t *body, struct tokeni
                             add_special, err);
 }
 
-static bool encode_chat(struct id_list *ids, const json_t *body, const struct service *service,
-                        struct tokenizer *encoder, struct error *err)
-{
-    static const char *const names[] = {"model", NULL};
-    return fields_check_among(body, names, chat_fields, err) &&
-           prompts_encode_chat(ids, body, time(NULL), service, encoder, err);
-}
-
 json_t *route_tokenize(const json_t *body, const struct service *service, struct tokenizer *encoder,
                        struct error *err)
 {
+    static const char *const beside_chat[] = {"model", NULL};
     struct id_list ids = {0};
-    bool ok = json_member(body, "messages") ? encode_chat(&ids, body, service, encoder, err)
-                                            : encode_prompt(&ids, body, encoder, err);
+    bool ok = json_member(body, "messages")
+                  ? fields_check_among(body, beside_chat, chat_fields, err) &&
+                        prompts_encode_chat(&ids, body, time(NULL), service, encoder, err)
+                  : encode_prompt(&ids, body, encoder, err);
     json_t *reply = ok ? json_pack("{s:i, s:i, s:o}", "count", ids.n, "max_model_len",
                                    service->context, "tokens", json_from_ids(ids.ids, ids.n))
                        : NULL;
