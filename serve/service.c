@@ -1,6 +1,5 @@
 #include "serve/service.h"
 
-#include "base/json.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "engine/start/model_text.h"

@@ -1,5 +1,7 @@
 #include "text/detokenizer.h"
 
+#include <unicode/utf8.h>
+
 #include "text/tokenizer/pipeline.h"
 
 static const struct span replacement = {"\xEF\xBF\xBD", 3};
@@ -21,14 +23,6 @@ static void emit(struct buffer *text, struct detokenizer *stream, struct span ch
     }
     stream->n_to_strip = 0;
     span_append(text, character);
-}
-
-/* 0 for a byte that starts no character. */
-static int32_t length_from(uint8_t lead)
-{
-    if (lead < 0xC2 || lead > 0xF4)
-        return lead < 0x80;
-    return 2 + (lead >= 0xE0) + (lead >= 0xF0);
 }
 
 /* The second byte's narrower ranges rule out long forms, surrogates and codes past U+10FFFF. */
@@ -56,11 +50,11 @@ static void push_byte(struct buffer *text, struct detokenizer *stream, uint8_t b
     if (stream->n_held > 0 && !continues(stream, byte))
         give_up_held(text, stream);
     stream->held[stream->n_held++] = byte;
-    int32_t length = length_from(stream->held[0]);
-    if (length == 0) {
+    uint8_t lead = stream->held[0];
+    if (!U8_IS_SINGLE(lead) && !U8_IS_LEAD(lead)) {
         give_up_held(text, stream);
-    } else if (length == stream->n_held) {
-        emit(text, stream, (struct span){(const char *)stream->held, (size_t)length});
+    } else if (stream->n_held == 1 + U8_COUNT_TRAIL_BYTES(lead)) {
+        emit(text, stream, (struct span){(const char *)stream->held, (size_t)stream->n_held});
         stream->n_held = 0;
     }
 }

@@ -1,6 +1,5 @@
 #include "serve/batch/settings.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 

@@ -36,16 +36,6 @@ static void answer(struct server_task *task, int status, json_t *reply)
     mailbox_send(&task->server->http_thread.mailbox, task);
 }
 
-static json_t *parse_body(const char *bytes, size_t n, struct error *err)
-{
-    json_error_t problem;
-    json_t *json = json_loadb(bytes, n, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &problem);
-    if (!json)
-        error_fill(err, ERROR_INPUT, "the body is not valid JSON, at byte %d: %s", problem.position,
-                   problem.text);
-    return json;
-}
-
 /* Queues a task for the engine thread, if there is room. An idle server takes a request with any
  * number of choices, which could otherwise never run. */
 static void admit(struct server_task *task)
@@ -103,14 +93,20 @@ static void read_body(struct server_task *task, struct tokenizer *encoder)
     }
     const struct service *service = task->server->settings.service;
     struct api_failure failure = {400};
-    json_t *body = parse_body(bytes, task->n_body_bytes, &failure.cause), *reply = NULL;
+    json_error_t problem;
+    json_t *reply = NULL;
+    json_t *body =
+        json_loadb(bytes, task->n_body_bytes, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &problem);
     free(bytes);
     bool needs_engine = false;
-    if (body && task->kind == TASK_TOKENIZE)
+    if (!body)
+        error_fill(&failure.cause, ERROR_INPUT, "the body is not valid JSON, at byte %d: %s",
+                   problem.position, problem.text);
+    else if (task->kind == TASK_TOKENIZE)
         reply = route_tokenize(body, service, encoder, &failure.cause);
-    else if (body && task->kind == TASK_DETOKENIZE)
+    else if (task->kind == TASK_DETOKENIZE)
         reply = route_detokenize(body, service, &failure.cause);
-    else if (body)
+    else
         needs_engine = read_params(task, body, encoder, &failure);
     json_decref(body);
 

@@ -15,7 +15,8 @@
 struct choice {
     char *origin; /* NULL if there is no such template */
     json_t *source;
-    struct chat_template template; /* its `jinja` is NULL if the source does not parse */
+    bool is_parsed;
+    struct chat_template template;
     struct error problem;
 };
 
@@ -63,8 +64,8 @@ static void compile(struct chat *chat, struct choice *choice, char *origin, stru
     choice->source = json_text(source.data, source.size);
     if (is_custom)
         drop_blank_edges(&source.data, &source.size, origin);
-    chat_template_open(&choice->template, source.data, source.size, chat->special_tokens,
-                       chat->needed, &choice->problem);
+    choice->is_parsed = chat_template_open(&choice->template, source.data, source.size,
+                                           chat->special_tokens, chat->needed, &choice->problem);
 }
 
 static void compile_named(struct chat *chat, const char *name, const char *source, const char *path)
@@ -173,7 +174,7 @@ static bool parse_if_present(json_t **out, const struct buffer *bytes, const cha
 
 static bool check_parsed(const struct choice *choice, struct error *err)
 {
-    if (choice->template.jinja)
+    if (choice->is_parsed)
         return true;
     *err = choice->problem;
     return error_prefix(err, "%s", choice->origin);
@@ -201,7 +202,7 @@ static void find_controls(struct chat *chat, const json_t *config, struct tokeni
         json_array_append(named, value);
     const struct choice *choices[] = {&chat->plain, &chat->with_tools};
     for (int i = 0; i < 2; i++)
-        if (choices[i]->template.jinja)
+        if (choices[i]->is_parsed)
             control_tokens_add(&chat->controls, tokenizer,
                                span_of(jinja_literals(choices[i]->template.jinja)), named);
     json_decref(named);
@@ -257,9 +258,9 @@ static bool render(struct chat_prompt *out, const struct chat *chat,
 {
     bool is_for_tools = request->tools && chat->with_tools.origin;
     const struct choice *choice = is_for_tools ? &chat->with_tools : &chat->plain;
-    if (!choice->template.jinja)
+    if (!choice->is_parsed)
         *err = choice->problem;
-    bool ok = choice->template.jinja && chat_template_render(out, &choice->template, request, err);
+    bool ok = choice->is_parsed && chat_template_render(out, &choice->template, request, err);
     return ok || error_prefix(err, "the chat template%s", is_for_tools ? " for tools" : "");
 }
 

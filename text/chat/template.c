@@ -82,12 +82,12 @@ static void learn_calls(struct chat_template *template, struct prober *p)
         template->form |= ADAPT_FUNCTIONS;
 }
 
-void chat_template_open(struct chat_template *template, const char *source, size_t n,
+bool chat_template_open(struct chat_template *template, const char *source, size_t n,
                         const json_t *special_tokens, const char *const *needed, struct error *err)
 {
     *template = (struct chat_template){.special_tokens = special_tokens, .needed = needed};
     if (!jinja_open(&template->jinja, source, n, err))
-        return;
+        return false;
     template->reads_content = jinja_mentions(template->jinja, "content");
     template->reads_messages = jinja_mentions(template->jinja, "messages");
     template->form = jinja_mentions(template->jinja, "developer") ? 0 : ADAPT_DEVELOPER;
@@ -96,6 +96,7 @@ void chat_template_open(struct chat_template *template, const char *source, size
         template->form |= ADAPT_PARTS;
     template->holds_system = probe(&p, probe_system, 0) == 0;
     learn_calls(template, &p);
+    return true;
 }
 
 void chat_prompt_close(struct chat_prompt *prompt)

@@ -19,10 +19,10 @@ struct chat_prompt {
 };
 
 /* Parses the source, and learns the template's ways from a few small conversations.
- * `special_tokens` and `needed` must outlive the template. The caller closes `jinja`, which is NULL
- * if the source does not parse; `err` then says why. */
-void chat_template_open(struct chat_template *template, const char *source, size_t n,
-                        const json_t *special_tokens, const char *const *needed, struct error *err);
+ * `special_tokens` and `needed` must outlive the template. The caller closes its `jinja`. */
+MUST_CHECK bool chat_template_open(struct chat_template *template, const char *source, size_t n,
+                                   const json_t *special_tokens, const char *const *needed,
+                                   struct error *err);
 
 MUST_CHECK bool chat_template_render(struct chat_prompt *out, const struct chat_template *template,
                                      const struct chat_request *request, struct error *err);

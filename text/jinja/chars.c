@@ -1,12 +1,8 @@
 #include "text/jinja/chars.h"
 
 #include <string.h>
+#include <unicode/utf8.h>
 #include <utf8proc.h>
-
-static bool continues(char byte)
-{
-    return (byte & 0xC0) == 0x80;
-}
 
 int32_t chars_next(const char *bytes, size_t n, size_t *at)
 {
@@ -22,7 +18,7 @@ size_t chars_previous(const char *bytes, size_t at)
 {
     do
         at--;
-    while (at > 0 && continues(bytes[at]));
+    while (at > 0 && U8_IS_TRAIL(bytes[at]));
     return at;
 }
 
@@ -49,14 +45,14 @@ size_t string_count_chars(struct render *r, struct value string)
     size_t n = 0;
     if (render_spend(r, string.n / BYTES_PER_STEP))
         for (size_t i = 0; i < string.n; i++)
-            n += !continues(string.bytes[i]);
+            n += !U8_IS_TRAIL(string.bytes[i]);
     return n;
 }
 
 size_t string_skip_chars(struct render *r, struct value string, size_t n_chars)
 {
     size_t at = 0;
-    while (at < string.n && (continues(string.bytes[at]) || n_chars-- > 0))
+    while (at < string.n && (U8_IS_TRAIL(string.bytes[at]) || n_chars-- > 0))
         at++;
     render_spend(r, at / BYTES_PER_STEP);
     return at;

@@ -1,5 +1,4 @@
 /* Equality, order and membership, by Python's rules. */
-#include <stdlib.h>
 #include <string.h>
 
 #include "text/jinja/chars.h"

@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "text/jinja/builtin.h"
 #include "text/jinja/chars.h"
-#include "text/jinja/interpreter.h"
 
 enum { MAX_DECIMALS = 99 };
 

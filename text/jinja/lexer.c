@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "base/encoding.h"
 #include "text/jinja/chars.h"
 
 struct lexer {
@@ -175,23 +176,19 @@ static bool take_tag(struct lexer *l)
 /* As in Jinja, every line end becomes LF, and a final one is dropped. */
 static bool copy_source(struct lexer *l, const char *source, size_t n)
 {
-    char *copy = arena_take(l->arena, n + 1, 1), *end = copy;
-    for (size_t i = 0; i < n; i++)
-        if (source[i] != '\n' || i == 0 || source[i - 1] != '\r')
-            *end++ = source[i] == '\r' ? '\n' : source[i];
-    if (end > copy && end[-1] == '\n')
-        *--end = '\0';
-    l->source = l->at = l->counted = copy;
-    l->end = end;
-    for (size_t at = 0; copy + at < end;) {
-        l->at = copy + at;
-        int32_t code = chars_next(copy, (size_t)(end - copy), &at);
-        if (code <= 0)
-            return error_input(l->err, "byte 0x%02X is not UTF-8 text; save the template as UTF-8",
-                               (unsigned char)*l->at);
-    }
-    l->at = copy;
-    return true;
+    struct buffer text = {0};
+    buffer_append(&text, source, n);
+    encoding_end_lines_with_lf(&text);
+    n = text.size - (text.size > 0 && text.data[text.size - 1] == '\n');
+    l->source = l->at = l->counted = arena_copy(l->arena, text.data, n);
+    l->end = l->source + n;
+    buffer_close(&text);
+    size_t n_valid = encoding_count_utf8(l->source, strlen(l->source));
+    if (n_valid == n)
+        return true;
+    l->at += n_valid;
+    return error_input(l->err, "byte 0x%02X is not UTF-8 text; save the template as UTF-8",
+                       (unsigned char)*l->at);
 }
 
 bool lexer_run(struct lexemes *out, struct arena *arena, const char *source, size_t n,

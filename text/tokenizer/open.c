@@ -1,9 +1,8 @@
 /* Builds a tokenizer from a model's files. */
-#include "text/tokenizer/tokenizer.h"
+#include "text/tokenizer/open.h"
 
 #include "base/log.h"
 #include "base/memory.h"
-#include "text/tokenizer/open.h"
 
 static int32_t find_named(const struct tokenizer *t, const struct tokenizer_config *config,
                           const char *key)

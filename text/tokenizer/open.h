@@ -30,8 +30,7 @@ void config_tokens_take_defaults(struct tokenizer_config *config, const json_t *
 /* Replaces the "added_tokens" of `file`, a shallow copy of a tokenizer.json. */
 void config_tokens_add(json_t *file, const struct tokenizer_config *config);
 
-/* vocab_files.c. Restates the files as a new tokenizer.json, which lasts no longer than the arena.
- */
+/* vocab_files.c. Restates the files as a new tokenizer.json, which must not outlive the arena. */
 MUST_CHECK bool vocab_files_read(json_t **out, struct arena *arena,
                                  const struct tokenizer_files *files,
                                  const struct tokenizer_config *config, const char *folder,

@@ -74,9 +74,8 @@ static bool read_split(struct pre_tokenizer *p, const json_t *json, bool is_punc
 static bool read_digits(struct pre_tokenizer *p, const json_t *json, struct error *err)
 {
     bool individual = false;
-    if (!json_get_bool(&individual, json, "individual_digits", JSON_REQUIRED, err))
-        return false;
-    return pattern_open_regex(&add_stage(p, STAGE_SPLIT)->pattern,
+    return json_get_bool(&individual, json, "individual_digits", JSON_REQUIRED, err) &&
+           pattern_open_regex(&add_stage(p, STAGE_SPLIT)->pattern,
                               individual ? "\\p{N}" : "\\p{N}+", err);
 }
 

@@ -1,7 +1,6 @@
 #include "text/tokenizer/sentencepiece_file.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 #include "base/encoding.h"
 #include "base/memory.h"

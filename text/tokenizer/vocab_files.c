@@ -1,26 +1,13 @@
 /* A vocab.json with its merges.txt, as the slow Qwen2 and GPT-2 tokenizers save them. */
 #include "text/tokenizer/open.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 
 #include "base/encoding.h"
 #include "base/memory.h"
 
-static bool is_blank(char c)
-{
-    return c == ' ' || c == '\t' || c == '\r';
-}
-
 /* The byte-level alphabet has no blanks, so those around a line are an editor's. */
-static struct span trim(struct span line)
-{
-    while (line.size > 0 && is_blank(line.data[line.size - 1]))
-        line.size--;
-    while (line.size > 0 && is_blank(line.data[0]))
-        line = span_part(line, 1, line.size);
-    return line;
-}
-
 static bool read_merges(json_t *merges, const struct buffer *bytes, const char *folder,
                         struct error *err)
 {
@@ -29,8 +16,11 @@ static bool read_merges(json_t *merges, const struct buffer *bytes, const char *
     bool ok = encoding_to_utf8(&utf8, bytes->data, bytes->size, path, err);
     struct span text = span_of(&utf8);
     for (size_t at = 0, n = 0; ok && at < text.size; at += n + 1) {
+        at += strspn(text.data + at, " \t");
         n = strcspn(text.data + at, "\r\n");
-        struct span line = trim(span_part(text, at, at + n));
+        struct span line = span_part(text, at, at + n);
+        while (line.size > 0 && isblank((uint8_t)line.data[line.size - 1]))
+            line.size--;
         if (line.size > 0 && !span_starts_with(line, (struct span){"#version", 8}))
             json_array_append_new(merges, json_stringn(line.data, line.size));
     }
