@@ -189,6 +189,19 @@ def test_the_tokenizer_and_the_model_are_described(server):
     assert (model["id"], model["root"], model["max_model_len"]) == ("tiny", "builtin", 512)
 
 
+@pytest.mark.parametrize(
+    "templates",
+    [
+        {"tool_use": "tools", "default": serving.TEMPLATE},
+        [{"name": "default", "template": text} for text in ["earlier", serving.TEMPLATE]],
+    ],
+)
+def test_tokenizer_info_gives_the_template_that_chats_use(tmp_path, templates):
+    (tmp_path / "named.json").write_text(json.dumps({"chat_template": templates}))
+    with serving.serve("--chat-template", tmp_path / "named.json", model=BUILTIN) as server:
+        assert server.ask("/tokenizer_info")["chat_template"] == serving.TEMPLATE
+
+
 def test_nulls_and_settings_that_are_off_change_nothing(server):
     idle = {"logprobs": None, "novel": None, "best_of": 1, "min_p": 0.0, "user": "a", "stop": []}
     idle |= {"response_format": {"type": "text"}, "repetition_penalty": 1.0}
