@@ -29,6 +29,7 @@ static bool refuse_type(const json_t *json, struct error *err)
 {
     struct buffer types = {0};
     for (int32_t i = 0; i < COUNT_OF(families); i++)
+        /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): no entry of `families` is NULL */
         for (const char *const *type = families[i]->model_types; *type; type++) {
             bool is_last = i == COUNT_OF(families) - 1 && !type[1];
             buffer_format(&types, "%s%s", !types.size ? "type " : is_last ? " or " : ", ", *type);
