@@ -148,7 +148,8 @@ def test_the_factors_may_not_replace_the_scales_that_are_read(toy, tmp_path):
     scales = tmp_path / "p.factors.safetensors"
     product.run("calibrate", toy, *text, "--kv-scales-out", scales)
     before = scales.read_bytes()
-    said = product.refusal("calibrate", toy, *text, "--kv-scales", scales, "--low-rank-out", profile)
+    flags = ("--kv-scales", scales, "--low-rank-out", profile)
+    said = product.refusal("calibrate", toy, *text, *flags)
     product.assert_names(said, scales, "the factors would replace")
     assert scales.read_bytes() == before and profile.read_text() == "{}"
 
