@@ -34,6 +34,9 @@ struct weight_format {
     const char *pack_encoding; /* which, with `bits`, names a quantised format in a manifest */
     int32_t pack_version;      /* the first that holds the format */
 
+    /* Encoding moves a weight by at most its row's largest magnitude over this. */
+    float precision;
+
     /* The reference decoder. It gives the values, before scaling, of the GROUP_COLUMNS codes of one
      * row, whose words are side by side here. */
     void (*decode)(float *values, const void *codes);
@@ -41,9 +44,6 @@ struct weight_format {
     /* Converts GROUP_COLUMNS columns of 16 rows (base/encoders/encoders.h). It is NULL for a format
      * that is only read from checkpoints. */
     int32_t (*encode)(void *codes, void *scales, const struct group_rows *in);
-
-    /* A weight is within 1 / precision of its row's largest, from the one that was encoded. */
-    float precision;
 
     /* For dummy weights, whose rms should be near 0.02. */
     struct bit_pattern random_codes, random_scales;
