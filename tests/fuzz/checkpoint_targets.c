@@ -290,11 +290,11 @@ static void seed_hub_reply(struct corpus *seeds)
 
 const struct target checkpoint_targets[] = {
     {"pickle", run_pickle, seed_pickle, "shard/torch/tensor.c", 2000},
-    {"torch", run_torch, seed_torch, "shard/torch_*.c", 600},
+    {"torch", run_torch, seed_torch, "shard/torch/*.c", 600},
     {"safetensors", run_safetensors, seed_safetensors, "shard/checkpoint/safetensors.c", 500},
-    {"checkpoint", run_checkpoint, seed_checkpoint, "shard/checkpoint*.c", 300},
+    {"checkpoint", run_checkpoint, seed_checkpoint, "shard/checkpoint/*.c", 300},
     {"index", run_index, seed_index, "shard/checkpoint/files.c", 200},
-    {"config", run_config, seed_config, "shard/{config*,checkpoint_scheme}.c", 1000},
+    {"config", run_config, seed_config, "arch/{*,families/*}.c", 1000},
     {"hub_reply", run_hub_reply, seed_hub_reply, "shard/hub/reply.c", 3000},
     {0},
 };

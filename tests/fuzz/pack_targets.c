@@ -160,7 +160,8 @@ static void seed_dit_file(struct corpus *seeds)
 
 const struct target pack_targets[] = {
     {"pack", run_manifest, seed_pack, "shard/pack/manifest_read.c", 100},
-    {"webgpu_pack", run_manifest, seed_webgpu_pack, "shard/{manifest_read,dit/*}.c", 60},
-    {"dit_file", run_dit_file, seed_dit_file, "shard/{safetensors,dit/*}.c", 150},
+    {"webgpu_pack", run_manifest, seed_webgpu_pack, "{shard/pack/manifest_read,dit/source/*}.c",
+     60},
+    {"dit_file", run_dit_file, seed_dit_file, "{shard/checkpoint/safetensors,dit/source/*}.c", 150},
     {0},
 };

@@ -117,6 +117,6 @@ static bool run_chat(struct span input)
 const struct target template_targets[] = {
     {"jinja", run_jinja, seed_jinja, "text/jinja/*.c", 4000},
     {"jinja_grammar", run_jinja_grammar, seed_jinja_grammar, "text/jinja/globals.c", 2000},
-    {"chat", run_chat, NULL, "text/chat*.c", 1000},
+    {"chat", run_chat, NULL, "text/chat/*.c", 1000},
     {0},
 };

@@ -165,8 +165,9 @@ static void seed_regex(struct corpus *seeds)
 }
 
 const struct target tokenizer_targets[] = {
-    {"sentencepiece", run_sentencepiece, seed_sentencepiece, "text/sentencepiece*.c", 600},
-    {"tokenizer", run_tokenizer, NULL, "text/*.c", 800},
+    {"sentencepiece", run_sentencepiece, seed_sentencepiece, "text/tokenizer/sentencepiece*.c",
+     600},
+    {"tokenizer", run_tokenizer, NULL, "text/tokenizer/*.c", 800},
     {"regex", run_regex, seed_regex, "text/tokenizer/regex_dialect.c", 1500},
     {"text", run_text, seed_text, "text/tokenizer/byte_level.c", 1000},
     {0},
