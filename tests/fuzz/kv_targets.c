@@ -140,6 +140,6 @@ const struct target kv_targets[] = {
     {"scales", run_scales, NULL, "kv/scales.c", 1000},
     {"factors", run_factors, seed_factors,
      "{shard/checkpoint/safetensors,kv/lowrank/factors_format}.c", 300},
-    {"profile", run_profile, seed_profile, "kv/profile*.c", 300},
+    {"profile", run_profile, seed_profile, "kv/lowrank/profile.c", 300},
     {0},
 };
