@@ -18,7 +18,7 @@ struct denoiser {
     const struct dit_plan *plan;
     int32_t n_rounds, n_beats; /* of an evaluation, and of a round */
 
-    struct group *world; /* its members are the host-ordered ranks */
+    struct group *world; /* all the ranks, in host order */
     size_t *sizes;       /* of the messages of an exchange, by member */
     bool is_stopped;
 

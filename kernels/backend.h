@@ -26,7 +26,7 @@ struct tile_reader {
 struct wiring {
     struct comm *comm;
     enum transport transport;
-    int32_t group_size; /* each run of this many host-ordered ranks gathers together */
+    int32_t group_size; /* each run of this many ranks in host order gathers together */
     int32_t from_ordered_rank, to_ordered_rank; /* its neighbours in the pipeline, or -1 */
     int64_t gather_bytes, link_bytes;           /* the largest messages of any rank */
 };

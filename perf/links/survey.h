@@ -8,7 +8,7 @@
 /* A pair of ranks, or a group. */
 struct surveyed_link {
     bool is_gather, crosses_hosts;
-    int32_t first, last; /* host-ordered ranks; a gather has those between too */
+    int32_t first, last; /* in host order; a gather also has the ranks between them */
     struct link_timing timing;
 };
 

@@ -9,7 +9,7 @@
  * ranks send messages to and fro. */
 struct link_pattern {
     int32_t group_size;
-    int32_t partner; /* as a host-ordered rank, or -1 for a rank that rests */
+    int32_t partner; /* in host order, or -1 for a rank that rests */
 };
 
 /* An exchange in which a rank receives n bytes takes latency_s + n / bytes_per_s. */

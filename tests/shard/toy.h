@@ -37,7 +37,7 @@ struct opened toy_open(const char *path, struct weight_options options);
 const char *toy_pack(const char *name, const char *path, enum dtype quantization,
                      int64_t shard_bytes);
 
-/* Opens a model and reads one host-ordered rank's share inside a bracket, as a rank does. */
+/* Opens a model and reads one rank's share inside a bracket, as a rank does. */
 bool toy_load(const char *path, enum dtype quantization, struct layout layout, int32_t ordered_rank,
               struct error *err);
 

@@ -1,9 +1,11 @@
 """The tiny checkpoints that scripts/make_family_fixtures.py made with transformers."""
 
 import json
+import shutil
+import string
 
 import numpy as np
-from support import launch, product
+from support import launch, low_rank, product
 from support.reference_llama import relative_error
 
 FOLDER = launch.ROOT / "tests" / "fixtures" / "families"
@@ -24,3 +26,21 @@ def logits(model, *flags, **options):
 def error_against_transformers(got, name):
     """The last row follows a generated token, which transformers was not given."""
     return relative_error(got[:-1], np.load(FOLDER / name / "logits.npy")[:-1])
+
+
+def calibrate_at_full_width(folder, name, **options):
+    """A low-rank profile that drops nothing, made on a copy that has a tokenizer of letters."""
+    model, letters = shutil.copytree(FOLDER / name, folder), list(string.ascii_lowercase)
+    tokenizer = json.loads((launch.ROOT / "model/builtin/tokenizer.json").read_text())
+    tokenizer |= {"added_tokens": [], "post_processor": None}
+    tokenizer["model"] |= {"vocab": {c: i for i, c in enumerate(letters)}, "merges": []}
+    (model / "tokenizer.json").write_text(json.dumps(tokenizer))
+    (model / "text.txt").write_text("".join(np.random.default_rng(0).choice(letters, 400)))
+
+    config = json.loads((model / "config.json").read_text())
+    head_dim = config.get("head_dim", config["hidden_size"] // config["num_attention_heads"])
+    whole = {"k_head_ranks": [head_dim] * 2, "v_joint_rank": 2 * head_dim}
+    given = low_rank.write_profile(folder / "given.json", [whole] * config["num_hidden_layers"])
+    flags = ("--text", model / "text.txt", "--context", 40, "--ranks-from", given)
+    product.run("calibrate", model, *flags, "--low-rank-out", folder / "profile.json", **options)
+    return folder / "profile.json"

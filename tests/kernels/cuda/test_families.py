@@ -20,7 +20,7 @@ def test_a_family_matches_transformers_with_the_same_bits_on_any_number_of_gpus(
         product.assert_same_bits(families.logits(name, ranks=ranks, **ON_GPUS), alone)
 
 
-@pytest.mark.parametrize("name", ["llama3", "qwen3-moe"])
+@pytest.mark.parametrize("name", ["gemma3", "llama3", "olmo2", "qwen3-moe"])
 def test_int4_keeps_every_bit_on_any_layout_and_in_graphs(tmp_path, name):
     """The prompt is one chunk of two routing blocks, or single tokens that replay a graph."""
     model, prompt = families.FOLDER / name, (families.PROMPT * 3)[:34]
@@ -38,3 +38,9 @@ def test_int4_keeps_every_bit_on_any_layout_and_in_graphs(tmp_path, name):
     events = simulated.read_reports(tmp_path)
     assert {event["device"] for event in events if event["event"] == "graph"} == {0, 1, 2, 3}
     assert "linear_few_int4" in {event.get("name") for event in events}
+
+
+def test_latent_keys_are_rebuilt_with_the_rope_of_their_own_layer(tmp_path):
+    profile = families.calibrate_at_full_width(tmp_path / "copy", "gemma3")
+    got = families.logits("gemma3", "--kv-low-rank", profile, **ON_GPUS)
+    assert families.error_against_transformers(got, "gemma3") < 2 * families.TOLERANCE
