@@ -283,6 +283,11 @@ enum dtype source_half_type(const struct source *source)
     return source->weights->half_type;
 }
 
+struct digest source_pack_digest(const struct source *source)
+{
+    return source->weights->identity;
+}
+
 struct digest source_identity(const struct source *source)
 {
     const struct digest parts[] = {config_digest(&source->config), source->weights->identity};

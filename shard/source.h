@@ -91,6 +91,9 @@ enum dtype source_tensor_type(const struct source *source, const struct tensor_s
  * quantising, else f16. The same for a checkpoint and for its packs. */
 enum dtype source_half_type(const struct source *source);
 
+/* With source_matrix_type(), this identifies the weights that come out of a pack. */
+struct digest source_pack_digest(const struct source *source);
+
 /* A digest that is equal on two hosts that see the same model, whatever its path. For a pack it
  * covers every byte; for a checkpoint, the config and the tensor headers. Both cover the matrix
  * type. */

@@ -61,9 +61,14 @@ static bool pack_language_model(struct outcome *outcome, const struct options *o
     bool ok = model_find_source(&m, needs, err) && lacks_dit_flags(o, err) &&
               model_read_config(&m, err) &&
               source_open_weights(m.source, &m.config, weights, err) &&
-              check_bits(source_name(m.source), source_matrix_type(m.source), o->bits, err) &&
-              pack_write(&outcome->pack, o->out, m.source, &m.config, (int64_t)o->shard_mb << 20,
-                         o->overwrite, err);
+              check_bits(source_name(m.source), source_matrix_type(m.source), o->bits, err);
+    for (int32_t i = 0; ok && i < tensor_count(&m.config); i++) {
+        struct tensor_spec tensor = tensor_at(&m.config, i);
+        ok = tensor.n_columns == 0 ||
+             check_bits(tensor.name, source_tensor_type(m.source, &tensor), o->bits, err);
+    }
+    ok = ok && pack_write(&outcome->pack, o->out, m.source, &m.config, (int64_t)o->shard_mb << 20,
+                          o->overwrite, err);
     model_close(&m);
     return ok;
 }

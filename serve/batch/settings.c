@@ -31,9 +31,8 @@ static bool set_weights(json_t *settings, const struct model *m, struct error *e
         json_object_set_new(settings, "weights", json_string("random"));
         return true;
     }
-    const struct pack *pack = source_pack(m->source);
-    struct digest digest = pack ? pack->manifest.digest : (struct digest){0};
-    bool ok = pack || weight_files_digest(&digest, m->source, &m->config, err);
+    struct digest digest = source_pack_digest(m->source);
+    bool ok = source_is_pack(m->source) || weight_files_digest(&digest, m->source, &m->config, err);
     set_digest(settings, "weights", digest);
     return ok;
 }

@@ -94,6 +94,9 @@ bool pack_weights_open(struct weights **out, struct pack *pack, const struct mod
                 "%s is %s already, and cannot be quantised again to %s; use it as it "
                 "is, or start from its checkpoint or a 16-bit pack",
                 pack->files.name, dtype_name(stored), dtype_name(quantization));
+        /* The model keeps the name of its format, so its identity must show that it has changed. */
+        if (tensor.n_columns > 0 && stored != wanted && quantization == pack->matrix_type)
+            w->weights.identity = sha256_of(&pack->manifest.digest, sizeof pack->manifest.digest);
     }
     return true;
 }

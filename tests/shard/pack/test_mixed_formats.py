@@ -83,3 +83,23 @@ def test_a_quantised_matrix_is_not_quantised_again(packs):
     flags = ("--prompt-ids", 1, "--quantization", "int4")
     message = product.refusal("generate", mix(packs, 16, 8, "down_proj"), *flags)
     product.assert_names(message, "int8 already")
+
+
+def test_16_bits_are_not_promised_of_a_pack_with_one_quantised_matrix(packs, tmp_path):
+    message = product.refusal("pack", mix(packs, 16, 8, "o_proj"), tmp_path / "out", "--bits", 16)
+    product.assert_names(message, "o_proj.weight is int8 already", "--bits 16")
+
+
+def test_a_batch_is_not_continued_once_the_rest_of_its_pack_is_quantised(tmp_path):
+    for bits in 16, 8:
+        product.run("pack", "builtin", tmp_path / str(bits), "--bits", bits)
+    line = {"custom_id": "a", "body": {"prompt": "Once", "max_tokens": 2}}
+    (tmp_path / "in.jsonl").write_text(json.dumps(line))
+
+    def begin(model):
+        command = ("batch", model, "-i", tmp_path / "in.jsonl", "-o", f"{model}.jsonl")
+        product.run(*command)
+        return (*command, "--quantization", "int8")
+
+    product.assert_names(product.refusal(*begin(mix(tmp_path, 8, 16, ".mlp."))), "weights")
+    product.run(*begin(tmp_path / "8"))
