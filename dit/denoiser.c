@@ -45,8 +45,7 @@ static bool makes_velocity(const struct dit_plan *plan)
     return dit_plan_is_last(plan) && plan->tp_rank == 0;
 }
 
-/* A send may wait for its receiver, so the send and the receive both lie in a round's first beat.
- */
+/* A send may wait for its receiver, so sends and receives both lie in a round's first beat. */
 static bool run_beat(struct denoiser *d, int32_t round, int32_t beat, struct error *err)
 {
     const struct dit_plan *plan = d->plan;

@@ -21,7 +21,6 @@ static bool is_rank_0(const struct dit_job *job)
     return comm_self(job->comm)->world_rank == 0;
 }
 
-/* Local. */
 static bool open_model(struct dit_job *job, struct error *err)
 {
     const struct denoise_settings *d = job->denoise;
@@ -41,7 +40,7 @@ static bool open_model(struct dit_job *job, struct error *err)
     return true;
 }
 
-/* Collective. */
+/* Collective. Fails unless all ranks have the same build, settings and model. */
 static bool check_ranks_alike(const struct dit_job *job, struct error *err)
 {
     const struct flow_settings *s = &job->flow.settings;

@@ -60,8 +60,7 @@ static struct norm modulated(const struct pass *f, enum norm_kind kind, int32_t 
     return (struct norm){modulation(f, block, scale), EPS, kind, modulation(f, block, shift)};
 }
 
-/* The mean of squares is over all heads. Their sums are added in order, whichever rank made each.
- */
+/* The mean of squares spans all heads, whose sums add in order, whichever rank made each. */
 static void rms_norm(const struct pass *f, struct tensor t, struct norm norm)
 {
     const struct dit_config *c = f->config;

@@ -2,12 +2,12 @@
 
 #include "base/tile.h"
 
-/* The address is not 0, which would mean "none", and is aligned as a real one is. */
+/* Each address is aligned and distinct, as a real one is, and is not 0, which means "none". */
 static bool dry_run_alloc(struct backend *b, struct dev_ptr *out, int64_t bytes, struct error *err)
 {
     (void)err;
     int64_t *taken = &((struct dry_run_backend *)b)->bytes;
-    *out = (struct dev_ptr){(uint64_t)(LINE_BYTES + *taken)}; /* not null, and like no other */
+    *out = (struct dev_ptr){(uint64_t)(LINE_BYTES + *taken)};
     *taken += round_up(bytes, LINE_BYTES);
     return true;
 }

@@ -5,7 +5,7 @@
 
 #include "shard/weights.h"
 
-/* The readers need no struct weights. */
+/* Both readers ignore their `weights` argument, which may be NULL. */
 extern const struct weights_ops DUMMY_WEIGHTS;
 
 #endif

@@ -165,9 +165,8 @@ static bool choose_types(struct dit_source *s, struct dit_options options, struc
         any_narrowed = any_narrowed || (!as_quantized && type == DTYPE_F32);
     }
     s->is_dummy = options.dummy;
-    if (any_narrowed && !s->is_dummy) {
+    if (any_narrowed && !s->is_dummy)
         log_info("%s has f32 matrices, which are narrowed to f16", s->name);
-    }
     return true;
 }
 

@@ -22,8 +22,7 @@ struct cpu {
     struct heap heap;
     struct arena arena;
     struct exchange exchange;
-    struct workspace shared,
-        own; /* the largest so far: steps run one at a time, so all use these */
+    struct workspace shared, own; /* for every executable, since steps run one at a time */
 };
 
 struct executable {

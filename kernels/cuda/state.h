@@ -13,7 +13,6 @@ struct pinned {
     uint64_t busy_until;
 };
 
-/* Device memory in which nothing outlives an op, so that all executables can share it. */
 /* How device memory crosses ranks. Only cuda_connect() makes one, so nothing else needs MPI. */
 struct device_exchange {
     struct waiter waiter; /* first, so that the pointers convert */

@@ -80,8 +80,7 @@ static bool get_link(struct link_speed *out, const json_t *root, const char *key
     if (!link || (get_seconds(&out->latency_s, link, "latency_s", err) &&
                   get_rate(&out->bytes_per_s, link, "bytes_per_s", err)))
         return true;
-    error_prefix(err, "%s", key);
-    return false;
+    return error_prefix(err, "%s", key);
 }
 
 static bool get_kernels(struct kernel_speed *out, const json_t *root, struct error *err)
@@ -90,10 +89,8 @@ static bool get_kernels(struct kernel_speed *out, const json_t *root, struct err
         const json_t *kernel = json_member(json_member(root, "kernels"), kernel_names[i]);
         if (!get_rate(&out[i].bytes_per_s, kernel, "bytes_per_s", err) ||
             !get_rate(&out[i].multiply_adds_per_s, kernel, "multiply_adds_per_s", err) ||
-            !get_between(&out[i].overlap, kernel, "overlap", 0, 1, err)) {
-            error_prefix(err, "kernels.%s", kernel_names[i]);
-            return false;
-        }
+            !get_between(&out[i].overlap, kernel, "overlap", 0, 1, err))
+            return error_prefix(err, "kernels.%s", kernel_names[i]);
     }
     return true;
 }

@@ -39,8 +39,7 @@ static int32_t partner_in_host(const struct comm *comm, int32_t round)
                : -1;
 }
 
-/* The first ranks of neighbouring hosts pair up, from host 0 in one round and host 1 in the other.
- */
+/* The first ranks of neighbouring hosts pair up, starting from host `round`, which is 0 or 1. */
 static int32_t partner_on_next_host(const struct comm *comm, int32_t round)
 {
     const struct comm_place *self = comm_self(comm);

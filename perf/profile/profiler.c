@@ -47,10 +47,8 @@ bool profile_report(json_t *result, const struct op_profile *own, struct backend
 {
     struct ceilings ceilings = {0};
     struct barrier barrier = {longest_s, comm};
-    if (!comm_agree(comm, b->ceilings(b, &ceilings, &barrier, err), err)) {
-        error_prefix(err, "measuring the limits for --profile");
-        return false;
-    }
+    if (!comm_agree(comm, b->ceilings(b, &ceilings, &barrier, err), err))
+        return error_prefix(err, "measuring the limits for --profile");
     struct rank_usage *ranks = collect(own, b, ceilings, comm);
     if (comm_self(comm)->world_rank == 0) {
         struct buffer text = {0};

@@ -76,8 +76,7 @@ static bool is_listed(const struct manifest *manifest, const char *name)
     return manifest_file(manifest, name) || strcmp(name, MANIFEST_NAME) == 0;
 }
 
-/* Passes a folder that is absent, empty, or a pack that we may replace, and tells the last apart.
- */
+/* Passes only if the final folder is absent, is empty, or holds a pack that may be replaced. */
 static bool check_place(bool *holds_pack, const struct pack_staging *staging, struct error *err)
 {
     *holds_pack = false;

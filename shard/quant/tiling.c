@@ -62,7 +62,8 @@ static inline void interleave(char *restrict out, const char *restrict rows, int
         }
 }
 
-enum dtype tiling_range_type(enum dtype type)
+/* The type that limits the range of a format: that of its scales, if it has any. */
+static enum dtype range_type(enum dtype type)
 {
     return dtype_is_quantized(type) ? weight_format(type)->scale_type : type;
 }
@@ -77,9 +78,8 @@ static bool refuse_value(float magnitude, int32_t row, enum dtype type, struct e
         err,
         "row %d holds a value of size %g, which overflows %s%s%s%s; run the model at 16 bits (for "
         "`pack`, --bits 16), and if it is float32, save it as bfloat16 first",
-        row, (double)magnitude, scaled ? "the " : "",
-        scaled ? dtype_name(tiling_range_type(type)) : "", scaled ? " scale of " : "",
-        dtype_name(type));
+        row, (double)magnitude, scaled ? "the " : "", scaled ? dtype_name(range_type(type)) : "",
+        scaled ? " scale of " : "", dtype_name(type));
 }
 
 /* Converts one group of the tile whose first row is `first`, and leaves its maxima in `in`. */
@@ -144,7 +144,7 @@ bool tiling_convert(struct tile_run out, struct magnitudes *sizes, struct row_bl
             note_maxima(&seen, in.largest);
             out = tile_run_skip(out, 1);
         }
-    widen_sizes(sizes, &seen, out.type != rows.type && tiling_range_type(out.type) == DTYPE_F16);
+    widen_sizes(sizes, &seen, out.type != rows.type && range_type(out.type) == DTYPE_F16);
     return true;
 }
 

@@ -33,9 +33,6 @@ MUST_CHECK bool tiling_convert(struct tile_run out, struct magnitudes *sizes, st
 /* Turns one 16-bit tile back into rows, as [16][tile_groups(n_columns) * 64]. */
 void tiling_to_rows(void *rows, const void *tile, int32_t n_columns);
 
-/* The type that limits the range of a format: that of its scales, if it has any. */
-enum dtype tiling_range_type(enum dtype type);
-
 /* The bytes in memory of a matrix's tiles and scales, or of a vector (0 columns) as f32. */
 int64_t tiling_held_bytes(enum dtype type, int32_t n_rows, int32_t n_columns);
 

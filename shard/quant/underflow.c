@@ -4,7 +4,8 @@
 
 #include "shard/model_files.h"
 
-/* f16's least normal value; a size that keeps 6 bits; and what it takes to offset such a group. */
+/* SMALL_MATRIX is f16's least normal value, and at SMALL_GROUP f16 keeps only 6 bits. A weight of
+ * LARGE_WEIGHT can amplify that loss. */
 static const float SMALL_MATRIX = 0x1p-14F, SMALL_GROUP = 0x1p-18F, LARGE_WEIGHT = 0x1p8F;
 
 static const uint32_t WHOLE_LAYER = 1U << 31;
