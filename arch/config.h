@@ -54,7 +54,8 @@ enum tensor_role {
     N_ROLES
 };
 
-/* What a tensor's rows or columns count. The axis of a matrix's rows also says how ranks cut it. */
+/* What a tensor's rows or columns count. As in PyTorch, a matrix has a row for each output. The
+ * axis of its rows also says how ranks cut it. */
 enum tensor_axis {
     AXIS_NONE, /* the columns of a vector */
     AXIS_DIM,

@@ -40,7 +40,7 @@ void layer_add_tensors(struct layer_spec *layer, const struct tensor_rule *table
         layer->tensors[table->role] = *table;
 }
 
-bool family_read_llama_layer(struct family_reader *r, struct layer_spec *layer)
+bool family_read_llama_blocks(struct family_reader *r, struct layer_spec *layer)
 {
     static const struct tensor_rule norms[] = {
         {ROLE_ATTN_NORM, "input_layernorm.weight", AXIS_DIM},
@@ -55,8 +55,12 @@ bool family_read_llama_layer(struct family_reader *r, struct layer_spec *layer)
     if (activation && !json_is_text(activation, "silu") && !json_is_text(activation, "swish"))
         return unsupported("hidden_act", activation, "\"silu\"", r->err);
     return get_size(&layer->ffn_dim, r->json, "intermediate_size", MAX_WIDTH, r->err) &&
-           require_off(r->json, "mlp_bias", "no biases in the MLP", r->err) &&
-           family_read_rope(r, &layer->rope, r->json, r->defaults->rope_base);
+           require_off(r->json, "mlp_bias", "no biases in the MLP", r->err);
+}
+
+bool family_read_llama_layer(struct family_reader *r, struct layer_spec *layer)
+{
+    return family_read_llama_blocks(r, layer) && family_read_rope(r, &layer->rope);
 }
 
 bool family_read_attention_bias(struct family_reader *r, struct layer_spec *layer)
@@ -119,13 +123,15 @@ bool family_add_layer(struct family_reader *r, const struct layer_spec *layer)
 {
     struct model_config *c = r->config;
     int32_t at = r->n_added++, kind = 0;
-    assert(at < c->n_layers && !(layer->experts.n > 0 && layer_has(layer, ROLE_FFN_POST_NORM)));
+    assert(at < c->n_layers);
     while (kind < c->n_kinds &&
            memcmp((const void *)&c->kinds[kind], (const void *)layer, sizeof *layer) != 0)
         kind++;
     if (kind == MAX_LAYER_KINDS)
         return error_input(r->err, "it has more than %d kinds of layer, which is not supported",
                            MAX_LAYER_KINDS);
+    if (kind == c->n_kinds && !layer_check_tensors(layer, r->err))
+        return false;
     c->kinds[kind] = *layer;
     c->n_kinds = max_i32(c->n_kinds, kind + 1);
     c->kind_of[at] = (uint8_t)kind;

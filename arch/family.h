@@ -57,10 +57,18 @@ extern const struct tensor_rule HEAD_NORM_TENSORS[]; /* one gain for every q hea
  * has it, no biases and no window. Other families start from it and change what differs. */
 MUST_CHECK bool family_read_llama_layer(struct family_reader *r, struct layer_spec *layer);
 
-/* Reads the RoPE settings of `json`, which need not be all of config.json. yarn may lengthen the
- * model's context. */
-MUST_CHECK bool family_read_rope(struct family_reader *r, struct rope_config *rope,
-                                 const json_t *json, double usual_base);
+/* Fills in all of Llama's layer but its RoPE. */
+MUST_CHECK bool family_read_llama_blocks(struct family_reader *r, struct layer_spec *layer);
+
+/* Reads the RoPE of a model that has one for all its layers. yarn may lengthen the context. */
+MUST_CHECK bool family_read_rope(struct family_reader *r, struct rope_config *rope);
+
+/* Reads the RoPE of the layers with a window, or of those without, in a model where they differ.
+ * transformers 5 has a block of "rope_parameters" for each. Older configs have the base under
+ * `base_key`, and a "rope_scaling" that only layers without a window take. */
+MUST_CHECK bool family_read_rope_by_window(struct family_reader *r, struct rope_config *rope,
+                                           bool has_window, const char *base_key,
+                                           double usual_base);
 
 /* Gives q, k, v and the output biases if "attention_bias" is true. */
 MUST_CHECK bool family_read_attention_bias(struct family_reader *r, struct layer_spec *layer);

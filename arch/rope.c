@@ -54,6 +54,9 @@ static bool parse_scaling(struct rope_config *rope, const json_t *block, struct 
                       (json_object_get(block, "partial_rotary_factor") != NULL);
     if (n_others == 0 || json_is_text(kind, "default"))
         return true;
+    if (!kind && json_member(block, "full_attention"))
+        return error_input(err, "there is a block for each type of layer, but this \"model_type\" "
+                                "has one RoPE for all");
     if (json_is_text(kind, "dynamic"))
         return error_input(err,
                            "\"%s\" is \"dynamic\", which is not supported; set it to \"default\", "
@@ -138,7 +141,7 @@ static bool parse_outer_length(struct rope_config *rope, int32_t usual_length, c
 }
 
 /* yarn is usually added to a config by hand, which leaves max_position_embeddings as it was. */
-bool family_read_rope(struct family_reader *r, struct rope_config *rope, const json_t *json,
+static bool read_rope(struct family_reader *r, struct rope_config *rope, const json_t *json,
                       double usual_base)
 {
     struct model_config *config = r->config;
@@ -154,4 +157,32 @@ bool family_read_rope(struct family_reader *r, struct rope_config *rope, const j
     config->max_positions = max_i32(config->max_positions, (int32_t)stretched);
     return rope->base > 1 ||
            error_input(err, "\"rope_theta\" is %g, but yarn needs more than 1", rope->base);
+}
+
+bool family_read_rope(struct family_reader *r, struct rope_config *rope)
+{
+    return read_rope(r, rope, r->json, r->defaults->rope_base);
+}
+
+bool family_read_rope_by_window(struct family_reader *r, struct rope_config *rope, bool has_window,
+                                const char *base_key, double usual_base)
+{
+    const char *type = has_window ? "sliding_attention" : "full_attention";
+    const json_t *blocks = json_member(r->json, "rope_parameters");
+    size_t n_known = (json_object_get(blocks, "sliding_attention") ? 1U : 0U) +
+                     (json_object_get(blocks, "full_attention") ? 1U : 0U);
+    if (blocks && (!json_is_object(blocks) || json_object_size(blocks) > n_known))
+        return unsupported("rope_parameters", blocks,
+                           "a block for \"full_attention\" and one for \"sliding_attention\"",
+                           r->err);
+    json_t *own = json_copy((json_t *)r->json);
+    json_t *block = json_member(blocks, type), *base = json_member(r->json, base_key);
+    json_object_set(own, "rope_parameters", block ? block : json_null());
+    json_object_set(own, "rope_theta", base ? base : json_null());
+    if (has_window)
+        json_object_del(own, "rope_scaling");
+    bool ok = read_rope(r, rope, own, usual_base);
+    json_decref(own);
+    return ok ||
+           error_prefix(r->err, "the RoPE of %s layers, whose base may be \"%s\"", type, base_key);
 }

@@ -35,10 +35,29 @@ int64_t rule_count_parameters(const struct model_config *config, const struct la
 
 /* The order of a layer's tensors in the table. A stored batch identifies a checkpoint by its files
  * as the table first reaches them, so roles may be added anywhere, but never exchanged. */
-static const enum tensor_role LAYER_ROLES[] = {
-    ROLE_ATTN_NORM, ROLE_Q,      ROLE_K,      ROLE_V,   ROLE_Q_BIAS,   ROLE_K_BIAS,
-    ROLE_V_BIAS,    ROLE_Q_NORM, ROLE_K_NORM, ROLE_OUT, ROLE_OUT_BIAS, ROLE_ATTN_POST_NORM,
-    ROLE_FFN_NORM,  ROLE_ROUTER, ROLE_GATE,   ROLE_UP,  ROLE_DOWN,     ROLE_FFN_POST_NORM};
+static const struct role_form {
+    enum tensor_role role;
+    enum tensor_axis rows, columns; /* as the forward pass needs them */
+} LAYER_ROLES[] = {
+    {ROLE_ATTN_NORM, AXIS_DIM},
+    {ROLE_Q, AXIS_Q, AXIS_DIM},
+    {ROLE_K, AXIS_K, AXIS_DIM},
+    {ROLE_V, AXIS_V, AXIS_DIM},
+    {ROLE_Q_BIAS, AXIS_Q},
+    {ROLE_K_BIAS, AXIS_K},
+    {ROLE_V_BIAS, AXIS_V},
+    {ROLE_Q_NORM, AXIS_Q}, /* or AXIS_HEAD_DIM */
+    {ROLE_K_NORM, AXIS_K}, /* or AXIS_HEAD_DIM */
+    {ROLE_OUT, AXIS_DIM, AXIS_Q},
+    {ROLE_OUT_BIAS, AXIS_DIM},
+    {ROLE_ATTN_POST_NORM, AXIS_DIM},
+    {ROLE_FFN_NORM, AXIS_DIM},
+    {ROLE_ROUTER, AXIS_EXPERTS, AXIS_DIM},
+    {ROLE_GATE, AXIS_FFN, AXIS_DIM},
+    {ROLE_UP, AXIS_FFN, AXIS_DIM},
+    {ROLE_DOWN, AXIS_DIM, AXIS_FFN},
+    {ROLE_FFN_POST_NORM, AXIS_DIM},
+};
 _Static_assert(COUNT_OF(LAYER_ROLES) == N_ROLES - 3, "all but the embedding, final norm and head");
 
 /* The roles that one layer has, in that order. The last n_per_expert of them repeat for each
@@ -51,14 +70,48 @@ struct layer_order {
 static struct layer_order order_of(const struct layer_spec *layer)
 {
     struct layer_order order = {0};
-    const enum tensor_role *end = LAYER_ROLES + COUNT_OF(LAYER_ROLES);
-    for (const enum tensor_role *role = LAYER_ROLES; role < end; role++)
-        if (layer_has(layer, *role) && !strchr(layer->tensors[*role].name, '*'))
-            order.roles[order.n_single++] = *role;
-    for (const enum tensor_role *role = LAYER_ROLES; role < end; role++)
-        if (strchr(layer->tensors[*role].name, '*'))
-            order.roles[order.n_single + order.n_per_expert++] = *role;
+    const struct role_form *end = LAYER_ROLES + COUNT_OF(LAYER_ROLES);
+    for (const struct role_form *form = LAYER_ROLES; form < end; form++)
+        if (layer_has(layer, form->role) && !strchr(layer->tensors[form->role].name, '*'))
+            order.roles[order.n_single++] = form->role;
+    for (const struct role_form *form = LAYER_ROLES; form < end; form++)
+        if (strchr(layer->tensors[form->role].name, '*'))
+            order.roles[order.n_single + order.n_per_expert++] = form->role;
     return order;
+}
+
+/* What keeps the forward pass from running a layer's tensor of this role, or NULL. */
+static const char *flaw_of(const struct layer_spec *layer, struct role_form form)
+{
+    const struct tensor_rule *rule = &layer->tensors[form.role];
+    bool has_experts = layer->experts.n > 0,
+         in_mlp = form.rows == AXIS_FFN || form.columns == AXIS_FFN;
+    bool is_needed = form.role == ROLE_ROUTER ? has_experts : form.columns != AXIS_NONE;
+    if (!layer_has(layer, form.role))
+        return is_needed ? "a matrix that the layer needs is missing" : NULL;
+    bool spans_one_head =
+        (form.role == ROLE_Q_NORM || form.role == ROLE_K_NORM) && rule->rows == AXIS_HEAD_DIM;
+    if ((rule->rows != form.rows && !spans_one_head) || rule->columns != form.columns)
+        return "its axes are not those of its role (see LAYER_ROLES)";
+    if ((strchr(rule->name, '*') != NULL) != (has_experts && in_mlp))
+        return "the matrices of experts have a '*' in their names, and no other tensor has";
+    if (form.role == (has_experts ? ROLE_FFN_POST_NORM : ROLE_ROUTER))
+        return has_experts ? "a norm after experts is not implemented" : "the layer has no experts";
+    for (enum tensor_role other = 0; other < form.role; other++)
+        if (strcmp(layer->tensors[other].name, rule->name) == 0)
+            return "two roles have that name";
+    return NULL;
+}
+
+bool layer_check_tensors(const struct layer_spec *layer, struct error *err)
+{
+    for (int32_t i = 0; i < COUNT_OF(LAYER_ROLES); i++) {
+        const char *flaw = flaw_of(layer, LAYER_ROLES[i]);
+        if (flaw)
+            return error_runtime(err, "the family's table of tensors is wrong at \"%s\": %s",
+                                 layer->tensors[LAYER_ROLES[i].role].name, flaw);
+    }
+    return true;
 }
 
 int32_t layer_count_tensors(const struct layer_spec *layer)

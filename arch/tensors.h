@@ -65,6 +65,9 @@ static inline enum tensor_role role_bias(enum tensor_role matrix)
 int32_t axis_size(const struct model_config *config, const struct layer_spec *layer,
                   enum tensor_axis axis);
 
+/* Refuses a table that the forward pass cannot run, which is a mistake in a family's file. */
+MUST_CHECK bool layer_check_tensors(const struct layer_spec *layer, struct error *err);
+
 int32_t layer_count_tensors(const struct layer_spec *layer);
 
 /* How many numbers a rule's tensors hold. An absent tensor holds none. */

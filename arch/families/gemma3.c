@@ -39,32 +39,6 @@ static bool read_layer(struct family_reader *r, struct layer_spec *layer)
            require_off(r->json, "use_bidirectional_attention", "causal attention", r->err);
 }
 
-/* transformers 5 has a block of "rope_parameters" for each type of layer. Older configs have a key
- * for each base, and a "rope_scaling" that only global layers take. */
-static bool read_rope(struct family_reader *r, struct rope_config *rope, bool is_local)
-{
-    const char *type = is_local ? "sliding_attention" : "full_attention";
-    const json_t *blocks = json_member(r->json, "rope_parameters");
-    size_t n_known = (json_object_get(blocks, "sliding_attention") ? 1U : 0U) +
-                     (json_object_get(blocks, "full_attention") ? 1U : 0U);
-    if (blocks && (!json_is_object(blocks) || json_object_size(blocks) > n_known))
-        return unsupported("rope_parameters", blocks,
-                           "a block for \"full_attention\" and one for \"sliding_attention\"",
-                           r->err);
-    json_t *own = json_copy((json_t *)r->json);
-    json_t *block = json_member(blocks, type);
-    json_object_set(own, "rope_parameters", block ? block : json_null());
-    if (is_local) {
-        json_t *base = json_member(r->json, "rope_local_base_freq");
-        json_object_set(own, "rope_theta", base ? base : json_null());
-        json_object_del(own, "rope_scaling");
-    }
-    bool ok = family_read_rope(r, rope, own, is_local ? 1e4 : 1e6);
-    json_decref(own);
-    return ok || error_prefix(r->err, "the RoPE of %s layers%s", type,
-                              is_local ? ", whose base may be \"rope_local_base_freq\"" : "");
-}
-
 static bool describe(struct family_reader *r)
 {
     struct model_config *c = r->config;
@@ -81,7 +55,9 @@ static bool describe(struct family_reader *r)
     struct rope_config local, global;
     struct window_rule windows = {.size = 4096, .global_every = 6, .follows_list = true};
     bool ok =
-        read_layer(r, &layer) && read_rope(r, &local, true) && read_rope(r, &global, false) &&
+        read_layer(r, &layer) &&
+        family_read_rope_by_window(r, &local, true, "rope_local_base_freq", 1e4) &&
+        family_read_rope_by_window(r, &global, false, "rope_theta", 1e6) &&
         get_size(&windows.global_every, r->json, "sliding_window_pattern", INT32_MAX, r->err) &&
         family_read_window(r, &windows.size) &&
         (windows.size > 0 || unsupported("sliding_window", json_null(), "a window", r->err));

@@ -204,6 +204,9 @@ static bool run(struct job *job, void *context, struct error *err)
     if ((g->options->logits_out && !npy_publish(&g->logits_file, err)) ||
         !print_result(g, job, err))
         return false;
+    /* A launcher forwards the two streams apart, so the log could overtake the text's last line. */
+    if (comm_size(job->comm) > 1 && !g->options->json)
+        clock_sleep(0.02);
     log_outcome(g, job->model.context, start_s, end_s);
     return true;
 }

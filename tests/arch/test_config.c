@@ -1,4 +1,5 @@
 /* config.json in the forms that transformers writes, and what we refuse. */
+#include "arch/family.h"
 #include "tests/support/configs.h"
 
 static const char MINIMAL[] = "'model_type': 'llama', 'hidden_size': 512, 'vocab_size': 1000,"
@@ -124,6 +125,7 @@ static void test_what_we_cannot_run_is_refused_by_name(void)
         {"'rope_scaling': {'type': 'default'}, 'rope_parameters': {" LLAMA3 "}", "disagree",
          "keep"},
         {"'original_max_position_embeddings': 99, 'rope_scaling': {" LLAMA3 "}", "99", "8192"},
+        {"'rope_parameters': {'full_attention': {}}", "rope_parameters", "type of layer"},
         {"'is_causal': false", "is_causal", "false"},
         {"'per_layer_config': {'1': {'rms_norm_eps': 1}}", "per_layer_config", "every layer"},
         {"'head_dim': 63", "head_dim", "63"},
@@ -148,7 +150,33 @@ static void test_what_we_cannot_run_is_refused_by_name(void)
     }
 }
 
-TEST_MAIN(TEST(test_absent_and_null_members_take_their_defaults), TEST(test_stated_members_win),
+/* Adds Llama's layer with one row replaced, and gives the error's message. */
+static const char *refusal_of_row(struct tensor_rule row, int32_t n_experts)
+{
+    static struct error err;
+    struct model_config config = parsed("");
+    struct layer_spec layer = config.kinds[0];
+    layer.tensors[row.role] = row;
+    layer.experts.n = n_experts;
+    return family_add_layer(&(struct family_reader){&config, .err = &err}, &layer) ? ""
+                                                                                   : err.message;
+}
+
+static void test_a_mistake_in_a_family_s_table_is_named(void)
+{
+    CHECK(!*refusal_of_row((struct tensor_rule){ROLE_DOWN, "w2", AXIS_DIM, AXIS_FFN}, 0));
+    CHECK(strstr(refusal_of_row((struct tensor_rule){ROLE_DOWN, "w2", AXIS_FFN, AXIS_DIM}, 0),
+                 "\"w2\": its axes"));
+    CHECK(strstr(refusal_of_row((struct tensor_rule){ROLE_DOWN, "w2", AXIS_DIM}, 0), "axes"));
+    CHECK(strstr(refusal_of_row((struct tensor_rule){ROLE_DOWN}, 0), "missing"));
+    CHECK(strstr(refusal_of_row((struct tensor_rule){ROLE_ROUTER, "r", AXIS_EXPERTS, AXIS_DIM}, 4),
+                 "'*'"));
+    struct tensor_rule twin = {ROLE_ATTN_POST_NORM, "post_attention_layernorm.weight", AXIS_DIM};
+    CHECK(strstr(refusal_of_row(twin, 0), "two roles"));
+}
+
+TEST_MAIN(TEST(test_a_mistake_in_a_family_s_table_is_named),
+          TEST(test_absent_and_null_members_take_their_defaults), TEST(test_stated_members_win),
           TEST(test_both_rope_forms_give_the_same_config),
           TEST(test_gemma_rounds_its_embedding_scale_as_its_stored_type_does),
           TEST(test_text_config_takes_the_family_s_defaults_and_the_outer_stop_ids),
