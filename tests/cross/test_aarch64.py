@@ -30,7 +30,8 @@ def base_files_behind(objects):
     listing = run("nm", "--print-file-name", "--defined-only", launch.BUILD / "libtrellis_base.a")
     homes = {symbol: name for name, symbol in re.findall(r":(\w+\.c)\.o:\w+ [A-Z] (\w+)", listing)}
     needed = re.findall(r" U (\w+)", run("aarch64-linux-gnu-nm", *objects))
-    return {str(launch.ROOT / "base" / homes[symbol]) for symbol in needed if symbol in homes}
+    names = {homes[symbol] for symbol in needed if symbol in homes}
+    return {str(path) for path in (launch.ROOT / "base").rglob("*.c") if path.name in names}
 
 
 @pytest.fixture(scope="module")
