@@ -91,7 +91,8 @@ bool decoder_pass_record(struct decoder_pass *out, struct backend *backend,
         .head = {.largest = {.n_outputs = min_i32(largest->n_outputs, HEAD_ROWS)}},
     };
     struct arena *arena = &out->arena;
-    struct pass f = {&out->body, config, plan, plan_members(arena, config, plan), arena};
+    struct cut cuts[MAX_LAYER_KINDS][N_TENSOR_AXES] = {0};
+    struct pass f = {&out->body, config, plan, plan_members(arena, config, plan), arena, cuts};
     f.mark = out->marks = arena_take(arena, (size_t)range_size(plan->layers) + 1, sizeof *f.mark);
     if (!pass_allocate(&f, backend, &cache->totals, err))
         return false;

@@ -2,11 +2,14 @@
 
 struct cut pass_cut(const struct pass *f, const struct layer_spec *layer, enum tensor_axis axis)
 {
+    struct cut *cut = &f->cuts[layer ? layer - f->config->kinds : 0][axis];
+    if (cut->columns)
+        return *cut;
     int32_t tp = f->plan->layout.tp;
     struct range *columns = arena_take(f->arena, (size_t)tp, sizeof *columns);
     for (int32_t i = 0; i < tp; i++)
         columns[i] = plan_share(&f->members[i], f->config, layer, axis);
-    return (struct cut){columns, tp, f->plan->tp_rank};
+    return *cut = (struct cut){columns, tp, f->plan->tp_rank};
 }
 
 void pass_add_product(const struct pass *f, enum linear_label label, const struct weight *w,

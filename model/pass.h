@@ -27,8 +27,9 @@ struct pass {
     struct program *p;
     const struct model_config *config;
     const struct plan *plan;
-    const struct plan *members; /* the plans of all the ranks in this stage */
-    struct arena *arena;        /* for what the program borrows */
+    const struct plan *members;        /* the plans of all the ranks in this stage */
+    struct arena *arena;               /* for what the program borrows */
+    struct cut (*cuts)[N_TENSOR_AXES]; /* by kind of layer: those that pass_cut() has made */
     struct decoder_space s;
     struct tensor x, heads;  /* the space's, or their kept rows after the last layer's attention */
     struct layer_mark *mark; /* of the layer that is being recorded */

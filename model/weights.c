@@ -74,15 +74,17 @@ static float *room_for_vector(int32_t n)
 /* Gives a product one bias for all its tiles, if any of its matrices has one. */
 static bool load_biases(struct weight *w, struct loader *l, const struct part *parts, int32_t n)
 {
-    struct buffer bias = {0};
+    const struct layer_spec *layer = config_layer(l->config, parts->tensor.layer);
     bool ok = true, has_any = false;
-    for (const struct part *matrix = parts; ok && matrix < parts + n; matrix++) {
+    for (int32_t i = 0; i < n; i++)
+        has_any |= layer_has(layer, role_bias(parts[i].tensor.role));
+    struct buffer bias = {0};
+    for (const struct part *matrix = parts; ok && has_any && matrix < parts + n; matrix++) {
         enum tensor_role role = role_bias(matrix->tensor.role);
         float *whole = room_for_vector(matrix->tensor.n_rows);
-        if (layer_has(config_layer(l->config, matrix->tensor.layer), role)) {
+        if (layer_has(layer, role)) {
             struct tensor_spec tensor = tensor_of(l->config, role, matrix->tensor.layer);
             ok = l->backend->is_dry_run || source_read_vector(whole, l->source, &tensor, l->err);
-            has_any = true;
         }
         buffer_append(&bias, whole + matrix->tiles.begin * TILE_ROWS,
                       (size_t)range_size(matrix->tiles) * LINE_BYTES);
@@ -113,7 +115,7 @@ static bool load_gain(struct norm *norm, struct loader *l, const struct tensor_s
     *norm = (struct norm){.eps = l->config->norm_eps, .kind = tensor ? NORM_RMS : NORM_AFFINE};
     bool ok =
         !tensor || l->backend->is_dry_run || source_read_gain(gain, l->source, tensor, l->err);
-    for (int32_t i = 0; i < n; i++)
+    for (int32_t i = 0; !l->backend->is_dry_run && i < n; i++)
         gain[i] = tensor ? gain[i] * factor : factor;
     ok = ok && backend_upload(l->backend, &norm->gain, gain,
                               (size_t)round_up(n, GROUP_COLUMNS) * sizeof *gain, l->err);

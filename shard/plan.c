@@ -133,18 +133,21 @@ static struct stage_loads weigh(const struct model_config *c, int32_t pp)
     return l;
 }
 
-/* Fills stages from the last one, each up to the limit, and tells whether all the layers fit.
- * starts[n] gets the first layer that the last n stages can hold, and is 0 from some n on. */
-static bool fill_from_last(int32_t *starts, const struct stage_loads *l, int64_t limit)
+/* Fills stages from the last one, each up to the limit. starts[n] gets the first layer that the
+ * last n stages can hold. Gives 0 if all the layers fit, and otherwise the least rise of the limit
+ * that would let some stage take one more. */
+static int64_t fill_from_last(int32_t *starts, const struct stage_loads *l, int64_t limit)
 {
     int32_t begin = starts[0] = l->config->n_layers;
+    int64_t rise = INT64_MAX;
     for (int32_t n = 1; n <= min_i32(l->pp, l->config->n_layers + 1); n++) {
         int64_t room = limit - fixed_load(l, l->pp - n);
         while (begin > 0 && (room -= layer_load(l, begin - 1)) >= 0)
             begin--;
+        rise = begin > 0 ? min_i64(rise, -room) : 0;
         starts[n] = begin;
     }
-    return begin == 0;
+    return rise;
 }
 
 /* The layers of the stages between the first and the last, if all layers weighed the mean and each
@@ -171,15 +174,9 @@ static struct range share_layers(const struct model_config *config, int32_t stag
         return (struct range){0, config->n_layers};
     struct stage_loads l = weigh(config, pp);
     int32_t starts[MAX_LAYERS + 2];
-    int64_t limit = l.total;
-    for (int64_t least = max_i64(l.embedding, l.head); least < limit;) {
-        int64_t middle = least + (limit - least) / 2;
-        if (fill_from_last(starts, &l, middle))
-            limit = middle;
-        else
-            least = middle + 1;
-    }
-    fill_from_last(starts, &l, limit);
+    int64_t limit = max_i64(max_i64(l.embedding, l.head), l.total / pp);
+    for (int64_t rise; (rise = fill_from_last(starts, &l, limit)) > 0;)
+        limit += rise;
 
     /* Within the limit, each stage ends where an even deal would, or later if the stages after it
      * could not hold the rest. */
