@@ -3,8 +3,8 @@
 
 Usage: scripts/make_family_fixtures.py [NAME ...]
 
-Needs torch and transformers. Writes tests/fixtures/families/NAME/ for the named entries of FAMILIES,
-or for all of them. There, logits.npy has a row for each token of prompt.json.
+Needs torch and transformers. Writes tests/fixtures/families/NAME/ for the named entries of
+FAMILIES, or for all of them. There, logits.npy has a row for each token of prompt.json.
 """
 
 import json

@@ -17,7 +17,9 @@ def test_a_family_matches_transformers_with_the_same_bits_on_any_layout(name):
         product.assert_same_bits(families.logits(name, *flags, ranks=ranks), alone)
 
 
-@pytest.mark.parametrize("name", ["gemma3-vision", "qwen2", "qwen3-moe", "qwen3-moe-mixed", "mixtral"])
+@pytest.mark.parametrize(
+    "name", ["gemma3-vision", "qwen2", "qwen3-moe", "qwen3-moe-mixed", "mixtral"]
+)
 def test_a_pack_has_the_bits_of_its_checkpoint(tmp_path, name):
     product.run("pack", families.FOLDER / name, tmp_path / "pack")
     product.run("verify", tmp_path / "pack")

@@ -82,7 +82,7 @@ int main(int argc, char **argv)
 {
     struct error err;
     struct comm *comm = NULL;
-    struct options options;
+    static struct options options;
     if (argc < 3)
         return EXIT_FAILURE;
     bool ok = options_parse(&options, argv + 2, &err);
