@@ -103,16 +103,26 @@ static size_t line_of(const char *text, const char *at)
     return line;
 }
 
+/* The second NUL of the first two that have one other byte between them, or NULL. */
+static const char *find_nul_after_lone_byte(const char *bytes, size_t n)
+{
+    const char *end = bytes + n;
+    for (const char *at = bytes; (at = memchr(at, '\0', (size_t)(end - at))); at++)
+        if (end - at > 2 && at[1] != '\0' && at[2] == '\0')
+            return at + 2;
+    return NULL;
+}
+
 bool encoding_to_utf8(struct buffer *out, const char *bytes, size_t n, const char *name,
                       struct error *err)
 {
     bytes = n > 0 ? bytes : ""; /* an empty buffer has no data */
     struct encoding encoding = encoding_of(bytes, n);
     /* UTF-16 of which ICU is unsure may be valid UTF-8 too, and is refused. A stray NUL is text. */
-    for (size_t at = 2; encoding.mark_bytes == 0 && !encoding.wide_name && at < n; at++)
-        if (bytes[at] == '\0' && bytes[at - 1] != '\0' && bytes[at - 2] == '\0')
-            return error_input(err, "%s, line %zu: " NULS_IN_TEXT, name,
-                               line_of(bytes, bytes + at));
+    bool is_bare = encoding.mark_bytes == 0 && !encoding.wide_name;
+    const char *nul = is_bare ? find_nul_after_lone_byte(bytes, n) : NULL;
+    if (nul)
+        return error_input(err, "%s, line %zu: " NULS_IN_TEXT, name, line_of(bytes, nul));
     size_t first = out->size;
     struct transcoder transcoder = {0};
     buffer_append(out, "", 0);
