@@ -31,10 +31,10 @@ static bool prepare(struct limits *limits, const struct job *job, void *context,
     return atomic_file_open(&c->file, o->kv_scales_out, err);
 }
 
-static bool count_window(struct request *r, int32_t id, const struct logits *logits,
+static bool count_window(struct request *r, int32_t id, const struct scores *scores,
                          struct error *err)
 {
-    (void)id, (void)logits, (void)err;
+    (void)id, (void)scores, (void)err;
     struct progress *progress = r->context;
     progress_update(progress, progress->done + r->n_prompt);
     return true;
@@ -45,7 +45,7 @@ static bool run(struct job *job, void *context, struct error *err)
     struct calibration *c = context;
     struct request pattern = {.max_tokens = 1, .on_token = count_window, .context = &c->progress};
     c->progress = progress_start("calibrating", PROGRESS_ITEMS, 0, c->windows.ids.n);
-    bool ok = windows_run(&c->windows, &job->engine, pattern, 0, err);
+    bool ok = windows_run(&c->windows, &job->engine, pattern, err);
     progress_finish(&c->progress);
     return ok;
 }

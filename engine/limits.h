@@ -12,6 +12,7 @@ struct limits {
     int32_t max_seqs;      /* running at once */
     int32_t max_tokens;    /* in one step */
     bool prompt_logits;    /* whether any sequence wants logits for its prompt */
+    bool whole_logits;     /* whether any wants the logits themselves, and not only scores */
 
     /* The cache is made for max_seqs of the longest sequences. If memory is short, worker_open()
      * lowers max_pages, and sequences then wait or give up their pages, unless seqs_hold_pages is

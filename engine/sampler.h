@@ -7,8 +7,7 @@
 #include <stdint.h>
 
 #include "base/buffer.h"
-
-enum { MAX_TOP_SCORES = 20 };
+#include "kernels/sample.h"
 
 struct logit_bias {
     int32_t id;
@@ -31,7 +30,8 @@ struct sampling {
 
     const struct logit_bias *biases; /* borrowed; ids inside the vocabulary */
     const struct token_ban *bans;    /* borrowed; ids inside the vocabulary */
-    int32_t n_biases, n_bans;
+    const int32_t *allowed;          /* borrowed; ids inside the vocabulary, or none for all */
+    int32_t n_biases, n_bans, n_allowed;
     float repetition_penalty; /* for tokens of the prompt or the output; 0 and 1 are none */
     float presence_penalty, frequency_penalty; /* for tokens of the output */
 };

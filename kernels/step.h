@@ -1,7 +1,8 @@
 /* One step of work: some tokens from each of some sequences.
  *
  * A step is one flat block of int32, so that it travels to other ranks, and to a device, as it is:
- * this header, then seqs[n_seqs], tokens[n_tokens], outputs[n_outputs] and pages[n_pages]. */
+ * this header, then seqs[n_seqs], tokens[n_tokens], outputs[n_outputs], pages[n_pages] and
+ * words[n_words]. */
 #ifndef TRELLIS_KERNELS_STEP_H
 #define TRELLIS_KERNELS_STEP_H
 
@@ -12,7 +13,7 @@
 #include "base/inline.h"
 
 struct step {
-    int32_t n_seqs, n_tokens, n_outputs, n_pages;
+    int32_t n_seqs, n_tokens, n_outputs, n_pages, n_words;
 };
 
 /* Sequences lie in the same order in `tokens` and in `pages`, and share no entry of either.
@@ -43,6 +44,27 @@ SHARED_INLINE int32_t *step_pages(const struct step *step)
     return step_outputs(step) + step->n_outputs;
 }
 
+/* What the sampler is told, as kernels/sample.h lays it out. */
+SHARED_INLINE int32_t *step_words(const struct step *step)
+{
+    return step_pages(step) + step->n_pages;
+}
+
+/* A placeholder stands for the token that the sampler's last run chose in this row. With it, a step
+ * can start before the host knows that token. */
+SHARED_INLINE int32_t token_placeholder(int32_t row)
+{
+    return -1 - row;
+}
+
+/* `chosen` holds the sampler's ids. Where it found no token, token 0 stands in. */
+SHARED_INLINE int32_t token_resolve(int32_t token, const int32_t *chosen)
+{
+    if (token >= 0)
+        return token;
+    return chosen[-1 - token] < 0 ? 0 : chosen[-1 - token];
+}
+
 /* Whether each sequence has one token. A step with none, which only lists outputs, counts too. */
 SHARED_INLINE bool step_decodes(const struct step *step)
 {
@@ -52,7 +74,8 @@ SHARED_INLINE bool step_decodes(const struct step *step)
 SHARED_INLINE size_t step_bytes(const struct step *step)
 {
     return sizeof *step + (size_t)step->n_seqs * sizeof(struct step_seq) +
-           ((size_t)step->n_tokens + (size_t)step->n_outputs + (size_t)step->n_pages) *
+           ((size_t)step->n_tokens + (size_t)step->n_outputs + (size_t)step->n_pages +
+            (size_t)step->n_words) *
                sizeof(int32_t);
 }
 

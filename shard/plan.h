@@ -19,6 +19,7 @@
 struct layout {
     int32_t tp, pp;
     int32_t value_group; /* KV heads whose values a rank holds together or not at all; 0 is 1 */
+    int32_t dp;          /* replicas, each of tp x pp ranks; no rank's share depends on it */
 };
 
 struct plan {

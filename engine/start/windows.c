@@ -102,14 +102,14 @@ struct request windows_request(const struct windows *w, int32_t index)
                             .n_prompt = min_i32(w->size, w->ids.n - first)};
 }
 
-bool windows_run(struct windows *w, struct engine *engine, struct request pattern, int32_t n_unfed,
+bool windows_run(struct windows *w, struct engine *engine, struct request pattern,
                  struct error *err)
 {
     w->requests = memory_zeroed((size_t)windows_count(w), sizeof *w->requests);
     for (int32_t i = 0; i < windows_count(w); i++) {
         struct request window = windows_request(w, i);
         pattern.prompt = window.prompt;
-        pattern.n_prompt = window.n_prompt - n_unfed;
+        pattern.n_prompt = window.n_prompt;
         w->requests[i] = pattern;
         if (!engine_add(engine, &w->requests[i], err))
             return false;

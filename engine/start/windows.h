@@ -33,9 +33,8 @@ void windows_close(struct windows *w);
 /* A request that only feeds window `index`. */
 struct request windows_request(const struct windows *w, int32_t index);
 
-/* Runs a copy of `pattern` for each window, whose prompt is the window but for its last n_unfed
- * ids. */
+/* Runs a copy of `pattern` for each window, with the window as its prompt. */
 MUST_CHECK bool windows_run(struct windows *w, struct engine *engine, struct request pattern,
-                            int32_t n_unfed, struct error *err);
+                            struct error *err);
 
 #endif

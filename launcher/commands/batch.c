@@ -159,7 +159,7 @@ static bool run_requests(struct batch_job *b, struct job *job, struct error *err
     double began_s = clock_seconds();
     bool ok = batch_run(&b->tally, &work, err);
     b->seconds = clock_seconds() - began_s;
-    b->clipping_ratio = job->worker.clipping.worst.excess;
+    b->clipping_ratio = engine_stats(&job->engine).clipping_ratio;
     return ok;
 }
 

@@ -29,11 +29,11 @@ struct generation {
     struct profiler profiler;
 };
 
-static bool write_logits(struct request *r, int32_t position, const struct logits *logits,
+static bool write_logits(struct request *r, int32_t position, const float *logits,
                          struct error *err)
 {
     (void)position;
-    return npy_add_row(&((struct generation *)r->context)->logits_file, logits->values, err);
+    return npy_add_row(&((struct generation *)r->context)->logits_file, logits, err);
 }
 
 static bool show(const struct generation *g, const char *text, size_t n, struct error *err)
@@ -44,7 +44,7 @@ static bool show(const struct generation *g, const char *text, size_t n, struct 
     return output_flush(err);
 }
 
-static bool take_token(struct request *r, int32_t id, const struct logits *logits,
+static bool take_token(struct request *r, int32_t id, const struct scores *scores,
                        struct error *err)
 {
     struct generation *g = r->context;
@@ -52,7 +52,7 @@ static bool take_token(struct request *r, int32_t id, const struct logits *logit
     if (n_generated == 1)
         g->first_token_s = clock_seconds();
     if (g->options->json)
-        json_array_append_new(g->logprobs, json_real(logits_logprob(logits, id)));
+        json_array_append_new(g->logprobs, json_real(scores->logprob));
     if (!g->tokenizer) {
         if (!g->options->json)
             printf("%s%d", n_generated > 1 ? "," : "", id);
@@ -130,14 +130,14 @@ static bool prepare(struct limits *limits, const struct job *job, void *context,
          !npy_open(&g->logits_file, o->logits_out, model->config.vocab_size, err)) ||
         !job_limits(limits, &o->job, job->layout, 1, g->prompt.n + r->max_tokens, err))
         return false;
-    limits->prompt_logits = o->logits_out != NULL;
+    limits->prompt_logits = limits->whole_logits = o->logits_out != NULL;
 
     r->prompt = g->prompt.ids;
     r->n_prompt = g->prompt.n;
     r->stop_ids = &g->settings.stop_ids;
     r->on_logits = o->logits_out ? write_logits : NULL;
     r->on_token = take_token;
-    r->reads_logits = o->json;
+    r->wants_scores = o->json;
     r->context = g;
     return true;
 }

@@ -18,14 +18,12 @@ struct scoring {
     struct profiler profiler;
 };
 
-static bool score_token(struct request *r, int32_t position, const struct logits *logits,
-                        struct error *err)
+static void score_token(struct request *r, int32_t index, const struct scores *scores)
 {
-    (void)err;
+    (void)index;
     struct scoring *s = r->context;
-    s->losses[r - s->text.requests] -= logits_logprob(logits, r->prompt[position + 1]);
+    s->losses[r - s->text.requests] -= scores->logprob;
     progress_update(&s->progress, s->progress.done + 1);
-    return true;
 }
 
 static bool prepare(struct limits *limits, const struct job *job, void *context, struct error *err)
@@ -43,9 +41,8 @@ static bool run(struct job *job, void *context, struct error *err)
     s->losses = memory_zeroed((size_t)n_windows, sizeof *s->losses);
     s->progress = progress_start("scoring", PROGRESS_ITEMS, 0, n_scored);
     profiler_start(&s->profiler, PHASE_PREFILL);
-    /* A window's last token is only predicted. */
     bool ok = windows_run(&s->text, &job->engine,
-                          (struct request){.on_logits = score_token, .context = s}, 1, err);
+                          (struct request){.on_prompt_token = score_token, .context = s}, err);
     profiler_stop(&s->profiler);
     progress_finish(&s->progress);
     if (!ok)

@@ -92,9 +92,10 @@ static bool announce(struct serving *s, const struct job *job, struct error *err
 {
     const struct options *o = s->options;
     const char *url = s->listener.url;
-    log_info("serving %s at %s: %d sequences at once, and a cache of %d tokens",
-             s->service.model_name, url, job->engine.scheduler.max_running,
-             job->engine.scheduler.pool.n_pages * PAGE_TOKENS);
+    struct engine_stats stats = engine_stats(&job->engine);
+    log_info("serving %s at %s: %d sequences at once, and a cache of %lld tokens",
+             s->service.model_name, url, (int)stats.max_running,
+             (long long)stats.n_pages * PAGE_TOKENS);
     char *line = string_format("%s\n", url);
     bool ok = !o->address_file ||
               (file_write(s->address_file.fd, o->address_file, line, strlen(line), err) &&

@@ -96,10 +96,10 @@ static bool measure(json_t *result, struct bench_work *work, enum phase phase, s
     return ok;
 }
 
-static bool time_attention(struct request *request, int32_t id, const struct logits *logits,
+static bool time_attention(struct request *request, int32_t id, const struct scores *scores,
                            struct error *err)
 {
-    (void)id, (void)logits;
+    (void)id, (void)scores;
     struct run *r = request->context;
     struct workload w = r->bench->workload;
     int32_t step = request->sequence.tokens.n - request->n_prompt - 1;

@@ -14,20 +14,29 @@ struct visit {
     double start_s;
 };
 
-static bool hash_logits(struct request *r, int32_t id, const struct logits *logits,
-                        struct error *err)
+/* The logits of one sequence. */
+struct logits_hash {
+    struct sha256 sum;
+    size_t row_bytes;
+};
+
+static bool hash_logits(struct request *r, int32_t position, const float *logits, struct error *err)
 {
-    (void)id, (void)err;
-    sha256_add(r->context, logits->values, (size_t)logits->n * sizeof(float));
+    (void)position, (void)err;
+    struct logits_hash *hash = r->context;
+    sha256_add(&hash->sum, logits, hash->row_bytes);
     return true;
 }
 
-static void set_hashes(struct bench_work *w, struct sha256 *hashes)
+static void set_hashes(struct bench_work *w, struct logits_hash *hashes)
 {
+    size_t row_bytes = (size_t)w->engine->worker->setup.config->vocab_size * sizeof(float);
     for (int32_t i = 0; i < w->bench->workload.n_seqs; i++) {
-        w->requests[i].on_token = hashes ? hash_logits : NULL;
-        w->requests[i].reads_logits = hashes != NULL;
+        w->requests[i].on_logits = hashes ? hash_logits : NULL;
+        w->requests[i].skips_prompt_logits = true;
         w->requests[i].context = hashes ? &hashes[i] : NULL;
+        if (hashes)
+            hashes[i].row_bytes = row_bytes;
     }
 }
 
@@ -48,12 +57,13 @@ static bool run_untimed(struct bench_work *w, bool whole, struct error *err)
 static bool run_and_hash(struct digest *out, struct bench_work *w, struct error *err)
 {
     int32_t n_seqs = w->bench->workload.n_seqs;
-    struct sha256 *hashes = memory_zeroed((size_t)n_seqs, sizeof *hashes), whole = {0};
+    struct logits_hash *hashes = memory_zeroed((size_t)n_seqs, sizeof *hashes);
+    struct sha256 whole = {0};
     set_hashes(w, hashes);
     bool ok = run_untimed(w, true, err);
     set_hashes(w, NULL);
     for (int32_t i = 0; i < n_seqs; i++) {
-        struct digest digest = sha256_finish(&hashes[i]);
+        struct digest digest = sha256_finish(&hashes[i].sum);
         sha256_add(&whole, &digest, sizeof digest);
     }
     *out = sha256_finish(&whole);
@@ -98,7 +108,9 @@ static void add_usage(struct scaling_row *row, struct profiler *profiler)
 static bool prepare(struct limits *limits, const struct job *job, void *context, struct error *err)
 {
     const struct visit *v = context;
-    return bench_work_limits(limits, job, v->work.bench, err);
+    bool ok = bench_work_limits(limits, job, v->work.bench, err);
+    limits->whole_logits = true;
+    return ok;
 }
 
 static bool run(struct job *job, void *context, struct error *err)

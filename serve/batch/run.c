@@ -157,13 +157,17 @@ static bool wants_more(const struct run *run)
     return run->next < run->work->plan->n_items && isinf(run->deadline_s);
 }
 
+static bool has_room(const struct engine *engine)
+{
+    struct engine_stats stats = engine_stats(engine);
+    return stats.n_running + stats.n_waiting < stats.max_running;
+}
+
 static bool fill_engine(struct run *run, struct error *err)
 {
     struct batch_input *in = run->work->input;
-    const struct scheduler *s = &run->work->engine->scheduler;
     double end_s = clock_seconds() + READING_SLICE_S;
-    while (wants_more(run) && s->n_running + s->n_waiting < s->max_running &&
-           clock_seconds() < end_s) {
+    while (wants_more(run) && has_room(run->work->engine) && clock_seconds() < end_s) {
         const struct batch_item *item = &run->work->plan->items[run->next];
         bool found = false;
         if (!batch_input_next(in, &found, err))
@@ -181,7 +185,7 @@ static bool fill_engine(struct run *run, struct error *err)
 
 static void check_signals(struct run *run)
 {
-    enum stop_level level = comm_stop_level(run->work->engine->worker->setup.comm);
+    enum stop_level level = comm_stop_level(run->work->engine->comm);
     if (level == STOP_SOON && isinf(run->deadline_s)) {
         log_info("asked to stop: running requests have %g s to finish", run->work->drain_s);
         run->deadline_s = clock_seconds() + run->work->drain_s;

@@ -19,16 +19,16 @@ static const double STOP_POLL_S = 0.05, REPLY_POLL_S = 2e-3;
 
 static void publish_metrics(struct server *s)
 {
-    const struct scheduler *scheduler = &s->engine->scheduler;
+    struct engine_stats stats = engine_stats(s->engine);
     struct engine_metrics *m = &s->metrics;
-    m->n_running = scheduler->n_running;
-    m->n_waiting = scheduler->n_waiting;
-    m->n_pages = scheduler->pool.n_pages;
-    m->n_used_pages = scheduler->pool.n_pages - scheduler->pool.n_free;
-    m->clipping_ratio = s->engine->worker->clipping.worst.excess;
-    m->n_generated_tokens = s->engine->n_chosen;
-    m->n_cached_tokens = scheduler->n_reused;
-    m->n_preemptions = scheduler->n_preempted;
+    m->n_running = stats.n_running;
+    m->n_waiting = stats.n_waiting;
+    m->n_pages = stats.n_pages;
+    m->n_used_pages = stats.n_used_pages;
+    m->clipping_ratio = stats.clipping_ratio;
+    m->n_generated_tokens = stats.n_chosen;
+    m->n_cached_tokens = stats.n_reused;
+    m->n_preemptions = stats.n_preempted;
     pthread_mutex_lock(&s->shown_lock);
     s->shown_metrics = *m;
     pthread_mutex_unlock(&s->shown_lock);
@@ -98,7 +98,7 @@ static void cancel_unwanted(struct server *s)
  * whose other sequences wait. */
 static void note_first_tokens(struct server *s)
 {
-    int32_t n_left = s->engine->scheduler.n_running + 1;
+    int64_t n_left = engine_stats(s->engine).n_running + 1;
     for (struct server_task *task = TAILQ_FIRST(&s->running); task && n_left-- > 0;
          task = TAILQ_NEXT(task, link))
         note_first_token(task);
@@ -211,8 +211,9 @@ bool server_open(struct server **out, const struct server_settings *settings, st
     struct server *s = *out = memory_zeroed(1, sizeof *s);
     *s = (struct server){.settings = *settings,
                          .started = time(NULL),
-                         .max_sequences = engine->scheduler.max_running + settings->max_queue,
-                         .comm = engine->worker->setup.comm,
+                         .max_sequences =
+                             (int32_t)engine_stats(engine).max_running + settings->max_queue,
+                         .comm = engine->comm,
                          .engine = engine};
     TAILQ_INIT(&s->running);
     TAILQ_INIT(&s->finished);

@@ -23,7 +23,7 @@ static void take_prompt_token(struct request *r, int32_t index, const struct sco
     logprob_table_set(&((struct completion_choice *)r->context)->scores, index, scores);
 }
 
-static bool take_token(struct request *r, int32_t id, const struct logits *logits,
+static bool take_token(struct request *r, int32_t id, const struct scores *scores,
                        struct error *err)
 {
     (void)err;
@@ -31,9 +31,7 @@ static bool take_token(struct request *r, int32_t id, const struct logits *logit
     struct completion *c = choice->completion;
     c->usage.n_generated++;
     if (c->params.has_logprobs) {
-        struct scores scores;
-        logits_score(&scores, logits, id, r->n_top);
-        logprob_table_set(&choice->scores, r->sequence.tokens.n - 1, &scores);
+        logprob_table_set(&choice->scores, r->sequence.tokens.n - 1, scores);
         id_list_push(&choice->text_begins, (int32_t)choice->output.text.size);
     }
     if (continuation_push(&choice->output, r->finish == FINISH_STOP ? -1 : id,
@@ -92,11 +90,12 @@ static void start_choice(struct completion_choice *choice, struct completion *c,
                     .sampling = params->sampling,
                     .stop_ids = &params->stop_ids,
                     .scope = params->scope,
+                    .streams = params->streams,
                     .on_prompt_token =
                         params->echoes && params->has_logprobs ? take_prompt_token : NULL,
                     .n_top = params->n_top,
                     .on_token = take_token,
-                    .reads_logits = params->has_logprobs,
+                    .wants_scores = params->has_logprobs,
                     .on_finish = finish_choice,
                     .context = choice},
         .scores = {c->service->tokenizer,

@@ -27,11 +27,11 @@ struct crowd {
     struct member members[MAX_PROMPTS];
 };
 
-static bool write_logits(struct request *r, int32_t position, const struct logits *logits,
+static bool write_logits(struct request *r, int32_t position, const float *logits,
                          struct error *err)
 {
     (void)position;
-    return npy_add_row(r->context, logits->values, err);
+    return npy_add_row(r->context, logits, err);
 }
 
 static bool add_member(struct crowd *crowd, const json_t *ids, const struct job *job,
@@ -62,7 +62,7 @@ static bool prepare(struct limits *limits, const struct job *job, void *context,
     }
     json_decref(prompts);
     ok = ok && job_limits(limits, job->settings, job->layout, crowd->n, longest, err);
-    limits->prompt_logits = true;
+    limits->prompt_logits = limits->whole_logits = true;
     return ok;
 }
 
