@@ -9,6 +9,11 @@ bool dit_layout_resolve(struct dit_layout *out, struct layout asked, int32_t n_r
                         bool is_guided, struct error *err)
 {
     *out = (struct dit_layout){is_guided ? N_DIT_PASSES : 1, 1, 1, 1, 1};
+    if (asked.dp > 1)
+        return error_input(err,
+                           "--dp is %d, but a DiT makes one sample, which needs no replicas; drop "
+                           "it, or start a job for each sample",
+                           asked.dp);
     if (asked.tp == 0 && asked.pp == 0) {
         out->pass_split = common_divisor(n_ranks, out->n_passes);
         out->token_split = n_ranks / out->pass_split;

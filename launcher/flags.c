@@ -214,9 +214,11 @@ const struct flag flags[] = {
 
     {"--profile", FLAGS_PROFILE, SWITCH, AT(profile), NULL, "Print the time of each kind of op"},
 
+    {"--dp", FLAGS_LAYOUT, INT32, AT(job.layout.dp), "N", "Replicas of the model, each of --tp x --pp ranks (1)",
+     1, MAX_RANKS, .alias = "--data-parallel-size"},
     {"--tp", FLAGS_LAYOUT, INT32, AT(job.layout.tp), "N", "Ranks that share each layer (those of a host)",
      1, MAX_RANKS, .alias = "--tensor-parallel-size"},
-    {"--pp", FLAGS_LAYOUT, INT32, AT(job.layout.pp), "N", "Pipeline stages (the rank count over --tp)",
+    {"--pp", FLAGS_LAYOUT, INT32, AT(job.layout.pp), "N", "Pipeline stages (a replica's ranks over --tp)",
      1, MAX_RANKS, .alias = "--pipeline-parallel-size"},
     {"--device", FLAGS_LAYOUT, CHOICE, AT(job.device.kind), "auto|cpu|cuda", "The back end",
      .choices = devices},

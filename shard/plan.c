@@ -8,23 +8,55 @@
 
 enum { MAX_LISTED_LAYOUTS = 16 };
 
+/* Lists the ways to cut a replica of n_ranks. */
+static void list_cuts(struct buffer *text, int32_t n_ranks)
+{
+    buffer_format(text, "--tp %d --pp 1", n_ranks);
+    for (int32_t pp = 2, n_listed = 1; pp <= n_ranks / 2 && n_listed < MAX_LISTED_LAYOUTS; pp++)
+        if (n_ranks % pp == 0) {
+            buffer_format(text, ", --tp %d --pp %d", n_ranks / pp, pp);
+            n_listed++;
+        }
+    if (n_ranks > 1)
+        buffer_format(text, " or --tp 1 --pp %d", n_ranks);
+}
+
+static void list_replica_counts(struct buffer *text, int32_t n_ranks)
+{
+    buffer_format(text, "--dp 1");
+    for (int32_t dp = 2, n_listed = 1; dp <= n_ranks / 2 && n_listed < MAX_LISTED_LAYOUTS; dp++)
+        if (n_ranks % dp == 0) {
+            buffer_format(text, ", %d", dp);
+            n_listed++;
+        }
+    if (n_ranks > 1)
+        buffer_format(text, " or %d", n_ranks);
+}
+
 static bool refuse_layout(struct layout asked, int32_t n_ranks, struct error *err)
 {
     struct buffer text = {0};
+    if (asked.dp != 0)
+        buffer_format(&text, "--dp %d ", asked.dp);
     if (asked.tp != 0)
         buffer_format(&text, "--tp %d ", asked.tp);
     if (asked.pp != 0)
         buffer_format(&text, "--pp %d ", asked.pp);
-    buffer_format(&text, "does not fit %d rank%s, because tp x pp must equal the rank count; ",
+    buffer_format(&text,
+                  "does not fit %d rank%s, because dp x tp x pp must equal the rank count; start "
+                  "another number of ranks, or use ",
                   n_ranks, n_ranks == 1 ? "" : "s");
-    buffer_format(&text, "start another number of ranks, or use --tp %d --pp 1", n_ranks);
-    for (int32_t pp = 2, n_listed = 1; pp <= n_ranks / 2 && n_listed < MAX_LISTED_LAYOUTS; pp++)
-        if (n_ranks % pp == 0) {
-            buffer_format(&text, ", --tp %d --pp %d", n_ranks / pp, pp);
-            n_listed++;
-        }
-    if (n_ranks > 1)
-        buffer_format(&text, " or --tp 1 --pp %d", n_ranks);
+    int32_t dp = asked.dp ? asked.dp : 1;
+    if (dp < 1 || n_ranks % dp != 0) {
+        list_replica_counts(&text, n_ranks);
+    } else {
+        if (dp > 1)
+            buffer_format(&text, "--dp %d with ", dp);
+        list_cuts(&text, n_ranks / dp);
+    }
+    int64_t n_each = (int64_t)asked.tp * asked.pp;
+    if (asked.tp > 0 && n_each > 0 && n_ranks % n_each == 0)
+        buffer_format(&text, "; or keep --tp and --pp, with --dp %d", (int32_t)(n_ranks / n_each));
     error_input(err, "%s", text.data);
     buffer_close(&text);
     return false;
@@ -34,16 +66,19 @@ bool layout_resolve(struct layout *layout, int32_t n_ranks, int32_t default_tp, 
 {
     if (n_ranks < 1)
         return error_input(err, "the rank count is %d, but must be at least 1", n_ranks);
-    struct layout asked = *layout;
-    if (asked.tp == 0 && asked.pp == 0)
-        asked.tp = default_tp;
-    struct layout full = asked;
-    if (asked.tp == 0 && asked.pp > 0)
-        full.tp = n_ranks / asked.pp;
-    if (asked.pp == 0 && asked.tp > 0)
-        full.pp = n_ranks / asked.tp;
-    if (full.tp < 1 || (int64_t)full.tp * full.pp != n_ranks)
-        return refuse_layout(asked, n_ranks, err);
+    struct layout full = *layout;
+    full.dp = full.dp ? full.dp : 1;
+    if (full.dp < 1 || n_ranks % full.dp != 0)
+        return refuse_layout(*layout, n_ranks, err);
+    int32_t n_each = n_ranks / full.dp;
+    if (full.tp == 0 && full.pp == 0)
+        full.tp = common_divisor(default_tp, n_each);
+    if (full.tp == 0 && full.pp > 0)
+        full.tp = n_each / full.pp;
+    if (full.pp == 0 && full.tp > 0)
+        full.pp = n_each / full.tp;
+    if (full.tp < 1 || (int64_t)full.tp * full.pp != n_each)
+        return refuse_layout(*layout, n_ranks, err);
     *layout = full;
     return true;
 }

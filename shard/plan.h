@@ -3,9 +3,10 @@
  *
  * Every matrix is cut by output rows, so no sum crosses a rank. Any range may be empty.
  *
- * Ranks are addressed in host order: sorted by host, with rank 0 first. A stage is a run of `tp`
- * ranks in that order. The first run is the last stage, so that logits arrive where the requests
- * live, and the other runs are stages 0, 1, ... in order. */
+ * Ranks are addressed in host order: sorted by host, with rank 0 first. A replica is a run of
+ * tp x pp ranks in that order, and the functions here count from its first. A stage is a run of
+ * `tp` ranks. The first run is the last stage, so that logits arrive where the requests live, and
+ * the other runs are stages 0, 1, ... in order. */
 #ifndef TRELLIS_SHARD_PLAN_H
 #define TRELLIS_SHARD_PLAN_H
 
@@ -31,8 +32,9 @@ struct plan {
     struct range dim_rows, vocab_rows; /* cut between tiles; the last may end in one */
 };
 
-/* Completes a layout in which 0 means "not given". With neither given, tp is `default_tp`, which
- * must divide n_ranks. An impossible layout is an error that lists possible ones. */
+/* Completes a layout in which 0 means "not given". There is one replica unless dp is given. With
+ * neither tp nor pp, tp is the largest divisor of `default_tp` that divides a replica's ranks. An
+ * impossible layout is an error that lists possible ones. */
 MUST_CHECK bool layout_resolve(struct layout *layout, int32_t n_ranks, int32_t default_tp,
                                struct error *err);
 

@@ -77,7 +77,9 @@ static bool agree_on_model(struct job *job, unsigned hub_needs, unsigned text_us
                     err) ||
         !open_model(job, hub_needs, text_uses, err))
         return false;
-    int32_t settings[] = {job->layout.tp, job->model.kv_type};
+    if (job->layout.dp > 1)
+        return error_input(err, "--dp is %d, but a job runs only one replica", job->layout.dp);
+    int32_t settings[] = {job->layout.dp, job->layout.tp, job->model.kv_type};
     return check_same_flags(comm, &job->settings->device, settings, sizeof settings, err) &&
            check_same_source(job->comm, job->model.source, &job->model.config, err) &&
            comm_agree_on(job->comm, cache_digest(&job->model),

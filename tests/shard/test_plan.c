@@ -245,9 +245,31 @@ static void test_layouts_are_completed_or_refused(void)
     CHECK_REFUSED(layout_resolve(&(struct layout){65536, 65536}, 1, 1, &err), &err, "1 rank");
 }
 
+static void test_replicas_divide_the_ranks_first(void)
+{
+    static const struct {
+        struct layout asked;
+        int32_t dp, tp, pp;
+    } cases[] = {
+        {{0}, 1, 4, 3},         {{.dp = 2}, 2, 2, 3},          {{.dp = 3}, 3, 4, 1},
+        {{.dp = 12}, 12, 1, 1}, {{.dp = 2, .tp = 3}, 2, 3, 2}, {{.dp = 3, .pp = 4}, 3, 1, 4}};
+    struct error err;
+    for (int32_t i = 0; i < COUNT_OF(cases); i++) {
+        struct layout l = cases[i].asked;
+        CHECK(layout_resolve(&l, 12, 4, &err));
+        CHECK(l.dp == cases[i].dp && l.tp == cases[i].tp && l.pp == cases[i].pp);
+    }
+    CHECK_REFUSED(layout_resolve(&(struct layout){.dp = 5}, 12, 4, &err), &err, "--dp 5",
+                  "12 ranks", "--dp 1, 2, 3, 4, 6 or 12");
+    CHECK_REFUSED(layout_resolve(&(struct layout){.dp = 3, .tp = 3}, 12, 4, &err), &err,
+                  "--dp 3 with --tp 4 --pp 1, --tp 2 --pp 2 or --tp 1 --pp 4");
+    CHECK_REFUSED(layout_resolve(&(struct layout){.tp = 2, .pp = 1}, 12, 4, &err), &err,
+                  "with --dp 6");
+}
+
 TEST_MAIN(TEST(test_nine_heads_on_two_ranks_share_a_kv_head),
           TEST(test_no_cut_of_the_heads_is_better), TEST(test_no_cut_of_the_layers_is_better),
           TEST(test_stages_below_the_heaviest_are_even_too),
           TEST(test_every_row_has_an_owner_on_any_layout), TEST(test_a_tied_head_is_the_embedding),
           TEST(test_an_mlp_is_cut_between_groups_where_that_costs_under_3_percent),
-          TEST(test_layouts_are_completed_or_refused))
+          TEST(test_layouts_are_completed_or_refused), TEST(test_replicas_divide_the_ranks_first))
