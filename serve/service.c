@@ -10,36 +10,40 @@ enum { USUAL_SEQS = 64, MOST_PAGES = INT32_MAX / PAGE_TOKENS };
 static const int64_t HOST_CACHE_BYTES = (int64_t)4 << 30;
 enum { HOST_CACHE_DIVISOR = 4 };
 
-static int32_t usual_host_pages(const struct model *model)
+/* The replicas of a host divide its share of the free memory. */
+static int32_t usual_host_pages(const struct job *job, struct layout layout)
 {
-    struct worker_setup whole = model_worker_setup(model, (struct layout){.tp = 1, .pp = 1}, 0);
-    int64_t bytes = min_i64(HOST_CACHE_BYTES, memory_available_bytes() / HOST_CACHE_DIVISOR);
+    struct worker_setup whole =
+        model_worker_setup(&job->model, (struct layout){.tp = 1, .pp = 1}, 0);
+    int64_t n_here = ceil_div(comm_self(job->comm)->n_local_ranks, (int64_t)layout.tp * layout.pp);
+    int64_t bytes =
+        min_i64(HOST_CACHE_BYTES, memory_available_bytes() / HOST_CACHE_DIVISOR / n_here);
     return (int32_t)min_i64(bytes / (worker_bytes_per_token(&whole) * PAGE_TOKENS), MOST_PAGES);
 }
 
-/* A cache always holds one sequence of the longest kind. */
-static bool set_limits(struct limits *limits, struct service *s, const struct job *job,
-                       const struct service_settings *settings, struct error *err)
+bool service_limits(struct limits *limits, const struct job *job, struct layout layout,
+                    const struct service_settings *settings, struct error *err)
 {
     int32_t max_model_len = job->settings->model.max_model_len;
-    int32_t max_seqs = job->settings->max_num_seqs;
-    int32_t asked = pages_for(settings->kv_cache_tokens);
-    s->context = job->model.context;
-    if (asked > 0 && asked < pages_for(s->context)) {
-        if (max_model_len)
-            return error_input(err,
-                               "--kv-cache-tokens %d cannot hold a sequence of --max-model-len %d; "
-                               "raise the one or lower the other",
-                               settings->kv_cache_tokens, max_model_len);
-        s->context = asked * PAGE_TOKENS;
-        log_warning("--kv-cache-tokens lowers the context from %d to %d", job->model.context,
-                    s->context);
-    }
+    int32_t max_seqs = job->settings->max_num_seqs, n_tokens = settings->kv_cache_tokens;
+    int32_t asked = n_tokens ? max_i32(pages_for(n_tokens) / layout.dp, 1) : 0;
+    int32_t context =
+        asked && asked < pages_for(job->model.context) ? asked * PAGE_TOKENS : job->model.context;
+    if (max_seqs && max_seqs < layout.dp)
+        return error_input(err,
+                           "--max-num-seqs %d is for the whole job, and leaves some of %d replicas "
+                           "no sequence; raise it, or lower --dp",
+                           max_seqs, layout.dp);
+    if (max_model_len && context < job->model.context)
+        return error_input(err,
+                           "--kv-cache-tokens %d cannot hold a sequence of --max-model-len %d%s; "
+                           "raise the one or lower the other",
+                           n_tokens, max_model_len, layout.dp > 1 ? " in each replica" : "");
     *limits = (struct limits){
-        .max_positions = s->context,
-        .max_seqs = max_seqs ? max_seqs : USUAL_SEQS,
+        .max_positions = context,
+        .max_seqs = max_seqs ? max_seqs / layout.dp : USUAL_SEQS,
         .prompt_logits = true,
-        .max_pages = asked ? asked : max_i32(usual_host_pages(&job->model), pages_for(s->context)),
+        .max_pages = asked ? asked : max_i32(usual_host_pages(job, layout), pages_for(context)),
         .max_gpu_pages = asked ? asked : MOST_PAGES,
         .caches_prefixes = !settings->no_prefix_cache};
     return true;
@@ -54,8 +58,11 @@ bool service_open(struct service *s, struct limits *limits, const struct job *jo
                           .config = &m->config,
                           .tokenizer = m->tokenizer};
     if (!model_open_generation(&s->generation, m, err) ||
-        !set_limits(limits, s, job, settings, err))
+        !service_limits(limits, job, job->layout, settings, err))
         return false;
+    s->context = limits->max_positions;
+    if (s->context < m->context)
+        log_warning("--kv-cache-tokens lowers the context from %d to %d", m->context, s->context);
     if (model_open_chat(&s->chat, m, err))
         return true;
     if (!m->settings->chat_template)

@@ -38,4 +38,9 @@ MUST_CHECK bool service_open(struct service *s, struct limits *limits, const str
                              const struct service_settings *settings, struct error *err);
 void service_close(struct service *s);
 
+/* The limits of each replica of a layout. --max-num-seqs and --kv-cache-tokens are the whole job's,
+ * and the replicas divide them. A cache always holds one sequence of the longest kind. */
+MUST_CHECK bool service_limits(struct limits *limits, const struct job *job, struct layout layout,
+                               const struct service_settings *settings, struct error *err);
+
 #endif

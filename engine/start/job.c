@@ -38,6 +38,7 @@ bool job_limits(struct limits *limits, const struct job_settings *settings, stru
                 int32_t n_seqs, int32_t n_positions, struct error *err)
 {
     n_seqs = settings->max_num_seqs ? min_i32(n_seqs, settings->max_num_seqs) : n_seqs;
+    n_seqs = (int32_t)ceil_div(n_seqs, layout.dp);
     *limits = (struct limits){.max_positions = n_positions, .max_seqs = n_seqs};
     size_steps(limits, settings, layout, settings->device.kind == DEVICE_CUDA);
     return limits_pages(limits) <= INT32_MAX / PAGE_TOKENS ||

@@ -53,8 +53,8 @@ MUST_CHECK bool job_run(const struct job_settings *settings, struct comm *comm,
 MUST_CHECK bool job_read_peaks(struct kv_scales *peaks, const struct job *job, bool ok,
                                struct error *err);
 
-/* The limits for work of at most n_seqs sequences of n_positions each, within what the settings
- * allow. */
+/* The limits of each replica, for a job of at most n_seqs sequences of n_positions each, within
+ * what the settings allow. */
 MUST_CHECK bool job_limits(struct limits *limits, const struct job_settings *settings,
                            struct layout layout, int32_t n_seqs, int32_t n_positions,
                            struct error *err);

@@ -44,51 +44,54 @@ static void print_need(int64_t need_bytes, const struct cluster *c)
 static void print_model(const char *name, struct worker_setup s, const json_t *ranks,
                         struct memory_fit fit, const struct cluster *c)
 {
-    printf("%s: TP %d x PP %d, %s weights, %s KV cache\n", name, s.plan.layout.tp, s.plan.layout.pp,
+    struct layout l = s.plan.layout;
+    const char *each = l.dp > 1 ? " in each replica" : "";
+    printf("%s: DP %d x TP %d x PP %d, %s weights, %s KV cache\n", name, l.dp, l.tp, l.pp,
            dtype_name(source_matrix_type(s.source)), dtype_name(cache_usual_type(&s.kv)));
     if (s.kv.profile)
         printf("Low-rank profile: %s\n", s.kv.profile->name);
     cache_print_exceptions(&s.kv);
     for (int32_t rank = 0; rank < c->n_ranks; rank++) {
-        s.plan = plan_make(s.config, s.plan.layout, rank);
+        s.plan = plan_make(s.config, l, rank % (l.tp * l.pp));
         size_t n_files = json_array_size(print_rank(json_array_get(ranks, (size_t)rank)));
         if (n_files > 0)
             printf(" in %zu file%s", n_files, n_files == 1 ? "" : "s");
         printf(", KV %s a token\n", size_text(worker_bytes_per_token(&s)).text);
     }
-    printf("With %d sequence%s of %d tokens", fit.limits.max_seqs,
-           fit.limits.max_seqs == 1 ? "" : "s", fit.limits.max_positions);
+    printf("With %d sequence%s of %d tokens%s", fit.limits.max_seqs,
+           fit.limits.max_seqs == 1 ? "" : "s", fit.limits.max_positions, each);
     print_need(fit.largest_bytes, c);
-    printf("There is room for %lld tokens of cache.\n", (long long)fit.cache_tokens);
+    printf("There is room for %lld tokens of cache%s.\n", (long long)fit.cache_tokens, each);
 }
 
 static bool report_model(const struct options *o, struct worker_setup s, const struct estimates *e,
                          struct error *err)
 {
     const struct cluster *c = e->cluster;
-    int64_t *rank_bytes = memory_zeroed((size_t)c->n_ranks, sizeof *rank_bytes);
+    struct layout l = s.plan.layout;
+    int32_t n_each = l.tp * l.pp;
+    int64_t *rank_bytes = memory_zeroed((size_t)n_each, sizeof *rank_bytes);
     struct memory_fit fit = cluster_fit(rank_bytes, c, s);
     json_t *ranks = json_array();
     for (int32_t rank = 0; rank < c->n_ranks; rank++) {
-        s.plan = plan_make(s.config, s.plan.layout, rank);
-        add_rank(ranks, rank_map_entry(&s, rank), rank_bytes[rank]);
+        s.plan = plan_make(s.config, l, rank % n_each);
+        add_rank(ranks, rank_map_entry(&s, rank), rank_bytes[rank % n_each]);
     }
     free(rank_bytes);
     if (o->json)
-        return output_json(json_pack("{s:i, s:i, s:s, s:s, s:s?, s:i, s:I, s:b, s:I, s:o, s:o*}",
-                                     "tp", s.plan.layout.tp, "pp", s.plan.layout.pp, "weights",
-                                     dtype_name(source_matrix_type(s.source)), "kv_cache_dtype",
-                                     dtype_name(cache_usual_type(&s.kv)), "kv_profile",
-                                     s.kv.profile ? s.kv.profile->name : NULL, "max_model_len",
-                                     s.limits.max_positions, "rank_memory_bytes",
-                                     (json_int_t)c->room_bytes, "fits", fit.fits, "cache_tokens",
-                                     (json_int_t)fit.cache_tokens, "ranks", ranks, "estimates",
-                                     e->layouts ? estimates_to_json(e) : NULL),
-                           err);
+        return output_json(
+            json_pack("{s:i, s:i, s:i, s:s, s:s, s:s?, s:i, s:I, s:b, s:I, s:o, s:o*}", "dp", l.dp,
+                      "tp", l.tp, "pp", l.pp, "weights", dtype_name(source_matrix_type(s.source)),
+                      "kv_cache_dtype", dtype_name(cache_usual_type(&s.kv)), "kv_profile",
+                      s.kv.profile ? s.kv.profile->name : NULL, "max_model_len",
+                      s.limits.max_positions, "rank_memory_bytes", (json_int_t)c->room_bytes,
+                      "fits", fit.fits, "cache_tokens", (json_int_t)fit.cache_tokens, "ranks",
+                      ranks, "estimates", e->layouts ? estimates_to_json(e) : NULL),
+            err);
 
     /* Where the user described work, the text says whether that work fits, as its table does. */
     for (int32_t i = 0; has_workload_flags(o) && i < e->n_layouts; i++)
-        if (e->layouts[i].layout.pp == s.plan.layout.pp)
+        if (e->layouts[i].layout.dp == l.dp && e->layouts[i].layout.pp == l.pp)
             fit = e->layouts[i].fit;
     print_model(o->job.model.name, s, ranks, fit, c);
     if (e->layouts)

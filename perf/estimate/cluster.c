@@ -33,10 +33,12 @@ static int64_t usual_room_bytes(const struct cluster *c)
 bool cluster_make(struct cluster *c, struct job_settings *job, const struct cluster_settings *s,
                   struct error *err)
 {
-    int64_t n_implied = (int64_t)max_i32(job->layout.tp, 1) * max_i32(job->layout.pp, 1);
+    int32_t dp = max_i32(job->layout.dp, 1), tp = max_i32(job->layout.tp, 1),
+            pp = max_i32(job->layout.pp, 1);
+    int64_t n_implied = (int64_t)dp * tp * pp;
     if (!s->n_ranks && n_implied > MAX_RANKS)
-        return error_input(err, "--tp %d and --pp %d make over %d ranks; lower them",
-                           job->layout.tp, job->layout.pp, MAX_RANKS);
+        return error_input(err, "--dp %d, --tp %d and --pp %d make over %d ranks; lower them", dp,
+                           tp, pp, MAX_RANKS);
     *c = (struct cluster){.n_ranks = s->n_ranks ? s->n_ranks : (int32_t)n_implied,
                           .sizer = cuda_sizer,
                           .hardware_name = s->hardware};
@@ -71,7 +73,7 @@ struct memory_fit cluster_fit(int64_t *rank_bytes, const struct cluster *c, stru
     struct memory_fit fit = {.limits = s.limits, .cache_tokens = INT64_MAX};
     struct plan costed = s.plan;
     int64_t bytes = 0;
-    for (int32_t rank = 0; rank < c->n_ranks; rank++) {
+    for (int32_t rank = 0; rank < s.plan.layout.tp * s.plan.layout.pp; rank++) {
         s.plan = plan_make(s.config, s.plan.layout, rank);
         if (rank == 0 || !dry_run_is_alike(&s, &costed)) {
             costed = s.plan;

@@ -26,14 +26,14 @@ MUST_CHECK bool cluster_make(struct cluster *out, struct job_settings *job,
                              const struct cluster_settings *settings, struct error *err);
 
 struct memory_fit {
-    struct limits limits;  /* of the work that is fitted */
+    struct limits limits;  /* of a replica's part of the work that is fitted */
     int64_t largest_bytes; /* that any rank needs */
     int64_t cache_tokens;  /* that the rank with the least room could hold */
     bool fits;
 };
 
 /* Fits the set-up's model, layout and limits to the cluster. `rank_bytes`, unless it is NULL, gets
- * the need of each rank in host order. */
+ * the need of each rank of one replica, in host order. */
 struct memory_fit cluster_fit(int64_t *rank_bytes, const struct cluster *c, struct worker_setup s);
 
 #endif

@@ -24,6 +24,21 @@ static bool check_links(const struct cluster *c, struct error *err)
                        c->hardware_name, c->n_ranks, c->per_host);
 }
 
+static bool add_layout(struct estimates *e, struct layout layout, const struct model *m,
+                       const struct job_settings *job, struct error *err)
+{
+    const struct cluster *c = e->cluster;
+    struct workload w = e->work;
+    struct worker_setup s = model_worker_setup(m, layout, 0);
+    /* bench times a prefill and a decode apart, but a job holds the prompt while it decodes. */
+    if (!job_limits(&s.limits, job, layout, w.n_seqs, w.depth + w.n_prefill + w.n_decode, err))
+        return false;
+    e->layouts = memory_resize(e->layouts, (size_t)e->n_layouts + 1, sizeof *e->layouts);
+    e->layouts[e->n_layouts++] = (struct layout_estimate){
+        layout, cluster_fit(NULL, c, s), estimate_layout(&s, &c->hardware, c->per_host, w)};
+    return true;
+}
+
 bool estimates_make(struct estimates *e, const struct model *m, const struct job_settings *job,
                     struct error *err)
 {
@@ -35,31 +50,27 @@ bool estimates_make(struct estimates *e, const struct model *m, const struct job
     if (!workload_check_seqs(w, job, err) ||
         !workload_check_context(w, m->context, "estimate", err) || !check_links(c, err))
         return false;
-    e->layouts = memory_zeroed((size_t)c->n_ranks, sizeof *e->layouts);
-    for (int32_t pp = 1; pp <= c->n_ranks; pp++) {
-        if (c->n_ranks % pp != 0)
+    for (int32_t dp = 1; dp <= c->n_ranks; dp++) {
+        if (c->n_ranks % dp != 0 || (dp > w.n_seqs && dp != job->layout.dp))
             continue;
-        struct worker_setup s = model_worker_setup(m, (struct layout){c->n_ranks / pp, pp}, 0);
-        /* bench times a prefill and a decode apart, but a job holds the prompt while it decodes. */
-        int32_t n_positions = w.depth + w.n_prefill + w.n_decode;
-        if (!job_limits(&s.limits, job, s.plan.layout, w.n_seqs, n_positions, err))
-            return false;
-        e->layouts[e->n_layouts++] =
-            (struct layout_estimate){s.plan.layout, cluster_fit(NULL, c, s),
-                                     estimate_layout(&s, &c->hardware, c->per_host, w)};
+        for (int32_t pp = 1, n_each = c->n_ranks / dp; pp <= n_each; pp++)
+            if (n_each % pp == 0 &&
+                !add_layout(e, (struct layout){n_each / pp, pp, .dp = dp}, m, job, err))
+                return false;
     }
     return true;
 }
 
-/* The quickest layout for the goal among those that fit, or NULL. */
-static const struct layout *best_layout(const struct estimates *e, enum goal goal)
+/* The quickest layout for the goal among those that fit and have at most max_dp replicas, or NULL.
+ */
+static const struct layout *best_layout(const struct estimates *e, enum goal goal, int32_t max_dp)
 {
     const struct layout *best = NULL;
     double best_s = INFINITY;
     for (const struct layout_estimate *l = e->layouts; l < e->layouts + e->n_layouts; l++) {
         double seconds[N_GOALS] = {l->time.prefill_s, l->time.decode_s,
                                    l->time.prefill_s + l->time.decode_s};
-        if (l->fit.fits && seconds[goal] > 0 && seconds[goal] < best_s) {
+        if (l->fit.fits && l->layout.dp <= max_dp && seconds[goal] > 0 && seconds[goal] < best_s) {
             best = &l->layout;
             best_s = seconds[goal];
         }
@@ -73,27 +84,40 @@ static double rate_of(struct workload w, int32_t n_tokens, double seconds)
     return n_tokens > 0 ? (double)w.n_seqs * n_tokens / seconds : 0;
 }
 
+static json_t *describe_layout(const struct layout *l)
+{
+    return l ? json_pack("{s:i, s:i, s:i}", "dp", l->dp, "tp", l->tp, "pp", l->pp) : json_null();
+}
+
+static json_t *describe_best(const struct estimates *e, int32_t max_dp)
+{
+    json_t *goals = json_object();
+    for (enum goal goal = 0; goal < N_GOALS; goal++)
+        json_object_set_new(goals, goal_names[goal], describe_layout(best_layout(e, goal, max_dp)));
+    return goals;
+}
+
+/* In "layouts" and "recommended", tp and pp alone describe a job of all the ranks. */
 json_t *estimates_to_json(const struct estimates *e)
 {
     struct workload w = e->work;
-    json_t *layouts = json_array(), *goals = json_object();
-    for (const struct layout_estimate *l = e->layouts; l < e->layouts + e->n_layouts; l++)
-        json_array_append_new(
-            layouts,
-            json_pack("{s:i, s:i, s:b, s:I, s:I, s:o, s:o}", "tp", l->layout.tp, "pp", l->layout.pp,
-                      "fits", l->fit.fits, "memory_bytes", (json_int_t)l->fit.largest_bytes,
-                      "cache_tokens", (json_int_t)l->fit.cache_tokens, "prefill_tok_s",
+    json_t *single = json_array(), *replicated = json_array();
+    for (const struct layout_estimate *l = e->layouts; l < e->layouts + e->n_layouts; l++) {
+        json_t *entry = describe_layout(&l->layout);
+        json_object_update_new(
+            entry,
+            json_pack("{s:b, s:I, s:I, s:o, s:o}", "fits", l->fit.fits, "memory_bytes",
+                      (json_int_t)l->fit.largest_bytes, "cache_tokens",
+                      (json_int_t)l->fit.cache_tokens, "prefill_tok_s",
                       json_from_figure(rate_of(w, w.n_prefill, l->time.prefill_s)), "decode_tok_s",
                       json_from_figure(rate_of(w, w.n_decode, l->time.decode_s))));
-    for (enum goal goal = 0; goal < N_GOALS; goal++) {
-        const struct layout *l = best_layout(e, goal);
-        json_object_set_new(goals, goal_names[goal],
-                            l ? json_pack("{s:i, s:i}", "tp", l->tp, "pp", l->pp) : json_null());
+        json_array_append_new(l->layout.dp == 1 ? single : replicated, entry);
     }
-    return json_pack("{s:o, s:i, s:i, s:i, s:i, s:i, s:o, s:o}", "hardware",
+    return json_pack("{s:o, s:i, s:i, s:i, s:i, s:i, s:o, s:o, s:o, s:o}", "hardware",
                      hardware_to_json(&e->cluster->hardware), "ranks_per_host",
                      e->cluster->per_host, "prefill", w.n_prefill, "decode", w.n_decode, "seqs",
-                     w.n_seqs, "depth", w.depth, "layouts", layouts, "recommended", goals);
+                     w.n_seqs, "depth", w.depth, "layouts", single, "replica_layouts", replicated,
+                     "recommended", describe_best(e, 1), "fastest", describe_best(e, MAX_RANKS));
 }
 
 /* Prints a rate to three figures, which is more than an estimate is good for. */
@@ -110,19 +134,23 @@ static void print_rate(double rate)
 
 static void print_advice(const struct estimates *e)
 {
-    const struct layout *overall = best_layout(e, GOAL_OVERALL);
+    const struct layout *overall = best_layout(e, GOAL_OVERALL, MAX_RANKS);
     if (!overall) {
         puts("No layout fits. Use more ranks, fewer or shorter sequences, --quantization int8 or "
              "--kv-cache-dtype fp8.");
         return;
     }
-    printf("Recommended: --tp %d --pp %d, estimated to finish this work soonest.\n", overall->tp,
-           overall->pp);
+    printf("Recommended: --dp %d --tp %d --pp %d, estimated to finish this work soonest.\n",
+           overall->dp, overall->tp, overall->pp);
     for (enum goal goal = 0; goal < GOAL_OVERALL; goal++) {
-        const struct layout *best = best_layout(e, goal);
+        const struct layout *best = best_layout(e, goal, MAX_RANKS);
         if (best && best != overall)
-            printf("For %s alone: --tp %d --pp %d.\n", goal_names[goal], best->tp, best->pp);
+            printf("For %s alone: --dp %d --tp %d --pp %d.\n", goal_names[goal], best->dp, best->tp,
+                   best->pp);
     }
+    if (e->work.n_seqs < e->cluster->n_ranks)
+        puts(
+            "Each replica needs a sequence, so a larger --seqs brings layouts with more replicas.");
 }
 
 void estimates_print(const struct estimates *e)
@@ -135,11 +163,11 @@ void estimates_print(const struct estimates *e)
                                             : "its data sheet and assumed efficiencies");
     printf("%d sequence%s at depth %d, with a prefill of %d tokens and a decode of %d:\n", w.n_seqs,
            w.n_seqs == 1 ? "" : "s", w.depth, w.n_prefill, w.n_decode);
-    printf("%4s %4s %12s %5s %14s %14s\n", "TP", "PP", "a rank needs", "fits", "prefill tok/s",
-           "decode tok/s");
+    printf("%4s %4s %4s %12s %5s %14s %14s\n", "DP", "TP", "PP", "a rank needs", "fits",
+           "prefill tok/s", "decode tok/s");
     for (const struct layout_estimate *l = e->layouts; l < e->layouts + e->n_layouts; l++) {
-        printf("%4d %4d %12s %5s", l->layout.tp, l->layout.pp, size_text(l->fit.largest_bytes).text,
-               l->fit.fits ? "yes" : "no");
+        printf("%4d %4d %4d %12s %5s", l->layout.dp, l->layout.tp, l->layout.pp,
+               size_text(l->fit.largest_bytes).text, l->fit.fits ? "yes" : "no");
         print_rate(rate_of(w, w.n_prefill, l->time.prefill_s));
         print_rate(rate_of(w, w.n_decode, l->time.decode_s));
         putchar('\n');

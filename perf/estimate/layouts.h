@@ -15,10 +15,11 @@ struct estimates {
         struct layout layout;
         struct memory_fit fit;
         struct estimate time;
-    } * layouts; /* by rising pp */
+    } * layouts; /* by rising dp, and then pp */
     int32_t n_layouts;
 };
 
+/* Leaves out layouts with more replicas than sequences, unless the settings ask for so many. */
 MUST_CHECK bool estimates_make(struct estimates *e, const struct model *m,
                                const struct job_settings *job, struct error *err);
 

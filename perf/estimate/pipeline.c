@@ -14,7 +14,7 @@ struct pipeline {
     const struct hardware *hardware;
     struct limits limits;
     struct layout layout;
-    int32_t per_host;
+    int32_t per_host, n_replicas; /* those that have work */
     struct stage *stages;
     int32_t *zeros; /* every sequence's tokens and pages, since neither changes a time */
 };
@@ -24,12 +24,13 @@ struct requests {
     int32_t n_seqs, n_cached, n_fed, n_chosen;
 };
 
-/* A step in flight keeps one stage's ranks busy. */
+/* A step in flight keeps one stage's ranks busy, and the other replicas are as busy as this one. */
 static struct hardware speeds_with(const struct pipeline *p, int32_t n_in_flight)
 {
-    int32_t n_here = max_i32(min_i32(p->layout.tp, p->per_host),
-                             (int32_t)ceil_div((int64_t)p->per_host * n_in_flight, p->layout.pp));
-    return hardware_when_busy(p->hardware, n_in_flight * p->layout.tp, n_here);
+    int32_t n_used = min_i32(p->per_host, p->n_replicas * p->layout.tp * p->layout.pp);
+    int32_t n_here = max_i32(min_i32(p->layout.tp, n_used),
+                             (int32_t)ceil_div((int64_t)n_used * n_in_flight, p->layout.pp));
+    return hardware_when_busy(p->hardware, p->n_replicas * n_in_flight * p->layout.tp, n_here);
 }
 
 /* The time at which a step posted at posted_s leaves the last stage. A send holds both its ends. */
@@ -142,14 +143,26 @@ static double decode_seconds(const struct pipeline *p, struct workload w)
                   w.n_decode / (double)n);
 }
 
+/* The first rank of the replica that lies across the most hosts, which is taken to end last. */
+static int32_t find_slowest_replica(const struct pipeline *p)
+{
+    int32_t size = p->layout.tp * p->layout.pp, n_fewest = (int32_t)ceil_div(size, p->per_host);
+    for (int32_t first = 0; first < p->n_replicas * size; first += size)
+        if (ceil_div(first % p->per_host + size, p->per_host) > n_fewest)
+            return first;
+    return 0;
+}
+
 struct estimate estimate_layout(const struct worker_setup *setup, const struct hardware *h,
                                 int32_t per_host, struct workload work)
 {
     struct pipeline p = {h, setup->limits, setup->plan.layout, per_host};
+    p.n_replicas = min_i32(p.layout.dp, work.n_seqs);
+    work.n_seqs = (int32_t)ceil_div(work.n_seqs, p.n_replicas);
     p.zeros = memory_zeroed((size_t)p.limits.max_positions, sizeof *p.zeros);
     p.stages = memory_zeroed((size_t)p.layout.pp, sizeof *p.stages);
-    for (int32_t i = 0; i < p.layout.pp; i++)
-        stage_open(&p.stages[i], setup, i, per_host);
+    for (int32_t i = 0, first = find_slowest_replica(&p); i < p.layout.pp; i++)
+        stage_open(&p.stages[i], setup, i, per_host, first);
     struct estimate estimate = {work.n_prefill > 0 ? prefill_seconds(&p, work) : 0,
                                 work.n_decode > 0 ? decode_seconds(&p, work) : 0};
     for (int32_t i = 0; i < p.layout.pp; i++)

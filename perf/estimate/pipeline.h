@@ -12,8 +12,9 @@ struct estimate {
     double prefill_s, decode_s;
 };
 
-/* The set-up has its layout, and limits that hold the workload. The hardware has the links that
- * hosts of per_host ranks need. */
+/* The replicas divide the workload's sequences, and only the slowest is played. The set-up has its
+ * layout, and limits that hold a replica's part. The hardware has the links that hosts of per_host
+ * ranks need. */
 struct estimate estimate_layout(const struct worker_setup *setup, const struct hardware *h,
                                 int32_t per_host, struct workload work);
 

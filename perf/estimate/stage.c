@@ -22,17 +22,17 @@ static void add_rank_if_new(struct stage *stage, const struct worker_setup *s)
 }
 
 void stage_open(struct stage *stage, const struct worker_setup *setup, int32_t index,
-                int32_t per_host)
+                int32_t per_host, int32_t replica_rank)
 {
     struct worker_setup s = *setup;
     struct layout layout = s.plan.layout;
-    int32_t first = layout_ordered_rank(layout, index, 0),
-            next = layout_ordered_rank(layout, index + 1, 0);
+    int32_t first = replica_rank + layout_ordered_rank(layout, index, 0),
+            next = replica_rank + layout_ordered_rank(layout, index + 1, 0);
     int32_t n_hosts = (first + layout.tp - 1) / per_host - first / per_host + 1;
     int32_t n_together = (int32_t)ceil_div(layout.tp, n_hosts);
     *stage = (struct stage){.within = {n_hosts, n_together}, .to_next = {1, n_together}};
     for (int32_t i = 0; i < layout.tp; i++) {
-        s.plan = plan_make(s.config, layout, first + i);
+        s.plan = plan_make(s.config, layout, first - replica_rank + i);
         add_rank_if_new(stage, &s);
         if ((first + i) / per_host != (next + i) / per_host)
             stage->to_next.n_hosts = 2;

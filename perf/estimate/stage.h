@@ -11,9 +11,10 @@ struct stage {
     struct spread within, to_next;
 };
 
-/* Each host holds per_host ranks, which are consecutive in host order. */
+/* Each host holds per_host ranks, which are consecutive in host order. The stage's replica begins
+ * at replica_rank in that order. */
 void stage_open(struct stage *stage, const struct worker_setup *setup, int32_t index,
-                int32_t per_host);
+                int32_t per_host, int32_t replica_rank);
 void stage_close(struct stage *stage);
 
 /* The time from the stage's input to its output, logits included. Each gather waits for the slowest

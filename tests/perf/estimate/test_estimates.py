@@ -59,10 +59,11 @@ class Planner:
     def estimates(self, described, *flags):
         return product.result(*self.words(described, *flags))["estimates"]
 
-    def seconds(self, described, phase, n_tokens, *flags, seqs=1, tp=1, pp=1):
+    def seconds(self, described, phase, n_tokens, *flags, seqs=1, dp=1, tp=1, pp=1):
         flags += ("--prefill", n_tokens * (phase == "prefill"), "--seqs", seqs)
-        flags += ("--decode", n_tokens * (phase == "decode"), "--ranks", tp * pp)
-        (row,) = [r for r in self.estimates(described, *flags)["layouts"] if r["tp"] == tp]
+        flags += ("--decode", n_tokens * (phase == "decode"), "--ranks", dp * tp * pp, "--dp", dp)
+        rows = self.estimates(described, *flags)["layouts" if dp == 1 else "replica_layouts"]
+        (row,) = [r for r in rows if (r["dp"], r["tp"]) == (dp, tp)]
         return pytest.approx(seqs * n_tokens / row[f"{phase}_tok_s"], rel=1e-6)
 
 
@@ -182,9 +183,55 @@ def test_decoding_sequences_spread_over_the_stages(plan):
     assert plan.seconds(described, "decode", 10, seqs=2, pp=2) == (10 * 2 + 1) * stage_s
 
 
+def test_replicas_divide_the_sequences_and_the_busiest_ends_last(plan):
+    one = LAYERS * LAYER + HEAD
+    for seqs, busiest in ((12, 4), (13, 5), (2, 1)):
+        assert plan.seconds(hardware(MULTIPLYING), "decode", 1, seqs=seqs, dp=3) == busiest * one
+
+
+def test_each_replica_reads_all_the_weights_over_its_host_s_bus(plan):
+    assert plan.seconds(hardware(READING), "decode", 1, seqs=4, dp=4) == TOKEN_BYTES
+    one_bus = hardware(READING, ranks_per_host=4, host_bytes_per_s=1)
+    assert plan.seconds(one_bus, "decode", 1, seqs=4, dp=4) == 4 * TOKEN_BYTES
+    assert plan.seconds(one_bus, "decode", 1, seqs=8, dp=8) == 4 * TOKEN_BYTES
+    assert plan.seconds(one_bus, "decode", 1, seqs=3, dp=4) == 3 * TOKEN_BYTES
+
+
+def test_only_a_replica_that_lies_across_hosts_uses_the_network(plan):
+    slow = hardware(inside_host=link(latency_s=1), between_hosts=link(latency_s=10))
+    work, n_gathers = (slow, "decode", 1, "--ranks-per-host"), 4 * LAYERS + 2
+    assert plan.seconds(*work, 2, seqs=3, dp=3, tp=2) == n_gathers
+    assert plan.seconds(*work, 3, seqs=3, dp=3, tp=2) == 10 * n_gathers
+
+
+def test_replicas_are_advised_where_they_are_faster_and_fit(plan):
+    slow = hardware(MULTIPLYING, between_hosts=link(latency_s=100))
+    work = (slow, "--ranks", 4, "--seqs", 8, "--prefill", 0, "--decode", 1, "--rank-memory-gib")
+    roomy = plan.estimates(*work, 1)
+    shapes = [(row["dp"], row["tp"], row["pp"]) for row in roomy["replica_layouts"]]
+    assert shapes == [(2, 2, 1), (2, 1, 2), (4, 1, 1)]
+    assert roomy["fastest"]["overall"] == {"dp": 4, "tp": 1, "pp": 1}
+    assert roomy["recommended"]["overall"] == {"dp": 1, "tp": 4, "pp": 1}
+    assert "Recommended: --dp 4 --tp 1 --pp 1" in product.run(*plan.words(*work, 1)).stdout
+    tight = plan.estimates(*work, 0.9 * TOKEN_BYTES / 2**30)
+    assert tight["fastest"]["overall"] == {"dp": 2, "tp": 2, "pp": 1}
+    assert plan.estimates(slow, "--ranks", 4)["replica_layouts"] == []
+
+
+def test_every_replica_holds_what_a_job_of_its_size_would(plan):
+    def shares(found):
+        return [(r["layers"], r["q_heads"], r["memory_bytes"]) for r in found["ranks"]]
+
+    flags = ("plan", plan.folder, "--tp", 2, "--pp", 2, "--rank-memory-gib", 1, "--max-num-seqs")
+    one, three = product.result(*flags, 2), product.result(*flags, 6, "--dp", 3)
+    assert shares(three) == 3 * shares(one) and three["dp"] == 3
+    assert three["cache_tokens"] == one["cache_tokens"]
+    assert "2 sequences of 4096 tokens in each replica" in product.run(*flags, 6, "--dp", 3).stdout
+
+
 def test_the_advice_follows_the_link_and_says_for_what(plan):
     work = ("--ranks", 2, "--prefill", 2048, "--decode", 1)
-    by_tensor, by_stage = {"tp": 2, "pp": 1}, {"tp": 1, "pp": 2}
+    by_tensor, by_stage = {"dp": 1, "tp": 2, "pp": 1}, {"dp": 1, "tp": 1, "pp": 2}
     rates = {"bytes_per_s": 1e10, "multiply_adds_per_s": 1e11}
     quick = plan.estimates(hardware(rates), *work)["recommended"]
     assert quick == {"prefill": by_tensor, "decode": by_tensor, "overall": by_tensor}
@@ -192,8 +239,8 @@ def test_the_advice_follows_the_link_and_says_for_what(plan):
     advice = plan.estimates(slow, *work)["recommended"]
     assert advice == {"prefill": by_stage, "decode": by_tensor, "overall": by_stage}
     text = product.run(*plan.words(slow, *work)).stdout
-    product.assert_names(text, "These are estimates", "Recommended: --tp 1 --pp 2")
-    product.assert_names(text, "For decode alone: --tp 2 --pp 1")
+    product.assert_names(text, "These are estimates", "Recommended: --dp 1 --tp 1 --pp 2")
+    product.assert_names(text, "For decode alone: --dp 1 --tp 2 --pp 1")
 
 
 def test_only_a_layout_that_fits_is_recommended(plan):
