@@ -1,6 +1,7 @@
 #include "perf/estimate/pipeline.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/memory.h"
 #include "engine/scheduler.h"
@@ -10,12 +11,21 @@
  * has this many decode steps a sequence, or this many prefill steps once the pipeline is full. */
 enum { PLAYED_ROUNDS = 8, PLAYED_STEPS = 64 };
 
+/* A deep pipeline has long runs of steps that are alike, so the times of the latest are kept. */
+struct timed_step {
+    struct step header;
+    struct step_seq *seqs;
+    double bytes_per_s, values_per_s; /* the two ways in which other ranks slow a rank */
+    double *stage_s, *send_s;         /* [stage] */
+};
+
 struct pipeline {
     const struct hardware *hardware;
     struct limits limits;
     struct layout layout;
     int32_t per_host, n_replicas; /* those that have work */
     struct stage *stages;
+    struct timed_step *timed;
     int32_t *zeros; /* every sequence's tokens and pages, since neither changes a time */
 };
 
@@ -33,16 +43,35 @@ static struct hardware speeds_with(const struct pipeline *p, int32_t n_in_flight
     return hardware_when_busy(p->hardware, p->n_replicas * n_in_flight * p->layout.tp, n_here);
 }
 
+static void time_step(const struct pipeline *p, const struct step *step, int32_t n_in_flight)
+{
+    struct hardware h = speeds_with(p, n_in_flight);
+    struct timed_step *t = p->timed;
+    size_t seqs_bytes = (size_t)step->n_seqs * sizeof *t->seqs;
+    if (t->header.n_seqs == step->n_seqs && t->header.n_outputs == step->n_outputs &&
+        t->bytes_per_s == h.kernels[0].bytes_per_s && t->values_per_s == h.values_per_s &&
+        memcmp(t->seqs, step_seqs(step), seqs_bytes) == 0)
+        return;
+    t->header = *step;
+    memcpy(t->seqs, step_seqs(step), seqs_bytes);
+    t->bytes_per_s = h.kernels[0].bytes_per_s;
+    t->values_per_s = h.values_per_s;
+    for (int32_t i = 0; i < p->layout.pp; i++) {
+        t->stage_s[i] = stage_seconds(&p->stages[i], &h, step);
+        t->send_s[i] = i + 1 < p->layout.pp ? stage_send_seconds(&p->stages[i], &h, step) : 0;
+    }
+}
+
 /* The time at which a step posted at posted_s leaves the last stage. A send holds both its ends. */
 static double pass_through(const struct pipeline *p, double *free_s, const struct step *step,
                            double posted_s, int32_t n_in_flight)
 {
-    struct hardware h = speeds_with(p, n_in_flight);
+    time_step(p, step, n_in_flight);
     double now_s = fmax(posted_s, free_s[0]);
     for (int32_t i = 0; i < p->layout.pp; i++) {
-        now_s += stage_seconds(&p->stages[i], &h, step);
+        now_s += p->timed->stage_s[i];
         if (i + 1 < p->layout.pp)
-            now_s = fmax(now_s, free_s[i + 1]) + stage_send_seconds(&p->stages[i], &h, step);
+            now_s = fmax(now_s, free_s[i + 1]) + p->timed->send_s[i];
         free_s[i] = now_s;
     }
     return now_s;
@@ -161,12 +190,19 @@ struct estimate estimate_layout(const struct worker_setup *setup, const struct h
     work.n_seqs = (int32_t)ceil_div(work.n_seqs, p.n_replicas);
     p.zeros = memory_zeroed((size_t)p.limits.max_positions, sizeof *p.zeros);
     p.stages = memory_zeroed((size_t)p.layout.pp, sizeof *p.stages);
+    struct timed_step timed = {.seqs = memory_zeroed((size_t)work.n_seqs, sizeof *timed.seqs),
+                               .stage_s = memory_zeroed((size_t)p.layout.pp, sizeof(double)),
+                               .send_s = memory_zeroed((size_t)p.layout.pp, sizeof(double))};
+    p.timed = &timed;
     for (int32_t i = 0, first = find_slowest_replica(&p); i < p.layout.pp; i++)
         stage_open(&p.stages[i], setup, i, per_host, first);
     struct estimate estimate = {work.n_prefill > 0 ? prefill_seconds(&p, work) : 0,
                                 work.n_decode > 0 ? decode_seconds(&p, work) : 0};
     for (int32_t i = 0; i < p.layout.pp; i++)
         stage_close(&p.stages[i]);
+    free(timed.seqs);
+    free(timed.stage_s);
+    free(timed.send_s);
     free(p.stages);
     free(p.zeros);
     return estimate;
