@@ -8,14 +8,14 @@
 #include "base/series.h"
 
 /* The finaliser of SplitMix64. */
-static inline uint64_t random_mix(uint64_t z)
+SHARED_INLINE uint64_t random_mix(uint64_t z)
 {
     z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9U;
     z = (z ^ z >> 27) * 0x94D049BB133111EBU;
     return z ^ z >> 31;
 }
 
-static inline uint64_t random_bits(uint64_t seed, uint64_t index)
+SHARED_INLINE uint64_t random_bits(uint64_t seed, uint64_t index)
 {
     return random_mix(random_mix(seed) + (index + 1) * 0x9E3779B97F4A7C15U);
 }

@@ -4,10 +4,12 @@
 
 #include <math.h>
 
+#include "base/inline.h"
+
 enum { SERIES_TERMS = 16 }; /* makes each function exact to about 1e-16 */
 
 /* The natural logarithm, from log(m) = 2 atanh((m - 1) / (m + 1)) for a mantissa m in [1/2, 1). */
-static inline double series_log(double x)
+SHARED_INLINE double series_log(double x)
 {
     int exponent = 0;
     double m = frexp(x, &exponent), z = (m - 1) / (m + 1), sum = 0;

@@ -6,9 +6,9 @@
 
 const char *op_name(enum op_kind kind)
 {
-    static const char *const names[] = {"embed",  "linear",  "route",   "experts", "mix",
-                                        "norm",   "squares", "project", "append",  "attend",
-                                        "select", "argmax",  "gather",  "send",    "receive"};
+    static const char *const names[] = {
+        "embed",  "linear", "route",  "experts", "mix",    "norm",   "squares", "project",
+        "append", "attend", "select", "argmax",  "sample", "gather", "send",    "receive"};
     return names[kind];
 }
 
@@ -91,6 +91,11 @@ void op_select(struct program *p, struct tensor out, struct tensor in, int32_t n
 void op_argmax(struct program *p, struct argmax argmax)
 {
     record(p, (struct op){.kind = OP_ARGMAX, .argmax = argmax});
+}
+
+void op_sample(struct program *p, struct sample sample)
+{
+    record(p, (struct op){.kind = OP_SAMPLE, .sample = sample});
 }
 
 void op_gather(struct program *p, struct gather gather)

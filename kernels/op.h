@@ -17,7 +17,7 @@
 #include "kernels/step.h"
 
 enum {
-    ARITHMETIC_VERSION = 2, /* raised when a release changes any bit of any result */
+    ARITHMETIC_VERSION = 3, /* raised when a release changes any bit of any result */
     CHUNK_GROUPS = 8,       /* an integer sum is a chain over 8 groups, then a sum of such chunks */
     SEGMENT_TOKENS = 256,   /* attention merges segments of keys that start at multiples of this */
     SEGMENT_PAGES = SEGMENT_TOKENS / PAGE_TOKENS,
@@ -297,6 +297,26 @@ SHARED_INLINE int32_t argmax_key(float x)
                               (uint32_t)size);
 }
 
+/* Some of the sampler's phases (kernels/sample_notes.h), on one member's share of the vocabulary.
+ * The shares ascend with the members, and may be empty. */
+struct sample {
+    struct dev_ptr ids, scores;  /* int32 and struct sample_scores, for each row */
+    struct tensor logits, spare; /* both start at the member's first column */
+    struct tensor notes;         /* union sample_note [row][member] */
+    struct dev_ptr states;       /* struct sample_state for each row */
+    struct range columns, phases;
+    int32_t self, n_members;
+
+    /* For the back end to keep a row's likeliest tokens in, from one op to the next: a line, and
+     * then two words for each of sample_shortlist_room() tokens. */
+    struct tensor shortlists;
+};
+
+SHARED_INLINE int32_t sample_shortlist_room(const struct sample *op)
+{
+    return (int32_t)round_up(range_size(op->columns) / 8, TILE_ROWS);
+}
+
 enum gather_by {
     GATHER_COLUMNS, /* member i has the columns cut[i] of every row */
     GATHER_TOKENS,  /* member i has the whole rows of the tokens whose ids are in cut[i] */
@@ -329,6 +349,7 @@ enum op_kind {
     OP_ATTEND,
     OP_SELECT,
     OP_ARGMAX,
+    OP_SAMPLE,
     OP_GATHER,
     OP_SEND,
     OP_RECV
@@ -355,6 +376,7 @@ struct op {
         struct attention attention;
         struct move move;
         struct argmax argmax;
+        struct sample sample;
         struct gather gather;
     };
 };
@@ -393,6 +415,7 @@ void op_append(struct program *p, struct attention attention);
 void op_attend(struct program *p, struct attention attention);
 void op_select(struct program *p, struct tensor out, struct tensor in, int32_t n_columns);
 void op_argmax(struct program *p, struct argmax argmax);
+void op_sample(struct program *p, struct sample sample);
 void op_gather(struct program *p, struct gather gather);
 void op_gather_routed(struct program *p, struct gather gather, const struct routing *routing);
 void op_send(struct program *p, struct tensor in, int32_t n_columns);

@@ -78,6 +78,9 @@ static bool run_op(const struct task *task, struct exchange *x, const struct op 
     case OP_ARGMAX:
         run_argmax(task, &op->argmax);
         break;
+    case OP_SAMPLE:
+        run_sample(task, &op->sample);
+        break;
     case OP_GATHER:
     case OP_SEND:
     case OP_RECV:

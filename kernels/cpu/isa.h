@@ -104,6 +104,31 @@ struct projection_tile {
     int32_t n_in, n_tokens;
 };
 
+/* Some of a row's tokens, by ascending id. Without `ids`, those count up from first_id. */
+struct token_run {
+    const float *logits;
+    const int32_t *ids;
+    int32_t first_id, n;
+};
+
+static inline int32_t token_run_id(const struct token_run *run, int32_t i)
+{
+    return run->ids ? run->ids[i] : run->first_id + i;
+}
+
+/* A logit passes a bar if it is greater, or if it is equal and among the first n_early. */
+struct bar {
+    float logit;
+    int32_t n_early;
+};
+
+/* Whatever passes one of the bars passes those after it. */
+struct weighing {
+    float max, sharpness;
+    const struct bar *bars;
+    int32_t n_bars;
+};
+
 struct isa {
     const char *name;
     int32_t bf16_operand_bytes; /* 2, or 4 where operands are kept as rounded f32 */
@@ -143,7 +168,24 @@ struct isa {
     void (*add_weighted)(float *out, const float *const *rows, const float *weights, int32_t n_rows,
                          int32_t n);
 
+    /* The lowest index of the largest value, or -1 if any is NaN or infinite. */
     int32_t (*argmax)(const float *x, int32_t n);
+
+    /* These list indices in order and give their count: of the logits that pass a bar, and of the
+     * tokens whose noise_high() is no more than `most`. */
+    int32_t (*list_passing)(int32_t *out, const float *x, int32_t n, struct bar bar);
+    int32_t (*list_lucky)(int32_t *out, const struct token_run *run, uint64_t stream,
+                          uint32_t most);
+
+    /* A close lower bound on the k-th largest logit. `scratch` has room for n. */
+    float (*bound_kth)(float *scratch, const float *x, int32_t n, int32_t k);
+
+    /* For each bar, the mass of the logits that pass it. */
+    void (*weigh)(uint64_t *sums, const float *x, int32_t n, const struct weighing *w);
+
+    /* Bans each of these tokens whose bit is 0. x starts at the first of them. */
+    void (*mask)(float *x, const uint32_t *words, struct range ids);
+
     uint32_t (*peak_bits)(const float *x, int32_t n); /* of the largest |x|, or of a NaN */
     void (*operands)(void *out, enum dtype type, const float *x, int32_t n);
     void (*rotate)(float *low, float *high, const float *cos_sin, int32_t n_pairs);

@@ -25,6 +25,8 @@ struct scratch_need program_scratch(const struct program *program, const struct 
             need = norm_scratch(&op->normalize);
         else if (op->kind == OP_ATTEND)
             need = attend_scratch(&op->attention, program, n_threads);
+        else if (op->kind == OP_SAMPLE)
+            need = sample_scratch(&op->sample);
         else if (op->kind == OP_GATHER)
             need = gather_scratch(&op->gather, op_count_rows(op, &program->largest));
         most.shared_bytes = max_i64(most.shared_bytes, need.shared_bytes);

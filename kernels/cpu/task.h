@@ -79,6 +79,9 @@ void run_embed(const struct task *task, const struct embed *op);
 void run_select(const struct task *task, const struct move *op);
 void run_argmax(const struct task *task, const struct argmax *op);
 
+struct scratch_need sample_scratch(const struct sample *op);
+void run_sample(const struct task *task, const struct sample *op);
+
 /* Normalises one row. `out` may be `x`. */
 void normalize_row(float *out, const float *x, const struct isa *isa, const struct norm *norm,
                    int32_t n);

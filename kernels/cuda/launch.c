@@ -31,6 +31,8 @@ bool launch_needs_of(struct launch_needs *needs, const struct program *program, 
     for (int32_t i = 0; i < program->n_ops; i++) {
         const struct op *op = &program->ops[i];
         struct launch_needs one = {0};
+        if (op->kind == OP_SAMPLE)
+            return error_input(err, "the CUDA back end has no kernels for sampling");
         if (op->kind == OP_ROUTE)
             one.scratch_bytes = ceil_div(op_count_rows(op, &program->largest), ROUTE_TOKENS) *
                                 op->route.routing.n_experts * (int64_t)sizeof(uint32_t);
@@ -145,6 +147,7 @@ int32_t launch_op(struct launch out[MAX_OP_LAUNCHES], const struct op *op,
     case OP_ATTEND:
         out[0] = launch_attend(op, steps, space);
         return 1;
+    case OP_SAMPLE:
     case OP_GATHER:
     case OP_SEND:
     case OP_RECV:

@@ -6,7 +6,7 @@
  *   - nothing around it was written, and the NaN around the inputs was not used;
  *   - it keeps its bits when the batch, the chunks or the neighbouring rows and heads change.
  *
- * It needs base/, kernels/op.c and kernels/backend.c, and neither CUnit nor MPI. */
+ * It needs base/, kernels/op.c, backend.c and sample_program.c, and neither CUnit nor MPI. */
 #ifndef TRELLIS_TESTS_CONFORMANCE_CONFORMANCE_H
 #define TRELLIS_TESTS_CONFORMANCE_CONFORMANCE_H
 

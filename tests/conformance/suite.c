@@ -119,5 +119,6 @@ struct conformance_tally conformance_run(const struct conformance *conformance)
     norm_cases(&suite);
     project_cases(&suite);
     attention_cases(&suite);
+    sample_cases(&suite);
     return suite.tally;
 }

@@ -39,6 +39,7 @@ void experts_cases(struct suite *suite);
 void norm_cases(struct suite *suite);
 void project_cases(struct suite *suite);
 void attention_cases(struct suite *suite);
+void sample_cases(struct suite *suite);
 
 /* Bell-shaped, with mean 0 and deviation 1, and never beyond 3.5. */
 static inline float random_bell(uint64_t seed, int64_t row, int64_t column)

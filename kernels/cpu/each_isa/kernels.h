@@ -43,6 +43,12 @@ void FOR_ISA(place_keys)(struct score_row *keys, const struct score_row *turns, 
 void FOR_ISA(unpack_keys)(uint8_t *out, const uint8_t *block, struct mixed_shape shape);
 void FOR_ISA(unpack_values)(uint8_t *out, const uint8_t *block, struct mixed_shape shape);
 void FOR_ISA(widen)(uint8_t *out, const uint8_t *in, int32_t n_runs, int32_t run_words);
+int32_t FOR_ISA(list_passing)(int32_t *out, const float *x, int32_t n, struct bar bar);
+int32_t FOR_ISA(list_lucky)(int32_t *out, const struct token_run *run, uint64_t stream,
+                            uint32_t most);
+float FOR_ISA(bound_kth)(float *maxima, const float *x, int32_t n, int32_t k);
+void FOR_ISA(weigh)(uint64_t *sums, const float *x, int32_t n, const struct weighing *w);
+void FOR_ISA(mask)(float *x, const uint32_t *words, struct range ids);
 void FOR_ISA(read_streams)(const uint8_t *first, int64_t stream_bytes, int32_t n_streams,
                            int32_t ahead_bytes);
 int64_t FOR_ISA(multiply_idly)(enum dtype type, int32_t n_rounds);
