@@ -17,6 +17,7 @@ struct error {
     char message[1536];
     char field[104];      /* the JSON field whose name opens the message, or empty */
     bool lacks_memory;    /* the work is too large for a device, and may fit on more of them */
+    bool names_rank;      /* the message says which rank of the job failed */
     bool blames_template; /* the remedy is another chat template */
 };
 

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void *or_exit(void *block)
+void *memory_or_exit(void *block)
 {
     if (!block) {
         fputs("trellis-dist: error: out of memory; give the job more, or use a smaller input\n",
@@ -17,17 +17,17 @@ static void *or_exit(void *block)
 
 void *memory_zeroed(size_t n, size_t item_bytes)
 {
-    return or_exit(calloc(n ? n : 1, item_bytes ? item_bytes : 1));
+    return memory_or_exit(calloc(n ? n : 1, item_bytes ? item_bytes : 1));
 }
 
 void *memory_resize(void *block, size_t n, size_t item_bytes)
 {
-    return or_exit(reallocarray(block, n ? n : 1, item_bytes ? item_bytes : 1));
+    return memory_or_exit(reallocarray(block, n ? n : 1, item_bytes ? item_bytes : 1));
 }
 
 char *string_copy(const char *text)
 {
-    return or_exit(strdup(text));
+    return memory_or_exit(strdup(text));
 }
 
 char *string_format(const char *format, ...)
@@ -37,7 +37,7 @@ char *string_format(const char *format, ...)
     va_start(args, format);
     int n = vasprintf(&text, format, args);
     va_end(args);
-    return or_exit(n < 0 ? NULL : text);
+    return memory_or_exit(n < 0 ? NULL : text);
 }
 
 struct size_text size_text(int64_t bytes)

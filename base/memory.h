@@ -17,6 +17,9 @@ NEVER_NULL void *memory_resize(void *block, size_t n, size_t item_bytes);
 NEVER_NULL char *string_copy(const char *text);
 NEVER_NULL char *string_format(const char *format, ...) PRINTF_LIKE(1, 2);
 
+/* Gives back what a library has allocated, unless that is NULL. */
+NEVER_NULL void *memory_or_exit(void *block);
+
 /* What this job can still take on this host without swapping: the least that the host and the
  * control groups allow. */
 int64_t memory_available_bytes(void);

@@ -51,12 +51,15 @@ bool comm_agree(struct comm *comm, bool ok, struct error *err)
     if (culprit == comm->world_rank) {
         error_fill(&first, err->kind, "%s", err->message);
         first.lacks_memory = err->lacks_memory;
+        first.names_rank = err->names_rank;
     }
     comm_broadcast(comm, &first, sizeof first, culprit);
     bool all_alike = comm_least(comm, !ok && strcmp(err->message, first.message) == 0);
     *err = first;
-    if (!all_alike)
-        error_prefix(err, "rank %d on %s", culprit, comm->places[culprit].host_name);
+    const struct comm_place *place = &comm->places[culprit];
+    if (!all_alike && !err->names_rank)
+        error_prefix(err, "rank %d on %s", place->job_rank, place->host_name);
+    err->names_rank |= !all_alike;
     return false;
 }
 
@@ -67,8 +70,9 @@ bool comm_agree_on(struct comm *comm, struct digest digest, const char *what, st
     int32_t culprit =
         (int32_t)comm_least(comm, digest_equal(digest, first) ? comm->size : comm->world_rank);
     return culprit == comm->size ||
-           error_input(err, "rank %d on %s has a different %s from rank 0 on %s", culprit,
-                       comm->places[culprit].host_name, what, comm->places[0].host_name);
+           error_input(err, "rank %d on %s has a different %s from rank %d on %s",
+                       comm->places[culprit].job_rank, comm->places[culprit].host_name, what,
+                       comm->places[0].job_rank, comm->places[0].host_name);
 }
 
 void comm_share(struct comm *comm, struct buffer *bytes)

@@ -91,18 +91,16 @@ static int32_t lowest_rank_on_host(struct comm *comm)
     return lowest;
 }
 
-static void find_places(struct comm *comm, int32_t my_rank_in_whole)
+static void find_places(struct comm *comm, int32_t job_rank)
 {
     size_t n = (size_t)comm->size;
     struct comm_place *places = comm->places = memory_zeroed(n, sizeof *places);
     comm->host_order = memory_zeroed(n, sizeof *comm->host_order);
-    comm->rank_in_whole = memory_zeroed(n, sizeof *comm->rank_in_whole);
     int32_t *lowest = memory_zeroed(n, sizeof *lowest), my_lowest = lowest_rank_on_host(comm);
-    struct comm_place mine = {.world_rank = comm->world_rank};
+    struct comm_place mine = {.world_rank = comm->world_rank, .job_rank = job_rank};
     gethostname(mine.host_name, sizeof mine.host_name - 1);
     comm_collect(comm, places, &mine, sizeof mine);
     comm_collect(comm, lowest, &my_lowest, sizeof my_lowest);
-    comm_collect(comm, comm->rank_in_whole, &my_rank_in_whole, sizeof my_rank_in_whole);
 
     for (int32_t first = 0, host = 0, n_placed = 0; first < comm->size; first++) {
         if (lowest[first] != first)
@@ -142,6 +140,7 @@ static struct comm *lone_rank(struct watchdog *watchdog, double timeout_s)
 {
     struct comm *comm = memory_zeroed(1, sizeof *comm);
     *comm = (struct comm){.mpi = MPI_COMM_NULL,
+                          .whole_job = comm,
                           .size = 1,
                           .timeout_s = timeout_s,
                           .next_tag = TAG_FIRST_FREE,
@@ -172,27 +171,37 @@ bool comm_open(struct comm **out, double timeout_s, struct error *err)
     return true;
 }
 
-void comm_open_part(struct comm **out, struct comm *whole, const bool *is_member)
+/* Collective. Ranks with the same `color` form a part, in the order of their keys. */
+static struct comm *split(struct comm *whole, int color, int key)
 {
-    assert(!whole->is_part && is_member[0]);
-    *out = NULL;
-    bool joins = is_member[whole->world_rank];
     MPI_Comm mpi = MPI_COMM_NULL;
     if (whole->mpi != MPI_COMM_NULL) {
         comm_least(whole, 0); /* early ranks sleep here, where the split would spin */
         watchdog_mark_wait(whole->watchdog, AWAITS_MPI);
-        CALL_MPI(whole,
-                 MPI_Comm_split(whole->mpi, joins ? 0 : MPI_UNDEFINED, whole->world_rank, &mpi));
+        CALL_MPI(whole, MPI_Comm_split(whole->mpi, color, key, &mpi));
         watchdog_unmark_wait(whole->watchdog);
     }
-    if (!joins)
-        return;
-    struct comm *part = *out = lone_rank(whole->watchdog, whole->timeout_s);
-    part->is_part = true;
+    if (color == MPI_UNDEFINED)
+        return NULL;
+    struct comm *part = lone_rank(whole->watchdog, whole->timeout_s);
+    part->whole_job = whole->whole_job;
     part->mpi_heartbeats = whole->mpi_heartbeats;
     if (mpi != MPI_COMM_NULL)
         take_communicator(part, mpi);
-    find_places(part, whole->world_rank);
+    find_places(part, comm_self(whole)->job_rank);
+    return part;
+}
+
+void comm_open_part(struct comm **out, struct comm *whole, const bool *is_member)
+{
+    *out = split(whole, is_member[whole->world_rank] ? 0 : MPI_UNDEFINED, whole->world_rank);
+}
+
+void comm_open_run(struct comm **out, struct comm *whole, int32_t n_ranks)
+{
+    assert(whole->size % n_ranks == 0);
+    int32_t ordered_rank = comm_self(whole)->ordered_rank;
+    *out = split(whole, ordered_rank / n_ranks, ordered_rank);
 }
 
 void comm_close(struct comm *comm)
@@ -200,7 +209,8 @@ void comm_close(struct comm *comm)
     if (!comm)
         return;
     posts_close(comm);
-    if (comm->mpi != MPI_COMM_NULL && comm->is_part) {
+    bool is_part = comm != comm->whole_job;
+    if (comm->mpi != MPI_COMM_NULL && is_part) {
         CALL_MPI(comm, MPI_Comm_free(&comm->mpi));
     } else if (comm->mpi != MPI_COMM_NULL) {
         comm_least(comm, 0); /* so that no rank waits in MPI for one that still works */
@@ -209,10 +219,9 @@ void comm_close(struct comm *comm)
         MPI_Finalize();
         running_job = NULL;
     }
-    if (!comm->is_part)
+    if (!is_part)
         watchdog_close(comm->watchdog);
     free(comm->places);
     free(comm->host_order);
-    free(comm->rank_in_whole);
     free(comm);
 }

@@ -24,6 +24,7 @@ struct comm;
  * sorted by host. Neighbours in that order share a host where they can, and rank 0 stays first. */
 struct comm_place {
     int32_t world_rank, ordered_rank;
+    int32_t job_rank; /* its world rank in the whole job, by which messages name it */
     int32_t host, local_rank, n_local_ranks;
     char host_name[64];
 };
@@ -32,10 +33,14 @@ struct comm_place {
  * holds for all. */
 MUST_CHECK bool comm_open(struct comm **out, double timeout_s, struct error *err);
 
-/* Collective over `whole`, which is not itself a part. Makes a job of the ranks that `is_member`
- * marks [world rank], rank 0 among them, and gives the others NULL. The part numbers its ranks and
- * hosts afresh, in the order that they have in `whole`. A failure still ends the whole job. */
+/* Collective over `whole`, which may itself be a part. Makes a job of the ranks that `is_member`
+ * marks [world rank], and gives the others NULL. The part numbers its ranks and hosts afresh, in
+ * the order that they have in `whole`. A failure still ends the whole job. */
 void comm_open_part(struct comm **out, struct comm *whole, const bool *is_member);
+
+/* Collective over `whole`. Cuts it into parts that are runs of n_ranks in host order, and gives
+ * each rank its own, in which world ranks follow that order. */
+void comm_open_run(struct comm **out, struct comm *whole, int32_t n_ranks);
 
 /* Collective. Accepts NULL. Close a part before its whole. */
 void comm_close(struct comm *comm);
@@ -46,7 +51,8 @@ const struct comm_place *comm_place_of_rank(const struct comm *comm, int32_t wor
 const struct comm_place *comm_place_at(const struct comm *comm, int32_t ordered_rank);
 
 /* Collective. True if `ok` is true on every rank. Otherwise every rank holds the error of the
- * lowest rank that failed, led by that rank and its host unless all ranks failed alike. */
+ * lowest rank that failed, led by that rank and its host unless all ranks failed alike, or an
+ * agreement within a part has named a rank already. */
 MUST_CHECK bool comm_agree(struct comm *comm, bool ok, struct error *err);
 
 /* Collective. Fails on every rank, as bad input, unless all hold rank 0's digest. The message

@@ -12,7 +12,7 @@
 #include "comm/watchdog/mpi_heartbeats.h"
 #include "comm/watchdog/watchdog.h"
 
-enum { TAG_NEVER_SENT, TAG_POST, TAG_STOP_SOON, TAG_STOP_NOW, TAG_FIRST_FREE };
+enum { TAG_NEVER_SENT, TAG_POST, TAG_MAIL, TAG_STOP_SOON, TAG_STOP_NOW, TAG_FIRST_FREE };
 
 /* A block on its way from rank 0. It is reused once it has arrived everywhere, so a steady run
  * allocates nothing. */
@@ -23,12 +23,11 @@ struct post {
 };
 
 struct comm {
-    MPI_Comm mpi; /* MPI_COMM_NULL in a process that no MPI launcher started */
-    bool is_part;
+    MPI_Comm mpi;           /* MPI_COMM_NULL in a process that no MPI launcher started */
+    struct comm *whole_job; /* itself, unless it is a part */
     int32_t size, world_rank;
     struct comm_place *places; /* [world rank] */
     int32_t *host_order;       /* [ordered rank], the world rank of each */
-    int32_t *rank_in_whole;    /* [world rank] */
     double timeout_s;
 
     /* Each group and link takes a tag. They open collectively, so all ranks count alike. */
@@ -37,6 +36,7 @@ struct comm {
     struct post *posts;
     int32_t n_posts, n_posts_pending;
 
+    /* Only those of the whole job count. */
     bool relays_stops;
     enum stop_level stop_level; /* what rank 0 has heard, or what another rank has told it */
 
@@ -57,7 +57,7 @@ void comm_broadcast(struct comm *comm, void *bytes, int64_t n, int32_t root);
 /* Waits until every post has arrived, and frees them. */
 void posts_close(struct comm *comm);
 
-/* Tells rank 0 of a new request to stop. Does not wait. */
+/* Tells rank 0 of the whole job of a new request to stop. Does not wait. */
 void stops_pass_on(struct comm *comm);
 
 #endif

@@ -39,6 +39,7 @@ static enum stop_level own_level(void)
 /* A notice has no bytes, so it needs no receiver: the job may end before rank 0 looks. */
 void stops_pass_on(struct comm *comm)
 {
+    comm = comm->whole_job;
     enum stop_level level = own_level();
     if (!comm->relays_stops || level <= comm->stop_level)
         return;

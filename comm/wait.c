@@ -7,8 +7,7 @@
 
 _Static_assert(ATOMIC_LLONG_LOCK_FREE == 2, "counters are shared between processes");
 
-/* Open MPI serves some of its work only on every eighth poll, and a large message needs many. */
-enum { N_SPINS = 48, POLLS_PER_SLEEP = 8 };
+enum { N_SPINS = 48 };
 
 /* When a wait starts to sleep, and the share of it that one sleep may add. */
 static const struct pace {
@@ -20,7 +19,7 @@ static const struct pace ON_DEVICE = {0.1, 1.0 / 256};
 
 static const double LONGEST_SLEEP_S = 5e-3;
 
-static bool request_done(const struct comm *comm, MPI_Request *request)
+bool request_is_done(const struct comm *comm, MPI_Request *request)
 {
     int done = 0;
     CALL_MPI(comm, MPI_Test(request, &done, MPI_STATUS_IGNORE));
@@ -31,7 +30,7 @@ void posts_advance(struct comm *comm)
 {
     for (int32_t i = 0; i < comm->n_posts && comm->n_posts_pending > 0; i++) {
         struct post *post = &comm->posts[i];
-        while (post->awaited != 0 && request_done(comm, &post->requests[post->awaited])) {
+        while (post->awaited != 0 && request_is_done(comm, &post->requests[post->awaited])) {
             post->awaited = (post->awaited + 1) % comm->size;
             comm->n_posts_pending -= post->awaited == 0;
         }
@@ -56,7 +55,7 @@ static bool pass_time(struct wait *wait)
     bool is_long = waited_s >= pace->awake_s;
     if (!is_long && yield_if_cheap(now_s))
         return false;
-    if (wait->n_turns % POLLS_PER_SLEEP == 0) {
+    if (wait->n_turns % POLLS_FOR_PROGRESS == 0) {
         if (wait->comm->mpi != MPI_COMM_NULL) /* a probe lets MPI make progress */
             CALL_MPI(wait->comm, MPI_Iprobe(MPI_ANY_SOURCE, TAG_NEVER_SENT, wait->comm->mpi,
                                             &(int){0}, MPI_STATUS_IGNORE));
@@ -86,7 +85,7 @@ bool wait_turn(struct wait *wait, int32_t world_rank, struct error *err)
         return true;
     if (!wait->is_marked)
         watchdog_mark_wait(wait->comm->watchdog,
-                           world_rank < 0 ? world_rank : wait->comm->rank_in_whole[world_rank]);
+                           world_rank < 0 ? world_rank : wait->comm->places[world_rank].job_rank);
     wait->is_marked = true;
     return job_lives(wait->comm, err);
 }
@@ -119,7 +118,7 @@ bool wait_for_count(struct wait *wait, const struct counter *counter, uint64_t a
 bool wait_for_request(struct wait *wait, MPI_Request *request, int32_t world_rank,
                       struct error *err)
 {
-    while (!request_done(wait->comm, request))
+    while (!request_is_done(wait->comm, request))
         if (!wait_turn(wait, world_rank, err))
             return false;
     wait_end(wait);

@@ -18,6 +18,9 @@
 
 #include "comm/job.h"
 
+/* Open MPI serves some of its work only on every eighth poll, and a large message needs many. */
+enum { POLLS_FOR_PROGRESS = 8 };
+
 struct wait {
     struct comm *comm;
     const struct pace *pace;
@@ -57,6 +60,8 @@ MUST_CHECK bool wait_to_send(struct comm *comm, const void *bytes, int n, int32_
                              int tag, struct error *err);
 MUST_CHECK bool wait_to_receive(struct comm *comm, void *bytes, int n, int32_t world_rank, int tag,
                                 struct error *err);
+
+bool request_is_done(const struct comm *comm, MPI_Request *request);
 
 /* Lets MPI move rank 0's pending posts, and retires those that have arrived. Does not wait. */
 void posts_advance(struct comm *comm);

@@ -1,6 +1,7 @@
 #include "shard/plan.h"
 
 #include <assert.h>
+#include <stdio.h>
 
 #include "base/buffer.h"
 #include "base/tile.h"
@@ -81,6 +82,14 @@ bool layout_resolve(struct layout *layout, int32_t n_ranks, int32_t default_tp, 
         return refuse_layout(*layout, n_ranks, err);
     *layout = full;
     return true;
+}
+
+struct layout_text layout_text(struct layout layout)
+{
+    struct layout_text out;
+    int n = layout.dp > 1 ? snprintf(out.text, sizeof out.text, "DP %d x ", layout.dp) : 0;
+    snprintf(out.text + n, sizeof out.text - (size_t)n, "TP %d x PP %d", layout.tp, layout.pp);
+    return out;
 }
 
 int32_t layout_ordered_rank(struct layout layout, int32_t stage, int32_t tp_rank)

@@ -38,6 +38,17 @@ struct plan {
 MUST_CHECK bool layout_resolve(struct layout *layout, int32_t n_ranks, int32_t default_tp,
                                struct error *err);
 
+static inline int32_t layout_replica_size(struct layout layout)
+{
+    return layout.tp * layout.pp;
+}
+
+/* "TP 2 x PP 1", or "DP 4 x TP 2 x PP 1". */
+struct layout_text {
+    char text[56];
+};
+struct layout_text layout_text(struct layout layout);
+
 int32_t layout_ordered_rank(struct layout layout, int32_t stage, int32_t tp_rank);
 
 /* Heads go in contiguous runs that minimise the largest KV count, then the largest query count.

@@ -60,10 +60,11 @@ static bool make(struct mapping *mapping, struct ticket *ticket, size_t bytes, s
     return map(mapping, bytes, MAP_SHARED, fd, err);
 }
 
-static bool join(const struct sharing *sharing, const struct ticket *ticket, struct error *err)
+static bool join(const struct sharing *sharing, const struct ticket *ticket, int32_t maker_rank,
+                 struct error *err)
 {
     if (ticket->bytes != sharing->bytes)
-        return error_runtime(err, "rank %d made %zu bytes, but %zu were expected", sharing->maker,
+        return error_runtime(err, "rank %d made %zu bytes, but %zu were expected", maker_rank,
                              (size_t)ticket->bytes, sharing->bytes);
     char path[64];
     snprintf(path, sizeof path, "/proc/%d/fd/%d", ticket->pid, ticket->fd);
@@ -72,11 +73,10 @@ static bool join(const struct sharing *sharing, const struct ticket *ticket, str
         return error_input(err,
                            "%s does not lead to rank %d, as when each rank has its own "
                            "container",
-                           path, sharing->maker);
+                           path, maker_rank);
     int fd = open(path, O_RDWR | O_CLOEXEC);
     if (fd < 0)
-        return error_input(err, "cannot open %s of rank %d: %s", path, sharing->maker,
-                           strerror(errno));
+        return error_input(err, "cannot open %s of rank %d: %s", path, maker_rank, strerror(errno));
     bool ok = map(sharing->joined, sharing->bytes, MAP_SHARED, fd, err);
     close(fd);
     return ok;
@@ -99,7 +99,8 @@ bool mapping_open_shared(struct comm *comm, struct sharing sharing, struct error
     if (ok) {
         struct ticket *tickets = memory_zeroed((size_t)comm_size(comm), sizeof mine);
         comm_collect(comm, tickets, &mine, sizeof mine);
-        ok = !sharing.joined || join(&sharing, &tickets[sharing.maker], err);
+        ok = !sharing.joined || join(&sharing, &tickets[sharing.maker],
+                                     comm_place_of_rank(comm, sharing.maker)->job_rank, err);
         ok = agree_on_sharing(comm, ok, err);
         free(tickets);
     }

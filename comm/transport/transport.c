@@ -16,7 +16,7 @@ bool transport_choose(enum transport *transport, const struct comm *comm, int32_
         return error_input(err,
                            "shared memory cannot join rank %d on %s and rank %d on %s; use "
                            "--transport auto or --transport mpi",
-                           a->world_rank, a->host_name, b->world_rank, b->host_name);
+                           a->job_rank, a->host_name, b->job_rank, b->host_name);
     if (*transport == TRANSPORT_MPI && box_bytes > INT_MAX)
         return error_input(err,
                            "a step would send %s at once, and an MPI message holds less than "

@@ -83,6 +83,16 @@ static void tell_wait(struct error *why, const struct job_view *v, int32_t rank)
                      awaited == AWAITS_NCCL ? "NCCL or the CUDA driver" : "MPI");
 }
 
+static void tell_waits(struct error *why, const struct job_view *v, int32_t first)
+{
+    for (int32_t rank = first, hop = 0;
+         hop == 0 ||
+         (rank >= 0 && rank != first && hop < MOST_HOPS && v->statuses[rank].wait.serial != 0);
+         rank = v->statuses[rank].wait.awaited, hop++)
+        tell_wait(why, v, rank);
+    error_advise(why, "check the links that carry their data");
+}
+
 enum cause failure_by_deadlock(const struct job_view *v, struct error *why)
 {
     const struct deadlines *d = &v->deadlines;
@@ -98,11 +108,26 @@ enum cause failure_by_deadlock(const struct job_view *v, struct error *why)
         return CAUSE_NONE;
     error_fill(why, ERROR_RUNTIME, "every rank is alive, but has waited %g s (--timeout %g)",
                limit_s, d->timeout_s);
-    first = first < 0 ? 0 : first;
-    for (int32_t rank = first, hop = 0; hop == 0 || (rank >= 0 && rank != first && hop < MOST_HOPS);
+    tell_waits(why, v, first < 0 ? 0 : first);
+    return CAUSE_STALL;
+}
+
+/* A silent rank is left to failure_by_silence(), which says more. */
+enum cause failure_by_no_answer(const struct job_view *v, int32_t world_rank, double unanswered_s,
+                                struct error *why)
+{
+    const struct deadlines *d = &v->deadlines;
+    if (unanswered_s < d->limit_s || failure_find_silent(v, d->doubt_s) >= 0)
+        return CAUSE_NONE;
+    for (int32_t rank = world_rank, hop = 0; rank > 0 && hop < v->peers.n_ranks;
          rank = v->statuses[rank].wait.awaited, hop++)
-        tell_wait(why, v, rank);
-    error_advise(why, "check the links that carry their data");
+        if (waited_s_of(&v->statuses[rank]) < d->limit_s)
+            return CAUSE_NONE;
+    error_fill(
+        why, ERROR_RUNTIME,
+        "rank %d on %s is alive, but its replica has sent no results for %g s (--timeout %g)",
+        world_rank, host_of(v, world_rank), d->limit_s, d->timeout_s);
+    tell_waits(why, v, world_rank);
     return CAUSE_STALL;
 }
 

@@ -57,6 +57,11 @@ enum cause failure_by_death(const struct job_view *v, int32_t world_rank, struct
 /* For rank 0, which sees all: no rank has done anything but wait. */
 enum cause failure_by_deadlock(const struct job_view *v, struct error *why);
 
+/* For rank 0, which may have work of its own: a rank has owed it mail for `unanswered_s`, and
+ * neither that rank nor those for which it waits have done anything but wait. */
+enum cause failure_by_no_answer(const struct job_view *v, int32_t world_rank, double unanswered_s,
+                                struct error *why);
+
 /* For a rank in MPI_Finalize() whose beats went through MPI, so that it knows only its own wait. */
 enum cause failure_by_slow_end(const struct job_view *v, struct error *why);
 

@@ -43,7 +43,7 @@ struct watchdog {
     struct ending ending;
     _Atomic int32_t silent_rank;
 
-    /* From the main thread, which sets the last three and the view's peers before the phase. */
+    /* From the main thread, which sets the last four and the view's peers before the phase. */
     _Atomic struct wait_mark wait;
     uint32_t n_waits;
     _Atomic enum phase wanted_phase;
@@ -51,6 +51,7 @@ struct watchdog {
     int *fds; /* [world rank] */
     struct mpi_heartbeats *over_mpi;
     double shared_timeout_s;
+    _Atomic double *unanswered_s; /* [world rank] */
 
     /* The thread's own. */
     enum phase phase;
@@ -197,6 +198,7 @@ static void beat(struct watchdog *w)
     fail_if(w, failure_by_deadlock(v, &why), &why);
     w->silent_rank = failure_find_silent(v, v->deadlines.doubt_s);
     for (int32_t rank = 1; rank < v->peers.n_ranks; rank++) {
+        fail_if(w, failure_by_no_answer(v, rank, w->unanswered_s[rank], &why), &why);
         if (!w->connections[rank].owes_answer)
             send_to(w, rank, (struct frame){.kind = FRAME_BEAT});
         w->connections[rank].owes_answer = true;
@@ -315,6 +317,7 @@ void watchdog_connect(struct watchdog *w, double timeout_s, int *fds,
                       struct mpi_heartbeats *over_mpi)
 {
     w->shared_timeout_s = timeout_s;
+    w->unanswered_s = memory_zeroed((size_t)w->view.peers.n_ranks, sizeof *w->unanswered_s);
     w->fds = fds;
     w->over_mpi = over_mpi;
     w->wanted_phase = PHASE_CONNECTED;
@@ -345,6 +348,7 @@ void watchdog_close(struct watchdog *w)
         close(w->wake_fd);
     mpi_heartbeats_close(w->over_mpi);
     free(w->fds);
+    free(w->unanswered_s);
     free(w->connections);
     free(w->view.statuses);
     free(w);
@@ -360,6 +364,18 @@ void watchdog_mark_wait(struct watchdog *w, int32_t awaited)
 void watchdog_unmark_wait(struct watchdog *w)
 {
     atomic_store_explicit(&w->wait, (struct wait_mark){0}, memory_order_relaxed);
+}
+
+/* A long gap means that the main thread did not look, as in a long step or a suspended job. */
+void watchdog_add_unanswered(struct watchdog *w, int32_t rank, double seconds)
+{
+    double most_s = deadlines_of(w->shared_timeout_s).beat_s;
+    w->unanswered_s[rank] = w->unanswered_s[rank] + fmin(seconds, most_s);
+}
+
+void watchdog_clear_unanswered(struct watchdog *w, int32_t rank)
+{
+    w->unanswered_s[rank] = 0;
 }
 
 const struct error *watchdog_failure(const struct watchdog *w)

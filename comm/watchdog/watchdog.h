@@ -1,8 +1,8 @@
 /* Private to comm/: the thread of each rank that watches the job, whatever the main thread does.
  *
  * Rank 0 calls every rank once a beat, and each answers with what its main thread waits for. So
- * rank 0 sees a rank that is lost and a job in which all wait, and every rank sees the loss of
- * rank 0. The thread then ends the job (ending.h).
+ * rank 0 sees a rank that is lost, a job in which all wait and a replica that is stuck, and every
+ * rank sees the loss of rank 0. The thread then ends the job (ending.h).
  *
  * The watchdog calls nothing in comm/ but the workarounds. It is handed its peers, the way to reach
  * them, and the way to abort the job. All ranks here are those of the whole job. */
@@ -45,6 +45,10 @@ void watchdog_close(struct watchdog *w);
 /* The main thread begins and ends a wait. `awaited` is a rank, or an AWAITS_ value. */
 void watchdog_mark_wait(struct watchdog *w, int32_t awaited);
 void watchdog_unmark_wait(struct watchdog *w);
+
+/* Rank 0's main thread has looked for a rank's mail for so much longer, or has no more cause to. */
+void watchdog_add_unanswered(struct watchdog *w, int32_t rank, double seconds);
+void watchdog_clear_unanswered(struct watchdog *w, int32_t rank);
 
 /* Why the job has failed, or NULL while it lives. */
 const struct error *watchdog_failure(const struct watchdog *w);

@@ -112,9 +112,10 @@ static bool refuse_sharing(const struct gpu *all, int32_t first, int32_t second,
                        all[second].n_visible, all[second].n_visible == 1 ? "" : "s");
 }
 
-/* Collective. NCCL looks for a shared GPU only within a host, and takes ranks that differ in
- * NCCL_HOSTID to be on different hosts. */
-static bool check_sharing(const struct gpu *all, struct comm *comm, struct error *err)
+/* Collective. NCCL looks for a shared GPU only within a host and a replica, and takes ranks that
+ * differ in NCCL_HOSTID to be on different hosts. */
+static bool check_sharing(const struct gpu *all, struct comm *comm, int32_t replica_size,
+                          struct error *err)
 {
     const char *id = getenv("NCCL_HOSTID");
     struct digest mine = id ? sha256_of(id, strlen(id)) : (struct digest){0};
@@ -124,6 +125,8 @@ static bool check_sharing(const struct gpu *all, struct comm *comm, struct error
     for (int32_t second = 1; ok && second < comm_size(comm); second++)
         for (int32_t first = 0; ok && first < second; first++)
             if (same_gpu(&all[first], &all[second]) &&
+                comm_place_of_rank(comm, first)->ordered_rank / replica_size ==
+                    comm_place_of_rank(comm, second)->ordered_rank / replica_size &&
                 memcmp(&hosts[first], &hosts[second], sizeof mine) == 0)
                 ok = refuse_sharing(all, first, second, comm, err);
     free(hosts);
@@ -151,12 +154,13 @@ static bool load_nccl(struct findings *findings, struct comm *comm, struct error
 
 /* Collective. Chooses NCCL where it can. Any other transport passes through the host. */
 static bool choose_transport(enum transport *transport, struct findings *findings,
-                             const struct gpu *all, struct comm *comm, struct error *err)
+                             const struct gpu *all, struct comm *comm, int32_t replica_size,
+                             struct error *err)
 {
     bool insists = *transport == TRANSPORT_NCCL;
-    if (comm_size(comm) == 1 || !(insists || *transport == TRANSPORT_AUTO))
+    if (replica_size == 1 || !(insists || *transport == TRANSPORT_AUTO))
         return true;
-    if (check_sharing(all, comm, err) && load_nccl(findings, comm, err)) {
+    if (check_sharing(all, comm, replica_size, err) && load_nccl(findings, comm, err)) {
         *transport = TRANSPORT_NCCL;
         return true;
     }
@@ -170,7 +174,7 @@ static bool choose_transport(enum transport *transport, struct findings *finding
 
 enum gpu_status cuda_device_open(struct device *device, struct findings *findings,
                                  const struct device_settings *settings, struct comm *comm,
-                                 struct error *err)
+                                 int32_t n_replicas, struct error *err)
 {
     struct gpu mine;
     if (!comm_agree(comm, cuda_find_gpu(&mine, comm_self(comm)->local_rank, err), err)) {
@@ -183,7 +187,8 @@ enum gpu_status cuda_device_open(struct device *device, struct findings *finding
     if (settings->allow_mixed_gpus || check_one_generation(all, comm, err)) {
         if (!open_found(device, findings, all, settings, comm, err))
             status = GPUS_UNUSABLE;
-        else if (choose_transport(&device->transport, findings, all, comm, err))
+        else if (choose_transport(&device->transport, findings, all, comm,
+                                  comm_size(comm) / n_replicas, err))
             status = GPUS_OPEN;
     }
     free(all);

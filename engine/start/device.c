@@ -45,14 +45,16 @@ static bool open_cpu(struct device *device, struct findings *findings,
 }
 
 bool device_open(struct device *device, struct findings *findings,
-                 const struct device_settings *settings, struct comm *comm, struct error *err)
+                 const struct device_settings *settings, struct comm *comm, int32_t n_replicas,
+                 struct error *err)
 {
     *device = (struct device){.transport = settings->transport};
     if (settings->kind == DEVICE_CPU)
         return open_cpu(device, findings, settings, comm, err);
 #ifdef TRELLIS_HAS_CUDA
-    enum gpu_status status = cuda_device_open(device, findings, settings, comm, err);
+    enum gpu_status status = cuda_device_open(device, findings, settings, comm, n_replicas, err);
 #else
+    (void)n_replicas;
     enum gpu_status status = GPUS_ABSENT;
     error_fill(err, ERROR_INPUT, "this build has no CUDA back end");
 #endif
@@ -79,7 +81,7 @@ bool device_reopen(struct device *device, const struct device_settings *settings
                    struct error *err)
 {
     struct findings known = {0};
-    bool ok = device_open(device, &known, settings, comm, err);
+    bool ok = device_open(device, &known, settings, comm, 1, err);
     findings_close(&known);
     return ok;
 }

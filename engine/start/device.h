@@ -18,10 +18,11 @@ struct device {
 const char *device_features(void);
 
 /* Collective, and fails on every rank alike. All ranks get the same kind of back end. Warnings go
- * to `findings`, or to the log if that is NULL. Close the device even when this fails. */
+ * to `findings`, or to the log if that is NULL. The transport need only join the ranks of a
+ * replica. Close the device even when this fails. */
 MUST_CHECK bool device_open(struct device *device, struct findings *findings,
                             const struct device_settings *settings, struct comm *comm,
-                            struct error *err);
+                            int32_t n_replicas, struct error *err);
 
 /* As device_open(), for a device whose warnings have been given already. */
 MUST_CHECK bool device_reopen(struct device *device, const struct device_settings *settings,
@@ -40,6 +41,7 @@ enum gpu_status {
  * every rank. Any but GPUS_OPEN comes with an error. */
 MUST_CHECK enum gpu_status cuda_device_open(struct device *device, struct findings *findings,
                                             const struct device_settings *settings,
-                                            struct comm *comm, struct error *err);
+                                            struct comm *comm, int32_t n_replicas,
+                                            struct error *err);
 
 #endif

@@ -78,8 +78,6 @@ static bool agree_on_model(struct job *job, unsigned hub_needs, unsigned text_us
                     err) ||
         !open_model(job, hub_needs, text_uses, err))
         return false;
-    if (job->layout.dp > 1)
-        return error_input(err, "--dp is %d, but a job runs only one replica", job->layout.dp);
     int32_t settings[] = {job->layout.dp, job->layout.tp, job->model.kv_type};
     return check_same_flags(comm, &job->settings->device, settings, sizeof settings, err) &&
            check_same_source(job->comm, job->model.source, &job->model.config, err) &&
@@ -115,11 +113,18 @@ static bool prepare(struct limits *limits, struct job *job, const struct job_wor
 static void log_model(const struct job *job)
 {
     const struct model *m = &job->model;
-    log_info("%s: %d layers, %s%s weights, %s KV cache, context %d; TP %d x PP %d",
-             m->settings->name, m->config.n_layers, m->settings->dummy_weights ? "random " : "",
+    log_info("%s: %d layers, %s%s weights, %s KV cache, context %d; %s", m->settings->name,
+             m->config.n_layers, m->settings->dummy_weights ? "random " : "",
              dtype_name(source_matrix_type(m->source)), dtype_name(m->kv_type), m->context,
-             job->layout.tp, job->layout.pp);
+             layout_text(job->layout).text);
     cache_log(m);
+}
+
+static struct worker_setup own_setup(const struct job *job)
+{
+    return model_worker_setup(&job->model, job->layout,
+                              comm_self(job->comm)->ordered_rank %
+                                  layout_replica_size(job->layout));
 }
 
 /* Collective. */
@@ -133,7 +138,7 @@ static bool start(struct job *job, const struct job_work *work, struct error *er
         return false;
     comm_share_bytes(comm, &limits, sizeof limits);
     struct device device;
-    bool has_device = device_open(&device, NULL, &job->settings->device, comm, err);
+    bool has_device = device_open(&device, NULL, &job->settings->device, comm, job->layout.dp, err);
     job->backend = device.backend;
     if (!has_device)
         return false;
@@ -141,16 +146,18 @@ static bool start(struct job *job, const struct job_work *work, struct error *er
         limits.max_pages = limits.max_gpu_pages;
     size_steps(&limits, job->settings, job->layout, device.is_gpu);
     log_model(job);
-    struct worker_setup setup =
-        model_worker_setup(&job->model, job->layout, comm_self(comm)->ordered_rank);
-    setup.comm = comm;
+    job->replica_comm = comm;
+    if (job->layout.dp > 1)
+        comm_open_run(&job->replica_comm, comm, layout_replica_size(job->layout));
+    struct worker_setup setup = own_setup(job);
+    setup.comm = job->replica_comm;
     setup.backend = job->backend;
     setup.transport = device.transport;
     setup.limits = limits;
     setup.keeps_all_peaks = work->use_peaks != NULL;
-    if (!worker_open(&job->worker, &setup, err))
+    if (!comm_agree(comm, worker_open(&job->worker, &setup, err), err))
         return false;
-    job->ranks = rank_map_collect(&setup);
+    job->ranks = rank_map_collect(&setup, comm);
     if (!work->shows_ranks)
         rank_map_log(job->ranks);
     return true;
@@ -191,8 +198,7 @@ static bool review_peaks(struct job *job, const struct job_work *work, bool ok, 
 
 static bool has_own_files(const struct job *job, struct error *err)
 {
-    struct worker_setup setup =
-        model_worker_setup(&job->model, job->layout, comm_self(job->comm)->ordered_rank);
+    struct worker_setup setup = own_setup(job);
     bool ok = source_begin_share(setup.source, &setup.plan, err);
     source_end_share(setup.source);
     return ok;
@@ -215,11 +221,11 @@ bool job_run(const struct job_settings *settings, struct comm *comm, const struc
     if (ok && work->run_everywhere) {
         ok = work->run_everywhere(&job, work->context, err);
     } else if (ok && job_is_rank_0(&job)) {
-        engine_open(&job.engine, &job.worker);
+        engine_open(&job.engine, &job.worker, comm);
         ok = work->run(&job, work->context, err);
         engine_close(&job.engine);
     } else if (ok) {
-        worker_serve(&job.worker);
+        engine_serve(&job.worker, comm, NULL, NULL);
     }
     if (started && (work->use_peaks || kv_can_clip(&job.worker.setup.kv)))
         ok = review_peaks(&job, work, ok, err);
@@ -227,6 +233,8 @@ bool job_run(const struct job_settings *settings, struct comm *comm, const struc
     if (job.backend)
         job.backend->close(job.backend);
     worker_close(&job.worker);
+    if (job.replica_comm != comm)
+        comm_close(job.replica_comm);
     model_close(&job.model);
     return ok;
 }

@@ -13,6 +13,7 @@ struct job {
     struct comm *comm;
     struct model model;
     struct layout layout;
+    struct comm *replica_comm; /* the worker's: `comm` itself, or with replicas a part of it */
     struct backend *backend;
     struct worker worker;
     struct engine engine; /* on rank 0 */

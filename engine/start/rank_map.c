@@ -57,16 +57,21 @@ void rank_map_add_places(json_t *ranks, struct comm *comm, const struct backend 
     free(all);
 }
 
-json_t *rank_map_collect(const struct worker_setup *setup)
+json_t *rank_map_collect(const struct worker_setup *setup, struct comm *job_comm)
 {
-    json_t *ranks = comm_self(setup->comm)->world_rank == 0 ? json_array() : NULL;
-    for (int32_t rank = 0; ranks && rank < comm_size(setup->comm); rank++) {
+    struct layout layout = setup->plan.layout;
+    json_t *ranks = comm_self(job_comm)->world_rank == 0 ? json_array() : NULL;
+    for (int32_t rank = 0; ranks && rank < comm_size(job_comm); rank++) {
         struct worker_setup peer = *setup;
-        peer.plan = plan_make(setup->config, setup->plan.layout,
-                              comm_place_of_rank(setup->comm, rank)->ordered_rank);
-        json_array_append_new(ranks, rank_map_entry(&peer, rank));
+        int32_t ordered_rank = comm_place_of_rank(job_comm, rank)->ordered_rank;
+        peer.plan = plan_make(setup->config, layout, ordered_rank % layout_replica_size(layout));
+        json_t *entry = rank_map_entry(&peer, rank);
+        if (layout.dp > 1)
+            json_object_set_new(entry, "replica",
+                                json_integer(ordered_rank / layout_replica_size(layout)));
+        json_array_append_new(ranks, entry);
     }
-    rank_map_add_places(ranks, setup->comm, setup->backend);
+    rank_map_add_places(ranks, job_comm, setup->backend);
     return ranks;
 }
 
@@ -102,6 +107,9 @@ static void describe(struct buffer *line, const json_t *entry)
     buffer_format(line, "rank %d", rank);
     add_text(line, " on ", entry, "host");
     buffer_format(line, ": ");
+    const json_t *replica = json_object_get(entry, "replica");
+    if (replica)
+        buffer_format(line, "replica %d, ", (int)json_integer_value(replica));
     if (passes) {
         buffer_format(line, "%s, ",
                       json_array_size(passes) > 1 ? "both passes"

@@ -80,11 +80,12 @@ bool windows_read(struct windows *w, struct windows *held_out, struct limits *li
                job_limits(limits, job->settings, job->layout, 1,
                           min_i32(w->size, max_i32(w->ids.n, held_out->ids.n)), err);
 
-    /* Enough windows run at once to fill the steps of every stage. */
+    /* Enough windows run at once to fill the steps of every stage of every replica. */
     int32_t n_positions = min_i32(w->size, w->ids.n);
     int64_t n_at_once = 1 + job->layout.pp * ceil_div(DEFAULT_WINDOW / 2, n_positions);
     return job_limits(limits, job->settings, job->layout,
-                      (int32_t)min_i64(n_at_once, windows_count(w)), n_positions, err);
+                      (int32_t)min_i64(n_at_once * job->layout.dp, windows_count(w)), n_positions,
+                      err);
 }
 
 void windows_close(struct windows *w)

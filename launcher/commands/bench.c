@@ -20,6 +20,9 @@ static bool check_flags(const struct options *o, struct error *err)
     struct workload w = o->workload;
     if (s->layouts && !s->scaling)
         return error_input(err, "--layouts is for --scaling; add that, or use --tp and --pp");
+    if (s->by_position && o->job.layout.dp > 1)
+        return error_input(err, "--by-position times the attention of rank 0, which with replicas "
+                                "lacks some of the sequences; drop --dp");
     if (w.n_decode == 0 && ((w.n_prefill == 0 && !s->compare) || s->by_position))
         return error_input(err, "--decode is 0, which leaves nothing to %s; raise it",
                            s->by_position ? "write for --by-position" : "time");

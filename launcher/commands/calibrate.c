@@ -54,6 +54,9 @@ static bool check_flags(const struct calibration_settings *o, const struct model
 bool command_calibrate(const struct options *o, struct comm *comm, struct error *err)
 {
     struct calibration_request request = {&o->job, &o->windows, &o->calibration, o->json};
+    if (o->calibration.low_rank_out && o->job.layout.dp > 1)
+        return error_input(err, "--low-rank-out passes the text through one copy of the model, "
+                                "layer by layer, so replicas cannot help; drop --dp");
     return check_flags(&o->calibration, &o->job.model, err) &&
            (o->calibration.low_rank_out ? calibrate_low_rank(&request, comm, err)
                                         : calibrate_scales(&request, comm, err));

@@ -30,7 +30,7 @@ static bool report(const struct dit_job *job, bool as_json, struct error *err)
     json_t *result = speaks && as_json ? describe(job) : NULL;
     bool ok =
         (!job->profile ||
-         profile_report(result, job->profile, job->device.backend, job->comm, err)) &&
+         profile_report(result, job->profile, job->device.backend, job->comm, speaks, err)) &&
         comm_agree(job->comm, !speaks || !as_json || output_json(json_incref(result), err), err);
     json_decref(result);
     int32_t n_made = job->flow.n_done - job->n_resumed;

@@ -151,8 +151,8 @@ static bool run(struct job *job, void *context, struct error *err)
     bool by_position = r->bench->settings.by_position != NULL;
     json_t *result = bench_describe(r->bench, job);
     json_object_update_new(result,
-                           json_pack("{s:i, s:i, s:i, s:O}", "tp", job->layout.tp, "pp",
-                                     job->layout.pp, "max_num_batched_tokens",
+                           json_pack("{s:i, s:i, s:i, s:i, s:O}", "dp", job->layout.dp, "tp",
+                                     job->layout.tp, "pp", job->layout.pp, "max_num_batched_tokens",
                                      job->worker.setup.limits.max_tokens, "ranks", job->ranks));
     bool ok = (!by_position || attention_timer_open(&r->timer, &job->worker, err)) &&
               fill_cache(result, &r->work, job, err) &&

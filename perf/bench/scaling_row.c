@@ -99,7 +99,7 @@ static void add_usage(struct scaling_row *row, struct profiler *profiler)
         for (enum phase phase = 0; phase < (int)N_BENCH_PHASES; phase++) {
             const struct phase_profile *p = &usage->phases[phase];
             row->seconds[phase].all += p->seconds;
-            row->seconds[phase].communicating += phase_communication_seconds(p, rank == 0);
+            row->seconds[phase].communicating += phase_communication_seconds(p, usage->leads);
         }
     }
     free(ranks);

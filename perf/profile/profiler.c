@@ -26,11 +26,12 @@ static int64_t resident_bytes(void)
 
 /* Collective. */
 static struct rank_usage *collect(const struct op_profile *own, const struct backend *b,
-                                  struct ceilings ceilings, struct comm *comm)
+                                  struct ceilings ceilings, struct comm *comm, bool leads)
 {
     struct rank_usage mine = {.memory_bytes = b->taken_bytes(b),
                               .resident_bytes = resident_bytes(),
-                              .ceilings = ceilings};
+                              .ceilings = ceilings,
+                              .leads = leads};
     memcpy(mine.phases, own->phases, sizeof mine.phases);
     struct rank_usage *ranks = memory_zeroed((size_t)comm_size(comm), sizeof *ranks);
     comm_collect(comm, ranks, &mine, sizeof mine);
@@ -43,13 +44,13 @@ static double longest_s(void *comm, double own_s)
 }
 
 bool profile_report(json_t *result, const struct op_profile *own, struct backend *b,
-                    struct comm *comm, struct error *err)
+                    struct comm *comm, bool leads, struct error *err)
 {
     struct ceilings ceilings = {0};
     struct barrier barrier = {longest_s, comm};
     if (!comm_agree(comm, b->ceilings(b, &ceilings, &barrier, err), err))
         return error_prefix(err, "measuring the limits for --profile");
-    struct rank_usage *ranks = collect(own, b, ceilings, comm);
+    struct rank_usage *ranks = collect(own, b, ceilings, comm, leads);
     if (comm_self(comm)->world_rank == 0) {
         struct buffer text = {0};
         json_object_set_new(result, "profile", profile_describe(&text, ranks, comm_size(comm)));
@@ -68,12 +69,12 @@ static void post(const struct job *job, const void *block, size_t n)
         comm_abort(job->comm, &err);
 }
 
-/* Passes the order on, if this is rank 0. A step of no tokens ends worker_serve(). */
+/* Passes the order on, if this is rank 0. */
 static void announce(const struct profiler *p, struct order order)
 {
     if (comm_self(p->job->comm)->world_rank != 0)
         return;
-    post(p->job, &(struct step){0}, sizeof(struct step));
+    engine_pause(&p->job->engine);
     post(p->job, &order, sizeof order);
 }
 
@@ -95,10 +96,16 @@ void profiler_stop(struct profiler *p)
     announce(p, (struct order){ORDER_STOP});
 }
 
+static bool leads_replica(const struct job *job)
+{
+    return comm_self(job->replica_comm)->world_rank == 0;
+}
+
 struct rank_usage *profiler_collect(struct profiler *p)
 {
     announce(p, (struct order){ORDER_COLLECT});
-    return collect(&p->own, p->job->backend, (struct ceilings){0}, p->job->comm);
+    return collect(&p->own, p->job->backend, (struct ceilings){0}, p->job->comm,
+                   leads_replica(p->job));
 }
 
 bool profiler_report(struct profiler *p, json_t *result, struct error *err)
@@ -106,27 +113,28 @@ bool profiler_report(struct profiler *p, json_t *result, struct error *err)
     if (!p->is_on)
         return true;
     announce(p, (struct order){ORDER_REPORT});
-    return profile_report(result, &p->own, p->job->backend, p->job->comm, err);
+    return profile_report(result, &p->own, p->job->backend, p->job->comm, leads_replica(p->job),
+                          err);
 }
 
 /* A failed report is left to rank 0, which holds the same error. */
-static void obey_orders(struct profiler *p)
+static bool obey_order(void *profiler)
 {
-    for (struct order order = {0}; order.kind != ORDER_LEAVE;) {
-        worker_serve(&p->job->worker);
-        struct error err;
-        size_t n = 0;
-        if (!comm_take(p->job->comm, &order, sizeof order, &n, &err))
-            comm_abort(p->job->comm, &err);
-        if (order.kind == ORDER_START)
-            profiler_start(p, order.phase);
-        else if (order.kind == ORDER_STOP)
-            profiler_stop(p);
-        else if (order.kind == ORDER_COLLECT)
-            free(profiler_collect(p));
-        else if (order.kind == ORDER_REPORT && !profiler_report(p, NULL, &err))
-            continue;
-    }
+    struct profiler *p = profiler;
+    struct order order;
+    struct error err;
+    size_t n = 0;
+    if (!comm_take(p->job->comm, &order, sizeof order, &n, &err))
+        comm_abort(p->job->comm, &err);
+    if (order.kind == ORDER_START)
+        profiler_start(p, order.phase);
+    else if (order.kind == ORDER_STOP)
+        profiler_stop(p);
+    else if (order.kind == ORDER_COLLECT)
+        free(profiler_collect(p));
+    else if (order.kind == ORDER_REPORT && !profiler_report(p, NULL, &err))
+        return true;
+    return order.kind != ORDER_LEAVE;
 }
 
 static bool prepare(struct limits *limits, const struct job *job, void *context, struct error *err)
@@ -140,10 +148,10 @@ static bool run_everywhere(struct job *job, void *context, struct error *err)
     struct profiler *p = context;
     p->job = job;
     if (comm_self(job->comm)->world_rank != 0) {
-        obey_orders(p);
+        engine_serve(&job->worker, job->comm, obey_order, p);
         return comm_agree(job->comm, true, err);
     }
-    engine_open(&job->engine, &job->worker);
+    engine_open(&job->engine, &job->worker, job->comm);
     bool ok = p->work->run(job, p->work->context, err);
     engine_close(&job->engine);
     post(job, &(struct order){ORDER_LEAVE}, sizeof(struct order));

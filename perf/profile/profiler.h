@@ -1,7 +1,7 @@
 /* Profiles chosen stretches of a job, on all of its ranks.
  *
- * The other ranks only run the steps that rank 0 posts. So between two steps rank 0 lets them out
- * of worker_serve() and posts an order, which every rank obeys before it goes on. */
+ * The other ranks only serve rank 0's engine. So between two steps rank 0 pauses that
+ * and posts an order, which every rank obeys before it goes on. */
 #ifndef TRELLIS_PERF_PROFILE_PROFILER_H
 #define TRELLIS_PERF_PROFILE_PROFILER_H
 
@@ -31,8 +31,9 @@ struct rank_usage *profiler_collect(struct profiler *p);
 MUST_CHECK bool profiler_report(struct profiler *p, json_t *result, struct error *err);
 
 /* Collective, and fails on every rank alike. All ranks measure their ceilings at once. Rank 0 then
- * prints the tables, and adds "profile" to the result, which may be NULL. */
+ * prints the tables, and adds "profile" to the result, which may be NULL. A rank `leads` if it is
+ * the first of a replica. */
 MUST_CHECK bool profile_report(json_t *result, const struct op_profile *own, struct backend *b,
-                               struct comm *comm, struct error *err);
+                               struct comm *comm, bool leads, struct error *err);
 
 #endif

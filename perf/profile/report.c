@@ -139,7 +139,8 @@ static json_t *report_phase(struct report r)
         const struct phase_profile *p = &r.ranks[rank].phases[r.phase];
         r.all_s += p->seconds;
         outside_s += phase_outside_seconds(p);
-        communicating_s += phase_communication_seconds(p, rank == 0 || r.phase == PHASE_DENOISE);
+        communicating_s +=
+            phase_communication_seconds(p, r.ranks[rank].leads || r.phase == PHASE_DENOISE);
     }
     struct total whole = {0};
     for (int32_t group = 0; group < N_OP_GROUPS; group++)
@@ -147,8 +148,11 @@ static json_t *report_phase(struct report r)
             add_tallies(&whole, &r, group);
     whole.seconds = r.all_s;
 
-    json_int_t n_steps = r.ranks->phases[r.phase].n_steps;
-    json_int_t n_tokens = r.ranks->phases[r.phase].n_tokens;
+    json_int_t n_steps = 0, n_tokens = 0;
+    for (const struct rank_usage *rank = r.ranks; rank < r.ranks + r.n_ranks; rank++) {
+        n_steps += rank->leads ? rank->phases[r.phase].n_steps : 0;
+        n_tokens += rank->leads ? rank->phases[r.phase].n_tokens : 0;
+    }
     buffer_format(r.text, "\n\n%s", phase_name(r.phase));
     if (r.phase != PHASE_DENOISE)
         buffer_format(r.text, ": tokens %lld, steps %lld", n_tokens, n_steps);

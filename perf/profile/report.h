@@ -12,6 +12,7 @@ struct rank_usage {
     int64_t memory_bytes;     /* that the back end has allocated */
     int64_t resident_bytes;   /* of the process, in the host's memory */
     struct ceilings ceilings; /* 0 where one is not known */
+    bool leads;               /* it is the first rank of a replica */
 };
 
 /* Appends the report's tables to `text`, and returns its figures as JSON. */

@@ -119,21 +119,6 @@ static void pass_on_results(struct server *s)
     s->has_new_events = false;
 }
 
-static void ignore_finish(struct request *r)
-{
-    (void)r;
-}
-
-/* Passes one token through every rank, to try the devices and the links for data, which heartbeats
- * do not touch. */
-static bool probe_ranks(struct engine *e, struct error *err)
-{
-    struct request r = {.prompt = &(int32_t){0}, .n_prompt = 1, .on_finish = ignore_finish};
-    bool ok = engine_add(e, &r, err) && engine_run(e, err);
-    request_close(&r);
-    return ok;
-}
-
 /* Sleeps until there may be work, or probes the ranks if they have been idle for a timeout. */
 static bool idle(struct server *s, double *last_step_s, struct error *err)
 {
@@ -142,7 +127,7 @@ static bool idle(struct server *s, double *last_step_s, struct error *err)
         return true;
     }
     *last_step_s = clock_seconds();
-    return probe_ranks(s->engine, err);
+    return engine_probe(s->engine, err);
 }
 
 /* The failure hook, which may run on any thread. */
