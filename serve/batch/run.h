@@ -1,5 +1,5 @@
-/* Runs what is left of a batch: reads requests as the engine has room, and adds each result to the
- * output with the step that finishes it. */
+/* Runs what is left of a batch. A reading thread keeps requests waiting for the engine, and the
+ * runner's output thread adds each result to the output as soon as it is finished. */
 #ifndef TRELLIS_SERVE_BATCH_RUN_H
 #define TRELLIS_SERVE_BATCH_RUN_H
 

@@ -121,7 +121,6 @@ static void start_task(struct server *s, struct http_connection *c, struct http_
     struct server_task *task = memory_zeroed(1, sizeof *task);
     *task = (struct server_task){.server = s,
                                  .connection = c,
-                                 .n_holders = 1,
                                  .kind = kind,
                                  .body = request->body.data ? request->body.data : string_copy(""),
                                  .n_body_bytes = request->body.size,
@@ -169,8 +168,7 @@ static void on_hang_up(void *tag)
     task->connection = NULL;
     task->is_abandoned = true;
     free(atomic_exchange(&task->body, NULL));
-    task->n_holders++;
-    mailbox_put(&task->server->hang_ups, (struct message){task});
+    runner_note_abandoned(task->server->runner);
 }
 
 static void finish_task(struct server_task *task)
@@ -180,7 +178,7 @@ static void finish_task(struct server_task *task)
     else
         buffer_close(&task->reply);
     task->server->n_tasks--;
-    task_release(task);
+    free(task);
 }
 
 /* Once the job has failed the engine thread may never return its tasks, so no client waits. */
@@ -189,10 +187,11 @@ static bool on_wake(void *server)
     struct server *s = server;
     mailbox_wait(&s->http_thread.mailbox, 0);
     for (struct message m; mailbox_take(&s->http_thread.mailbox, &m);) {
+        struct server_task *task = m.task;
         if (!m.event.data)
-            finish_task(m.task);
-        else if (m.task->connection)
-            http_send_event(m.task->connection, m.event.data);
+            finish_task(task);
+        else if (task->connection)
+            http_send_event(task->connection, m.event.data);
         buffer_close(&m.event);
     }
     if (s->has_failed)

@@ -44,21 +44,21 @@ static void write_histogram(struct buffer *out, const char *name, const struct h
 void metrics_write(struct buffer *out, const struct engine_metrics *m,
                    const int64_t n_replies[N_STATUSES])
 {
-    write_value(out, "sequences_running", "gauge", m->n_running, "Sequences that are running.");
-    write_value(out, "sequences_waiting", "gauge", m->n_waiting, "Sequences that wait for room.");
-    write_value(out, "kv_pages", "gauge", m->n_pages, "Pages of the KV cache.");
-    write_value(out, "kv_pages_used", "gauge", m->n_used_pages, "Pages that sequences hold.");
+    const struct engine_stats *e = &m->engine;
+    write_value(out, "sequences_running", "gauge", e->n_running, "Sequences that are running.");
+    write_value(out, "sequences_waiting", "gauge", e->n_waiting, "Sequences that wait for room.");
+    write_value(out, "kv_pages", "gauge", e->n_pages, "Pages of the KV cache.");
+    write_value(out, "kv_pages_used", "gauge", e->n_used_pages, "Pages that sequences hold.");
     write_head(out, "kv_cache_clipping_ratio", "gauge",
                "The worst saturation of fixed fp8 scales, as a value over what its scale holds; 0 "
                "while nothing is clipped.");
-    buffer_format(out, "trellis_kv_cache_clipping_ratio %.9g\n", m->clipping_ratio);
+    buffer_format(out, "trellis_kv_cache_clipping_ratio %.9g\n", e->clipping_ratio);
     write_value(out, "prompt_tokens_total", "counter", m->n_prompt_tokens,
                 "Tokens of the prompts of all sequences.");
-    write_value(out, "generation_tokens_total", "counter", m->n_generated_tokens,
-                "Tokens generated.");
-    write_value(out, "prefix_cache_hit_tokens_total", "counter", m->n_cached_tokens,
+    write_value(out, "generation_tokens_total", "counter", e->n_chosen, "Tokens generated.");
+    write_value(out, "prefix_cache_hit_tokens_total", "counter", e->n_reused,
                 "Tokens found in the prefix cache.");
-    write_value(out, "preemptions_total", "counter", m->n_preemptions,
+    write_value(out, "preemptions_total", "counter", e->n_preempted,
                 "Times that a sequence gave up its pages.");
     write_value(out, "requests_cancelled_total", "counter", m->n_cancelled,
                 "Requests dropped while they ran or waited.");

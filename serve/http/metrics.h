@@ -3,6 +3,7 @@
 #define TRELLIS_SERVE_HTTP_METRICS_H
 
 #include "base/buffer.h"
+#include "engine/engine.h"
 
 enum { N_TIME_BUCKETS = 15, N_STATUSES = 600 };
 
@@ -12,9 +13,8 @@ struct histogram {
 };
 
 struct engine_metrics {
-    int64_t n_running, n_waiting, n_pages, n_used_pages;
-    int64_t n_prompt_tokens, n_generated_tokens, n_cached_tokens, n_preemptions, n_cancelled;
-    double clipping_ratio;
+    struct engine_stats engine;
+    int64_t n_prompt_tokens, n_cancelled;
     struct histogram first_token, whole_request;
 };
 

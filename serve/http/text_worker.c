@@ -44,7 +44,7 @@ static void admit(struct server_task *task)
     int32_t n = params_count_choices(&task->completion.params),
             n_before = atomic_fetch_add(&s->n_sequences, n);
     if (n_before == 0 || n_before + n <= s->max_sequences) {
-        mailbox_send(&s->arrivals, task);
+        results_await(task);
         return;
     }
     s->n_sequences -= n;
@@ -121,11 +121,13 @@ void *text_worker_run(void *worker)
     struct text_worker *w = worker;
     while (!w->server->is_closing) {
         mailbox_wait(&w->thread.mailbox, -1);
-        for (struct message m; mailbox_take(&w->thread.mailbox, &m);)
-            if (m.task->kind == TASK_WRITE_REPLY)
-                write_reply(m.task);
+        for (struct message m; mailbox_take(&w->thread.mailbox, &m);) {
+            struct server_task *task = m.task;
+            if (task->kind == TASK_WRITE_REPLY)
+                write_reply(task);
             else
-                read_body(m.task, w->encoder);
+                read_body(task, w->encoder);
+        }
     }
     return NULL;
 }

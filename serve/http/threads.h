@@ -1,23 +1,23 @@
 /* Private to the server: its threads, and the task that carries a request between them.
  *
- *     HTTP thread -> text worker -> engine thread -> text worker -> HTTP thread
+ *     HTTP thread -> text worker -> engine thread -> output thread -> text worker -> HTTP thread
  *
  * The HTTP thread owns the connections, and itself answers the routes that need no work. A text
  * worker parses, renders and encodes a body, and later writes its reply. One worker takes small
  * tasks and one takes large ones, so that neither tokens nor small requests wait for a long text.
- * The engine thread owns MPI, and sends the events of a stream straight to the HTTP thread. */
+ * The engine thread, which owns MPI, and the output thread are those of serve/openai/runner.h. The
+ * output thread keeps the metrics, and sends the events of a stream straight to the HTTP thread. */
 #ifndef TRELLIS_SERVE_HTTP_THREADS_H
 #define TRELLIS_SERVE_HTTP_THREADS_H
 
 #include <stdatomic.h>
-#include <stdlib.h>
 
 #include "comm/stop.h"
 #include "serve/http/http.h"
-#include "serve/http/mailbox.h"
 #include "serve/http/metrics.h"
 #include "serve/http/server.h"
-#include "serve/openai/completion.h"
+#include "serve/mailbox.h"
+#include "serve/openai/runner.h"
 
 enum task_kind { TASK_COMPLETE, TASK_CHAT, TASK_TOKENIZE, TASK_DETOKENIZE, TASK_WRITE_REPLY };
 
@@ -26,7 +26,6 @@ struct server_task {
     struct server *server;
     struct http_connection *connection; /* for the HTTP thread alone; NULL once it is abandoned */
     atomic_bool is_abandoned;
-    _Atomic int32_t n_holders; /* its owner, and the message that tells of a hang-up */
 
     enum task_kind kind;
     _Atomic(char *) body; /* taken by a text worker, or by the HTTP thread on a hang-up */
@@ -36,8 +35,7 @@ struct server_task {
     double arrival_s;
 
     struct completion completion;
-    bool is_running, has_first_token; /* for the engine thread alone */
-    TAILQ_ENTRY(server_task) link;
+    STAILQ_ENTRY(server_task) link;
 
     int status;
     struct buffer reply; /* or the last event of a stream */
@@ -64,34 +62,35 @@ struct server {
     struct server_thread http_thread;
     struct text_worker small_worker, large_worker;
     _Atomic int32_t n_tasks, n_sequences;
+    _Atomic int64_t n_prompt_tokens;
     _Atomic enum stop_level stop;
     atomic_bool is_closing, has_failed;
     struct comm *comm;
+    struct engine *engine; /* for the engine thread alone */
+    struct runner *runner;
 
     /* For the HTTP thread alone. */
     struct http *http;
     uint64_t n_arrivals;
     int64_t n_replies[N_STATUSES];
 
-    /* For the engine thread alone. */
-    struct engine *engine;
-    struct mailbox arrivals, hang_ups;
-    TAILQ_HEAD(, server_task) running, finished; /* the running are in order of arrival */
-    bool has_new_events;                         /* for which the HTTP thread is yet to be woken */
+    /* For the output thread alone. */
+    STAILQ_HEAD(, server_task) finished;
+    bool has_new_events; /* for which the HTTP thread is yet to be woken */
     struct engine_metrics metrics;
 
     pthread_mutex_t shown_lock;
     struct engine_metrics shown_metrics; /* as of the last step */
 };
 
-static inline void task_release(struct server_task *task)
-{
-    if (--task->n_holders == 0)
-        free(task);
-}
-
 /* Sets s->http, which http_run() then serves on the HTTP thread. */
 MUST_CHECK bool http_thread_open(struct server *s, struct error *err);
+
+/* Gives the runner a task whose body has been read. */
+void results_await(struct server_task *task);
+
+/* The runner's listener: it publishes the metrics, and passes on events and finished tasks. */
+void results_pass_on(void *server, const struct engine_stats *stats);
 
 void *text_worker_run(void *worker);
 

@@ -1,6 +1,5 @@
 #include "serve/openai/completion.h"
 
-#include <assert.h>
 #include <stdlib.h>
 
 #include "base/memory.h"
@@ -18,67 +17,66 @@ static void emit(struct completion *c, struct completion_choice *choice)
     c->on_event(c, event);
 }
 
-static void take_prompt_token(struct request *r, int32_t index, const struct scores *scores)
+/* The prompt is copied only now, so that a choice which waits takes less memory. */
+static void copy_prompt(struct completion_choice *choice)
 {
-    logprob_table_set(&((struct completion_choice *)r->context)->scores, index, scores);
+    const struct id_list *prompt = &choice->prompt->ids;
+    while (choice->tokens.n < prompt->n)
+        id_list_push(&choice->tokens, prompt->ids[choice->tokens.n]);
 }
 
-static bool take_token(struct request *r, int32_t id, const struct scores *scores,
-                       struct error *err)
+/* An id of -1 adds no text. */
+static void extend_text(struct completion_choice *choice, int32_t id, enum finish_reason finish)
 {
-    (void)err;
-    struct completion_choice *choice = r->context;
+    bool is_stopped = continuation_push(&choice->output, id, finish != FINISH_NOT_YET);
+    choice->finish = is_stopped ? FINISH_STOP : finish;
+    if (choice->finish != FINISH_NOT_YET)
+        choice->is_over = true;
+    if (choice->completion->params.streams)
+        emit(choice->completion, choice);
+}
+
+bool choice_take_token(struct completion_choice *choice, int32_t id, enum finish_reason finish)
+{
     struct completion *c = choice->completion;
-    c->usage.n_generated++;
-    if (c->params.has_logprobs) {
-        logprob_table_set(&choice->scores, r->sequence.tokens.n - 1, scores);
+    if (c->usage.n_generated++ == 0 && c->on_first_token)
+        c->on_first_token(c);
+    copy_prompt(choice);
+    id_list_push(&choice->tokens, id);
+    if (c->params.has_logprobs)
         id_list_push(&choice->text_begins, (int32_t)choice->output.text.size);
-    }
-    if (continuation_push(&choice->output, r->finish == FINISH_STOP ? -1 : id,
-                          r->finish != FINISH_NOT_YET))
-        r->finish = FINISH_STOP;
-    if (c->params.streams)
-        emit(c, choice);
-    return true;
+    extend_text(choice, finish == FINISH_STOP ? -1 : id, finish);
+    return choice->is_over && finish == FINISH_NOT_YET;
 }
 
-static void count_finished(struct completion *c)
+/* How the engine ended a choice counts only if the choice was not yet over. */
+bool choice_take_end(struct completion_choice *choice, enum finish_reason finish, int32_t n_reused)
 {
+    struct completion *c = choice->completion;
+    if ((choice - c->choices) % c->params.n_samples == 0)
+        c->usage.n_cached += n_reused;
+    bool is_cut_short = !choice->is_over && finish != FINISH_LENGTH;
+    if (is_cut_short) {
+        c->outcome = finish == FINISH_NOT_FINITE ? COMPLETION_FAILED : COMPLETION_CANCELLED;
+        for (int32_t i = 0; i < params_count_choices(&c->params); i++)
+            c->choices[i].is_over = true;
+    } else if (!choice->is_over) {
+        /* It only scored its prompt. */
+        copy_prompt(choice);
+        extend_text(choice, -1, finish);
+    }
     if (--c->n_unfinished > 0)
-        return;
+        return is_cut_short;
     if (c->outcome == COMPLETION_ANSWERED && c->params.streams && c->params.streams_usage)
         emit(c, NULL);
     c->on_done(c);
-}
-
-/* Cancels every choice. The caller holds one count of n_unfinished, so on_done cannot come yet. */
-static void abandon(struct completion *c, enum completion_outcome outcome)
-{
-    c->outcome = outcome;
-    for (int32_t i = 0; i < params_count_choices(&c->params); i++)
-        engine_cancel(c->engine, &c->choices[i].request);
-}
-
-static void finish_choice(struct request *r)
-{
-    struct completion_choice *choice = r->context;
-    struct completion *c = choice->completion;
-    if ((choice - c->choices) % c->params.n_samples == 0)
-        c->usage.n_cached += r->sequence.n_reused;
-    if (r->finish == FINISH_NOT_FINITE && c->outcome == COMPLETION_ANSWERED)
-        abandon(c, COMPLETION_FAILED);
-    if (r->finish == FINISH_LENGTH && r->max_tokens == 0) {
-        continuation_push(&choice->output, -1, true);
-        if (c->params.streams)
-            emit(c, choice);
-    }
-    count_finished(c);
+    return false;
 }
 
 /* A prompt's first sample has the request's seed, so that `n` and other prompts do not change it.
  */
-static void start_choice(struct completion_choice *choice, struct completion *c,
-                         const struct encoded_prompt *p, int32_t sample)
+static void open_choice(struct completion_choice *choice, struct completion *c,
+                        const struct encoded_prompt *p, int32_t sample)
 {
     const struct completion_params *params = &c->params;
     *choice = (struct completion_choice){
@@ -91,15 +89,10 @@ static void start_choice(struct completion_choice *choice, struct completion *c,
                     .stop_ids = &params->stop_ids,
                     .scope = params->scope,
                     .streams = params->streams,
-                    .on_prompt_token =
-                        params->echoes && params->has_logprobs ? take_prompt_token : NULL,
-                    .n_top = params->n_top,
-                    .on_token = take_token,
                     .wants_scores = params->has_logprobs,
-                    .on_finish = finish_choice,
-                    .context = choice},
+                    .n_top = params->n_top},
         .scores = {c->service->tokenizer,
-                   &choice->request.sequence.tokens,
+                   &choice->tokens,
                    {params->echoes ? 0 : p->ids.n, p->ids.n + p->max_tokens},
                    params->n_top}};
     if (sample > 0)
@@ -108,34 +101,20 @@ static void start_choice(struct completion_choice *choice, struct completion *c,
     continuation_open(&choice->output, &unused, c->service->tokenizer, params->keeps_special,
                       &p->ids, &params->stops);
     buffer_close(&unused);
-
-    struct error err;
-    bool is_added = engine_add(c->engine, &choice->request, &err);
-    assert(is_added && "params_read() has made the engine's checks");
 }
 
-void completion_start(struct completion *c, const struct service *service, struct engine *engine)
+void completion_open(struct completion *c, const struct service *service)
 {
     const struct completion_params *params = &c->params;
     c->service = service;
-    c->engine = engine;
     c->n_unfinished = params_count_choices(params);
     c->choices = memory_zeroed((size_t)c->n_unfinished, sizeof *c->choices);
     for (int32_t i = 0; i < params->n_prompts; i++) {
         c->usage.n_prompt += params->prompts[i].ids.n;
         for (int32_t sample = 0; sample < params->n_samples; sample++)
-            start_choice(&c->choices[i * params->n_samples + sample], c, &params->prompts[i],
-                         sample);
+            open_choice(&c->choices[i * params->n_samples + sample], c, &params->prompts[i],
+                        sample);
     }
-}
-
-void completion_cancel(struct completion *c)
-{
-    if (c->outcome != COMPLETION_ANSWERED)
-        return;
-    c->n_unfinished++;
-    abandon(c, COMPLETION_CANCELLED);
-    count_finished(c);
 }
 
 bool completion_write_reply(struct buffer *out, const struct completion *c,
@@ -153,7 +132,7 @@ bool completion_write_reply(struct buffer *out, const struct completion *c,
 void completion_close(struct completion *c)
 {
     for (int32_t i = 0; c->choices && i < params_count_choices(&c->params); i++) {
-        request_close(&c->choices[i].request);
+        id_list_close(&c->choices[i].tokens);
         continuation_close(&c->choices[i].output);
         logprob_table_close(&c->choices[i].scores);
         id_list_close(&c->choices[i].text_begins);

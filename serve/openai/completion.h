@@ -3,14 +3,15 @@
  *
  *     struct completion *c = memory_zeroed(1, sizeof *c);
  *     if (!params_read(&c->params, ..., &failure)) answer with api_failure_json(&failure)
- *     c->on_done = ...; completion_start(c, service, engine);
- *     engine_step() until on_done, then completion_write_reply() and completion_close()
+ *     c->on_done = ...; completion_open(c, service); runner_submit(runner, c);
+ *     after on_done: completion_write_reply() and completion_close()
  *
- * From completion_start() until on_done, it belongs to the engine thread and must not move. */
+ * It must not move once it is open. The runner's output thread calls its callbacks. */
 #ifndef TRELLIS_SERVE_OPENAI_COMPLETION_H
 #define TRELLIS_SERVE_OPENAI_COMPLETION_H
 
-#include "engine/engine.h"
+#include <stdatomic.h>
+
 #include "serve/openai/params.h"
 
 enum completion_outcome { COMPLETION_ANSWERED, COMPLETION_CANCELLED, COMPLETION_FAILED };
@@ -23,12 +24,17 @@ struct usage {
 struct completion {
     struct completion_params params;
 
+    /* If set, another thread may cancel the completion through it; see runner_note_abandoned(). */
+    const atomic_bool *is_abandoned;
+
+    void (*on_first_token)(struct completion *c); /* may be NULL */
+
     /* Called with each event of a stream in turn, as JSON on one line. The callback takes over
-     * the buffer, and must not cancel. */
+     * the buffer. */
     void (*on_event)(struct completion *c, struct buffer event);
 
-    /* Called once, from engine_step() or completion_cancel(). It may close and free the completion.
-     */
+    /* Called once, when the engine has let go of every choice. It may close and free the
+     * completion. */
     void (*on_done)(struct completion *c);
     void *context;
 
@@ -36,16 +42,13 @@ struct completion {
     struct usage usage;
 
     const struct service *service;
-    struct engine *engine;
     struct completion_choice *choices;
     int32_t n_unfinished;
+    bool has_begun; /* for the engine thread alone */
 };
 
-void completion_start(struct completion *c, const struct service *service, struct engine *engine);
-
-/* Cancels a completion whose on_done has not come. on_done then comes at once, or with the last
- * step that the completion has in flight. */
-void completion_cancel(struct completion *c);
+/* Makes the choices, on any thread. It takes time in proportion to their prompts. */
+void completion_open(struct completion *c, const struct service *service);
 
 /* Appends the whole reply to `out`, as JSON on one line, or appends nothing and fails with status
  * 500 (the model gave NaN) or 503 (cancelled). Any thread may call it after on_done. A reply may
@@ -54,7 +57,7 @@ void completion_cancel(struct completion *c);
 MUST_CHECK bool completion_write_reply(struct buffer *out, const struct completion *c,
                                        struct api_failure *failure);
 
-/* Closing accepts a zeroed completion, and one that never started. */
+/* Closing accepts a zeroed completion, and one that was never opened. */
 void completion_close(struct completion *c);
 
 #endif

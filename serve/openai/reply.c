@@ -48,17 +48,17 @@ static void take_text(struct buffer *text, struct id_list *offsets, struct choic
                       const struct completion_choice *choice)
 {
     const struct completion_params *params = &choice->completion->params;
-    const struct request *r = &choice->request;
+    int32_t n_prompt = choice->prompt->ids.n;
     const struct continuation *output = &choice->output;
     if (mark->n_tokens == 0 && params->echoes)
         echo_prompt(text, offsets, choice);
     bool has_offsets = params->has_logprobs && params->route == ROUTE_COMPLETIONS;
-    int32_t end = has_offsets ? max_i32(mark->n_tokens, r->n_prompt) : r->sequence.tokens.n;
+    int32_t end = has_offsets ? max_i32(mark->n_tokens, n_prompt) : choice->tokens.n;
     size_t at = mark->n_bytes,
            offset = mark->n_characters + count_characters(text->data, text->size);
-    for (; end < r->sequence.tokens.n; end++) {
-        size_t begin = (size_t)choice->text_begins.ids[end - r->n_prompt];
-        if (begin > output->n_settled && r->finish == FINISH_NOT_YET)
+    for (; end < choice->tokens.n; end++) {
+        size_t begin = (size_t)choice->text_begins.ids[end - n_prompt];
+        if (begin > output->n_settled && choice->finish == FINISH_NOT_YET)
             break;
         begin = begin < output->n_settled ? begin : output->n_settled;
         offset += count_characters(output->text.data + at, begin - at);
@@ -70,12 +70,14 @@ static void take_text(struct buffer *text, struct id_list *offsets, struct choic
                                  mark->n_characters + count_characters(text->data, text->size)};
 }
 
-static void write_ids(struct buffer *out, const struct request *r, struct range positions)
+static void write_ids(struct buffer *out, const struct completion_choice *choice,
+                      struct range positions)
 {
-    int32_t begin = max_i32(positions.begin, r->n_prompt);
+    const struct id_list *prompt = &choice->prompt->ids;
+    int32_t begin = max_i32(positions.begin, prompt->n);
     if (positions.begin == 0)
-        write_integers(out, ",\"prompt_token_ids\":", r->prompt, r->n_prompt);
-    write_integers(out, ",\"token_ids\":", r->sequence.tokens.ids + begin, positions.end - begin);
+        write_integers(out, ",\"prompt_token_ids\":", prompt->ids, prompt->n);
+    write_integers(out, ",\"token_ids\":", choice->tokens.ids + begin, positions.end - begin);
 }
 
 /* Writes what a choice has gained since the mark, and moves the mark. */
@@ -83,7 +85,6 @@ static void write_choice(struct buffer *out, struct choice_mark *mark,
                          const struct completion_choice *choice, bool is_chunk)
 {
     const struct completion_params *params = &choice->completion->params;
-    const struct request *r = &choice->request;
     int32_t n_sent = mark->n_tokens;
     struct buffer text = {0};
     struct id_list offsets = {0};
@@ -106,11 +107,11 @@ static void write_choice(struct buffer *out, struct choice_mark *mark,
         logprobs_write_completion(out, &choice->scores, scored, offsets.ids);
 
     buffer_format(out, ",\"finish_reason\":%s",
-                  r->finish == FINISH_STOP     ? "\"stop\""
-                  : r->finish == FINISH_LENGTH ? "\"length\""
-                                               : "null");
+                  choice->finish == FINISH_STOP     ? "\"stop\""
+                  : choice->finish == FINISH_LENGTH ? "\"length\""
+                                                    : "null");
     if (params->shows_ids)
-        write_ids(out, r, (struct range){n_sent, mark->n_tokens});
+        write_ids(out, choice, (struct range){n_sent, mark->n_tokens});
     buffer_append(out, "}", 1);
     id_list_close(&offsets);
     buffer_close(&text);

@@ -143,18 +143,18 @@ def test_sigterm_to_mpirun_does_not_look_like_success(tmp_path):
 
 
 def test_draining_finishes_what_runs_and_starts_nothing(tmp_path):
-    slow = [request(f"slow{i}", max_tokens=500, ignore_eos=True) for i in range(50)]
-    batch = Batch(tmp_path, [request("quick"), *slow])
-    with batch.started("--max-num-seqs", 2, "--drain-seconds", 1000) as job:
-        batch.wait_for_lines(1, job)
-        job.send_signal(signal.SIGSTOP)
-        os.waitpid(job.pid, os.WUNTRACED)
-        n_before = batch.count_lines()
-        job.send_signal(signal.SIGUSR1)
-        job.send_signal(signal.SIGCONT)
-        job.communicate(timeout=PATIENCE_S)
-    assert job.returncode == 75
-    assert n_before < len(batch.answers()) <= n_before + 2
+    """Short requests wait behind two slow ones. A signal that comes after those gets a new try."""
+    slow = [request(f"slow{i}", max_tokens=1500, ignore_eos=True) for i in range(2)]
+    batch = Batch(tmp_path, [request("quick"), *slow, *(request(i) for i in range(50))])
+    for _ in range(20):
+        batch.output.unlink(missing_ok=True)
+        with batch.started(*ROOMY, "--max-num-seqs", 2, "--drain-seconds", 1000) as job:
+            batch.wait_for_lines(1, job)
+            job.send_signal(signal.SIGUSR1)
+            job.communicate(timeout=PATIENCE_S)
+        if batch.count_lines() <= 3:
+            break
+    assert job.returncode == 75 and set(batch.answers()) == {"quick", "slow0", "slow1"}
 
 
 def test_parts_that_run_at_once_share_an_output(tmp_path, undisturbed):

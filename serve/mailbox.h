@@ -1,6 +1,6 @@
 /* A queue of messages from any threads to one, which waits for it or polls its wake descriptor. */
-#ifndef TRELLIS_SERVE_HTTP_MAILBOX_H
-#define TRELLIS_SERVE_HTTP_MAILBOX_H
+#ifndef TRELLIS_SERVE_MAILBOX_H
+#define TRELLIS_SERVE_MAILBOX_H
 
 #include <pthread.h>
 #include <sys/queue.h>
@@ -9,7 +9,7 @@
 
 /* A task, or one event of that task's stream. The reader closes the event. */
 struct message {
-    struct server_task *task;
+    void *task;
     struct buffer event;
     STAILQ_ENTRY(message) link;
 };
@@ -28,7 +28,7 @@ void mailbox_close(struct mailbox *m);
 void mailbox_put(struct mailbox *m, struct message message);
 void mailbox_wake(const struct mailbox *m);
 
-static inline void mailbox_send(struct mailbox *m, struct server_task *task)
+static inline void mailbox_send(struct mailbox *m, void *task)
 {
     mailbox_put(m, (struct message){task});
     mailbox_wake(m);

@@ -1,4 +1,4 @@
-#include "serve/http/mailbox.h"
+#include "serve/mailbox.h"
 
 #include <errno.h>
 #include <math.h>
