@@ -34,7 +34,7 @@ struct batch_job {
     bool has_run;
     struct batch_tally tally;
     double seconds;
-    double clipping_ratio; /* 0 unless an fp8 cache's fixed scales clipped a value */
+    struct engine_stats stats;
     json_t *ranks;
 
     /* How the batch ended on rank 0. Once set, it replaces the result of job_run() on every rank.
@@ -53,14 +53,16 @@ static bool report(const struct batch_job *b, int64_t n_answered, int64_t n_fail
     int64_t n_left = b->plan.n_requests - n_answered - n_failed;
     if (b->options->json)
         return output_json(
-            json_pack("{s:b, s:o, s:I, s:I, s:I, s:I, s:I, s:I, s:I, s:I, s:f, s:f, s:O*}",
-                      "finished", n_left == 0, "output", json_from_name(path), "requests",
-                      (json_int_t)b->plan.n_requests, "completed", (json_int_t)n_answered, "failed",
-                      (json_int_t)n_failed, "remaining", (json_int_t)n_left, "resumed_from",
-                      (json_int_t)b->n_resumed, "prompt_tokens", (json_int_t)usage->n_prompt,
-                      "cached_tokens", (json_int_t)usage->n_cached, "completion_tokens",
-                      (json_int_t)usage->n_generated, "seconds", b->seconds,
-                      "kv_cache_clipping_ratio", b->clipping_ratio, "ranks", b->ranks),
+            json_pack(
+                "{s:b, s:o, s:I, s:I, s:I, s:I, s:I, s:I, s:I, s:I, s:I, s:I, s:f, s:f, s:O*}",
+                "finished", n_left == 0, "output", json_from_name(path), "requests",
+                (json_int_t)b->plan.n_requests, "completed", (json_int_t)n_answered, "failed",
+                (json_int_t)n_failed, "remaining", (json_int_t)n_left, "resumed_from",
+                (json_int_t)b->n_resumed, "prompt_tokens", (json_int_t)usage->n_prompt,
+                "cached_tokens", (json_int_t)usage->n_cached, "completion_tokens",
+                (json_int_t)usage->n_generated, "draft_tokens", (json_int_t)b->stats.n_drafted,
+                "accepted_tokens", (json_int_t)b->stats.n_accepted, "seconds", b->seconds,
+                "kv_cache_clipping_ratio", b->stats.clipping_ratio, "ranks", b->ranks),
             err);
     printf("%s: %" PRId64 " completed, %" PRId64 " failed, %" PRId64 " remaining\n", path,
            n_answered, n_failed, n_left);
@@ -69,10 +71,14 @@ static bool report(const struct batch_job *b, int64_t n_answered, int64_t n_fail
                " cached) and %" PRId64 " generated (%.0f a second)\n",
                b->tally.n_answered + b->tally.n_failed, b->seconds, usage->n_prompt,
                usage->n_cached, usage->n_generated, (double)usage->n_generated / b->seconds);
-    if (b->clipping_ratio > 0)
+    if (b->stats.n_drafted > 0)
+        printf("speculation: %" PRId64 " of %" PRId64 " draft tokens accepted (%.0f%%)\n",
+               b->stats.n_accepted, b->stats.n_drafted,
+               100 * (double)b->stats.n_accepted / (double)b->stats.n_drafted);
+    if (b->stats.clipping_ratio > 0)
         printf("the fp8 KV cache saturated: values were clipped at up to %.3g times what "
                "their scale holds\n",
-               b->clipping_ratio);
+               b->stats.clipping_ratio);
     return true;
 }
 
@@ -159,7 +165,7 @@ static bool run_requests(struct batch_job *b, struct job *job, struct error *err
     double began_s = clock_seconds();
     bool ok = batch_run(&b->tally, &work, err);
     b->seconds = clock_seconds() - began_s;
-    b->clipping_ratio = engine_stats(&job->engine).clipping_ratio;
+    b->stats = engine_stats(&job->engine);
     return ok;
 }
 

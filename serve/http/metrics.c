@@ -58,6 +58,10 @@ void metrics_write(struct buffer *out, const struct engine_metrics *m,
     write_value(out, "generation_tokens_total", "counter", e->n_chosen, "Tokens generated.");
     write_value(out, "prefix_cache_hit_tokens_total", "counter", e->n_reused,
                 "Tokens found in the prefix cache.");
+    write_value(out, "spec_decode_num_draft_tokens_total", "counter", e->n_drafted,
+                "Draft tokens that the model has checked.");
+    write_value(out, "spec_decode_num_accepted_tokens_total", "counter", e->n_accepted,
+                "Draft tokens that the model has accepted.");
     write_value(out, "preemptions_total", "counter", e->n_preempted,
                 "Times that a sequence gave up its pages.");
     write_value(out, "requests_cancelled_total", "counter", m->n_cancelled,
