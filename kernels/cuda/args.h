@@ -6,6 +6,7 @@
 #define TRELLIS_KERNELS_CUDA_ARGS_H
 
 #include "kernels/op.h"
+#include "kernels/sample_notes.h"
 
 enum {
     WARP = 32,
@@ -43,6 +44,28 @@ struct select_args {
 struct argmax_args {
     struct rows rows;
     struct argmax op;
+};
+
+enum {
+    SAMPLE_THREADS = 512,                         /* at most */
+    SAMPLE_LOADS = 4,                             /* of four logits, that a thread has in flight */
+    SAMPLE_WARP_TOKENS = WARP * SAMPLE_LOADS * 4, /* that those loads cover */
+    SAMPLE_BARS = 5,                              /* the sums of masses that one pass makes */
+};
+
+struct sample_args {
+    struct rows rows;
+    struct sample op;
+};
+
+/* A sampling block's shared memory, which starts as zeros. */
+struct sample_block {
+    struct sample_state state;
+    union sample_note note;                /* the member's own, in the making */
+    struct candidate climbed[MAX_RECORDS]; /* a ring of records, from the last */
+    uint64_t of_warps[SAMPLE_THREADS / WARP];
+    int32_t n_listed, pending[MAX_PENDING];
+    bool is_counted[MAX_PENDING];
 };
 
 enum { NORM_HELD = 8 /* columns in a thread's registers */, NORM_MAX_THREADS = 1024 };
@@ -232,6 +255,7 @@ union kernel_args {
     struct embed_args embed;
     struct select_args select;
     struct argmax_args argmax;
+    struct sample_args sample;
     struct norm_args norm;
     struct project_args project;
     struct gather_args gather;

@@ -10,4 +10,5 @@
 #include "kernels/cuda/project.cuh"
 #include "kernels/cuda/route.cuh"
 #include "kernels/cuda/rows.cuh"
+#include "kernels/cuda/sample.cuh"
 #include "kernels/cuda/weight_order.cuh"
