@@ -20,15 +20,14 @@
         0x1.5bba14p-10F, 0x1.3cea88p-7F, 0x1.c6b752p-5F, 0x1.ebf9bcp-3F, 0x1.62e42ap-1F, 1         \
     }
 
-/* 2^x, for x no larger in size than EXP2_LIMIT. */
+/* 2^x, for x no larger in size than EXP2_LIMIT. A loop here would keep callers from vectorising. */
 SHARED_INLINE float exp2_within_limit(float x)
 {
     const float terms[] = EXP2_TERMS;
     float rounded = x + EXP2_ROUNDER;
     float fraction = x - (rounded - EXP2_ROUNDER);
-    float p = terms[0];
-    for (int i = 1; i < 6; i++)
-        p = fmaf(p, fraction, terms[i]);
+    float p = fmaf(fmaf(terms[0], fraction, terms[1]), fraction, terms[2]);
+    p = fmaf(fmaf(fmaf(p, fraction, terms[3]), fraction, terms[4]), fraction, terms[5]);
     return p * f32_from_bits(f32_bits(rounded) << 23);
 }
 

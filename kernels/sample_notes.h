@@ -60,7 +60,7 @@ SHARED_INLINE int32_t row_count_tops(const struct sample_row *row)
 
 /* A record is a token that is luckier than every token before it. No other can win a draw, at any
  * temperature and under any cut. A million tokens have 14 records on average, and more than
- * MAX_RECORDS less than once in 10^25 rows. Only then would the last be lost. */
+ * MAX_RECORDS less than once in 10^20 rows. Only then would the last be lost. */
 enum { MAX_RECORDS = 64, NOT_FINITE = -1 };
 
 struct records {

@@ -180,6 +180,10 @@ struct isa {
     /* A close lower bound on the k-th largest logit. `scratch` has room for n. */
     float (*bound_kth)(float *scratch, const float *x, int32_t n, int32_t k);
 
+    /* Adds to 256 counts, by the byte of logit_key() at `shift`, the keys that have `prefix` above.
+     */
+    void (*count_keys)(int32_t *counts, const float *x, int32_t n, uint32_t prefix, int32_t shift);
+
     /* For each bar, the mass of the logits that pass it. */
     void (*weigh)(uint64_t *sums, const float *x, int32_t n, const struct weighing *w);
 

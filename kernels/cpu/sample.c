@@ -131,15 +131,9 @@ static void count_keys(const struct row *r, int32_t byte)
 {
     if (byte > 0)
         sample_merge_counts(r->state, r->notes, r->op->n_members);
-    int32_t *counts = r->note->counts, shift = 8 * (KEY_BYTES - 1 - byte);
-    uint32_t first_bin = r->state->key_prefix * KEY_BINS;
-    memset(counts, 0, sizeof r->note->counts);
-    const float *logits = r->tokens->logits;
-    for (int32_t i = 0, n = r->tokens->n; i < n; i++) {
-        uint32_t bin = (logit_key(logits[i]) >> shift) - first_bin;
-        if (bin < KEY_BINS)
-            counts[bin]++;
-    }
+    memset(r->note->counts, 0, sizeof r->note->counts);
+    r->isa->count_keys(r->note->counts, r->tokens->logits, r->tokens->n, r->state->key_prefix,
+                       8 * (KEY_BYTES - 1 - byte));
 }
 
 static void find_limit(const struct row *r)
@@ -181,18 +175,29 @@ static void offer(const struct row *r)
     r->note->offer = r->state->best;
 }
 
-static void weigh_records(const struct row *r)
+static void weigh_records(const struct row *r, struct range which)
 {
-    const struct records *all = &r->state->best.records;
+    const struct candidate *records = r->state->best.records.tokens;
     struct bar bars[MAX_RECORDS + 1];
     uint64_t sums[MAX_RECORDS + 1];
-    for (int32_t i = 0; i <= all->n; i++)
-        bars[i] = bar_of(r->tokens, i < all->n ? all->tokens[i] : r->state->limit);
-    r->isa->weigh(
-        sums, r->tokens->logits, r->tokens->n,
-        &(struct weighing){all->tokens[0].logit, r->settings->sharpness, bars, all->n + 1});
-    memcpy(r->note->masses.before, sums, (size_t)all->n * sizeof *sums);
-    r->note->masses.total = sums[all->n];
+    int32_t n = range_size(which);
+    for (int32_t i = 0; i <= n; i++)
+        bars[i] = bar_of(r->tokens, i < n ? records[which.begin + i] : r->state->limit);
+    r->isa->weigh(sums, r->tokens->logits, r->tokens->n,
+                  &(struct weighing){records[0].logit, r->settings->sharpness, bars, n + 1});
+    memcpy(&r->note->masses.before[which.begin], sums, (size_t)n * sizeof *sums);
+    r->note->masses.total = sums[n];
+}
+
+/* Top-p cuts ln(1 / p) records on average, from the end. A member that is alone can tell when it
+ * has weighed one that stays. */
+static void weigh_for_top_p(const struct row *r)
+{
+    int32_t n = r->state->best.records.n, n_likely = r->settings->top_p > 0.8F ? 1 : 3;
+    int32_t first = r->op->n_members > 1 ? 1 : max_i32(n - n_likely, 1);
+    weigh_records(r, (struct range){first, n});
+    if (first > 1 && !top_p_keeps(r->notes, 1, first, r->settings->top_p))
+        weigh_records(r, (struct range){1, first});
 }
 
 static void weigh_raw(const struct row *r)
@@ -214,7 +219,7 @@ static void weigh(const struct row *r)
 {
     sample_merge_offers(r->state, r->notes, r->op->n_members, r->settings);
     if (sample_needs_masses(r->state, r->settings))
-        weigh_records(r);
+        weigh_for_top_p(r);
     if (r->settings->n_top != NO_SCORES && r->state->best.records.n != NOT_FINITE)
         weigh_raw(r);
 }

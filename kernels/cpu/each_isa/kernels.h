@@ -47,6 +47,8 @@ int32_t FOR_ISA(list_passing)(int32_t *out, const float *x, int32_t n, struct ba
 int32_t FOR_ISA(list_lucky)(int32_t *out, const struct token_run *run, uint64_t stream,
                             uint32_t most);
 float FOR_ISA(bound_kth)(float *maxima, const float *x, int32_t n, int32_t k);
+void FOR_ISA(count_keys)(int32_t *counts, const float *x, int32_t n, uint32_t prefix,
+                         int32_t shift);
 void FOR_ISA(weigh)(uint64_t *sums, const float *x, int32_t n, const struct weighing *w);
 void FOR_ISA(mask)(float *x, const uint32_t *words, struct range ids);
 void FOR_ISA(read_streams)(const uint8_t *first, int64_t stream_bytes, int32_t n_streams,

@@ -5,33 +5,51 @@
 #endif
 
 #include "kernels/cpu/each_isa/kernels.h"
-#include "kernels/sample_math.h"
+#include "kernels/sample_notes.h"
 
 enum { FLAG_RUN = 64 };
 
-/* Appends first + i for each flag i that is set. Flags are 0 or -1. */
-static inline int32_t *list_flags(int32_t *out, const int8_t flags[FLAG_RUN], int32_t first)
+/* A bit for each flag, which is 0 or -1. No compiler finds these instructions by itself. */
+static inline uint64_t bits_of(const int32_t flags[FLAG_RUN])
 {
     uint64_t bits = 0;
-#ifdef __AVX2__
-    for (int32_t i = 0; i < FLAG_RUN; i += 32)
-        bits |= (uint64_t)(uint32_t)_mm256_movemask_epi8(_mm256_loadu_si256((void *)&flags[i]))
-                << i;
+#if defined(__AVX512F__)
+    for (int32_t i = 0; i < FLAG_RUN; i += 16)
+        bits |= (uint64_t)_mm512_movepi32_mask(_mm512_loadu_si512(&flags[i])) << i;
+#elif defined(__AVX2__)
+    for (int32_t i = 0; i < FLAG_RUN; i += 8)
+        bits |= (uint64_t)_mm256_movemask_ps(_mm256_loadu_ps((const float *)&flags[i])) << i;
 #else
     for (int32_t i = 0; i < FLAG_RUN; i++)
         bits |= (uint64_t)(flags[i] & 1) << i;
 #endif
+    return bits;
+}
+
+/* Appends first + i for each flag i that is set. It may write up to FLAG_RUN entries. */
+static inline int32_t *list_flags(int32_t *out, const int32_t flags[FLAG_RUN], int32_t first)
+{
+    uint64_t bits = bits_of(flags);
+#ifdef __AVX512F__
+    const __m512i lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+    for (int32_t i = 0; bits && i < FLAG_RUN; i += 16) {
+        __m512i all = _mm512_add_epi32(lanes, _mm512_set1_epi32(first + i));
+        _mm512_storeu_si512(out, _mm512_mask_compress_epi32(all, (__mmask16)(bits >> i), all));
+        out += __builtin_popcount((uint16_t)(bits >> i));
+    }
+#else
     for (; bits; bits &= bits - 1)
         *out++ = first + __builtin_ctzll(bits);
+#endif
     return out;
 }
 
 static int32_t *list_at_least(int32_t *out, const float *x, struct range run, float least)
 {
     for (; range_size(run) >= FLAG_RUN; run.begin += FLAG_RUN) {
-        int8_t flags[FLAG_RUN];
+        int32_t flags[FLAG_RUN];
         for (int32_t i = 0; i < FLAG_RUN; i++)
-            flags[i] = (int8_t) - (x[run.begin + i] >= least);
+            flags[i] = -(x[run.begin + i] >= least);
         out = list_flags(out, flags, run.begin);
     }
     for (int32_t i = run.begin; i < run.end; i++)
@@ -58,9 +76,9 @@ int32_t FOR_ISA(list_lucky)(int32_t *out, const struct token_run *run, uint64_t 
     struct token_run t = *run;
     int32_t *end = out, first = 0;
     for (; first + FLAG_RUN <= t.n; first += FLAG_RUN) {
-        int8_t flags[FLAG_RUN];
+        int32_t flags[FLAG_RUN];
         for (int32_t i = 0; i < FLAG_RUN; i++)
-            flags[i] = (int8_t) - (noise_high(stream, token_run_id(&t, first + i)) <= most);
+            flags[i] = -(noise_high(stream, token_run_id(&t, first + i)) <= most);
         end = list_flags(end, flags, first);
     }
     for (int32_t i = first; i < t.n; i++)
@@ -89,6 +107,30 @@ float FOR_ISA(bound_kth)(float *restrict maxima, const float *restrict x, int32_
     return key > logit_key(BANNED_LOGIT) ? logit_of_key(key) : BANNED_LOGIT;
 }
 
+/* Most keys of a run are out of range or share a bin, and neither kind is counted one by one. */
+void FOR_ISA(count_keys)(int32_t *counts, const float *x, int32_t n, uint32_t prefix, int32_t shift)
+{
+    uint32_t first_bin = prefix * KEY_BINS;
+    for (; n >= FLAG_RUN; n -= FLAG_RUN, x += FLAG_RUN) {
+        uint32_t bins[FLAG_RUN], usual = (logit_key(x[0]) >> shift) - first_bin;
+        int32_t is_usual[FLAG_RUN], is_other[FLAG_RUN];
+        for (int32_t i = 0; i < FLAG_RUN; i++) {
+            bins[i] = (logit_key(x[i]) >> shift) - first_bin;
+            is_usual[i] = -(bins[i] == usual);
+            is_other[i] = -(bins[i] < KEY_BINS) & ~is_usual[i];
+        }
+        if (usual < KEY_BINS)
+            counts[usual] += __builtin_popcountll(bits_of(is_usual));
+        for (uint64_t bits = bits_of(is_other); bits; bits &= bits - 1)
+            counts[bins[__builtin_ctzll(bits)]]++;
+    }
+    for (int32_t i = 0; i < n; i++) {
+        uint32_t bin = (logit_key(x[i]) >> shift) - first_bin;
+        if (bin < KEY_BINS)
+            counts[bin]++;
+    }
+}
+
 struct masses {
     alignas(LINE_BYTES) int32_t high[MASS_RUN], low[MASS_RUN];
 };
@@ -103,24 +145,34 @@ static uint64_t mass_at_least(const struct masses *m, const float *x, struct ran
     return mass_joined(sum);
 }
 
+/* The same, while it works out the masses. */
+static uint64_t weigh_at_least(struct masses *restrict m, const float *x, struct range run,
+                               float least, struct weighing w)
+{
+    struct split_mass sum = {0};
+    for (int32_t i = run.begin; i < run.end; i++) {
+        struct split_mass mass = mass_of_weight(sample_weight(x[i], w.max, w.sharpness));
+        sum.high += m->high[i] = mass.high & -(x[i] >= least);
+        sum.low += m->low[i] = mass.low & -(x[i] >= least);
+    }
+    return mass_joined(sum);
+}
+
 void FOR_ISA(weigh)(uint64_t *sums, const float *x, int32_t n, const struct weighing *w)
 {
-    float max = w->max, sharpness = w->sharpness;
     memset(sums, 0, (size_t)w->n_bars * sizeof *sums);
     for (int32_t first = 0; first < n; first += MASS_RUN, x += MASS_RUN) {
         struct masses m;
         int32_t end = min_i32(n - first, MASS_RUN);
-        for (int32_t i = 0; i < end; i++) {
-            struct split_mass mass = mass_of_weight(sample_weight(x[i], max, sharpness));
-            m.high[i] = mass.high;
-            m.low[i] = mass.low;
-        }
         uint64_t sum = 1;
         for (int32_t b = w->n_bars - 1; b >= 0 && sum > 0; b--) {
-            struct bar bar = w->bars[b];
-            int32_t n_early = min_i32(max_i32(bar.n_early - first, 0), end);
-            sum = mass_at_least(&m, x, (struct range){0, n_early}, bar.logit) +
-                  mass_at_least(&m, x, (struct range){n_early, end}, just_above(bar.logit));
+            struct range early = {0, min_i32(max_i32(w->bars[b].n_early - first, 0), end)};
+            struct range late = {early.end, end};
+            float least = w->bars[b].logit, above = just_above(least);
+            sum = b == w->n_bars - 1
+                      ? weigh_at_least(&m, x, early, least, *w) +
+                            weigh_at_least(&m, x, late, above, *w)
+                      : mass_at_least(&m, x, early, least) + mass_at_least(&m, x, late, above);
             sums[b] += sum;
         }
     }

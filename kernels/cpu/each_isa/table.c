@@ -146,6 +146,7 @@ const struct isa FOR_ISA(isa) = {
     .list_passing = FOR_ISA(list_passing),
     .list_lucky = FOR_ISA(list_lucky),
     .bound_kth = FOR_ISA(bound_kth),
+    .count_keys = FOR_ISA(count_keys),
     .weigh = FOR_ISA(weigh),
     .mask = FOR_ISA(mask),
     .peak_bits = peak_bits,
