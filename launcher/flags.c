@@ -209,8 +209,8 @@ const struct flag flags[] = {
     {"--plot", FLAGS_BENCH, TEXT, AT(bench.plot), "FILE",
      "Draw the result with gnuplot, as .png or .svg"},
     {"--scaling", FLAGS_BENCH, SWITCH, AT(bench.scaling), NULL, "Sweep rank counts and layouts"},
-    {"--layouts", FLAGS_BENCH, TEXT, AT(bench.layouts), "TPxPP,...",
-     "Which ones, such as 1x1,2x1,1x2"},
+    {"--layouts", FLAGS_BENCH, TEXT, AT(bench.layouts), "TPxPP[xDP],...",
+     "Which ones, such as 1x1,2x1,1x2,1x1x2"},
 
     {"--profile", FLAGS_PROFILE, SWITCH, AT(profile), NULL, "Print the time of each kind of op"},
 

@@ -55,11 +55,12 @@ def run(runner: Runner, *words: object) -> Json:
 
 
 def estimate(model: str, work: list[object], descriptions: list[Path], row: Json) -> Json:
-    layout = ("--ranks", row["n_ranks"], "--tp", row["tp"], "--pp", row["pp"])
+    layout = ("--dp", row["dp"], "--tp", row["tp"], "--pp", row["pp"])
     entries = []
     for hardware in descriptions:
         plan = run(launch.run, "plan", model, *layout, *work, "--hardware", hardware)
-        entries += [entry for entry in plan["estimates"]["layouts"] if entry["tp"] == row["tp"]]
+        listed = plan["estimates"]["layouts"] + plan["estimates"]["replica_layouts"]
+        entries += [e for e in listed if (e["dp"], e["tp"]) == (row["dp"], row["tp"])]
     keys = [f"{phase}_tok_s" for phase in PHASES]
     return {key: statistics.median(entry[key] for entry in entries) for key in keys}
 
@@ -86,7 +87,7 @@ def measure(setting: str, args: argparse.Namespace, plot: Path | None) -> list[R
 
 def table(rows: list[Row], phase: str) -> str:
     lines = [
-        f"| {phase.capitalize()} | TP x PP | Tokens/s | Over one rank | In communication "
+        f"| {phase.capitalize()} | TP x PP x DP | Tokens/s | Over one rank | In communication "
         "| Estimate | Estimate / measured |",
         "|---|---|--:|--:|--:|--:|--:|",
     ]

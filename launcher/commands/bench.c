@@ -3,9 +3,10 @@
 
 static bool check_scaling_flags(const struct options *o, struct error *err)
 {
-    if (o->job.layout.tp || o->job.layout.pp)
+    struct layout l = o->job.layout;
+    if (l.dp || l.tp || l.pp)
         return error_input(err, "--scaling sweeps layouts, and --%s fixes one; use --layouts",
-                           o->job.layout.tp ? "tp" : "pp");
+                           l.dp ? "dp" : l.tp ? "tp" : "pp");
     const char *other = o->bench.by_position ? "--by-position"
                         : o->bench.compare   ? "--compare"
                         : o->profile         ? "--profile"
@@ -19,7 +20,7 @@ static bool check_flags(const struct options *o, struct error *err)
     const struct bench_settings *s = &o->bench;
     struct workload w = o->workload;
     if (s->layouts && !s->scaling)
-        return error_input(err, "--layouts is for --scaling; add that, or use --tp and --pp");
+        return error_input(err, "--layouts is for --scaling; add that, or use --dp, --tp and --pp");
     if (s->by_position && o->job.layout.dp > 1)
         return error_input(err, "--by-position times the attention of rank 0, which with replicas "
                                 "lacks some of the sequences; drop --dp");

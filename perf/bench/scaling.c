@@ -29,7 +29,9 @@ static bool list_layouts(struct sweep *s, struct error *err)
     int32_t *host_ranks = memory_zeroed((size_t)n_hosts, sizeof *host_ranks);
     for (int32_t rank = 0; rank < n_ranks; rank++)
         host_ranks[comm_place_of_rank(s->comm, rank)->host]++;
-    scaling_layouts_choose(&s->layouts, host_ranks, n_hosts);
+    scaling_layouts_choose(&s->layouts, host_ranks, n_hosts, s->bench.workload.n_seqs);
+    if (s->is_rank_0 && s->bench.workload.n_seqs < n_ranks)
+        log_info("each replica needs a sequence, so a larger --seqs sweeps more replicas");
     free(host_ranks);
     return true;
 }
@@ -63,7 +65,7 @@ static bool start(struct sweep *s, struct error *err)
 static bool visit(struct sweep *s, struct scaling_row *row, struct error *err)
 {
     bool *is_member = memory_zeroed((size_t)comm_size(s->comm), sizeof *is_member);
-    for (int32_t i = 0; i < row->layout.tp * row->layout.pp; i++)
+    for (int32_t i = 0; i < scaling_row_ranks(row); i++)
         is_member[comm_place_at(s->comm, i)->world_rank] = true;
     struct comm *part = NULL;
     comm_open_part(&part, s->comm, is_member);
@@ -90,8 +92,8 @@ static bool run_rounds(struct sweep *s, struct error *err)
         bool is_done = s->is_rank_0 && (row->misfit || row->n_runs == n_rounds);
         if (comm_least(s->comm, !is_done) == 0)
             continue;
-        log_info("round %d of %d: TP %d x PP %d", i / s->layouts.n + 1, n_rounds, row->layout.tp,
-                 row->layout.pp);
+        log_info("round %d of %d: TP %d x PP %d x DP %d", i / s->layouts.n + 1, n_rounds, row->layout.tp,
+                 row->layout.pp, row->layout.dp);
         /* Later visits would repeat the first, except that a new layout may have warnings. */
         if (i > 0)
             log_set_level(warns && i < s->layouts.n ? LOG_WARNINGS : LOG_ERRORS);
@@ -109,7 +111,7 @@ bool bench_scaling(const struct bench *bench, struct comm *comm, struct error *e
     bool started = start(&s, err);
     for (int32_t i = 0; i < s.layouts.n; i++) {
         struct layout layout = s.rows[i].layout = s.layouts.all[i];
-        snprintf(s.rows[i].name, sizeof s.rows[i].name, "%dx%d", layout.tp, layout.pp);
+        snprintf(s.rows[i].name, sizeof s.rows[i].name, layout.dp > 1 ? "%dx%dx%d" : "%dx%d", layout.tp, layout.pp, layout.dp);
     }
     bool ok = started && run_rounds(&s, err);
     struct error later;

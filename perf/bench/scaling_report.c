@@ -17,11 +17,6 @@ struct report {
     struct buffer odd_rows;             /* the names of those whose logits differ from its own */
 };
 
-static int32_t count_ranks(const struct scaling_row *row)
-{
-    return row->layout.tp * row->layout.pp;
-}
-
 /* One phase of one row. All are 0 for a phase that is skipped, or a model that does not fit. */
 struct figures {
     double rate, speedup, efficiency, communication_share;
@@ -34,15 +29,15 @@ static struct figures figures_of(const struct report *r, const struct scaling_ro
         return (struct figures){0};
     double rate = median_of(row->rates[phase], row->n_runs);
     double speedup = rate / median_of(r->baseline->rates[phase], r->baseline->n_runs);
-    return (struct figures){rate, speedup, speedup * count_ranks(r->baseline) / count_ranks(row),
+    return (struct figures){rate, speedup, speedup * scaling_row_ranks(r->baseline) / scaling_row_ranks(row),
                             row->seconds[phase].communicating / row->seconds[phase].all};
 }
 
 static json_t *describe_row(const struct report *r, const struct scaling_row *row)
 {
     json_t *entry =
-        json_pack("{s:s, s:i, s:i, s:i, s:i, s:b, s:o*}", "layout", row->name, "tp", row->layout.tp,
-                  "pp", row->layout.pp, "n_ranks", count_ranks(row), "n_hosts", row->n_hosts,
+        json_pack("{s:s, s:i, s:i, s:i, s:i, s:i, s:b, s:o*}", "layout", row->name, "tp", row->layout.tp,
+                  "pp", row->layout.pp, "dp", row->layout.dp, "n_ranks", scaling_row_ranks(row), "n_hosts", row->n_hosts,
                   "fits", !row->misfit, "reason", row->misfit ? json_from_name(row->misfit) : NULL);
     if (row->misfit)
         return entry;
@@ -78,7 +73,7 @@ static bool print_json(const struct report *r, bool is_complete, struct error *e
 
 static void print_row(const struct report *r, const struct scaling_row *row)
 {
-    printf("%-7s%6d%6d", row->name, count_ranks(row), row->n_hosts);
+    printf("%-9s%6d%6d", row->name, scaling_row_ranks(row), row->n_hosts);
     if (row->misfit) {
         printf("  does not fit: %s\n", row->misfit);
         return;
@@ -95,7 +90,7 @@ static void print_row(const struct report *r, const struct scaling_row *row)
 
 static bool print_table(const struct report *r, struct error *err)
 {
-    printf("%-7s%6s%6s", "TPxPP", "ranks", "hosts");
+    printf("%-9s%6s%6s", "TPxPPxDP", "ranks", "hosts");
     for (enum phase phase = 0; phase < (int)N_BENCH_PHASES; phase++)
         if (bench_tokens(r->bench, phase) > 0)
             printf("%9s tok/s%12s%7s", phase_name(phase), "efficiency", "comm");
@@ -165,7 +160,7 @@ static bool draw(struct plot *plot, const struct report *r, struct error *err)
                   (double)(r->end - r->rows) - 0.4,
                   r->end - r->rows > 4 ? "rotate by 90 right" : "norotate");
     char *path = string_copy(r->bench->job.model.name);
-    plot_add_text(plot, string_format("%s by TP x PP; logits %.*s %s", basename(path), HASH_DIGITS,
+    plot_add_text(plot, string_format("%s by TP x PP x DP; logits %.*s %s", basename(path), HASH_DIGITS,
                                       digest_text(r->baseline->logits).text,
                                       r->odd_rows.size ? "NOT everywhere" : "in every layout"));
     free(path);
@@ -192,7 +187,7 @@ bool scaling_report(const struct bench *bench, const struct scaling_row *rows, i
 {
     struct report r = {bench, rows, rows};
     for (; r.end < rows + n_rows && (r.end->n_runs > 0 || r.end->misfit); r.end++)
-        if (!r.end->misfit && (!r.baseline || count_ranks(r.end) < count_ranks(r.baseline)))
+        if (!r.end->misfit && (!r.baseline || scaling_row_ranks(r.end) < scaling_row_ranks(r.baseline)))
             r.baseline = r.end;
     if (!r.baseline)
         return !is_complete || error_input(err, "the model fits in no layout; in %s: %s",

@@ -7,7 +7,7 @@
 /* What rank 0 knows of one layout. */
 struct scaling_row {
     struct layout layout;
-    char name[24]; /* such as "2x1" */
+    char name[36]; /* such as "2x1", or "2x1x4" for four replicas of that */
     int32_t n_hosts;
     char *misfit; /* why the model does not fit, or NULL */
 
@@ -21,6 +21,11 @@ struct scaling_row {
     struct digest logits;
     json_t *work, *ranks;
 };
+
+static inline int32_t scaling_row_ranks(const struct scaling_row *row)
+{
+    return row->layout.tp * row->layout.pp * row->layout.dp;
+}
 
 /* Collective over `part`, and a failure may be rank 0's alone. Loads the model, and adds one run of
  * each phase to the row, or all --repeats of them if loading is slow. The first visit starts with a

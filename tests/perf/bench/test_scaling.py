@@ -49,7 +49,9 @@ def hash_of_generate(toy, *sampling, seed=0):
 
 def test_every_row_has_the_hash_of_the_logits_that_generate_writes(toy, sweep):
     greedy = hash_of_generate(toy, "--temperature", 0)
-    assert column(sweep, "layout") == ["1x1", "2x1", "1x2", "4x1", "2x2", "1x4"]
+    assert column(sweep, "layout") == ["1x1", "2x1", "1x2", "1x1x2", "4x1", "2x2", "1x4", "2x1x2"]
+    assert column(sweep, "dp") == [1, 1, 1, 2, 1, 1, 1, 2]
+    assert column(sweep, "n_ranks") == [len(ranks) for ranks in column(sweep, "ranks")]
     assert set(column(sweep, "logits_sha256")) == {greedy} and sweep["same_logits"]
 
 
@@ -76,10 +78,10 @@ def test_figures_follow_from_the_runs_of_equal_ranks(sweep):
     assert len({rank["device"] for row in sweep["rows"] for rank in row["ranks"]}) == 1
     for phase in ("prefill", "decode"):
         rates = np.median(column(sweep, f"{phase}_runs_tok_s"), axis=1)
-        assert np.shape(column(sweep, f"{phase}_runs_tok_s")) == (6, 2)
+        assert np.shape(column(sweep, f"{phase}_runs_tok_s")) == (8, 2)
         efficiency = rates / rates[0] / column(sweep, "n_ranks")
         assert column(sweep, f"{phase}_efficiency") == pytest.approx(efficiency)
-        alone, *shares = column(sweep, f"{phase}_communication_share")
+        alone, *shares = [r[f"{phase}_communication_share"] for r in sweep["rows"] if r["dp"] == 1]
         assert alone == 0 and all(0 < share < 1 for share in shares)
 
 
@@ -119,7 +121,7 @@ def test_a_row_with_other_logits_is_named_after_the_table(tmp_path):
     first, second = (tmp_path / "cache/trellis-dist/digests").iterdir()
     shutil.copy(first, second)
     done = launch.run(command, 2, env=env)
-    assert done.returncode == 1 and "layout 1x2 differ from those of 1x1" in done.stderr
+    assert done.returncode == 1 and "layout 1x2, 1x1x2 differ from those of 1x1" in done.stderr
     hashes = [line.split()[-1] for line in done.stdout.splitlines()[1:4]]
     assert hashes[0] == hashes[1] != hashes[2]
 
@@ -130,7 +132,8 @@ def test_the_picture_shows_the_model_s_name_as_text(tmp_path):
     toy_llama.write(tmp_path / name)
     product.run("bench", tmp_path / name, *WORK, "--plot", "s.svg", ranks=2, cwd=tmp_path)
     texts = [text.strip() for text in ElementTree.parse(tmp_path / "s.svg").getroot().itertext()]
-    assert any(text.startswith(name) for text in texts) and {"1x1", "2x1", "1x2"} <= set(texts)
+    assert any(text.startswith(name) for text in texts) 
+    assert {"1x1", "2x1", "1x2", "1x1x2"} <= set(texts)
     assert {path.name for path in tmp_path.iterdir()} == {name, "s.svg"}
 
 
@@ -150,6 +153,7 @@ def test_a_plot_that_fails_loses_no_figure(toy, tmp_path):
     [
         (("--layouts", "1x1"), "--scaling"),
         (("--scaling", "--tp", 1), "--layouts"),
+        (("--scaling", "--dp", 1), "--dp fixes one"),
         (("--scaling", "--profile"), "--profile"),
         (("--scaling", "--warm-up", 1), "--warm-up"),
         (("--scaling", "--by-position", "c.json"), "--by-position"),
