@@ -34,6 +34,15 @@ static void size_steps(struct limits *limits, const struct job_settings *setting
         (int32_t)min_i64(asked ? asked : usual, (int64_t)limits->max_seqs * limits->max_positions);
 }
 
+struct limits job_limits_on(struct limits limits, const struct job_settings *settings,
+                            struct layout layout, bool on_gpus)
+{
+    if (on_gpus && limits.max_gpu_pages > 0)
+        limits.max_pages = limits.max_gpu_pages;
+    size_steps(&limits, settings, layout, on_gpus);
+    return limits;
+}
+
 bool job_limits(struct limits *limits, const struct job_settings *settings, struct layout layout,
                 int32_t n_seqs, int32_t n_positions, struct error *err)
 {
@@ -120,11 +129,10 @@ static void log_model(const struct job *job)
     cache_log(m);
 }
 
-static struct worker_setup own_setup(const struct job *job)
+static struct worker_setup own_setup(const struct job *job, struct layout layout)
 {
-    return model_worker_setup(&job->model, job->layout,
-                              comm_self(job->comm)->ordered_rank %
-                                  layout_replica_size(job->layout));
+    return model_worker_setup(&job->model, layout,
+                              comm_self(job->comm)->ordered_rank % layout_replica_size(layout));
 }
 
 /* Collective. */
@@ -142,14 +150,13 @@ static bool start(struct job *job, const struct job_work *work, struct error *er
     job->backend = device.backend;
     if (!has_device)
         return false;
-    if (device.is_gpu && limits.max_gpu_pages > 0)
-        limits.max_pages = limits.max_gpu_pages;
-    size_steps(&limits, job->settings, job->layout, device.is_gpu);
+    layout_choice_settle(job, &limits, work, device.is_gpu);
+    limits = job_limits_on(limits, job->settings, job->layout, device.is_gpu);
     log_model(job);
     job->replica_comm = comm;
     if (job->layout.dp > 1)
         comm_open_run(&job->replica_comm, comm, layout_replica_size(job->layout));
-    struct worker_setup setup = own_setup(job);
+    struct worker_setup setup = own_setup(job, job->layout);
     setup.comm = job->replica_comm;
     setup.backend = job->backend;
     setup.transport = device.transport;
@@ -196,9 +203,9 @@ static bool review_peaks(struct job *job, const struct job_work *work, bool ok, 
     return ok;
 }
 
-static bool has_own_files(const struct job *job, struct error *err)
+bool job_has_own_files(const struct job *job, struct layout layout, struct error *err)
 {
-    struct worker_setup setup = own_setup(job);
+    struct worker_setup setup = own_setup(job, layout);
     bool ok = source_begin_share(setup.source, &setup.plan, err);
     source_end_share(setup.source);
     return ok;
@@ -208,7 +215,7 @@ bool job_check_model(const struct job_settings *settings, struct comm *comm, str
 {
     struct job job = {settings, comm, {&settings->model}, settings->layout};
     bool ok = agree_on_model(&job, HUB_VOCABULARY, 0, err) &&
-              comm_agree(comm, has_own_files(&job, err), err);
+              comm_agree(comm, job_has_own_files(&job, job.layout, err), err);
     model_close(&job.model);
     return ok;
 }

@@ -6,6 +6,7 @@
 #define TRELLIS_ENGINE_START_JOB_H
 
 #include "engine/engine.h"
+#include "engine/start/layout_choice.h"
 #include "engine/start/model.h"
 
 struct job {
@@ -42,6 +43,11 @@ struct job_work {
     /* If set, every rank calls this in place of `run`, and drives its own worker: no engine is
      * opened and no step is posted. It must fail on every rank alike. */
     bool (*run_everywhere)(struct job *job, void *context, struct error *err);
+
+    /* If set, is called after `prepare` in a job of several ranks whose flags give no layout. The
+     * back end is open by then, and no weight is loaded. */
+    struct layout_choice (*choose_layout)(const struct job *job, struct rank_room room,
+                                          void *context);
 };
 
 /* Collective. Starts a job, does the work and shuts down. A failure of `run` is returned on rank 0
@@ -59,6 +65,13 @@ MUST_CHECK bool job_read_peaks(struct kv_scales *peaks, const struct job *job, b
 MUST_CHECK bool job_limits(struct limits *limits, const struct job_settings *settings,
                            struct layout layout, int32_t n_seqs, int32_t n_positions,
                            struct error *err);
+
+/* Completes the limits that a `prepare` gave, for the kind of device. */
+struct limits job_limits_on(struct limits limits, const struct job_settings *settings,
+                            struct layout layout, bool on_gpus);
+
+/* Whether this rank can open the weight files of its share in a layout. */
+MUST_CHECK bool job_has_own_files(const struct job *job, struct layout layout, struct error *err);
 
 /* The size of the largest stage that keeps every stage inside a host. */
 int32_t job_default_tp(const struct comm *comm);

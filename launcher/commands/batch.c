@@ -14,6 +14,7 @@
 #include "base/range.h"
 #include "comm/stop.h"
 #include "launcher/commands.h"
+#include "launcher/serving_layout.h"
 #include "serve/batch/run.h"
 #include "serve/batch/settings.h"
 #include "serve/batch/survey.h"
@@ -142,6 +143,14 @@ static bool prepare(struct limits *limits, const struct job *job, void *context,
     return false;
 }
 
+static struct layout_choice choose_layout(const struct job *job, struct rank_room room,
+                                          void *context)
+{
+    const struct batch_job *b = context;
+    return serving_layout_choose(job, room, &b->options->service,
+                                 b->plan.n_requests - b->n_resumed);
+}
+
 static bool settle_record(struct batch_job *b, const struct job *job, struct error *err)
 {
     const struct batch_origins *origins = &b->survey.origins;
@@ -234,7 +243,8 @@ static bool share_outcome(struct batch_job *b, struct comm *comm, bool ok, struc
 bool command_batch(const struct options *o, struct comm *comm, struct error *err)
 {
     struct batch_job b = {.options = o};
-    struct job_work work = {SERVICE_TEXT_USES, .prepare = prepare, .run = run, .context = &b};
+    struct job_work work = {SERVICE_TEXT_USES, .prepare = prepare, .run = run, .context = &b,
+                            .choose_layout = choose_layout};
     bool is_rank_0 = comm_self(comm)->world_rank == 0;
     comm_relay_stops(comm);
     bool ok = comm_agree(comm,

@@ -12,6 +12,7 @@
 #include "comm/stop.h"
 #include "engine/start/model_text.h"
 #include "launcher/commands.h"
+#include "launcher/serving_layout.h"
 #include "serve/http/listener.h"
 #include "serve/http/server.h"
 #include "serve/openai/tokenizer_info.h"
@@ -88,6 +89,13 @@ static bool prepare(struct limits *limits, const struct job *job, void *context,
     return ok;
 }
 
+static struct layout_choice choose_layout(const struct job *job, struct rank_room room,
+                                          void *context)
+{
+    const struct serving *s = context;
+    return serving_layout_choose(job, room, &s->options->service, 0);
+}
+
 static bool announce(struct serving *s, const struct job *job, struct error *err)
 {
     const struct options *o = s->options;
@@ -140,7 +148,8 @@ bool command_serve(const struct options *o, struct comm *comm, struct error *err
                                      .max_queue = o->max_queue,
                                      .client_timeout_s = o->client_timeout_s,
                                      .rank_timeout_s = o->timeout_s}};
-    struct job_work work = {SERVICE_TEXT_USES, .prepare = prepare, .run = run, .context = &s};
+    struct job_work work = {SERVICE_TEXT_USES, .prepare = prepare, .run = run, .context = &s,
+                            .choose_layout = choose_layout};
     comm_relay_stops(comm);
     sigaction(SIGINT, &(struct sigaction){.sa_handler = on_interrupt, .sa_flags = SA_RESTART},
               NULL);

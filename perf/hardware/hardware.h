@@ -71,6 +71,10 @@ MUST_CHECK bool hardware_measure(struct hardware *out, struct backend *backend, 
 MUST_CHECK bool hardware_find(struct hardware *out, const char *argument, double memory_share,
                               struct error *err);
 
+/* Rough rates for an open back end, with no measuring: the preset of its GPU, or else round
+ * figures. They serve to compare layouts, and the description has no memory. */
+struct hardware hardware_guess(const struct backend *backend, bool is_gpu, int32_t ranks_per_host);
+
 json_t *hardware_to_json(const struct hardware *h);
 MUST_CHECK bool hardware_write(const struct hardware *h, const char *path, struct error *err);
 MUST_CHECK bool hardware_read(struct hardware *out, const char *path, struct error *err);

@@ -1,5 +1,7 @@
-/* From --hardware to a description: a file, or a preset made of a data sheet and assumptions. */
+/* From --hardware to a description: a file, or a preset made of a data sheet and assumptions. A
+ * starting job guesses its own description. */
 #include <stdio.h>
+#include <string.h>
 #include <strings.h>
 
 #include "base/file.h"
@@ -76,4 +78,46 @@ bool hardware_find(struct hardware *out, const char *argument, double memory_sha
                 argument, keys.data);
     buffer_close(&keys);
     return false;
+}
+
+/* A core of a recent x86 server, at about half of what doctor measures on a Zen 5 that has its host
+ * to itself. A gather includes the usual wait for the slower rank. The hosts are joined by 10 Gbit
+ * Ethernet. */
+static const struct {
+    double bytes_per_s, int8_multiply_adds_per_s, multiply_adds_per_s, values_per_s;
+    double bus_bytes_per_s, bus_bytes_per_core_s; /* a host's bus grows slowly with its cores */
+    struct link_speed inside_host, between_hosts;
+} usual_core = {15e9, 150e9, 70e9, 4e9, 30e9, 3e9, {5e-6, 4e9}, {30e-6, 1e9}};
+
+static struct hardware guess_cpu(int32_t n_threads, int32_t ranks_per_host)
+{
+    double bus =
+        usual_core.bus_bytes_per_s + usual_core.bus_bytes_per_core_s * n_threads * ranks_per_host;
+    struct hardware h = {.rank_bytes_per_s = fmin(usual_core.bytes_per_s * n_threads, bus),
+                         .host_bytes_per_s = bus,
+                         .crowded_multiply_share = 1,
+                         .values_per_s = usual_core.values_per_s * n_threads,
+                         .inside_host = usual_core.inside_host,
+                         .between_hosts = usual_core.between_hosts,
+                         .ranks_per_port = ranks_per_host};
+    for (enum hardware_kernel i = 0; i < N_HARDWARE_KERNELS; i++) {
+        double rate = i <= KERNEL_LINEAR_INT4 ? usual_core.int8_multiply_adds_per_s
+                                              : usual_core.multiply_adds_per_s;
+        h.kernels[i] = (struct kernel_speed){h.rank_bytes_per_s, rate * n_threads, 0.5};
+    }
+    return h;
+}
+
+/* A GPU that has no preset is taken for the last, which has no NVLink. */
+struct hardware hardware_guess(const struct backend *backend, bool is_gpu, int32_t ranks_per_host)
+{
+    const struct data_sheet *sheet = sheets;
+    while (sheet + 1 < sheets + COUNT_OF(sheets) && !strcasestr(backend->description, sheet->key))
+        sheet++;
+    struct hardware h =
+        is_gpu ? hardware_of(sheet, 0) : guess_cpu(backend->n_threads, ranks_per_host);
+    h.ranks_per_host = ranks_per_host;
+    if (is_gpu)
+        h.host_bytes_per_s = h.rank_bytes_per_s * ranks_per_host;
+    return h;
 }

@@ -54,7 +54,7 @@ def test_a_server_reports_clipping_while_it_runs(clipping, ranks, pp):
 def test_a_batchs_summary_reports_clipping(clipping, tmp_path):
     def summary(name, *flags):
         (tmp_path / name).mkdir()
-        return batches.Batch(tmp_path / name, batches.mixed(3)).run(*flags, ranks=2)
+        return batches.Batch(tmp_path / name, batches.mixed(3)).run(*flags, "--tp", 2, ranks=2)
 
     assert summary("clips", *clipping)["kv_cache_clipping_ratio"] > 1
     assert summary("follows the advice", *FP8)["kv_cache_clipping_ratio"] == 0

@@ -122,7 +122,7 @@ def test_generate_uses_the_gpus_that_slurm_gives(cluster, folder):
 def submit_batch(cluster, folder, requests, *flags, script="batch.sh", **given):
     batch = batches.Batch(folder, requests)
     files = {"MODEL": "builtin", "INPUT": batch.input, "OUTPUT": batch.output}
-    flags += ("--max-num-seqs", 2, "--drain-seconds", 0)
+    flags += ("--max-num-seqs", 2, "--drain-seconds", 0, "--dp", 1)
     return batch, cluster.submit(script, folder, *CPU, *flags, **files | given)
 
 

@@ -99,7 +99,7 @@ def serve(case: Case) -> None:
     words = ["serve", models.write(stage, shape), *product.DUMMY, "--address-file", address]
     words += ["--host", "127.0.0.1", "--port", 0, "--api-key", key, "--max-model-len", 512]
     # With prefix caching, the load would reuse what its requests computed alone.
-    words += ["--max-num-seqs", n_clients, "--no-enable-prefix-caching"]
+    words += ["--max-num-seqs", n_clients, "--no-enable-prefix-caching", "--dp", 1]
     server = product.start(case, words, product.Launch(stage.machine.n_gpus))
     case.wait_until(address.exists, server, "it listened")
     with stage.case("load"):

@@ -12,7 +12,7 @@ from support import batches, drill, launch, open_mpi, product, serving, two_host
 
 HOST = socket.gethostname()[:63]
 # A server is unhealthy from 2 s of silence until it ends at 4.8 s, which its client must not miss.
-FLAGS = ["--device", "cpu", "--threads", 1, "--timeout", 8]
+FLAGS = ["--device", "cpu", "--threads", 1, "--timeout", 8, "--dp", 1]
 QUICK = [batches.request(f"quick{i}", f"The model {i}") for i in range(3)]
 ENDLESS = batches.request("endless", **batches.ENDLESS)
 SHORTENED = batches.request("endless")

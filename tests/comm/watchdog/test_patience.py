@@ -43,7 +43,7 @@ def test_a_long_prefill(tmp_path, env):
 def test_an_idle_server_whose_heartbeats_go_through_mpi(tmp_path):
     script = f'"$@" & until [ -e "$0" ]; do sleep 0.1; done; sleep {2 * TIMEOUT_S}'
     address = tmp_path / "address"
-    words = ["serve", "builtin", "--port", 0, "--address-file", address, *FLAGS]
+    words = ["serve", "builtin", "--port", 0, "--address-file", address, "--pp", 2, *FLAGS]
     line = two_hosts.command_line([product.BINARY, *words])
     command = ["sh", "-c", f"{script}; kill -USR1 $!; wait $!", address, *line]
     done = two_hosts.run_on_n1(command, env=BEATS_OVER_MPI)

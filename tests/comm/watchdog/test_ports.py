@@ -25,7 +25,7 @@ def ports_of(pid):
 def other_ports(home, version, ranks=2, **variables):
     """Each rank's, but for the server's own, once a request has passed through MPI."""
     env = open_mpi.environment(version) | {"HOME": home, "OMPI_MCA_pml": None} | variables
-    with serving.serve("--transport", "mpi", ranks=ranks, env=env) as server:
+    with serving.serve("--transport", "mpi", "--dp", 1, ranks=ranks, env=env) as server:
         assert server.complete(prompt="Once", max_tokens=2)["usage"]["completion_tokens"] == 2
         found = [ports_of(server.pid(rank)) for rank in range(ranks or 1)]
     found[0].remove(server.port)

@@ -20,7 +20,7 @@ def test_seeded_sampling_on_two_gpus_continues_that_of_one(tmp_path):
 
     batch = Batch(tmp_path / "two", REQUESTS)
     batch.output.write_bytes(want.output.read_bytes().splitlines(keepends=True)[0])
-    summary = batch.run(*SMALL, ranks=2, **ON_GPUS)
+    summary = batch.run(*SMALL, "--tp", 2, ranks=2, **ON_GPUS)
     assert summary["resumed_from"] == 1 and len(summary["ranks"]) == 2
     assert all(rank["device"].startswith("cuda") for rank in summary["ranks"])
     assert batch.answers() == want.answers()

@@ -39,7 +39,8 @@ def test_kills_at_random_moments_on_changing_ranks_lose_and_repeat_nothing(tmp_p
     seed = random.randrange(2**32)
     print("seed", seed)
     rng, kept = random.Random(seed), b""
-    for ranks, flags in [(2, ()), (None, ()), (3, ("--pp", 3)), (None, ()), (2, ("--pp", 2))]:
+    layouts = [(2, ("--tp", 2)), (None, ()), (3, ("--pp", 3)), (None, ()), (2, ("--pp", 2))]
+    for ranks, flags in layouts:
         target = min(batch.count_lines() + rng.randint(2, 20), len(REQUESTS))
         with batch.started(*ROOMY, "--max-num-seqs", 3, *flags, ranks=ranks) as job:
             batch.wait_for_lines(target, job)
@@ -123,7 +124,7 @@ def test_a_full_disk_keeps_whole_lines_and_says_so(tmp_path, undisturbed):
 def test_a_signal_ends_all_ranks_with_75_though_a_request_never_ends(tmp_path, number, rank):
     batch = Batch(tmp_path, [request("endless", **ENDLESS), *FEW])
     drain_s = 0.1 if number == signal.SIGUSR1 else 1000
-    with batch.started(*ROOMY, "--drain-seconds", drain_s, ranks=2) as job:
+    with batch.started(*ROOMY, "--drain-seconds", drain_s, "--tp", 2, ranks=2) as job:
         batch.wait_for_lines(12, job)
         os.kill(job.pid if rank is None else batches.rank_pids(job)[rank], number)
         out, log = job.communicate(timeout=PATIENCE_S)
@@ -135,7 +136,7 @@ def test_a_signal_ends_all_ranks_with_75_though_a_request_never_ends(tmp_path, n
 
 def test_sigterm_to_mpirun_does_not_look_like_success(tmp_path):
     batch = Batch(tmp_path, [request("endless", **ENDLESS), *FEW])
-    with batch.started(*ROOMY, ranks=2) as job:
+    with batch.started(*ROOMY, "--tp", 2, ranks=2) as job:
         batch.wait_for_lines(12, job)
         job.terminate()
         job.communicate(timeout=PATIENCE_S)

@@ -10,10 +10,11 @@ from support.serving import ENDLESS, LONG_CONTEXT, cpu_seconds, raw_post, read_r
 
 # No rank of a healthy job is silent for so long, even on a busy machine.
 TIMEOUT_S = 6
+TP = ("--tp", 2)
 
 
 def test_idle_ranks_sleep_and_outlive_the_timeout():
-    with serving.serve("--timeout", TIMEOUT_S, ranks=2) as server:
+    with serving.serve("--timeout", TIMEOUT_S, *TP, ranks=2) as server:
         before = [cpu_seconds(server.pid(rank)) for rank in range(2)]
         time.sleep(TIMEOUT_S + 1)
         assert all(cpu_seconds(server.pid(rank)) - before[rank] < 1 for rank in range(2))
@@ -24,7 +25,7 @@ def test_idle_ranks_sleep_and_outlive_the_timeout():
 @pytest.mark.parametrize(("number", "rank"), [(signal.SIGTERM, 1), (signal.SIGINT, 0)])
 def test_a_signal_to_any_rank_gives_clients_an_error_and_ends_the_job(number, rank):
     with (
-        serving.serve(*LONG_CONTEXT, ranks=2) as server,
+        serving.serve(*LONG_CONTEXT, *TP, ranks=2) as server,
         server.send(raw_post(ENDLESS)) as whole,
         server.send(raw_post(ENDLESS | {"stream": True})) as streamed,
     ):
@@ -52,7 +53,7 @@ def test_sigusr1_refuses_new_requests_and_finishes_the_others():
 
 
 def test_health_follows_a_rank_that_falls_silent_and_comes_back():
-    with serving.serve("--timeout", 300, ranks=2) as server:
+    with serving.serve("--timeout", 300, *TP, ranks=2) as server:
         os.kill(server.pid(1), signal.SIGSTOP)
         serving.wait_until(lambda: server.fetch("/health")[0] == 503)
         os.kill(server.pid(1), signal.SIGCONT)
@@ -62,7 +63,7 @@ def test_health_follows_a_rank_that_falls_silent_and_comes_back():
 
 def test_a_job_that_is_suspended_as_a_whole_goes_on():
     with (
-        serving.serve(*LONG_CONTEXT, "--timeout", TIMEOUT_S, ranks=2) as server,
+        serving.serve(*LONG_CONTEXT, "--timeout", TIMEOUT_S, *TP, ranks=2) as server,
         server.send(raw_post(ENDLESS)),
     ):
         server.wait_for(sequences_running=1)
