@@ -15,7 +15,7 @@ static int32_t usual_host_pages(const struct job *job, struct layout layout)
 {
     struct worker_setup whole =
         model_worker_setup(&job->model, (struct layout){.tp = 1, .pp = 1}, 0);
-    int64_t n_here = ceil_div(comm_self(job->comm)->n_local_ranks, (int64_t)layout.tp * layout.pp);
+    int64_t n_here = ceil_div(comm_self(job->comm)->n_local_ranks, layout_replica_size(layout));
     int64_t bytes =
         min_i64(HOST_CACHE_BYTES, memory_available_bytes() / HOST_CACHE_DIVISOR / n_here);
     return (int32_t)min_i64(bytes / (worker_bytes_per_token(&whole) * PAGE_TOKENS), MOST_PAGES);

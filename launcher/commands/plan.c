@@ -46,13 +46,13 @@ static void print_model(const char *name, struct worker_setup s, const json_t *r
 {
     struct layout l = s.plan.layout;
     const char *each = l.dp > 1 ? " in each replica" : "";
-    printf("%s: DP %d x TP %d x PP %d, %s weights, %s KV cache\n", name, l.dp, l.tp, l.pp,
+    printf("%s: %s, %s weights, %s KV cache\n", name, layout_text(l).text,
            dtype_name(source_matrix_type(s.source)), dtype_name(cache_usual_type(&s.kv)));
     if (s.kv.profile)
         printf("Low-rank profile: %s\n", s.kv.profile->name);
     cache_print_exceptions(&s.kv);
     for (int32_t rank = 0; rank < c->n_ranks; rank++) {
-        s.plan = plan_make(s.config, l, rank % (l.tp * l.pp));
+        s.plan = plan_make(s.config, l, rank % layout_replica_size(l));
         size_t n_files = json_array_size(print_rank(json_array_get(ranks, (size_t)rank)));
         if (n_files > 0)
             printf(" in %zu file%s", n_files, n_files == 1 ? "" : "s");
@@ -69,13 +69,16 @@ static bool report_model(const struct options *o, struct worker_setup s, const s
 {
     const struct cluster *c = e->cluster;
     struct layout l = s.plan.layout;
-    int32_t n_each = l.tp * l.pp;
+    int32_t n_each = layout_replica_size(l);
     int64_t *rank_bytes = memory_zeroed((size_t)n_each, sizeof *rank_bytes);
     struct memory_fit fit = cluster_fit(rank_bytes, c, s);
     json_t *ranks = json_array();
     for (int32_t rank = 0; rank < c->n_ranks; rank++) {
         s.plan = plan_make(s.config, l, rank % n_each);
-        add_rank(ranks, rank_map_entry(&s, rank), rank_bytes[rank % n_each]);
+        json_t *entry = rank_map_entry(&s, rank);
+        if (l.dp > 1)
+            json_object_set_new(entry, "replica", json_integer(rank / n_each));
+        add_rank(ranks, entry, rank_bytes[rank % n_each]);
     }
     free(rank_bytes);
     if (o->json)

@@ -24,7 +24,7 @@ struct scaling_row {
 
 static inline int32_t scaling_row_ranks(const struct scaling_row *row)
 {
-    return row->layout.tp * row->layout.pp * row->layout.dp;
+    return layout_replica_size(row->layout) * row->layout.dp;
 }
 
 /* Collective over `part`, and a failure may be rank 0's alone. Loads the model, and adds one run of

@@ -73,7 +73,7 @@ struct memory_fit cluster_fit(int64_t *rank_bytes, const struct cluster *c, stru
     struct memory_fit fit = {.limits = s.limits, .cache_tokens = INT64_MAX};
     struct plan costed = s.plan;
     int64_t bytes = 0;
-    for (int32_t rank = 0; rank < s.plan.layout.tp * s.plan.layout.pp; rank++) {
+    for (int32_t rank = 0; rank < layout_replica_size(s.plan.layout); rank++) {
         s.plan = plan_make(s.config, s.plan.layout, rank);
         if (rank == 0 || !dry_run_is_alike(&s, &costed)) {
             costed = s.plan;

@@ -37,7 +37,7 @@ struct requests {
 /* A step in flight keeps one stage's ranks busy, and the other replicas are as busy as this one. */
 static struct hardware speeds_with(const struct pipeline *p, int32_t n_in_flight)
 {
-    int32_t n_used = min_i32(p->per_host, p->n_replicas * p->layout.tp * p->layout.pp);
+    int32_t n_used = min_i32(p->per_host, p->n_replicas * layout_replica_size(p->layout));
     int32_t n_here = max_i32(min_i32(p->layout.tp, n_used),
                              (int32_t)ceil_div((int64_t)n_used * n_in_flight, p->layout.pp));
     return hardware_when_busy(p->hardware, p->n_replicas * n_in_flight * p->layout.tp, n_here);
@@ -175,7 +175,7 @@ static double decode_seconds(const struct pipeline *p, struct workload w)
 /* The first rank of the replica that lies across the most hosts, which is taken to end last. */
 static int32_t find_slowest_replica(const struct pipeline *p)
 {
-    int32_t size = p->layout.tp * p->layout.pp, n_fewest = (int32_t)ceil_div(size, p->per_host);
+    int32_t size = layout_replica_size(p->layout), n_fewest = (int32_t)ceil_div(size, p->per_host);
     for (int32_t first = 0; first < p->n_replicas * size; first += size)
         if (ceil_div(first % p->per_host + size, p->per_host) > n_fewest)
             return first;

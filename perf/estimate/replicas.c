@@ -107,7 +107,9 @@ struct layout_choice replicas_choose(const struct layout_choice *candidates, int
     struct judge j = {job, room, demand, hardware_guess(job->backend, room.is_gpu, room.per_host)};
     if (room.is_gpu && job->settings->device.allow_mixed_gpus)
         return because(*single, "replicas on mixed GPUs could answer differently");
-    if (n_candidates < 2 || !has_enough_requests(&j, single + 1))
+    if (n_candidates < 2)
+        return because(*single, "--max-num-seqs or --kv-cache-tokens is too small to divide");
+    if (!has_enough_requests(&j, single + 1))
         return because(*single, "too few sequences would run at once for replicas");
 
     bool is_whole = false, any_fits = false;

@@ -48,7 +48,7 @@ def test_any_layout_flag_turns_the_choice_off(tmp_path, flags):
         (("--kv-cache-tokens", 512), "cache"),  # half of it would shorten the context
         (("--kv-cache-tokens", 512, "--max-model-len", 512), "cache"),
         (("--kv-cache-tokens", 4096), "cache"),
-        (("--max-num-seqs", 1), "too few"),
+        (("--max-num-seqs", 1), "--max-num-seqs"),
         (("--max-num-seqs", 7), "too few"),
     ],
 )

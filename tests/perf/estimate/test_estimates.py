@@ -225,6 +225,7 @@ def test_every_replica_holds_what_a_job_of_its_size_would(plan):
     flags = ("plan", plan.folder, "--tp", 2, "--pp", 2, "--rank-memory-gib", 1, "--max-num-seqs")
     one, three = product.result(*flags, 2), product.result(*flags, 6, "--dp", 3)
     assert shares(three) == 3 * shares(one) and three["dp"] == 3
+    assert [rank["replica"] for rank in three["ranks"]] == [0] * 4 + [1] * 4 + [2] * 4
     assert three["cache_tokens"] == one["cache_tokens"]
     assert "2 sequences of 4096 tokens in each replica" in product.run(*flags, 6, "--dp", 3).stdout
 
