@@ -214,7 +214,7 @@ const struct flag flags[] = {
 
     {"--profile", FLAGS_PROFILE, SWITCH, AT(profile), NULL, "Print the time of each kind of op"},
 
-    {"--dp", FLAGS_LAYOUT, INT32, AT(job.layout.dp), "N", "Replicas of the model, each of --tp x --pp ranks (1)",
+    {"--dp", FLAGS_LAYOUT, INT32, AT(job.layout.dp), "N", "Replicas of the model, each of --tp x --pp ranks (1; batch and serve choose)",
      1, MAX_RANKS, .alias = "--data-parallel-size"},
     {"--tp", FLAGS_LAYOUT, INT32, AT(job.layout.tp), "N", "Ranks that share each layer (those of a host)",
      1, MAX_RANKS, .alias = "--tensor-parallel-size"},

@@ -132,7 +132,7 @@ def test_the_picture_shows_the_model_s_name_as_text(tmp_path):
     toy_llama.write(tmp_path / name)
     product.run("bench", tmp_path / name, *WORK, "--plot", "s.svg", ranks=2, cwd=tmp_path)
     texts = [text.strip() for text in ElementTree.parse(tmp_path / "s.svg").getroot().itertext()]
-    assert any(text.startswith(name) for text in texts) 
+    assert any(text.startswith(name) for text in texts)
     assert {"1x1", "2x1", "1x2", "1x1x2"} <= set(texts)
     assert {path.name for path in tmp_path.iterdir()} == {name, "s.svg"}
 
