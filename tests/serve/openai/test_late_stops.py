@@ -18,10 +18,10 @@ BURDEN = {"prompt": [*range(100, 500)], "max_tokens": 1, "n": 8, "stream": True}
 BURDEN |= {"echo": True, "logprobs": 20}
 
 
-@pytest.fixture(scope="module", params=[1, 2], ids=["one rank", "two stages"])
+@pytest.fixture(scope="module", params=[None, "--pp", "--dp"])
 def server(request):
-    ranks = request.param if request.param > 1 else None
-    with serving.serve(*LONG_CONTEXT, "--pp", request.param, ranks=ranks) as running:
+    layout, ranks = ((request.param, 2), 2) if request.param else ((), None)
+    with serving.serve(*LONG_CONTEXT, *layout, ranks=ranks) as running:
         running.stream(**BURDEN)
         yield running
 
