@@ -6,7 +6,9 @@ static bool check_scaling_flags(const struct options *o, struct error *err)
     struct layout l = o->job.layout;
     if (l.dp || l.tp || l.pp)
         return error_input(err, "--scaling sweeps layouts, and --%s fixes one; use --layouts",
-                           l.dp ? "dp" : l.tp ? "tp" : "pp");
+                           l.dp   ? "dp"
+                           : l.tp ? "tp"
+                                  : "pp");
     const char *other = o->bench.by_position ? "--by-position"
                         : o->bench.compare   ? "--compare"
                         : o->profile         ? "--profile"

@@ -92,8 +92,8 @@ static bool run_rounds(struct sweep *s, struct error *err)
         bool is_done = s->is_rank_0 && (row->misfit || row->n_runs == n_rounds);
         if (comm_least(s->comm, !is_done) == 0)
             continue;
-        log_info("round %d of %d: TP %d x PP %d x DP %d", i / s->layouts.n + 1, n_rounds, row->layout.tp,
-                 row->layout.pp, row->layout.dp);
+        log_info("round %d of %d: TP %d x PP %d x DP %d", i / s->layouts.n + 1, n_rounds,
+                 row->layout.tp, row->layout.pp, row->layout.dp);
         /* Later visits would repeat the first, except that a new layout may have warnings. */
         if (i > 0)
             log_set_level(warns && i < s->layouts.n ? LOG_WARNINGS : LOG_ERRORS);
@@ -111,7 +111,8 @@ bool bench_scaling(const struct bench *bench, struct comm *comm, struct error *e
     bool started = start(&s, err);
     for (int32_t i = 0; i < s.layouts.n; i++) {
         struct layout layout = s.rows[i].layout = s.layouts.all[i];
-        snprintf(s.rows[i].name, sizeof s.rows[i].name, layout.dp > 1 ? "%dx%dx%d" : "%dx%d", layout.tp, layout.pp, layout.dp);
+        snprintf(s.rows[i].name, sizeof s.rows[i].name, layout.dp > 1 ? "%dx%dx%d" : "%dx%d",
+                 layout.tp, layout.pp, layout.dp);
     }
     bool ok = started && run_rounds(&s, err);
     struct error later;

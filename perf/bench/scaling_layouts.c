@@ -45,10 +45,11 @@ bool scaling_layouts_parse(struct scaling_layouts *l, const char *text, int32_t 
         layout.pp = read_factor(&at, 0);
         layout.dp = read_factor(&at, 1);
         if (layout.tp == 0 || layout.pp == 0 || layout.dp == 0 || at != item + n_chars)
-            return error_input(err,
-                               "--layouts holds \"%.*s\", which is not TPxPP or TPxPPxDP; write a list "
-                               "such as 1x1,2x1,1x2,1x1x2",
-                               n_chars, item);
+            return error_input(
+                err,
+                "--layouts holds \"%.*s\", which is not TPxPP or TPxPPxDP; write a list "
+                "such as 1x1,2x1,1x2,1x1x2",
+                n_chars, item);
         if ((int64_t)layout.tp * layout.pp > n_ranks / layout.dp)
             return error_input(err,
                                "--layouts holds %.*s, and the job has only %d rank%s; start "

@@ -19,6 +19,7 @@ MUST_CHECK bool scaling_layouts_parse(struct scaling_layouts *l, const char *tex
  * inside the first host, then 1, 2, 4, ... whole hosts, and all of them. Each count gets stages as
  * wide as a host and half as wide; on one or two hosts also a single stage, and on one host a stage
  * for each rank. It also gets up to max_dp replicas of a host, of half a host and of one rank. */
-void scaling_layouts_choose(struct scaling_layouts *l, const int32_t *host_ranks, int32_t n_hosts, int32_t max_dp);
+void scaling_layouts_choose(struct scaling_layouts *l, const int32_t *host_ranks, int32_t n_hosts,
+                            int32_t max_dp);
 
 #endif

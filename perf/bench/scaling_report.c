@@ -29,16 +29,18 @@ static struct figures figures_of(const struct report *r, const struct scaling_ro
         return (struct figures){0};
     double rate = median_of(row->rates[phase], row->n_runs);
     double speedup = rate / median_of(r->baseline->rates[phase], r->baseline->n_runs);
-    return (struct figures){rate, speedup, speedup * scaling_row_ranks(r->baseline) / scaling_row_ranks(row),
+    return (struct figures){rate, speedup,
+                            speedup * scaling_row_ranks(r->baseline) / scaling_row_ranks(row),
                             row->seconds[phase].communicating / row->seconds[phase].all};
 }
 
 static json_t *describe_row(const struct report *r, const struct scaling_row *row)
 {
     json_t *entry =
-        json_pack("{s:s, s:i, s:i, s:i, s:i, s:i, s:b, s:o*}", "layout", row->name, "tp", row->layout.tp,
-                  "pp", row->layout.pp, "dp", row->layout.dp, "n_ranks", scaling_row_ranks(row), "n_hosts", row->n_hosts,
-                  "fits", !row->misfit, "reason", row->misfit ? json_from_name(row->misfit) : NULL);
+        json_pack("{s:s, s:i, s:i, s:i, s:i, s:i, s:b, s:o*}", "layout", row->name, "tp",
+                  row->layout.tp, "pp", row->layout.pp, "dp", row->layout.dp, "n_ranks",
+                  scaling_row_ranks(row), "n_hosts", row->n_hosts, "fits", !row->misfit, "reason",
+                  row->misfit ? json_from_name(row->misfit) : NULL);
     if (row->misfit)
         return entry;
     for (enum phase phase = 0; phase < (int)N_BENCH_PHASES; phase++) {
@@ -160,8 +162,8 @@ static bool draw(struct plot *plot, const struct report *r, struct error *err)
                   (double)(r->end - r->rows) - 0.4,
                   r->end - r->rows > 4 ? "rotate by 90 right" : "norotate");
     char *path = string_copy(r->bench->job.model.name);
-    plot_add_text(plot, string_format("%s by TP x PP x DP; logits %.*s %s", basename(path), HASH_DIGITS,
-                                      digest_text(r->baseline->logits).text,
+    plot_add_text(plot, string_format("%s by TP x PP x DP; logits %.*s %s", basename(path),
+                                      HASH_DIGITS, digest_text(r->baseline->logits).text,
                                       r->odd_rows.size ? "NOT everywhere" : "in every layout"));
     free(path);
     buffer_format(script, "\n");
@@ -187,7 +189,8 @@ bool scaling_report(const struct bench *bench, const struct scaling_row *rows, i
 {
     struct report r = {bench, rows, rows};
     for (; r.end < rows + n_rows && (r.end->n_runs > 0 || r.end->misfit); r.end++)
-        if (!r.end->misfit && (!r.baseline || scaling_row_ranks(r.end) < scaling_row_ranks(r.baseline)))
+        if (!r.end->misfit &&
+            (!r.baseline || scaling_row_ranks(r.end) < scaling_row_ranks(r.baseline)))
             r.baseline = r.end;
     if (!r.baseline)
         return !is_complete || error_input(err, "the model fits in no layout; in %s: %s",

@@ -54,4 +54,6 @@ static void test_bad_lists_are_named(void)
 }
 
 TEST_MAIN(TEST(test_one_host_is_swept_in_powers_of_two_and_whole),
-          TEST(test_further_hosts_join_whole), TEST(test_replicas_are_swept_as_far_as_there_are_sequences), TEST(test_bad_lists_are_named))
+          TEST(test_further_hosts_join_whole),
+          TEST(test_replicas_are_swept_as_far_as_there_are_sequences),
+          TEST(test_bad_lists_are_named))
