@@ -82,7 +82,8 @@ SHARED_INLINE uint64_t mass_joined(struct split_mass mass)
 }
 
 /* Each token has 64 bits of noise, and less is luckier. The high half takes only 32-bit arithmetic,
- * so that a pass over a row is quick, and settles nearly every comparison. */
+ * so that a pass over a row is quick, and it settles every comparison, because each step of
+ * it can be undone and so no two ids share it. */
 SHARED_INLINE uint64_t noise_stream(const struct sample_row *row)
 {
     return random_bits((uint64_t)row->noise_key[1] << 32 | row->noise_key[0], 0);

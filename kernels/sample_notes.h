@@ -158,16 +158,16 @@ SHARED_INLINE void tops_add(struct tops *tops, struct candidate token, int32_t m
 /* Keeps the records of all the tokens that it is given, in whatever order they come. */
 SHARED_INLINE void records_add(struct records *r, struct candidate token, uint64_t stream)
 {
-    uint64_t noise = noise_of(stream, token.id);
+    uint32_t noise = noise_high(stream, token.id);
     int32_t at = r->n;
     while (at > 0 && comes_before(token, r->tokens[at - 1]))
         at--;
-    if (at == MAX_RECORDS || (at > 0 && noise_of(stream, r->tokens[at - 1].id) <= noise))
+    if (at == MAX_RECORDS || (at > 0 && noise_high(stream, r->tokens[at - 1].id) <= noise))
         return;
     int32_t n = at;
     for (int32_t i = at; i < r->n; i++) {
         struct candidate later = r->tokens[i];
-        if (noise_of(stream, later.id) < noise) {
+        if (noise_high(stream, later.id) < noise) {
             r->tokens[n++] = token;
             token = later;
         }

@@ -60,6 +60,16 @@ static void find_tops(const struct row *r, int32_t first)
         tops_add(&r->state->best.tops, token_at(r->tokens, listed[i]), most);
 }
 
+static struct token_edit edit_at(const struct row *r, int32_t i)
+{
+    return ((const struct token_edit *)&r->words[r->settings->first_edit])[i];
+}
+
+static int32_t pending_at(const struct row *r, int32_t i)
+{
+    return token_resolve(r->words[r->settings->first_pending + i], host_pointer(r->op->ids));
+}
+
 /* Applies an edit with the pending tokens of its id, which it strikes off. */
 static void apply_edit(const struct row *r, struct token_edit edit, int32_t *pending)
 {
@@ -70,8 +80,9 @@ static void apply_edit(const struct row *r, struct token_edit edit, int32_t *pen
             edit_count_pending(&edit);
             pending[i] = -1;
         }
-    float *logit = &r->logits[edit.id - r->op->columns.begin];
-    *logit = edit_logit(*logit, edit, r->settings);
+    int32_t at = edit.id - r->op->columns.begin;
+    r->raw[at] = r->logits[at];
+    r->logits[at] = edit_logit(r->logits[at], edit, r->settings);
 }
 
 static void apply_edits(const struct row *r)
@@ -79,13 +90,32 @@ static void apply_edits(const struct row *r)
     const struct sample_row *s = r->settings;
     int32_t pending[MAX_PENDING];
     for (int32_t i = 0; i < s->n_pending; i++)
-        pending[i] = token_resolve(r->words[s->first_pending + i], host_pointer(r->op->ids));
+        pending[i] = pending_at(r, i);
     for (int32_t i = 0; i < s->n_edits; i++)
-        apply_edit(r, ((const struct token_edit *)&r->words[s->first_edit])[i], pending);
+        apply_edit(r, edit_at(r, i), pending);
     for (int32_t i = 0; i < s->n_pending; i++)
         apply_edit(r, (struct token_edit){.id = pending[i]}, pending);
     if (s->first_mask >= 0)
         r->isa->mask(r->logits, (const uint32_t *)&r->words[s->first_mask], r->op->columns);
+}
+
+static void undo_edit(const struct row *r, int32_t id)
+{
+    if (range_has(r->op->columns, id))
+        r->logits[id - r->op->columns.begin] = r->raw[id - r->op->columns.begin];
+}
+
+/* Only a mask is worth a copy of the whole row. Other edits are undone one by one. */
+static const float *recover_raw(const struct row *r)
+{
+    const struct sample_row *s = r->settings;
+    if (!row_keeps_raw(s) || s->first_mask >= 0)
+        return r->raw;
+    for (int32_t i = 0; i < s->n_edits; i++)
+        undo_edit(r, edit_at(r, i).id);
+    for (int32_t i = 0; i < s->n_pending; i++)
+        undo_edit(r, pending_at(r, i));
+    return r->logits;
 }
 
 /* Under top-k, the later phases read only a shortlist with the member's own top k, if that fits.
@@ -116,7 +146,7 @@ static void prepare(const struct row *r)
     if (r->tokens->n == 0)
         return;
     find_tops(r, first);
-    if (row_keeps_raw(r->settings))
+    if (row_keeps_raw(r->settings) && r->settings->first_mask >= 0)
         memcpy(r->raw, r->logits, (size_t)r->n * sizeof *r->raw);
     if (row_edits(r->settings))
         apply_edits(r);
@@ -204,14 +234,15 @@ static void weigh_raw(const struct row *r)
 {
     const struct offer_note *all = &r->state->best;
     struct range columns = r->op->columns;
+    const float *raw = recover_raw(r);
     r->isa->weigh(
-        &r->note->masses.raw_total, r->raw, r->n,
+        &r->note->masses.raw_total, raw, r->n,
         &(struct weighing){all->tops.tokens[0].logit, LOG2_E, &(struct bar){-FLT_MAX, r->n}, 1});
     for (int32_t i = 0; i < all->records.n; i++) {
         int32_t id =
             r->settings->scored_id < 0 ? all->records.tokens[i].id : r->settings->scored_id;
         r->note->masses.raw_bits[i] =
-            range_has(columns, id) ? f32_bits(r->raw[id - columns.begin]) : 0;
+            range_has(columns, id) ? f32_bits(raw[id - columns.begin]) : 0;
     }
 }
 
