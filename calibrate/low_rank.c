@@ -69,7 +69,7 @@ static bool prepare(struct limits *limits, const struct job *job, void *context,
         log_warning("%d tokens are few to calibrate on, and the factors may suit other text badly; "
                     "use %d or more, of the kind that the model will see",
                     s->text.ids.n, ENOUGH_TOKENS);
-    limits->prompt_logits = true;
+    limits->prompt_logits = limits->whole_logits = true;
     s->limits = *limits;
     return true;
 }

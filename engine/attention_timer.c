@@ -8,7 +8,7 @@
 
 bool attention_timer_open(struct attention_timer *t, const struct worker *worker, struct error *err)
 {
-    const struct program *body = &worker->decoder_pass.body;
+    const struct program *body = &worker->decoder_pass.programs[PROGRAM_BODY];
     *t = (struct attention_timer){
         .backend = worker->setup.backend,
         .program = {.largest = body->largest, .max_positions = body->max_positions},
@@ -39,6 +39,8 @@ bool attention_timer_run(double *seconds, struct attention_timer *t, const struc
         memcpy(step_pages(t->step) + i * n_pages, requests[i].sequence.pages.ids,
                (size_t)n_pages * sizeof(int32_t));
     }
+    if (!t->backend->wait(t->backend, err)) /* for a step that overlaps */
+        return false;
     double start_s = clock_seconds();
     bool ok = t->backend->submit(t->backend, t->executable, t->step, err) &&
               t->backend->wait(t->backend, err);

@@ -6,18 +6,29 @@
 #include "base/memory.h"
 #include "engine/dry_run.h"
 
-struct budget budget_of(const struct worker_setup *s, const struct sizer *sizer)
+static struct budget budget_of_one(const struct worker_setup *s, const struct sizer *sizer)
 {
     struct dry_run dry_run;
     dry_run_open(&dry_run, s);
-    const struct program programs[] = {dry_run.decoder_pass.body, dry_run.decoder_pass.head};
     struct kv_totals kv = kv_totals_of(&s->kv, &s->plan);
-    struct budget budget = {dry_run.weight_bytes + kv.factor_bytes,
-                            kv.bytes_per_token * PAGE_TOKENS * limits_pages(&s->limits),
-                            dry_run.activation_bytes + kv.table_bytes +
-                                sizer->bytes(sizer, programs, COUNT_OF(programs))};
+    struct budget budget = {
+        dry_run.weight_bytes + kv.factor_bytes,
+        kv.bytes_per_token * PAGE_TOKENS * limits_pages(&s->limits),
+        dry_run.activation_bytes + kv.table_bytes +
+            sizer->bytes(sizer, dry_run.decoder_pass.programs, N_DECODER_PROGRAMS)};
     dry_run_close(&dry_run);
     return budget;
+}
+
+struct budget budget_of(const struct worker_setup *s, const struct sizer *sizer)
+{
+    struct budget own = budget_of_one(s, sizer);
+    if (!s->draft)
+        return own;
+    struct worker_setup setup = worker_draft_setup(s);
+    struct budget draft = budget_of_one(&setup, sizer);
+    return (struct budget){own.weight_bytes + draft.weight_bytes,
+                           own.cache_bytes + draft.cache_bytes, own.work_bytes + draft.work_bytes};
 }
 
 /* Collective if the setup has a comm. */

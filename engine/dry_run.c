@@ -48,12 +48,12 @@ void dry_run_open(struct dry_run *out, const struct worker_setup *s)
             dry_run_stream(&cache.layers[i], &out->tables, s, s->plan.layers.begin + i, side);
     struct dry_run_backend of_weights = backend_dry_run(), of_activations = backend_dry_run();
     struct decoder_weights weights;
-    struct step largest = limits_largest_step(&s->limits);
+    struct decoder_limits limits = limits_of_decoder(&s->limits);
     struct error err;
     bool ok = decoder_weights_load(&weights, &of_weights.backend, s->source, s->config, &s->plan,
                                    s->limits.max_positions, &err) &&
               decoder_pass_record(&out->decoder_pass, &of_activations.backend, s->config, &s->plan,
-                                  &weights, &cache, &largest, s->limits.max_positions, &err);
+                                  &weights, &cache, &limits, &err);
     assert(ok);
     (void)ok;
     out->weight_bytes = of_weights.bytes;

@@ -34,7 +34,7 @@ void engine_pause(struct engine *e)
     if (e->dispatcher)
         dispatcher_pause(e->dispatcher);
     else
-        leader_release_ranks(e->worker);
+        worker_dismiss(e->worker);
 }
 
 static void mail_to_rank_0(void *mail, const struct buffer *events)

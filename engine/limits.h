@@ -4,8 +4,9 @@
 
 #include <stdint.h>
 
-#include "kernels/step.h"
+#include "kernels/sample.h"
 #include "kv/pages.h"
+#include "model/decoder.h"
 
 struct limits {
     int32_t max_positions; /* of one sequence */
@@ -21,6 +22,10 @@ struct limits {
     int32_t max_gpu_pages; /* if not 0, replaces max_pages on GPUs, whose memory is all ours */
     bool seqs_hold_pages;
     bool caches_prefixes;
+
+    bool overlaps_steps; /* a step is launched before the one before it has been collected */
+    bool drafts_ngrams, has_draft_model;
+    int32_t draft_length; /* 0 to follow acceptance and load */
 };
 
 static inline int64_t limits_pages(const struct limits *limits)
@@ -39,14 +44,35 @@ static inline int32_t limits_fewest_pages(const struct limits *limits)
  * A GPU's attention scratch grows with that list, and sequences past it wait for the next step. */
 enum { MOST_SHARING = 16 };
 
+/* A sequence's drafts in a step, and those of a whole step. */
+enum { MAX_DRAFTS = MAX_PENDING - 1, MAX_STEP_DRAFTS = 192 };
+
+/* A row of logits is far larger than a row of anything else, so a step scores only this many
+ * positions of prompts, or this share of its most tokens if that is more. */
+enum { SCORED_ROWS = 128, SCORED_DIVISOR = 4 };
+
+/* A GPU takes each draft as a sequence that shares its pages. */
 static inline struct step limits_largest_step(const struct limits *limits)
 {
-    int32_t n_seqs = min_i32(limits->max_seqs, limits->max_tokens);
+    bool drafts = limits->drafts_ngrams || limits->has_draft_model;
+    int64_t n_drafts =
+        drafts ? min_i64((int64_t)limits->max_seqs * MAX_DRAFTS, MAX_STEP_DRAFTS) : 0;
+    int32_t n_seqs = (int32_t)min_i64(limits->max_seqs + n_drafts, limits->max_tokens);
+    int32_t n_scored =
+        min_i32(max_i32(SCORED_ROWS, limits->max_tokens / SCORED_DIVISOR), limits->max_tokens);
     int64_t n_pages = (int64_t)n_seqs * pages_for(limits->max_positions);
-    return (struct step){
-        n_seqs, limits->max_tokens, limits->prompt_logits ? limits->max_tokens : n_seqs,
-        (int32_t)min_i64(min_i64(n_pages, INT32_MAX / PAGE_TOKENS),
-                         limits_pages(limits) * (limits->caches_prefixes ? MOST_SHARING : 1))};
+    int64_t sharing = limits->caches_prefixes || drafts ? MOST_SHARING : 1;
+    return (struct step){n_seqs, limits->max_tokens,
+                         max_i32(n_seqs, limits->prompt_logits ? n_scored : 0),
+                         (int32_t)min_i64(min_i64(n_pages, INT32_MAX / PAGE_TOKENS),
+                                          limits_pages(limits) * sharing)};
+}
+
+static inline struct decoder_limits limits_of_decoder(const struct limits *limits)
+{
+    return (struct decoder_limits){limits_largest_step(limits), limits->max_positions,
+                                   min_i32(limits->max_seqs, limits->max_tokens),
+                                   limits->whole_logits};
 }
 
 #endif

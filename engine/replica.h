@@ -1,13 +1,13 @@
 /* Runs requests on one copy of the model, from the first rank of that copy.
  *
  * It posts each step to the copy's other ranks without waiting, and keeps as many in flight as
- * there are stages. Its rank is in the last stage, so running its own part of the oldest step is
- * also how it waits for that step's tokens. */
+ * there are stages, or two where steps overlap. Its rank is in the last stage, so collecting its
+ * own part of the oldest step is also how it waits for that step's tokens. */
 #ifndef TRELLIS_ENGINE_REPLICA_H
 #define TRELLIS_ENGINE_REPLICA_H
 
+#include "engine/orders.h"
 #include "engine/request.h"
-#include "engine/worker.h"
 
 /* A plain value, which may travel between ranks. */
 struct engine_stats {

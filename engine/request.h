@@ -2,9 +2,11 @@
 #ifndef TRELLIS_ENGINE_REQUEST_H
 #define TRELLIS_ENGINE_REQUEST_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 #include "base/error.h"
+#include "engine/ngrams.h"
 #include "engine/sampler.h"
 #include "engine/scheduler.h"
 
@@ -18,6 +20,18 @@ enum finish_reason {
     FINISH_LENGTH,
     FINISH_CANCELLED,
     FINISH_NOT_FINITE, /* its logits held NaN; without on_finish, that ends the run instead */
+};
+
+/* Counts of drafts, in which older ones fade. */
+struct acceptance {
+    float n_tried, n_held;
+};
+
+/* What speculation keeps for one request. */
+struct drafting {
+    struct ngrams ngrams;
+    struct acceptance acceptance; /* of the draft model */
+    int32_t n_from_model;         /* the sequence's latest drafts, if the draft model made them */
 };
 
 /* The caller fills in the fields above `finish`, and zeroes the rest. A callback that fails ends
@@ -58,7 +72,14 @@ struct request {
 
     enum finish_reason finish;
     struct sequence sequence; /* callers may read only its `tokens` and `n_reused` */
+    struct sampler sampler;
+    struct drafting drafting;
 };
+
+static inline struct request *request_of(struct sequence *seq)
+{
+    return (struct request *)((char *)seq - offsetof(struct request, sequence));
+}
 
 void request_close(struct request *r);
 

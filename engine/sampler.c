@@ -5,162 +5,194 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/memory.h"
 #include "base/random.h"
 #include "base/range.h"
 #include "base/series.h"
-#include "kernels/exp2.h"
 
-/* 2^x for x <= 0, and 0 below the limit. It has no branch and no fused product, so that it
- * vectorises on any processor, to the same bits. */
-static inline float weight_of(float x)
+enum { FEWEST_SLOTS = 64 };
+
+void sampler_close(struct sampler *s)
 {
-    const float terms[] = EXP2_TERMS;
-    uint32_t is_within = f32_size_bits(x) <= f32_bits(EXP2_LIMIT);
-    x = f32_from_bits(pick_bits((int)is_within, f32_bits(x), 0));
-    float rounded = x + EXP2_ROUNDER, fraction = x - (rounded - EXP2_ROUNDER), p = terms[0];
-    for (int i = 1; i < 6; i++)
-        p = p * fraction + terms[i];
-    return p * f32_from_bits(pick_bits((int)is_within, f32_bits(rounded) << 23, 0));
+    free(s->edits);
+    free(s->slots);
+    free(s->mask);
+    *s = (struct sampler){0};
 }
 
-static double log_of_total(const struct logits *logits)
+static bool penalizes_repeats(const struct sampling *s)
 {
-    enum { RUN = 256, N_CHAINS = 8 };
-    float max = logits->values[logits->best];
-    double totals[N_CHAINS] = {0}, total = 0;
-    for (int32_t first = 0; first < logits->n; first += RUN) {
-        float weights[RUN] = {0};
-        int32_t n = min_i32(logits->n - first, RUN);
-        for (int32_t i = 0; i < n; i++)
-            weights[i] = weight_of((logits->values[first + i] - max) * LOG2_E);
-        for (int32_t i = 0; i < RUN; i += N_CHAINS)
-            for (int32_t chain = 0; chain < N_CHAINS; chain++)
-                totals[chain] += weights[i + chain];
+    return s->repetition_penalty != 0 && s->repetition_penalty != 1;
+}
+
+static bool penalizes(const struct sampling *s)
+{
+    return penalizes_repeats(s) || s->presence_penalty != 0 || s->frequency_penalty != 0;
+}
+
+/* The tokens that a penalty applies to, and that the edits do not count yet. */
+static struct range uncounted(const struct sampler *s)
+{
+    int32_t first = penalizes_repeats(s->sampling) ? 0 : s->n_prompt;
+    return (struct range){penalizes(s->sampling) ? max_i32(first, s->n_counted) : s->tokens->n,
+                          s->tokens->n};
+}
+
+static int32_t count_mask_words(const struct sampler *s, int32_t vocab_size)
+{
+    return s->sampling->n_allowed > 0 ? (int32_t)ceil_div(vocab_size, 32) : 0;
+}
+
+int32_t sampler_count_words(const struct sampler *s)
+{
+    int64_t n_edits = max_i32(s->n_edits, s->sampling->n_biases + s->sampling->n_bans);
+    return (int32_t)min_i64(n_edits + range_size(uncounted(s)), s->vocab_size) * TOKEN_EDIT_WORDS +
+           count_mask_words(s, s->vocab_size);
+}
+
+static int32_t *slot_of(const struct sampler *s, int32_t id)
+{
+    for (uint64_t at = random_mix((uint64_t)id);; at++) {
+        int32_t *slot = &s->slots[at & (uint64_t)(s->n_slots - 1)];
+        if (*slot == 0 || s->edits[*slot - 1].id == id)
+            return slot;
     }
-    for (int32_t chain = 0; chain < N_CHAINS; chain++)
-        total += totals[chain];
-    return max + (total > 1 ? series_log(total) : 0);
 }
 
-double logits_logprob(const struct logits *logits, int32_t id)
+/* The table is never more than half full. */
+static struct token_edit *edit_of(struct sampler *s, int32_t id)
 {
-    return logits->values[id] - log_of_total(logits);
-}
-
-void logits_score(struct scores *out, const struct logits *logits, int32_t id, int32_t n_top)
-{
-    const float *values = logits->values;
-    int32_t top[MAX_TOP_SCORES + 1] = {logits->best}, n = 0;
-    n_top = min_i32(n_top, logits->n);
-    for (int32_t i = 0; n_top > 1 && i < logits->n; i++) {
-        int32_t at = n;
-        for (; at > 0 && values[top[at - 1]] < values[i]; at--)
-            top[at] = top[at - 1];
-        top[at] = i;
-        n = min_i32(n + 1, n_top);
+    if (2 * s->n_edits == s->n_slots) {
+        s->n_slots = max_i32(2 * s->n_slots, FEWEST_SLOTS);
+        s->edits = memory_resize(s->edits, (size_t)s->n_slots / 2, sizeof *s->edits);
+        free(s->slots);
+        s->slots = memory_zeroed((size_t)s->n_slots, sizeof *s->slots);
+        for (int32_t i = 0; i < s->n_edits; i++)
+            *slot_of(s, s->edits[i].id) = i + 1;
     }
-    double log_total = log_of_total(logits);
-    *out = (struct scores){values[id] - log_total, n_top};
+    int32_t *slot = slot_of(s, id);
+    if (*slot == 0) {
+        s->edits[s->n_edits] = (struct token_edit){id};
+        *slot = ++s->n_edits;
+    }
+    return &s->edits[*slot - 1];
+}
+
+/* Sets the biases and the bans for the choice that follows this position. */
+static void set_biases(struct sampler *s, int32_t position)
+{
+    const struct sampling *settings = s->sampling;
+    for (int32_t i = 0; i < s->n_edits; i++)
+        s->edits[i].bias = 0;
+    for (int32_t i = 0; i < settings->n_biases; i++)
+        edit_of(s, settings->biases[i].id)->bias += settings->biases[i].bias;
+    s->bans_hold_until = INT32_MAX;
+    for (int32_t i = 0; i < settings->n_bans; i++) {
+        int64_t end = (int64_t)s->n_prompt - 1 + settings->bans[i].n_tokens;
+        if (position >= end)
+            continue;
+        edit_of(s, settings->bans[i].id)->bias = -INFINITY;
+        s->bans_hold_until = (int32_t)min_i64(s->bans_hold_until, end);
+    }
+}
+
+static void count_tokens(struct sampler *s)
+{
+    struct range fresh = uncounted(s);
+    for (int32_t i = fresh.begin; i < fresh.end; i++) {
+        struct token_edit *edit = edit_of(s, s->tokens->ids[i]);
+        edit->count = max_i32(edit->count, 1) + (i >= s->n_prompt);
+    }
+    s->n_counted = fresh.end;
+}
+
+void sampler_begin_step(struct step *step, int32_t n_rows)
+{
+    *step = (struct step){.n_outputs = n_rows, .n_words = n_rows * SAMPLE_ROW_WORDS};
+    for (int32_t i = 0; i < n_rows; i++)
+        step_outputs(step)[i] = i;
+}
+
+struct sample_row sampler_plain_row(void)
+{
+    return (struct sample_row){
+        .top_p = 1, .repetition = 1, .first_mask = -1, .n_top = NO_SCORES, .scored_id = -1};
+}
+
+/* Gives the index of the first. */
+static int32_t add_words(struct step *step, const void *words, int32_t n)
+{
+    if (n > 0)
+        memcpy(step_words(step) + step->n_words, words, (size_t)n * sizeof(int32_t));
+    step->n_words += n;
+    return step->n_words - n;
+}
+
+/* A draft model's vocabulary may be padded further than the sequence's own. */
+static int32_t add_mask(struct step *step, struct sampler *s, int32_t vocab_size)
+{
+    int32_t n_own = count_mask_words(s, s->vocab_size), n = count_mask_words(s, vocab_size);
+    if (!s->mask) {
+        s->mask = memory_zeroed((size_t)n_own, sizeof *s->mask);
+        for (const int32_t *id = s->sampling->allowed;
+             id < s->sampling->allowed + s->sampling->n_allowed; id++)
+            s->mask[*id / 32] |= 1U << *id % 32;
+    }
+    int32_t first = add_words(step, s->mask, min_i32(n, n_own));
+    while (step->n_words < first + n)
+        step_words(step)[step->n_words++] = 0;
+    return first;
+}
+
+void sampler_set_position(struct sample_row *row, const struct sampler *s, int32_t position)
+{
+    uint64_t key = random_bits(s->sampling->seed, (uint64_t)position);
+    row->noise_key[0] = (uint32_t)key;
+    row->noise_key[1] = (uint32_t)(key >> 32);
+}
+
+static struct sample_row row_of_settings(const struct sampling *s, int32_t vocab_size)
+{
+    struct sample_row row = sampler_plain_row();
+    row.repetition = penalizes_repeats(s) ? s->repetition_penalty : 1;
+    row.presence = s->presence_penalty;
+    row.frequency = s->frequency_penalty;
+    if (s->temperature == 0 || s->top_p == 0 || s->top_k == 1)
+        return row;
+    row.sharpness = (float)fmax(fmin(M_LOG2E / s->temperature, FLT_MAX), FLT_MIN);
+    row.top_k = s->top_k < vocab_size ? s->top_k : 0;
+    row.top_p = (float)s->top_p;
+    row.min_p = (float)s->min_p;
+    return row;
+}
+
+void sampler_describe(struct sample_row *rows, struct step *step, struct sampler *s,
+                      const int32_t *guesses, int32_t n_guesses, bool skips_first,
+                      int32_t vocab_size)
+{
+    int32_t last = s->tokens->n - 1;
+    if (last + skips_first >= s->bans_hold_until)
+        set_biases(s, last + skips_first);
+    count_tokens(s);
+    struct sample_row row = row_of_settings(s->sampling, vocab_size);
+    row.n_edits = s->n_edits;
+    row.first_edit = add_words(step, s->edits, s->n_edits * TOKEN_EDIT_WORDS);
+    row.first_mask = s->sampling->n_allowed > 0 ? add_mask(step, s, vocab_size) : -1;
+    row.first_pending = add_words(step, guesses, penalizes(s->sampling) ? n_guesses : 0);
+    for (int32_t i = skips_first; i <= n_guesses; i++) {
+        row.n_pending = penalizes(s->sampling) ? i : 0;
+        sampler_set_position(&row, s, last + i);
+        *rows++ = row;
+    }
+}
+
+void sampler_read_scores(struct scores *out, const struct sample_scores *found, int32_t n_top)
+{
+    double total = ldexp((double)found->total_mass, -MASS_BITS);
+    double log_total = found->max_logit + (total > 1 ? series_log(total) : 0);
+    *out = (struct scores){found->logit - log_total, n_top};
     for (int32_t i = 0; i < n_top; i++) {
-        out->top_ids[i] = top[i];
-        out->top_logprobs[i] = values[top[i]] - log_total;
+        out->top_ids[i] = found->top_ids[i];
+        out->top_logprobs[i] = found->top_logits[i] - log_total;
     }
-}
-
-struct logits logits_adjust(float *room, int32_t *counts, const struct logits *logits,
-                            const struct sampling *sampling, const struct id_list *tokens,
-                            int32_t n_prompt)
-{
-    memcpy(room, logits->values, (size_t)logits->n * sizeof *room);
-    for (int32_t i = 0; i < sampling->n_biases; i++)
-        room[sampling->biases[i].id] += sampling->biases[i].bias;
-
-    /* A count is 1 for a token seen at all, plus its times in the output. */
-    for (int32_t i = 0; i < tokens->n; i++)
-        counts[tokens->ids[i]] = max_i32(counts[tokens->ids[i]], 1) + (i >= n_prompt);
-    float repetition = sampling->repetition_penalty != 0 ? sampling->repetition_penalty : 1;
-    for (int32_t i = 0; i < tokens->n; i++) {
-        int32_t id = tokens->ids[i], n_output = counts[id] - 1;
-        if (n_output >= 0)
-            room[id] = room[id] > 0 ? room[id] / repetition : room[id] * repetition;
-        if (n_output > 0)
-            room[id] -= sampling->presence_penalty + sampling->frequency_penalty * (float)n_output;
-        room[id] = fmaxf(fminf(room[id], FLT_MAX), -FLT_MAX);
-        counts[id] = 0;
-    }
-
-    for (int32_t i = 0; i < sampling->n_bans; i++)
-        if (tokens->n - n_prompt < sampling->bans[i].n_tokens)
-            room[sampling->bans[i].id] = -FLT_MAX;
-
-    struct logits adjusted = {room, logits->n, 0};
-    for (int32_t i = 1; i < logits->n; i++)
-        adjusted.best = room[i] > room[adjusted.best] ? i : adjusted.best;
-    return adjusted;
-}
-
-static int compare_candidates(const void *a, const void *b)
-{
-    const struct candidate *x = a, *y = b;
-    return x->weight != y->weight ? (x->weight < y->weight ? 1 : -1) : x->id - y->id;
-}
-
-static double total_weight(const struct candidate *c, int32_t n)
-{
-    double total = 0;
-    for (int32_t i = 0; i < n; i++)
-        total += c[i].weight;
-    return total;
-}
-
-/* Sorts to the front, likeliest first, enough candidates to hold `count` of them or `weight` in
- * all. Lowering a bar in stages spares sorting the whole vocabulary. */
-static int32_t sort_likeliest(struct candidate *c, int32_t n, int32_t count, double weight)
-{
-    int32_t n_front = 0;
-    for (int shift = 4; n_front < count && total_weight(c, n_front) < weight; shift += 4) {
-        float bar = ldexpf(1, -shift);
-        for (int32_t i = n_front; i < n; i++) {
-            struct candidate here = c[i];
-            if (here.weight >= bar) {
-                c[i] = c[n_front];
-                c[n_front++] = here;
-            }
-        }
-    }
-    qsort(c, (size_t)n_front, sizeof *c, compare_candidates);
-    return min_i32(n_front, count);
-}
-
-/* How many of the first candidates it takes to pass `weight`; all n if they never do. */
-static int32_t count_to_pass(const struct candidate *c, int32_t n, double weight)
-{
-    int32_t count = 0;
-    for (double sum = 0; count < n && sum <= weight; count++)
-        sum += c[count].weight;
-    return count;
-}
-
-int32_t logits_sample(const struct logits *logits, const struct sampling *sampling,
-                      int32_t position, struct candidate *scratch)
-{
-    if (sampling->temperature == 0 || sampling->top_p == 0)
-        return logits->best;
-    int32_t n = logits->n;
-    const float *values = logits->values;
-    float max = values[logits->best],
-          sharpness = (float)fmin(LOG2_E / sampling->temperature, FLT_MAX);
-    for (int32_t i = 0; i < n; i++)
-        scratch[i] = (struct candidate){weight_of((values[i] - max) * sharpness), i};
-    if (sampling->top_k > 0 && sampling->top_k < n)
-        n = sort_likeliest(scratch, n, sampling->top_k, INFINITY);
-    if (sampling->top_p < 1) {
-        double wanted = sampling->top_p * total_weight(scratch, n);
-        n = sort_likeliest(scratch, n, n, wanted);
-        n = count_to_pass(scratch, n, nextafter(wanted, 0));
-    }
-    for (int32_t i = 0; sampling->min_p > 0 && i < n; i++)
-        scratch[i].weight = scratch[i].weight < sampling->min_p ? 0 : scratch[i].weight;
-    double point = random_unit(sampling->seed, (uint64_t)position) * total_weight(scratch, n);
-    return scratch[count_to_pass(scratch, n, point) - 1].id;
 }

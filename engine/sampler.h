@@ -1,5 +1,5 @@
-/* From a row of logits to a token. A choice depends only on the logits, the request's settings and
- * the position, so it is the same in any batch and on any layout. */
+/* The host's side of sampling: what it tells the sampling op (kernels/sample.h) about a sequence,
+ * and the logprobs that it makes of the op's results. */
 #ifndef TRELLIS_ENGINE_SAMPLER_H
 #define TRELLIS_ENGINE_SAMPLER_H
 
@@ -19,8 +19,6 @@ struct token_ban {
     int32_t id, n_tokens;
 };
 
-/* The steps, in order: the biases, the repetition penalty, the other two penalties, the bans, the
- * temperature, top_k, top_p and min_p. */
 struct sampling {
     double temperature; /* 0 is greedy, with ties going to the lower id */
     double top_p;       /* from 0, which is greedy too, to 1 */
@@ -36,22 +34,45 @@ struct sampling {
     float presence_penalty, frequency_penalty; /* for tokens of the output */
 };
 
-struct candidate {
-    float weight;
-    int32_t id;
+/* One sequence's running counts and lists. The caller fills in the fields above `edits`, and zeroes
+ * the rest. The lists are made when they are first needed. */
+struct sampler {
+    const struct sampling *sampling;
+    const struct id_list *tokens;
+    int32_t n_prompt, vocab_size;
+
+    struct token_edit *edits;
+    int32_t n_edits;
+    int32_t *slots, n_slots; /* a hash table of 1 + each id's index in `edits` */
+    int32_t n_counted;       /* of the tokens */
+    int32_t bans_hold_until; /* the first position whose choice has other bans, or 0 */
+    uint32_t *mask;
 };
 
-/* Finite logits, of which `best` is the largest. */
-struct logits {
-    const float *values;
-    int32_t n, best;
-};
+void sampler_close(struct sampler *s);
 
-/* The log of a token's probability at temperature 1, with nothing cut off. */
-double logits_logprob(const struct logits *logits, int32_t id);
+/* A bound on the words that sampler_describe() now adds to a step, apart from pending tokens. */
+int32_t sampler_count_words(const struct sampler *s);
 
-/* The logprob of token `id`, and those of the n_top likeliest tokens, among which the lower id
- * comes first in a tie. */
+/* Starts a step for the sampling op, whose rows the caller then fills in. */
+void sampler_begin_step(struct step *step, int32_t n_rows);
+
+/* A row that chooses greedily, and has no scores. */
+struct sample_row sampler_plain_row(void);
+
+/* Fills in the rows that choose the tokens after n_guesses + 1 positions, of which the first holds
+ * the sequence's last token and the others hold the guesses. Those may be placeholders. With
+ * skips_first, the first position gets no row. All the rows must have the same bans. `vocab_size`
+ * is that of the model which runs the step. */
+void sampler_describe(struct sample_row *rows, struct step *step, struct sampler *s,
+                      const int32_t *guesses, int32_t n_guesses, bool skips_first,
+                      int32_t vocab_size);
+
+/* Makes a row draw the token that follows this position. */
+void sampler_set_position(struct sample_row *row, const struct sampler *s, int32_t position);
+
+/* The logprob of one token, and those of the n_top likeliest tokens, among which the lower id comes
+ * first in a tie. All are at temperature 1, with no edit and no cut. */
 struct scores {
     double logprob;
     int32_t n_top;
@@ -59,23 +80,6 @@ struct scores {
     double top_logprobs[MAX_TOP_SCORES];
 };
 
-void logits_score(struct scores *out, const struct logits *logits, int32_t id, int32_t n_top);
-
-static inline bool sampling_adjusts(const struct sampling *s)
-{
-    return s->n_biases > 0 || s->n_bans > 0 ||
-           (s->repetition_penalty != 0 && s->repetition_penalty != 1) || s->presence_penalty != 0 ||
-           s->frequency_penalty != 0;
-}
-
-/* Applies the biases, penalties and bans to a copy in `room`. `counts` is a zeroed int32 for each
- * token of the vocabulary, and is left so. The output follows the first n_prompt tokens. */
-struct logits logits_adjust(float *room, int32_t *counts, const struct logits *logits,
-                            const struct sampling *sampling, const struct id_list *tokens,
-                            int32_t n_prompt);
-
-/* `scratch` has room for n candidates. A greedy choice reads no values. */
-int32_t logits_sample(const struct logits *logits, const struct sampling *sampling,
-                      int32_t position, struct candidate *scratch);
+void sampler_read_scores(struct scores *out, const struct sample_scores *found, int32_t n_top);
 
 #endif

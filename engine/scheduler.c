@@ -1,6 +1,7 @@
 #include "engine/scheduler.h"
 
 #include <assert.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -67,7 +68,7 @@ void scheduler_retire(struct scheduler *s, struct sequence *seq)
 void scheduler_release(struct scheduler *s, struct sequence *seq)
 {
     page_pool_give_back(&s->pool, seq->pages.ids, seq->pages.n);
-    seq->pages.n = 0;
+    seq->pages.n = seq->n_listed = seq->n_drafted = seq->n_drafts = 0;
 }
 
 static int32_t pages_lacking(const struct sequence *seq, int32_t n_positions)
@@ -114,6 +115,7 @@ static void reuse_pages(struct scheduler *s, struct sequence *seq)
             return;
         page_pool_hold(&s->pool, page);
         id_list_push(&seq->pages, page);
+        seq->n_listed++;
         seq->n_scheduled += PAGE_TOKENS;
         seq->n_reused += seq->was_preempted ? 0 : PAGE_TOKENS;
         s->n_reused += PAGE_TOKENS;
@@ -155,11 +157,12 @@ static void admit_waiting(struct scheduler *s)
     }
 }
 
-/* Lists the pages that these positions of a sequence complete. */
-static void list_pages(struct scheduler *s, const struct sequence *seq, struct range positions)
+/* Lists the pages that are full of the sequence's own tokens. */
+static void list_pages(struct scheduler *s, struct sequence *seq)
 {
-    for (int32_t i = positions.begin / PAGE_TOKENS; s->scorings && i < positions.end / PAGE_TOKENS;
-         i++) {
+    int32_t n_full = min_i32(seq->n_scheduled, seq->tokens.n) / PAGE_TOKENS;
+    while (s->scorings && seq->n_listed < n_full) {
+        int32_t i = seq->n_listed++;
         int32_t page = seq->pages.ids[i], begin = i * PAGE_TOKENS, end = begin + PAGE_TOKENS;
         bool is_scored = seq->first_scored <= begin && end <= seq->n_scored;
         s->scorings[page] =
@@ -167,6 +170,16 @@ static void list_pages(struct scheduler *s, const struct sequence *seq, struct r
         struct page_key key = key_of(seq, i, prefix_before(s, seq, i));
         page_pool_list(&s->pool, page, &key, is_scored);
     }
+}
+
+void scheduler_land(struct scheduler *s, struct sequence *seq)
+{
+    seq->n_in_flight--;
+    if (seq->n_in_flight == 0 && seq->n_drafts > 0) {
+        seq->n_scheduled = seq->tokens.n - 1;
+        seq->n_drafts = 0;
+    }
+    list_pages(s, seq);
 }
 
 static void preempt(struct scheduler *s, struct sequence *seq)
@@ -195,42 +208,136 @@ static int32_t grow(struct scheduler *s, struct sequence *seq, int32_t end)
     return end;
 }
 
-static int32_t count_ready(const struct sequence *seq)
+int32_t scheduler_reserve(struct scheduler *s, struct sequence *seq, int32_t end)
 {
-    return seq->is_stopped ? 0 : seq->tokens.n - seq->n_scheduled;
+    while (pages_lacking(seq, end) > 0 && s->pool.n_free >= s->n_running)
+        id_list_push(&seq->pages, page_pool_take(&s->pool));
+    return min_i32(end, seq->pages.n * PAGE_TOKENS);
 }
 
-/* Adds the sequence's next tokens, if there is room, and counts them in the step's header. */
-static void add_to_step(struct scheduler *s, struct microbatch *batch, struct sequence *seq)
+/* The last token is never fed, so a draft of it would gain nothing. */
+int32_t sequence_draft_room(const struct sequence *seq)
+{
+    bool decodes =
+        !seq->is_stopped && seq->n_scheduled > 0 && seq->n_scheduled + 1 >= seq->tokens.n;
+    return decodes ? max_i32(min_i32(seq->max_length - 1 - seq->tokens.n, MAX_DRAFTS), 0) : 0;
+}
+
+static int32_t count_ready(const struct scheduler *s, const struct sequence *seq)
+{
+    if (seq->is_stopped || seq->n_scheduled > seq->tokens.n)
+        return 0;
+    if (seq->n_scheduled < seq->tokens.n)
+        return seq->tokens.n - seq->n_scheduled;
+    return s->uses_placeholders && seq->n_scheduled < seq->max_length - 1;
+}
+
+/* Counts the sequence's positions up to `end` in the step's header. */
+static void extend(struct scheduler *s, struct microbatch *batch, int32_t index, int32_t end)
 {
     struct step *step = batch->step;
-    reuse_pages(s, seq);
+    struct sequence *seq = batch->seqs[index];
     int32_t begin = seq->n_scheduled;
-    int32_t end = begin + min_i32(count_ready(seq), s->largest.n_tokens - step->n_tokens);
-    if (step->n_pages + pages_for(end) > s->largest.n_pages)
-        end = (s->largest.n_pages - step->n_pages) * PAGE_TOKENS;
-    end = grow(s, seq, end);
-    if (end <= begin)
-        return;
-    list_pages(s, seq, (struct range){begin, end});
-    seq->n_scheduled = end;
-    seq->n_in_flight++;
-    s->shares[step->n_seqs] = end - begin;
-    batch->seqs[step->n_seqs++] = seq;
     step->n_tokens += end - begin;
     step->n_outputs += max_i32(end - max_i32(seq->first_output, begin), 0);
-    step->n_pages += pages_for(end);
+    step->n_pages += pages_for(end) - (s->shares[index] > 0 ? pages_for(begin) : 0);
+    s->shares[index] += end - begin;
+    seq->n_scheduled = end;
 }
 
-/* Adds sequences that are decoding, or that are not, until the step has `most`. */
-static void choose(struct scheduler *s, struct microbatch *batch, bool decoding, int32_t most)
+/* Lowers the end of a sequence's run to what the step has room for. n_counted_pages of its pages
+ * are counted already. */
+static int32_t fit_step(const struct scheduler *s, const struct step *step,
+                        const struct sequence *seq, int32_t end, int32_t n_counted_pages)
+{
+    int32_t begin = seq->n_scheduled, first_output = max_i32(seq->first_output, begin);
+    end = min_i32(end, begin + s->largest.n_tokens - step->n_tokens);
+    end = min_i32(end, first_output + s->largest.n_outputs - step->n_outputs);
+    int32_t n_pages = s->largest.n_pages - step->n_pages + n_counted_pages;
+    return pages_for(end) > n_pages ? n_pages * PAGE_TOKENS : end;
+}
+
+/* Adds up to `most` of the sequence's next tokens, if there is room, and gives their number. */
+static int32_t add_to_step(struct scheduler *s, struct microbatch *batch, struct sequence *seq,
+                           int32_t most)
+{
+    struct step *step = batch->step;
+    int32_t begin = seq->n_scheduled;
+    int32_t end = fit_step(s, step, seq, begin + min_i32(count_ready(s, seq), most), 0);
+    bool chooses = end >= seq->tokens.n;
+    if (chooses && s->n_words + seq->n_words > s->max_words)
+        end = seq->tokens.n - 1;
+    end = grow(s, seq, end);
+    if (end <= begin)
+        return 0;
+    s->n_words += end >= seq->tokens.n ? seq->n_words : 0;
+    seq->n_in_flight++;
+    s->shares[step->n_seqs] = 0;
+    batch->seqs[step->n_seqs] = seq;
+    extend(s, batch, step->n_seqs++, end);
+    list_pages(s, seq);
+    return end - begin;
+}
+
+/* Without placeholders a decoding sequence is in one step at a time, so each stage gets a share of
+ * them. Drafts come after all of them, so that they never keep a sequence out. */
+static void add_decodes(struct scheduler *s, struct microbatch *batch)
+{
+    int64_t most = ceil_div(s->n_running, s->n_stages);
+    for (struct sequence *seq = TAILQ_FIRST(&s->running); seq && batch->step->n_seqs < most;
+         seq = TAILQ_NEXT(seq, queue))
+        if (count_ready(s, seq) == 1)
+            add_to_step(s, batch, seq, 1);
+    for (int32_t i = 0; i < batch->step->n_seqs; i++) {
+        struct sequence *seq = batch->seqs[i];
+        int32_t begin = seq->n_scheduled;
+        int32_t end = fit_step(s, batch->step, seq, begin + seq->n_drafts, pages_for(begin));
+        seq->n_drafts = scheduler_reserve(s, seq, end) - begin;
+        extend(s, batch, i, begin + seq->n_drafts);
+    }
+}
+
+/* The time that a step of decoding sequences may spend on prompts as well. */
+static double count_spare_seconds(const struct scheduler *s, const struct microbatch *batch)
+{
+    double fixed_s = s->steady->seconds[COST_STEP], decode_s = fixed_s;
+    for (int32_t i = 0; i < batch->step->n_seqs; i++)
+        decode_s +=
+            step_costs_of_run(s->steady, batch->seqs[i]->n_scheduled, s->shares[i], s->shares[i]);
+    return fmax(STEADY_OVER_DECODE * decode_s, STEADY_OVER_FIXED * fixed_s) - decode_s;
+}
+
+static void add_prompts(struct scheduler *s, struct microbatch *batch)
 {
     const struct step *step = batch->step;
+    double spare_s = s->steady ? count_spare_seconds(s, batch) : 0;
+    int32_t n_owed = FEWEST_STEADY_TOKENS;
     for (struct sequence *seq = TAILQ_FIRST(&s->running);
-         seq && step->n_seqs < most && step->n_tokens < s->largest.n_tokens;
-         seq = TAILQ_NEXT(seq, queue))
-        if (count_ready(seq) > 0 && (count_ready(seq) == 1) == decoding)
-            add_to_step(s, batch, seq);
+         seq && step->n_tokens < s->largest.n_tokens; seq = TAILQ_NEXT(seq, queue)) {
+        if (count_ready(s, seq) <= 1)
+            continue;
+        reuse_pages(s, seq);
+        if (!s->steady) {
+            add_to_step(s, batch, seq, s->largest.n_tokens);
+            continue;
+        }
+        double token_s =
+            step_costs_of_token(s->steady, seq->n_scheduled, seq->first_output <= seq->n_scheduled);
+        int32_t most = max_i32((int32_t)fmin(spare_s / token_s, s->largest.n_tokens), n_owed);
+        if (most <= 0)
+            return;
+        int32_t n_added = add_to_step(s, batch, seq, most);
+        spare_s -= n_added * token_s;
+        n_owed -= n_added;
+    }
+}
+
+static int32_t token_at(const struct sequence *seq, int32_t position)
+{
+    if (position < seq->tokens.n)
+        return seq->tokens.ids[position];
+    return seq->n_drafts > 0 ? seq->drafts[position - seq->tokens.n]
+                             : token_placeholder(seq->last_row);
 }
 
 static void fill_step(const struct scheduler *s, const struct microbatch *batch)
@@ -238,14 +345,15 @@ static void fill_step(const struct scheduler *s, const struct microbatch *batch)
     const struct step *step = batch->step;
     int32_t token = 0, page = 0, *output = step_outputs(step);
     for (int32_t i = 0; i < step->n_seqs; i++) {
-        const struct sequence *seq = batch->seqs[i];
+        struct sequence *seq = batch->seqs[i];
         int32_t begin = seq->n_scheduled - s->shares[i], n_pages = pages_for(seq->n_scheduled);
         step_seqs(step)[i] = (struct step_seq){token, s->shares[i], begin, page};
         for (int32_t position = begin; position < seq->n_scheduled; position++, token++) {
-            step_tokens(step)[token] = seq->tokens.ids[position];
+            step_tokens(step)[token] = token_at(seq, position);
             if (position >= seq->first_output)
                 *output++ = token;
         }
+        seq->last_row = (int32_t)(output - step_outputs(step)) - 1;
         memcpy(step_pages(step) + page, seq->pages.ids, (size_t)n_pages * sizeof(int32_t));
         page += n_pages;
     }
@@ -255,9 +363,9 @@ bool scheduler_next(struct scheduler *s, struct microbatch *batch)
 {
     admit_waiting(s);
     *batch->step = (struct step){0};
-    /* A decoding sequence is in one step at a time, so each stage gets a share of them. */
-    choose(s, batch, true, (int32_t)ceil_div(s->n_running, s->n_stages));
-    choose(s, batch, false, s->n_running);
+    s->n_words = 0;
+    add_decodes(s, batch);
+    add_prompts(s, batch);
     assert(batch->step->n_outputs <= s->largest.n_outputs);
     fill_step(s, batch);
     return batch->step->n_tokens > 0;

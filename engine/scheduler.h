@@ -7,7 +7,10 @@
  *
  * A step takes decoding sequences first, and fills up with chunks of prompts. Every stage runs
  * steps in order, and a step appends before it attends. So a prompt's next chunk need not wait for
- * the last, and a page can be shared from the moment that its last token is scheduled. */
+ * the last, and a page can be shared from the moment that its last token is scheduled.
+ *
+ * A step may also feed guesses after a sequence's tokens: its drafts, or a placeholder for a token
+ * that is still being chosen. A page is shared only once the sequence has all of its tokens. */
 #ifndef TRELLIS_ENGINE_SCHEDULER_H
 #define TRELLIS_ENGINE_SCHEDULER_H
 
@@ -16,6 +19,7 @@
 
 #include "base/buffer.h"
 #include "engine/limits.h"
+#include "engine/step_time.h"
 #include "kernels/step.h"
 #include "kv/pages.h"
 
@@ -31,7 +35,17 @@ struct sequence {
      * likeliest. A shared page that has such scores will do instead. */
     int32_t n_scored, n_top;
 
+    int32_t max_length; /* the most tokens that it may come to have; no guess goes beyond */
+    int32_t n_words;    /* that the sampler's lists for it take, at most */
+
+    /* The caller's guesses at the next tokens, for a sequence that lacks only its last token and
+     * has no step in flight. A step takes those that fit, and drops the rest. */
+    int32_t drafts[MAX_DRAFTS], n_drafts;
+
     struct id_list pages;
+    int32_t n_listed;  /* of its pages */
+    int32_t n_drafted; /* positions that are in the draft model's cache */
+    int32_t last_row;  /* its last output in its latest step */
     bool is_running;
     int32_t n_in_flight;  /* steps */
     int32_t first_scored; /* first_output when it last started */
@@ -52,7 +66,16 @@ struct microbatch {
     struct sequence **seqs;
 };
 
+/* A step that streams wait for takes this many times as long as its decoding alone, or as the fixed
+ * part of any step if that is longer. It always has room for the fewest tokens of prompts. */
+enum { STEADY_OVER_DECODE = 2, STEADY_OVER_FIXED = 4, FEWEST_STEADY_TOKENS = 24 };
+
 struct scheduler {
+    /* The caller's to set between steps. */
+    int64_t max_words;               /* the sum of a step's n_words */
+    const struct step_costs *steady; /* if set, chunks of prompts are sized by their time */
+    bool uses_placeholders;          /* for the one step that is in flight */
+
     struct step largest;
     int32_t max_running, n_running, n_stages;
     struct page_pool pool;
@@ -60,6 +83,7 @@ struct scheduler {
     TAILQ_HEAD(sequence_queue, sequence) waiting, running;
     int64_t n_waiting, n_preempted, n_reused;
     int32_t *shares; /* scratch: the token count of each sequence of a step */
+    int64_t n_words; /* scratch: of the step that is being filled */
 };
 
 /* The scheduler must not move once it is open. */
@@ -76,11 +100,15 @@ void scheduler_add(struct scheduler *s, struct sequence *seq);
  */
 bool scheduler_next(struct scheduler *s, struct microbatch *batch);
 
-/* Call this for each sequence of a batch, once its step has finished. */
-static inline void scheduler_land(struct sequence *seq)
-{
-    seq->n_in_flight--;
-}
+/* Call this for each sequence of a batch, once its step has finished and it has its new tokens. The
+ * positions of drafts that did not hold are fed again later. */
+void scheduler_land(struct scheduler *s, struct sequence *seq);
+
+/* Whether the sequence may be given drafts, and how many. */
+int32_t sequence_draft_room(const struct sequence *seq);
+
+/* Takes pages up to position `end`, if no other sequence needs them, and tells how far it got. */
+int32_t scheduler_reserve(struct scheduler *s, struct sequence *seq, int32_t end);
 
 /* Takes out a sequence that has no step in flight. It keeps its pages until released. */
 void scheduler_retire(struct scheduler *s, struct sequence *seq);

@@ -1,5 +1,5 @@
-/* What every rank is: a share of the model that runs the steps that rank 0 posts. A worker holds no
- * state of any request. */
+/* What every rank is: a share of the model that runs the steps that its replica's first rank posts.
+ * A worker holds no state of any request. */
 #ifndef TRELLIS_ENGINE_WORKER_H
 #define TRELLIS_ENGINE_WORKER_H
 
@@ -25,12 +25,28 @@ struct worker_setup {
     struct kv_format kv;
     struct limits limits;
     bool keeps_all_peaks;
+
+    /* The draft model's source, config, plan and cache, on the ranks of the last stage, which hold
+     * all of it. It uses the same pages as the model. */
+    const struct worker_setup *draft;
 };
+
+/* The whole set-up of a worker's draft model. */
+struct worker_setup worker_draft_setup(const struct worker_setup *setup);
 
 struct clipping {
     struct kv_scales peaks;  /* this rank's; no table if nothing can clip */
     struct saturation worst; /* on rank 0: the job's so far, and zero until something is clipped */
 };
+
+/* What comes back to the host from a step that has been launched. */
+struct landing {
+    struct download results, peaks;
+    float *logits;
+    int32_t n_logits_rows; /* that `logits` has room for */
+};
+
+enum { MOST_LAUNCHED = 2 };
 
 struct worker {
     struct worker_setup setup;
@@ -38,9 +54,14 @@ struct worker {
     struct kv_cache cache;
     struct clipping clipping;
     struct decoder_pass decoder_pass;
-    struct executable *body, *head;
+    struct executable *executables[N_DECODER_PROGRAMS];
     struct step *head_step;
-    int64_t n_steps;
+    struct worker *draft;
+    bool is_draft;
+
+    struct landing landings[MOST_LAUNCHED]; /* a ring */
+    int64_t n_launched, n_collected;
+    struct buffer message;
 };
 
 /* The bytes that one token takes in this rank's cache. Needs no comm and no back end. */
@@ -50,17 +71,5 @@ int64_t worker_bytes_per_token(const struct worker_setup *setup);
  * those that hold afterwards. */
 MUST_CHECK bool worker_open(struct worker *w, const struct worker_setup *setup, struct error *err);
 void worker_close(struct worker *w);
-
-/* Called on rank 0 with the step's outputs a few at a time, while their logits are in the first
- * rows of w->decoder_pass.logits and best_ids. */
-typedef bool logits_ready(void *context, struct range outputs, struct error *err);
-
-/* Collective: runs this rank's part of a step. A failure here ends the whole job. */
-void worker_run_step(struct worker *w, const struct step *step, logits_ready *on_logits,
-                     void *context);
-
-/* The life of every rank but 0: runs posted steps until one with no tokens. A post of no
- * bytes only renews the deadline. */
-void worker_serve(struct worker *w);
 
 #endif

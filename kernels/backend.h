@@ -55,6 +55,13 @@ static inline int64_t workspace_grow(struct workspace *w, int64_t need_bytes)
     return w->bytes = need_bytes;
 }
 
+/* A copy to the host that is asked for now and awaited later, so that more work can be submitted in
+ * between. */
+struct download {
+    void *bytes;
+    uint64_t mark; /* the back end's own */
+};
+
 struct backend;
 struct ceilings;
 struct barrier;
@@ -70,6 +77,7 @@ struct backend {
 
     int32_t n_threads; /* that run ops on the host */
     struct sizer sizer;
+    bool runs_ahead; /* submit() returns before the step has run */
     bool is_dry_run; /* see backend_dry_run() */
 
     /* The caller's to set between steps. While it is set, submit() times every op into it. */
@@ -96,6 +104,14 @@ struct backend {
     bool (*write)(struct backend *b, struct dev_ptr to, const void *from, size_t n,
                   struct error *err);
     bool (*read)(struct backend *b, void *to, struct dev_ptr from, size_t n, struct error *err);
+
+    /* A download copies what all the work before its start has left, and finishing it waits for
+     * that work alone. It may be of no bytes. */
+    bool (*open_download)(struct backend *b, struct download *d, size_t capacity,
+                          struct error *err);
+    bool (*start_download)(struct backend *b, struct download *d, struct dev_ptr from, size_t n,
+                           struct error *err);
+    bool (*finish_download)(struct backend *b, struct download *d, struct error *err);
 
     /* Fills these tiles of an allocated weight. */
     bool (*load)(struct backend *b, const struct weight *w, struct range tiles,

@@ -65,6 +65,7 @@ struct embed {
     struct tensor out;
     struct weight w;
     struct range vocab_rows; /* starts at the weight's first row */
+    struct dev_ptr chosen;   /* the sampler's ids, if the step may hold placeholders */
 };
 
 /* What takes a group of activations to [-127, 127]. Its scale is largest / 127. A group too small
@@ -334,6 +335,7 @@ struct gather {
      * cut lies between groups. A back end may then pass quantised parts to that op and leave x
      * incomplete. */
     bool may_quantize;
+    struct dev_ptr chosen; /* for GATHER_TOKENS, as in struct embed */
 };
 
 enum op_kind {

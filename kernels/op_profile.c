@@ -51,7 +51,8 @@ void op_profile_begin_step(struct op_profile *p, const struct step *step)
         return;
     if (p->follows_steps) {
         op_profile_stop(p);
-        bool continues = step_decodes(step) && step_seqs(step)->first_position > 0;
+        bool continues =
+            step_seqs(step)->first_position > 0 && (step_decodes(step) || p->phase == PHASE_DECODE);
         p->phase = continues ? PHASE_DECODE : PHASE_PREFILL;
     }
     p->phases[p->phase].n_steps++;

@@ -25,7 +25,7 @@ static int32_t first_peak(const struct kv_cache *cache, int32_t local_layer, enu
     return (2 * local_layer + (int32_t)side) * cache->n_peaks;
 }
 
-static size_t peak_bytes(const struct kv_cache *cache, const struct plan *plan)
+size_t kv_cache_peak_bytes(const struct kv_cache *cache, const struct plan *plan)
 {
     return (size_t)first_peak(cache, range_size(plan->layers), KV_KEYS) * sizeof(float);
 }
@@ -38,9 +38,8 @@ bool kv_cache_open(struct kv_cache *cache, struct backend *backend, const struct
     cache->totals = kv_totals_of(format, plan);
     cache->layers = memory_zeroed((size_t)range_size(plan->layers), sizeof *cache->layers);
     cache->n_peaks = range_size(plan->kv_heads);
-    cache->host_peaks = memory_zeroed(1, peak_bytes(cache, plan));
     if ((keeps_all_peaks || kv_can_clip(format)) &&
-        !backend->alloc(backend, &cache->peaks, (int64_t)peak_bytes(cache, plan), err))
+        !backend->alloc(backend, &cache->peaks, (int64_t)kv_cache_peak_bytes(cache, plan), err))
         return false;
     for (int32_t i = 0, layer = plan->layers.begin; layer < plan->layers.end; i++, layer++) {
         struct kv_layer *kv = &cache->layers[i];
@@ -61,17 +60,13 @@ bool kv_cache_open(struct kv_cache *cache, struct backend *backend, const struct
 
 void kv_cache_close(struct kv_cache *cache)
 {
-    free(cache->host_peaks);
     free(cache->layers);
     *cache = (struct kv_cache){0};
 }
 
-bool kv_cache_read_peaks(struct kv_scales *peaks, const struct kv_cache *cache,
-                         struct backend *backend, const struct plan *plan, struct error *err)
+void kv_cache_spread_peaks(struct kv_scales *peaks, const struct kv_cache *cache,
+                           const struct plan *plan, const float *stored)
 {
-    size_t bytes = peak_bytes(cache, plan);
-    if (bytes > 0 && !backend->read(backend, cache->host_peaks, cache->peaks, bytes, err))
-        return false;
     for (int32_t i = 0; i < range_size(plan->layers); i++) {
         for (enum kv_side side = KV_KEYS; side <= KV_VALUES; side++) {
             const struct kv_stream *s = &cache->layers[i].streams[side];
@@ -79,8 +74,19 @@ bool kv_cache_read_peaks(struct kv_scales *peaks, const struct kv_cache *cache,
             float *by_head = kv_scales_of(peaks, plan->layers.begin + i, side) +
                              plan->kv_heads.begin / step * step;
             for (int32_t unit = 0; s->peaks.addr && unit < kv_count_units(s); unit++)
-                by_head[unit * step] = cache->host_peaks[first_peak(cache, i, side) + unit];
+                by_head[unit * step] = stored[first_peak(cache, i, side) + unit];
         }
     }
-    return true;
+}
+
+bool kv_cache_read_peaks(struct kv_scales *peaks, const struct kv_cache *cache,
+                         struct backend *backend, const struct plan *plan, struct error *err)
+{
+    size_t bytes = kv_cache_peak_bytes(cache, plan);
+    float *stored = memory_zeroed(1, bytes);
+    bool ok = bytes == 0 || backend->read(backend, stored, cache->peaks, bytes, err);
+    if (ok)
+        kv_cache_spread_peaks(peaks, cache, plan, stored);
+    free(stored);
+    return ok;
 }

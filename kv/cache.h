@@ -23,7 +23,6 @@ struct kv_cache {
 
     /* f32 [local layer][side][unit, padded to n_peaks], so that one read brings them all. */
     struct dev_ptr peaks;
-    float *host_peaks;
     int32_t n_peaks;
 };
 
@@ -34,7 +33,12 @@ MUST_CHECK bool kv_cache_open(struct kv_cache *cache, struct backend *backend,
                               int32_t n_pages, bool keeps_all_peaks, struct error *err);
 void kv_cache_close(struct kv_cache *cache);
 
-/* Fills in this rank's part of a table of peaks (kv/peaks.h), at each unit's first head. */
+size_t kv_cache_peak_bytes(const struct kv_cache *cache, const struct plan *plan);
+
+/* Both fill in this rank's part of a table of peaks (kv/peaks.h), at each unit's first head. The
+ * first takes a copy of cache->peaks, and the second waits for one. */
+void kv_cache_spread_peaks(struct kv_scales *peaks, const struct kv_cache *cache,
+                           const struct plan *plan, const float *stored);
 MUST_CHECK bool kv_cache_read_peaks(struct kv_scales *peaks, const struct kv_cache *cache,
                                     struct backend *backend, const struct plan *plan,
                                     struct error *err);

@@ -44,7 +44,7 @@ int32_t page_pool_take(struct page_pool *pool)
     assert(pool->n_free > 0);
     int32_t page = (int32_t)(TAILQ_FIRST(&pool->unused) - pool->pages);
     unlist(&pool->pages[page]);
-    pool->pages[page].is_sound = false;
+    pool->pages[page].is_sound = pool->pages[page].is_drafted = false;
     page_pool_hold(pool, page);
     return page;
 }

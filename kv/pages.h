@@ -26,6 +26,7 @@ struct page {
     int32_t n_holders;
     bool is_listed;
     bool is_sound;   /* finite logits have followed it */
+    bool is_drafted; /* the draft model's cache has all of its positions too */
     uint64_t prefix; /* the one that ends with this page */
     struct page_key key;
     TAILQ_ENTRY(page) unused;

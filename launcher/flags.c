@@ -48,6 +48,8 @@ static const struct choice factor_methods[] = {{"weighted", false}, {"svd", true
 static const struct choice frequencies[] = {{"stored", false}, {"exact", true}, {0}};
 static const struct choice generation_configs[] = {
     {"auto", false}, {"none", true}, {"vllm", true}, {0}};
+static const struct choice speculations[] = {
+    {"off", SPECULATE_OFF}, {"ngram", SPECULATE_NGRAM}, {0}};
 static const struct choice load_formats[] = {{"auto", false}, {"dummy", true}, {0}};
 
 #define AT(field) .offset = offsetof(struct options, field)
@@ -211,6 +213,17 @@ const struct flag flags[] = {
     {"--scaling", FLAGS_BENCH, SWITCH, AT(bench.scaling), NULL, "Sweep rank counts and layouts"},
     {"--layouts", FLAGS_BENCH, TEXT, AT(bench.layouts), "TPxPP[xDP],...",
      "Which ones, such as 1x1,2x1,1x2,1x1x2"},
+
+    {"--speculate", FLAGS_STEPS, CHOICE, AT(job.speculation.kind), "off|ngram",
+     "Draft tokens from the text so far (ngram; off in bench and profiles)", .choices = speculations},
+    {"--draft-model", FLAGS_STEPS, TEXT, AT(job.speculation.draft_model), "MODEL",
+     "Draft tokens with a smaller model of the same vocabulary"},
+    {"--draft-tokens", FLAGS_STEPS, INT32, AT(job.speculation.draft_length), "N",
+     "Always draft this many (as many as pay)", 1, MAX_DRAFTS, .alias = "--num-speculative-tokens"},
+    {"--async-scheduling", FLAGS_STEPS, SWITCH, AT(job.async_scheduling), NULL,
+     "Launch each step before the last has ended (on GPUs, without --pp)"},
+    {"--no-async-scheduling", FLAGS_STEPS, SWITCH, AT(job.no_async_scheduling), NULL,
+     "Wait for each step before the next"},
 
     {"--profile", FLAGS_PROFILE, SWITCH, AT(profile), NULL, "Print the time of each kind of op"},
 

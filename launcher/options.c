@@ -256,6 +256,25 @@ static bool spares_inputs(const struct options *o, struct error *err)
     return true;
 }
 
+/* Benchmarks and profiles time plain steps, unless they are asked to draft. */
+static bool settle_steps(struct options *o, struct error *err)
+{
+    struct speculation_settings *s = &o->job.speculation;
+    unsigned groups = o->command->flag_groups;
+    if (s->kind == SPECULATE_AUTO && (groups & FLAGS_STEPS) && !(groups & FLAGS_BENCH) &&
+        !o->profile)
+        s->kind = SPECULATE_NGRAM;
+    if (s->draft_length && s->kind != SPECULATE_NGRAM && !s->draft_model)
+        return error_input(
+            err,
+            "--draft-tokens has nothing to draft with; add --speculate ngram or --draft-model");
+    if (s->draft_model && !*s->draft_model)
+        return error_input(err, "--draft-model is empty; give it a model");
+    return !o->job.async_scheduling || !o->job.no_async_scheduling ||
+           error_input(err,
+                       "--async-scheduling and --no-async-scheduling are both given; drop one");
+}
+
 bool options_parse(struct options *o, char **words, struct error *err)
 {
     *o = default_options;
@@ -276,7 +295,7 @@ bool options_parse(struct options *o, char **words, struct error *err)
         !o->version)
         return error_input(err, "an argument is missing; write trellis-dist %s %s",
                            o->command->name, o->command->operands);
-    return spares_inputs(o, err);
+    return settle_steps(o, err) && spares_inputs(o, err);
 }
 
 static void print_flags(unsigned groups)

@@ -37,6 +37,7 @@ enum flag_group {
     FLAGS_DOCTOR = 1 << 18,
     FLAGS_SAMPLING = 1 << 19,
     FLAGS_CONFIG = 1 << 20,
+    FLAGS_STEPS = 1 << 21,
     FLAGS_MODEL = FLAGS_LAYOUT | FLAGS_CACHE | FLAGS_SOURCE | FLAGS_CONFIG,
 };
 

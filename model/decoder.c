@@ -15,6 +15,9 @@ _Static_assert((int)MAX_EXPERTS <= (int)EXPERT_LIMIT &&
                    (int)MAX_CHOSEN_EXPERTS <= (int)CHOSEN_LIMIT,
                "and every mixture");
 
+/* The sampler's steps have room for this many edits a sequence, on average. */
+enum { USUAL_EDITS = 2048 };
+
 static void record_layer(struct pass *f, struct layer l)
 {
     *f->mark = (struct layer_mark){f->p->n_ops, .x = f->x};
@@ -30,9 +33,9 @@ static void record_layer(struct pass *f, struct layer l)
 static void embed(const struct pass *f, const struct decoder_weights *w)
 {
     struct cut vocab = pass_cut(f, NULL, AXIS_VOCAB);
-    op_embed(f->p, (struct embed){f->x, w->embedding, own_columns(vocab)});
-    op_gather(f->p,
-              (struct gather){f->x, f->config->dim, GATHER_TOKENS, vocab.columns, vocab.n_members});
+    op_embed(f->p, (struct embed){f->x, w->embedding, own_columns(vocab), f->chosen});
+    op_gather(f->p, (struct gather){f->x, f->config->dim, GATHER_TOKENS, vocab.columns,
+                                    vocab.n_members, .chosen = f->chosen});
     if (w->embedding_scale.gain.addr)
         op_norm(f->p, (struct normalize){f->x, f->x, f->config->dim, 1, w->embedding_scale});
 }
@@ -58,17 +61,39 @@ static void record_body(struct pass *f, const struct decoder_weights *w,
         op_send(f->p, f->x, f->config->dim);
 }
 
-static void record_head(const struct pass *f, const struct decoder_weights *w)
+static bool record_head(struct decoder_pass *out, const struct pass *f, struct backend *backend,
+                        const struct decoder_weights *w, bool whole_logits, struct error *err)
 {
-    const struct decoder_space *s = &f->s;
     struct cut vocab = pass_cut(f, NULL, AXIS_VOCAB);
-    f->p->rows = ROWS_OUTPUTS;
-    op_select(f->p, s->x, s->kept, f->config->dim);
-    op_linear(f->p, (struct linear){own(s->logits, vocab), s->x, w->final_norm, w->head,
-                                    .label = LABEL_HEAD});
-    op_gather(f->p, gather_of(s->logits, vocab));
-    if (f->plan->tp_rank == 0)
-        op_argmax(f->p, (struct argmax){s->best_ids, s->logits, f->config->vocab_size});
+    struct program *programs = out->programs;
+    programs[PROGRAM_HEAD] = programs[PROGRAM_WHOLE_LOGITS] = (struct program){
+        .rows = ROWS_OUTPUTS, .largest = {.n_outputs = out->largest_sampling.n_outputs}};
+    if (!backend_alloc_tensor(backend, &out->logits, out->largest_sampling.n_outputs,
+                              f->config->vocab_size, err))
+        return false;
+    op_linear(&programs[PROGRAM_HEAD],
+              (struct linear){own(out->logits, vocab), f->s.kept, w->final_norm, w->head,
+                              .label = LABEL_HEAD});
+    if (whole_logits)
+        op_gather(&programs[PROGRAM_WHOLE_LOGITS], gather_of(out->logits, vocab));
+    bool ok = sampler_pass_record(&out->sampler, backend, out->logits, vocab, out->results,
+                                  dev_ptr_at(out->results, (int64_t)decoder_result_bytes(out, 0)),
+                                  &out->largest_sampling, err);
+    for (int32_t i = 0; i < N_SAMPLER_PROGRAMS; i++)
+        programs[PROGRAM_SAMPLER + i] = out->sampler.programs[i];
+    return ok;
+}
+
+/* Any one sequence's lists fit, and each row may have a pending token. */
+static void size_sampling(struct decoder_pass *out, const struct decoder_limits *limits,
+                          int32_t vocab_size)
+{
+    int32_t n_rows = limits->largest.n_outputs, n_mask_words = vocab_size / 32 + 1;
+    int64_t usual = max_i32(min_i32(USUAL_EDITS, vocab_size) * TOKEN_EDIT_WORDS, n_mask_words);
+    out->max_list_words =
+        (int32_t)(vocab_size * TOKEN_EDIT_WORDS + n_mask_words + (limits->max_seqs - 1) * usual);
+    out->largest_sampling = (struct step){
+        .n_outputs = n_rows, .n_words = n_rows * (SAMPLE_ROW_WORDS + 1) + out->max_list_words};
 }
 
 static const struct plan *plan_members(struct arena *arena, const struct model_config *config,
@@ -84,32 +109,33 @@ static const struct plan *plan_members(struct arena *arena, const struct model_c
 bool decoder_pass_record(struct decoder_pass *out, struct backend *backend,
                          const struct model_config *config, const struct plan *plan,
                          const struct decoder_weights *weights, const struct kv_cache *cache,
-                         const struct step *largest, int32_t max_positions, struct error *err)
+                         const struct decoder_limits *limits, struct error *err)
 {
-    *out = (struct decoder_pass){
-        .body = {.largest = *largest, .max_positions = max_positions},
-        .head = {.largest = {.n_outputs = min_i32(largest->n_outputs, HEAD_ROWS)}},
-    };
+    *out =
+        (struct decoder_pass){.programs[PROGRAM_BODY] = {.largest = limits->largest,
+                                                         .max_positions = limits->max_positions}};
+    size_sampling(out, limits, config->vocab_size);
     struct arena *arena = &out->arena;
     struct cut cuts[MAX_LAYER_KINDS][N_TENSOR_AXES] = {0};
-    struct pass f = {&out->body, config, plan, plan_members(arena, config, plan), arena, cuts};
+    struct pass f = {&out->programs[PROGRAM_BODY],      config, plan,
+                     plan_members(arena, config, plan), arena,  cuts};
     f.mark = out->marks = arena_take(arena, (size_t)range_size(plan->layers) + 1, sizeof *f.mark);
-    if (!pass_allocate(&f, backend, &cache->totals, err))
+    if (!pass_allocate(&f, backend, &cache->totals, err) ||
+        !backend->alloc(backend, &out->results,
+                        (int64_t)decoder_result_bytes(out, limits->largest.n_outputs), err))
         return false;
-    out->logits = f.s.logits;
-    out->best_ids = f.s.best_ids;
+    f.chosen = out->results;
     out->heads = pass_cut(&f, NULL, AXIS_Q);
     record_body(&f, weights, cache);
-    f.p = &out->head;
-    if (plan->stage == plan->layout.pp - 1)
-        record_head(&f, weights);
-    return true;
+    return plan->stage < plan->layout.pp - 1 ||
+           record_head(out, &f, backend, weights, limits->whole_logits, err);
 }
 
 void decoder_pass_close(struct decoder_pass *pass)
 {
-    program_close(&pass->body);
-    program_close(&pass->head);
+    for (int32_t i = 0; i < PROGRAM_SAMPLER; i++)
+        program_close(&pass->programs[i]);
+    sampler_pass_close(&pass->sampler);
     arena_close(&pass->arena);
     *pass = (struct decoder_pass){0};
 }

@@ -18,8 +18,6 @@ struct decoder_space {
     struct tensor routed_hidden;        /* [ffn_dim] of an expert, for each routed row */
     struct tensor routed;               /* [dim], for each routed row */
     struct tensor kept, kept_heads;     /* x and heads, for each token whose logits are wanted */
-    struct tensor logits;               /* [vocab_size], for up to HEAD_ROWS kept tokens */
-    struct dev_ptr best_ids;            /* an int32 for each row of logits */
     struct routing routing;
 };
 
@@ -32,6 +30,7 @@ struct pass {
     struct cut (*cuts)[N_TENSOR_AXES]; /* by kind of layer: those that pass_cut() has made */
     struct decoder_space s;
     struct tensor x, heads;  /* the space's, or their kept rows after the last layer's attention */
+    struct dev_ptr chosen;   /* the ids that placeholders stand for */
     struct layer_mark *mark; /* of the layer that is being recorded */
 };
 

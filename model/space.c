@@ -43,8 +43,6 @@ bool pass_allocate(struct pass *f, struct backend *backend, const struct kv_tota
     s->routed = allocator_tensor(a, n * most.n_chosen, c->dim);
     s->kept = allocator_tensor(a, n_kept, c->dim);
     s->kept_heads = allocator_tensor(a, n_kept, q_dim);
-    s->logits = allocator_tensor(a, min_i32(n_kept, HEAD_ROWS), c->vocab_size);
-    s->best_ids = allocator_bytes(a, HEAD_ROWS * sizeof(int32_t));
     return !a->failed &&
            backend_alloc_routing(backend, &s->routing, most.n_experts, most.n_chosen, n, err);
 }

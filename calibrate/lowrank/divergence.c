@@ -39,7 +39,7 @@ void divergence_add(struct divergence *sum, struct layer_hooks *hooks, const flo
     if (s->plan.stage != s->plan.layout.pp - 1)
         return;
     int32_t n_scored = (int32_t)ceil_div(hooks->n_positions - 1, stride);
-    int32_t most = hooks->worker->decoder_pass.head.largest.n_outputs;
+    int32_t most = hooks->worker->decoder_pass.programs[PROGRAM_HEAD].largest.n_outputs;
     int64_t vocab = s->config->vocab_size;
     float *dense = NULL, *other = NULL;
     if (s->plan.tp_rank == 0) {

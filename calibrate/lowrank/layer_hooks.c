@@ -8,15 +8,16 @@
 static bool compile(struct slice *slice, const struct worker *w, struct error *err)
 {
     struct backend *b = w->setup.backend;
-    slice->program.largest = w->decoder_pass.body.largest;
-    slice->program.max_positions = w->decoder_pass.body.max_positions;
+    slice->program.largest = w->decoder_pass.programs[PROGRAM_BODY].largest;
+    slice->program.max_positions = w->decoder_pass.programs[PROGRAM_BODY].max_positions;
     return slice->program.n_ops == 0 || b->compile(b, &slice->executable, &slice->program, err);
 }
 
 static bool cut_body(struct slice *slice, const struct worker *w, int32_t begin, int32_t end,
                      struct error *err)
 {
-    slice->program = (struct program){w->decoder_pass.body.ops + begin, end - begin};
+    slice->program =
+        (struct program){w->decoder_pass.programs[PROGRAM_BODY].ops + begin, end - begin};
     return compile(slice, w, err);
 }
 
@@ -49,12 +50,13 @@ bool hooks_open(struct layer_hooks *h, struct worker *w, struct error *err)
         (size_t)w->setup.limits.max_positions * (size_t)config->head_dim * sizeof(float);
     *h = (struct layer_hooks){.worker = w};
     h->layers = arena_take(&h->arena, (size_t)n_layers, sizeof *h->layers);
-    h->step = arena_take(&h->arena, 1, step_bytes(&w->decoder_pass.body.largest));
+    h->step = arena_take(&h->arena, 1, step_bytes(&w->decoder_pass.programs[PROGRAM_BODY].largest));
     h->q = arena_take(&h->arena, (size_t)config->n_heads, head_bytes);
     h->kv[KV_KEYS] = arena_take(&h->arena, (size_t)config->n_kv_heads, head_bytes);
     h->kv[KV_VALUES] = arena_take(&h->arena, (size_t)config->n_kv_heads, head_bytes);
     bool ok = cut_body(&h->entry, w, 0, marks[0].first_op, err) &&
-              cut_body(&h->exit, w, marks[n_layers].first_op, w->decoder_pass.body.n_ops, err) &&
+              cut_body(&h->exit, w, marks[n_layers].first_op,
+                       w->decoder_pass.programs[PROGRAM_BODY].n_ops, err) &&
               (n_layers == 0 || record_spread(h, err));
     for (int32_t i = 0; ok && i < n_layers; i++)
         ok = cut_body(&h->layers[i][0], w, marks[i].first_op, marks[i].append_op, err) &&
@@ -138,7 +140,8 @@ static void upload(struct layer_hooks *h, struct tensor tensor, const float *in,
  * output, so x has the same rows after the last layer as before it. */
 static int32_t make_step(struct layer_hooks *h, int32_t first)
 {
-    int32_t n = min_i32(h->worker->setup.limits.max_tokens, h->n_positions - first);
+    int32_t n =
+        min_i32(limits_largest_step(&h->worker->setup.limits).n_outputs, h->n_positions - first);
     *h->step = (struct step){1, n, n, pages_for(first + n)};
     *step_seqs(h->step) = (struct step_seq){0, n, first, 0};
     for (int32_t i = 0; i < n; i++) {
@@ -214,7 +217,7 @@ static void apply_edit(struct layer_hooks *h, const struct layer_mark *mark, str
     int32_t d = s->config->head_dim, kv_dim = s->config->n_kv_heads * d;
     struct attention a = {0};
     if (range_size(heads) > 0)
-        a = h->worker->decoder_pass.body.ops[mark->append_op].attention;
+        a = h->worker->decoder_pass.programs[PROGRAM_BODY].ops[mark->append_op].attention;
     if (edit.observe)
         observe(h, h->q, a.q, s->plan.q_heads, s->config->n_heads);
     for (enum kv_side side = KV_KEYS; side <= KV_VALUES; side++) {
@@ -254,10 +257,9 @@ void hooks_logits(struct layer_hooks *h, float *out, const float *x, int32_t n_r
     struct worker *w = h->worker;
     const struct model_config *config = w->setup.config;
     upload(h, last_x(h), x, (int64_t)stride * config->dim, n_rows, config->dim);
-    *w->head_step = (struct step){.n_outputs = n_rows};
-    for (int32_t i = 0; i < n_rows; i++)
-        step_outputs(w->head_step)[i] = i;
-    run(h, w->head, w->head_step);
+    *h->step = (struct step){.n_outputs = n_rows};
+    run(h, w->executables[PROGRAM_HEAD], h->step);
+    run(h, w->executables[PROGRAM_WHOLE_LOGITS], h->step);
     if (out)
         download(h, out, config->vocab_size, w->decoder_pass.logits, n_rows, config->vocab_size);
 }

@@ -137,14 +137,6 @@ static void cancel(struct leader *l, const struct ticket *ticket)
         replica_cancel(l->replica, &p->copy.request);
 }
 
-void leader_release_ranks(const struct worker *worker)
-{
-    const struct worker_setup *s = &worker->setup;
-    struct error err;
-    if (!comm_post(s->comm, &(struct step){0}, sizeof(struct step), s->plan.layout.pp, &err))
-        comm_abort(s->comm, &err);
-}
-
 static void stop(struct leader *l, bool closes)
 {
     while (!LIST_EMPTY(&l->unfinished)) {
@@ -159,7 +151,7 @@ static void stop(struct leader *l, bool closes)
         replica_close(l->replica);
         l->replica = NULL;
     } else {
-        leader_release_ranks(l->worker);
+        worker_dismiss(l->worker);
     }
 }
 

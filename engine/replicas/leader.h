@@ -29,7 +29,4 @@ void leader_relay_streams(struct leader *leader, bool relays);
 /* The life of every leader but rank 0: obeys and steps, until a pause or a close. */
 void leader_serve(struct leader *leader, struct mail *mail);
 
-/* Lets the other ranks of a worker's replica out of worker_serve(), while no step is in flight. */
-void leader_release_ranks(const struct worker *worker);
-
 #endif

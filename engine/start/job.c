@@ -9,6 +9,7 @@
 #include "engine/start/device.h"
 #include "engine/start/model_cache.h"
 #include "engine/start/model_text.h"
+#include "engine/start/model_together.h"
 #include "engine/start/rank_map.h"
 #include "kv/peaks.h"
 
@@ -55,29 +56,6 @@ bool job_limits(struct limits *limits, const struct job_settings *settings, stru
                        n_seqs, n_positions);
 }
 
-/* Collective. Rank 0 downloads, if anyone does. */
-static bool open_model(struct job *job, unsigned hub_needs, unsigned text_uses, struct error *err)
-{
-    struct model *m = &job->model;
-    const char *name = m->settings->name;
-    hub_needs |= HUB_CONFIG | (m->settings->dummy_weights ? 0 : HUB_WEIGHTS);
-    struct buffer location = {0};
-    if (!comm_agree(job->comm,
-                    !job_is_rank_0(job) || model_locate(&location, m, hub_needs, text_uses, err),
-                    err))
-        return false;
-    comm_share(job->comm, &location);
-    bool downloaded = hub_is_name(name) && strcmp(location.data, name) != 0;
-    bool ok = model_open_source(m, downloaded ? location.data : name, err);
-    if (!ok && downloaded)
-        error_advise(err, "set HF_HUB_CACHE to a folder that every host shares");
-    else if (!ok && comm_self(job->comm)->host > 0)
-        error_advise(err,
-                     "every host needs the model at this path, in a shared folder or as a copy");
-    buffer_close(&location);
-    return comm_agree(job->comm, ok && model_configure(m, false, err), err);
-}
-
 /* Collective. */
 static bool agree_on_model(struct job *job, unsigned hub_needs, unsigned text_uses,
                            struct error *err)
@@ -85,7 +63,7 @@ static bool agree_on_model(struct job *job, unsigned hub_needs, unsigned text_us
     struct comm *comm = job->comm;
     if (!comm_agree(comm, layout_resolve(&job->layout, comm_size(comm), job_default_tp(comm), err),
                     err) ||
-        !open_model(job, hub_needs, text_uses, err))
+        !model_open_together(&job->model, comm, hub_needs, text_uses, err))
         return false;
     int32_t settings[] = {job->layout.dp, job->layout.tp, job->model.kv_type};
     return check_same_flags(comm, &job->settings->device, settings, sizeof settings, err) &&
@@ -93,19 +71,6 @@ static bool agree_on_model(struct job *job, unsigned hub_needs, unsigned text_us
            comm_agree_on(job->comm, cache_digest(&job->model),
                          job->settings->model.kv_low_rank ? "profile or scale file" : "scale file",
                          err);
-}
-
-/* Collective. A stored head that only repeats the embedding need not take memory. */
-static bool tie_equal_head(struct job *job, struct error *err)
-{
-    struct comm *comm = job->comm;
-    bool same = false, ok = source_compare_head(&same, job->model.source,
-                                                comm_self(comm)->world_rank, comm_size(comm), err);
-    if (!comm_agree(comm, ok, err))
-        return false;
-    if (comm_least(comm, same))
-        source_tie_head(job->model.source, &job->model.config);
-    return true;
 }
 
 /* Rank 0's part of the start. A first download has opened the tokenizer already. */
@@ -117,6 +82,21 @@ static bool prepare(struct limits *limits, struct job *job, const struct job_wor
             model_open_tokenizer(&m->tokenizer, m->source, work->text_uses & USES_TOKENIZER,
                                  err)) &&
            work->prepare(limits, job, work->context, err);
+}
+
+static void set_speculation(struct limits *limits, const struct speculation_settings *s)
+{
+    limits->drafts_ngrams = s->kind == SPECULATE_NGRAM;
+    limits->has_draft_model = s->draft_model != NULL;
+    limits->draft_length = s->draft_length;
+}
+
+/* A pipeline keeps its stages busy with other steps, and its first stage lacks the sampler's ids.
+ */
+static bool overlaps_steps(const struct job *job, bool on_gpus)
+{
+    const struct job_settings *s = job->settings;
+    return job->layout.pp == 1 && (s->async_scheduling || (on_gpus && !s->no_async_scheduling));
 }
 
 static void log_model(const struct job *job)
@@ -141,9 +121,11 @@ static bool start(struct job *job, const struct job_work *work, struct error *er
     struct comm *comm = job->comm;
     struct limits limits = {0};
     if (!check_same_build(NULL, comm, err) || !agree_on_model(job, 0, work->text_uses, err) ||
-        !tie_equal_head(job, err) ||
-        !comm_agree(comm, !job_is_rank_0(job) || prepare(&limits, job, work, err), err))
+        !model_tie_equal_head(&job->model, comm, err) ||
+        !comm_agree(comm, !job_is_rank_0(job) || prepare(&limits, job, work, err), err) ||
+        !draft_open(&job->draft, job->settings, &job->model, comm, err))
         return false;
+    set_speculation(&limits, &job->settings->speculation);
     comm_share_bytes(comm, &limits, sizeof limits);
     struct device device;
     bool has_device = device_open(&device, NULL, &job->settings->device, comm, job->layout.dp, err);
@@ -152,6 +134,7 @@ static bool start(struct job *job, const struct job_work *work, struct error *er
         return false;
     layout_choice_settle(job, &limits, work, device.is_gpu);
     limits = job_limits_on(limits, job->settings, job->layout, device.is_gpu);
+    limits.overlaps_steps = overlaps_steps(job, device.is_gpu);
     log_model(job);
     job->replica_comm = comm;
     if (job->layout.dp > 1)
@@ -161,6 +144,7 @@ static bool start(struct job *job, const struct job_work *work, struct error *er
     setup.backend = job->backend;
     setup.transport = device.transport;
     setup.limits = limits;
+    setup.draft = draft_worker_setup(&job->draft, &setup.plan);
     setup.keeps_all_peaks = work->use_peaks != NULL;
     if (!comm_agree(comm, worker_open(&job->worker, &setup, err), err))
         return false;
@@ -213,7 +197,7 @@ bool job_has_own_files(const struct job *job, struct layout layout, struct error
 
 bool job_check_model(const struct job_settings *settings, struct comm *comm, struct error *err)
 {
-    struct job job = {settings, comm, {&settings->model}, settings->layout};
+    struct job job = {settings, comm, {&settings->model}, .layout = settings->layout};
     bool ok = agree_on_model(&job, HUB_VOCABULARY, 0, err) &&
               comm_agree(comm, job_has_own_files(&job, job.layout, err), err);
     model_close(&job.model);
@@ -223,7 +207,7 @@ bool job_check_model(const struct job_settings *settings, struct comm *comm, str
 bool job_run(const struct job_settings *settings, struct comm *comm, const struct job_work *work,
              struct error *err)
 {
-    struct job job = {settings, comm, {&settings->model}, settings->layout};
+    struct job job = {settings, comm, {&settings->model}, .layout = settings->layout};
     bool started = start(&job, work, err), ok = started;
     if (ok && work->run_everywhere) {
         ok = work->run_everywhere(&job, work->context, err);
@@ -242,6 +226,7 @@ bool job_run(const struct job_settings *settings, struct comm *comm, const struc
     worker_close(&job.worker);
     if (job.replica_comm != comm)
         comm_close(job.replica_comm);
+    model_close(&job.draft.model);
     model_close(&job.model);
     return ok;
 }

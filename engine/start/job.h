@@ -6,13 +6,14 @@
 #define TRELLIS_ENGINE_START_JOB_H
 
 #include "engine/engine.h"
+#include "engine/start/draft.h"
 #include "engine/start/layout_choice.h"
-#include "engine/start/model.h"
 
 struct job {
     const struct job_settings *settings;
     struct comm *comm;
     struct model model;
+    struct draft draft;
     struct layout layout;
     struct comm *replica_comm; /* the worker's: `comm` itself, or with replicas a part of it */
     struct backend *backend;

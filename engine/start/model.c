@@ -17,7 +17,7 @@ unsigned model_text_needs(const struct model_settings *settings, unsigned text_u
     return text_uses ? HUB_VOCABULARY : 0;
 }
 
-struct download {
+struct arriving_model {
     struct model *model;
     unsigned text_uses;
 };
@@ -26,7 +26,7 @@ struct download {
 static bool check_download(const char *folder, enum hub_need arrived, const void *context,
                            struct error *err)
 {
-    const struct download *d = context;
+    const struct arriving_model *d = context;
     struct model *m = d->model;
     if (arrived == HUB_CONFIG)
         return model_open_source(m, folder, err) && model_read_config(m, err) &&
@@ -43,7 +43,7 @@ bool model_locate(struct buffer *location, struct model *m, unsigned hub_needs, 
                   struct error *err)
 {
     const char *name = m->settings->name;
-    struct hub_check check = {check_download, &(struct download){m, text_uses}};
+    struct hub_check check = {check_download, &(struct arriving_model){m, text_uses}};
     char *folder = NULL;
     if (!path_exists(name) && hub_is_name(name) &&
         !hub_fetch(&folder, name, hub_needs | model_text_needs(m->settings, text_uses), &check,

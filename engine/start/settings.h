@@ -34,11 +34,21 @@ struct model_settings {
     const char *kv_profile;              /* a profile's name in kv_low_rank */
 };
 
+enum speculate_choice { SPECULATE_AUTO, SPECULATE_OFF, SPECULATE_NGRAM };
+
+struct speculation_settings {
+    int32_t kind; /* enum speculate_choice; SPECULATE_AUTO drafts no n-grams */
+    const char *draft_model;
+    int32_t draft_length;
+};
+
 struct job_settings {
     struct model_settings model;
     struct device_settings device;
     struct layout layout;
     int32_t max_num_seqs, max_num_batched_tokens;
+    struct speculation_settings speculation;
+    bool async_scheduling, no_async_scheduling;
 };
 
 #endif

@@ -229,6 +229,26 @@ static bool cpu_read(struct backend *b, void *to, struct dev_ptr from, size_t n,
     return true;
 }
 
+static bool cpu_open_download(struct backend *b, struct download *d, size_t capacity,
+                              struct error *err)
+{
+    (void)err;
+    *d = (struct download){arena_take(&((struct cpu *)b)->arena, 1, capacity)};
+    return true;
+}
+
+static bool cpu_start_download(struct backend *b, struct download *d, struct dev_ptr from, size_t n,
+                               struct error *err)
+{
+    return n == 0 || cpu_read(b, d->bytes, from, n, err);
+}
+
+static bool cpu_finish_download(struct backend *b, struct download *d, struct error *err)
+{
+    (void)d;
+    return cpu_wait(b, err);
+}
+
 static bool cpu_load(struct backend *b, const struct weight *w, struct range tiles,
                      struct tile_reader reader, struct error *err)
 {
@@ -275,6 +295,9 @@ bool cpu_open(struct backend **out, const struct cpu_options *options, struct er
                     .alloc = cpu_alloc,
                     .write = cpu_write,
                     .read = cpu_read,
+                    .open_download = cpu_open_download,
+                    .start_download = cpu_start_download,
+                    .finish_download = cpu_finish_download,
                     .load = cpu_load,
                     .compile = cpu_compile,
                     .submit = cpu_submit,

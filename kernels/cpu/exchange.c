@@ -11,18 +11,25 @@
 
 enum direction { INTO_BOX, OUT_OF_BOX };
 
-/* Copies this thread's share of some columns of the rows, or only of rows whose token is in
- * `tokens`. */
-static void copy_part(const struct task *task, enum direction direction, void *box, struct tensor x,
-                      struct range columns, const struct range *tokens)
+static bool has_row(const struct task *task, const struct gather *op, int32_t member, int32_t row)
 {
+    return op->by == GATHER_COLUMNS ||
+           range_has(op->cut[member], task_token(task, row, op->chosen));
+}
+
+/* Copies this thread's share of a member's part. */
+static void copy_member(const struct task *task, enum direction direction, void *box,
+                        const struct gather *op, int32_t member)
+{
+    struct range columns =
+        op->by == GATHER_COLUMNS ? op->cut[member] : (struct range){0, op->n_columns};
     size_t row_bytes = (size_t)range_size(columns) * sizeof(float);
     struct range mine = task_share(task, task->n_rows);
     uint8_t *packed = box;
     for (int32_t row = 0; row < mine.end; row++) {
-        if (tokens && !range_has(*tokens, step_tokens(task->step)[row]))
+        if (!has_row(task, op, member, row))
             continue;
-        float *values = tensor_row(x, row) + columns.begin;
+        float *values = tensor_row(op->x, row) + columns.begin;
         if (row >= mine.begin && direction == INTO_BOX)
             memcpy(packed, values, row_bytes);
         else if (row >= mine.begin)
@@ -31,13 +38,10 @@ static void copy_part(const struct task *task, enum direction direction, void *b
     }
 }
 
-static void copy_member(const struct task *task, enum direction direction, void *box,
-                        const struct gather *op, int32_t member)
+static void copy_rows(const struct task *task, enum direction direction, void *box, struct tensor x,
+                      int32_t n_columns)
 {
-    if (op->by == GATHER_COLUMNS)
-        copy_part(task, direction, box, op->x, op->cut[member], NULL);
-    else
-        copy_part(task, direction, box, op->x, (struct range){0, op->n_columns}, &op->cut[member]);
+    copy_member(task, direction, box, &(struct gather){x, .cut = &(struct range){0, n_columns}}, 0);
 }
 
 static int32_t count_blocks(int32_t n_rows)
@@ -65,7 +69,7 @@ static size_t member_bytes(const struct task *task, const struct gather *op, int
         return (size_t)task->n_rows * (size_t)width * sizeof(float);
     size_t n_rows = 0;
     for (int32_t row = 0; row < task->n_rows; row++)
-        n_rows += range_has(op->cut[member], step_tokens(task->step)[row]);
+        n_rows += has_row(task, op, member, row);
     return n_rows * (size_t)op->n_columns * sizeof(float);
 }
 
@@ -132,7 +136,7 @@ static bool run_send(const struct task *task, struct exchange *x, const struct m
     pool_barrier(task->pool);
     if (!x->ok)
         return false;
-    copy_part(task, INTO_BOX, x->outgoing, op->in, (struct range){0, op->n_columns}, NULL);
+    copy_rows(task, INTO_BOX, x->outgoing, op->in, op->n_columns);
     pool_barrier(task->pool);
     if (task->thread == 0)
         x->ok = link_send(x->link, move_bytes(task, op), &x->error);
@@ -147,8 +151,7 @@ static bool run_recv(const struct task *task, struct exchange *x, const struct m
     pool_barrier(task->pool);
     if (!x->ok)
         return false;
-    copy_part(task, OUT_OF_BOX, (void *)x->incoming, op->out, (struct range){0, op->n_columns},
-              NULL);
+    copy_rows(task, OUT_OF_BOX, (void *)x->incoming, op->out, op->n_columns);
     pool_barrier(task->pool);
     if (task->thread == 0)
         link_release(x->link);

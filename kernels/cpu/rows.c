@@ -5,12 +5,13 @@
 
 void run_embed(const struct task *task, const struct embed *op)
 {
-    const int32_t *tokens = step_tokens(task->step);
     struct range mine = task_share(task, task->n_rows);
-    for (int32_t t = mine.begin; t < mine.end; t++)
-        if (range_has(op->vocab_rows, tokens[t]))
+    for (int32_t t = mine.begin; t < mine.end; t++) {
+        int32_t token = task_token(task, t, op->chosen);
+        if (range_has(op->vocab_rows, token))
             tile_run_read_row(tensor_row(op->out, t), host_tiles(&op->w),
-                              tokens[t] - op->vocab_rows.begin);
+                              token - op->vocab_rows.begin);
+    }
 }
 
 void run_select(const struct task *task, const struct move *op)

@@ -70,6 +70,11 @@ static inline const float *rope_row(const struct attention *op, int64_t position
     return (const float *)host_pointer(op->rope) + position * op->keys.head_dim;
 }
 
+static inline int32_t task_token(const struct task *task, int32_t row, struct dev_ptr chosen)
+{
+    return token_resolve(step_tokens(task->step)[row], host_pointer(chosen));
+}
+
 static inline struct range task_share(const struct task *task, int32_t n)
 {
     return range_share(n, task->thread, task->n_threads);

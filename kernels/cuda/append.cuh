@@ -177,6 +177,15 @@ DEVICE void mark_key(const kv_stream &keys, int32_t head, cache_place at)
         global<uint16_t>(block)[PAGE_TOKENS + at.slot] = OVERFLOW_MARK_16_BIT;
 }
 
+/* A step that bucket_split_step() has made puts neighbouring sequences in one page. */
+DEVICE bool decodes_in_page(const step *s, int32_t token, int32_t page)
+{
+    if (!step_decodes(s) || token < 0 || token >= s->n_tokens)
+        return false;
+    step_seq seq = step_seqs(s)[token];
+    return step_pages(s)[seq.first_page + seq.first_position / PAGE_TOKENS] == page;
+}
+
 KERNEL(ROW_THREADS) append_kv(const attention_args a)
 {
     const attention &op = a.op;
@@ -194,7 +203,8 @@ KERNEL(ROW_THREADS) append_kv(const attention_args a)
         key_peak = store_unit(op.keys, head, tensor_row(op.k, token), at);
 
     at.clears =
-        token == seq.first_token + seq.n_tokens - 1 && position - at.slot >= seq.first_position;
+        (token == seq.first_token + seq.n_tokens - 1 && !decodes_in_page(s, token + 1, at.page)) &&
+        (position - at.slot >= seq.first_position || decodes_in_page(s, token - at.slot, at.page));
     int32_t unit = attention_value_unit(&op, head);
     uint32_t value_peak = head == 0 || unit != attention_value_unit(&op, head - 1)
                               ? store_unit(op.values, unit, tensor_row(op.v, token), at)

@@ -97,6 +97,7 @@ struct gather_args {
     enum gather_by by;
     struct dev_ptr box, cut;
     int32_t self, width;
+    struct dev_ptr chosen;
 };
 
 struct reorder_args {

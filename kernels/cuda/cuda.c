@@ -71,7 +71,8 @@ bool cuda_open(struct backend **out, const struct cuda_options *options, struct 
         return false;
     struct cuda *cuda = memory_zeroed(1, sizeof *cuda);
     *cuda = (struct cuda){
-        .backend = {.profile_slows_steps = true,
+        .backend = {.runs_ahead = true,
+                    .profile_slows_steps = true,
                     .sizer = cuda_sizer,
                     .close = cuda_close,
                     .ceilings = cuda_ceilings,

@@ -201,9 +201,12 @@ bool cuda_submit(struct backend *b, struct executable *e, const struct step *ste
     assert(step_bytes(step) <= step_bytes(&e->program->largest));
     if (!queue_await(q, block->busy_until, err))
         return false;
-    memcpy(block->bytes, step, step_bytes(step));
-    bool ok = queue_upload(q, e->space.step, block->bytes, step_bytes(step), err) &&
-              cuda_run(cuda, e, step, err) && queue_mark(q, &block->busy_until, err);
+    struct step *copy = (struct step *)block->bytes;
+    if (!bucket_split_step(copy, step, &e->program->largest))
+        memcpy(copy, step, step_bytes(step));
+    bool ok =
+        queue_upload(q, e->space.step, copy, step_bytes(copy), err) && cuda_run(cuda, e, copy, err);
+    block->busy_until = queue_lazy_mark(q);
     if (!ok)
         err->kind = ERROR_RUNTIME; /* even a lack of memory, now that the job has started */
     return ok;

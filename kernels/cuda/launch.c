@@ -189,7 +189,7 @@ static struct launch launch_gather(int32_t kernel, int32_t n_members, const stru
                  (uint32_t)max_i64(ceil_div(width, GATHER_COLUMNS_A_BLOCK), 1)},
         .n_threads = ROW_THREADS,
         .args.gather = {rows_of(op, space), op->gather.x, op->gather.by, gather->box, gather->cut,
-                        gather->self, width},
+                        gather->self, width, op->gather.chosen},
     };
 }
 

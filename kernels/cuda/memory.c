@@ -112,6 +112,27 @@ static bool cuda_read(struct backend *b, void *to, struct dev_ptr from, size_t n
     return true;
 }
 
+static bool cuda_open_download(struct backend *b, struct download *d, size_t capacity,
+                               struct error *err)
+{
+    char *bytes = NULL;
+    bool ok = capacity == 0 || cuda_pin((struct cuda *)b, &bytes, capacity, err);
+    *d = (struct download){bytes};
+    return ok;
+}
+
+static bool cuda_start_download(struct backend *b, struct download *d, struct dev_ptr from,
+                                size_t n, struct error *err)
+{
+    struct queue *q = &((struct cuda *)b)->queue;
+    return (n == 0 || queue_download(q, d->bytes, from, n, err)) && queue_mark(q, &d->mark, err);
+}
+
+static bool cuda_finish_download(struct backend *b, struct download *d, struct error *err)
+{
+    return queue_await(&((struct cuda *)b)->queue, d->mark, err);
+}
+
 /* `first` is the weight's tile at which the reader's count starts. */
 static bool load_piece(struct cuda *cuda, const struct weight *w, struct range tiles, int32_t first,
                        struct tile_reader reader, struct error *err)
@@ -157,6 +178,9 @@ bool cuda_memory_open(struct cuda *cuda, const struct cuda_options *options, str
     b->alloc = cuda_alloc;
     b->write = cuda_write;
     b->read = cuda_read;
+    b->open_download = cuda_open_download;
+    b->start_download = cuda_start_download;
+    b->finish_download = cuda_finish_download;
     b->load = cuda_load;
     size_t free_bytes = 0, total_bytes = 0;
     if (!CUDA_CALL(err, cuMemGetInfo, &free_bytes, &total_bytes))

@@ -187,6 +187,8 @@ bool queue_mark(struct queue *q, uint64_t *mark, struct error *err)
 
 bool queue_await(struct queue *q, uint64_t mark, struct error *err)
 {
+    if (mark > q->n_ended && !end_stretch(q, false, err))
+        return false;
     while (q->n_finished < mark)
         if (!finish_oldest(q, err))
             return false;
@@ -195,6 +197,5 @@ bool queue_await(struct queue *q, uint64_t mark, struct error *err)
 
 bool queue_finish(struct queue *q, struct error *err)
 {
-    uint64_t mark = 0;
-    return queue_mark(q, &mark, err) && queue_await(q, mark, err);
+    return queue_await(q, queue_lazy_mark(q), err);
 }

@@ -76,6 +76,14 @@ MUST_CHECK bool queue_replay(struct queue *q, CUgraphExec graph, bool needs_peer
 
 /* A mark stands for all the work so far. Mark 0 has always been reached. */
 MUST_CHECK bool queue_mark(struct queue *q, uint64_t *mark, struct error *err);
+
+/* A mark that records no event until it is awaited, for work that a later mark will usually cover.
+ */
+static inline uint64_t queue_lazy_mark(const struct queue *q)
+{
+    return q->n_ended + (q->n_commands > 0);
+}
+
 MUST_CHECK bool queue_await(struct queue *q, uint64_t mark, struct error *err);
 MUST_CHECK bool queue_finish(struct queue *q, struct error *err);
 

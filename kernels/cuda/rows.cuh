@@ -28,7 +28,8 @@ DEVICE void move_part(const gather_args &a, int32_t member, bool into_box)
         return;
     range columns = global<range>(a.cut)[member];
     if (a.by == GATHER_TOKENS) {
-        if (!range_has(columns, step_tokens(global<step>(a.rows.step))[row]))
+        int32_t token = step_tokens(global<step>(a.rows.step))[row];
+        if (!range_has(columns, token_resolve(token, global<int32_t>(a.chosen))))
             return;
         columns = {0, a.width};
     }

@@ -53,7 +53,8 @@ KERNEL(ROW_THREADS) embed_rows(const embed_args a)
     int32_t row = blockIdx.x;
     if (row >= count_rows(a.rows))
         return;
-    int32_t token = step_tokens(global<step>(a.rows.step))[row];
+    int32_t token =
+        token_resolve(step_tokens(global<step>(a.rows.step))[row], global<int32_t>(a.op.chosen));
     if (!range_has(a.op.vocab_rows, token))
         return;
     for (int32_t c = threadIdx.x; c < a.op.w.n_columns; c += ROW_THREADS)

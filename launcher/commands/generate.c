@@ -169,6 +169,10 @@ static bool print_result(struct generation *g, const struct job *job, struct err
         json_from_ids(r->sequence.tokens.ids + r->n_prompt, r->sequence.tokens.n - r->n_prompt),
         "text", json_text(g->said.text.data, g->said.text.size), "logprobs", g->logprobs,
         "finish_reason", r->finish == FINISH_STOP ? "stop" : "length", "ranks", job->ranks);
+    struct engine_stats stats = engine_stats(&job->engine);
+    json_object_update_new(result,
+                           json_pack("{s:I, s:I}", "draft_tokens", (json_int_t)stats.n_drafted,
+                                     "accepted_tokens", (json_int_t)stats.n_accepted));
     bool ok = profiler_report(&g->profiler, result, err) && output_json(json_incref(result), err);
     json_decref(result);
     return ok;
@@ -208,6 +212,10 @@ static bool run(struct job *job, void *context, struct error *err)
     if (comm_size(job->comm) > 1 && !g->options->json)
         clock_sleep(0.02);
     log_outcome(g, job->model.context, start_s, end_s);
+    struct engine_stats stats = engine_stats(&job->engine);
+    if (stats.n_drafted > 0)
+        log_info("%lld of %lld draft tokens were accepted", (long long)stats.n_accepted,
+                 (long long)stats.n_drafted);
     return true;
 }
 

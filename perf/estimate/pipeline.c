@@ -82,7 +82,7 @@ static void land(struct scheduler *s, const struct microbatch *batch, struct req
     for (int32_t i = 0; i < batch->step->n_seqs; i++) {
         struct sequence *seq = batch->seqs[i];
         struct step_seq part = step_seqs(batch->step)[i];
-        scheduler_land(seq);
+        scheduler_land(s, seq);
         if (part.first_position + part.n_tokens < seq->tokens.n)
             continue;
         seq->first_output = seq->tokens.n++;

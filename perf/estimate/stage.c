@@ -58,13 +58,12 @@ static double seconds_to_next_gather(struct stage_rank *rank, const struct hardw
 }
 
 /* Every rank has the same gathers, whatever lies between them. */
-static double program_seconds(struct stage *stage, bool is_head, const struct hardware *h,
-                              const struct step *step)
+static double program_seconds(struct stage *stage, enum decoder_program program,
+                              const struct hardware *h, const struct step *step)
 {
     struct stage_rank *first = stage->ranks, *end = first + stage->n_ranks;
     for (struct stage_rank *rank = first; rank < end; rank++) {
-        const struct program *p =
-            is_head ? &rank->dry_run.decoder_pass.head : &rank->dry_run.decoder_pass.body;
+        const struct program *p = &rank->dry_run.decoder_pass.programs[program];
         rank->next = p->ops;
         rank->end = p->n_ops > 0 ? p->ops + p->n_ops : p->ops;
     }
@@ -81,20 +80,21 @@ static double program_seconds(struct stage *stage, bool is_head, const struct ha
     }
 }
 
+/* The sampler is taken to choose greedily, which is its first program. */
 double stage_seconds(struct stage *stage, const struct hardware *h, const struct step *step)
 {
-    double seconds = h->step_overhead_s + program_seconds(stage, false, h, step);
-    int32_t n_outputs = stage->ranks[0].dry_run.decoder_pass.head.n_ops > 0 ? step->n_outputs : 0;
-    for (; n_outputs > 0; n_outputs -= HEAD_ROWS)
-        seconds += h->step_overhead_s +
-                   program_seconds(stage, true, h,
-                                   &(struct step){.n_outputs = min_i32(n_outputs, HEAD_ROWS)});
+    double seconds = h->step_overhead_s + program_seconds(stage, PROGRAM_BODY, h, step);
+    struct step rows = {.n_outputs = step->n_outputs};
+    if (rows.n_outputs > 0 &&
+        stage->ranks[0].dry_run.decoder_pass.programs[PROGRAM_SAMPLER].n_ops > 0)
+        seconds += h->step_overhead_s + program_seconds(stage, PROGRAM_HEAD, h, &rows) +
+                   program_seconds(stage, PROGRAM_SAMPLER, h, &rows);
     return seconds;
 }
 
 double stage_send_seconds(const struct stage *stage, const struct hardware *h,
                           const struct step *step)
 {
-    const struct program *body = &stage->ranks[0].dry_run.decoder_pass.body;
+    const struct program *body = &stage->ranks[0].dry_run.decoder_pass.programs[PROGRAM_BODY];
     return send_seconds(h, &body->ops[body->n_ops - 1], step, stage->to_next);
 }

@@ -1,9 +1,12 @@
 /* The scheduler against a mock engine, whose cache remembers each position's whole prefix. */
+#include <string.h>
+
 #include "base/random.h"
 #include "engine/scheduler.h"
 #include "tests/support/check.h"
 
 enum { MAX_JOBS = 12, MAX_STAGES = 4, MAX_LENGTH = 80, MAX_PAGES = MAX_LENGTH / PAGE_TOKENS };
+enum { MAX_ROWS = 200, WRONG_TOKEN = 999999 };
 
 struct job {
     struct sequence sequence; /* first, so that the two pointers convert */
@@ -19,10 +22,16 @@ struct mock {
     struct microbatch ring[MAX_STAGES];
     struct job jobs[MAX_JOBS];
     int32_t n_stages, n_jobs, n_finished;
+    int32_t chosen[MAX_ROWS], chosen_before[MAX_ROWS]; /* by output, of the last two steps */
+    int64_t n_placeholders, n_accepted, n_rejected;
 
     /* The last token of a prefix names it. A score names the token that it is for. */
     int32_t cache[MAX_JOBS * MAX_PAGES][PAGE_TOKENS], scores[MAX_JOBS * MAX_PAGES][PAGE_TOKENS];
 };
+
+/* A step takes 1 s, and a token 1/16 s and more for each position before it. */
+static const struct step_costs COSTS = {
+    {[COST_STEP] = 1, [COST_TOKEN] = 0.0625, [COST_PAIR] = 0.0625 / 64}};
 
 static int32_t token_of(const struct job *job, int32_t position)
 {
@@ -49,7 +58,8 @@ static void mock_close(struct mock *m)
 static struct job *add_job(struct mock *m, int32_t n_prompt, int32_t length, int32_t n_common)
 {
     struct job *job = &m->jobs[m->n_jobs];
-    *job = (struct job){{.first_output = n_prompt - 1}, m->n_jobs++, length, n_common};
+    *job = (struct job){
+        {.first_output = n_prompt - 1, .max_length = length + 1}, m->n_jobs++, length, n_common};
     for (int32_t i = 0; i < n_prompt; i++)
         id_list_push(&job->sequence.tokens, token_of(job, i));
     scheduler_add(&m->scheduler, &job->sequence);
@@ -73,9 +83,8 @@ static void take_output(struct mock *m, struct job *job, const int32_t *pages, i
         REQUIRE(i < seq->n_scored &&
                 m->scores[pages[i / PAGE_TOKENS]][i % PAGE_TOKENS] == token_of(job, i + 1));
     seq->first_output = position + 1;
-    if (seq->first_output == job->length)
-        seq->is_stopped = true;
-    else if (seq->first_output == seq->tokens.n)
+    seq->is_stopped |= seq->first_output == job->length;
+    if (seq->first_output == seq->tokens.n)
         id_list_push(&seq->tokens, token_of(job, seq->tokens.n));
 }
 
@@ -86,7 +95,11 @@ static void append(struct mock *m, struct job *job, const struct step *step, str
     for (int32_t i = 0, position = seq.first_position; i < seq.n_tokens; i++, position++) {
         int32_t page = step_pages(step)[seq.first_page + position / PAGE_TOKENS];
         REQUIRE(page >= 0 && page < limits_pages(&m->limits));
-        m->cache[page][position % PAGE_TOKENS] = step_tokens(step)[seq.first_token + i];
+        int32_t token = step_tokens(step)[seq.first_token + i];
+        REQUIRE(position < job->length);
+        REQUIRE(token != WRONG_TOKEN || !m->scheduler.pool.pages[page].is_listed);
+        m->n_placeholders += token < 0;
+        m->cache[page][position % PAGE_TOKENS] = token_resolve(token, m->chosen_before);
         m->scores[page][position % PAGE_TOKENS] = 0;
     }
 }
@@ -96,13 +109,20 @@ static const int32_t *attend(struct mock *m, struct job *job, const struct step 
                              struct step_seq seq, const int32_t *output)
 {
     const int32_t *pages = step_pages(step) + seq.first_page;
-    for (int32_t i = 0; i < seq.first_position + seq.n_tokens; i++)
-        REQUIRE(m->cache[pages[i / PAGE_TOKENS]][i % PAGE_TOKENS] == token_of(job, i));
-    for (int32_t i = 0; i < seq.n_tokens; i++) {
-        if (seq.first_position + i < job->sequence.first_output)
+    int32_t end = seq.first_position + seq.n_tokens, n_right = 0;
+    while (n_right < end &&
+           m->cache[pages[n_right / PAGE_TOKENS]][n_right % PAGE_TOKENS] == token_of(job, n_right))
+        n_right++;
+    REQUIRE(n_right == end || (n_right > seq.first_position && job->sequence.n_drafts > 0));
+    m->n_rejected += end - n_right;
+    m->n_accepted += job->sequence.n_drafts - (end - n_right);
+    for (int32_t i = 0, position = seq.first_position; position < end; i++, position++) {
+        if (position < job->sequence.first_output)
             continue;
-        REQUIRE(output < step_pages(step) && *output++ == seq.first_token + i);
-        take_output(m, job, pages, seq.first_position + i);
+        REQUIRE(output < step_pages(step) && *output == seq.first_token + i);
+        m->chosen[output++ - step_outputs(step)] = token_of(job, position + 1);
+        if (position < n_right)
+            take_output(m, job, pages, position);
     }
     return output;
 }
@@ -125,6 +145,7 @@ static void finish_step(struct mock *m, const struct microbatch *batch)
     REQUIRE(m->scheduler.n_running <= m->limits.max_seqs);
     const int32_t *output = step_outputs(step);
     int32_t n_tokens = 0, n_pages = 0;
+    memcpy(m->chosen_before, m->chosen, sizeof m->chosen);
     for (int32_t i = 0; i < step->n_seqs; i++) {
         struct step_seq seq = step_seqs(step)[i];
         REQUIRE(seq.first_token == n_tokens && seq.first_page == n_pages);
@@ -134,7 +155,7 @@ static void finish_step(struct mock *m, const struct microbatch *batch)
     }
     for (int32_t i = 0; i < step->n_seqs; i++) {
         output = attend(m, (struct job *)batch->seqs[i], step, step_seqs(step)[i], output);
-        scheduler_land(batch->seqs[i]);
+        scheduler_land(&m->scheduler, batch->seqs[i]);
         settle(m, (struct job *)batch->seqs[i]);
     }
     REQUIRE(n_tokens == step->n_tokens && n_pages == step->n_pages && output == step_pages(step));
@@ -153,6 +174,7 @@ static void disturb(struct mock *m, uint64_t seed, uint64_t *n)
             add_job(m, n_prompt, length, draw(seed, n, 6) * PAGE_TOKENS - m->n_jobs % 3);
         if (m->limits.prompt_logits && draw(seed, n, 3) > 1)
             score_prompt(job);
+        job->sequence.n_words = draw(seed, n, 2) - 1;
     }
     int32_t victim = draw(seed, n, 40 * MAX_JOBS) - 1;
     if (victim < m->n_jobs) {
@@ -161,7 +183,25 @@ static void disturb(struct mock *m, uint64_t seed, uint64_t *n)
     }
 }
 
-static void run_random_load(struct scheduler *totals, uint64_t seed)
+/* Gives some sequences drafts, of which one may be wrong. */
+static void draft(struct mock *m, uint64_t seed, uint64_t *n)
+{
+    for (struct job *job = m->jobs; job < m->jobs + m->n_jobs; job++) {
+        struct sequence *seq = &job->sequence;
+        if (!seq->is_running || seq->n_in_flight > 0 || sequence_draft_room(seq) == 0)
+            continue;
+        seq->n_drafts = draw(seed, n, sequence_draft_room(seq) + 1) - 1;
+        int32_t wrong = draw(seed, n, 2 * MAX_DRAFTS) - 1;
+        for (int32_t i = 0; i < seq->n_drafts; i++)
+            seq->drafts[i] = i == wrong ? WRONG_TOKEN : token_of(job, seq->tokens.n + i);
+    }
+}
+
+struct totals {
+    int64_t n_preempted, n_reused, n_placeholders, n_accepted, n_rejected;
+};
+
+static void run_random_load(struct totals *totals, uint64_t seed)
 {
     static struct mock m;
     uint64_t n = 0;
@@ -171,7 +211,13 @@ static void run_random_load(struct scheduler *totals, uint64_t seed)
     limits.prompt_logits = seed % 3 > 0;
     limits.caches_prefixes = seed % 5 > 0;
     limits.max_pages = seed % 7 < 2 ? 0 : limits_fewest_pages(&limits) + draw(seed, &n, 8) - 1;
+    limits.drafts_ngrams = draw(seed, &n, 2) == 1;
     mock_open(&m, limits, draw(seed, &n, MAX_STAGES));
+    bool overlaps = m.n_stages == 1 && draw(seed, &n, 3) > 1;
+    if (overlaps)
+        microbatch_open(&m.ring[m.n_stages++], &m.scheduler);
+    m.scheduler.steady = seed % 13 < 3 ? &COSTS : NULL;
+    m.scheduler.max_words = draw(seed, &n, 2 * MAX_JOBS);
     if (seed % 11 == 0) /* a step has too little room to list the pages of all who run */
         m.scheduler.largest.n_pages = limits_fewest_pages(&limits);
     for (int32_t oldest = 0, n_in_flight = 0; m.n_jobs < MAX_JOBS || n_in_flight > 0;) {
@@ -181,25 +227,33 @@ static void run_random_load(struct scheduler *totals, uint64_t seed)
             oldest = (oldest + 1) % m.n_stages;
             n_in_flight--;
         }
-        while (n_in_flight < m.n_stages &&
-               scheduler_next(&m.scheduler, &m.ring[(oldest + n_in_flight) % m.n_stages]))
-            n_in_flight++;
+        for (; n_in_flight < m.n_stages; n_in_flight++) {
+            m.scheduler.uses_placeholders = overlaps && n_in_flight > 0;
+            if (limits.drafts_ngrams)
+                draft(&m, seed, &n);
+            if (!scheduler_next(&m.scheduler, &m.ring[(oldest + n_in_flight) % m.n_stages]))
+                break;
+        }
     }
     CHECK_MSG(m.n_finished == MAX_JOBS && m.scheduler.pool.n_free == limits_pages(&limits),
               "seed %d stalled or lost pages", (int)seed);
-    for (int32_t i = 0; limits.max_pages == 0 && i < MAX_JOBS; i++)
+    for (int32_t i = 0; limits.max_pages == 0 && !limits.drafts_ngrams && i < MAX_JOBS; i++)
         CHECK(m.jobs[i].n_fed <= m.jobs[i].length);
     totals->n_preempted += m.scheduler.n_preempted;
     totals->n_reused += m.scheduler.n_reused;
+    totals->n_placeholders += m.n_placeholders;
+    totals->n_accepted += m.n_accepted;
+    totals->n_rejected += m.n_rejected;
     mock_close(&m);
 }
 
 static void test_random_loads_always_read_their_own_prefix_and_scores(void)
 {
-    struct scheduler totals = {0};
+    struct totals totals = {0};
     for (uint64_t seed = 0; seed < 4000; seed++)
         run_random_load(&totals, seed);
     CHECK(totals.n_preempted > 500 && totals.n_reused > 50000);
+    CHECK(totals.n_placeholders > 10000 && totals.n_accepted > 10000 && totals.n_rejected > 10000);
 }
 
 static void test_scored_choices_that_arrive_together_compute_their_context_once(void)
@@ -282,7 +336,25 @@ static void test_equal_prompts_of_two_scopes_share_nothing(void)
     mock_close(&m);
 }
 
-TEST_MAIN(TEST(test_random_loads_always_read_their_own_prefix_and_scores),
+/* Beside one decoding sequence, a step has 4 - 1 - 1/16 s to spare, less that sequence's attention.
+ */
+static void test_chunks_beside_a_stream_shrink_as_their_tokens_cost_more(void)
+{
+    static struct mock m;
+    mock_open(&m, (struct limits){MAX_LENGTH, 2, 200}, 1);
+    m.scheduler.steady = &COSTS;
+    add_job(&m, 1, 9, 0);
+    add_job(&m, MAX_LENGTH, MAX_LENGTH, 0);
+    for (int32_t i = 0; i < 2; i++) {
+        REQUIRE(scheduler_next(&m.scheduler, m.ring) && m.ring->step->n_seqs == 2);
+        CHECK(step_seqs(m.ring->step)[1].n_tokens == (i == 0 ? 46 : 27));
+        finish_step(&m, m.ring);
+    }
+    mock_close(&m);
+}
+
+TEST_MAIN(TEST(test_chunks_beside_a_stream_shrink_as_their_tokens_cost_more),
+          TEST(test_random_loads_always_read_their_own_prefix_and_scores),
           TEST(test_scored_choices_that_arrive_together_compute_their_context_once),
           TEST(test_a_decoding_sequence_goes_before_an_older_prompt),
           TEST(test_one_prompt_or_a_few_decodes_keep_every_stage_busy),

@@ -58,9 +58,9 @@ static int32_t count_in_llama(struct model_config config, enum dtype type, int32
     struct decoder_pass decoder_pass;
     struct error err;
     REQUIRE_OK(decoder_pass_record(&decoder_pass, backend, &config, &plan, &weights, &cache,
-                                   &(struct step){1, 8, 1, 1}, 16, &err),
+                                   &(struct decoder_limits){{1, 8, 1, 1}, 16, 1}, &err),
                &err);
-    int32_t n_marked = check_gathers(&decoder_pass.body) + check_gathers(&decoder_pass.head);
+    int32_t n_marked = check_gathers(&decoder_pass.programs[PROGRAM_BODY]);
     decoder_pass_close(&decoder_pass);
     backend->close(backend);
     return n_marked;

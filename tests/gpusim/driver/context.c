@@ -169,6 +169,7 @@ CUresult cuCtxGetDevice(CUdevice *device)
 CUresult cuCtxSynchronize(void)
 {
     DRIVER_CALL(call);
+    report_host_call("wait", 0);
     if (!call_needs_context(&call) || !captures_allow_context_wait(&call))
         return call.result;
     if (call.context->n_held_streams > 0)

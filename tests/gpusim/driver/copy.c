@@ -3,6 +3,7 @@
 #include "tests/gpusim/driver/allocation.h"
 #include "tests/gpusim/driver/capture.h"
 #include "tests/gpusim/driver/context.h"
+#include "tests/gpusim/driver/report.h"
 #include "tests/gpusim/driver/transfer.h"
 
 static bool check(struct call *call, const struct transfer *t)
@@ -28,6 +29,8 @@ static CUresult start(struct call *call, struct transfer t, CUstream handle)
     if (!call_needs_context(call) || !(stream = stream_for_work(call, handle)) || t.bytes == 0 ||
         !check(call, &t))
         return call->result;
+    if (t.kind == TO_HOST)
+        report_host_call("download", t.bytes);
     if (stream->capture && t.host && !t.pinned)
         capture_spoil(call, stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
                       "a graph cannot copy to or from pageable memory");

@@ -5,6 +5,7 @@
 #include "tests/gpusim/driver/capture.h"
 #include "tests/gpusim/driver/context.h"
 #include "tests/gpusim/driver/handle.h"
+#include "tests/gpusim/driver/report.h"
 
 struct event {
     bool has_timing;
@@ -78,6 +79,7 @@ CUresult cuEventSynchronize(CUevent hEvent)
     DRIVER_CALL(call);
     struct event *event = event_for_wait(&call, hEvent);
     if (event) {
+        report_host_call("wait", 0);
         work_wait(event->mark);
         call_is_healthy(&call);
     }

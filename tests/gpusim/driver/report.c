@@ -46,3 +46,9 @@ void report_add(json_t *line)
     }
     json_decref(line);
 }
+
+void report_host_call(const char *event, size_t n_bytes)
+{
+    if (report_is_wanted() && getenv("GPUSIM_REPORT_HOST"))
+        report_add(json_pack("{ss sI}", "event", event, "n_bytes", (json_int_t)n_bytes));
+}

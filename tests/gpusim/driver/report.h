@@ -10,4 +10,7 @@ bool report_is_wanted(void);
 /* Takes ownership of the line, whether or not a report is wanted. */
 void report_add(json_t *line);
 
+/* For a call that waits for the GPU, or copies from it. */
+void report_host_call(const char *event, size_t n_bytes);
+
 #endif

@@ -6,6 +6,7 @@
 #include "tests/gpusim/driver/capture.h"
 #include "tests/gpusim/driver/context.h"
 #include "tests/gpusim/driver/handle.h"
+#include "tests/gpusim/driver/report.h"
 
 static void close_stream(void *object)
 {
@@ -98,6 +99,7 @@ static struct work *end_of(struct stream *stream)
 
 void stream_wait(struct call *call, struct stream *stream)
 {
+    report_host_call("wait", 0);
     work_wait(end_of(stream));
     call_is_healthy(call);
 }
