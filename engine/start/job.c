@@ -35,12 +35,19 @@ static void size_steps(struct limits *limits, const struct job_settings *setting
         (int32_t)min_i64(asked ? asked : usual, (int64_t)limits->max_seqs * limits->max_positions);
 }
 
+/* A pipeline overlaps no steps: it keeps its stages busy with other steps, and its first stage
+ * lacks the sampler's ids. */
 struct limits job_limits_on(struct limits limits, const struct job_settings *settings,
                             struct layout layout, bool on_gpus)
 {
     if (on_gpus && limits.max_gpu_pages > 0)
         limits.max_pages = limits.max_gpu_pages;
     size_steps(&limits, settings, layout, on_gpus);
+    limits.overlaps_steps = layout.pp == 1 && (settings->async_scheduling ||
+                                               (on_gpus && !settings->no_async_scheduling));
+    limits.drafts_ngrams = settings->speculation.kind == SPECULATE_NGRAM;
+    limits.has_draft_model = settings->speculation.draft_model != NULL;
+    limits.draft_length = settings->speculation.draft_length;
     return limits;
 }
 
@@ -84,21 +91,6 @@ static bool prepare(struct limits *limits, struct job *job, const struct job_wor
            work->prepare(limits, job, work->context, err);
 }
 
-static void set_speculation(struct limits *limits, const struct speculation_settings *s)
-{
-    limits->drafts_ngrams = s->kind == SPECULATE_NGRAM;
-    limits->has_draft_model = s->draft_model != NULL;
-    limits->draft_length = s->draft_length;
-}
-
-/* A pipeline keeps its stages busy with other steps, and its first stage lacks the sampler's ids.
- */
-static bool overlaps_steps(const struct job *job, bool on_gpus)
-{
-    const struct job_settings *s = job->settings;
-    return job->layout.pp == 1 && (s->async_scheduling || (on_gpus && !s->no_async_scheduling));
-}
-
 static void log_model(const struct job *job)
 {
     const struct model *m = &job->model;
@@ -125,8 +117,6 @@ static bool start(struct job *job, const struct job_work *work, struct error *er
         !comm_agree(comm, !job_is_rank_0(job) || prepare(&limits, job, work, err), err) ||
         !draft_open(&job->draft, job->settings, &job->model, comm, err))
         return false;
-    set_speculation(&limits, &job->settings->speculation);
-    comm_share_bytes(comm, &limits, sizeof limits);
     struct device device;
     bool has_device = device_open(&device, NULL, &job->settings->device, comm, job->layout.dp, err);
     job->backend = device.backend;
@@ -134,7 +124,7 @@ static bool start(struct job *job, const struct job_work *work, struct error *er
         return false;
     layout_choice_settle(job, &limits, work, device.is_gpu);
     limits = job_limits_on(limits, job->settings, job->layout, device.is_gpu);
-    limits.overlaps_steps = overlaps_steps(job, device.is_gpu);
+    comm_share_bytes(comm, &limits, sizeof limits);
     log_model(job);
     job->replica_comm = comm;
     if (job->layout.dp > 1)

@@ -67,7 +67,7 @@ MUST_CHECK bool job_limits(struct limits *limits, const struct job_settings *set
                            struct layout layout, int32_t n_seqs, int32_t n_positions,
                            struct error *err);
 
-/* Completes the limits that a `prepare` gave, for the kind of device. */
+/* Completes the limits that a `prepare` gave, for the settings and the kind of device. */
 struct limits job_limits_on(struct limits limits, const struct job_settings *settings,
                             struct layout layout, bool on_gpus);
 

@@ -75,7 +75,8 @@ struct memory_fit cluster_fit(int64_t *rank_bytes, const struct cluster *c, stru
     int64_t bytes = 0;
     for (int32_t rank = 0; rank < layout_replica_size(s.plan.layout); rank++) {
         s.plan = plan_make(s.config, s.plan.layout, rank);
-        if (rank == 0 || !dry_run_is_alike(&s, &costed)) {
+        s.draft = c->draft ? draft_worker_setup(c->draft, &s.plan) : NULL;
+        if (rank == 0 || s.draft || !dry_run_is_alike(&s, &costed)) {
             costed = s.plan;
             bytes = budget_total(budget_of(&s, &c->sizer));
             fit.largest_bytes = max_i64(fit.largest_bytes, bytes);

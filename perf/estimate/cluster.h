@@ -2,7 +2,7 @@
 #ifndef TRELLIS_PERF_ESTIMATE_CLUSTER_H
 #define TRELLIS_PERF_ESTIMATE_CLUSTER_H
 
-#include "engine/start/settings.h"
+#include "engine/start/draft.h"
 #include "engine/worker.h"
 #include "perf/hardware/hardware.h"
 
@@ -19,6 +19,7 @@ struct cluster {
     struct sizer sizer;
     const char *hardware_name; /* as the user gave it, or NULL, and then `hardware` is zeroed */
     struct hardware hardware;
+    struct draft *draft; /* that takes memory too, or NULL */
 };
 
 /* Where the settings name hardware, that decides the job's device, and so the size of a step. */

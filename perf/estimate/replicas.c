@@ -31,8 +31,10 @@ struct judge {
 static int64_t count_cache_tokens(bool *is_whole, const struct judge *j,
                                   const struct layout_choice *c, double room_share)
 {
+    struct draft draft = j->job->draft; /* a copy, in which each rank's set-up is made */
     struct cluster cluster = {.room_bytes = (int64_t)(room_share * (double)j->room.bytes),
-                              .sizer = j->job->backend->sizer};
+                              .sizer = j->job->backend->sizer,
+                              .draft = &draft};
     struct worker_setup s = model_worker_setup(&j->job->model, c->layout, 0);
     s.limits = job_limits_on(c->limits, j->job->settings, c->layout, j->room.is_gpu);
     struct memory_fit fit = cluster_fit(NULL, &cluster, s);
@@ -56,13 +58,14 @@ static int64_t count_good_cache(const struct judge *j, const struct layout_choic
     return is_good ? n_tokens : 0;
 }
 
-/* The time of a round in which each replica takes n_seqs requests. */
+/* The time of a round in which each replica takes n_seqs requests, with no drafts. */
 static struct estimate time_round(const struct judge *j, const struct layout_choice *c,
                                   struct workload request, int32_t n_seqs)
 {
     struct worker_setup s = model_worker_setup(&j->job->model, c->layout, 0);
-    struct limits limits = {.max_positions = workload_positions(request), .max_seqs = n_seqs};
-    s.limits = job_limits_on(limits, j->job->settings, c->layout, j->room.is_gpu);
+    s.limits = (struct limits){.max_positions = workload_positions(request), .max_seqs = n_seqs};
+    s.limits.max_tokens =
+        job_limits_on(s.limits, j->job->settings, c->layout, j->room.is_gpu).max_tokens;
     request.n_seqs = n_seqs * c->layout.dp;
     return estimate_layout(&s, &j->hardware, j->room.per_host, request);
 }

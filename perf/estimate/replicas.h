@@ -12,7 +12,7 @@ struct demand {
 };
 
 /* Chooses among layouts of rising dp, of which the first has one replica. Their limits are as a
- * job's `prepare` would give them. Of the job, it reads only the settings, the model and the back
+ * job's `prepare` would give them. Of the job, it reads only the settings, the models and the back
  * end's description, threads and sizer. */
 struct layout_choice replicas_choose(const struct layout_choice *candidates, int32_t n_candidates,
                                      const struct job *job, struct rank_room room,

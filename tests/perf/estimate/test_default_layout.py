@@ -32,6 +32,13 @@ def test_a_large_batch_takes_replicas_and_answers_as_one_rank_does(tmp_path):
     assert layout == (1, 2, 1) and "too few" in reason
 
 
+def test_a_chosen_layout_keeps_the_other_settings(tmp_path):
+    batch = Batch(tmp_path, batches.mixed(40))
+    found = batch.run("--draft-model", "builtin", "--draft-tokens", 2, ranks=2)
+    assert [rank["replica"] for rank in found["ranks"]] == [0, 1]
+    assert found["accepted_tokens"] > 0
+
+
 def test_each_replica_gets_several_requests(tmp_path):
     assert chosen(run(tmp_path, 9, ranks=4))[0] == (2, 2, 1)
 
@@ -58,9 +65,11 @@ def test_limits_that_replicas_would_spread_too_thin_keep_one(tmp_path, flags, na
     assert layout == (1, 2, 1) and named in reason and "lowers the context" not in log
 
 
-@pytest.mark.parametrize("free_mib, dp", [(4096, 2), (600, 1)])
-def test_replicas_leave_half_of_a_host_s_memory_free(tmp_path, free_mib, dp):
-    """Two replicas with a context each take 0.4 GiB, which would just fit the smaller host."""
+@pytest.mark.parametrize(
+    "free_mib, flags, dp", [(600, (), 1), (1400, (), 2), (1400, ("--draft-model", "builtin"), 1)]
+)
+def test_replicas_leave_half_of_a_host_s_memory_free(tmp_path, free_mib, flags, dp):
+    """A context takes 200 MiB in each replica, and as much again in a draft model."""
     meminfo = tmp_path / "meminfo"
     meminfo.write_text(f"MemAvailable: {free_mib * 1024} kB\n")
     script = 'mount --bind "$0" /proc/meminfo && exec "$@"'
@@ -72,7 +81,7 @@ def test_replicas_leave_half_of_a_host_s_memory_free(tmp_path, free_mib, dp):
         return launch.run([*small_host, *launch.command_line(words, 2)])
 
     per_token = product.result("plan", "builtin")["ranks"][0]["kv_bytes_per_token"]
-    log = run(tmp_path, 40, "--max-model-len", 200 * 2**20 // per_token, runner=runner)
+    log = run(tmp_path, 40, "--max-model-len", 200 * 2**20 // per_token, *flags, runner=runner)
     layout, reason = chosen(log)
     assert layout[0] == dp and (dp == 2 or "memory" in reason)
 
