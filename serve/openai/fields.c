@@ -10,7 +10,7 @@
 static const char *const common[] = {
     "model", "max_tokens", "max_completion_tokens", "n", "stream", "stream_options", "logprobs",
     "return_token_ids", "temperature", "top_p", "top_k", "min_p", "best_of", "seed", "logit_bias",
-    "presence_penalty", "frequency_penalty", "repetition_penalty",
+    "presence_penalty", "frequency_penalty", "repetition_penalty", "allowed_token_ids",
     "stop", "stop_token_ids", "ignore_eos", "add_special_tokens", "skip_special_tokens", NULL};
 static const char *const of_completions[] = {"prompt", "echo", NULL};
 static const char *const of_chat[] = {"top_logprobs", NULL};

@@ -57,6 +57,35 @@ static bool read_biases(struct completion_params *params, const json_t *body, in
     return true;
 }
 
+/* Keeps the ids in rising order, and each once. The model's bans must leave one to choose. */
+static bool read_allowed(struct completion_params *params, const json_t *body,
+                         const struct service *service, struct error *err)
+{
+    static const char name[] = "allowed_token_ids";
+    const json_t *given = json_member(body, name);
+    struct id_list *ids = &params->allowed_ids;
+    if (!given || !prompts_read_ids(ids, given, name, service, err))
+        return !given;
+    if (ids->n == 0)
+        return error_field(err, name, "is empty; give an id, or leave it out to allow every token");
+    size_t vocab_size = (size_t)service->config->vocab_size;
+    bool *is_open = memory_zeroed(vocab_size, sizeof *is_open);
+    while (ids->n > 0)
+        is_open[ids->ids[--ids->n]] = true;
+    for (size_t id = 0; id < vocab_size; id++)
+        if (is_open[id])
+            id_list_push(ids, (int32_t)id);
+    params->sampling.allowed = ids->ids;
+    params->sampling.n_allowed = ids->n;
+    for (int32_t i = 0; i < params->sampling.n_bans; i++)
+        is_open[params->sampling.bans[i].id] = false;
+    bool has_choice = memchr(is_open, true, vocab_size) != NULL;
+    free(is_open);
+    return has_choice || error_field(err, name,
+                                     "has only ids that the model's generation settings ban from "
+                                     "the start of a reply; add another id");
+}
+
 /* A request's stop strings and stop ids are added to the model's own. */
 static bool read_stops(struct completion_params *params, const json_t *body,
                        const struct service *service, struct error *err)
@@ -242,7 +271,7 @@ bool params_read(struct completion_params *params, const json_t *body,
               sampling_read_penalties(&params->sampling, body, err) &&
               read_seed(&params->sampling.seed, body, err) &&
               read_biases(params, body, service->config->vocab_size, err) &&
-              read_stops(params, body, service, err) &&
+              read_allowed(params, body, service, err) && read_stops(params, body, service, err) &&
               prompts_read(params, body, service, encoder, err) &&
               fit_prompts(params, body, usual_tokens(origin, service), service, failure);
     if (!ok) {
@@ -264,6 +293,7 @@ void params_close(struct completion_params *params)
     free(params->prompts);
     stop_set_close(&params->stops);
     free(params->biases);
+    id_list_close(&params->allowed_ids);
     id_list_close(&params->stop_ids);
     json_decref(params->id);
     *params = (struct completion_params){0};

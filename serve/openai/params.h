@@ -39,7 +39,7 @@ struct completion_params {
 
     struct sampling sampling;
     struct logit_bias *biases;
-    struct id_list stop_ids;
+    struct id_list allowed_ids, stop_ids;
     struct stop_set stops;
 
     bool has_logprobs, echoes, keeps_special, shows_ids;

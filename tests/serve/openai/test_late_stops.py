@@ -13,7 +13,7 @@ STOP = "."
 SAMPLES = {"prompt": "Once upon a time", "n": 3, "seed": 4, "temperature": 1.2}
 SAMPLES |= {"max_tokens": 300, "ignore_eos": True, "logprobs": 2, "return_token_ids": True}
 
-# Once its prompt is cached, this takes the engine a step, and the output thread hundreds of steps.
+# Once its prompt is cached, this takes the engine a step, and the output thread many steps.
 BURDEN = {"prompt": [*range(100, 500)], "max_tokens": 1, "n": 8, "stream": True}
 BURDEN |= {"echo": True, "logprobs": 20}
 
