@@ -153,7 +153,7 @@ def test_a_token_takes_four_gathers_a_layer_or_one_send_a_stage(plan):
     assert plan.seconds(slow_to_start, "decode", 1, pp=4) == 3
     assert plan.seconds(slow_to_start, "decode", 1, "--ranks-per-host", 2, pp=4) == 2
     narrow = hardware(between_hosts=link(bytes_per_s=1))
-    gathered = DIM + LAYERS * (3 * DIM + FFN) + VOCAB
+    gathered = DIM + LAYERS * (3 * DIM + FFN) + 2 * 3  # a greedy choice takes 3 words of each rank
     assert plan.seconds(narrow, "decode", 1, tp=2) == 4 * gathered / 2
     assert plan.seconds(narrow, "prefill", 300, pp=2) == 4 * 300 * DIM
 
