@@ -31,7 +31,7 @@ struct mail {
     TAILQ_HEAD(, outgoing) unsent;
     size_t unsent_bytes;
     struct sender *senders; /* [world rank] */
-    struct buffer *lent;    /* the message that was last received */
+    struct buffer received; /* the last whole message */
     double looked_s;
 };
 
@@ -78,6 +78,7 @@ void mail_close(struct mail *mail)
         mail_expect(mail, rank, false);
         buffer_close(&mail->senders[rank].message);
     }
+    buffer_close(&mail->received);
     free(mail->senders);
     free(mail);
 }
@@ -121,9 +122,7 @@ static void count_unanswered_time(struct mail *mail)
 const struct buffer *mail_receive(struct mail *mail, int32_t *world_rank)
 {
     struct comm *comm = mail->comm;
-    if (mail->lent)
-        buffer_truncate(mail->lent, 0);
-    mail->lent = NULL;
+    buffer_close(&mail->received);
     retire_sent(mail);
     if (comm->world_rank != 0)
         stops_pass_on(comm);
@@ -136,9 +135,13 @@ const struct buffer *mail_receive(struct mail *mail, int32_t *world_rank)
         if (!wait_to_receive(comm, piece, n, *world_rank, TAG_MAIL, &err))
             comm_abort(comm, &err);
         watchdog_clear_unanswered(comm->watchdog, comm->places[*world_rank].job_rank);
-        buffer_append(&mail->senders[*world_rank].message, piece, (size_t)n);
-        if (n < PIECE_BYTES)
-            return mail->lent = &mail->senders[*world_rank].message;
+        struct buffer *message = &mail->senders[*world_rank].message;
+        buffer_append(message, piece, (size_t)n);
+        if (n < PIECE_BYTES) {
+            mail->received = *message;
+            *message = (struct buffer){0};
+            return &mail->received;
+        }
     }
     if (comm->world_rank == 0)
         count_unanswered_time(mail);

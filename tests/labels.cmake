@@ -61,4 +61,5 @@ label_tests(nccl
   kernels/cuda/test_choice
   kernels/cuda/test_faults
   kernels/cuda/test_gpu_kit
+  kernels/cuda/test_replicas
   kernels/cuda/test_same_bits)

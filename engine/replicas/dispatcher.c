@@ -194,20 +194,20 @@ static void take_mail(struct dispatcher *d, double wait_s)
 {
     for (struct replica_link *link = d->links + 1; link < d->links + d->n_replicas; link++)
         mail_expect(d->mail, link->leader_rank, link->n_unfinished > 0 || link->owes_status);
-    for (double start_s = clock_seconds(), spent_s = 0; spent_s < EVENTS_SLICE_S;
-         spent_s = clock_seconds() - start_s) {
+    double start_s = clock_seconds();
+    do {
         int32_t rank = 0;
         const struct buffer *events = mail_receive(d->mail, &rank);
         if (events) {
             int32_t ordered_rank = comm_place_of_rank(d->comm, rank)->ordered_rank;
             take_events(d, &d->links[ordered_rank / comm_size(d->worker->setup.comm)], events);
             wait_s = 0;
-        } else if (spent_s < wait_s) {
+        } else if (clock_seconds() < start_s + wait_s) {
             clock_sleep(POLL_S);
         } else {
             return;
         }
-    }
+    } while (clock_seconds() < start_s + EVENTS_SLICE_S);
 }
 
 /* Waits for each leader's first status, or for its last. */

@@ -125,34 +125,39 @@ static void count_route(struct router *router, struct assignment route, int64_t 
     r->work += sign * work_of(route);
 }
 
-static bool has_room(const struct replica_load *r)
+static bool is_full(const struct replica_load *r)
+{
+    return r->n_seqs >= r->capacity.n_seqs;
+}
+
+static bool has_room(const struct replica_load *r, bool all_are_full)
 {
     struct router_capacity c = r->capacity;
-    return r->n_seqs < c.n_seqs + ceil_div(c.n_seqs, SPARE_SEQS_DIVISOR) &&
+    return r->n_seqs < c.n_seqs + (all_are_full ? ceil_div(c.n_seqs, SPARE_SEQS_DIVISOR) : 0) &&
            (r->n_prompts < PROMPTS_AHEAD || r->n_to_prefill < STEPS_AHEAD * c.step_tokens);
 }
 
-/* One that could start a sequence now comes before one that could only queue it. */
-static bool is_idler(const struct replica_load *a, const struct replica_load *b)
-{
-    bool a_is_full = a->n_seqs >= a->capacity.n_seqs, b_is_full = b->n_seqs >= b->capacity.n_seqs;
-    return a_is_full != b_is_full ? b_is_full : a->work < b->work;
-}
-
+/* A sequence that queues behind a full replica may come to run alone at the end of a batch. So
+ * none does while another replica has a place for it. */
 static struct replica_load *find_idlest(const struct router *router)
 {
-    struct replica_load *idlest = NULL;
-    for (struct replica_load *r = router->replicas; r < router->replicas + router->n_replicas; r++)
-        if (has_room(r) && (!idlest || is_idler(r, idlest)))
+    struct replica_load *idlest = NULL, *end = router->replicas + router->n_replicas;
+    bool all_are_full = true;
+    for (struct replica_load *r = router->replicas; r < end; r++)
+        all_are_full &= is_full(r);
+    for (struct replica_load *r = router->replicas; r < end; r++)
+        if (has_room(r, all_are_full) && (!idlest || r->work < idlest->work))
             idlest = r;
     return idlest;
 }
 
 static bool is_worth_prefix(const struct replica_load *r, const struct replica_load *idlest,
-                            int64_t n_saved)
+                            int64_t n_saved, int32_t max_tokens)
 {
-    return n_saved > 0 && r->work - idlest->work + idlest->forgone_work <=
-                              idlest->work / SLACK_DIVISOR + SLACK_PER_SAVED_TOKEN * n_saved;
+    bool loses_place = is_full(r) && !is_full(idlest);
+    return n_saved > (loses_place ? work_of((struct assignment){.n_to_decode = max_tokens}) : 0) &&
+           r->work - idlest->work + idlest->forgone_work <=
+               idlest->work / SLACK_DIVISOR + SLACK_PER_SAVED_TOKEN * n_saved;
 }
 
 bool router_place(struct router *router, struct assignment *route, struct router_tokens prompt,
@@ -166,8 +171,8 @@ bool router_place(struct router *router, struct assignment *route, struct router
     for (struct replica_load *r = router->replicas; r < router->replicas + router->n_replicas;
          r++) {
         int32_t n_cached = count_cached(r, router->hashes, prompt.n);
-        if (is_worth_prefix(r, idlest, n_cached - n_at_idlest) &&
-            (n_cached > n_at_best || (n_cached == n_at_best && is_idler(r, best)))) {
+        if (is_worth_prefix(r, idlest, n_cached - n_at_idlest, max_tokens) &&
+            (n_cached > n_at_best || (n_cached == n_at_best && r->work < best->work))) {
             best = r;
             n_at_best = n_cached;
         }
