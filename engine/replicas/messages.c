@@ -45,8 +45,10 @@ void message_take_scores(struct scores *out, struct reader *reader)
     memcpy(out->top_logprobs, message_take(reader, n_top * sizeof(double)), n_top * sizeof(double));
 }
 
+/* The fields that a request's caller fills in. */
+enum { CALLERS_BYTES = offsetof(struct request, finish) };
+
 struct request_head {
-    struct request request;
     int32_t n_stop_ids;
     size_t arrays_bytes;
 };
@@ -61,7 +63,8 @@ void message_put_request(struct buffer *message, const struct request *r)
     message_put(&arrays, s->biases, (size_t)s->n_biases * sizeof *s->biases);
     message_put(&arrays, s->bans, (size_t)s->n_bans * sizeof *s->bans);
     message_put(&arrays, s->allowed, (size_t)s->n_allowed * sizeof *s->allowed);
-    struct request_head head = {*r, stop_ids.n, arrays.size};
+    struct request_head head = {stop_ids.n, arrays.size};
+    message_put(message, r, CALLERS_BYTES);
     message_put(message, &head, sizeof head);
     message_put(message, arrays.data, arrays.size);
     buffer_close(&arrays);
@@ -69,6 +72,7 @@ void message_put_request(struct buffer *message, const struct request *r)
 
 void message_take_request(struct request_copy *copy, struct reader *reader)
 {
+    memcpy(&copy->request, message_take(reader, CALLERS_BYTES), CALLERS_BYTES);
     struct request_head head = *(const struct request_head *)message_take(reader, sizeof head);
     copy->arrays = memory_resize(copy->arrays, head.arrays_bytes, 1);
     memcpy(copy->arrays, message_take(reader, head.arrays_bytes), head.arrays_bytes);
@@ -76,8 +80,6 @@ void message_take_request(struct request_copy *copy, struct reader *reader)
 
     struct request *r = &copy->request;
     struct sampling *s = &r->sampling;
-    head.request.sequence = r->sequence;
-    *r = head.request;
     r->prompt = message_take(&arrays, (size_t)r->n_prompt * sizeof *r->prompt);
     copy->stop_ids = (struct id_list){
         (int32_t *)message_take(&arrays, (size_t)head.n_stop_ids * sizeof(int32_t)),

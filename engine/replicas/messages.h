@@ -67,7 +67,7 @@ const void *message_take(struct reader *reader, size_t n_bytes);
 void message_put_scores(struct buffer *message, const struct scores *scores);
 void message_take_scores(struct scores *out, struct reader *reader);
 
-/* A request follows its ORDER_ADD. Taking it replaces all of the copy but its sequence. */
+/* A request follows its ORDER_ADD. Taking it replaces only the fields that a caller fills in. */
 void message_put_request(struct buffer *message, const struct request *r);
 void message_take_request(struct request_copy *copy, struct reader *reader);
 
