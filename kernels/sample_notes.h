@@ -177,27 +177,6 @@ SHARED_INLINE void records_add(struct records *r, struct candidate token, uint64
     r->n = n;
 }
 
-/* Leaves the records that min-p keeps and that outscore all before them. The draw is then the last
- * one that top-p keeps. */
-SHARED_INLINE void records_keep_winners(struct records *r, const struct sample_row *row)
-{
-    int32_t n = 0;
-    double best = 0;
-    for (int32_t i = 0; i < r->n; i++) {
-        struct candidate token = r->tokens[i];
-        float max = r->tokens[0].logit;
-        if (i > 0 && sample_weight(token.logit, max, row->sharpness) < row->min_p)
-            break;
-        double score =
-            gumbel_score(token.logit, max, row->sharpness, noise_of(noise_stream(row), token.id));
-        if (i == 0 || score > best) {
-            r->tokens[n++] = token;
-            best = score;
-        }
-    }
-    r->n = n;
-}
-
 /* If every token is banned, token 0 is the one record. */
 SHARED_INLINE void sample_merge_offers(struct sample_state *s, const union sample_note *notes,
                                        int32_t n_members, const struct sample_row *row)
@@ -220,9 +199,31 @@ SHARED_INLINE void sample_merge_offers(struct sample_state *s, const union sampl
         for (int32_t i = 0; row->n_top != NO_SCORES && i < offer->tops.n; i++)
             tops_add(&s->best.tops, offer->tops.tokens[i], row_count_tops(row));
     }
-    if (r->n > 1)
-        records_keep_winners(r, row);
     r->n = max_i32(r->n, 1);
+}
+
+SHARED_INLINE double record_score(const struct records *r, int32_t i, const struct sample_row *row)
+{
+    return gumbel_score(r->tokens[i].logit, r->tokens[0].logit, row->sharpness,
+                        noise_of(noise_stream(row), r->tokens[i].id));
+}
+
+/* Of several merged records, with each one's record_score(), leaves those that min-p keeps and that
+ * outscore all before them. The draw is then the last one that top-p keeps. */
+SHARED_INLINE void records_keep_winners(struct records *r, const double *scores,
+                                        const struct sample_row *row)
+{
+    int32_t n = 1;
+    double best = scores[0];
+    for (int32_t i = 1; i < r->n; i++) {
+        if (sample_weight(r->tokens[i].logit, r->tokens[0].logit, row->sharpness) < row->min_p)
+            break;
+        if (scores[i] > best) {
+            r->tokens[n++] = r->tokens[i];
+            best = scores[i];
+        }
+    }
+    r->n = n;
 }
 
 /* Whether the choice among the merged records needs their masses. */

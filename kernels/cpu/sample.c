@@ -246,9 +246,19 @@ static void weigh_raw(const struct row *r)
     }
 }
 
+static void keep_winners(struct records *all, const struct sample_row *settings)
+{
+    double scores[MAX_RECORDS] = {0};
+    for (int32_t i = 0; i < all->n; i++)
+        scores[i] = record_score(all, i, settings);
+    records_keep_winners(all, scores, settings);
+}
+
 static void weigh(const struct row *r)
 {
     sample_merge_offers(r->state, r->notes, r->op->n_members, r->settings);
+    if (r->state->best.records.n > 1)
+        keep_winners(&r->state->best.records, r->settings);
     if (sample_needs_masses(r->state, r->settings))
         weigh_for_top_p(r);
     if (r->settings->n_top != NO_SCORES && r->state->best.records.n != NOT_FINITE)

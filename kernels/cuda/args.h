@@ -50,21 +50,29 @@ enum {
     SAMPLE_THREADS = 512,                         /* at most */
     SAMPLE_LOADS = 4,                             /* of four logits, that a thread has in flight */
     SAMPLE_WARP_TOKENS = WARP * SAMPLE_LOADS * 4, /* that those loads cover */
+    SAMPLE_SLICES = 16,                           /* of a row, at most */
     SAMPLE_BARS = 5,                              /* the sums of masses that one pass makes */
 };
 
 struct sample_args {
     struct rows rows;
     struct sample op;
+    struct dev_ptr slice_notes; /* union sample_note [row][slice] */
+    struct dev_ptr counters;    /* struct sample_counters for each row */
+};
+
+struct sample_counters {
+    int32_t n_arrived, n_shortlisted;
 };
 
 /* A sampling block's shared memory, which starts as zeros. */
 struct sample_block {
     struct sample_state state;
-    union sample_note note;                /* the member's own, in the making */
-    struct candidate climbed[MAX_RECORDS]; /* a ring of records, from the last */
+    union sample_note note;         /* the slice's or the member's, in the making */
+    int32_t found_ids[MAX_RECORDS]; /* a ring of records, from the last */
+    double scores[MAX_RECORDS];
     uint64_t of_warps[SAMPLE_THREADS / WARP];
-    int32_t n_listed, pending[MAX_PENDING];
+    int32_t n_listed, first_shortlisted, pending[MAX_PENDING];
     bool is_counted[MAX_PENDING];
 };
 

@@ -16,7 +16,8 @@
 #define EACH_KERNEL(X) \
     X(embed_rows) X(select_rows) X(argmax_rows) X(gather_pack) X(gather_unpack) X(reorder_tiles) \
     X(norm_runs) X(square_runs) X(project_few) X(project_many) \
-    X(route_choose) X(route_deal) X(mix_rows) X(sample_rows) X(sample_choose_rows) \
+    X(route_choose) X(route_deal) X(mix_rows) \
+    X(sample_offer) X(sample_weigh) X(sample_choose_rows) \
     IN_INPUT_TYPES(X, linear_prepare) IN_ALL_FORMATS(X, linear_few) \
     EACH_LINEAR_BLOCK(OF_BLOCK, X) \
     X(append_kv) IN_16_BITS(X, attend_decode) IN_16_BITS(X, attend_full) \
@@ -41,7 +42,8 @@ static inline struct rows rows_of(const struct op *op, const struct launch_space
     return (struct rows){space->step, op->rows, op->n_fixed_rows, max_i32(op->n_routed, 1)};
 }
 
-/* launch_linear.c and launch_attention.c. Each `needs` covers every step up to `largest`. */
+/* launch_linear.c, launch_attention.c and launch_sample.c. Each `needs` covers every step up to
+ * `largest`. */
 
 MUST_CHECK bool linear_needs(struct launch_needs *needs, const struct op *op,
                              const struct step *largest, struct error *err);
@@ -54,5 +56,9 @@ struct launch launch_append(const struct op *op, const struct step *bound,
                             const struct launch_space *space);
 struct launch launch_attend(const struct op *op, const struct step_class *steps,
                             const struct launch_space *space);
+
+struct launch_needs sample_needs(const struct op *op, const struct step *largest);
+int32_t launch_sample(struct launch out[MAX_OP_LAUNCHES], const struct op *op,
+                      const struct step *bound, const struct launch_space *space);
 
 #endif

@@ -10,5 +10,6 @@
 #include "kernels/cuda/project.cuh"
 #include "kernels/cuda/route.cuh"
 #include "kernels/cuda/rows.cuh"
-#include "kernels/cuda/sample.cuh"
+#include "kernels/cuda/sample_offer.cuh"
+#include "kernels/cuda/sample_weigh.cuh"
 #include "kernels/cuda/weight_order.cuh"

@@ -31,6 +31,8 @@ bool launch_needs_of(struct launch_needs *needs, const struct program *program, 
     for (int32_t i = 0; i < program->n_ops; i++) {
         const struct op *op = &program->ops[i];
         struct launch_needs one = {0};
+        if (op->kind == OP_SAMPLE)
+            one = sample_needs(op, &program->largest);
         if (op->kind == OP_ROUTE)
             one.scratch_bytes = ceil_div(op_count_rows(op, &program->largest), ROUTE_TOKENS) *
                                 op->route.routing.n_experts * (int64_t)sizeof(uint32_t);
@@ -98,23 +100,6 @@ static int32_t launch_route(struct launch out[MAX_OP_LAUNCHES], const struct op 
     return n_tokens > ROUTE_TOKENS ? 2 : 1;
 }
 
-/* A row's block is no larger than its share of the vocabulary keeps busy. */
-static struct launch launch_sample(const struct op *op, const struct step *bound,
-                                   const struct launch_space *space)
-{
-    int32_t n_rows = op_count_rows(op, bound);
-    union kernel_args args = {.sample = {rows_of(op, space), op->sample}};
-    if (op->sample.phases.begin == SAMPLE_CHOOSE)
-        return (struct launch){
-            KERNEL_sample_choose_rows, {(uint32_t)ceil_div(n_rows, WARP), 1, 1}, WARP, 0, args};
-    int64_t n_warps = max_i64(ceil_div(range_size(op->sample.columns), SAMPLE_WARP_TOKENS), 1);
-    return (struct launch){KERNEL_sample_rows,
-                           {(uint32_t)n_rows, 1, 1},
-                           (uint32_t)min_i64(n_warps * WARP, SAMPLE_THREADS),
-                           sizeof(struct sample_block),
-                           args};
-}
-
 int32_t launch_op(struct launch out[MAX_OP_LAUNCHES], const struct op *op,
                   const struct step_class *steps, const struct launch_space *space)
 {
@@ -163,8 +148,7 @@ int32_t launch_op(struct launch out[MAX_OP_LAUNCHES], const struct op *op,
         out[0] = launch_attend(op, steps, space);
         return 1;
     case OP_SAMPLE:
-        out[0] = launch_sample(op, &steps->bound, space);
-        return 1;
+        return launch_sample(out, op, &steps->bound, space);
     case OP_GATHER:
     case OP_SEND:
     case OP_RECV:

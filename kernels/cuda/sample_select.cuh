@@ -10,52 +10,78 @@ struct survey {
     int32_t first_id; /* of the block's likeliest token, or -1 if a logit is not finite */
 };
 
-DEVICE survey survey_share(const token_set &share)
+DEVICE survey survey_run(const token_set &run)
 {
     candidate first = {-INFINITY, 0};
     float zero = 0; /* or NaN, once it meets NaN or infinity */
-    for_each_token(share, [&](candidate token) {
+    for_each_token(run, [&](candidate token) {
         zero = fmaf(token.logit, 0, zero);
         if (token.logit > first.logit)
             first = token;
     });
-    uint64_t keyed = first.logit > -INFINITY ? keyed_id(logit_key(first.logit), first.id) : 0;
+    uint64_t keyed = first.logit > -INFINITY ? keyed_token(first) : 0;
     return {first.logit, block_best_id(zero == 0 ? keyed : keyed_id(UINT32_MAX, -1))};
 }
 
-/* A set with the share's first k tokens and their ties, of those that reach `least`. They all reach
+/* A set with the run's first k tokens and their ties, of those that reach `least`. They all reach
  * the k-th largest of the threads' maxima, so only about k threads read their tokens again. */
-DEVICE token_set list_likeliest(list_space to, const token_set &share, float own_max, int32_t k,
+DEVICE token_set list_likeliest(list_space to, const token_set &run, float own_max, int32_t k,
                                 float least)
 {
+    if (is_short(run) || k > blockDim.x)
+        return run;
     uint32_t own_key = own_max > -INFINITY ? logit_key(own_max) : 0, key = 0;
 #pragma unroll 1
-    for (uint32_t bit = 1U << 31; bit && !is_short(share); bit >>= 1)
+    for (uint32_t bit = 1U << 31; bit; bit >>= 1)
         key |= __syncthreads_count(own_key >= (key | bit)) >= k ? bit : 0;
     if (key > logit_key(least))
         least = logit_of_key(key);
-    return narrow_down(to, share, own_max >= least,
-                       [=](candidate token) { return token.logit >= least; });
+    return list_passing(to, run, own_max >= least,
+                        [=](candidate token) { return token.logit >= least; });
 }
 
-DEVICE void find_tops(list_space scratch, const token_set &share, survey found, int32_t most)
+/* The id of the first token that comes after `last`, or -1. */
+DEVICE int32_t find_next(const token_set &set, candidate last)
 {
-    tops &tops = block_notes().state.best.tops;
-    token_set set =
-        most > 1 ? list_likeliest(scratch, share, found.own_max, most, -FLT_MAX) : share;
+    uint64_t next = 0;
+    for_each_token(set, [&](candidate token) {
+        if (comes_before(last, token))
+            next = max(next, keyed_token(token));
+    });
+    return block_best_id(next);
+}
+
+/* `out` starts empty. */
+DEVICE void find_tops(tops &out, list_space scratch, const token_set &run, survey found,
+                      int32_t most)
+{
+    token_set set = most > 1 ? list_likeliest(scratch, run, found.own_max, most, -FLT_MAX) : run;
     for (int32_t id = found.first_id, n = 1; id >= 0; n++) {
         candidate last = token_of(set, id);
         if (threadIdx.x == 0)
-            tops.tokens[tops.n++] = last;
-        if (n == most)
-            break;
-        uint64_t next = 0;
-        for_each_token(set, [&](candidate token) {
-            if (comes_before(last, token))
-                next = max(next, keyed_id(logit_key(token.logit), token.id));
-        });
-        id = block_best_id(next);
+            out.tokens[out.n++] = last;
+        id = n < most ? find_next(set, last) : -1;
     }
+}
+
+/* A lane follows each slice's tops. */
+DEVICE void merge_tops(tops &out, const sample_note *slices, int32_t most)
+{
+    static_assert(SAMPLE_SLICES <= WARP, "a lane takes each slice");
+    if (warp_index() > 0)
+        return;
+    const tops &own = slices[min(threadIdx.x, gridDim.y - 1)].offer.tops;
+    int32_t n_own = threadIdx.x < gridDim.y ? own.n : 0, n_taken = 0, n = 0;
+    for (; n < most; n++) {
+        uint64_t head = n_taken < n_own ? keyed_token(own.tokens[n_taken]) : 0;
+        uint64_t best = warp_greatest(head);
+        if (best == 0)
+            break;
+        if (head == best)
+            out.tokens[n] = own.tokens[n_taken++];
+    }
+    if (threadIdx.x == 0)
+        out.n = n;
 }
 
 /* Counts the keys that start with key_prefix by this byte of theirs. Increments by one take a
@@ -70,7 +96,7 @@ template <typename Key> DEVICE void count_keys(const token_set &set, int32_t byt
     for_each_token(set, [&](candidate token) {
         uint32_t bin = (key_of(token) >> shift) - first_bin;
         if (bin < KEY_BINS)
-            atomicAdd(&b.note.counts[bin], 1);
+            atomicAdd(reinterpret_cast<uint32_t *>(b.note.counts) + bin, 1U);
     });
     __syncthreads();
 }

@@ -1,11 +1,12 @@
 /* How a block of the sampler walks over a row's tokens, lists some, and reduces what it finds.
- * Every function but for_each_token() is collective over the block. */
+ * Reducing and listing are collective over the block. Lists are filled in any order, which cannot
+ * matter, because all that is taken from them is a maximum or a sum of integers. */
 #ifndef TRELLIS_KERNELS_CUDA_SAMPLE_TOKENS_CUH
 #define TRELLIS_KERNELS_CUDA_SAMPLE_TOKENS_CUH
 
 #include "kernels/cuda/device.cuh"
 
-/* A member's whole share of a row, or a list of some of its ids in any order. */
+/* A run of a row's tokens, or a list of some of its ids. */
 struct token_set {
     const float *logits; /* by id */
     const int32_t *ids;  /* NULL for the n ids from first_id */
@@ -27,11 +28,26 @@ DEVICE candidate token_of(const token_set &set, int32_t id)
     return {set.logits[id], id};
 }
 
-/* Gives each token to one thread, the same in every walk. A thread meets the ids of a whole share
- * in ascending order. The logits are not read unless `visit` uses them. */
+DEVICE int32_t id_at(const token_set &set, int32_t i)
+{
+    return set.ids ? set.ids[i] : set.first_id + i;
+}
+
+/* This block's part, in a grid of (rows, slices). */
+DEVICE token_set slice_of(const token_set &set)
+{
+    int32_t width = (set.n / gridDim.y / WARP + 1) * WARP;
+    int32_t first = min_i32(blockIdx.y * width, set.n);
+    return {set.logits, set.ids ? set.ids + first : nullptr, set.first_id + first,
+            min(width, set.n - first)};
+}
+
+/* Gives each token to one thread, the same in every walk. A thread meets the ids of a run in
+ * ascending order. The logits are not read unless `visit` uses them. */
 template <typename Visit> DEVICE void for_each_token(const token_set &set, Visit visit)
 {
     const float4 *quads = reinterpret_cast<const float4 *>(set.logits + set.first_id);
+    __builtin_assume(__isGlobal(quads));
     bool is_aligned = reinterpret_cast<uintptr_t>(quads) % sizeof *quads == 0;
     int32_t n_quads = !set.ids && is_aligned ? set.n / 4 : 0, n_threads = blockDim.x;
 #pragma unroll 1
@@ -53,7 +69,7 @@ template <typename Visit> DEVICE void for_each_token(const token_set &set, Visit
     }
 #pragma unroll 1
     for (int32_t i = 4 * n_quads + threadIdx.x; i < set.n; i += n_threads)
-        visit(token_of(set, set.ids ? set.ids[i] : set.first_id + i));
+        visit(token_of(set, id_at(set, i)));
 }
 
 /* `of_warp` reduces over a warp, and 0 must not change its result. */
@@ -86,28 +102,30 @@ DEVICE uint64_t keyed_id(uint32_t key, int32_t id)
     return uint64_t{key} << 32 | ~static_cast<uint32_t>(id);
 }
 
+DEVICE uint64_t keyed_token(candidate token)
+{
+    return keyed_id(logit_key(token.logit), token.id);
+}
+
+DEVICE uint64_t warp_greatest(uint64_t x)
+{
+    uint32_t high = __reduce_max_sync(ALL_LANES, static_cast<uint32_t>(x >> 32));
+    return uint64_t{high} << 32 |
+           __reduce_max_sync(ALL_LANES, x >> 32 == high ? static_cast<uint32_t>(x) : 0);
+}
+
 /* The id in the greatest of the threads' keyed ids, or -1 if all are 0. */
 DEVICE int32_t block_best_id(uint64_t keyed)
 {
-    return ~static_cast<int32_t>(block_reduce(keyed, [](uint64_t x) {
-        uint32_t high = __reduce_max_sync(ALL_LANES, static_cast<uint32_t>(x >> 32));
-        return uint64_t{high} << 32 |
-               __reduce_max_sync(ALL_LANES, x >> 32 == high ? static_cast<uint32_t>(x) : 0);
-    }));
+    return ~static_cast<int32_t>(block_reduce(keyed, [](uint64_t x) { return warp_greatest(x); }));
 }
 
-DEVICE bool is_short(const token_set &set)
-{
-    return set.n <= SAMPLE_WARP_TOKENS;
-}
-
-/* A set that has at least the tokens that pass: their list, or else `from` itself, if that is short
- * or the list would not fit. A thread may say that none of its tokens would pass. */
+/* Walks over `from`, and gives the list of the tokens that pass, or `from` itself if they do not
+ * fit. A thread may skip its walk by saying that none of its tokens would pass. */
 template <typename Passes>
-DEVICE token_set narrow_down(list_space to, const token_set &from, bool any_may_pass, Passes passes)
+DEVICE token_set list_passing(list_space to, const token_set &from, bool any_may_pass,
+                              Passes passes)
 {
-    if (is_short(from))
-        return from;
     int32_t *n_listed = &block_notes().n_listed;
     __syncthreads();
     if (threadIdx.x == 0)
@@ -123,6 +141,12 @@ DEVICE token_set narrow_down(list_space to, const token_set &from, bool any_may_
         });
     __syncthreads();
     return *n_listed <= to.room ? token_set{from.logits, to.ids, 0, *n_listed} : from;
+}
+
+/* Whether a set is too short to be worth narrowing down to a list. */
+DEVICE bool is_short(const token_set &set)
+{
+    return set.n <= SAMPLE_WARP_TOKENS;
 }
 
 #endif
