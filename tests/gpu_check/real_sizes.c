@@ -44,6 +44,9 @@ static double tolerance_of(const struct workload *w)
 static bool compare_rows(double *worst, const float *got, const float *want, const struct trial *t,
                          struct error *err)
 {
+    if (t->w->kind == OP_SAMPLE)
+        return memcmp(got, want, trial_result_floats(t) * sizeof *got) == 0 ||
+               error_runtime(err, "the ids or the scores are not the CPU's");
     for (int32_t row = 0; row < t->n_out_rows; row++) {
         double squared_error = 0, squared_length = 0;
         for (int32_t i = 0; i < t->out.stride; i++, got++, want++) {

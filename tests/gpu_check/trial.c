@@ -20,8 +20,14 @@ static struct step *make_step(const struct workload *w, bool fills)
     int32_t n_pages = (int32_t)ceil_div(w->n_keys, PAGE_TOKENS);
     struct step counts = {w->n_seqs, fills ? w->n_seqs * w->n_keys : w->n_tokens, 0,
                           w->n_seqs * n_pages};
+    counts.n_outputs = w->kind == OP_SAMPLE ? w->n_tokens : 0;
+    counts.n_words = counts.n_outputs * SAMPLE_ROW_WORDS;
     struct step *step = memory_zeroed(1, step_bytes(&counts));
     *step = counts;
+    for (int32_t row = 0; row < step->n_outputs; row++) {
+        step_sample_rows(step)[row] = w->sampling;
+        step_sample_rows(step)[row].noise_key[0] = (uint32_t)row;
+    }
     for (int32_t s = 0, token = 0; s < w->n_seqs; s++) {
         struct range positions = fills ? (struct range){0, w->n_keys} : workload_positions(w, s);
         step_seqs(step)[s] =

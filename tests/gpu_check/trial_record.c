@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "kernels/sample_program.h"
 #include "tests/gpu_check/noise.h"
 
 enum { MOST_UNITS = 16, COPY_ALIGNMENT = 256 };
@@ -177,6 +178,24 @@ static bool record_routes(struct trial *t, struct error *err)
     return ok;
 }
 
+/* The result has the scores, and then the ids. The copies share the logits, which the head would
+ * have just written. */
+static bool record_sampling(struct trial *t, struct error *err)
+{
+    enum { SCORE_WORDS = sizeof(struct sample_scores) / sizeof(float) };
+    const struct workload *w = t->w;
+    struct sample op = {.columns = {0, w->n_columns}, .n_members = 1};
+    struct tensor out = {0};
+    bool ok = noisy_tensor(t, &op.logits, w->n_tokens, w->n_columns, err) &&
+              noisy_result(t, &out, 1, w->n_tokens * (SCORE_WORDS + 1), err) &&
+              sample_allocate(&op, t->backend, w->n_tokens, err);
+    op.scores = out.data;
+    op.ids = tensor_from_column(out, w->n_tokens * SCORE_WORDS).data;
+    for (int32_t i = 0; ok && i < t->n_copies; i++)
+        sample_record(&t->program, op, SAMPLER_SELECTS, NULL);
+    return ok;
+}
+
 /* Opens all of a stream but its blocks. */
 static bool open_stream(struct kv_stream *s, struct backend *b, const struct workload *w,
                         bool is_values, struct error *err)
@@ -275,6 +294,7 @@ bool trial_record(struct trial *t, struct error *err)
     enum op_kind kind = t->w->kind;
     return (kind == OP_LINEAR || kind == OP_EXPERTS ? record_products
             : kind == OP_PROJECT                    ? record_projections
+            : kind == OP_SAMPLE                     ? record_sampling
             : kind == OP_ROUTE || kind == OP_MIX    ? record_routes
             : kind == OP_NORM || kind == OP_SQUARES ? record_norms
                                                     : record_attention)(t, err);

@@ -4,6 +4,7 @@
 #define TRELLIS_TESTS_GPU_CHECK_WORKLOAD_H
 
 #include "kernels/op.h"
+#include "kernels/sample.h"
 
 struct workload {
     char name[48]; /* such as "tp8/int8/decode1/qkv" */
@@ -22,6 +23,8 @@ struct workload {
     bool is_full;                   /* neither causal nor rotated */
     int32_t key_width, value_width; /* of latents, or 0 */
     int32_t heads_per_unit;         /* of latent values */
+
+    struct sample_row sampling; /* for every row of n_columns logits */
 };
 
 /* Lists every workload. Release with free(). */

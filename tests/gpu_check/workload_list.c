@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "kernels/cuda/tuning.h"
+#include "kernels/exp2.h"
 #include "tests/gpu_check/workload.h"
 
 enum { HEAD_DIM = 128, N_KV_HEADS = 8, DEPTH = 4096, VOCAB_SIZE = 128256, MOST_HEAD_ROWS = 256 };
@@ -69,6 +70,18 @@ static const struct named dit_parts[] = {
       .n_rows = DIT_DIM,
       .n_columns = DIT_DIM,
       .then = THEN_ADD}},
+};
+
+/* Logits of noise are flat, which is the worst case for top-p. A cold draw has about 20 choices. */
+static const struct sampling {
+    const char *name;
+    float temperature, top_p;
+    int32_t top_k, n_top;
+} samplings[] = {
+    {"greedy", 0, 1, 0, NO_SCORES},        {"temperature", 1, 1, 0, NO_SCORES},
+    {"flat_top_p", 1, 0.9F, 0, NO_SCORES}, {"cold_top_p", 3e-4F, 0.9F, 0, NO_SCORES},
+    {"top_k50", 1, 0.9F, 50, NO_SCORES},   {"top_k5000", 1, 0.9F, 5000, NO_SCORES},
+    {"logprobs", 0, 1, 0, MAX_TOP_SCORES},
 };
 
 struct list {
@@ -203,6 +216,18 @@ static void add_dit_part(struct list *l, const struct named *part)
     add(l, part->family, part->name, prefilling(DIT_PREFILLS * l->n_prefill_tokens), w);
 }
 
+static void add_sampling(struct list *l, const struct sampling *s, int32_t n_rows)
+{
+    struct sample_row row = {.sharpness = s->temperature > 0 ? LOG2_E / s->temperature : 0,
+                             .top_k = s->top_k,
+                             .top_p = s->top_p,
+                             .first_mask = -1,
+                             .n_top = s->n_top,
+                             .scored_id = -1};
+    add(l, "tp1-sample", s->name, (struct phase){n_rows, n_rows, 1},
+        (struct workload){.kind = OP_SAMPLE, .n_columns = VOCAB_SIZE, .sampling = row});
+}
+
 struct workload *workload_list(int32_t *n, int32_t n_prefill_tokens)
 {
     struct list l = {.n_prefill_tokens = n_prefill_tokens};
@@ -219,6 +244,8 @@ struct workload *workload_list(int32_t *n, int32_t n_prefill_tokens)
                           usual_phase(&l, i % N_USUAL_PHASES));
     for (int32_t i = 0; i < COUNT_OF(dit_parts); i++)
         add_dit_part(&l, &dit_parts[i]);
+    for (int32_t i = 0; i < 2 * COUNT_OF(samplings); i++)
+        add_sampling(&l, &samplings[i / 2], i % 2 ? MOST_HEAD_ROWS : 1);
     *n = l.n;
     return l.all;
 }
