@@ -6,9 +6,9 @@
 
 const char *op_name(enum op_kind kind)
 {
-    static const char *const names[] = {
-        "embed",  "linear", "route",  "experts", "mix",    "norm",   "squares", "project",
-        "append", "attend", "select", "argmax",  "sample", "gather", "send",    "receive"};
+    static const char *const names[] = {"embed",  "linear",  "route",   "experts", "mix",
+                                        "norm",   "squares", "project", "append",  "attend",
+                                        "select", "sample",  "gather",  "send",    "receive"};
     return names[kind];
 }
 
@@ -86,11 +86,6 @@ void op_attend(struct program *p, struct attention attention)
 void op_select(struct program *p, struct tensor out, struct tensor in, int32_t n_columns)
 {
     record(p, (struct op){.kind = OP_SELECT, .move = {out, in, n_columns}});
-}
-
-void op_argmax(struct program *p, struct argmax argmax)
-{
-    record(p, (struct op){.kind = OP_ARGMAX, .argmax = argmax});
 }
 
 void op_sample(struct program *p, struct sample sample)

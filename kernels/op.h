@@ -280,14 +280,6 @@ struct move {
     int32_t n_columns;
 };
 
-/* ids[row], an int32, is the lowest column that holds the row's largest value, or -1 if the row
- * holds NaN or infinity. */
-struct argmax {
-    struct dev_ptr ids;
-    struct tensor in;
-    int32_t n_columns;
-};
-
 /* An integer that orders as a finite float does, with -0 equal to 0, and is ARGMAX_NOT_FINITE or
  * more for any other. */
 enum { ARGMAX_NOT_FINITE = 0x7F800000 };
@@ -350,7 +342,6 @@ enum op_kind {
     OP_APPEND,
     OP_ATTEND,
     OP_SELECT,
-    OP_ARGMAX,
     OP_SAMPLE,
     OP_GATHER,
     OP_SEND,
@@ -377,7 +368,6 @@ struct op {
         struct project project;
         struct attention attention;
         struct move move;
-        struct argmax argmax;
         struct sample sample;
         struct gather gather;
     };
@@ -416,7 +406,6 @@ void op_project(struct program *p, struct project project);
 void op_append(struct program *p, struct attention attention);
 void op_attend(struct program *p, struct attention attention);
 void op_select(struct program *p, struct tensor out, struct tensor in, int32_t n_columns);
-void op_argmax(struct program *p, struct argmax argmax);
 void op_sample(struct program *p, struct sample sample);
 void op_gather(struct program *p, struct gather gather);
 void op_gather_routed(struct program *p, struct gather gather, const struct routing *routing);

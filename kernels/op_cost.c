@@ -166,8 +166,6 @@ struct op_cost op_cost(const struct op *op, const struct step *step, struct cost
         return attend_cost(&op->attention, step, basis);
     case OP_SELECT:
         return only_values(2 * n * op->move.n_columns);
-    case OP_ARGMAX:
-        return only_values(n * op->argmax.n_columns);
     case OP_SAMPLE: /* as if every row were greedy */
         return only_values(n * (op->sample.phases.begin == 0 ? range_size(op->sample.columns) : 1));
     case OP_GATHER:

@@ -75,9 +75,6 @@ static bool run_op(const struct task *task, struct exchange *x, const struct op 
     case OP_SELECT:
         run_select(task, &op->move);
         break;
-    case OP_ARGMAX:
-        run_argmax(task, &op->argmax);
-        break;
     case OP_SAMPLE:
         run_sample(task, &op->sample);
         break;

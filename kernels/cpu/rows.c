@@ -22,11 +22,3 @@ void run_select(const struct task *task, const struct move *op)
         memcpy(tensor_row(op->out, i), tensor_row(op->in, outputs[i]),
                (size_t)op->n_columns * sizeof(float));
 }
-
-void run_argmax(const struct task *task, const struct argmax *op)
-{
-    int32_t *ids = host_pointer(op->ids);
-    struct range mine = task_share(task, task->n_rows);
-    for (int32_t i = mine.begin; i < mine.end; i++)
-        ids[i] = task->isa->argmax(tensor_row(op->in, i), op->n_columns);
-}

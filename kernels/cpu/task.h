@@ -82,7 +82,6 @@ static inline struct range task_share(const struct task *task, int32_t n)
 
 void run_embed(const struct task *task, const struct embed *op);
 void run_select(const struct task *task, const struct move *op);
-void run_argmax(const struct task *task, const struct argmax *op);
 
 struct scratch_need sample_scratch(const struct sample *op);
 void run_sample(const struct task *task, const struct sample *op);

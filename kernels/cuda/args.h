@@ -17,7 +17,6 @@ enum {
     CHUNK_COLUMNS = CHUNK_GROUPS * GROUP_COLUMNS,
 
     ROW_THREADS = 256,
-    ARGMAX_THREADS = 1024,
     GATHER_COLUMNS_A_BLOCK = 2048,
 };
 
@@ -39,11 +38,6 @@ struct embed_args {
 struct select_args {
     struct rows rows;
     struct move op;
-};
-
-struct argmax_args {
-    struct rows rows;
-    struct argmax op;
 };
 
 enum {
@@ -263,7 +257,6 @@ SHARED_INLINE int32_t first_unit(int32_t first, int32_t size, int32_t seq_index)
 union kernel_args {
     struct embed_args embed;
     struct select_args select;
-    struct argmax_args argmax;
     struct sample_args sample;
     struct norm_args norm;
     struct project_args project;

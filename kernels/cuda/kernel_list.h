@@ -14,7 +14,7 @@
 #define OF_BLOCK(X, name, ...) IN_ALL_FORMATS(X, linear_##name)
 
 #define EACH_KERNEL(X) \
-    X(embed_rows) X(select_rows) X(argmax_rows) X(gather_pack) X(gather_unpack) X(reorder_tiles) \
+    X(embed_rows) X(select_rows) X(gather_pack) X(gather_unpack) X(reorder_tiles) \
     X(norm_runs) X(square_runs) X(project_few) X(project_many) \
     X(route_choose) X(route_deal) X(mix_rows) \
     X(sample_offer) X(sample_weigh) X(sample_choose_rows) \

@@ -117,12 +117,6 @@ int32_t launch_op(struct launch out[MAX_OP_LAUNCHES], const struct op *op,
         out[0].kernel = KERNEL_select_rows;
         out[0].args.select = (struct select_args){rows, op->move};
         return 1;
-    case OP_ARGMAX:
-        out[0].kernel = KERNEL_argmax_rows;
-        out[0].n_threads = ARGMAX_THREADS;
-        out[0].shared_bytes = ARGMAX_THREADS / WARP * sizeof(int64_t);
-        out[0].args.argmax = (struct argmax_args){rows, op->argmax};
-        return 1;
     case OP_LINEAR:
     case OP_EXPERTS:
         return launch_linear(out, op, &steps->bound, space);

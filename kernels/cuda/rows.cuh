@@ -50,36 +50,4 @@ KERNEL(ROW_THREADS) gather_unpack(const gather_args a)
     move_part(a, other + (other >= a.self), false);
 }
 
-DEVICE long long warp_max(long long x)
-{
-    UNROLL
-    for (int32_t distance = WARP / 2; distance > 0; distance /= 2)
-        x = max(x, __shfl_xor_sync(ALL_LANES, x, distance));
-    return x;
-}
-
-/* A value's key and its reversed index make one integer, whose maximum is the answer. */
-KERNEL(ARGMAX_THREADS) argmax_rows(const argmax_args a)
-{
-    static_assert(ARGMAX_THREADS == WARP * WARP, "one warp folds the results of all the warps");
-    int32_t row = blockIdx.x;
-    if (row >= count_rows(a.rows))
-        return;
-    const float *x = tensor_row(a.op.in, row);
-    long long best = INT64_MIN;
-#pragma unroll 8
-    for (int32_t i = threadIdx.x; i < a.op.n_columns; i += ARGMAX_THREADS)
-        best = max(best, argmax_key(x[i]) * (1LL << 32) + (INT32_MAX - i));
-    best = warp_max(best);
-    if (lane_index() == 0)
-        shared<long long>(warp_index() * sizeof best) = best;
-    __syncthreads();
-    if (warp_index() > 0)
-        return;
-    best = warp_max(shared<long long>(lane_index() * sizeof best));
-    if (lane_index() == 0)
-        global<int32_t>(a.op.ids)[row] =
-            best >> 32 >= ARGMAX_NOT_FINITE ? -1 : INT32_MAX - static_cast<int32_t>(best);
-}
-
 #endif

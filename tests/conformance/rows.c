@@ -1,6 +1,4 @@
-/* Cases for the ops that hold no sum, and so have no tolerance: embed, select and argmax. */
-#include <math.h>
-
+/* Cases for the ops that hold no sum, and so have no tolerance: embed and select. */
 #include "tests/conformance/matrix.h"
 #include "tests/conformance/suite.h"
 
@@ -133,94 +131,8 @@ static void select_cases(struct suite *suite)
                       select_formula);
 }
 
-struct argmax_case {
-    int32_t n_rows, n_columns;
-};
-
-/* Row r is of kind r % N_KINDS: a background, with two values planted a third of the way from each
- * end. The last two kinds put the winner in the first and the last column. */
-static float argmax_input(const struct argmax_case *c, int32_t row, int32_t column)
-{
-    static const struct {
-        float background, first, second;
-    } kinds[] = {
-        {0, 0, 0},
-        {0, 9, 9},
-        {-9, -0.0F, 0},
-        {-9, 0, -0.0F},
-        {-9, -1, -1},
-        {0, 9, 0x1.200002p3F},
-        {0, NAN, 9},
-        {0, 9, -NAN},
-        {0, 9, INFINITY},
-        {0, -INFINITY, 9},
-        {-9, -0x1p-149F, 0x1p-149F},
-        {0, 3e38F, -3e38F},
-    };
-    enum { N_KINDS = COUNT_OF(kinds) + 2 };
-    int32_t kind = row % N_KINDS, last = c->n_columns - 1;
-    if (kind >= COUNT_OF(kinds))
-        return kind == COUNT_OF(kinds) ? -5.0F : (float)column;
-    if (column == last / 3)
-        return kinds[kind].first;
-    if (column == last - last / 3)
-        return kinds[kind].second;
-    return kinds[kind].background + random_bell(SEED_ROWS, row, column);
-}
-
-static double argmax_formula(const void *problem, int32_t row, int32_t column)
-{
-    (void)column;
-    const struct argmax_case *c = problem;
-    int32_t best = 0;
-    float largest = -INFINITY;
-    for (int32_t i = 0; i < c->n_columns; i++) {
-        float x = argmax_input(c, row, i);
-        if (!isfinite(x))
-            return -1;
-        best = x > largest ? i : best;
-        largest = fmaxf(x, largest);
-    }
-    return best;
-}
-
-static void argmax_run(float *result, struct rig *rig, const void *problem)
-{
-    const struct argmax_case *c = problem;
-    struct sheet in = sheet_open(rig, SHEET_IN, c->n_rows + 1, c->n_columns);
-    struct sheet ids = sheet_open(rig, SHEET_OUT, 1, c->n_rows + 1);
-    struct program program = plain_program(ROWS_OUTPUTS, 0, c->n_rows + 1);
-    op_argmax(&program, (struct argmax){ids.tensor.data, in.tensor, c->n_columns});
-    struct executable *executable = rig_compile(rig, &program);
-
-    /* A back end that keeps a running maximum between steps would hold on to the first step's. */
-    for (int32_t pass = 0; pass < 2; pass++) {
-        for (int32_t row = 0; row < c->n_rows; row++)
-            for (int32_t column = 0; column < c->n_columns; column++)
-                sheet_row(&in, row)[column] = pass ? argmax_input(c, row, column) : 1e9F;
-        sheet_write(rig, &in);
-        sheet_write(rig, &ids);
-        rig_run(rig, executable, rig_plain_step(rig, 0, c->n_rows));
-    }
-    sheet_collect(result, rig, &ids, 1, (struct range){0, c->n_rows});
-    for (int32_t row = 0; row < c->n_rows; row++)
-        result[row] = (float)(int32_t)f32_bits(result[row]);
-}
-
-static void argmax_cases(struct suite *suite)
-{
-    static const struct argmax_case cases[] = {
-        {0, 64},   {14, 1},   {14, 2},    {48, 63},    {14, 511},
-        {14, 512}, {33, 513}, {14, 1100}, {14, 20001}, {1, 128256},
-    };
-    for (const struct argmax_case *c = cases; c < cases + COUNT_OF(cases); c++)
-        if (suite_admits(suite, "argmax/outputs=%d/columns=%d", c->n_rows, c->n_columns))
-            try_exact(suite, (struct trial){c, c->n_rows, 1, .run = argmax_run}, argmax_formula);
-}
-
 void row_cases(struct suite *suite)
 {
     embed_cases(suite);
     select_cases(suite);
-    argmax_cases(suite);
 }
