@@ -330,6 +330,7 @@ void sample_cases(struct suite *suite)
         {SAMPLER_SELECTS, 54, 1, {5003}},
         {SAMPLER_SELECTS, 27, 3, {4096, 8208, 9001}},
         {SAMPLER_SELECTS, 3, 2, {64128, 128256}},
+        {SAMPLER_SELECTS, 9, 1, {20011}},
     };
     for (int32_t i = 0; i < COUNT_OF(cases); i++) {
         struct sample_case c = cases[i];

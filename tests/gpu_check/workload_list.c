@@ -78,9 +78,9 @@ static const struct sampling {
     float temperature, top_p;
     int32_t top_k, n_top;
 } samplings[] = {
-    {"greedy", 0, 1, 0, NO_SCORES},        {"temperature", 1, 1, 0, NO_SCORES},
-    {"flat_top_p", 1, 0.9F, 0, NO_SCORES}, {"cold_top_p", 3e-4F, 0.9F, 0, NO_SCORES},
-    {"top_k50", 1, 0.9F, 50, NO_SCORES},   {"top_k5000", 1, 0.9F, 5000, NO_SCORES},
+    {"greedy", 0, 1, 0, NO_SCORES},         {"temperature", 1, 1, 0, NO_SCORES},
+    {"flat_top_p", 1, 0.9F, 0, NO_SCORES},  {"cold_top_p", 3e-4F, 0.9F, 0, NO_SCORES},
+    {"top_k_50_p", 1, 0.9F, 50, NO_SCORES}, {"top_k_5000_p", 1, 0.9F, 5000, NO_SCORES},
     {"logprobs", 0, 1, 0, MAX_TOP_SCORES},
 };
 

@@ -73,11 +73,12 @@ def test_every_kind_of_workload_gives_the_cpus_result():
         "k64v64/mixed/prefill40",
         "dit/f32",
         "dit/bf16/prefill160/self",
+        "tp1-sample/f32/decode1/",
     ]
     flags = ["--real-sizes", "--prefill", 40, "--runs", 2, "--filter", ",".join(names)]
     done = run([*GPU_CHECK, *flags], timeout=600)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.endswith("real-sizes: 16 passed, 0 failed\n")
+    assert done.stdout.endswith("real-sizes: 23 passed, 0 failed\n")
 
 
 def planted(folder, kernel, right, wrong):

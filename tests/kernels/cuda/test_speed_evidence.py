@@ -102,6 +102,20 @@ def test_experts_of_many_tokens_are_one_product_of_mostly_busy_blocks(tmp_path, 
     assert_no_bank_conflicts(product)
 
 
+@pytest.mark.parametrize("setting, n_passes", [("greedy", 1), ("top_k_50_p", 1), ("cold_top_p", 3)])
+def test_sampling_reads_the_logits_once_for_each_pass(tmp_path, setting, n_passes):
+    """Lists are read a sector a token, which may add up to most of another pass."""
+    kernels, workloads = run_workloads(tmp_path, f"tp1-sample/f32/decode256/{setting}")
+    (logit_bytes,) = workloads.values()
+    read_bytes = sum(kernel["n_sectors_read"] for kernel in kernels) * SECTOR_BYTES
+    assert n_passes <= read_bytes / logit_bytes < n_passes + 0.75
+
+
+def test_a_single_row_of_logits_is_sliced_among_blocks(tmp_path):
+    (offer, weigh, _), _ = run_workloads(tmp_path, "tp1-sample/f32/decode1/cold_top_p")
+    assert offer["n_working_blocks"] == weigh["n_working_blocks"] == 16
+
+
 def test_no_linear_kernel_has_bank_conflicts(tmp_path):
     """These cases run in every variant, and the experts' gather routed rows."""
     names = "/tokens=69/,experts/int4/tokens=150"
