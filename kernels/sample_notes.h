@@ -7,13 +7,14 @@
 
 /* The phases of a row, in order. Each reads the last notes before it writes its own.
  *
- *   PREPARE  Starts the state. Checks the raw logits and lists their likeliest. Copies them to
- *            `spare` if row_keeps_raw(), and then edits them in place.
- *   COUNT    If row_selects(), once for each byte of the k-th key, from the highest: counts the
- * keys that start with key_prefix by their next byte. sample_merge_counts() follows each. OFFER
- * Offers the records among the tokens that come before the limit, or the first token alone if the
- * row does not draw. WEIGH    sample_merge_offers(), and then the masses if row_weighs(). CHOOSE
- * sample_choose(). It alone writes `ids`, so it always has an op to itself.
+ * - PREPARE starts the state, checks the raw logits and lists their likeliest. It saves them in
+ *   `spare` if row_keeps_raw(), and then edits them in place.
+ * - COUNT runs if row_selects(), once for each byte of the k-th key, from the highest. It counts
+ *   the keys that start with key_prefix by their next byte. sample_merge_counts() follows each.
+ * - OFFER gives the records among the tokens that come before the limit, or the first token alone
+ *   if the row does not draw.
+ * - WEIGH merges the offers, keeps the winners among them, and adds the masses if row_weighs().
+ * - CHOOSE is sample_choose(). It alone writes `ids`, so it always has an op to itself.
  *
  * A member whose logits are not finite counts zeros, and offers NOT_FINITE. */
 enum { KEY_BYTES = 4, KEY_BINS = 256 };
