@@ -15,6 +15,7 @@ label_tests(long
   kernels/cuda/test_machine_code
   kernels/cuda/test_same_bits
   kernels/cuda/test_speed_evidence
+  kernels/cuda/test_steps
   model/test_trained
   scripts/test_scaling_report
   serve/batch/test_files
@@ -62,4 +63,5 @@ label_tests(nccl
   kernels/cuda/test_faults
   kernels/cuda/test_gpu_kit
   kernels/cuda/test_replicas
-  kernels/cuda/test_same_bits)
+  kernels/cuda/test_same_bits
+  kernels/cuda/test_steps)

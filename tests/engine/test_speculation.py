@@ -6,7 +6,7 @@ import shutil
 import signal
 
 import pytest
-from support import batches, drafting, launch, product, serving, toy_llama
+from support import batches, drafting, product, serving, toy_llama
 from support.batches import ENDLESS, PATIENCE_S, ROOMY, Batch, request
 
 PLAIN = ("--speculate", "off", "--no-async-scheduling")
@@ -58,7 +58,7 @@ def test_overlapped_steps_and_adaptive_drafts_change_no_answer(tmp_path, plain, 
 
 
 @pytest.mark.parametrize("kind", ["overlap", "ngrams", "model", "both"])
-def test_preempted_sequences_keep_their_answers(plain, draft, kind):
+def test_preempted_sequences_keep_their_answers(draft, kind):
     """The server counts preemptions. One request's prompts arrive together, and soon fill the cache."""
     overlap = ("--speculate", "off", "--async-scheduling")
     body = REQUESTS[3]["body"] | {"model": "builtin", "max_tokens": 100}
@@ -106,7 +106,9 @@ def test_a_draft_model_that_is_the_model_draws_every_token_alike():
     flags = ("--prompt", "Once", "--temperature", 2, "--top-p", 0.99, "--max-tokens", 61)
     flags += ("--ignore-eos", "--speculate", "off")
     want = product.result("generate", "builtin", *flags)
-    got = product.result("generate", "builtin", *flags, "--draft-model", "builtin", "--draft-tokens", 4)
+    got = product.result(
+        "generate", "builtin", *flags, "--draft-model", "builtin", "--draft-tokens", 4
+    )
     assert got["ids"] == want["ids"] and got["logprobs"] == want["logprobs"]
     assert got["accepted_tokens"] == got["draft_tokens"] == 48
 
@@ -115,13 +117,15 @@ def test_a_draft_model_that_is_the_model_draws_every_token_alike():
 def test_whole_logits_are_those_of_the_accepted_positions(draft, cache):
     prompt, flags = [0, 291, 45, 310] * 5, ("--kv-cache-dtype", cache)
     want = product.generate("builtin", prompt, *flags, *PLAIN, max_tokens=40)
-    got = product.generate("builtin", prompt, *flags, *flags_of("both", draft), max_tokens=40, ranks=2)
+    got = product.generate(
+        "builtin", prompt, *flags, *flags_of("both", draft), max_tokens=40, ranks=2
+    )
     assert 0 < got["accepted_tokens"] < got["draft_tokens"]
     product.assert_same_bits(got["logits"], want["logits"])
 
 
 def test_bans_end_at_the_same_token_with_drafts(tmp_path):
-    model = shutil.copytree(launch.ROOT / "model" / "builtin", tmp_path / "model")
+    model = shutil.copytree(drafting.BUILTIN, tmp_path / "model")
     flags = ("--prompt", drafting.STORY, "--max-tokens", 200)
     n_free = len(product.result("generate", model, *flags, *PLAIN)["ids"])
     settings = json.loads((model / "generation_config.json").read_text())
@@ -131,15 +135,14 @@ def test_bans_end_at_the_same_token_with_drafts(tmp_path):
         want = product.result("generate", model, *flags, *PLAIN)["ids"]
         assert (len(want) > n_free) == (n_least == n_free)
         for more in [("--draft-model", model, "--draft-tokens", 15), ("--async-scheduling",)]:
-            assert product.result("generate", model, *flags, "--speculate", "off", *more)["ids"] == want
+            assert (
+                product.result("generate", model, *flags, "--speculate", "off", *more)["ids"]
+                == want
+            )
 
 
 def test_a_draft_model_may_be_padded_to_another_size(tmp_path, plain):
-    builtin = launch.ROOT / "model" / "builtin"
-    size = json.loads((builtin / "config.json").read_text())["vocab_size"]
-    padded = toy_llama.write(tmp_path / "padded", vocab_size=size + 70)
-    for name in ("tokenizer.json", "tokenizer_config.json"):
-        shutil.copy(builtin / name, padded.folder)
+    padded = drafting.write_toy(tmp_path / "padded", vocab_size=1000)
     batch = Batch(tmp_path / "batch", REQUESTS)
     assert batch.run(*flags_of("model", padded), "--tp", 2, ranks=2)["draft_tokens"] > 0
     assert batch.answers() == plain
@@ -150,7 +153,7 @@ def test_a_draft_model_with_another_vocabulary_is_refused(tmp_path):
     message = product.refusal(*words, toy_llama.write(tmp_path / "toy"), ranks=2)
     product.assert_names(message, "--draft-model", "has 203 tokens", "vocabulary")
 
-    swapped = shutil.copytree(launch.ROOT / "model" / "builtin", tmp_path / "swapped")
+    swapped = shutil.copytree(drafting.BUILTIN, tmp_path / "swapped")
     tokenizer = json.loads((swapped / "tokenizer.json").read_text())
     vocab = tokenizer["model"]["vocab"]
     vocab["a"], vocab["b"] = vocab["b"], vocab["a"]

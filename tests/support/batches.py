@@ -8,7 +8,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from support import launch, product
+from support import launch, product, simulated
 
 WORDS = ["the", "a", "rank", "model", "token", "cache", "of", "and", "is", "page", "café"]
 TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
@@ -119,10 +119,18 @@ class Batch:
             time.sleep(0.002)
 
     @contextlib.contextmanager
-    def started(self, *flags, ranks=None):
-        line = launch.command_line([product.BINARY, *self.words(*flags), "--json"], ranks)
+    def started(self, *flags, ranks=None, device="cpu"):
+        line = launch.command_line(
+            [product.BINARY, *self.words(*flags, device=device), "--json"], ranks
+        )
+        env = launch.environment()
+        if device == "cuda":
+            line = [simulated.WITH_GPUSIM, *line]
+            env = launch.environment(
+                {"TRELLIS_BUILD_DIR": launch.BUILD, "CUDA_VISIBLE_DEVICES": None}
+            )
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        with subprocess.Popen(line, env=launch.environment(), text=True, **pipes) as job:
+        with subprocess.Popen(line, env=env, text=True, **pipes) as job:
             try:
                 yield job
             finally:

@@ -5,9 +5,10 @@ import shutil
 
 import numpy as np
 
-from support import launch
+from support import launch, toy_llama
 from support.batches import request
 
+BUILTIN = launch.ROOT / "model" / "builtin"
 STORY = "Once upon a time, there was a little girl named Lily. She liked to eat cake. "
 SETTINGS = [
     {},
@@ -35,7 +36,7 @@ def requests(n_repeats=2, max_tokens=40):
 
 def write_draft_model(folder, n_layers=4):
     """The built-in model with noise in its weights and fewer layers, so it is right only at times."""
-    shutil.copytree(launch.ROOT / "model" / "builtin", folder)
+    shutil.copytree(BUILTIN, folder)
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(config | {"num_hidden_layers": n_layers}))
     data = (folder / "model.safetensors").read_bytes()
@@ -53,3 +54,12 @@ def write_draft_model(folder, n_layers=4):
     text = json.dumps(kept).encode()
     (folder / "model.safetensors").write_bytes(len(text).to_bytes(8, "little") + text + body)
     return folder
+
+
+def write_toy(folder, **changes):
+    """Random weights with the built-in tokenizer."""
+    size = json.loads((BUILTIN / "config.json").read_text())["vocab_size"]
+    toy = toy_llama.write(folder, **{"vocab_size": size} | changes)
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        shutil.copy(BUILTIN / name, folder)
+    return toy
