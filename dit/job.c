@@ -136,7 +136,7 @@ bool dit_job_run(struct dit_job *job, struct error *err)
         return false;
     *files = (struct denoise_files){job->denoise, job->source};
     if (!comm_agree(comm, no_files || denoise_files_open(files, &job->cond, flow, err), err) ||
-        !device_open(&job->device, NULL, &job->settings->device, comm, 1, err) ||
+        !device_open(&job->device, NULL, &job->settings->device, comm, err) ||
         !settle_byte_layout(job, err) ||
         !comm_agree(comm, no_files || denoise_files_resume(files, flow, job->device.is_gpu, err),
                     err))

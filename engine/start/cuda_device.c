@@ -112,11 +112,22 @@ static bool refuse_sharing(const struct gpu *all, int32_t first, int32_t second,
                        all[second].n_visible, all[second].n_visible == 1 ? "" : "s");
 }
 
+/* Collective. Returns every rank's GPU [world rank], which the caller frees. */
+static struct gpu *collect_gpus(const struct gpu *mine, struct comm *comm)
+{
+    struct gpu *all = memory_zeroed((size_t)comm_size(comm), sizeof *all);
+    comm_collect(comm, all, mine, sizeof *mine);
+    return all;
+}
+
 /* Collective. NCCL looks for a shared GPU only within a host and a replica, and takes ranks that
  * differ in NCCL_HOSTID to be on different hosts. */
-static bool check_sharing(const struct gpu *all, struct comm *comm, int32_t replica_size,
-                          struct error *err)
+static bool check_sharing(struct comm *comm, int32_t replica_size, struct error *err)
 {
+    struct gpu own;
+    if (!comm_agree(comm, cuda_find_gpu(&own, comm_self(comm)->local_rank, err), err))
+        return false;
+    struct gpu *all = collect_gpus(&own, comm);
     const char *id = getenv("NCCL_HOSTID");
     struct digest mine = id ? sha256_of(id, strlen(id)) : (struct digest){0};
     struct digest *hosts = memory_zeroed((size_t)comm_size(comm), sizeof *hosts);
@@ -130,6 +141,7 @@ static bool check_sharing(const struct gpu *all, struct comm *comm, int32_t repl
                 memcmp(&hosts[first], &hosts[second], sizeof mine) == 0)
                 ok = refuse_sharing(all, first, second, comm, err);
     free(hosts);
+    free(all);
     return ok;
 }
 
@@ -152,15 +164,14 @@ static bool load_nccl(struct findings *findings, struct comm *comm, struct error
 #endif
 }
 
-/* Collective. Chooses NCCL where it can. Any other transport passes through the host. */
-static bool choose_transport(enum transport *transport, struct findings *findings,
-                             const struct gpu *all, struct comm *comm, int32_t replica_size,
-                             struct error *err)
+/* Chooses NCCL where it can. Any other transport passes through the host. */
+bool cuda_choose_transport(enum transport *transport, struct findings *findings, struct comm *comm,
+                           int32_t replica_size, struct error *err)
 {
     bool insists = *transport == TRANSPORT_NCCL;
     if (replica_size == 1 || !(insists || *transport == TRANSPORT_AUTO))
         return true;
-    if (check_sharing(all, comm, replica_size, err) && load_nccl(findings, comm, err)) {
+    if (check_sharing(comm, replica_size, err) && load_nccl(findings, comm, err)) {
         *transport = TRANSPORT_NCCL;
         return true;
     }
@@ -174,23 +185,17 @@ static bool choose_transport(enum transport *transport, struct findings *finding
 
 enum gpu_status cuda_device_open(struct device *device, struct findings *findings,
                                  const struct device_settings *settings, struct comm *comm,
-                                 int32_t n_replicas, struct error *err)
+                                 struct error *err)
 {
     struct gpu mine;
     if (!comm_agree(comm, cuda_find_gpu(&mine, comm_self(comm)->local_rank, err), err)) {
         err->kind = ERROR_INPUT;
         return comm_least(comm, mine.is_absent) ? GPUS_ABSENT : GPUS_UNUSABLE;
     }
-    struct gpu *all = memory_zeroed((size_t)comm_size(comm), sizeof *all);
-    comm_collect(comm, all, &mine, sizeof mine);
+    struct gpu *all = collect_gpus(&mine, comm);
     enum gpu_status status = GPUS_REFUSED;
-    if (settings->allow_mixed_gpus || check_one_generation(all, comm, err)) {
-        if (!open_found(device, findings, all, settings, comm, err))
-            status = GPUS_UNUSABLE;
-        else if (choose_transport(&device->transport, findings, all, comm,
-                                  comm_size(comm) / n_replicas, err))
-            status = GPUS_OPEN;
-    }
+    if (settings->allow_mixed_gpus || check_one_generation(all, comm, err))
+        status = open_found(device, findings, all, settings, comm, err) ? GPUS_OPEN : GPUS_UNUSABLE;
     free(all);
     return status;
 }

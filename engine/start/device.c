@@ -44,17 +44,16 @@ static bool open_cpu(struct device *device, struct findings *findings,
     return true;
 }
 
-bool device_open(struct device *device, struct findings *findings,
-                 const struct device_settings *settings, struct comm *comm, int32_t n_replicas,
-                 struct error *err)
+bool device_open_backend(struct device *device, struct findings *findings,
+                         const struct device_settings *settings, struct comm *comm,
+                         struct error *err)
 {
     *device = (struct device){.transport = settings->transport};
     if (settings->kind == DEVICE_CPU)
         return open_cpu(device, findings, settings, comm, err);
 #ifdef TRELLIS_HAS_CUDA
-    enum gpu_status status = cuda_device_open(device, findings, settings, comm, n_replicas, err);
+    enum gpu_status status = cuda_device_open(device, findings, settings, comm, err);
 #else
-    (void)n_replicas;
     enum gpu_status status = GPUS_ABSENT;
     error_fill(err, ERROR_INPUT, "this build has no CUDA back end");
 #endif
@@ -77,11 +76,30 @@ bool device_open(struct device *device, struct findings *findings,
     return open_cpu(device, findings, settings, comm, err);
 }
 
+bool device_choose_transport(struct device *device, struct findings *findings, struct comm *comm,
+                             int32_t n_replicas, struct error *err)
+{
+#ifdef TRELLIS_HAS_CUDA
+    return !device->is_gpu || cuda_choose_transport(&device->transport, findings, comm,
+                                                    comm_size(comm) / n_replicas, err);
+#else
+    (void)device, (void)findings, (void)comm, (void)n_replicas, (void)err;
+    return true;
+#endif
+}
+
+bool device_open(struct device *device, struct findings *findings,
+                 const struct device_settings *settings, struct comm *comm, struct error *err)
+{
+    return device_open_backend(device, findings, settings, comm, err) &&
+           device_choose_transport(device, findings, comm, 1, err);
+}
+
 bool device_reopen(struct device *device, const struct device_settings *settings, struct comm *comm,
                    struct error *err)
 {
     struct findings known = {0};
-    bool ok = device_open(device, &known, settings, comm, 1, err);
+    bool ok = device_open(device, &known, settings, comm, err);
     findings_close(&known);
     return ok;
 }

@@ -18,11 +18,18 @@ struct device {
 const char *device_features(void);
 
 /* Collective, and fails on every rank alike. All ranks get the same kind of back end. Warnings go
- * to `findings`, or to the log if that is NULL. The transport need only join the ranks of a
- * replica. Close the device even when this fails. */
+ * to `findings`, or to the log if that is NULL. Close the device even when this fails. */
 MUST_CHECK bool device_open(struct device *device, struct findings *findings,
                             const struct device_settings *settings, struct comm *comm,
-                            int32_t n_replicas, struct error *err);
+                            struct error *err);
+
+/* The two halves of device_open(), for a job with replicas, whose number may depend on the back
+ * end. The transport need only join the ranks of one replica. */
+MUST_CHECK bool device_open_backend(struct device *device, struct findings *findings,
+                                    const struct device_settings *settings, struct comm *comm,
+                                    struct error *err);
+MUST_CHECK bool device_choose_transport(struct device *device, struct findings *findings,
+                                        struct comm *comm, int32_t n_replicas, struct error *err);
 
 /* As device_open(), for a device whose warnings have been given already. */
 MUST_CHECK bool device_reopen(struct device *device, const struct device_settings *settings,
@@ -34,14 +41,15 @@ enum gpu_status {
     GPUS_OPEN,
     GPUS_ABSENT,   /* no rank has a GPU */
     GPUS_UNUSABLE, /* some rank has a GPU, and some rank has none that works */
-    GPUS_REFUSED,  /* the GPUs work, but not together or not with the chosen transport */
+    GPUS_REFUSED,  /* the GPUs work, but not together */
 };
 
-/* The part of device_open() that only a build with CUDA has. Collective, with the same status on
+/* The parts of the two halves that only a build with CUDA has. Collective, with the same outcome on
  * every rank. Any but GPUS_OPEN comes with an error. */
 MUST_CHECK enum gpu_status cuda_device_open(struct device *device, struct findings *findings,
                                             const struct device_settings *settings,
-                                            struct comm *comm, int32_t n_replicas,
-                                            struct error *err);
+                                            struct comm *comm, struct error *err);
+MUST_CHECK bool cuda_choose_transport(enum transport *transport, struct findings *findings,
+                                      struct comm *comm, int32_t replica_size, struct error *err);
 
 #endif

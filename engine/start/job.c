@@ -118,11 +118,13 @@ static bool start(struct job *job, const struct job_work *work, struct error *er
         !draft_open(&job->draft, job->settings, &job->model, comm, err))
         return false;
     struct device device;
-    bool has_device = device_open(&device, NULL, &job->settings->device, comm, job->layout.dp, err);
+    bool has_device = device_open_backend(&device, NULL, &job->settings->device, comm, err);
     job->backend = device.backend;
     if (!has_device)
         return false;
     layout_choice_settle(job, &limits, work, device.is_gpu);
+    if (!device_choose_transport(&device, NULL, comm, job->layout.dp, err))
+        return false;
     limits = job_limits_on(limits, job->settings, job->layout, device.is_gpu);
     comm_share_bytes(comm, &limits, sizeof limits);
     log_model(job);

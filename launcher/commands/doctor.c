@@ -128,10 +128,12 @@ static bool check_device(struct doctor *d)
 {
     struct device device;
     struct error err;
-    bool ok = note(d, "device",
-                   device_open(&device, &d->findings, &d->options.job.device, d->comm,
-                               max_i32(d->options.job.layout.dp, 1), &err),
-                   &err);
+    int32_t n_replicas = max_i32(d->options.job.layout.dp, 1);
+    bool ok =
+        note(d, "device",
+             device_open_backend(&device, &d->findings, &d->options.job.device, d->comm, &err) &&
+                 device_choose_transport(&device, &d->findings, d->comm, n_replicas, &err),
+             &err);
     /* A rank that got no device still has cores to show. */
     if (comm_least(d->comm, device.cores.n_cores) == 0)
         cores_settle(&device.cores, &d->findings, d->comm, d->options.job.device.n_threads, NULL);

@@ -40,7 +40,7 @@ static bool list_layouts(struct sweep *s, struct error *err)
 static bool settle_device(struct device_settings *settings, struct comm *comm, struct error *err)
 {
     struct device device;
-    bool ok = device_open(&device, NULL, settings, comm, 1, err);
+    bool ok = device_open(&device, NULL, settings, comm, err);
     if (ok && !device.is_gpu)
         settings->n_threads = (int32_t)comm_least(comm, device.backend->n_threads);
     settings->kind = device.is_gpu ? DEVICE_CUDA : DEVICE_CPU;
