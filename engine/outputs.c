@@ -130,12 +130,17 @@ static bool take_token(struct outputs *o, struct request *r, struct output out, 
     return !r->on_token || r->on_token(r, out.id, r->wants_scores ? &scores : NULL, err);
 }
 
+bool outputs_fail_not_finite(const struct worker_setup *setup, int32_t position, struct error *err)
+{
+    return error_runtime(err,
+                         "the logits of %s at position %d hold NaN or infinity; " NOT_FINITE_CAUSES,
+                         source_name(setup->source), position);
+}
+
 static bool take_output(struct outputs *o, struct request *r, struct output out, struct error *err)
 {
     if (out.id < 0 && !r->on_finish)
-        return error_runtime(
-            err, "the logits of %s at position %d hold NaN or infinity; " NOT_FINITE_CAUSES,
-            source_name(o->setup->source), out.position);
+        return outputs_fail_not_finite(o->setup, out.position, err);
     if (out.id >= 0)
         page_pool_vouch(o->pool, r->sequence.pages.ids, (out.position + 1) / PAGE_TOKENS);
     if (r->on_prompt_token)

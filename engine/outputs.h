@@ -33,4 +33,7 @@ MUST_CHECK bool outputs_take(int32_t *n_accepted, struct outputs *o, const struc
                              int32_t seq_index, struct range rows, struct step_results results,
                              struct error *err);
 
+/* The failure of a run in which a request without on_finish meets NaN. Returns false. */
+bool outputs_fail_not_finite(const struct worker_setup *setup, int32_t position, struct error *err);
+
 #endif

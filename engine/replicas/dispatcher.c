@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "engine/outputs.h"
 #include "engine/replicas/address_map.h"
 #include "engine/replicas/leader.h"
 #include "engine/replicas/messages.h"
@@ -102,11 +103,8 @@ static bool take_finish(struct dispatcher *d, struct ticket *t, enum finish_reas
 {
     struct request *r = t->request;
     r->finish = r->finish == FINISH_NOT_YET ? reason : r->finish;
-    bool ok =
-        r->finish != FINISH_NOT_FINITE || r->on_finish ||
-        error_runtime(&d->failure,
-                      "the logits of %s at position %d hold NaN or infinity; " NOT_FINITE_CAUSES,
-                      source_name(d->worker->setup.source), t->position);
+    bool ok = r->finish != FINISH_NOT_FINITE || r->on_finish ||
+              outputs_fail_not_finite(&d->worker->setup, t->position, &d->failure);
     finish(d, t);
     return ok;
 }
