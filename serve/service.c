@@ -62,7 +62,9 @@ bool service_open(struct service *s, struct limits *limits, const struct job *jo
         return false;
     s->context = limits->max_positions;
     if (s->context < m->context)
-        log_warning("--kv-cache-tokens lowers the context from %d to %d", m->context, s->context);
+        log_warning("--kv-cache-tokens lowers the context from %d to %d%s", m->context, s->context,
+                    job->layout.dp > 1 ? ", because each replica gets only its part of the cache"
+                                       : "");
     if (model_open_chat(&s->chat, m, err))
         return true;
     if (!m->settings->chat_template)

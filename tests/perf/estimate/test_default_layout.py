@@ -114,3 +114,8 @@ def test_replicas_need_a_sequence_each():
     flags = ("--port", 0, "--device", "cpu", "--dp", 2, "--max-num-seqs", 1)
     message = product.refusal("serve", "builtin", *flags, ranks=2)
     product.assert_names(message, "--max-num-seqs 1", "whole job", "--dp")
+
+
+def test_a_context_that_is_lowered_for_replicas_says_so(tmp_path):
+    log = run(tmp_path, 1, "--kv-cache-tokens", 512, "--dp", 2, ranks=2)
+    assert "lowers the context from 512 to 256, because each replica" in log
