@@ -280,7 +280,7 @@ static int32_t add_to_step(struct scheduler *s, struct microbatch *batch, struct
 }
 
 /* Without placeholders a decoding sequence is in one step at a time, so each stage gets a share of
- * them. Drafts come after all of them, so that they never keep a sequence out. */
+ * them. */
 static void add_decodes(struct scheduler *s, struct microbatch *batch)
 {
     int64_t most = ceil_div(s->n_running, s->n_stages);
@@ -288,11 +288,31 @@ static void add_decodes(struct scheduler *s, struct microbatch *batch)
          seq = TAILQ_NEXT(seq, queue))
         if (count_ready(s, seq) == 1)
             add_to_step(s, batch, seq, 1);
-    for (int32_t i = 0; i < batch->step->n_seqs; i++) {
+}
+
+static bool has_ready_prompt(const struct scheduler *s)
+{
+    for (struct sequence *seq = TAILQ_FIRST(&s->running); seq; seq = TAILQ_NEXT(seq, queue))
+        if (count_ready(s, seq) > 1)
+            return true;
+    return false;
+}
+
+/* Drafts never keep a sequence out: they come after all the decoding ones, and leave half of the
+ * remaining room to any prompts. */
+static void add_drafts(struct scheduler *s, struct microbatch *batch)
+{
+    const struct step *step = batch->step;
+    int32_t room =
+        min_i32(s->largest.n_tokens - step->n_tokens, s->largest.n_outputs - step->n_outputs);
+    room /= has_ready_prompt(s) ? 2 : 1;
+    for (int32_t i = 0; i < step->n_seqs; i++) {
         struct sequence *seq = batch->seqs[i];
         int32_t begin = seq->n_scheduled;
-        int32_t end = fit_step(s, batch->step, seq, begin + seq->n_drafts, pages_for(begin));
+        int32_t end =
+            fit_step(s, step, seq, begin + min_i32(seq->n_drafts, room), pages_for(begin));
         seq->n_drafts = scheduler_reserve(s, seq, end) - begin;
+        room -= seq->n_drafts;
         extend(s, batch, i, begin + seq->n_drafts);
     }
 }
@@ -365,6 +385,7 @@ bool scheduler_next(struct scheduler *s, struct microbatch *batch)
     *batch->step = (struct step){0};
     s->n_words = 0;
     add_decodes(s, batch);
+    add_drafts(s, batch);
     add_prompts(s, batch);
     assert(batch->step->n_outputs <= s->largest.n_outputs);
     fill_step(s, batch);

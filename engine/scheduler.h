@@ -67,7 +67,7 @@ struct microbatch {
 };
 
 /* A step that streams wait for takes this many times as long as its decoding alone, or as the fixed
- * part of any step if that is longer. It always has room for the fewest tokens of prompts. */
+ * part of any step if that is longer. It always has time for the fewest tokens of prompts. */
 enum { STEADY_OVER_DECODE = 2, STEADY_OVER_FIXED = 4, FEWEST_STEADY_TOKENS = 24 };
 
 struct scheduler {

@@ -353,7 +353,33 @@ static void test_chunks_beside_a_stream_shrink_as_their_tokens_cost_more(void)
     mock_close(&m);
 }
 
-TEST_MAIN(TEST(test_chunks_beside_a_stream_shrink_as_their_tokens_cost_more),
+/* One sequence's drafts would fill the step, or else the outputs that a scored prompt needs. */
+static void test_drafts_leave_room_for_a_prompt(void)
+{
+    static struct mock m;
+    for (int32_t scores = 0; scores < 2; scores++) {
+        mock_open(&m, (struct limits){MAX_LENGTH, 2, scores ? 100 : 16, .drafts_ngrams = true}, 1);
+        m.scheduler.largest.n_outputs = 16;
+        struct job *decoding = add_job(&m, 1, MAX_LENGTH, 0);
+        REQUIRE(scheduler_next(&m.scheduler, m.ring));
+        finish_step(&m, m.ring);
+        struct job *prompt = add_job(&m, 8, 8, 0);
+        if (scores)
+            score_prompt(prompt);
+        for (int32_t i = 0; i < 2; i++) {
+            struct sequence *seq = &decoding->sequence;
+            for (seq->n_drafts = 0; seq->n_drafts < MAX_DRAFTS; seq->n_drafts++)
+                seq->drafts[seq->n_drafts] = token_of(decoding, seq->tokens.n + seq->n_drafts);
+            REQUIRE(scheduler_next(&m.scheduler, m.ring));
+            finish_step(&m, m.ring);
+            CHECK(prompt->is_done && m.n_accepted == 7 + i * MAX_DRAFTS);
+        }
+        mock_close(&m);
+    }
+}
+
+TEST_MAIN(TEST(test_drafts_leave_room_for_a_prompt),
+          TEST(test_chunks_beside_a_stream_shrink_as_their_tokens_cost_more),
           TEST(test_random_loads_always_read_their_own_prefix_and_scores),
           TEST(test_scored_choices_that_arrive_together_compute_their_context_once),
           TEST(test_a_decoding_sequence_goes_before_an_older_prompt),
