@@ -44,12 +44,12 @@ static inline int32_t limits_fewest_pages(const struct limits *limits)
  * A GPU's attention scratch grows with that list, and sequences past it wait for the next step. */
 enum { MOST_SHARING = 16 };
 
-/* A sequence's drafts in a step, and those of a whole step. */
+/* A sequence's drafts in a step, and those that a step has room for when all sequences run. */
 enum { MAX_DRAFTS = MAX_PENDING - 1, MAX_STEP_DRAFTS = 192 };
 
-/* A row of logits is far larger than a row of anything else, so a step scores only this many
- * positions of prompts, or this share of its most tokens if that is more. */
-enum { SCORED_ROWS = 128, SCORED_DIVISOR = 4 };
+/* A row of logits is far larger than a row of anything else, so a step has room to score only this
+ * share of its most tokens, within these bounds. */
+enum { SCORED_DIVISOR = 4, FEWEST_SCORED = 128, MOST_SCORED = 512 };
 
 /* A GPU takes each draft as a sequence that shares its pages. */
 static inline struct step limits_largest_step(const struct limits *limits)
@@ -58,8 +58,8 @@ static inline struct step limits_largest_step(const struct limits *limits)
     int64_t n_drafts =
         drafts ? min_i64((int64_t)limits->max_seqs * MAX_DRAFTS, MAX_STEP_DRAFTS) : 0;
     int32_t n_seqs = (int32_t)min_i64(limits->max_seqs + n_drafts, limits->max_tokens);
-    int32_t n_scored =
-        min_i32(max_i32(SCORED_ROWS, limits->max_tokens / SCORED_DIVISOR), limits->max_tokens);
+    int32_t n_scored = min_i32(max_i32(FEWEST_SCORED, limits->max_tokens / SCORED_DIVISOR),
+                               min_i32(limits->max_tokens, MOST_SCORED));
     int64_t n_pages = (int64_t)n_seqs * pages_for(limits->max_positions);
     int64_t sharing = limits->caches_prefixes || drafts ? MOST_SHARING : 1;
     return (struct step){n_seqs, limits->max_tokens,

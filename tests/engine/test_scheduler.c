@@ -378,7 +378,15 @@ static void test_drafts_leave_room_for_a_prompt(void)
     }
 }
 
+static void test_larger_steps_than_a_gpus_usual_hold_no_more_logits(void)
+{
+    struct limits usual = {4096, 64, 2048, true, .drafts_ngrams = true}, large = usual;
+    large.max_tokens = 32768;
+    CHECK(limits_largest_step(&large).n_outputs == limits_largest_step(&usual).n_outputs);
+}
+
 TEST_MAIN(TEST(test_drafts_leave_room_for_a_prompt),
+          TEST(test_larger_steps_than_a_gpus_usual_hold_no_more_logits),
           TEST(test_chunks_beside_a_stream_shrink_as_their_tokens_cost_more),
           TEST(test_random_loads_always_read_their_own_prefix_and_scores),
           TEST(test_scored_choices_that_arrive_together_compute_their_context_once),
