@@ -6,7 +6,7 @@ import shutil
 import signal
 
 import pytest
-from support import batches, drafting, product, serving, toy_llama
+from support import batches, drafting, overflow, product, serving, toy_llama
 from support.batches import ENDLESS, PATIENCE_S, ROOMY, Batch, request
 
 PLAIN = ("--speculate", "off", "--no-async-scheduling")
@@ -121,6 +121,20 @@ def test_whole_logits_are_those_of_the_accepted_positions(draft, cache):
         "builtin", prompt, *flags, *flags_of("both", draft), max_tokens=40, ranks=2
     )
     assert 0 < got["accepted_tokens"] < got["draft_tokens"]
+    product.assert_same_bits(got["logits"], want["logits"])
+
+
+@pytest.mark.parametrize("projection", ["k", "v"])
+def test_a_rejected_draft_that_overflows_the_cache_changes_nothing(tmp_path, projection):
+    toy = overflow.write_toy(tmp_path / "toy", projection, 2.0**20)
+    tempted = overflow.write_toy(tmp_path / "draft", projection, 1)
+    tempted.tensors["lm_head.weight"][overflow.BAD_TOKEN] *= 16
+    toy_llama.write_safetensors(tempted.folder / "model.safetensors", tempted.tensors, "bfloat16")
+    prompt, flags = list(range(9, 19)), ("--kv-cache-dtype", "f16")
+    want = product.generate(toy, prompt, *flags, *PLAIN, max_tokens=14)
+    guesses = product.generate(tempted, prompt + want["ids"], *flags)["logits"].argmax(axis=1)
+    assert overflow.BAD_TOKEN in guesses[len(prompt) : -3]
+    got = product.generate(toy, prompt, *flags, *flags_of("model", tempted), max_tokens=14)
     product.assert_same_bits(got["logits"], want["logits"])
 
 
