@@ -198,13 +198,14 @@ KERNEL(ROW_THREADS) append_kv(const attention_args a)
     int32_t position = seq.first_position + token - seq.first_token;
     cache_place at = {step_pages(s)[seq.first_page + position / PAGE_TOKENS],
                       position % PAGE_TOKENS, false};
+    bool clears =
+        (token == seq.first_token + seq.n_tokens - 1 && !decodes_in_page(s, token + 1, at.page)) &&
+        (position - at.slot >= seq.first_position || decodes_in_page(s, token - at.slot, at.page));
     uint32_t key_peak = op.rope.addr ? rotate_heads(op, token, position, at) : 0;
     if (!op.rope.addr || kv_is_latent(&op.keys))
         key_peak = store_unit(op.keys, head, tensor_row(op.k, token), at);
 
-    at.clears =
-        (token == seq.first_token + seq.n_tokens - 1 && !decodes_in_page(s, token + 1, at.page)) &&
-        (position - at.slot >= seq.first_position || decodes_in_page(s, token - at.slot, at.page));
+    at.clears = clears;
     int32_t unit = attention_value_unit(&op, head);
     uint32_t value_peak = head == 0 || unit != attention_value_unit(&op, head - 1)
                               ? store_unit(op.values, unit, tensor_row(op.v, token), at)
