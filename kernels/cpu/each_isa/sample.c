@@ -133,6 +133,7 @@ void FOR_ISA(count_keys)(int32_t *counts, const float *x, int32_t n, uint32_t pr
 
 struct masses {
     alignas(LINE_BYTES) int32_t high[MASS_RUN], low[MASS_RUN];
+    float weights[MASS_RUN];
 };
 
 static uint64_t mass_at_least(const struct masses *m, const float *x, struct range run, float least)
@@ -145,13 +146,16 @@ static uint64_t mass_at_least(const struct masses *m, const float *x, struct ran
     return mass_joined(sum);
 }
 
-/* The same, while it works out the masses. */
+/* The same, while it works out the masses. Two short chains of arithmetic overlap better than one.
+ */
 static uint64_t weigh_at_least(struct masses *restrict m, const float *x, struct range run,
                                float least, struct weighing w)
 {
     struct split_mass sum = {0};
+    for (int32_t i = run.begin; i < run.end; i++)
+        m->weights[i] = sample_weight(x[i], w.max, w.sharpness);
     for (int32_t i = run.begin; i < run.end; i++) {
-        struct split_mass mass = mass_of_weight(sample_weight(x[i], w.max, w.sharpness));
+        struct split_mass mass = mass_of_weight(m->weights[i]);
         sum.high += m->high[i] = mass.high & -(x[i] >= least);
         sum.low += m->low[i] = mass.low & -(x[i] >= least);
     }
