@@ -59,7 +59,7 @@ def test_overlapped_steps_and_adaptive_drafts_change_no_answer(tmp_path, plain, 
 
 @pytest.mark.parametrize("kind", ["overlap", "ngrams", "model", "both"])
 def test_preempted_sequences_keep_their_answers(draft, kind):
-    """The server counts preemptions. One request's prompts arrive together, and soon fill the cache."""
+    """One request's prompts arrive together, and soon fill the cache."""
     overlap = ("--speculate", "off", "--async-scheduling")
     body = REQUESTS[3]["body"] | {"model": "builtin", "max_tokens": 100}
     body["prompt"] = [f"{name} had a" for name in ("Tom", "Lily", "Ben", "Mia", "Sam")]

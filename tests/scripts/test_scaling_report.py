@@ -13,10 +13,10 @@ def test_the_report_has_each_setting_and_layout_beside_its_estimate():
     assert done.returncode == 0, done.stderr
     lines = [line for line in done.stdout.splitlines() if " node" in line]
     rows = [[cell.strip() for cell in line.replace(",", "").split("|")[1:-1]] for line in lines]
-    assert [row[1] for row in rows] == ["1x1", "2x1", "1x2"] * 6
+    assert [row[1] for row in rows] == ["1x1", "2x1", "1x2", "1x1x2"] * 6
     for row in rows:
         # Each figure is rounded, which counts for more the slower the machine is.
         rate, estimate, ratio = (float(row[column]) for column in (2, 5, 6))
         assert (ratio - 0.005) * max(rate - 0.5, 0) <= estimate + 0.5
         assert (ratio + 0.005) * (rate + 0.5) >= estimate - 0.5
-    assert "All 9 rows have the logits" in done.stdout
+    assert "All 12 rows have the logits" in done.stdout

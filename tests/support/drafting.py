@@ -4,7 +4,6 @@ import json
 import shutil
 
 import numpy as np
-
 from support import launch, toy_llama
 from support.batches import request
 
@@ -35,7 +34,7 @@ def requests(n_repeats=2, max_tokens=40):
 
 
 def write_draft_model(folder, n_layers=4):
-    """The built-in model with noise in its weights and fewer layers, so it is right only at times."""
+    """The built-in model with noise and fewer layers, so that it is right only at times."""
     shutil.copytree(BUILTIN, folder)
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(config | {"num_hidden_layers": n_layers}))

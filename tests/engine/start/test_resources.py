@@ -48,13 +48,13 @@ def test_each_rank_reads_its_own_share_of_a_pack_in_large_pieces(tmp_path):
         assert after["read_calls"] - before["read_calls"] < size / 65536
 
 
-def test_prompt_logits_are_made_a_few_rows_at_a_time(tmp_path):
+def test_prompt_logits_take_no_more_memory_past_a_step_of_128_rows(tmp_path):
     toy = toy_llama.write_config(tmp_path, vocab_size=128256, hidden_size=16)
     (tmp_path / "tokenizer.json").symlink_to(launch.ROOT / "model" / "builtin" / "tokenizer.json")
     (tmp_path / "text").write_text("the duck ate cake. " * 200)
     command = ("perplexity", toy, "--load-format", "dummy", "--text", tmp_path / "text")
     (short,), (long,) = (
-        measure("peak_bytes", *command, "--max-windows", 1, "--context", n) for n in (50, 200)
+        measure("peak_bytes", *command, "--max-windows", 1, "--context", n) for n in (150, 300)
     )
     assert long - short < 150 * 128256 * 4 / 4
 

@@ -1,7 +1,7 @@
 """Overlapped steps and drafts on simulated GPUs, and what a sampled step costs the host."""
 
 import pytest
-from support import drafting, product, serving, simulated, toy_llama
+from support import drafting, product, serving, simulated
 from support.batches import Batch, request
 
 ON_GPUS = {"device": "cuda", "runner": simulated.run}
