@@ -10,6 +10,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,7 @@ SAMPLING: dict[str, Body] = {
     "penalties": {"repetition_penalty": 1.1, "frequency_penalty": 0.5},
     "top-p 0.95, penalties": {"top_p": 0.95, "repetition_penalty": 1.1, "frequency_penalty": 0.5},
     "logprobs": {"logprobs": 1},
+    "top-p 0.95, penalties, 20 logprobs": {"top_p": 0.95, "frequency_penalty": 0.5, "logprobs": 20},
 }
 
 CODE = """def read_orders(path):
@@ -65,7 +67,8 @@ def print_report(path):
     print("total:", total_price(orders))
     print("largest:", largest_order(orders)["name"])
 """
-EDIT = f"Rename the function total_price to order_total, and show the whole file.\n```python\n{CODE}```"
+ASK = "Rename the function total_price to order_total, and show the whole file."
+EDIT = f"{ASK}\n```python\n{CODE}```"
 TOPICS = "rivers chess bread sleep volcanoes jazz bees bridges".split()  # noqa: SIM905
 QUESTIONS = [
     f"{ask} {topic}."
@@ -112,12 +115,30 @@ def compare_sampling(args: argparse.Namespace) -> None:
         compare(timers, args.rounds)
 
 
-def time_batch(args: argparse.Namespace, requests: Path, n_replicas: int) -> float:
+def time_batch(
+    args: argparse.Namespace, requests: Path, n_replicas: int, part: str = "1/1"
+) -> float:
     with tempfile.TemporaryDirectory() as folder:
         words = ["mpirun", "-np", n_replicas, "--oversubscribe", "--bind-to", "none", args.binary]
-        words += ["batch", args.model, *args.flags.split(), "--dp", n_replicas, "--threads", 1]
+        words += [
+            "batch",
+            args.model,
+            *args.flags.split(),
+            "--dp",
+            n_replicas,
+            "--threads",
+            1,
+            "--part",
+            part,
+        ]
         summary = json.loads(run([*words, "-i", requests, "-o", Path(folder) / "out", "--json"]))
     return float(summary["completion_tokens"] / summary["seconds"])
+
+
+def time_two_jobs(args: argparse.Namespace, requests: Path) -> float:
+    """The most that the machine allows: two jobs side by side that never talk, each on a half."""
+    with ThreadPoolExecutor(2) as jobs:
+        return sum(jobs.map(partial(time_batch, args, requests, 1), ["1/2", "2/2"]))
 
 
 def compare_replicas(args: argparse.Namespace) -> None:
@@ -133,10 +154,8 @@ def compare_replicas(args: argparse.Namespace) -> None:
                 "body": body,
             }
             print(json.dumps(line), file=file, flush=True)
-        compare(
-            {f"--dp {n}": partial(time_batch, args, Path(file.name), n) for n in (1, 2)},
-            args.rounds,
-        )
+        timers = {f"--dp {n}": partial(time_batch, args, Path(file.name), n) for n in (1, 2)}
+        compare(timers | {"two jobs": partial(time_two_jobs, args, Path(file.name))}, args.rounds)
 
 
 def time_each(port: int, bodies: list[Body]) -> float:
@@ -179,6 +198,8 @@ def compare_speculation(args: argparse.Namespace) -> None:
     with contextlib.ExitStack() as stack:
         ports = {name: stack.enter_context(serve(args, *flags)) for name, flags in kinds.items()}
         for title, bodies in workloads.items():
+            if args.only not in title:
+                continue
             print(title)
             compare(
                 {name: partial(time_each, port, bodies) for name, port in ports.items()},
@@ -206,6 +227,7 @@ def main() -> None:
     parser.add_argument("--binary", default="build/trellis-dist")
     parser.add_argument("--flags", default="", help="more flags for each job, in one argument")
     parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--only", default="", help="speculate on the workloads that have this word")
     parser.add_argument("--draft-model", help="also speculate with this model")
     parser.add_argument("--lookup", help="a llama-lookup command with its model, in one argument")
     args = parser.parse_args()
