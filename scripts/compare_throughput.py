@@ -118,8 +118,9 @@ def compare_sampling(args: argparse.Namespace) -> None:
 def time_batch(
     args: argparse.Namespace, requests: Path, n_replicas: int, part: str = "1/1"
 ) -> float:
+    binding = args.bind_to if part == "1/1" else "none"  # separate jobs would take the same core
     with tempfile.TemporaryDirectory() as folder:
-        words = ["mpirun", "-np", n_replicas, "--oversubscribe", "--bind-to", "none", args.binary]
+        words = ["mpirun", "-np", n_replicas, "--oversubscribe", "--bind-to", binding, args.binary]
         words += [
             "batch",
             args.model,
@@ -228,6 +229,7 @@ def main() -> None:
     parser.add_argument("--flags", default="", help="more flags for each job, in one argument")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--only", default="", help="speculate on the workloads that have this word")
+    parser.add_argument("--bind-to", default="core", help="for mpirun, with replicas")
     parser.add_argument("--draft-model", help="also speculate with this model")
     parser.add_argument("--lookup", help="a llama-lookup command with its model, in one argument")
     args = parser.parse_args()
