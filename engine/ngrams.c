@@ -20,10 +20,10 @@ static const float FADING = 0.97F;
 
 static int32_t class_of(int32_t length)
 {
-    int32_t class = 0;
-    while (class < N_MATCH_CLASSES - 1 && length >= 4 << class)
-        class ++;
-    return class;
+    int32_t match_class = 0;
+    while (match_class < N_MATCH_CLASSES - 1 && length >= 4 << match_class)
+        match_class++;
+    return match_class;
 }
 
 static int32_t *bucket_of(const struct ngrams *g, const int32_t *ids, int32_t position)
@@ -73,10 +73,10 @@ void ngrams_update(struct ngrams *g, const struct id_list *tokens)
     if (g->earlier.n == tokens->n)
         return;
     for (int32_t position = g->earlier.n; position < tokens->n && g->length > 0; position++) {
-        int32_t class = class_of(g->length);
+        int32_t match_class = class_of(g->length);
         bool holds = tokens->ids[g->source++] == tokens->ids[position];
-        g->n_tried[class] = FADING * g->n_tried[class] + 1;
-        g->n_held[class] = FADING * g->n_held[class] + (float)holds;
+        g->n_tried[match_class] = FADING * g->n_tried[match_class] + 1;
+        g->n_held[match_class] = FADING * g->n_held[match_class] + (float)holds;
         g->length = holds ? min_i32(g->length + 1, LONGEST_MATCH) : 0;
     }
     index_tokens(g, tokens);
@@ -87,9 +87,9 @@ double ngrams_chance(const struct ngrams *g, int32_t index)
 {
     if (g->length == 0)
         return 0;
-    int32_t length = g->length + index, class = class_of(length);
-    return (g->n_held[class] + PRIOR_TRIALS * length / (length + PRIOR_LENGTH)) /
-           (g->n_tried[class] + PRIOR_TRIALS);
+    int32_t length = g->length + index, match_class = class_of(length);
+    return (g->n_held[match_class] + PRIOR_TRIALS * length / (length + PRIOR_LENGTH)) /
+           (g->n_tried[match_class] + PRIOR_TRIALS);
 }
 
 /* A match that runs into the end of the sequence goes on with its own guesses. */

@@ -117,7 +117,6 @@ static bool take_token(struct outputs *o, struct request *r, struct output out, 
         r->finish = FINISH_LENGTH;
         return true;
     }
-    o->n_chosen++;
     id_list_push(&r->sequence.tokens, out.id);
     r->sequence.n_words = sampler_count_words(&r->sampler);
     if (r->stop_ids && id_list_has(r->stop_ids, out.id))

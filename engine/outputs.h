@@ -12,7 +12,6 @@ struct outputs {
     struct page_pool *pool;
     struct scores **page_scores; /* [page][PAGE_TOKENS], each made when first needed */
     struct arena arena;
-    int64_t n_chosen;
 };
 
 void outputs_open(struct outputs *o, const struct worker_setup *setup, struct page_pool *pool);

@@ -68,15 +68,12 @@ void replica_close(struct replica *replica)
 void replica_add(struct replica *replica, struct request *r, int32_t n_cached)
 {
     struct sequence *seq = &r->sequence;
-    seq->tokens.n = 0;
-    for (int32_t i = 0; i < r->n_prompt; i++)
-        id_list_push(&seq->tokens, r->prompt[i]);
+    request_begin(r);
     r->sampler = (struct sampler){&r->sampling, &seq->tokens, r->n_prompt,
                                   replica->worker->setup.config->vocab_size};
     seq->n_scheduled = n_cached;
     seq->n_drafted = min_i32(seq->n_drafted, n_cached);
-    seq->first_output =
-        (r->on_logits && !r->skips_prompt_logits) || r->on_prompt_token ? 0 : r->n_prompt - 1;
+    seq->first_output = request_sees_prompt(r) ? 0 : r->n_prompt - 1;
     seq->n_scored = r->on_prompt_token && !r->on_logits ? r->n_prompt - 1 : 0;
     seq->n_top = r->n_top;
     seq->max_length = r->n_prompt + r->max_tokens;
@@ -84,7 +81,6 @@ void replica_add(struct replica *replica, struct request *r, int32_t n_cached)
     seq->n_drafts = 0;
     seq->scope = r->scope;
     seq->is_stopped = false;
-    r->finish = FINISH_NOT_YET;
     scheduler_add(&replica->scheduler, seq);
 }
 
@@ -106,7 +102,6 @@ struct engine_stats replica_stats(const struct replica *replica)
                                  .max_running = s->max_running,
                                  .n_pages = s->pool.n_pages,
                                  .n_used_pages = s->pool.n_pages - s->pool.n_free,
-                                 .n_chosen = replica->outputs.n_chosen,
                                  .n_reused = s->n_reused,
                                  .n_drafted = replica->speculation.n_drafted,
                                  .n_accepted = replica->speculation.n_accepted,
@@ -118,6 +113,14 @@ static void forget_history(struct request *r)
 {
     sampler_close(&r->sampler);
     ngrams_close(&r->drafting.ngrams);
+}
+
+void request_begin(struct request *r)
+{
+    r->finish = FINISH_NOT_YET;
+    r->sequence.tokens.n = 0;
+    for (int32_t i = 0; i < r->n_prompt; i++)
+        id_list_push(&r->sequence.tokens, r->prompt[i]);
 }
 
 void request_close(struct request *r)

@@ -13,7 +13,8 @@
 struct engine_stats {
     int64_t n_running, n_waiting, max_running; /* sequences */
     int64_t n_pages, n_used_pages;
-    int64_t n_chosen, n_reused;    /* tokens so far */
+    int64_t n_chosen;              /* tokens so far; left 0 for whoever hands them out to count */
+    int64_t n_reused;              /* tokens so far */
     int64_t n_drafted, n_accepted; /* draft tokens that have been checked, and those that held */
     int64_t n_preempted;
     double clipping_ratio; /* the worst excess over a fixed fp8 scale, or 0 */

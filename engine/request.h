@@ -81,6 +81,13 @@ static inline struct request *request_of(struct sequence *seq)
     return (struct request *)((char *)seq - offsetof(struct request, sequence));
 }
 
+static inline bool request_sees_prompt(const struct request *r)
+{
+    return r->on_prompt_token || (r->on_logits && !r->skips_prompt_logits);
+}
+
+/* Makes it unfinished, with its prompt as its only tokens. */
+void request_begin(struct request *r);
 void request_close(struct request *r);
 
 #endif

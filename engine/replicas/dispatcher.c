@@ -46,7 +46,7 @@ struct dispatcher {
 
     struct address_map tickets;
     TAILQ_HEAD(, ticket) queue;
-    int64_t n_unfinished, n_relayed_streams, n_chosen;
+    int64_t n_unfinished, n_relayed_streams;
 
     /* After a failure, and while it closes, no event reaches a request. */
     bool is_over;
@@ -117,7 +117,6 @@ static bool take_token(struct dispatcher *d, const struct event *event, const st
     id_list_push(&r->sequence.tokens, event->number);
     r->finish = event->finish;
     router_note_token(d->router, &t->route);
-    d->n_chosen++;
     return !r->on_token ||
            r->on_token(r, event->number, r->wants_scores ? scores : NULL, &d->failure);
 }
@@ -322,12 +321,8 @@ void dispatcher_add(struct dispatcher *d, struct request *r, int32_t n_cached, i
         address_map_add(&d->tickets, t);
         replica = r->holds_cache ? place_holder(d) : replica;
     }
-    bool sees_prompt = r->on_prompt_token || (r->on_logits && !r->skips_prompt_logits);
-    t->position = sees_prompt ? n_cached : r->n_prompt - 1;
-    r->finish = FINISH_NOT_YET;
-    r->sequence.tokens.n = 0;
-    for (int32_t i = 0; i < r->n_prompt; i++)
-        id_list_push(&r->sequence.tokens, r->prompt[i]);
+    t->position = request_sees_prompt(r) ? n_cached : r->n_prompt - 1;
+    request_begin(r);
     d->n_unfinished++;
     if (replica == ANY_REPLICA) {
         t->route.replica = ANY_REPLICA;
@@ -358,7 +353,7 @@ bool dispatcher_is_busy(const struct dispatcher *d)
 /* Whatever a replica does not yet run counts as waiting, wherever it is. */
 struct engine_stats dispatcher_stats(const struct dispatcher *d)
 {
-    struct engine_stats total = {.n_chosen = d->n_chosen};
+    struct engine_stats total = {0};
     for (int32_t i = 0; i < d->n_replicas; i++) {
         const struct engine_stats *s = &d->links[i].status.stats;
         total.n_running += min_i64(s->n_running, d->links[i].n_unfinished);

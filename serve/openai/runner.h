@@ -13,7 +13,7 @@
 struct runner;
 
 /* Called on the output thread after the records of one or more steps, and a few times a second
- * while none come. `stats` are as of those steps, but n_chosen leaves out the dropped tokens. */
+ * while none come. `stats` are as of those steps, and n_chosen counts all but dropped tokens. */
 typedef void runner_listener(void *context, const struct engine_stats *stats);
 
 /* Close the runner even when opening fails. */
