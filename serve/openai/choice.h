@@ -7,12 +7,15 @@
 #include "engine/request.h"
 #include "serve/openai/completion.h"
 #include "serve/openai/logprobs.h"
-#include "text/continuation.h"
+#include "text/reply/parser.h"
 
 /* How much of a choice has been sent. */
 struct choice_mark {
-    int32_t n_tokens; /* the prompt's included; 0 before the first chunk */
-    size_t n_bytes, n_characters;
+    int32_t n_tokens;             /* the prompt's included; 0 before the first chunk */
+    size_t n_bytes, n_characters; /* of a completion's text */
+    int32_t n_parts, n_calls;     /* of a chat's reply, that have begun */
+    size_t n_part_bytes;          /* of the last of those parts */
+    int32_t n_events;             /* of a response */
 };
 
 struct completion_choice {
@@ -34,7 +37,8 @@ struct completion_choice {
     struct id_list tokens; /* the prompt's included */
     enum finish_reason finish;
     struct continuation output;
-    struct id_list text_begins; /* with logprobs: the bytes of text before each generated token */
+    struct reply_parser *parser; /* of `output`; NULL on the route of completions */
+    struct id_list text_begins;  /* with logprobs: the bytes of text before each generated token */
     struct choice_mark sent;
 };
 
@@ -43,5 +47,12 @@ struct completion_choice {
  * engine may still be running. */
 bool choice_take_token(struct completion_choice *choice, int32_t id, enum finish_reason finish);
 bool choice_take_end(struct completion_choice *choice, enum finish_reason finish, int32_t n_reused);
+
+/* The id of a choice's call with this index: nine letters or digits, as Mistral's templates demand.
+ * The same prompt and seed give the same ids, and without sampling the seed has no part. */
+struct call_id {
+    char text[10];
+};
+struct call_id choice_call_id(const struct completion_choice *choice, int32_t index);
 
 #endif
