@@ -18,6 +18,7 @@ enum completion_outcome { COMPLETION_ANSWERED, COMPLETION_CANCELLED, COMPLETION_
 
 struct usage {
     int64_t n_prompt, n_cached, n_generated; /* tokens; a prompt counts once, whatever `n` is */
+    int64_t n_reasoning;                     /* of the generated ones */
 };
 
 /* The caller fills in the fields above `outcome`, and zeroes the rest. */

@@ -11,7 +11,7 @@
 #include "serve/openai/api_error.h"
 #include "serve/service.h"
 
-enum api_route { ROUTE_COMPLETIONS, ROUTE_CHAT };
+enum api_route { ROUTE_COMPLETIONS, ROUTE_CHAT, ROUTE_RESPONSES };
 
 /* What the server or the batch runner knows about a request, beyond its body. */
 struct request_origin {
@@ -45,6 +45,8 @@ struct completion_params {
     bool has_logprobs, echoes, keeps_special, shows_ids;
     int32_t n_top;
     bool streams, streams_usage;
+    bool hides_reasoning;
+    json_t *echoed; /* of a response: the fields of the request that it repeats */
 };
 
 /* Checks a body and encodes its prompts.
