@@ -1,4 +1,5 @@
-# What `cmake --install` copies: the program, its manual page, the docs and the Slurm scripts.
+# What `cmake --install` copies: the program, llguidance, the manual page, the docs and the Slurm
+# scripts.
 include(GNUInstallDirs)
 
 # Appends to the global property linked_files the libraries that a target links, at any depth.
@@ -44,6 +45,19 @@ function(find_library_folders out)
   list(REMOVE_DUPLICATES folders)
   set(${out} ${folders} PARENT_SCOPE)
 endfunction()
+
+# A private folder keeps llguidance apart from any other version. One that cargo built has no module.
+set(private_lib lib/trellis-dist)
+file(RELATIVE_PATH path ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_PREFIX}/${private_lib})
+set_property(TARGET trellis-dist APPEND PROPERTY INSTALL_RPATH "$ORIGIN/${path}")
+foreach(name libllguidance.so llguidance-module.so LICENSE)
+  get_filename_component(file ${TRELLIS_LLGUIDANCE_DIR}/${name} REALPATH)
+  install(FILES ${file} DESTINATION ${private_lib} RENAME ${name} OPTIONAL)
+endforeach()
+install(CODE "if(NOT EXISTS [[${TRELLIS_LLGUIDANCE_DIR}/libllguidance.so]])
+  message(WARNING [[${TRELLIS_LLGUIDANCE_DIR} has no libllguidance.so, so the installed program \
+will refuse structured output. Run scripts/setup, and install again.]])
+endif()")
 
 find_library_folders(library_folders)
 if(library_folders AND NOT CMAKE_CROSSCOMPILING)

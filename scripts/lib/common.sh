@@ -55,13 +55,18 @@ else
     private_packages=${XDG_CACHE_HOME:-${HOME:-}/.cache}/trellis-dist/packages
 fi
 
-# Runs scripts/setup for the given groups, and makes any unpacked packages usable in this shell.
-set_up() {
-    "$root/scripts/setup" "$@"
+# Makes any unpacked packages usable in this shell.
+use_private_packages() {
     if [[ -f $private_packages/activate ]]; then
         # shellcheck source=/dev/null
         source "$private_packages/activate"
     fi
+}
+
+# Runs scripts/setup for the given groups, and uses what it unpacks.
+set_up() {
+    "$root/scripts/setup" "$@"
+    use_private_packages
 }
 
 # Prints the project's files that pass the given find(1) tests, relative to the current folder and

@@ -11,6 +11,8 @@ import pytest
 from support import launch, product
 
 NOBODY = 65534
+LLGUIDANCE = launch.BUILD / "private-lib"
+LLGUIDANCE_FILES = ("libllguidance.so", "llguidance-module.so", "LICENSE")
 
 
 def run(*command, **options):
@@ -42,7 +44,7 @@ def prefix(folder):
 @pytest.fixture(scope="module")
 def deb(folder):
     need("dpkg-shlibdeps", "file")
-    if "RPATH" in run("readelf", "--dynamic", product.BINARY):
+    if "(RPATH)" in run("readelf", "--dynamic", product.BINARY):
         pytest.skip("a package needs a build against the system's libraries")
     run("cpack", "--config", launch.BUILD / "CPackConfig.cmake", "-B", folder / "cpack")
     [path] = (folder / "cpack").glob("trellis-dist_*.deb")
@@ -95,6 +97,7 @@ def test_the_files_are_the_programs_the_manual_and_the_scripts(kind, request):
     assert {name.removesuffix(".gz") for name in found} == {
         "bin/trellis-dist",
         *(["bin/trellis-gpu-check"] if (launch.BUILD / "gpu-check").exists() else []),
+        *(f"lib/trellis-dist/{name}" for name in LLGUIDANCE_FILES if (LLGUIDANCE / name).exists()),
         "share/man/man1/trellis-dist.1",
         *(f"share/doc/trellis-dist/{path.relative_to(launch.ROOT)}" for path in docs),
         *scripts,
@@ -106,7 +109,8 @@ def test_the_package_depends_on_mpi_and_not_on_cuda(deb, unpacked_deb):
     depends = run("dpkg-deb", "--field", deb, "Depends")
     product.assert_names(depends, "openmpi-bin", "libopenmpi", "libjansson", "libc6")
     assert not re.search("cuda|nvidia|nccl|cublas", depends)
-    assert not re.search("RPATH|RUNPATH", run("readelf", "-d", unpacked_deb / "bin/trellis-dist"))
+    dynamic = run("readelf", "--dynamic", unpacked_deb / "bin/trellis-dist")
+    assert re.findall(r"PATH\).*\[(.*)\]", dynamic) == ["$ORIGIN/../lib/trellis-dist"]
     page = (unpacked_deb / "share/man/man1/trellis-dist.1.gz").read_bytes()
     assert gzip.decompress(page) == (launch.BUILD / "trellis-dist.1").read_bytes()
 
