@@ -177,23 +177,24 @@ static bool find_route(enum api_route *route, const json_t *url, const json_t *b
     if (!url) {
         *route = json_member(body, "messages") ? ROUTE_CHAT : ROUTE_COMPLETIONS;
         return *route == ROUTE_CHAT || json_member(body, "prompt") ||
-               error_input(err, "the request has neither \"messages\" nor \"prompt\"; only chat "
-                                "and completions are supported");
+               error_input(err, "the request has neither \"messages\" nor \"prompt\"; a request "
+                                "for a response needs \"url\": \"/v1/responses\"");
     }
     const char *path = json_is_string(url) ? json_string_value(url) : "";
     path += *path == '/';
     path += strncmp(path, "v1/", 3) == 0 ? 3 : 0;
-    *route = strcmp(path, "chat/completions") == 0 ? ROUTE_CHAT : ROUTE_COMPLETIONS;
-    if (*route == ROUTE_CHAT || strcmp(path, "completions") == 0)
-        return true;
-    error_input(err,
-                "\"url\" is %s, but only /v1/chat/completions and /v1/completions are supported",
-                json_brief(url).text);
-    if (strcmp(path, "responses") == 0)
-        error_advise(err,
-                     "use the first, with \"messages\" for \"input\" and \"instructions\", and "
-                     "\"max_tokens\" for \"max_output_tokens\"");
-    return false;
+    static const char *const paths[] = {[ROUTE_COMPLETIONS] = "completions",
+                                        [ROUTE_CHAT] = "chat/completions",
+                                        [ROUTE_RESPONSES] = "responses"};
+    for (int32_t i = 0; i < COUNT_OF(paths); i++) {
+        *route = (enum api_route)i;
+        if (strcmp(path, paths[i]) == 0)
+            return true;
+    }
+    return error_input(err,
+                       "\"url\" is %s, but only /v1/chat/completions, /v1/completions and "
+                       "/v1/responses are supported",
+                       json_brief(url).text);
 }
 
 static bool check_method(const json_t *method, struct error *err)

@@ -55,12 +55,13 @@ static void add_reply(struct batch_writer *w, const struct batch_item *item, jso
 {
     struct batch_digests settings = w->work->output->settings;
     size_t begin = batch_result_begin(
-        &w->results, c->params.route == ROUTE_CHAT ? settings.chat : settings.completion,
+        &w->results, c->params.route == ROUTE_COMPLETIONS ? settings.completion : settings.chat,
         batch_item_mark(item), custom_id, 200);
     struct api_failure failure;
     if (!completion_write_reply(&w->results, c, &failure)) {
         buffer_truncate(&w->results, begin);
-        error_advise(&failure.cause, "other weights or another cache need a new output");
+        if (failure.status >= 500)
+            error_advise(&failure.cause, "other weights or another cache need a new output");
         add_failure(w, item, custom_id, &failure);
         return;
     }

@@ -6,6 +6,7 @@
 #include <linux/sockios.h>
 #include <netdb.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -59,8 +60,9 @@ struct http_connection {
     struct http_request request;
     struct buffer headers; /* of the reply */
     size_t n_held_bytes, n_late_bytes, n_reply_bytes;
-    bool has_begun, has_events; /* of the present request, and of its reply */
-    bool is_last;               /* the connection ends after this reply */
+    int32_t n_events;
+    bool has_begun, names_events; /* of the present request, and of its reply */
+    bool is_last;                 /* the connection ends after this reply */
     void *tag;
 };
 
@@ -112,7 +114,8 @@ static void forget_request(struct http_connection *c)
     hold_bytes(c, 0);
     http_request_close(&c->request);
     buffer_close(&c->headers);
-    c->has_begun = c->has_events = false;
+    c->has_begun = c->names_events = false;
+    c->n_events = 0;
     c->tag = NULL;
 }
 
@@ -402,23 +405,47 @@ static void start_events(struct http_connection *c)
     if (!c->request.is_http_1_0)
         http_add_header(c, "Transfer-Encoding", "chunked");
     send_head(c, 200);
-    c->has_events = true;
+}
+
+void http_name_events(struct http_connection *c)
+{
+    c->names_events = true;
 }
 
 void http_send_event(struct http_connection *c, const char *data)
 {
-    if (!c->has_events)
+    if (c->n_events++ == 0)
         start_events(c);
+    char name[64], lead[80] = "";
+    if (c->names_events && sscanf(data, "{\"type\":\"%63[^\"]", name) == 1)
+        snprintf(lead, sizeof lead, "event: %s\n", name);
     if (c->request.is_http_1_0)
-        evbuffer_add_printf(output_of(c), "data: %s\n\n", data);
+        evbuffer_add_printf(output_of(c), "%sdata: %s\n\n", lead, data);
     else
-        evbuffer_add_printf(output_of(c), "%zx\r\ndata: %s\n\n\r\n",
-                            strlen(data) + strlen("data: \n\n"), data);
+        evbuffer_add_printf(output_of(c), "%zx\r\n%sdata: %s\n\n\r\n",
+                            strlen(lead) + strlen(data) + strlen("data: \n\n"), lead, data);
+}
+
+/* The event has the error's fields, as the API defines it, and also the usual "error", without
+ * which the openai package raises nothing. */
+static void make_error_event(struct buffer *body, int32_t sequence_number)
+{
+    json_t *reply = json_loadb(body->data, body->size, 0, NULL);
+    json_t *error = json_object_get(reply, "error");
+    json_t *event = json_pack("{s:s, s:i, s:O*}", "type", "error", "sequence_number",
+                              sequence_number, "error", error);
+    json_object_update_missing(event, error);
+    json_decref(reply);
+    buffer_close(body);
+    *body = http_json_text(event);
 }
 
 static void end_events(struct http_connection *c, struct buffer last)
 {
-    http_send_event(c, last.data);
+    if (last.size > 0 && c->names_events)
+        make_error_event(&last, c->n_events);
+    if (last.size > 0)
+        http_send_event(c, last.data);
     buffer_close(&last);
     if (!c->request.is_http_1_0)
         evbuffer_add_printf(output_of(c), "0\r\n\r\n");
@@ -444,7 +471,7 @@ static void send_whole(struct http_connection *c, int status, const char *type, 
 
 void http_reply(struct http_connection *c, int status, const char *type, struct buffer body)
 {
-    if (c->has_events)
+    if (c->n_events > 0)
         end_events(c, body);
     else
         send_whole(c, status, type, body);

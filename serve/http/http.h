@@ -57,11 +57,15 @@ const char *http_peer_address(const struct http_connection *c);
 /* Adds a header to the reply to the present request. The value must hold no line end. */
 void http_add_header(struct http_connection *c, const char *name, const char *value);
 
+/* Makes any stream of the present request one of the Responses API. Each event must then open with
+ * {"type":"NAME", and is sent under that name. An error that ends it becomes an `error` event. */
+void http_name_events(struct http_connection *c);
+
 /* Sends one server-sent event, after the head of the reply if it is the first. */
 void http_send_event(struct http_connection *c, const char *data);
 
 /* Replying takes over the body, and the connection must not be used afterwards. The body is sent
- * without a copy. In a stream that has begun, the body is the last event. */
+ * without a copy. In a stream that has begun, a body is the last event. */
 void http_reply(struct http_connection *c, int status, const char *type, struct buffer body);
 void http_reply_json(struct http_connection *c, int status, json_t *body);
 #define http_reply_error(c, status, ...) http_reply_json(c, status, api_error(status, __VA_ARGS__))

@@ -82,12 +82,18 @@ static const struct endpoint {
     const char *path;
     void (*show)(struct http_connection *c, struct server *s, const char *path);
     enum task_kind kind;
+    enum api_route route;
     bool takes_name, needs_no_key;
 } endpoints[] = {
-    {"/v1/completions", .kind = TASK_COMPLETE},     {"/v1/chat/completions", .kind = TASK_CHAT},
-    {"/tokenize", .kind = TASK_TOKENIZE},           {"/detokenize", .kind = TASK_DETOKENIZE},
-    {MODELS, show_models, .takes_name = true},      {"/tokenizer_info", show_tokenizer},
-    {"/health", show_health, .needs_no_key = true}, {"/metrics", show_metrics},
+    {"/v1/completions", .kind = TASK_GENERATE, .route = ROUTE_COMPLETIONS},
+    {"/v1/chat/completions", .kind = TASK_GENERATE, .route = ROUTE_CHAT},
+    {"/v1/responses", .kind = TASK_GENERATE, .route = ROUTE_RESPONSES},
+    {"/tokenize", .kind = TASK_TOKENIZE},
+    {"/detokenize", .kind = TASK_DETOKENIZE},
+    {MODELS, show_models, .takes_name = true},
+    {"/tokenizer_info", show_tokenizer},
+    {"/health", show_health, .needs_no_key = true},
+    {"/metrics", show_metrics},
 };
 
 static const struct endpoint *find_endpoint(const char *path)
@@ -109,7 +115,7 @@ static bool takes_method(const struct endpoint *endpoint, const char *method)
 
 /* A task is counted before the look at `stop`, so the engine thread cannot miss it and leave. */
 static void start_task(struct server *s, struct http_connection *c, struct http_request *request,
-                       enum task_kind kind)
+                       const struct endpoint *endpoint)
 {
     s->n_tasks++;
     const char *reason = refusal(s);
@@ -121,7 +127,8 @@ static void start_task(struct server *s, struct http_connection *c, struct http_
     struct server_task *task = memory_zeroed(1, sizeof *task);
     *task = (struct server_task){.server = s,
                                  .connection = c,
-                                 .kind = kind,
+                                 .kind = endpoint->kind,
+                                 .route = endpoint->route,
                                  .body = request->body.data ? request->body.data : string_copy(""),
                                  .n_body_bytes = request->body.size,
                                  .caller = access_caller(s->settings.access, c, request),
@@ -129,6 +136,8 @@ static void start_task(struct server *s, struct http_connection *c, struct http_
                                  .arrival_s = clock_seconds()};
     request->body = (struct buffer){0};
     http_set_tag(c, task);
+    if (task->route == ROUTE_RESPONSES)
+        http_name_events(c);
     text_worker_assign(task);
 }
 
@@ -157,7 +166,7 @@ static void on_request(struct http_connection *c, struct http_request *request, 
     } else if (endpoint->show) {
         endpoint->show(c, server, request->path);
     } else {
-        start_task(server, c, request, endpoint->kind);
+        start_task(server, c, request, endpoint);
     }
 }
 

@@ -61,9 +61,8 @@ static bool read_params(struct server_task *task, const json_t *body, struct tok
     const struct server *s = task->server;
     char id[17];
     snprintf(id, sizeof id, "%016" PRIx64, random_bits(s->entropy[1], task->number));
-    struct request_origin origin = {task->kind == TASK_CHAT ? ROUTE_CHAT : ROUTE_COMPLETIONS, id,
-                                    random_bits(s->entropy[0], task->number), time(NULL),
-                                    task->caller.text};
+    struct request_origin origin = {task->route, id, random_bits(s->entropy[0], task->number),
+                                    time(NULL), task->caller.text};
     return params_read(&task->completion.params, body, &origin, s->settings.service, encoder,
                        failure);
 }
@@ -73,7 +72,7 @@ static void write_reply(struct server_task *task)
     struct api_failure failure;
     bool is_streamed =
         task->completion.params.streams && task->completion.outcome == COMPLETION_ANSWERED;
-    if (is_streamed)
+    if (is_streamed && task->route != ROUTE_RESPONSES)
         buffer_format(&task->reply, "[DONE]");
     if (is_streamed || task->is_abandoned ||
         completion_write_reply(&task->reply, &task->completion, &failure))

@@ -19,7 +19,7 @@
 #include "serve/mailbox.h"
 #include "serve/openai/runner.h"
 
-enum task_kind { TASK_COMPLETE, TASK_CHAT, TASK_TOKENIZE, TASK_DETOKENIZE, TASK_WRITE_REPLY };
+enum task_kind { TASK_GENERATE, TASK_TOKENIZE, TASK_DETOKENIZE, TASK_WRITE_REPLY };
 
 /* A POST, from its body to its reply. The thread that last took it from a mailbox owns it. */
 struct server_task {
@@ -28,6 +28,7 @@ struct server_task {
     atomic_bool is_abandoned;
 
     enum task_kind kind;
+    enum api_route route; /* of a task that generates */
     _Atomic(char *) body; /* taken by a text worker, or by the HTTP thread on a hang-up */
     size_t n_body_bytes;
     struct digest_text caller;
@@ -38,7 +39,7 @@ struct server_task {
     STAILQ_ENTRY(server_task) link;
 
     int status;
-    struct buffer reply; /* or the last event of a stream */
+    struct buffer reply; /* or the last event of a stream, if it has one more */
 };
 
 struct server_thread {

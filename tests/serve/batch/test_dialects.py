@@ -168,9 +168,9 @@ def test_an_integer_id_comes_back_as_one_and_stands_for_its_digits(tmp_path):
 
 
 UNSUPPORTED = [
-    ({"url": "/v1/responses", "body": {"input": "Hi"}}, '"messages" for "input"'),
+    ({"url": "/v1/responses", "body": {"input": "Hi", "background": True}}, '"background"'),
     ({"url": "/score", "body": {"text_1": "a", "text_2": "b"}}, '"/score"'),
-    ({"body": {"input": "Hi"}}, "only chat and completions"),
+    ({"body": {"input": "Hi"}}, '"url": "/v1/responses"'),
     ({"prompt": "Hi"}, '"body" is missing'),
     ({"body": CHAT | {"safe_prompt": True}}, "safe_prompt"),
     ({"body": CHAT | {"seed": 1, "random_seed": 2}}, '"seed" is given twice'),
