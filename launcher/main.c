@@ -11,6 +11,7 @@
 #include "base/stop_request.h"
 #include "kernels/op.h"
 #include "launcher/commands.h"
+#include "text/grammar/trial.h"
 
 static bool print_version(const struct options *o, struct error *err)
 {
@@ -55,6 +56,9 @@ static bool run(const struct options *o, struct comm *comm, struct error *err)
 
 int main(int argc, char **argv)
 {
+    if (argc == 2 && strcmp(argv[1], TRIAL_ARGUMENT) == 0)
+        return trial_serve();
+
     /* A closed pipe or a file size limit becomes a write error, which ends every rank in order. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);

@@ -3,37 +3,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/file.h"
 #include "base/json.h"
-#include "base/memory.h"
-#include "base/range.h"
+#include "tests/text/folder.h"
 #include "text/detokenizer.h"
-
-static bool open_folder(struct tokenizer **out, const char *folder, struct error *err)
-{
-    struct tokenizer_files files = {0};
-    const struct {
-        const char *name;
-        struct buffer *bytes;
-    } all[] = {{"tokenizer.json", &files.json},
-               {"tokenizer.model", &files.model},
-               {"vocab.json", &files.vocab},
-               {"merges.txt", &files.merges},
-               {"tokenizer_config.json", &files.config},
-               {"special_tokens_map.json", &files.special_tokens},
-               {"added_tokens.json", &files.added_tokens},
-               {"config.json", &files.model_config}};
-    bool ok = true;
-    for (int32_t i = 0; ok && i < COUNT_OF(all); i++) {
-        char *path = string_format("%s/%s", folder, all[i].name);
-        ok = !path_exists(path) || file_read_all(all[i].bytes, path, SIZE_MAX, err);
-        free(path);
-    }
-    ok = ok && tokenizer_open_files(out, &files, folder, err);
-    for (int32_t i = 0; i < COUNT_OF(all); i++)
-        buffer_close(all[i].bytes);
-    return ok;
-}
 
 static json_t *decode(const struct tokenizer *tokenizer, const struct id_list *ids,
                       bool keep_special)
@@ -64,7 +36,7 @@ int main(int argc, char **argv)
     struct error err = {.message = "give a folder and a file of texts"};
     struct tokenizer *tokenizer = NULL;
     json_t *texts = NULL, *results = json_array();
-    bool ok = argc == 3 && open_folder(&tokenizer, argv[1], &err) &&
+    bool ok = argc == 3 && folder_open_tokenizer(&tokenizer, argv[1], &err) &&
               json_read_file(&texts, argv[2], SIZE_MAX, &err);
     for (size_t i = 0; i < json_array_size(texts); i++)
         json_array_append_new(results, answer(tokenizer, json_array_get(texts, i)));
