@@ -126,6 +126,39 @@ static bool fold_instructions(struct chat_turns *turns)
     return replace(turns, out);
 }
 
+static void set_content(json_t *message, struct buffer *text)
+{
+    json_object_set_new(message, "content", json_text(text->data, text->size));
+    buffer_truncate(text, 0);
+}
+
+/* The description joins the first message of the role, if that is the conversation's first or a
+ * user's, and otherwise gets a message of its own at the start. */
+static void describe_tools(struct chat_turns *turns, struct span description, bool is_users)
+{
+    int32_t i = 0;
+    while (is_users && i < turns->numbers.n && !chat_has_role(message_at(turns, i), "user"))
+        i++;
+    json_t *host = message_at(turns, i);
+    if (is_users ? !host : !chat_is_instruction(host) || turns->numbers.n == 1) {
+        struct chat_turns out = {json_array()};
+        host = json_pack("{s:s}", "role", is_users ? "user" : "system");
+        push(&out, host, 0);
+        for (i = 0; i < turns->numbers.n; i++)
+            keep(&out, turns, i);
+        replace(turns, out);
+    }
+    struct buffer text = {0};
+    if (!is_users)
+        add_paragraph(&text, host);
+    buffer_append(&text, "\n\n", text.size > 0 ? 2 : 0);
+    buffer_append(&text, description.data, description.size);
+    if (is_users)
+        add_paragraph(&text, host);
+    set_content(host, &text);
+    buffer_close(&text);
+}
+
 static json_t *message_with_calls(json_t *calls)
 {
     return json_pack("{s:s, s:o}", "role", "assistant", "tool_calls", calls);
@@ -311,6 +344,70 @@ static bool unparse_arguments(struct chat_turns *turns)
     return each_function(turns, unparse_one);
 }
 
+/* `names` maps the ids of the calls so far to their functions' names. */
+static bool write_result(json_t *message, const json_t *names)
+{
+    const json_t *name =
+        json_object_get(names, json_string_value(json_member(message, "tool_call_id")));
+    const json_t *content = json_member(message, "content");
+    name = name ? name : json_member(message, "name");
+    struct buffer text = {0};
+    buffer_format(&text, "Result of %s:\n",
+                  json_is_string(name) ? json_string_value(name) : "the call");
+    buffer_append(&text, json_string_value(content), json_string_length(content));
+    bool ok = json_is_string(content) || jinja_tojson(&text, content);
+    if (ok) {
+        json_object_clear(message);
+        json_object_set_new(message, "role", json_string("user"));
+        set_content(message, &text);
+    }
+    buffer_close(&text);
+    return ok;
+}
+
+/* Many templates demand that turns alternate, so results and the users' messages around them
+ * become one message. */
+static void join_results(struct chat_turns *turns, const bool *is_result)
+{
+    struct chat_turns out = {json_array()};
+    struct buffer text = {0};
+    for (int32_t i = 0; i < turns->numbers.n; i++) {
+        json_t *message = message_at(turns, i);
+        bool goes_on = (is_result[i] || is_result[i + 1]) && chat_has_role(message, "user") &&
+                       chat_has_role(message_at(turns, i + 1), "user");
+        if (goes_on || text.size > 0)
+            add_paragraph(&text, message);
+        if (goes_on)
+            continue;
+        if (text.size > 0)
+            set_content(message, &text);
+        keep(&out, turns, i);
+    }
+    buffer_close(&text);
+    replace(turns, out);
+}
+
+static bool write_results(struct chat_turns *turns)
+{
+    json_t *names = json_object();
+    bool *is_result = memory_zeroed((size_t)turns->numbers.n + 1, sizeof *is_result);
+    bool changed = false;
+    for (int32_t i = 0; i < turns->numbers.n; i++) {
+        json_t *message = message_at(turns, i), *calls = json_member(message, "tool_calls");
+        for (size_t k = 0; k < json_array_size(calls); k++) {
+            const json_t *call = json_array_get(calls, k);
+            json_object_set(names, json_string_value(json_member(call, "id")),
+                            json_member(chat_function_of(call), "name"));
+        }
+        is_result[i] = chat_has_role(message, "tool") && write_result(message, names);
+        changed |= is_result[i];
+    }
+    join_results(turns, is_result);
+    free(is_result);
+    json_decref(names);
+    return changed;
+}
+
 static bool write_call(struct buffer *text, const json_t *call)
 {
     const json_t *function = chat_function_of(call);
@@ -420,22 +517,33 @@ static bool name_ids(struct chat_turns *turns)
     return n_calls > 0;
 }
 
-unsigned chat_adapt(struct chat_turns *out, const json_t *messages, unsigned adaptations)
+unsigned chat_adapt(struct chat_turns *out, const json_t *messages, struct span description,
+                    unsigned adaptations)
 {
     static const struct {
         enum adaptation adaptation;
         bool (*apply)(struct chat_turns *turns);
-    } passes[] = {{ADAPT_FUNCTIONS, functions_to_tools}, {ADAPT_DEVELOPER, developer_to_system},
-                  {ADAPT_GATHER, gather_instructions},   {ADAPT_FOLD, fold_instructions},
-                  {ADAPT_SPLIT_TEXT, split_text},        {ADAPT_DEFER_TEXT, defer_text},
-                  {ADAPT_SPLIT_CALLS, split_calls},      {ADAPT_PARSED, parse_arguments},
-                  {ADAPT_WRITE_CALLS, write_calls},      {ADAPT_UNPARSED, unparse_arguments},
-                  {ADAPT_EMPTY, empty_contents},         {ADAPT_NULL, null_contents},
-                  {ADAPT_SHORT_IDS, shorten_ids},        {ADAPT_NAMED_IDS, name_ids}};
+    } passes[] = {{ADAPT_FUNCTIONS, functions_to_tools},
+                  {ADAPT_DEVELOPER, developer_to_system},
+                  {ADAPT_GATHER, gather_instructions},
+                  {ADAPT_FOLD, fold_instructions},
+                  {ADAPT_SPLIT_TEXT, split_text},
+                  {ADAPT_DEFER_TEXT, defer_text},
+                  {ADAPT_SPLIT_CALLS, split_calls},
+                  {ADAPT_PARSED, parse_arguments},
+                  {ADAPT_WRITE_RESULTS, write_results},
+                  {ADAPT_WRITE_CALLS, write_calls},
+                  {ADAPT_UNPARSED, unparse_arguments},
+                  {ADAPT_EMPTY, empty_contents},
+                  {ADAPT_NULL, null_contents},
+                  {ADAPT_SHORT_IDS, shorten_ids},
+                  {ADAPT_NAMED_IDS, name_ids}};
     *out = (struct chat_turns){json_array()};
     for (size_t i = 0; i < json_array_size(messages); i++)
         push(out, json_deep_copy(json_array_get(messages, i)), (int32_t)i);
-    unsigned changes = 0;
+    unsigned changes = adaptations & (ADAPT_DESCRIBE | ADAPT_DESCRIBE_AS_USER);
+    if (changes)
+        describe_tools(out, description, changes & ADAPT_DESCRIBE_AS_USER);
     for (int32_t i = 0; i < COUNT_OF(passes); i++)
         if (adaptations & passes[i].adaptation && passes[i].apply(out))
             changes |= passes[i].adaptation;

@@ -252,6 +252,12 @@ json_t *chat_source(const struct chat *chat)
     return chat->plain.source;
 }
 
+bool chat_describes_tools(const struct chat *chat)
+{
+    const struct choice *choice = chat->with_tools.origin ? &chat->with_tools : &chat->plain;
+    return choice->is_parsed && !choice->template.holds_tools;
+}
+
 /* Errors of rendering go to clients, so they name no path. */
 static bool render(struct chat_prompt *out, const struct chat *chat,
                    const struct chat_request *request, struct error *err)

@@ -33,6 +33,10 @@ void chat_close(struct chat *chat);
 /* The text of the template for conversations without tools, as a borrowed string. */
 json_t *chat_source(const struct chat *chat);
 
+/* Whether the template has no place for tools, so that chat_encode() describes them in words, and
+ * asks for each call as a line {"name": N, "arguments": {...}}. */
+bool chat_describes_tools(const struct chat *chat);
+
 /* A new object that maps bos_token and its kin to their text, or to null where a file says that
  * there is none. The files, tokenizer_config.json and special_tokens_map.json, may be NULL. */
 json_t *chat_special_tokens(const json_t *config, const json_t *map, struct tokenizer *tokenizer);

@@ -1,5 +1,7 @@
 #include "text/chat/messages.h"
 
+#include <string.h>
+
 #include "base/json.h"
 
 const char *const chat_reasoning_keys[] = {"reasoning_content", "thinking", "reasoning", NULL};
@@ -65,6 +67,22 @@ static bool may_lack_content(const json_t *message)
             json_member(message, "reasoning_content"));
 }
 
+/* A reply that ended before its answer began comes back with null content, or with none from a
+ * client that drops nulls. Clients add members of their own, but no text or list may go unread. */
+static bool is_empty_reply(const json_t *message)
+{
+    if (!chat_has_role(message, "assistant") || json_member(message, "content") ||
+        may_lack_content(message))
+        return false;
+    const char *key;
+    json_t *value;
+    json_object_foreach ((json_t *)message, key, value)
+        if (strcmp(key, "role") != 0 && strcmp(key, "name") != 0 &&
+            json_string_length(value) + json_array_size(value) > 0)
+            return false;
+    return true;
+}
+
 static bool read_content(json_t *message, struct error *err)
 {
     json_t *content = json_incref(json_member(message, "content"));
@@ -75,7 +93,7 @@ static bool read_content(json_t *message, struct error *err)
     bool ok = true;
     if (json_is_array(content) && !is_data)
         ok = join_parts(message, content, err);
-    else if (!content && is_function)
+    else if ((!content && is_function) || is_empty_reply(message))
         json_object_set_new(message, "content", json_string(""));
     else if (!json_is_string(content) && !is_data && (content || !may_lack_content(message)))
         ok = error_input(err, "\"content\" is %s, but must be a string or a list of text parts",
@@ -119,6 +137,21 @@ static json_t *as_function_call(json_t *call)
     return out;
 }
 
+/* Clients add members to a call that the model never wrote, and some templates print a call whole.
+ */
+static json_t *without_additions(json_t *call)
+{
+    if (!json_is_object(call))
+        return json_incref(call);
+    json_t *out = json_copy(call), *function = json_member(call, "function");
+    json_object_del(out, "index");
+    if (json_is_object(function)) {
+        json_object_set_new(out, "function", json_copy(function));
+        json_object_del(json_member(out, "function"), "parsed_arguments");
+    }
+    return out;
+}
+
 static bool check_call(const json_t *call, struct error *err)
 {
     return json_is_string(json_member(chat_function_of(call), "name")) ||
@@ -138,7 +171,9 @@ static bool read_calls(json_t *message, struct error *err)
     json_t *calls = json_array();
     bool ok = !single || check_call(single, err);
     for (size_t i = 0; ok && i < json_array_size(given); i++) {
-        json_array_append_new(calls, as_function_call(json_array_get(given, i)));
+        json_t *call = as_function_call(json_array_get(given, i));
+        json_array_append_new(calls, without_additions(call));
+        json_decref(call);
         ok = check_call(json_array_get(calls, i), err);
     }
     if (json_array_size(calls) > 0)

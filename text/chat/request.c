@@ -7,6 +7,7 @@
 const char *const chat_fields[] = {"messages",
                                    "tools",
                                    "tool_choice",
+                                   "reasoning_effort",
                                    "chat_template_kwargs",
                                    "add_generation_prompt",
                                    "continue_final_message",
@@ -17,13 +18,11 @@ const char *const chat_fields[] = {"messages",
 static bool read_tools(struct chat_request *request, const json_t *body, struct error *err)
 {
     const json_t *tools = json_member(body, "tools"), *choice = json_member(body, "tool_choice");
-    if (choice && !json_is_text(choice, "none") && !json_is_text(choice, "auto"))
-        return error_field(err, "tool_choice", "is %s, but no call can be forced; leave it out",
-                           json_brief(choice).text);
     bool ok = !tools || json_is_array(tools);
     for (size_t i = 0; i < json_array_size(tools); i++)
         ok = ok && json_is_object(json_array_get(tools, i));
     request->tools = json_array_size(tools) > 0 ? tools : NULL;
+    request->tool_choice = choice;
     request->needs_tools = !json_is_text(choice, "none");
     return ok || error_field(err, "tools", "is %s, but must be an array of objects",
                              json_brief(tools).text);
@@ -31,12 +30,36 @@ static bool read_tools(struct chat_request *request, const json_t *body, struct 
 
 static bool read_arguments(struct chat_request *request, const json_t *body, struct error *err)
 {
-    const json_t *arguments = request->arguments = json_member(body, "chat_template_kwargs");
+    const json_t *arguments = json_member(body, "chat_template_kwargs");
     if (arguments && !json_is_object(arguments))
         return error_field(err, "chat_template_kwargs", "is %s, but must be an object",
                            json_brief(arguments).text);
     if (json_object_get(arguments, "messages") || json_object_get(arguments, "tools"))
         return error_field(err, "chat_template_kwargs", "cannot replace the messages or tools");
+    json_object_update(request->arguments, (json_t *)arguments);
+    return true;
+}
+
+/* Templates that only switch reasoning on or off call the switch by one of two names. */
+static bool read_effort(struct chat_request *request, const json_t *body, struct error *err)
+{
+    static const char *const efforts[] = {"none", "minimal", "low", "medium",
+                                          "high", "xhigh",   "max", NULL};
+    const json_t *effort = json_member(body, "reasoning_effort");
+    if (!effort)
+        return true;
+    const char *const *known = efforts;
+    while (*known && !json_is_text(effort, *known))
+        known++;
+    if (!*known)
+        return error_field(err, "reasoning_effort",
+                           "is %s, but must be \"none\", \"minimal\", \"low\", \"medium\", "
+                           "\"high\", \"xhigh\" or \"max\"",
+                           json_brief(effort).text);
+    bool reasons = !json_is_text(effort, "none");
+    json_object_update_missing_new(request->arguments,
+                                   json_pack("{s:s, s:b, s:b}", "reasoning_effort", *known,
+                                             "enable_thinking", reasons, "thinking", reasons));
     return true;
 }
 
@@ -81,11 +104,13 @@ static bool read_ending(struct chat_request *request, const json_t *body, struct
 bool chat_request_read(struct chat_request *request, const json_t *body, time_t now,
                        struct error *err)
 {
-    *request =
-        (struct chat_request){.messages = json_array(), .split_special_tokens = true, .now = now};
+    *request = (struct chat_request){.messages = json_array(),
+                                     .arguments = json_object(),
+                                     .split_special_tokens = true,
+                                     .now = now};
     return chat_messages_read(request->messages, json_member(body, "messages"), err) &&
            read_tools(request, body, err) && read_arguments(request, body, err) &&
-           read_ending(request, body, err) &&
+           read_effort(request, body, err) && read_ending(request, body, err) &&
            json_get_bool(&request->add_special_tokens, body, "add_special_tokens", JSON_OPTIONAL,
                          err) &&
            json_get_bool(&request->split_special_tokens, body, "split_special_tokens",
@@ -95,5 +120,6 @@ bool chat_request_read(struct chat_request *request, const json_t *body, time_t 
 void chat_request_close(struct chat_request *request)
 {
     json_decref(request->messages);
+    json_decref(request->arguments);
     *request = (struct chat_request){0};
 }

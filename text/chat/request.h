@@ -8,11 +8,12 @@
 #include "base/error.h"
 
 struct chat_request {
-    json_t *messages;        /* owned; as chat_messages_read() gives them */
-    const json_t *tools;     /* an array of at least one object, or NULL */
-    const json_t *arguments; /* an object of further variables, or NULL */
-    const char *continued;   /* the member of the last message at which the prompt ends, or NULL */
-    bool needs_tools;        /* the template may not leave the tools out */
+    json_t *messages;          /* owned; as chat_messages_read() gives them */
+    const json_t *tools;       /* an array of at least one object, or NULL */
+    const json_t *tool_choice; /* unchecked, or NULL */
+    json_t *arguments;         /* owned; an object of further variables, or NULL */
+    const char *continued; /* the member of the last message at which the prompt ends, or NULL */
+    bool needs_tools;      /* the template may not leave the tools out */
     bool add_generation_prompt, add_special_tokens, split_special_tokens;
     time_t now;
 };

@@ -6,6 +6,7 @@
 #include "base/json.h"
 #include "base/range.h"
 #include "text/chat/messages.h"
+#include "text/chat/tool_description.h"
 #include "text/chat/trace.h"
 
 /* No further spelling is tried once the renderings so far have taken this many steps. */
@@ -31,6 +32,7 @@ static const char probe_tools[] =
 struct prober {
     const struct chat_template *template;
     size_t n_steps;
+    bool needs_tools;
     bool prints_python; /* the latest probe's arguments came out as Python prints a dict */
 };
 
@@ -40,13 +42,15 @@ static int32_t probe(struct prober *p, const char *messages, unsigned adaptation
     if (p->n_steps > PROBE_STEPS)
         return ALL_LOST;
     json_t *tools = json_loads(probe_tools, 0, NULL);
-    struct chat_request request = {
-        .messages = json_loads(messages, 0, NULL), .tools = tools, .add_generation_prompt = true};
+    struct chat_request request = {.messages = json_loads(messages, 0, NULL),
+                                   .tools = tools,
+                                   .needs_tools = p->needs_tools,
+                                   .add_generation_prompt = true};
     struct chat_turns turns;
     struct chat_trace trace;
     struct error ignored;
     adaptations |= p->template->form;
-    chat_adapt(&turns, request.messages, adaptations);
+    chat_adapt(&turns, request.messages, (struct span){0}, adaptations);
     bool ok = chat_trace(&trace, p->template, &request, &turns, adaptations, &ignored);
     const char *text = ok && trace.prompt.text.data ? trace.prompt.text.data : "";
     p->prints_python = strstr(text, "{'probe': 'one'}") && !strstr(text, "'arguments': {'probe'");
@@ -96,6 +100,9 @@ bool chat_template_open(struct chat_template *template, const char *source, size
         template->form |= ADAPT_PARTS;
     template->holds_system = probe(&p, probe_system, 0) == 0;
     learn_calls(template, &p);
+    int32_t n_lost_anyway = probe(&p, probe_plain, 0);
+    p.needs_tools = true;
+    template->holds_tools = probe(&p, probe_plain, 0) == n_lost_anyway;
     return true;
 }
 
@@ -113,16 +120,18 @@ struct search {
     struct error *err; /* of the first spelling to lose least */
     int32_t least_lost;
     size_t n_steps;
-    unsigned skipped; /* adaptations that do not suit, or were found to change nothing */
+    struct span description; /* of the tools */
+    unsigned form;           /* the adaptations that every spelling gets */
+    unsigned skipped;        /* adaptations that do not suit, or were found to change nothing */
 };
 
 static bool try_spelling(struct search *s, unsigned adaptations)
 {
     if (adaptations & s->skipped)
         return false;
-    unsigned all = adaptations | s->template->form;
+    unsigned all = adaptations | s->form;
     struct chat_turns turns;
-    s->skipped |= adaptations & ~chat_adapt(&turns, s->request->messages, all);
+    s->skipped |= adaptations & ~chat_adapt(&turns, s->request->messages, s->description, all);
     struct chat_trace trace = {.n_lost = ALL_LOST};
     struct error problem;
     bool ok = !(adaptations & s->skipped) &&
@@ -159,7 +168,7 @@ static const json_t *continued_message(const struct chat_request *request)
 static bool may_place(const struct search *s, unsigned placement, bool failed_outright)
 {
     if (placement == 0 || placement == ADAPT_DEVELOPER)
-        return !(placement & s->template->form);
+        return !(placement & s->form);
     return s->template->holds_system && !chat_is_instruction(continued_message(s->request)) &&
            (!failed_outright || has_role(s->request->messages, "developer"));
 }
@@ -167,7 +176,6 @@ static bool may_place(const struct search *s, unsigned placement, bool failed_ou
 /* A template's own error seldom says what it lacks. */
 static void explain_failure(const struct search *s)
 {
-    const json_t *messages = s->request->messages;
     for (const char *const *name = s->template->needed; *name; name++)
         if (strstr(s->err->message, *name)) {
             error_advise(s->err,
@@ -177,14 +185,9 @@ static void explain_failure(const struct search *s)
                          *name);
             return;
         }
-    s->err->blames_template = !s->template->holds_tool_calls && has_role(messages, "tool");
-    if (s->err->blames_template)
-        error_advise(s->err, "it has no place for tool calls and their results, so write them as "
-                             "text, or give a --chat-template that has them");
 }
 
-bool chat_template_render(struct chat_prompt *out, const struct chat_template *template,
-                          const struct chat_request *request, struct error *err)
+static bool search_spellings(struct search *s)
 {
     static const unsigned placements[] = {0, ADAPT_DEVELOPER, ADAPT_GATHER, ADAPT_FOLD};
     static const unsigned calls[] = {0,
@@ -193,19 +196,72 @@ bool chat_template_render(struct chat_prompt *out, const struct chat_template *t
                                      ADAPT_SPLIT_TEXT | ADAPT_SPLIT_CALLS,
                                      ADAPT_DEFER_TEXT,
                                      ADAPT_WRITE_CALLS};
-    struct search s = {template, request, out, err};
-    if (template->holds_tool_calls || chat_has_calls(continued_message(request)))
-        s.skipped = ADAPT_WRITE_CALLS;
-    if (try_spelling(&s, 0))
+    if (s->n_steps >= SEARCH_STEPS)
+        return false;
+    if (try_spelling(s, 0))
         return true;
     for (int32_t i = 0; i < COUNT_OF(placements); i++) {
-        if (!may_place(&s, placements[i], s.least_lost == ALL_LOST))
+        if (!may_place(s, placements[i], s->least_lost == ALL_LOST))
             continue;
-        for (int32_t k = i == 0; k < COUNT_OF(calls) && s.n_steps < SEARCH_STEPS; k++)
-            if (try_spelling(&s, placements[i] | calls[k]))
+        for (int32_t k = i == 0; k < COUNT_OF(calls) && s->n_steps < SEARCH_STEPS; k++)
+            if (try_spelling(s, placements[i] | calls[k]))
                 return true;
     }
-    if (s.least_lost == ALL_LOST)
-        explain_failure(&s);
+    if (s->least_lost == ALL_LOST)
+        explain_failure(s);
     return false;
+}
+
+static bool has_only_reasoning(const json_t *messages)
+{
+    for (size_t i = 0; i < json_array_size(messages); i++) {
+        const json_t *message = json_array_get(messages, i);
+        if (!json_member(message, "content") && !chat_has_calls(message))
+            return true;
+    }
+    return false;
+}
+
+/* Tools and results stay in the template's own places. */
+static bool search_native(struct search *s)
+{
+    s->form = s->template->form;
+    if (s->template->holds_tool_calls || chat_has_calls(continued_message(s->request)))
+        s->skipped = ADAPT_WRITE_CALLS;
+    if (search_spellings(s))
+        return true;
+    s->form |= ADAPT_EMPTY;
+    return s->form != s->template->form && has_only_reasoning(s->request->messages) &&
+           search_spellings(s);
+}
+
+/* Calls and results become text, in the form that any description of the tools announces. */
+static bool search_as_text(struct search *s, bool describes)
+{
+    struct buffer description = {0};
+    bool ok = !describes || chat_describe_tools(&description, s->request, s->err);
+    s->description = span_of(&description);
+    s->form = s->template->form | ADAPT_FUNCTIONS | ADAPT_PARSED | ADAPT_WRITE_RESULTS |
+              ADAPT_WRITE_CALLS | ADAPT_EMPTY;
+    if (describes)
+        s->form |= s->template->holds_system ? ADAPT_DESCRIBE : ADAPT_DESCRIBE_AS_USER;
+    s->skipped = ADAPT_SPLIT_TEXT | ADAPT_SPLIT_CALLS | ADAPT_DEFER_TEXT | ADAPT_WRITE_CALLS;
+    ok = ok && search_spellings(s);
+    buffer_close(&description);
+    return ok;
+}
+
+bool chat_template_render(struct chat_prompt *out, const struct chat_template *template,
+                          const struct chat_request *request, struct error *err)
+{
+    struct search s = {template, request, out, err};
+    bool describes = request->tools && request->needs_tools && !template->holds_tools;
+    bool has_results =
+        has_role(request->messages, "tool") || has_role(request->messages, "function");
+    if (chat_has_calls(continued_message(request)) ||
+        !(describes || (has_results && !template->holds_tool_calls)))
+        return search_native(&s);
+    /* A template that names the tools may show them in other conversations than the probe. */
+    bool may_be_native = !describes || jinja_mentions(template->jinja, "tools");
+    return (may_be_native && search_native(&s)) || search_as_text(&s, describes);
 }

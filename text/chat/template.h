@@ -9,7 +9,7 @@ struct chat_template {
     struct jinja *jinja;
     const json_t *special_tokens; /* from chat_special_tokens() */
     const char *const *needed;    /* as in struct jinja_input */
-    bool reads_content, reads_messages, holds_system, holds_tool_calls;
+    bool reads_content, reads_messages, holds_system, holds_tools, holds_tool_calls;
     unsigned form; /* the adaptations that every conversation gets */
 };
 

@@ -69,12 +69,14 @@ static bool is_word(const json_t *role)
 }
 
 /* All is guarded but the role, and what the system, the developer and the assistant say. Text
- * that calls were written into is guarded as they are. */
+ * that calls or the tools' description were written into is guarded as they are. */
 static void follow_message(struct tracer *t, json_t *message, int32_t turn)
 {
     const json_t *given = json_array_get(t->request->messages, (size_t)t->turns->numbers.ids[turn]);
-    bool is_trusted = (chat_is_instruction(message) || chat_has_role(message, "assistant")) &&
-                      !(t->adaptations & ADAPT_WRITE_CALLS && chat_has_calls(given));
+    bool is_trusted =
+        (chat_is_instruction(message) || chat_has_role(message, "assistant")) &&
+        !(t->adaptations & ADAPT_WRITE_CALLS && chat_has_calls(given)) &&
+        !(t->adaptations & ADAPT_DESCRIBE && turn == 0 && chat_is_instruction(message));
     follow(t, message, turn, DUTY_NONE, true);
     const char *key;
     json_t *value;
@@ -115,7 +117,7 @@ static json_t *make_variables(struct tracer *t)
         if (json_is_string(value))
             json_object_set_new(variables, key, json_copy(value));
     json_object_set_new(variables, "documents", json_null());
-    json_object_update(variables, (json_t *)request->arguments);
+    json_object_update(variables, request->arguments);
     json_object_set_new(variables, "add_generation_prompt",
                         json_boolean(request->add_generation_prompt));
     json_object_set(variables, "tools", request->tools ? (json_t *)request->tools : json_null());
@@ -131,7 +133,9 @@ static json_t *make_variables(struct tracer *t)
             json_object_set_new(message, "content",
                                 json_pack("[{s:s, s:O}]", "type", "text", "text", content));
     }
-    follow(t, (json_t *)request->tools, -1, request->needs_tools ? DUTY_TOOLS : DUTY_NONE, true);
+    bool is_described = t->adaptations & (ADAPT_DESCRIBE | ADAPT_DESCRIBE_AS_USER);
+    follow(t, (json_t *)request->tools, -1,
+           request->needs_tools && !is_described ? DUTY_TOOLS : DUTY_NONE, true);
     follow(t, json_member(request->arguments, "documents"), -1, DUTY_NONE, true);
     return variables;
 }

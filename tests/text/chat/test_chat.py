@@ -168,7 +168,6 @@ def test_a_prompt_and_a_json_string_keep_their_bytes(model):
         ([{"role": "user", "contnet": "a"}], (), '"content" is missing'),
         ([{"role": "user", "content": [{"type": "image_url"}]}], (), "image_url"),
         ({"messages": HI, "tools": {}}, (), "array of objects"),
-        ({"messages": HI, "tool_choice": "required"}, (), "no call can be forced"),
         ([{"role": "assistant", "tool_calls": [{"id": "a"}]}], (), "a function with a name"),
         ([{"role": "system", "content": "a"}], ("--system", "b"), "already begin"),
         (HI, ("--prompt", "a"), "give one prompt"),

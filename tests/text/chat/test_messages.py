@@ -29,6 +29,7 @@ def with_calls(body):
 ANY_ROLE = each("[{{ m.role }}]{{ m.content }}")
 AS_JSON = with_calls("{{ c.function.arguments | tojson }}")
 FIRST_SYSTEM = "{% if messages[0].role == 'system' %}<{{ messages[0].content }}>{% endif %}"
+ONE_TURN_TOOLS = "{{ tools if messages | length == 1 }}"
 TEXT_OR_CALL = each(
     "[{{ m.role }}]{% if m.tool_calls %}{{ m.tool_calls[0].function | tojson }}"
     "{% else %}{{ m.content }}{% endif %}"
@@ -73,12 +74,11 @@ def test_instructions_move_to_where_the_template_has_room_for_them(render):
         (only("user"), [say("system", "A"), HI], {}, ("messages[0]", '"system"')),
         (only("user"), [HI, say("developer", "A")], {}, ("messages[1]", '"developer"')),
         (only("user"), [HI, say("critic", "Hi")], {}, ("messages[1]", '"critic"')),
-        (only("user"), [HI, result("Hi")], {}, ("messages[1]", '"tool"')),
-        (only("user"), [HI, result({"sum": 3})], {}, ("messages[1]", '"tool"')),
-        (only("user"), [HI, result(True)], {}, ("messages[1]", '"tool"')),
-        (only("user", "assistant"), USE, {}, ("messages[2]", '"tool"')),
+        (only("system"), [result("Hi")], {}, ("messages[0]", '"tool"')),
+        (only("user"), [HI, say("ipython", {"sum": 3})], {}, ("messages[1]", '"ipython"')),
+        (only("user"), [HI, say("ipython", True)], {}, ("messages[1]", '"ipython"')),
         (only("user", "tool"), USE, {}, ("messages[1]", '"assistant"')),
-        (ANY_ROLE, [HI], {"tools": [{"type": "function"}]}, ('"tools"',)),
+        (ONE_TURN_TOOLS + ANY_ROLE, [HI, HI], {"tools": [{"type": "function"}]}, ('"tools"',)),
         (each("{{ m.value }}"), [HI], {}, ("messages[0]", '"user"')),
         (ANY_ROLE, [HI, say("assistant", None, audio={"id": "a"})], {}, ('"audio"',)),
         (ANY_ROLE, [HI], {"system": "A"}, ('"system" would have no effect',)),

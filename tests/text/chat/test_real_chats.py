@@ -4,15 +4,14 @@ import itertools
 import json
 import re
 
+import pytest
 from support import chats, product
 from support.chats import call, calling, result, say
 from support.templates import render_all
 
 MARKUP = re.compile(r"<[|\uff5c/]?[\w\u2581:\"]+[|\uff5c]?>|\[/?[A-Z_]{4,}\]|\]~!?b\[?\]?|\[e~\[")
 
-# These templates have no role for a tool's result.
-WITHOUT_TOOL = {"gemma-3-27b-it", "tinyllama-1.1b-chat"}
-# This one has no system role.
+# This template has no system role.
 WITHOUT_SYSTEM = {"mistral-7b-v0.3"}
 
 
@@ -66,13 +65,17 @@ def conversations(extra):
     }
 
 
-def test_no_published_template_loses_a_message_or_lets_one_forge_a_token(test_data, tmp_path):
-    """The tokenizer has a token, not flagged as special, for all the markup in the template."""
+def published_templates(test_data):
     folders = [*test_data.glob("checkpoints/*/"), *test_data.glob("configs/*/")]
     templates = {f.name: text for f in folders if (text := chats.published_template(f))}
     assert len(templates) >= 25
+    return templates
+
+
+def test_no_published_template_loses_a_message_or_lets_one_forge_a_token(test_data, tmp_path):
+    """The tokenizer has a token, not flagged as special, for all the markup in the template."""
     refused = set()
-    for name, template in templates.items():
+    for name, template in published_templates(test_data).items():
         code = re.sub(r"\{#.*?#\}", "", template, flags=re.S)
         markup = sorted(set(MARKUP.findall(code)) - {"<s>", "</s>"})
         model = chats.make_model(tmp_path / name, template, [chats.added(m) for m in markup])
@@ -94,11 +97,38 @@ def test_no_published_template_loses_a_message_or_lets_one_forge_a_token(test_da
             )
             assert got == want and want, (name, kind)
             assert chats.decode(model, hostile["ids"]) == hostile["text"], (name, kind)
-    kinds = ("result last", "parallel calls", "text and call")
-    assert refused == {
-        *itertools.product(WITHOUT_TOOL, kinds),
-        *itertools.product(WITHOUT_SYSTEM, conversations("")),
-    }
+    assert refused == set(itertools.product(WITHOUT_SYSTEM, conversations("")))
+
+
+def test_every_published_template_holds_a_tool_loop_as_clients_send_it(test_data, tmp_path):
+    schema = {"type": "object", "properties": {"q": {"type": "string", "description": "A word."}}}
+    function = {"name": "find", "description": "PurposeMark", "parameters": schema}
+    reasoning = {"reasoning": "Hm.", "reasoning_content": "Hm."}
+    talk = [say("user", "FirstMark"), say("assistant", None, **reasoning), say("user", "AskMark")]
+    talk += [calling(call("find", '{"q":"WordMark"}')) | reasoning, result("ResultMark")]
+    marks = ["PurposeMark", "FirstMark", "AskMark", "WordMark", "ResultMark"]
+    for name, template in published_templates(test_data).items():
+        model = chats.make_model(tmp_path / name, template)
+        found = chats.encode(model, talk, tools=[{"type": "function", "function": function}])
+        assert [found["text"].count(mark) for mark in marks] == [1] * len(marks), name
+
+
+@pytest.mark.parametrize(
+    ("folder", "effort", "want"),
+    [
+        ("checkpoints/qwen3-8b", "none", r"assistant\n<think>\n\n</think>\n\n$"),
+        ("checkpoints/qwen3-8b", "low", r"assistant\n$"),
+        ("configs/DeepSeek-V3.2", "high", r"<think> *$"),
+        ("configs/DeepSeek-V3.2", "none", r"</think> *$"),
+        ("configs/gpt-oss-120b", "high", r"Reasoning: high\n"),
+        ("configs/Qwen3.8-2.4T-A95B", "low", "Reasoning effort is set to low"),
+        ("configs/Qwen3.8-2.4T-A95B", "high", "error: .*effort high. Supported types are xhigh"),
+    ],
+)
+def test_the_effort_reaches_published_templates(test_data, tmp_path, folder, effort, want):
+    model = chats.make_model(tmp_path / "m", chats.published_template(test_data / folder))
+    found = chats.attempt(model, [say("user", "Hi")], reasoning_effort=effort)
+    assert re.search(want, found.get("text") or found["error"])
 
 
 def test_no_published_tokenizer_makes_a_control_token_of_a_users_text(test_data):
