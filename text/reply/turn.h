@@ -18,6 +18,9 @@ struct turn {
     bool needs_call, allows_one_call;
 
     json_t *format; /* the answer's grammar, from text/grammar/grammar.h, or NULL for any text */
+
+    /* The prompt ends inside the assistant's message, perhaps well into its reasoning. */
+    bool is_continued;
 };
 
 /* Appends the grammar of the whole turn, as grammar_write() does, or nothing if the turn needs

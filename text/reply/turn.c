@@ -1,0 +1,215 @@
+/* The grammar of a turn: reasoning, if any, and then an answer or calls. Wherever the parser finds
+ * the head of a call, the grammar must have found it too, since the parser then trusts the rest. */
+#include "text/reply/turn.h"
+
+#include "base/json.h"
+#include "text/grammar/grammar.h"
+#include "text/reply/schema.h"
+#include "text/reply/tag_grammar.h"
+#include "text/reply/turn_plan.h"
+
+struct writer {
+    struct lark lark;
+    const struct turn *turn;
+    struct turn_plan plan;
+    char *const *patterns;
+};
+
+static void end_rule(struct writer *w, const char *name, struct buffer *body)
+{
+    buffer_format(&w->lark.text, "%s: %s\n", name, span_of(body).data);
+    buffer_close(body);
+}
+
+/* Defines PROSE, which is any text that does not start as reasoning does. */
+static void write_prose(struct writer *w)
+{
+    struct buffer rule = {0};
+    buffer_format(&rule, "ANY");
+    for (enum slot slot = THINK_OPEN; slot <= THINK_CLOSE && w->plan.start == MAY_REASON; slot++)
+        if (!strstr(w->patterns[slot], MARK)) {
+            buffer_format(&rule, " & ~(GAP?");
+            lark_pattern(&rule, &w->lark, w->patterns[slot], NULL);
+            buffer_format(&rule, " ANY)");
+        }
+    end_rule(w, "PROSE", &rule);
+}
+
+static bool write_reasoning(struct buffer *rule, struct writer *w, struct error *err)
+{
+    const char *close = w->patterns[THINK_CLOSE];
+    bool is_optional = w->plan.start == MAY_REASON;
+    if (w->plan.has_budget && *close != *MARK)
+        return error_field(err, "thinking_token_budget",
+                           "cannot be enforced, since the tokenizer has no single token for %s; "
+                           "leave it out",
+                           close);
+    buffer_format(rule, is_optional ? " (GAP? (" : " ((");
+    lark_pattern(rule, &w->lark, is_optional ? w->patterns[THINK_OPEN] : NULL, NULL);
+    if (w->plan.has_budget && w->turn->thinking_budget > 0)
+        buffer_format(rule, " <[^%d]>{0,%d}", w->turn->syntax->marker_ids.ids[mark_index(close)],
+                      w->turn->thinking_budget);
+    lark_text_until(rule, &w->lark, w->plan.has_budget ? NULL : "ANY", true, close, NULL);
+    if (is_optional && !w->patterns[MESSAGE_START]) {
+        buffer_format(rule, " |");
+        lark_pattern(rule, &w->lark, close, NULL);
+    }
+    buffer_format(rule, ")");
+    lark_pattern(rule, &w->lark, w->patterns[MESSAGE_START], NULL);
+    if (w->plan.has_exact_separator)
+        lark_pattern(rule, &w->lark, w->patterns[THINK_SEPARATOR], NULL);
+    else if (w->turn->format && !w->patterns[MESSAGE_START])
+        buffer_format(rule, " GAP?");
+    buffer_format(rule, is_optional ? ")?" : ")");
+    return true;
+}
+
+static bool write_arguments(struct buffer *rule, struct writer *w, struct function f,
+                            struct error *err)
+{
+    if (!(schema_kinds(f.parameters, f.parameters) & KIND_OBJECT))
+        return error_field(err, "tools", "has a function %.64s whose parameters are not an object",
+                           f.name);
+    if (w->patterns[TAG_OPEN])
+        return tag_grammar_write(rule, &w->lark, f, err);
+    json_t *schema = json_is_object(f.parameters) ? json_copy((json_t *)f.parameters) : json_object();
+    json_object_set_new(schema, "type", json_string("object"));
+    buffer_format(rule, " GAP?");
+    lark_subgrammar(rule, &w->lark, grammar_of_schema(schema, (struct schema_options){f.is_lenient}));
+    json_decref(schema);
+    return true;
+}
+
+/* A call with no marker starts as a JSON answer does. The lexer can follow both only if both are
+ * schemas, with the same white space. */
+static void write_bare_call(struct buffer *rule, struct writer *w, struct function f)
+{
+    const char *key = w->turn->syntax->calls->bare_key;
+    json_t *arguments = schema_extract(f.parameters, f.parameters, &w->lark.n_schema_nodes);
+    json_t *schema = json_pack("{s:s, s:{s:{s:s}, s:o}, s:[s, s], s:b, s:O}", "type", "object",
+                               "properties", "name", "const", f.name, key, arguments, "required",
+                               "name", key, "additionalProperties", false, "$defs",
+                               json_object_get(arguments, "$defs"));
+    json_object_del(arguments, "$defs");
+    json_object_set_new(arguments, "type", json_string("object"));
+    const json_t *options = json_member(json_member(w->turn->format, "json_schema"), "x-guidance");
+    const char *whitespace = json_string_value(json_member(options, "whitespace_pattern"));
+    struct schema_options same = {f.is_lenient, whitespace || !options ? whitespace : ""};
+    lark_subgrammar(rule, &w->lark, grammar_of_schema(schema, same));
+    json_decref(schema);
+}
+
+/* Free text may stand before the first marker of the calls. */
+static void write_after_prose(struct buffer *rule, struct writer *w, const char *pattern,
+                              const char *name)
+{
+    const char *text = *pattern == *LINE ? "(PROSE \"\\n\")? /[ \\t\\r]*/" : "PROSE";
+    lark_text_until(rule, &w->lark, text, true, pattern, name);
+}
+
+/* Defines `call`, and `led_call`, which has free text before it. */
+static bool write_call_rules(struct writer *w, bool is_led, struct error *err)
+{
+    const struct turn *turn = w->turn;
+    struct buffer calls = {0}, led_calls = {0};
+    const char *name;
+    const json_t *function;
+    bool ok = true;
+    json_object_foreach (turn->functions, name, function) {
+        const json_t *strict = json_member(function, "strict");
+        struct function f = {name, json_member(function, "parameters"),
+                             strict ? !json_is_true(strict) : !turn->needs_call};
+        struct buffer rest = {0};
+        ok = ok && write_arguments(&rest, w, f, err);
+        buffer_format(&rest, w->patterns[CALL_TAIL] ? " GAP?" : " ");
+        lark_pattern(&rest, &w->lark, w->patterns[CALL_TAIL], name);
+        int32_t n = lark_define(&w->lark, &rest);
+        for (enum slot slot = CALL_HEAD; slot <= CALL_OTHER_HEAD && w->patterns[slot]; slot++) {
+            buffer_append(&calls, " |", calls.size > 0 ? 2 : 0);
+            if (*w->patterns[slot] == *LINE && turn->format && !turn->needs_call) {
+                write_bare_call(&calls, w, f);
+                continue;
+            }
+            lark_pattern(&calls, &w->lark, w->patterns[slot], name);
+            buffer_format(&calls, " r%d", n);
+            if (is_led) {
+                buffer_append(&led_calls, " |", led_calls.size > 0 ? 2 : 0);
+                write_after_prose(&led_calls, w, w->patterns[slot], name);
+                buffer_format(&led_calls, " r%d", n);
+            }
+        }
+    }
+    end_rule(w, "call", &calls);
+    if (is_led)
+        end_rule(w, "led_call", &led_calls);
+    return ok;
+}
+
+/* Calls end the turn. */
+static bool write_calls(struct buffer *rule, struct writer *w, struct error *err)
+{
+    const char *open = w->patterns[CALLS_OPEN], *header = w->patterns[ANSWER_HEADER];
+    bool has_prose = !w->turn->format && !w->turn->needs_call;
+    bool is_led = has_prose && !header && !open;
+    if (has_prose && header) {
+        buffer_format(rule, " (");
+        lark_pattern(rule, &w->lark, w->plan.start == IN_ANSWER ? NULL : header, NULL);
+        lark_text_until(rule, &w->lark, "ANY", true, w->patterns[THINK_CLOSE], NULL);
+        lark_pattern(rule, &w->lark, w->patterns[MESSAGE_START], NULL);
+        buffer_format(rule, ")?");
+    }
+    if (open && has_prose && !header) {
+        write_after_prose(rule, w, open, NULL);
+    } else if (open) {
+        buffer_format(rule, " GAP?");
+        lark_pattern(rule, &w->lark, open, NULL);
+    }
+    buffer_format(rule, is_led ? " led_call" : " GAP? call");
+    if (!w->turn->allows_one_call && !w->turn->syntax->calls->is_single) {
+        buffer_format(rule, " (GAP?");
+        lark_pattern(rule, &w->lark, w->patterns[CALLS_BETWEEN], NULL);
+        buffer_format(rule, w->patterns[CALLS_BETWEEN] ? " GAP? call)*" : " call)*");
+    }
+    buffer_format(rule, " GAP?");
+    lark_pattern(rule, &w->lark, w->patterns[CALLS_CLOSE], NULL);
+    buffer_format(rule, w->patterns[CALLS_CLOSE] ? " GAP?" : " ");
+    return write_call_rules(w, is_led, err);
+}
+
+static void write_answer(struct buffer *rule, struct writer *w)
+{
+    if (w->plan.start != IN_ANSWER)
+        lark_pattern(rule, &w->lark, w->patterns[ANSWER_HEADER], NULL);
+    if (w->turn->format)
+        lark_subgrammar(rule, &w->lark, json_copy(w->turn->format));
+    else
+        buffer_format(rule, " PROSE");
+}
+
+bool turn_write_grammar(struct buffer *out, const struct turn *turn, struct error *err)
+{
+    struct writer w = {.turn = turn, turn_plan(turn), turn->syntax->patterns};
+    if (turn->needs_call && !w.plan.has_calls)
+        return error_field(err, "tool_choice", "asks for a call, but none can be made");
+    if (!w.plan.has_grammar)
+        return true;
+    if (w.plan.start == IN_ANSWER && turn->format && !w.plan.has_calls) {
+        json_t *alone = json_pack("[O]", turn->format);
+        grammar_write(out, alone);
+        json_decref(alone);
+        return true;
+    }
+    lark_open(&w.lark, turn->syntax);
+    write_prose(&w);
+    struct buffer start = {0};
+    bool ok = w.plan.start == IN_ANSWER || write_reasoning(&start, &w, err);
+    buffer_format(&start, " (");
+    if (!turn->needs_call)
+        write_answer(&start, &w);
+    buffer_format(&start, !turn->needs_call && w.plan.has_calls ? " |" : " ");
+    ok = ok && (!w.plan.has_calls || write_calls(&start, &w, err));
+    buffer_format(&start, ")");
+    end_rule(&w, "start", &start);
+    lark_close(&w.lark, ok ? out : NULL);
+    return ok;
+}
