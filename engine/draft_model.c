@@ -48,7 +48,7 @@ static void fit_runs(const struct draft_model *d, struct draft_run *runs, int32_
                      int32_t most_lacking)
 {
     struct step room = d->scheduler->largest;
-    int32_t n_words = d->max_words, n_mask_words = d->worker->setup.config->vocab_size / 32 + 1;
+    int32_t n_words = d->max_words, n_mask_words = mask_words(d->worker->setup.config->vocab_size);
     room.n_tokens = min_i32(room.n_tokens, most_lacking + n_runs);
     for (struct draft_run *run = runs; run < runs + n_runs; run++) {
         struct sequence *seq = &run->request->sequence;

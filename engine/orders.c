@@ -5,11 +5,12 @@
 
 #include "base/memory.h"
 
-/* The start of a message. One that launches goes on with the order's two steps. */
+/* The start of a message. It goes on with those of the order's two steps that it launches. */
 struct header {
     enum { MESSAGE_DISMISS, MESSAGE_LAUNCH, MESSAGE_COLLECT } kind;
     int32_t is_draft, gathers_logits;
     int32_t n_left; /* the launched steps that may be left uncollected */
+    int32_t has_step, has_sampling;
 };
 
 static bool is_first_rank(const struct worker *w)
@@ -65,24 +66,37 @@ static size_t count_result_bytes(const struct worker *w, const struct step *samp
                         : (size_t)sampling->n_outputs * sizeof(int32_t);
 }
 
-static void launch(struct worker *w, const struct step_order *order)
+static bool is_last_stage(const struct worker *w)
+{
+    return w->setup.plan.stage == w->setup.plan.layout.pp - 1;
+}
+
+static void launch_model(struct worker *w, const struct step *step, bool gathers_logits)
+{
+    struct backend *b = w->setup.backend;
+    struct landing *landing = &w->landings[w->n_launched % MOST_LAUNCHED];
+    struct error err;
+    bool ok = b->submit(b, w->executables[PROGRAM_BODY], step, &err);
+    if (ok && is_last_stage(w) && step->n_outputs > 0)
+        ok = submit_head(w, PROGRAM_HEAD, step->n_outputs, &err) &&
+             (!gathers_logits || gather_logits(w, landing, step->n_outputs, &err));
+    if (!ok)
+        fail(w, w->n_launched, &err);
+}
+
+/* A step counts as launched once this has followed launch_model(). */
+static void launch_sampler(struct worker *w, const struct step *sampling)
 {
     struct backend *b = w->setup.backend;
     struct landing *landing = &w->landings[w->n_launched % MOST_LAUNCHED];
     const struct plan *plan = &w->setup.plan;
-    int32_t n_rows = plan->stage == plan->layout.pp - 1 ? order->step->n_outputs : 0;
     struct error err;
-    bool ok = b->submit(b, w->executables[PROGRAM_BODY], order->step, &err);
-    if (ok && n_rows > 0)
-        ok = submit_head(w, PROGRAM_HEAD, n_rows, &err) &&
-             (!order->gathers_logits || gather_logits(w, landing, n_rows, &err)) &&
-             submit_sampler(w, order->sampling, &err);
+    bool ok = !is_last_stage(w) || sampling->n_outputs == 0 || submit_sampler(w, sampling, &err);
     if (ok && w->clipping.peaks.table)
         ok = b->start_download(b, &landing->peaks, w->cache.peaks,
                                kv_cache_peak_bytes(&w->cache, plan), &err);
-    if (!ok ||
-        !b->start_download(b, &landing->results, w->decoder_pass.results,
-                           is_first_rank(w) ? count_result_bytes(w, order->sampling) : 0, &err))
+    if (!ok || !b->start_download(b, &landing->results, w->decoder_pass.results,
+                                  is_first_rank(w) ? count_result_bytes(w, sampling) : 0, &err))
         fail(w, w->n_launched, &err);
     w->n_launched++;
 }
@@ -133,33 +147,49 @@ static void post(struct worker *w, struct header header, const struct step_order
     header.is_draft = w->is_draft;
     buffer_truncate(&w->message, 0);
     buffer_append(&w->message, &header, sizeof header);
-    if (order) {
+    if (header.has_step)
         buffer_append(&w->message, order->step, step_bytes(order->step));
+    if (header.has_sampling)
         buffer_append(&w->message, order->sampling, step_bytes(order->sampling));
-    }
+    /* Each stage may be a step behind, and a step may take two messages. */
     struct error err;
-    if (!comm_post(w->setup.comm, w->message.data, w->message.size, w->setup.plan.layout.pp + 1,
-                   &err))
+    if (!comm_post(w->setup.comm, w->message.data, w->message.size,
+                   2 * (w->setup.plan.layout.pp + 1), &err))
         comm_abort(w->setup.comm, &err);
+}
+
+static void post_parts(struct worker *w, const struct step_order *order, bool has_step,
+                       bool has_sampling)
+{
+    post(w,
+         (struct header){MESSAGE_LAUNCH, .gathers_logits = order->gathers_logits,
+                         .n_left = order->overlaps, has_step, has_sampling},
+         order);
+    if (order->overlaps && has_step)
+        launch_model(w, order->step, order->gathers_logits);
+    if (order->overlaps && has_sampling)
+        launch_sampler(w, order->sampling);
 }
 
 void order_post(struct worker *w, const struct step_order *order)
 {
-    post(w,
-         (struct header){MESSAGE_LAUNCH, .gathers_logits = order->gathers_logits,
-                         .n_left = order->overlaps},
-         order);
-    if (order->overlaps)
-        launch(w, order);
+    post_parts(w, order, true, !order->samples_later);
+}
+
+void order_post_sampling(struct worker *w, const struct step_order *order)
+{
+    post_parts(w, order, false, true);
 }
 
 /* The other ranks collect a step that overlaps when they launch the next, or else when told. */
 struct step_results order_collect(struct worker *w, const struct step_order *order)
 {
-    if (!order->overlaps)
-        launch(w, order);
-    else if (w->n_launched == w->n_collected + 1)
+    if (!order->overlaps) {
+        launch_model(w, order->step, order->gathers_logits);
+        launch_sampler(w, order->sampling);
+    } else if (w->n_launched == w->n_collected + 1) {
         post(w, (struct header){MESSAGE_COLLECT}, NULL);
+    }
     const struct landing *landing = collect(w);
     const char *bytes = landing->results.bytes;
     return (struct step_results){
@@ -175,11 +205,13 @@ void worker_dismiss(struct worker *w)
 
 static void obey(struct worker *w, const struct header *header)
 {
-    if (header->kind == MESSAGE_LAUNCH) {
-        const struct step *step = (const struct step *)(header + 1);
-        const struct step *sampling = (const struct step *)((const char *)step + step_bytes(step));
-        launch(w, &(struct step_order){step, sampling, header->gathers_logits});
+    const struct step *next = (const struct step *)(header + 1);
+    if (header->has_step) {
+        launch_model(w, next, header->gathers_logits);
+        next = (const struct step *)((const char *)next + step_bytes(next));
     }
+    if (header->has_sampling)
+        launch_sampler(w, next);
     while (w->n_launched - w->n_collected > header->n_left)
         collect(w);
 }

@@ -13,6 +13,9 @@ struct step_order {
     /* The ranks launch the step at once, while the one before it may still run. Otherwise the first
      * rank launches its own part only when it collects it, after the earlier stages have begun. */
     bool overlaps;
+
+    /* `sampling` is not whole yet. order_post_sampling() must follow before any other step. */
+    bool samples_later;
 };
 
 /* By output of the step. They last until the step after next is launched. */
@@ -25,6 +28,7 @@ struct step_results {
 /* Steps are collected in the order in which they were posted. No more than MOST_LAUNCHED of those
  * that overlap may be in flight, and a draft model's may be only while no other step is. */
 void order_post(struct worker *w, const struct step_order *order);
+void order_post_sampling(struct worker *w, const struct step_order *order);
 struct step_results order_collect(struct worker *w, const struct step_order *order);
 
 /* The life of every rank but the first: obeys orders until it is dismissed. */

@@ -111,17 +111,30 @@ static void score_prompt(struct outputs *o, struct request *r, struct output out
     }
 }
 
+/* A grammar that can go no further ends its request. */
+static bool ends_at_grammar(struct request *r)
+{
+    if (r->constraint.is_at_end)
+        r->finish = r->grammar_failure ? FINISH_GRAMMAR_FAILED : FINISH_COMPLETE;
+    return r->constraint.is_at_end;
+}
+
 static bool take_token(struct outputs *o, struct request *r, struct output out, struct error *err)
 {
     if (r->max_tokens == 0) {
         r->finish = FINISH_LENGTH;
         return true;
     }
+    if (ends_at_grammar(r))
+        return true;
     id_list_push(&r->sequence.tokens, out.id);
     r->sequence.n_words = sampler_count_words(&r->sampler);
     if (r->stop_ids && id_list_has(r->stop_ids, out.id))
         r->finish = FINISH_STOP;
-    else if (r->sequence.tokens.n - r->n_prompt == r->max_tokens)
+    else if (r->grammar.text)
+        constraint_push(r, out.id);
+    if (r->finish == FINISH_NOT_YET && !ends_at_grammar(r) &&
+        r->sequence.tokens.n - r->n_prompt == r->max_tokens)
         r->finish = FINISH_LENGTH;
     struct scores scores;
     if (r->wants_scores)
@@ -155,7 +168,7 @@ static bool take_output(struct outputs *o, struct request *r, struct output out,
 }
 
 /* A position past the prompt counts only while the request goes on, and if it was fed the token
- * that the sequence has there. */
+ * that the sequence has there and had the right mask. */
 bool outputs_take(int32_t *n_accepted, struct outputs *o, const struct microbatch *batch,
                   int32_t seq_index, struct range rows, struct step_results results,
                   struct error *err)
@@ -167,7 +180,8 @@ bool outputs_take(int32_t *n_accepted, struct outputs *o, const struct microbatc
         int32_t position = position_of(step, seq_index, row),
                 fed = step_tokens(step)[step_outputs(step)[row]];
         if (position >= r->n_prompt &&
-            (r->finish != FINISH_NOT_YET || (fed >= 0 && fed != r->sequence.tokens.ids[position])))
+            (r->finish != FINISH_NOT_YET || (fed >= 0 && fed != r->sequence.tokens.ids[position]) ||
+             !constraint_confirms(r)))
             break;
         *n_accepted = row - rows.begin;
         struct output out = {position, results.ids[row], &results.scores[row]};

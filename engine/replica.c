@@ -25,6 +25,11 @@ struct replica {
     struct step_timer timer;
     double collected_s; /* when the latest step was */
 
+    /* Requests reach the scheduler only once their grammars are compiled. */
+    struct compiler *compiler;
+    struct sequence_queue compiling;
+    int64_t n_compiling;
+
     struct flight *flights; /* a ring */
     int32_t most_in_flight, oldest, n_in_flight;
     bool relays_streams, failed;
@@ -37,8 +42,10 @@ struct replica *replica_open(struct worker *worker)
     struct replica *replica = memory_zeroed(1, sizeof *replica);
     *replica = (struct replica){
         .worker = worker,
+        .compiler = compiler_open(),
         .timer = step_timer_start(setup->config, setup->backend->runs_ahead),
         .most_in_flight = setup->limits.overlaps_steps ? MOST_LAUNCHED : setup->plan.layout.pp};
+    TAILQ_INIT(&replica->compiling);
     scheduler_open(&replica->scheduler, &setup->limits, setup->plan.layout.pp);
     replica->scheduler.max_words = worker->decoder_pass.max_list_words;
     outputs_open(&replica->outputs, setup, &replica->scheduler.pool);
@@ -59,6 +66,7 @@ void replica_close(struct replica *replica)
         free(f->sampling);
     }
     free(replica->flights);
+    compiler_close(replica->compiler);
     speculation_close(&replica->speculation);
     outputs_close(&replica->outputs);
     scheduler_close(&replica->scheduler);
@@ -78,10 +86,18 @@ void replica_add(struct replica *replica, struct request *r, int32_t n_cached)
     seq->n_top = r->n_top;
     seq->max_length = r->n_prompt + r->max_tokens;
     seq->n_words = sampler_count_words(&r->sampler);
+    seq->n_row_words = r->grammar.text ? mask_words(r->sampler.vocab_size) : 0;
     seq->n_drafts = 0;
     seq->scope = r->scope;
     seq->is_stopped = false;
-    scheduler_add(&replica->scheduler, seq);
+    if (!r->grammar.text) {
+        scheduler_add(&replica->scheduler, seq);
+        return;
+    }
+    r->constraint.compilation = compiler_hold(replica->compiler, &r->grammar);
+    r->constraint.is_compiling = true;
+    TAILQ_INSERT_TAIL(&replica->compiling, seq, queue);
+    replica->n_compiling++;
 }
 
 void replica_relay_streams(struct replica *replica, bool relays)
@@ -91,14 +107,14 @@ void replica_relay_streams(struct replica *replica, bool relays)
 
 bool replica_is_busy(const struct replica *replica)
 {
-    return replica->scheduler.n_running + replica->scheduler.n_waiting > 0;
+    return replica->scheduler.n_running + replica->scheduler.n_waiting + replica->n_compiling > 0;
 }
 
 struct engine_stats replica_stats(const struct replica *replica)
 {
     const struct scheduler *s = &replica->scheduler;
     return (struct engine_stats){.n_running = s->n_running,
-                                 .n_waiting = s->n_waiting,
+                                 .n_waiting = s->n_waiting + replica->n_compiling,
                                  .max_running = s->max_running,
                                  .n_pages = s->pool.n_pages,
                                  .n_used_pages = s->pool.n_pages - s->pool.n_free,
@@ -109,24 +125,12 @@ struct engine_stats replica_stats(const struct replica *replica)
                                  .clipping_ratio = replica->worker->clipping.worst.excess};
 }
 
-static void forget_history(struct request *r)
+static void schedule_compiled(struct replica *replica, struct request *r)
 {
-    sampler_close(&r->sampler);
-    ngrams_close(&r->drafting.ngrams);
-}
-
-void request_begin(struct request *r)
-{
-    r->finish = FINISH_NOT_YET;
-    r->sequence.tokens.n = 0;
-    for (int32_t i = 0; i < r->n_prompt; i++)
-        id_list_push(&r->sequence.tokens, r->prompt[i]);
-}
-
-void request_close(struct request *r)
-{
-    forget_history(r);
-    sequence_close(&r->sequence);
+    TAILQ_REMOVE(&replica->compiling, &r->sequence, queue);
+    replica->n_compiling--;
+    r->constraint.is_compiling = false;
+    scheduler_add(&replica->scheduler, &r->sequence);
 }
 
 /* Lets go of a request that has finished, once no step in flight holds it. */
@@ -135,13 +139,17 @@ static void settle(struct replica *replica, struct request *r)
     r->sequence.is_stopped = r->finish != FINISH_NOT_YET;
     if (!r->sequence.is_stopped || r->sequence.n_in_flight > 0)
         return;
+    if (r->constraint.is_compiling)
+        schedule_compiled(replica, r);
     scheduler_retire(&replica->scheduler, &r->sequence);
     /* The overflow may lie in any page after the last finite logits. */
     if (r->finish == FINISH_NOT_FINITE)
         page_pool_withdraw(&replica->scheduler.pool, r->sequence.pages.ids, r->sequence.pages.n);
     if (!r->holds_cache)
         scheduler_release(&replica->scheduler, &r->sequence);
-    forget_history(r);
+    if (r->constraint.compilation)
+        compiler_release(replica->compiler, r->constraint.compilation);
+    request_forget_history(r);
     if (r->on_finish)
         r->on_finish(r);
 }
@@ -154,6 +162,26 @@ void replica_cancel(struct replica *replica, struct request *r)
     settle(replica, r);
 }
 
+/* A request's on_finish may cancel any other, so the search starts again after one has ended. */
+static void take_compiled(struct replica *replica)
+{
+    for (struct sequence *seq = TAILQ_FIRST(&replica->compiling), *next; seq; seq = next) {
+        struct request *r = request_of(seq);
+        next = TAILQ_NEXT(seq, queue);
+        if (!compilation_has_ended(r->constraint.compilation))
+            continue;
+        schedule_compiled(replica, r);
+        const struct matcher *compiled = NULL;
+        struct error err;
+        if (compilation_result(&compiled, r->constraint.compilation, &err))
+            continue;
+        request_keep_grammar_failure(r, &err);
+        r->finish = FINISH_GRAMMAR_FAILED;
+        settle(replica, r);
+        next = TAILQ_FIRST(&replica->compiling);
+    }
+}
+
 /* Whether a client has had a token, and waits for the next. */
 static bool has_open_stream(const struct replica *replica)
 {
@@ -164,6 +192,25 @@ static bool has_open_stream(const struct replica *replica)
     return replica->relays_streams;
 }
 
+static bool has_grammar(const struct microbatch *batch)
+{
+    for (int32_t i = 0; i < batch->step->n_seqs; i++)
+        if (request_of(batch->seqs[i])->grammar.text)
+            return true;
+    return false;
+}
+
+/* The masks are made while the step's layers run. */
+static void post_masks(struct replica *replica, struct flight *f)
+{
+    if (!f->order.samples_later)
+        return;
+    if (!replica->failed)
+        constraints_mask(f->sampling, &f->batch);
+    order_post_sampling(replica->worker, &f->order);
+}
+
+/* A step with placeholders gets its masks once the step before it has landed. */
 static void fill_pipeline(struct replica *replica)
 {
     struct scheduler *s = &replica->scheduler;
@@ -179,9 +226,11 @@ static void fill_pipeline(struct replica *replica)
             return;
         f->order = (struct step_order){f->batch.step, f->sampling,
                                        outputs_describe(f->sampling, &replica->outputs, &f->batch),
-                                       overlaps};
+                                       overlaps, has_grammar(&f->batch)};
         f->posted_s = clock_seconds();
         order_post(replica->worker, &f->order);
+        if (!s->uses_placeholders)
+            post_masks(replica, f);
     }
 }
 
@@ -218,14 +267,20 @@ static void finish_oldest(struct replica *replica)
         scheduler_land(&replica->scheduler, batch->seqs[i]);
         settle(replica, request_of(batch->seqs[i]));
     }
+    if (f->order.overlaps && replica->n_in_flight > 0)
+        post_masks(replica, &replica->flights[replica->oldest]);
 }
 
 bool replica_step(struct replica *replica, struct error *err)
 {
+    take_compiled(replica);
     fill_pipeline(replica);
-    assert(replica->n_in_flight > 0 || replica->failed || !replica_is_busy(replica));
+    assert(replica->n_in_flight > 0 || replica->failed ||
+           replica->scheduler.n_running + replica->scheduler.n_waiting == 0);
     if (replica->n_in_flight > 0)
         finish_oldest(replica);
+    else if (replica->n_compiling > 0)
+        compiler_wait(replica->compiler);
     while (replica->failed && replica->n_in_flight > 0)
         finish_oldest(replica);
     if (replica->failed)

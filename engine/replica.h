@@ -40,7 +40,8 @@ void replica_relay_streams(struct replica *replica, bool relays);
 bool replica_is_busy(const struct replica *replica);
 struct engine_stats replica_stats(const struct replica *replica);
 
-/* Finishes one step, if there is work. After a failure it has finished all the steps in flight. */
+/* Finishes one step, or waits a moment if all the work waits for grammars. After a failure it has
+ * finished all the steps in flight. */
 MUST_CHECK bool replica_step(struct replica *replica, struct error *err);
 
 #endif

@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "engine/constraint.h"
 #include "engine/ngrams.h"
 #include "engine/sampler.h"
 #include "engine/scheduler.h"
@@ -16,10 +17,12 @@
 
 enum finish_reason {
     FINISH_NOT_YET,
-    FINISH_STOP,
+    FINISH_STOP,     /* at a stop token, which is no part of the text */
+    FINISH_COMPLETE, /* its grammar allows nothing more */
     FINISH_LENGTH,
     FINISH_CANCELLED,
     FINISH_NOT_FINITE, /* its logits held NaN; without on_finish, that ends the run instead */
+    FINISH_GRAMMAR_FAILED,
 };
 
 /* Counts of drafts, in which older ones fade. */
@@ -42,6 +45,7 @@ struct request {
     int32_t max_tokens; /* 0 only scores the prompt */
     struct sampling sampling;
     const struct id_list *stop_ids; /* may be NULL */
+    struct grammar_source grammar;  /* that the output must follow, if it has a text */
     struct digest scope;            /* it shares prefixes only with requests of the same scope */
     bool streams;                   /* someone waits for each token, so steps are kept short */
 
@@ -71,9 +75,11 @@ struct request {
     bool holds_cache;
 
     enum finish_reason finish;
-    struct sequence sequence; /* callers may read only its `tokens` and `n_reused` */
+    struct error *grammar_failure; /* with FINISH_GRAMMAR_FAILED; owned */
+    struct sequence sequence;      /* callers may read only its `tokens` and `n_reused` */
     struct sampler sampler;
     struct drafting drafting;
+    struct constraint constraint;
 };
 
 static inline struct request *request_of(struct sequence *seq)
@@ -88,6 +94,10 @@ static inline bool request_sees_prompt(const struct request *r)
 
 /* Makes it unfinished, with its prompt as its only tokens. */
 void request_begin(struct request *r);
+void request_keep_grammar_failure(struct request *r, const struct error *failure);
+
+/* Frees what is only needed while the request runs. */
+void request_forget_history(struct request *r);
 void request_close(struct request *r);
 
 #endif

@@ -38,16 +38,11 @@ static struct range uncounted(const struct sampler *s)
                           s->tokens->n};
 }
 
-static int32_t count_mask_words(const struct sampler *s, int32_t vocab_size)
-{
-    return s->sampling->n_allowed > 0 ? (int32_t)ceil_div(vocab_size, 32) : 0;
-}
-
 int32_t sampler_count_words(const struct sampler *s)
 {
     int64_t n_edits = max_i32(s->n_edits, s->sampling->n_biases + s->sampling->n_bans);
     return (int32_t)min_i64(n_edits + range_size(uncounted(s)), s->vocab_size) * TOKEN_EDIT_WORDS +
-           count_mask_words(s, s->vocab_size);
+           (s->sampling->n_allowed > 0 ? mask_words(s->vocab_size) : 0);
 }
 
 static int32_t *slot_of(const struct sampler *s, int32_t id)
@@ -128,17 +123,41 @@ static int32_t add_words(struct step *step, const void *words, int32_t n)
     return step->n_words - n;
 }
 
-/* A draft model's vocabulary may be padded further than the sequence's own. */
-static int32_t add_mask(struct step *step, struct sampler *s, int32_t vocab_size)
+static const uint32_t *allowed_mask(struct sampler *s)
 {
-    int32_t n_own = count_mask_words(s, s->vocab_size), n = count_mask_words(s, vocab_size);
     if (!s->mask) {
-        s->mask = memory_zeroed((size_t)n_own, sizeof *s->mask);
+        s->mask = memory_zeroed((size_t)mask_words(s->vocab_size), sizeof *s->mask);
         for (const int32_t *id = s->sampling->allowed;
              id < s->sampling->allowed + s->sampling->n_allowed; id++)
             s->mask[*id / 32] |= 1U << *id % 32;
     }
-    int32_t first = add_words(step, s->mask, min_i32(n, n_own));
+    return s->mask;
+}
+
+bool sampler_narrow_mask(uint32_t *mask, struct sampler *s, int32_t n_generated)
+{
+    const struct sampling *settings = s->sampling;
+    for (int32_t i = 0; i < settings->n_bans; i++)
+        if (n_generated < settings->bans[i].n_tokens)
+            mask[settings->bans[i].id / 32] &= ~(1U << settings->bans[i].id % 32);
+    const uint32_t *allowed = settings->n_allowed > 0 ? allowed_mask(s) : mask;
+    uint32_t any = 0;
+    for (int32_t i = 0; i < mask_words(s->vocab_size); i++)
+        any |= mask[i] &= allowed[i];
+    return any != 0;
+}
+
+void sampler_set_mask(struct sample_row *row, struct step *step, const uint32_t *mask,
+                      int32_t vocab_size)
+{
+    row->first_mask = add_words(step, mask, mask_words(vocab_size));
+}
+
+/* A draft model's vocabulary may be padded further than the sequence's own. */
+static int32_t add_mask(struct step *step, struct sampler *s, int32_t vocab_size)
+{
+    int32_t n = mask_words(vocab_size);
+    int32_t first = add_words(step, allowed_mask(s), min_i32(n, mask_words(s->vocab_size)));
     while (step->n_words < first + n)
         step_words(step)[step->n_words++] = 0;
     return first;

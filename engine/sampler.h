@@ -68,6 +68,14 @@ void sampler_describe(struct sample_row *rows, struct step *step, struct sampler
                       const int32_t *guesses, int32_t n_guesses, bool skips_first,
                       int32_t vocab_size);
 
+/* Takes from a mask the tokens that the settings rule out after so many tokens of output, and tells
+ * whether any is left. */
+bool sampler_narrow_mask(uint32_t *mask, struct sampler *s, int32_t n_generated);
+
+/* Replaces the mask of a row that has been described. */
+void sampler_set_mask(struct sample_row *row, struct step *step, const uint32_t *mask,
+                      int32_t vocab_size);
+
 /* Makes a row draw the token that follows this position. */
 void sampler_set_position(struct sample_row *row, const struct sampler *s, int32_t position);
 

@@ -265,12 +265,13 @@ static int32_t add_to_step(struct scheduler *s, struct microbatch *batch, struct
     int32_t begin = seq->n_scheduled;
     int32_t end = fit_step(s, step, seq, begin + min_i32(count_ready(s, seq), most), 0);
     bool chooses = end >= seq->tokens.n;
-    if (chooses && s->n_words + seq->n_words > s->max_words)
+    int32_t n_words = seq->n_words + seq->n_row_words;
+    if (chooses && s->n_words + n_words > s->max_words)
         end = seq->tokens.n - 1;
     end = grow(s, seq, end);
     if (end <= begin)
         return 0;
-    s->n_words += end >= seq->tokens.n ? seq->n_words : 0;
+    s->n_words += end >= seq->tokens.n ? n_words : 0;
     seq->n_in_flight++;
     s->shares[step->n_seqs] = 0;
     batch->seqs[step->n_seqs] = seq;
@@ -309,10 +310,13 @@ static void add_drafts(struct scheduler *s, struct microbatch *batch)
     for (int32_t i = 0; i < step->n_seqs; i++) {
         struct sequence *seq = batch->seqs[i];
         int32_t begin = seq->n_scheduled;
+        int64_t most = seq->n_row_words ? (s->max_words - s->n_words) / seq->n_row_words : room;
         int32_t end =
-            fit_step(s, step, seq, begin + min_i32(seq->n_drafts, room), pages_for(begin));
+            fit_step(s, step, seq, begin + (int32_t)min_i64(min_i32(seq->n_drafts, room), most),
+                     pages_for(begin));
         seq->n_drafts = scheduler_reserve(s, seq, end) - begin;
         room -= seq->n_drafts;
+        s->n_words += (int64_t)seq->n_drafts * seq->n_row_words;
         extend(s, batch, i, begin + seq->n_drafts);
     }
 }

@@ -35,8 +35,9 @@ struct sequence {
      * likeliest. A shared page that has such scores will do instead. */
     int32_t n_scored, n_top;
 
-    int32_t max_length; /* the most tokens that it may come to have; no guess goes beyond */
-    int32_t n_words;    /* that the sampler's lists for it take, at most */
+    int32_t max_length;  /* the most tokens that it may come to have; no guess goes beyond */
+    int32_t n_words;     /* that the sampler's lists for it take, at most */
+    int32_t n_row_words; /* that each of its rows that chooses a token takes as well */
 
     /* The caller's guesses at the next tokens, for a sequence that lacks only its last token and
      * has no step in flight. A step takes those that fit, and drops the rest. */
@@ -72,7 +73,7 @@ enum { STEADY_OVER_DECODE = 2, STEADY_OVER_FIXED = 4, FEWEST_STEADY_TOKENS = 24 
 
 struct scheduler {
     /* The caller's to set between steps. */
-    int64_t max_words;               /* the sum of a step's n_words */
+    int64_t max_words;               /* for the lists of all a step's sequences */
     const struct step_costs *steady; /* if set, chunks of prompts are sized by their time */
     bool uses_placeholders;          /* for the one step that is in flight */
 

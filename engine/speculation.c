@@ -163,6 +163,7 @@ static int32_t give_ngrams(const struct speculation *sp, int32_t n_runs)
         r->drafting.n_from_model = 0;
         r->sequence.n_drafts = run->n_wanted;
         ngrams_guess(r->sequence.drafts, run->n_wanted, &r->drafting.ngrams, &r->sequence.tokens);
+        constraint_trim_drafts(r);
         if (run->n_wanted == 0)
             sp->runs[n_left++] = *run;
     }
@@ -181,8 +182,10 @@ static void run_model(struct speculation *sp, int32_t n_runs, int32_t length)
         run->n_wanted = min_i32(length, count_room(sp, run->request));
     draft_model_run(&sp->model, sp->runs, n_runs,
                     (int32_t)fmin(most + n_runs * length, s->largest.n_tokens));
-    for (const struct draft_run *run = sp->runs; run < sp->runs + n_runs; run++)
-        run->request->drafting.n_from_model = run->n_wanted;
+    for (const struct draft_run *run = sp->runs; run < sp->runs + n_runs; run++) {
+        constraint_trim_drafts(run->request);
+        run->request->drafting.n_from_model = run->request->sequence.n_drafts;
+    }
     sp->n_plans_unused = 0;
 }
 

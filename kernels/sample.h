@@ -46,6 +46,11 @@ enum {
     TOKEN_EDIT_WORDS = sizeof(struct token_edit) / sizeof(int32_t),
 };
 
+SHARED_INLINE int32_t mask_words(int32_t vocab_size)
+{
+    return (vocab_size + 31) / 32;
+}
+
 SHARED_INLINE struct sample_row *step_sample_rows(const struct step *step)
 {
     return (struct sample_row *)step_words(step);

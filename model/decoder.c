@@ -84,14 +84,15 @@ static bool record_head(struct decoder_pass *out, const struct pass *f, struct b
     return ok;
 }
 
-/* Any one sequence's lists fit, and each row may have a pending token. */
+/* Any one sequence's lists fit, with a mask of allowed ids and one of a grammar, and each row may
+ * have a pending token. */
 static void size_sampling(struct decoder_pass *out, const struct decoder_limits *limits,
                           int32_t vocab_size)
 {
-    int32_t n_rows = limits->largest.n_outputs, n_mask_words = vocab_size / 32 + 1;
+    int32_t n_rows = limits->largest.n_outputs, n_mask_words = mask_words(vocab_size);
     int64_t usual = max_i32(min_i32(USUAL_EDITS, vocab_size) * TOKEN_EDIT_WORDS, n_mask_words);
-    out->max_list_words =
-        (int32_t)(vocab_size * TOKEN_EDIT_WORDS + n_mask_words + (limits->max_seqs - 1) * usual);
+    out->max_list_words = (int32_t)(vocab_size * TOKEN_EDIT_WORDS + 2 * n_mask_words +
+                                    (limits->max_seqs - 1) * usual);
     out->largest_sampling = (struct step){
         .n_outputs = n_rows, .n_words = n_rows * (SAMPLE_ROW_WORDS + 1) + out->max_list_words};
 }

@@ -32,7 +32,7 @@ struct replica_link {
     struct buffer orders; /* not yet sent */
     struct replica_status status;
     int64_t n_unfinished, n_holders;
-    bool owes_status;
+    bool owes_status, has_token_table;
 };
 
 struct dispatcher {
@@ -73,6 +73,13 @@ static void count_on_replica(struct dispatcher *d, const struct ticket *t, int64
 
 static void order_add(struct dispatcher *d, struct ticket *t, int32_t n_cached)
 {
+    struct replica_link *link = &d->links[t->route.replica];
+    const struct buffer *table = t->request->grammar.table;
+    if (table && !link->has_token_table) {
+        struct order order = {.kind = ORDER_TOKEN_TABLE, .n_table_bytes = table->size};
+        message_put(put_order(d, t->route.replica, order), table->data, table->size);
+        link->has_token_table = true;
+    }
     count_on_replica(d, t, 1);
     message_put_request(put_order(d, t->route.replica, (struct order){t, ORDER_ADD, n_cached}),
                         t->request);
@@ -173,6 +180,11 @@ static void take_events(struct dispatcher *d, struct replica_link *link,
         struct scores scores;
         if (event->has_scores)
             message_take_scores(&scores, &reader);
+        if (event->kind == EVENT_FINISH && event->finish == FINISH_GRAMMAR_FAILED) {
+            const struct error *failure = message_take(&reader, sizeof *failure);
+            if (!d->is_over)
+                request_keep_grammar_failure(event->ticket->request, failure);
+        }
         if (event->kind == EVENT_STATUS)
             take_status(d, link, message_take(&reader, sizeof(struct replica_status)));
         else if (!d->is_over)

@@ -23,7 +23,7 @@ struct leader {
     struct replica *replica; /* NULL once it is closed */
     struct address_map proxies;
     LIST_HEAD(, proxy) unfinished;
-    struct buffer events;
+    struct buffer events, token_table;
     leader_report *report;
     void *context;
 };
@@ -61,6 +61,7 @@ void leader_close(struct leader *l)
 {
     address_map_close(&l->proxies, free_proxy);
     buffer_close(&l->events);
+    buffer_close(&l->token_table);
     free(l);
 }
 
@@ -103,6 +104,8 @@ static void relay_finish(struct request *r)
 {
     struct proxy *p = r->context;
     struct leader *l = put_event(r, EVENT_FINISH, 0, NULL);
+    if (r->finish == FINISH_GRAMMAR_FAILED)
+        message_put(&l->events, r->grammar_failure, sizeof *r->grammar_failure);
     LIST_REMOVE(p, unfinished);
     if (r->holds_cache)
         return;
@@ -126,6 +129,7 @@ static void add(struct leader *l, const struct order *order, struct reader *read
     r->on_token = relay_token;
     r->on_finish = relay_finish;
     r->context = p;
+    r->grammar.table = &l->token_table;
     replica_add(l->replica, r, order->n_cached);
 }
 
@@ -159,7 +163,10 @@ bool leader_obey(struct leader *l, const struct buffer *orders)
 {
     for (struct reader reader = reader_of(orders); reader.next != reader.end;) {
         const struct order *order = message_take(&reader, sizeof *order);
-        if (order->kind == ORDER_ADD) {
+        if (order->kind == ORDER_TOKEN_TABLE) {
+            buffer_append(&l->token_table, message_take(&reader, order->n_table_bytes),
+                          order->n_table_bytes);
+        } else if (order->kind == ORDER_ADD) {
             add(l, order, &reader);
         } else if (order->kind == ORDER_CANCEL) {
             cancel(l, order->ticket);

@@ -10,20 +10,21 @@
 struct ticket;
 
 /* A pause and a close cancel whatever is unfinished, and let the replica's other ranks out of
- * worker_serve(). */
-enum order_kind { ORDER_ADD, ORDER_CANCEL, ORDER_PAUSE, ORDER_CLOSE };
+ * worker_serve(). A token table comes before the first request that has a grammar. */
+enum order_kind { ORDER_TOKEN_TABLE, ORDER_ADD, ORDER_CANCEL, ORDER_PAUSE, ORDER_CLOSE };
 
 struct order {
     struct ticket *ticket;
     enum order_kind kind;
-    int32_t n_cached; /* as for replica_add() */
+    int32_t n_cached;     /* as for replica_add() */
+    size_t n_table_bytes; /* which follow it */
 };
 
 enum event_kind {
     EVENT_LOGITS, /* followed by the logits */
     EVENT_PROMPT_TOKEN,
     EVENT_TOKEN,
-    EVENT_FINISH,
+    EVENT_FINISH, /* with FINISH_GRAMMAR_FAILED, followed by a struct error */
     EVENT_STATUS, /* followed by a struct replica_status */
 };
 

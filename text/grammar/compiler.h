@@ -26,7 +26,7 @@ struct compilation;
 
 struct compiler *compiler_open(void);
 
-/* Waits for the compilations under way. No copy of their matchers may be left. */
+/* Waits for the compilations under way. */
 void compiler_close(struct compiler *c);
 
 /* Takes hold of a grammar's compilation, and starts it if it is new. */

@@ -11,7 +11,7 @@ struct llg_tokenizer;
 struct matcher;
 
 /* Loads the library, and indexes a token table, which takes some tenths of a second. Threads may
- * share the index, and it must outlive its matchers. */
+ * share the index. */
 MUST_CHECK bool token_index_open(struct llg_tokenizer **out, const struct buffer *table,
                                  struct error *err);
 void token_index_close(struct llg_tokenizer *index);

@@ -1,0 +1,194 @@
+#include "engine/constraint.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/fan_out.h"
+#include "base/memory.h"
+#include "engine/outputs.h"
+
+/* A mask takes about as long as starting a thread. */
+enum { ROWS_PER_THREAD = 16 };
+
+void constraint_close(struct constraint *c)
+{
+    matcher_close(c->own);
+    matcher_close(c->scout);
+    free(c->masks);
+    *c = (struct constraint){0};
+}
+
+static size_t count_mask_bytes(const struct request *r)
+{
+    return (size_t)matcher_mask_words(r->sampler.vocab_size) * sizeof(uint32_t);
+}
+
+static uint32_t *mask_at(const struct request *r, int32_t index)
+{
+    return r->constraint.masks + (ptrdiff_t)index * matcher_mask_words(r->sampler.vocab_size);
+}
+
+static int32_t count_generated(const struct request *r)
+{
+    return r->sequence.tokens.n - r->n_prompt;
+}
+
+static void fail(struct request *r, struct error *err)
+{
+    error_prefix(err, "it cannot be followed after %d tokens", count_generated(r));
+    request_keep_grammar_failure(r, err);
+    r->constraint.is_at_end = true;
+}
+
+static struct matcher *fresh_matcher(const struct constraint *c)
+{
+    const struct matcher *compiled = NULL;
+    struct error unused;
+    return compilation_result(&compiled, c->compilation, &unused) ? matcher_copy(compiled) : NULL;
+}
+
+/* A stop token may come only where the text is in the grammar's language. */
+static bool make_mask(uint32_t *mask, struct request *r, struct matcher *m, int32_t n_generated,
+                      struct error *err)
+{
+    if (!matcher_mask(mask, m, r->sampler.vocab_size, err))
+        return false;
+    uint32_t may_stop = matcher_accepts(m);
+    for (int32_t i = 0; r->stop_ids && i < r->stop_ids->n; i++) {
+        int32_t id = r->stop_ids->ids[i];
+        if (id < r->sampler.vocab_size)
+            mask[id / 32] = (mask[id / 32] & ~(1U << id % 32)) | may_stop << id % 32;
+    }
+    return sampler_narrow_mask(mask, &r->sampler, n_generated) ||
+           error_input(err, "each token that it allows is a stop token, is banned by the model's "
+                            "settings, or is not in \"allowed_token_ids\"");
+}
+
+/* Makes the mask of the next token, once. False if there can be no next token. */
+static bool make_next(struct request *r)
+{
+    struct constraint *c = &r->constraint;
+    if (!c->own) {
+        c->own = fresh_matcher(c);
+        c->masks = memory_resize(NULL, 1, count_mask_bytes(r));
+    }
+    struct error err;
+    if (!c->has_next && !c->is_at_end &&
+        !make_mask(c->masks, r, c->own, count_generated(r), &err)) {
+        c->is_at_end = true;
+        if (!matcher_accepts(c->own))
+            fail(r, &err);
+    }
+    c->has_next = true;
+    return !c->is_at_end;
+}
+
+/* A scout that has failed allows no draft. */
+static struct matcher *catch_up_scout(struct request *r)
+{
+    struct constraint *c = &r->constraint;
+    if (!c->scout) {
+        c->scout = c->own ? matcher_copy(c->own) : fresh_matcher(c);
+        c->n_scouted = count_generated(r);
+    }
+    const int32_t *output = r->sequence.tokens.ids + r->n_prompt;
+    for (struct error unused; c->n_scouted < count_generated(r) &&
+                              matcher_push(c->scout, output[c->n_scouted], &unused);)
+        c->n_scouted++;
+    return c->scout;
+}
+
+void constraint_trim_drafts(struct request *r)
+{
+    struct sequence *seq = &r->sequence;
+    if (r->grammar.text && seq->n_drafts > 0)
+        seq->n_drafts = matcher_count_allowed(catch_up_scout(r), seq->drafts, seq->n_drafts);
+}
+
+static void mask_drafts(struct request *r, int32_t n_drafts)
+{
+    struct constraint *c = &r->constraint;
+    struct matcher *scout = catch_up_scout(r);
+    c->masks = memory_resize(c->masks, (size_t)n_drafts + 1, count_mask_bytes(r));
+    struct error unused;
+    int32_t n = 0;
+    while (n == c->n_masked_drafts && n < n_drafts &&
+           matcher_push(scout, r->sequence.drafts[n], &unused)) {
+        n++;
+        c->n_masked_drafts += make_mask(mask_at(r, n), r, scout, count_generated(r) + n, &unused);
+    }
+    matcher_pop(scout, n);
+}
+
+/* How many of a sequence's rows in a step choose a token under a grammar. They are its last. */
+static int32_t count_masked_rows(const struct microbatch *batch, int32_t index)
+{
+    const struct request *r = request_of(batch->seqs[index]);
+    struct step_seq part = step_seqs(batch->step)[index];
+    if (!r->grammar.text || r->finish != FINISH_NOT_YET || r->max_tokens == 0)
+        return 0;
+    return max_i32(part.first_position + part.n_tokens - r->sequence.tokens.n + 1, 0);
+}
+
+struct mask_work {
+    const struct microbatch *batch;
+    int32_t n_pieces;
+};
+
+static bool make_piece(int32_t piece, void *context, struct error *err)
+{
+    (void)err;
+    const struct mask_work *work = context;
+    for (int32_t i = piece; i < work->batch->step->n_seqs; i += work->n_pieces) {
+        struct request *r = request_of(work->batch->seqs[i]);
+        int32_t n_rows = count_masked_rows(work->batch, i);
+        if (n_rows == 0)
+            continue;
+        r->constraint.masked_at = r->sequence.tokens.n;
+        r->constraint.n_masked_drafts = 0;
+        if (make_next(r) && n_rows > 1)
+            mask_drafts(r, n_rows - 1);
+    }
+    return true;
+}
+
+/* A row that is left without a mask chooses a token that is not taken. */
+void constraints_mask(struct step *sampling, const struct microbatch *batch)
+{
+    int32_t n_rows = 0;
+    for (int32_t i = 0; i < batch->step->n_seqs; i++)
+        n_rows += count_masked_rows(batch, i);
+    struct mask_work work = {batch, (int32_t)ceil_div(n_rows, ROWS_PER_THREAD)};
+    struct error unused;
+    if (!fan_out(work.n_pieces, make_piece, &work, &unused))
+        return;
+    struct range rows = {0};
+    for (int32_t i = 0; i < batch->step->n_seqs; i++) {
+        const struct request *r = request_of(batch->seqs[i]);
+        rows = outputs_rows(batch->step, i, rows.end);
+        n_rows = r->constraint.is_at_end ? 0 : count_masked_rows(batch, i);
+        for (int32_t k = 0; k < min_i32(n_rows, r->constraint.n_masked_drafts + 1); k++)
+            sampler_set_mask(step_sample_rows(sampling) + rows.end - n_rows + k, sampling,
+                             mask_at(r, k), r->sampler.vocab_size);
+    }
+}
+
+bool constraint_confirms(struct request *r)
+{
+    const struct constraint *c = &r->constraint;
+    int32_t index = r->sequence.tokens.n - c->masked_at;
+    return !r->grammar.text || index == 0 ||
+           (index <= c->n_masked_drafts && make_next(r) &&
+            memcmp(c->masks, mask_at(r, index), count_mask_bytes(r)) == 0);
+}
+
+void constraint_push(struct request *r, int32_t id)
+{
+    struct constraint *c = &r->constraint;
+    struct error err;
+    c->has_next = false;
+    if (matcher_push(c->own, id, &err))
+        c->is_at_end = matcher_is_complete(c->own);
+    else
+        fail(r, &err);
+}
