@@ -67,6 +67,7 @@ struct options {
     struct text_list stop;
     bool ignore_eos, echo;
     const char *logits_out;
+    const char *json_schema, *response_format, *structured_outputs;
 
     struct window_settings windows;
     struct calibration_settings calibration;
@@ -75,6 +76,7 @@ struct options {
     struct dit_options dit;
 
     struct service_settings service;
+    bool auto_tool_choice; /* always on, and taken only for the sake of vLLM's command lines */
     const char *input, *output, *part;
     double drain_s;
     const char *host, *address_file;

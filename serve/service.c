@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "engine/start/model_text.h"
+#include "text/grammar/token_table.h"
 
 enum { USUAL_SEQS = 64, MOST_PAGES = INT32_MAX / PAGE_TOKENS };
 
@@ -49,6 +50,22 @@ bool service_limits(struct limits *limits, const struct job *job, struct layout 
     return true;
 }
 
+static bool open_chat(struct service *s, const struct model *m, struct error *err)
+{
+    if (!model_open_chat(&s->chat, m, err)) {
+        if (!m->settings->chat_template)
+            log_info("chat requests will be refused: %s", err->message);
+        return !m->settings->chat_template;
+    }
+    if (!reply_syntax_open(&s->syntax, s->chat, s->tokenizer, s->given_parsers, err))
+        return false;
+    struct parser_names found = reply_syntax_names(s->syntax);
+    log_info("the parser of tool calls is %s, and that of reasoning is %s%s",
+             found.tool_calls ? found.tool_calls : "none",
+             found.reasoning ? found.reasoning : "none", "");
+    return true;
+}
+
 bool service_open(struct service *s, struct limits *limits, const struct job *job,
                   const struct service_settings *settings, struct error *err)
 {
@@ -56,6 +73,7 @@ bool service_open(struct service *s, struct limits *limits, const struct job *jo
     *s = (struct service){.model_name =
                               settings->model_name ? settings->model_name : m->settings->name,
                           .config = &m->config,
+                          .given_parsers = settings->parsers,
                           .tokenizer = m->tokenizer};
     if (!model_open_generation(&s->generation, m, err) ||
         !service_limits(limits, job, job->layout, settings, err))
@@ -65,17 +83,19 @@ bool service_open(struct service *s, struct limits *limits, const struct job *jo
         log_warning("--kv-cache-tokens lowers the context from %d to %d%s", m->context, s->context,
                     job->layout.dp > 1 ? ", because each replica gets only its part of the cache"
                                        : "");
-    if (model_open_chat(&s->chat, m, err))
-        return true;
-    if (!m->settings->chat_template)
-        log_info("chat requests will be refused: %s", err->message);
-    return !m->settings->chat_template;
+    if (!open_chat(s, m, err))
+        return false;
+    token_table_make(&s->token_table, s->tokenizer, s->config->vocab_size,
+                     s->syntax ? reply_syntax_marker_ids(s->syntax) : NULL);
+    return true;
 }
 
 void service_close(struct service *s)
 {
     generation_config_close(&s->generation);
     json_decref(s->tokenizer_info);
+    buffer_close(&s->token_table);
+    reply_syntax_close(s->syntax);
     chat_close(s->chat);
     *s = (struct service){0};
 }

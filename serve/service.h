@@ -6,7 +6,7 @@
 #include "arch/config.h"
 #include "engine/generation_config.h"
 #include "engine/start/job.h"
-#include "text/chat/chat.h"
+#include "text/reply/syntax.h"
 #include "text/tokenizer/tokenizer.h"
 
 /* 0 or NULL means "not given". */
@@ -14,6 +14,7 @@ struct service_settings {
     const char *model_name;
     int32_t kv_cache_tokens;
     bool no_prefix_cache;
+    struct parser_names parsers;
 };
 
 /* A model needs a tokenizer, but only its chat requests need a template. */
@@ -26,6 +27,9 @@ struct service {
 
     struct tokenizer *tokenizer; /* any thread may decode with it, and one may encode */
     struct chat *chat;           /* NULL if the model has no template that works */
+    struct reply_syntax *syntax; /* with the template */
+    struct parser_names given_parsers;
+    struct buffer token_table; /* for grammars */
     json_t *tokenizer_info;
 
     struct generation_config generation; /* the defaults for what a request leaves out */

@@ -7,6 +7,8 @@
 #include "base/encoding.h"
 #include "base/json.h"
 #include "engine/start/model_text.h"
+#include "text/grammar/output_format.h"
+#include "text/reply/turn_request.h"
 #include "text/text_file.h"
 
 enum { MAX_CHAT_BYTES = 32 << 20 };
@@ -72,6 +74,7 @@ bool conversation_parse(json_t **out, const struct buffer *bytes, const char *na
     json_t *value;
     json_object_foreach (*out, key, value)
         if (!json_is_null(value) && !json_key_is_among(key, chat_fields) &&
+            !json_key_is_among(key, output_format_fields) && !json_key_is_among(key, turn_fields) &&
             !json_key_is_among(key, labels))
             return error_input(err,
                                "%s: \"%.100s\" would have no effect here; remove it, and give a "
@@ -115,23 +118,23 @@ static bool read_conversation(json_t **out, const struct options *o, struct erro
     return ok && (!o->system || add_system_message(*out, o->system, err));
 }
 
-static bool read_chat(struct id_list *ids, struct buffer *text, const struct model *model,
+static bool read_chat(struct id_list *ids, struct conversation *c, const struct model *model,
                       const struct options *o, struct error *err)
 {
     if (o->prompt_ids)
         return error_input(err, "--prompt-ids are fed as they are, so --chat, --system and "
                                 "--chat-template do not apply; give the prompt as text");
-    struct chat *chat = NULL;
-    json_t *conversation = NULL;
-    bool ok = model_open_chat(&chat, model, err) && read_conversation(&conversation, o, err);
-    if (ok && !chat_encode(ids, text, chat, model->tokenizer, conversation, time(NULL), err)) {
-        if (o->messages)
-            error_prefix(err, "%s", prompt_origin(o));
-        ok = false;
-    }
-    json_decref(conversation);
-    chat_close(chat);
-    return ok;
+    return model_open_chat(&c->chat, model, err) && read_conversation(&c->body, o, err) &&
+           (chat_encode(ids, &c->text, c->chat, model->tokenizer, c->body, time(NULL), err) ||
+            (o->messages && error_prefix(err, "%s", prompt_origin(o))));
+}
+
+void conversation_close(struct conversation *conversation)
+{
+    chat_close(conversation->chat);
+    json_decref(conversation->body);
+    buffer_close(&conversation->text);
+    *conversation = (struct conversation){0};
 }
 
 bool prompt_is_chat(const struct options *o)
@@ -139,14 +142,14 @@ bool prompt_is_chat(const struct options *o)
     return o->chat || o->system || o->messages || o->job.model.chat_template;
 }
 
-bool prompt_read(struct id_list *ids, struct buffer *chat_text, const struct model *model,
+bool prompt_read(struct id_list *ids, struct conversation *conversation, const struct model *model,
                  const struct options *o, struct error *err)
 {
     if (!!o->prompt + !!o->prompt_file + !!o->prompt_ids + !!o->messages != 1)
         return error_input(err, "give one prompt: --prompt TEXT, --prompt-file FILE, "
                                 "--prompt-ids 1,2,3 or --messages FILE");
     if (prompt_is_chat(o))
-        return read_chat(ids, chat_text, model, o, err);
+        return read_chat(ids, conversation, model, o, err);
     if (o->prompt_ids)
         return parse_ids(ids, o->prompt_ids, err);
     if (o->prompt_file)

@@ -4,10 +4,18 @@
 
 #include "launcher/options.h"
 
-/* Appends the ids of whichever prompt flag was given. --prompt-ids needs no tokenizer. A chat's
- * text, as the template renders it, goes to `chat_text` unless that is NULL. */
-MUST_CHECK bool prompt_read(struct id_list *ids, struct buffer *chat_text,
+/* What a chat's prompt was made from. It stays zeroed for any other prompt. */
+struct conversation {
+    struct chat *chat;
+    json_t *body;       /* as that of a chat request */
+    struct buffer text; /* as the template renders it */
+};
+
+/* Appends the ids of whichever prompt flag was given. --prompt-ids needs no tokenizer. Close the
+ * conversation even when this fails. */
+MUST_CHECK bool prompt_read(struct id_list *ids, struct conversation *conversation,
                             const struct model *model, const struct options *o, struct error *err);
+void conversation_close(struct conversation *conversation);
 
 bool prompt_is_chat(const struct options *o);
 

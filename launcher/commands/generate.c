@@ -7,11 +7,11 @@
 #include "base/output.h"
 #include "engine/start/model_text.h"
 #include "engine/start/rank_map.h"
-#include "launcher/args/prompt.h"
+#include "launcher/args/format.h"
 #include "launcher/commands.h"
 #include "model/builtin.h"
 #include "perf/profile/profiler.h"
-#include "text/continuation.h"
+#include "text/reply/parser.h"
 
 struct generation {
     const struct options *options;
@@ -19,11 +19,15 @@ struct generation {
     struct tokenizer *tokenizer;       /* the job's; NULL for a model that has none */
     struct generation_config settings; /* the model's, with --stop and --ignore-eos applied */
     struct id_list prompt;
+    struct conversation conversation;
+    struct format format;
     int32_t n_wanted; /* the tokens to generate if the context had no limit */
     struct request request;
     struct npy_writer logits_file;
 
     struct continuation said;
+    struct reply_parser *parser; /* keeps reasoning out of a chat's answer, if that has a format */
+    size_t n_shown;              /* bytes of the answer */
     json_t *logprobs;
     double first_token_s;
     struct profiler profiler;
@@ -44,6 +48,16 @@ static bool show(const struct generation *g, const char *text, size_t n, struct 
     return output_flush(err);
 }
 
+/* The settled text of the answer, or of the reasoning before it. */
+static struct span settled(const struct generation *g, enum part_kind kind)
+{
+    const struct reply *reply = g->parser ? reply_parser_reply(g->parser) : NULL;
+    for (int32_t i = 0; reply && i < reply->n_parts; i++)
+        if (reply->parts[i].kind == kind)
+            return span_of(&reply->parts[i].text);
+    return span_part(span_of(&g->said.text), 0, reply || kind != PART_TEXT ? 0 : g->said.n_settled);
+}
+
 static bool take_token(struct request *r, int32_t id, const struct scores *scores,
                        struct error *err)
 {
@@ -58,11 +72,14 @@ static bool take_token(struct request *r, int32_t id, const struct scores *score
             printf("%s%d", n_generated > 1 ? "," : "", id);
         return output_flush(err);
     }
-    size_t begin = g->said.n_settled;
-    if (continuation_push(&g->said, r->finish == FINISH_STOP ? -1 : id,
-                          r->finish != FINISH_NOT_YET))
+    id = r->finish == FINISH_STOP ? -1 : id;
+    if (continuation_push(&g->said, id, r->finish != FINISH_NOT_YET))
         r->finish = FINISH_STOP;
-    return show(g, g->said.text.data + begin, g->said.n_settled - begin, err);
+    if (g->parser)
+        reply_parser_push(g->parser, id, r->finish != FINISH_NOT_YET);
+    struct span answer = settled(g, PART_TEXT), fresh = span_part(answer, g->n_shown, answer.size);
+    g->n_shown = answer.size;
+    return show(g, fresh.data, fresh.size, err);
 }
 
 static int32_t count_wanted(const struct generation *g)
@@ -100,10 +117,10 @@ static bool read_settings(struct generation *g, const struct model *model, struc
     struct generation_config *settings = &g->settings;
     if (!model_open_generation(settings, model, err))
         return false;
-    if (o->ignore_eos) {
+    if (o->ignore_eos)
         id_list_close(&settings->stop_ids);
+    if (o->ignore_eos || g->format.grammar.text)
         stop_set_close(&settings->stops);
-    }
     for (int32_t i = 0; i < o->stop.n; i++)
         stop_set_add(&settings->stops, o->stop.strings[i]);
     if (g->tokenizer)
@@ -123,8 +140,9 @@ static bool prepare(struct limits *limits, const struct job *job, void *context,
     const struct model *model = &job->model;
     struct request *r = &g->request;
     g->tokenizer = model->tokenizer;
-    if (!prompt_read(&g->prompt, NULL, model, o, err) || !read_settings(g, model, err) ||
-        !fit_context(g, model, err) ||
+    if (!prompt_read(&g->prompt, &g->conversation, model, o, err) ||
+        !format_read(&g->format, &g->conversation, &g->prompt, model, o, err) ||
+        !read_settings(g, model, err) || !fit_context(g, model, err) ||
         !engine_check_ids(&model->config, g->prompt.ids, g->prompt.n, err) ||
         (o->logits_out &&
          !npy_open(&g->logits_file, o->logits_out, model->config.vocab_size, err)) ||
@@ -135,6 +153,7 @@ static bool prepare(struct limits *limits, const struct job *job, void *context,
     r->prompt = g->prompt.ids;
     r->n_prompt = g->prompt.n;
     r->stop_ids = &g->settings.stop_ids;
+    r->grammar = g->format.grammar;
     r->on_logits = o->logits_out ? write_logits : NULL;
     r->on_token = take_token;
     r->wants_scores = o->json;
@@ -149,6 +168,9 @@ static bool start_text(struct generation *g, struct error *err)
         return true;
     struct buffer prompt = {0};
     continuation_open(&g->said, &prompt, g->tokenizer, false, &g->prompt, &g->settings.stops);
+    const struct turn *turn = &g->format.asked.turn;
+    if (turn->syntax && turn->format && !turn->functions)
+        g->parser = reply_parser_open(turn, &g->said);
     bool ok = !o->echo || show(g, prompt.data, prompt.size, err);
     buffer_close(&prompt);
     return ok;
@@ -163,12 +185,15 @@ static bool print_result(struct generation *g, const struct job *job, struct err
                         : "");
         return output_flush(err) && profiler_report(&g->profiler, NULL, err);
     }
+    struct span answer = settled(g, PART_TEXT), reasoning = settled(g, PART_REASONING);
     json_t *result = json_pack(
-        "{s:o, s:o, s:o, s:O, s:s, s:O}", "prompt_ids", json_from_ids(r->prompt, r->n_prompt),
+        "{s:o, s:o, s:o, s:o*, s:O, s:s, s:O}", "prompt_ids", json_from_ids(r->prompt, r->n_prompt),
         "ids",
         json_from_ids(r->sequence.tokens.ids + r->n_prompt, r->sequence.tokens.n - r->n_prompt),
-        "text", json_text(g->said.text.data, g->said.text.size), "logprobs", g->logprobs,
-        "finish_reason", r->finish == FINISH_STOP ? "stop" : "length", "ranks", job->ranks);
+        "text", json_text(answer.data, answer.size), "reasoning",
+        reasoning.size > 0 ? json_text(reasoning.data, reasoning.size) : NULL, "logprobs",
+        g->logprobs, "finish_reason", r->finish == FINISH_LENGTH ? "length" : "stop", "ranks",
+        job->ranks);
     struct engine_stats stats = engine_stats(&job->engine);
     json_object_update_new(result,
                            json_pack("{s:I, s:I}", "draft_tokens", (json_int_t)stats.n_drafted,
@@ -184,6 +209,10 @@ static void log_outcome(const struct generation *g, int32_t context, double star
     int32_t n_generated = r->sequence.tokens.n - r->n_prompt;
     if (r->finish == FINISH_LENGTH && n_generated < g->n_wanted)
         log_warning("the text ended because the context of %d tokens is full", context);
+    else if (r->finish == FINISH_LENGTH && g->format.grammar.text)
+        log_warning("the text was cut off after %d tokens, so it may not fit its format; raise "
+                    "--max-tokens",
+                    n_generated);
     if (n_generated > 1 && !g->is_demo)
         log_info("%d prompt tokens at %.0f a second, then %d tokens at %.1f a second", r->n_prompt,
                  r->n_prompt / (g->first_token_s - start_s), n_generated,
@@ -203,6 +232,10 @@ static bool run(struct job *job, void *context, struct error *err)
     if (!start_text(g, err) || !engine_add(&job->engine, &g->request, err) ||
         !engine_run(&job->engine, err))
         return false;
+    if (g->request.finish == FINISH_GRAMMAR_FAILED) {
+        *err = *g->request.grammar_failure;
+        return turn_request_blame(&g->format.asked, err);
+    }
     double end_s = clock_seconds();
     profiler_stop(&g->profiler);
     if ((g->options->logits_out && !npy_publish(&g->logits_file, err)) ||
@@ -221,7 +254,8 @@ static bool run(struct job *job, void *context, struct error *err)
 
 static unsigned text_uses(const struct options *o)
 {
-    bool reads_text = o->prompt || o->prompt_file || o->messages || o->stop.n > 0;
+    bool reads_text =
+        o->prompt || o->prompt_file || o->messages || o->stop.n > 0 || format_is_given(o);
     return USES_GENERATION_CONFIG | (reads_text ? USES_TOKENIZER : 0) |
            (prompt_is_chat(o) ? USES_CHAT_TEMPLATE : 0);
 }
@@ -233,7 +267,10 @@ static bool generate(const struct options *o, bool is_demo, struct comm *comm, s
     bool ok = profiler_run_job(&g.profiler, &o->job, comm,
                                &(struct job_work){text_uses(o), is_demo, prepare, run, &g}, err);
     json_decref(g.logprobs);
+    reply_parser_close(g.parser);
     continuation_close(&g.said);
+    format_close(&g.format);
+    conversation_close(&g.conversation);
     npy_close(&g.logits_file);
     request_close(&g.request);
     generation_config_close(&g.settings);

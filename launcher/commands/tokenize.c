@@ -39,13 +39,13 @@ bool command_tokenize(const struct options *o, struct error *err)
     struct model m = {&o->job.model};
     unsigned uses = USES_TOKENIZER | (prompt_is_chat(o) ? USES_CHAT_TEMPLATE : 0);
     struct id_list ids = {0};
-    struct buffer text = {0};
+    struct conversation c = {0};
     bool ok = model_find_source(&m, model_text_needs(m.settings, uses), err) &&
               model_open_tokenizer(&m.tokenizer, m.source, true, err) &&
-              prompt_read(&ids, &text, &m, o, err) &&
-              (prompt_is_chat(o) || decode(&text, m.tokenizer, &ids, err)) &&
-              print_result(o, &ids, &text, err);
-    buffer_close(&text);
+              prompt_read(&ids, &c, &m, o, err) &&
+              (prompt_is_chat(o) || decode(&c.text, m.tokenizer, &ids, err)) &&
+              print_result(o, &ids, &c.text, err);
+    conversation_close(&c);
     id_list_close(&ids);
     model_close(&m);
     return ok;

@@ -22,7 +22,9 @@ enum scope { SCOPE_COMPLETION, SCOPE_CHAT, SCOPE_ALL };
 
 static bool is_in_scope(const char *name, enum scope scope)
 {
-    if (strcmp(name, SETTING_TEMPLATE) == 0 || strcmp(name, SETTING_TOOL_TEMPLATE) == 0)
+    static const char *const of_chat[] = {SETTING_TEMPLATE, SETTING_TOOL_TEMPLATE,
+                                          SETTING_TOOL_PARSER, SETTING_REASONING_PARSER, NULL};
+    if (json_key_is_among(name, of_chat))
         return scope != SCOPE_COMPLETION;
     return scope == SCOPE_ALL || strcmp(name, SETTING_CONTEXT) != 0;
 }

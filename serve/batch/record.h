@@ -9,10 +9,12 @@
 #include "serve/batch/result.h"
 
 /* The settings that do not bear on every answer. Raising the context length changes no token, and
- * only chat uses the templates. */
+ * only chat uses the templates and the parsers. */
 #define SETTING_CONTEXT "context length"
 #define SETTING_TEMPLATE "chat template"
 #define SETTING_TOOL_TEMPLATE "template for tools"
+#define SETTING_TOOL_PARSER "--tool-call-parser"
+#define SETTING_REASONING_PARSER "--reasoning-parser"
 
 /* A run's settings, as objects of strings. */
 struct batch_settings {

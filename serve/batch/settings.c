@@ -126,7 +126,7 @@ static bool can_apply_generation_config(const struct model *m)
     return ok;
 }
 
-/* Version 1 of the record had neither "KV exponents" nor "sampling defaults". It passed over
+/* Version 1 of the record had no parsers, "KV exponents" or "sampling defaults". It passed over
  * generation settings that are now refused, and such a batch can go on only without the model's
  * settings. */
 bool batch_settings_collect(struct batch_settings *settings, const struct model *m,
@@ -136,6 +136,12 @@ bool batch_settings_collect(struct batch_settings *settings, const struct model 
     json_t *now = json_object();
     bool ok = collect(now, m, service, err);
     *settings = (struct batch_settings){now, json_copy(now)};
+    if (service->given_parsers.tool_calls)
+        json_object_set_new(now, SETTING_TOOL_PARSER,
+                            json_string(service->given_parsers.tool_calls));
+    if (service->syntax && reply_syntax_names(service->syntax).reasoning)
+        json_object_set_new(now, SETTING_REASONING_PARSER,
+                            json_string(reply_syntax_names(service->syntax).reasoning));
     if (m->kv_type == DTYPE_FP8 && !m->kv_scales.are_fixed)
         json_object_set_new(now, "KV exponents", json_string("by token"));
     if (m->settings->no_generation_config) {

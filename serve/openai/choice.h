@@ -26,6 +26,7 @@ struct completion_choice {
     /* Filled by the engine thread, if the request asks for logprobs. Rows past `tokens` are not
      * part of the choice. */
     struct logprob_table scores;
+    struct error *grammar_failure; /* likewise, before its end is recorded */
 
     /* For the engine thread alone. */
     struct request request;

@@ -1,5 +1,5 @@
-/* A completion or chat request as it runs, with one engine request for each of its choices. The
- * server and the batch runner share it.
+/* A request for a completion, a chat or a response as it runs, with one engine request for each of
+ * its choices. The server and the batch runner share it.
  *
  *     struct completion *c = memory_zeroed(1, sizeof *c);
  *     if (!params_read(&c->params, ..., &failure)) answer with api_failure_json(&failure)
@@ -41,6 +41,7 @@ struct completion {
 
     enum completion_outcome outcome;
     struct usage usage;
+    const struct error *grammar_failure; /* a choice's, if that is why it failed */
 
     const struct service *service;
     struct completion_choice *choices;
@@ -52,9 +53,9 @@ struct completion {
 void completion_open(struct completion *c, const struct service *service);
 
 /* Appends the whole reply to `out`, as JSON on one line, or appends nothing and fails with status
- * 500 (the model gave NaN) or 503 (cancelled). Any thread may call it after on_done. A reply may
- * take hundreds of megabytes, so write it where it is to stay, and close the completion before
- * copying it. */
+ * 400 (its grammar failed), 500 (the model gave NaN) or 503 (cancelled). Any thread may call it
+ * after on_done. A reply may take hundreds of megabytes, so write it where it is to stay, and close
+ * the completion before copying it. */
 MUST_CHECK bool completion_write_reply(struct buffer *out, const struct completion *c,
                                        struct api_failure *failure);
 

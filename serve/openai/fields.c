@@ -4,7 +4,7 @@
 
 #include "base/json.h"
 #include "base/range.h"
-#include "text/chat/chat.h"
+#include "text/grammar/output_format.h"
 
 /* clang-format off */
 static const char *const common[] = {
@@ -13,16 +13,17 @@ static const char *const common[] = {
     "presence_penalty", "frequency_penalty", "repetition_penalty", "allowed_token_ids",
     "stop", "stop_token_ids", "ignore_eos", "add_special_tokens", "skip_special_tokens", NULL};
 static const char *const of_completions[] = {"prompt", "echo", NULL};
-static const char *const of_chat[] = {"top_logprobs", NULL};
+static const char *const of_chat[] = {"top_logprobs", "include_reasoning", NULL};
 static const char *const of_scope[] = {
     "user", "safety_identifier", "prompt_cache_key", "cache_salt", NULL};
 
 /* Fields that are ignored: labels, and hints that could change only the speed. */
 static const char *const without_effect[] = {
     "metadata", "store", "service_tier", "request_id", "parallel_tool_calls", "prediction",
-    "prompt_cache_retention", "prompt_cache_options", "cache_prompt", NULL};
+    "prompt_cache_retention", "prompt_cache_options", "cache_prompt", "guided_decoding_backend",
+    NULL};
 
-static const char NO_FUNCTIONS[] = "functions cannot be called";
+static const char NO_FUNCTIONS[] = "functions must be given as \"tools\"";
 static const char NO_AUDIO[] = "the model gives only text";
 static const char NO_BEAMS[] = "there is no beam search";
 
@@ -32,10 +33,8 @@ static const struct {
 } unimplemented[] = {
     {"suffix", "\"\"", "text is not inserted, except by the model's own tokens for it in the prompt"},
     {"echo", "false", "only a completion can repeat its prompt"},
-    {"response_format", "{\"type\": \"text\"}", "the output cannot be held to a format"},
     {"functions", "[]", NO_FUNCTIONS}, {"function_call", "\"none\"", NO_FUNCTIONS},
     {"modalities", "[\"text\"]", NO_AUDIO}, {"audio", NULL, NO_AUDIO},
-    {"reasoning_effort", NULL, "a model's own switch for reasoning goes in \"chat_template_kwargs\""},
     {"verbosity", "\"medium\"", "only a message can ask the model for more or fewer words"},
     {"web_search_options", NULL, "the model cannot search the web"},
     {"moderation", NULL, "there is no model for moderation"},
@@ -78,9 +77,11 @@ static bool check_names(const json_t *body, const char *const *const *lists, str
 
 bool fields_check(const json_t *body, enum api_route route, struct error *err)
 {
-    const char *const *completions[] = {common, of_scope, without_effect, of_completions, NULL};
-    const char *const *chat[] = {common, of_scope, without_effect, of_chat, chat_fields, NULL};
-    return check_names(body, route == ROUTE_CHAT ? chat : completions, err);
+    const char *const *completions[] = {common,         output_format_fields, of_scope,
+                                        without_effect, of_completions,       NULL};
+    const char *const *chat[] = {common,  output_format_fields, of_scope,    without_effect,
+                                 of_chat, chat_fields,          turn_fields, NULL};
+    return check_names(body, route == ROUTE_COMPLETIONS ? completions : chat, err);
 }
 
 bool fields_check_among(const json_t *body, const char *const *names, const char *const *more_names,

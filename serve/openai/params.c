@@ -12,6 +12,7 @@
 #include "engine/sampling_json.h"
 #include "serve/openai/fields.h"
 #include "serve/openai/prompts.h"
+#include "serve/openai/responses/request.h"
 #include "text/continuation.h"
 
 enum { MAX_SAMPLES = 128, MAX_STOP_TOKENS = 1024 };
@@ -86,7 +87,8 @@ static bool read_allowed(struct completion_params *params, const json_t *body,
                                      "the start of a reply; add another id");
 }
 
-/* A request's stop strings and stop ids are added to the model's own. */
+/* A request's stop strings and stop ids are added to the model's own. The model's strings are left
+ * out under a grammar, whose text they could cut short. */
 static bool read_stops(struct completion_params *params, const json_t *body,
                        const struct service *service, struct error *err)
 {
@@ -101,7 +103,7 @@ static bool read_stops(struct completion_params *params, const json_t *body,
         return false;
     for (int32_t i = 0; !ignores_eos && i < model->stop_ids.n; i++)
         id_list_push(&params->stop_ids, model->stop_ids.ids[i]);
-    for (int32_t i = 0; !ignores_eos && i < model->stops.n; i++)
+    for (int32_t i = 0; !ignores_eos && !params->grammar.text && i < model->stops.n; i++)
         stop_set_add(&params->stops, model->stops.strings[i].text);
     continuation_stop_ids(&params->stop_ids, service->tokenizer, &params->stops);
     return !given || prompts_read_ids(&params->stop_ids, given, "stop_token_ids", service, err);
@@ -155,15 +157,17 @@ static bool read_reply_form(struct completion_params *params, const json_t *body
                             const struct service *service, struct error *err)
 {
     const char *model = NULL;
-    bool skips_special = true;
+    bool skips_special = true, shows_reasoning = true;
     bool ok = json_get_string(&model, body, "model", JSON_OPTIONAL, err) &&
               read_samples(params, body, err) &&
               json_get_bool(&params->echoes, body, "echo", JSON_OPTIONAL, err) &&
               json_get_bool(&params->shows_ids, body, "return_token_ids", JSON_OPTIONAL, err) &&
               json_get_bool(&skips_special, body, "skip_special_tokens", JSON_OPTIONAL, err) &&
+              json_get_bool(&shows_reasoning, body, "include_reasoning", JSON_OPTIONAL, err) &&
               read_logprobs(params, body, err) && read_streaming(params, body, err);
     params->n_top = min_i32(params->n_top, service->config->vocab_size);
     params->keeps_special = !skips_special;
+    params->hides_reasoning = !shows_reasoning;
     return ok;
 }
 
@@ -192,7 +196,7 @@ static bool refuse_length(int32_t n_prompt, struct token_limit asked, const char
 
 static const char *prompt_field(const struct completion_params *params)
 {
-    return params->route == ROUTE_CHAT ? "messages" : "prompt";
+    return params->route == ROUTE_COMPLETIONS ? "prompt" : "messages";
 }
 
 /* The default for "max_tokens". A model's max_length does not count, because it would leave only a
@@ -203,7 +207,7 @@ static int32_t usual_tokens(const struct request_origin *origin, const struct se
         return origin->usual_tokens;
     if (service->generation.max_new_tokens > 0)
         return service->generation.max_new_tokens;
-    return origin->route == ROUTE_CHAT ? INT32_MAX : USUAL_COMPLETION_TOKENS;
+    return origin->route == ROUTE_COMPLETIONS ? USUAL_COMPLETION_TOKENS : INT32_MAX;
 }
 
 static bool fit_prompt(struct encoded_prompt *p, struct token_limit asked, int32_t n_usual,
@@ -251,37 +255,78 @@ static bool fit_prompts(struct completion_params *params, const json_t *body, in
                        n_logprobs, MAX_LOGPROBS, asked.field);
 }
 
-bool params_read(struct completion_params *params, const json_t *body,
-                 const struct request_origin *origin, const struct service *service,
-                 struct tokenizer *encoder, struct api_failure *failure)
+static bool read_turn(struct completion_params *params, const json_t *body,
+                      const struct service *service, struct error *err)
 {
-    const char *lead = origin->route == ROUTE_CHAT ? "chatcmpl" : "cmpl";
-    *params = (struct completion_params){.route = origin->route,
-                                         .id = json_sprintf("%s-%s", lead, origin->id),
-                                         .created = origin->now,
-                                         .scope = fields_scope(body, origin->caller),
-                                         .n_samples = 1,
-                                         .sampling = service->generation.sampling};
-    params->sampling.seed = origin->seed;
-    *failure = (struct api_failure){.status = 400};
+    const struct reply_syntax *syntax = params->route == ROUTE_COMPLETIONS ? NULL : service->syntax;
+    return turn_request_read(&params->asked, body, syntax, &params->prompts->ids, err) &&
+           (grammar_source_make(&params->grammar, &params->asked.grammar, &service->token_table,
+                                params->scope, err) ||
+            turn_request_blame(&params->asked, err));
+}
+
+static bool read_body(struct completion_params *params, const json_t *body,
+                      const struct request_origin *origin, const struct service *service,
+                      struct tokenizer *encoder, struct api_failure *failure)
+{
     struct error *err = &failure->cause;
+    params->scope = fields_scope(body, origin->caller);
     bool ok = fields_check(body, params->route, err) &&
               read_reply_form(params, body, service, err) &&
               sampling_read_cuts(&params->sampling, body, err) &&
               sampling_read_penalties(&params->sampling, body, err) &&
               read_seed(&params->sampling.seed, body, err) &&
               read_biases(params, body, service->config->vocab_size, err) &&
-              read_allowed(params, body, service, err) && read_stops(params, body, service, err) &&
+              read_allowed(params, body, service, err) &&
               prompts_read(params, body, service, encoder, err) &&
+              read_turn(params, body, service, err) && read_stops(params, body, service, err) &&
               fit_prompts(params, body, usual_tokens(origin, service), service, failure);
-    if (!ok) {
-        /* A field that lies deeper in the body is no `param`, but a missing prompt is one. */
-        if (*err->field &&
-            (json_object_get(body, err->field) || strcmp(err->field, prompt_field(params)) == 0))
-            api_blame(failure, err->field);
-        params_close(params);
-    }
+    /* A field that lies deeper in the body is no `param`, but a missing prompt is one. */
+    if (!ok && *err->field &&
+        (json_object_get(body, err->field) || strcmp(err->field, prompt_field(params)) == 0))
+        api_blame(failure, err->field);
     return ok;
+}
+
+/* A response is read as the chat that it stands for. */
+bool params_read(struct completion_params *params, const json_t *body,
+                 const struct request_origin *origin, const struct service *service,
+                 struct tokenizer *encoder, struct api_failure *failure)
+{
+    static const char *const leads[] = {
+        [ROUTE_COMPLETIONS] = "cmpl-", [ROUTE_CHAT] = "chatcmpl-", [ROUTE_RESPONSES] = "resp_"};
+    *params =
+        (struct completion_params){.route = origin->route,
+                                   .id = json_sprintf("%s%s", leads[origin->route], origin->id),
+                                   .created = origin->now,
+                                   .n_samples = 1,
+                                   .sampling = service->generation.sampling};
+    params->sampling.seed = origin->seed;
+    *failure = (struct api_failure){.status = 400};
+    json_t *chat = NULL;
+    bool is_response = origin->route == ROUTE_RESPONSES;
+    bool ok = !is_response || responses_to_chat(&chat, &params->echoed, body, &failure->cause) ||
+              api_blame(failure, failure->cause.field);
+    if (ok && !read_body(params, is_response ? chat : body, origin, service, encoder, failure)) {
+        if (is_response)
+            responses_rename_failure(failure);
+        ok = false;
+    }
+    json_decref(chat);
+    if (!ok)
+        params_close(params);
+    return ok;
+}
+
+bool params_blame_grammar(struct api_failure *failure, const struct completion_params *params,
+                          const struct error *err)
+{
+    *failure = (struct api_failure){err->kind == ERROR_INPUT ? 400 : 500, .cause = *err};
+    turn_request_blame(&params->asked, &failure->cause);
+    api_blame(failure, failure->cause.field);
+    if (params->route == ROUTE_RESPONSES)
+        responses_rename_failure(failure);
+    return false;
 }
 
 void params_close(struct completion_params *params)
@@ -295,6 +340,8 @@ void params_close(struct completion_params *params)
     free(params->biases);
     id_list_close(&params->allowed_ids);
     id_list_close(&params->stop_ids);
+    turn_request_close(&params->asked);
+    json_decref(params->echoed);
     json_decref(params->id);
     *params = (struct completion_params){0};
 }

@@ -18,20 +18,6 @@ bool prompts_read_ids(struct id_list *ids, const json_t *array, const char *name
            error_field(err, name, "is %s, but must be a list of token ids", json_brief(array).text);
 }
 
-/* A client of the API that offers tools expects their calls to be picked out of the text, which we
- * cannot do. chat_encode() only writes a prompt, so it takes tools that this check refuses. */
-static bool check_tool_choice(const json_t *body, struct error *err)
-{
-    const json_t *tools = json_member(body, "tools"), *choice = json_member(body, "tool_choice");
-    bool offers_none = !tools || (json_is_array(tools) && json_array_size(tools) == 0);
-    if (json_is_text(choice, "none") || (offers_none && (!choice || json_is_text(choice, "auto"))))
-        return true;
-    return error_field(
-        err, offers_none ? "tool_choice" : "tools",
-        "asks for tool calls, which are not supported; with \"tool_choice\": "
-        "\"none\" a template that has tools shows them, and the reply comes as text");
-}
-
 bool prompts_encode_chat(struct id_list *ids, const json_t *body, time_t now,
                          const struct service *service, struct tokenizer *encoder,
                          struct error *err)
@@ -40,8 +26,7 @@ bool prompts_encode_chat(struct id_list *ids, const json_t *body, time_t now,
         return error_template(err,
                               "the model has no chat template that works, as the job's log says; "
                               "start it with --chat-template FILE, or use /v1/completions");
-    bool ok = check_tool_choice(body, err) &&
-              chat_encode(ids, NULL, service->chat, encoder, body, now, err);
+    bool ok = chat_encode(ids, NULL, service->chat, encoder, body, now, err);
     if (!ok && !*err->field)
         error_name_field(err, "messages", ": ");
     return ok;

@@ -1,6 +1,7 @@
 #include "serve/openai/reply.h"
 
 #include "serve/openai/json_writer.h"
+#include "serve/openai/message.h"
 
 static size_t count_characters(const char *text, size_t n)
 {
@@ -41,7 +42,7 @@ static void echo_prompt(struct buffer *text, struct id_list *offsets,
     buffer_append(text, given, size);
 }
 
-/* Appends the text since the mark, and moves the mark. For a completion with logprobs, `offsets`
+/* Appends a completion's text since the mark, and moves the mark. With logprobs, `offsets`
  * gets each new token's place in the whole text, in characters. A token that starts inside what
  * may yet be a stop string has no place so far, and waits for a later chunk. */
 static void take_text(struct buffer *text, struct id_list *offsets, struct choice_mark *mark,
@@ -52,8 +53,7 @@ static void take_text(struct buffer *text, struct id_list *offsets, struct choic
     const struct continuation *output = &choice->output;
     if (mark->n_tokens == 0 && params->echoes)
         echo_prompt(text, offsets, choice);
-    bool has_offsets = params->has_logprobs && params->route == ROUTE_COMPLETIONS;
-    int32_t end = has_offsets ? max_i32(mark->n_tokens, n_prompt) : choice->tokens.n;
+    int32_t end = params->has_logprobs ? max_i32(mark->n_tokens, n_prompt) : choice->tokens.n;
     size_t at = mark->n_bytes,
            offset = mark->n_characters + count_characters(text->data, text->size);
     for (; end < choice->tokens.n; end++) {
@@ -80,6 +80,16 @@ static void write_ids(struct buffer *out, const struct completion_choice *choice
     write_integers(out, ",\"token_ids\":", choice->tokens.ids + begin, positions.end - begin);
 }
 
+/* As in OpenAI's replies, a call that the request named ends with "stop". */
+static const char *finish_json(const struct completion_choice *choice)
+{
+    if (choice->finish != FINISH_STOP)
+        return choice->finish == FINISH_LENGTH ? "\"length\"" : "null";
+    bool chose_calls = choice->parser && reply_parser_reply(choice->parser)->n_calls > 0 &&
+                       !choice->completion->params.asked.names_function;
+    return chose_calls ? "\"tool_calls\"" : "\"stop\"";
+}
+
 /* Writes what a choice has gained since the mark, and moves the mark. */
 static void write_choice(struct buffer *out, struct choice_mark *mark,
                          const struct completion_choice *choice, bool is_chunk)
@@ -88,16 +98,14 @@ static void write_choice(struct buffer *out, struct choice_mark *mark,
     int32_t n_sent = mark->n_tokens;
     struct buffer text = {0};
     struct id_list offsets = {0};
-    take_text(&text, &offsets, mark, choice);
-
-    json_t *content = json_stringn(text.data, text.size);
     buffer_format(out, "{\"index\":%d", (int)(choice - choice->completion->choices));
-    if (params->route == ROUTE_CHAT)
-        write_value(
-            out, is_chunk ? ",\"delta\":" : ",\"message\":",
-            json_pack("{s:s*, s:o}", "role", n_sent == 0 ? "assistant" : NULL, "content", content));
-    else
-        write_value(out, ",\"text\":", content);
+    if (params->route == ROUTE_CHAT) {
+        write_value(out, is_chunk ? ",\"delta\":" : ",\"message\":",
+                    message_take_new(mark, choice, is_chunk));
+    } else {
+        take_text(&text, &offsets, mark, choice);
+        write_value(out, ",\"text\":", json_stringn(text.data, text.size));
+    }
 
     struct range scored = {max_i32(n_sent, choice->scores.positions.begin), mark->n_tokens};
     buffer_format(out, ",\"logprobs\":%s", params->has_logprobs ? "" : "null");
@@ -106,10 +114,7 @@ static void write_choice(struct buffer *out, struct choice_mark *mark,
     else if (params->has_logprobs)
         logprobs_write_completion(out, &choice->scores, scored, offsets.ids);
 
-    buffer_format(out, ",\"finish_reason\":%s",
-                  choice->finish == FINISH_STOP     ? "\"stop\""
-                  : choice->finish == FINISH_LENGTH ? "\"length\""
-                                                    : "null");
+    buffer_format(out, ",\"finish_reason\":%s", finish_json(choice));
     if (params->shows_ids)
         write_ids(out, choice, (struct range){n_sent, mark->n_tokens});
     buffer_append(out, "}", 1);
@@ -133,12 +138,18 @@ static void write_head(struct buffer *out, const struct completion *c, bool is_c
 }
 
 /* The usage leaves out the count of cached tokens, so that no reply depends on other requests. */
-static void write_usage_tail(struct buffer *out, const struct usage *u)
+static void write_usage_tail(struct buffer *out, const struct completion *c)
 {
+    const struct usage *u = &c->usage;
+    bool may_reason =
+        c->params.route == ROUTE_CHAT && reply_syntax_names(c->service->syntax).reasoning;
     write_value(out, "],\"usage\":",
-                json_pack("{s:I, s:I, s:I}", "prompt_tokens", (json_int_t)u->n_prompt,
+                json_pack("{s:I, s:I, s:I, s:o*}", "prompt_tokens", (json_int_t)u->n_prompt,
                           "completion_tokens", (json_int_t)u->n_generated, "total_tokens",
-                          (json_int_t)u->n_prompt + u->n_generated));
+                          (json_int_t)u->n_prompt + u->n_generated, "completion_tokens_details",
+                          may_reason
+                              ? json_pack("{s:I}", "reasoning_tokens", (json_int_t)u->n_reasoning)
+                              : NULL));
     buffer_append(out, "}", 1);
 }
 
@@ -149,7 +160,7 @@ void reply_write_whole(struct buffer *out, const struct completion *c)
         buffer_append(out, ",", i > 0);
         write_choice(out, &(struct choice_mark){0}, &c->choices[i], false);
     }
-    write_usage_tail(out, &c->usage);
+    write_usage_tail(out, c);
 }
 
 void reply_write_chunk(struct buffer *out, struct completion_choice *choice)
@@ -162,5 +173,5 @@ void reply_write_chunk(struct buffer *out, struct completion_choice *choice)
 void reply_write_usage_chunk(struct buffer *out, const struct completion *c)
 {
     write_head(out, c, true);
-    write_usage_tail(out, &c->usage);
+    write_usage_tail(out, c);
 }

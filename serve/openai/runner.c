@@ -153,8 +153,11 @@ static void stop_running(struct completion_choice *choice)
 
 static void record_end(struct request *request)
 {
-    record(request->context, -1);
-    stop_running(request->context);
+    struct completion_choice *choice = request->context;
+    choice->grammar_failure = request->grammar_failure;
+    request->grammar_failure = NULL;
+    record(choice, -1);
+    stop_running(choice);
     request_close(request);
 }
 
