@@ -62,7 +62,10 @@ static bool open_chat(struct service *s, const struct model *m, struct error *er
     struct parser_names found = reply_syntax_names(s->syntax);
     log_info("the parser of tool calls is %s, and that of reasoning is %s%s",
              found.tool_calls ? found.tool_calls : "none",
-             found.reasoning ? found.reasoning : "none", "");
+             found.reasoning ? found.reasoning : "none",
+             chat_describes_tools(s->chat)
+                 ? "; the template has no place for tools, so a system message describes them"
+                 : "");
     return true;
 }
 

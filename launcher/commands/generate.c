@@ -12,6 +12,7 @@
 #include "model/builtin.h"
 #include "perf/profile/profiler.h"
 #include "text/reply/parser.h"
+#include "text/tokenizer/span.h"
 
 struct generation {
     const struct options *options;

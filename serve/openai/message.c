@@ -1,6 +1,7 @@
 #include "serve/openai/message.h"
 
 #include "base/json.h"
+#include "text/tokenizer/span.h"
 
 /* Clients join a call's pieces by their index, so its id and name are sent only once. */
 static json_t *call_piece(const struct completion_choice *choice, int32_t index, const char *name,

@@ -87,7 +87,8 @@ static void test_no_flag_shadows_another(void)
 static bool reads_as_1_20_3(const char *text)
 {
     struct id_list ids = {0};
-    bool ok = prompt_read(&ids, NULL, NULL, &(struct options){.prompt_ids = text}, &err) &&
+    bool ok = prompt_read(&ids, &(struct conversation){0}, NULL,
+                          &(struct options){.prompt_ids = text}, &err) &&
               ids.n == 3 && ids.ids[0] == 1 && ids.ids[1] == 20 && ids.ids[2] == 3;
     id_list_close(&ids);
     return ok;

@@ -31,11 +31,11 @@ static json_t *finish_lark(struct buffer *lark)
 }
 
 /* Slashes and control characters are spelt by their codes, so that none can end the literal. A
- * last backslash escapes the closing bracket, which makes the regex as invalid as it was. */
+ * last backslash escapes the closing slash, which leaves the grammar as invalid as the regex. */
 json_t *grammar_of_regex(struct span regex)
 {
     struct buffer lark = {0};
-    buffer_format(&lark, "start: /(?:");
+    buffer_format(&lark, "start: /%s", regex.size == 0 ? "()" : "");
     for (size_t i = 0; i < regex.size; i++) {
         bool is_escaped = regex.data[i] == '\\' && i + 1 < regex.size;
         uint8_t byte = (uint8_t)regex.data[i += is_escaped];
@@ -44,7 +44,7 @@ json_t *grammar_of_regex(struct span regex)
         else
             buffer_format(&lark, "%s%c", is_escaped ? "\\" : "", byte);
     }
-    buffer_format(&lark, ")/");
+    buffer_format(&lark, "/");
     return finish_lark(&lark);
 }
 

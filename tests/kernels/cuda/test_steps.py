@@ -1,4 +1,6 @@
-"""Overlapped steps and drafts on simulated GPUs, and what a sampled step costs the host."""
+"""Overlapped steps, drafts and grammars on simulated GPUs, and what a sampled step costs the host."""
+
+import re
 
 import pytest
 from support import drafting, product, serving, simulated
@@ -10,12 +12,14 @@ SMALL = ("--max-model-len", 32, "--max-num-seqs", 3)
 
 # The biases leave so few likely tokens that n-grams recur. Every sequence crosses a page's end.
 FEW = {"max_tokens": 12, "logprobs": 2, "ignore_eos": True, "logit_bias": {"70": 9, "71": 9}}
+PATTERN = "(ef|fe){2}[0-9](ef|fe){3}"
 REQUESTS = [
     request(
         "greedy", [70, 71, 70, 70, 71] * 2, **FEW, frequency_penalty=0.3, repetition_penalty=1.1
     ),
     request("seeded", [71, 70, 70] * 3, **FEW, temperature=1, top_k=3, top_p=0.9, seed=1),
     request("stopped", [70, 71] * 4, **FEW, temperature=2, seed=2, presence_penalty=1, stop="ee"),
+    request("held", [70, 71, 70] * 3, **FEW, temperature=1, seed=3, guided_regex=PATTERN),
 ]
 
 
@@ -35,6 +39,7 @@ def plain(tmp_path_factory, toy):
     batch.run(*SMALL, *PLAIN, **ON_GPUS)
     answers = batch.answers()
     assert {choices[0]["finish_reason"] for choices in answers.values()} == {"stop", "length"}
+    assert re.fullmatch(PATTERN, answers["held"][0]["text"])
     return answers
 
 

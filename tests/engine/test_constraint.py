@@ -1,0 +1,85 @@
+"""Grammars hold, and their replies depend on no layout, batch, draft or overlap."""
+
+import json
+
+import pytest
+from support import drafting, formats, serving
+from support.batches import Batch, request
+
+PLAIN = ("--speculate", "off", "--no-async-scheduling")
+# Each letter may be any of many rules, so the parser passes its limit a few letters in.
+AMBIGUOUS = 'start: "Tom " e\ne: ' + " | ".join(["e e e e", "e e e", "e e", "/[a-z]/"])
+REQUESTS = [
+    *formats.requests(),
+    request("refused", structured_outputs={"json": {"type": "array", "uniqueItems": True}}),
+    request("ambiguous", max_tokens=400, ignore_eos=True, structured_outputs={"grammar": AMBIGUOUS}),
+]
+
+
+@pytest.fixture(scope="module")
+def draft(tmp_path_factory):
+    return drafting.write_draft_model(tmp_path_factory.mktemp("draft") / "model")
+
+
+@pytest.fixture(scope="module")
+def plain(tmp_path_factory):
+    batch = Batch(tmp_path_factory.mktemp("plain"), REQUESTS)
+    batch.run(*PLAIN, "--max-num-seqs", 1)
+    return batch.answers()
+
+
+def test_each_reply_is_in_its_language_or_is_an_error(plain):
+    formats.check(plain)
+    assert "uniqueItems" in plain["refused"]["message"]
+    assert "cannot be followed after" in plain["ambiguous"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "dp", "tp", "pp"),
+    [
+        ("plain", 1, 1, 1),
+        ("plain", 1, 1, 3),
+        ("overlap", 1, 1, 1),
+        ("overlap", 1, 3, 1),
+        ("ngrams", 1, 1, 1),
+        ("ngrams", 1, 2, 2),
+        ("ngrams", 3, 1, 1),
+        ("model", 1, 1, 2),
+        ("both", 2, 2, 1),
+    ],
+)
+def test_no_reply_changes_on_any_layout(tmp_path, plain, draft, kind, dp, tp, pp):
+    flags = {
+        "plain": (*PLAIN, "--max-num-batched-tokens", 16),
+        "overlap": ("--speculate", "off", "--async-scheduling"),
+        "ngrams": ("--draft-tokens", 5),
+        "model": ("--speculate", "off", "--draft-model", draft, "--draft-tokens", 3),
+        "both": ("--draft-model", draft, "--draft-tokens", 15, "--async-scheduling"),
+    }[kind]
+    batch = Batch(tmp_path, REQUESTS)
+    summary = batch.run(*flags, "--dp", dp, "--tp", tp, "--pp", pp, ranks=dp * tp * pp)
+    assert batch.answers() == plain
+    assert kind in ("plain", "overlap") or 20 < summary["accepted_tokens"] < summary["draft_tokens"]
+
+
+@pytest.mark.parametrize("flags", [("--draft-tokens", 4), ("--async-scheduling",)], ids=str)
+def test_a_crowd_that_is_preempted_keeps_its_replies(flags):
+    """It has enough rows for several threads to make their masks."""
+    body = {"prompt": "Tom", "n": 40, "max_tokens": 120, "seed": 1, "logprobs": 0}
+    body["structured_outputs"] = {"regex": formats.CAKES}
+    with serving.serve(*PLAIN, "--max-num-seqs", 1) as server:
+        want = server.complete(**body)["choices"]
+    with serving.serve(*flags, "--kv-cache-tokens", 1024) as server:
+        assert server.complete(**body)["choices"] == want
+        assert server.metrics()["preemptions_total"] > 0
+    assert len({choice["text"] for choice in want}) > 10
+
+
+def test_logprobs_stay_the_models_own():
+    with serving.serve() as server:
+        body = {"prompt": [0, 70], "logprobs": 0, "return_token_ids": True}
+        [got] = server.complete(**body, max_tokens=200, guided_json=formats.PERSON)["choices"]
+        body["prompt"] += got["token_ids"]
+        [scored] = server.complete(**body, max_tokens=0, echo=True)["choices"]
+    assert json.loads(got["text"])["pets"]
+    assert got["logprobs"]["token_logprobs"] == scored["logprobs"]["token_logprobs"][2:]
