@@ -4,6 +4,7 @@ import itertools
 import json
 import random
 import resource
+import string
 
 import pytest
 from support import chats, launch, product
@@ -148,6 +149,19 @@ def test_json_with_long_strings_stays_within_the_limits_of_a_real_vocabulary(fol
     grammars = [JSON.replace("CHARS", f"chars ::= {form}") for form in forms]
     texts = [*valid, '{"a": 01}', '["\n"]', "[1,]"]
     assert follow(grammars, texts, test_data / "checkpoints" / model) == [set(valid)] * 3
+
+
+def test_a_choice_of_many_characters_stays_within_those_limits(follow, test_data):
+    letters = " | ".join(f'"{c}"' for c in string.ascii_letters)
+    grammar = f'root ::= (letter | [0-9] | " " | "(" root ")")*\nletter ::= {letters}'
+    text = "The fox (a quick one) jumps over 12 lazy dogs"
+    assert follow([grammar], [text, text + ")"], test_data / "checkpoints/llama-3-8b") == [{text}]
+
+
+def test_a_long_chain_of_choices_keeps_its_language(follow):
+    chain = "".join(f'r{i} ::= r{i + 1} | "{i % 10}"\n' for i in range(60))
+    grammar = f'root ::= "(" root ")" | r0\n{chain}r60 ::= "a"'
+    assert follow([grammar], ["(a)", "7", "aa", ""]) == [{"(a)", "7"}]
 
 
 def test_a_rule_that_ends_in_itself_may_go_round_many_times(follow):
