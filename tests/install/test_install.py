@@ -13,6 +13,8 @@ from support import launch, product
 NOBODY = 65534
 LLGUIDANCE = launch.BUILD / "private-lib"
 LLGUIDANCE_FILES = ("libllguidance.so", "llguidance-module.so", "LICENSE")
+CHOOSE = ["generate", "builtin", "--device", "cpu", "--prompt", "x"]
+CHOOSE += ["--structured-outputs", '{"choice":["a","b"]}']
 
 
 def run(*command, **options):
@@ -25,6 +27,11 @@ def need(*programs):
     for program in programs:
         if not shutil.which(program):
             pytest.skip(f"needs {program}; run scripts/setup package")
+
+
+def need_llguidance():
+    if not (LLGUIDANCE / "libllguidance.so").exists():
+        pytest.skip("needs llguidance; run scripts/setup")
 
 
 @pytest.fixture(scope="module")
@@ -85,6 +92,25 @@ def test_two_ranks_tell_the_story_that_the_build_tells(kind, request):
     assert len(story.split()) > 5
     bin_folder = request.getfixturevalue(kind) / "bin"
     assert story in run_apart(launch.command_line(words, ranks=2), bin_folder)
+
+
+@pytest.mark.parametrize("kind", ["prefix", "unpacked_deb"])
+def test_the_grammar_engine_comes_along_with_its_notice(kind, request):
+    need_llguidance()
+    top = request.getfixturevalue(kind)
+    assert run_apart(["trellis-dist", *CHOOSE], top / "bin").strip() in ("a", "b")
+    assert "MIT License" in (top / "lib/trellis-dist/LICENSE").read_text()
+
+
+def test_a_program_without_the_engine_names_the_remedy_and_takes_it_from_the_path(prefix, tmp_path):
+    need_llguidance()
+    (tmp_path / "bin").mkdir()
+    program = shutil.copy(prefix / "bin/trellis-dist", tmp_path / "bin")
+    done = launch.run([program, *CHOOSE])
+    assert done.returncode != 0 and done.stdout == ""
+    product.assert_names(done.stderr, "libllguidance.so", "scripts/setup")
+    path = f"{LLGUIDANCE}:{os.environ.get('LD_LIBRARY_PATH', '')}".rstrip(":")
+    assert run(program, *CHOOSE, env={"LD_LIBRARY_PATH": path}).strip() in ("a", "b")
 
 
 @pytest.mark.parametrize("kind", ["prefix", "unpacked_deb"])

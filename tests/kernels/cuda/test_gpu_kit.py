@@ -81,6 +81,15 @@ def test_the_archive_is_under_30_mib(archive):
     assert archive.stat().st_size < 30 << 20
 
 
+def test_the_kits_program_follows_a_grammar(root):
+    if not (launch.BUILD / "private-lib/libllguidance.so").exists():
+        pytest.skip("needs llguidance; run scripts/setup")
+    words = """generate builtin --device cpu --prompt x --structured-outputs '{"regex":"ab"}'"""
+    done = bare_root.run(root, f"'/{KIT}/bin/trellis-dist' {words}")
+    assert done.stdout.strip() == "ab", done.stderr
+    assert "MIT License" in (root / KIT / "share/llguidance-LICENSE").read_text()
+
+
 def test_a_rehearsal_passes_and_reports(root):
     done, stages = rehearse(root)
     assert with_status(stages, "passed") == NEED_NOTHING
