@@ -27,6 +27,7 @@ void arguments_open(struct arguments *a, const struct reply_syntax *syntax, cons
 void arguments_close(struct arguments *a)
 {
     buffer_close(&a->json);
+    buffer_close(&a->skipped);
     buffer_close(&a->reader.brackets);
     free(a->levels);
     *a = (struct arguments){0};
@@ -95,10 +96,30 @@ static enum match begin_value(struct arguments *a, struct level *level, const st
                         level->kinds & KIND_ARRAY;
         level->state = is_array ? LEVEL_ARRAY : LEVEL_OBJECT;
         buffer_append(&a->json, is_array ? "[" : "{", 1);
+    } else if (!may_nest && level->kinds & KIND_CONTAINER) {
+        level->state = LEVEL_JSON;
     } else {
         level->state = level->kinds == KIND_STRING ? LEVEL_STRING : LEVEL_SCALAR;
         buffer_append(&a->json, "\"", level->state == LEVEL_STRING);
     }
+    return MATCH_YES;
+}
+
+/* A string in an array or an object may hold the closing tag, so the search for that starts after
+ * them. Other text is read twice at most, since JSON can pass a tag only inside a string. */
+static enum match skip_json(struct arguments *a, struct level *level, struct cursor *c)
+{
+    enum match found = json_reader_read(&a->skipped, &a->reader, c);
+    if (found == MATCH_MORE)
+        return found;
+    const char *json = span_of(&a->skipped).data;
+    if (found == MATCH_NO ||
+        !(kind_of_json(json + strspn(json, " \t\r\n")) & level->kinds & KIND_CONTAINER))
+        c->at = level->begin;
+    level->state = LEVEL_SCALAR;
+    buffer_close(&a->skipped);
+    buffer_close(&a->reader.brackets);
+    a->reader = (struct json_reader){a->syntax};
     return MATCH_YES;
 }
 
@@ -169,6 +190,7 @@ enum match arguments_read(struct arguments *a, struct cursor *c)
     while (step == MATCH_YES && a->n_levels > 0) {
         struct level *level = &a->levels[a->n_levels - 1];
         step = level->state == LEVEL_NEW      ? begin_value(a, level, c)
+               : level->state == LEVEL_JSON   ? skip_json(a, level, c)
                : level->state >= LEVEL_OBJECT ? read_tag(a, level, c)
                                               : read_in_value(a, level, c);
     }

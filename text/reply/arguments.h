@@ -10,12 +10,13 @@ struct arguments {
     const struct reply_syntax *syntax;
     const json_t *root;
     struct json_reader reader;
+    struct buffer skipped; /* what the reader has made of the present tag's text */
 
     /* The object of the arguments, then each tag that is open. */
     struct level {
         const json_t *schema;
         unsigned kinds;
-        enum { LEVEL_NEW, LEVEL_STRING, LEVEL_SCALAR, LEVEL_OBJECT, LEVEL_ARRAY } state;
+        enum { LEVEL_NEW, LEVEL_JSON, LEVEL_STRING, LEVEL_SCALAR, LEVEL_OBJECT, LEVEL_ARRAY } state;
         size_t begin; /* of its text */
         bool has_items;
     } * levels;

@@ -58,9 +58,8 @@ static char *mark_pattern(struct reply_syntax *s, const char *pattern)
     return marked.data;
 }
 
-/* Either row may be NULL. */
-static struct reply_syntax *make_syntax(const struct tokenizer *tokenizer, const struct row *calls,
-                                        const struct row *reasoning)
+struct reply_syntax *syntax_of_rows(const struct tokenizer *tokenizer, const struct row *calls,
+                                    const struct row *reasoning)
 {
     struct reply_syntax *s = memory_zeroed(1, sizeof *s);
     *s = (struct reply_syntax){
@@ -119,7 +118,7 @@ static void render_samples(struct samples *s)
     render(&s->answer, s, json_pack("{s:s, s:s}", "role", "assistant", "content", "Answer"));
     render(&s->call, s,
            json_pack("{s:s, s:[{s:s, s:s, s:{s:s, s:s}}]}", "role", "assistant", "tool_calls", "id",
-                     "probe0001", "type", "function", "function", "name", "probe", "arguments",
+                     "call00001", "type", "function", "function", "name", "probe", "arguments",
                      ARGUMENTS));
     while (s->n_shared < min_i32(s->answer.n, s->call.n) &&
            s->answer.ids[s->n_shared] == s->call.ids[s->n_shared])
@@ -130,7 +129,7 @@ static void render_samples(struct samples *s)
  * marker. But a call with no marker must start at once, or it has one that we do not know. */
 static bool parses_back(const struct samples *s, const struct row *row)
 {
-    struct reply_syntax *syntax = make_syntax(s->tokenizer, row, NULL);
+    struct reply_syntax *syntax = syntax_of_rows(s->tokenizer, row, NULL);
     int32_t first = row->bare_key ? s->n_shared : max_i32(0, s->n_shared - 32);
     struct id_list prompt = {0};
     struct turn turn = {syntax, &prompt, NO_THINKING_BUDGET, s->functions, true, true};
@@ -214,7 +213,7 @@ bool reply_syntax_open(struct reply_syntax **out, const struct chat *chat,
     render_samples(&s);
     const struct row *calls = find_row(call_rows, given.tool_calls, &s, parses_back);
     const struct row *reasoning = find_row(reasoning_rows, given.reasoning, &s, spells_reasoning);
-    *out = make_syntax(tokenizer, calls, reasoning);
+    *out = syntax_of_rows(tokenizer, calls, reasoning);
     if (calls && given.tool_calls)
         (*out)->names.tool_calls = own_name(calls, given.tool_calls);
     if (reasoning && given.reasoning)

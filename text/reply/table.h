@@ -62,6 +62,10 @@ struct reply_syntax {
     struct span spellings[64];
 };
 
+/* Either row may be NULL. */
+struct reply_syntax *syntax_of_rows(const struct tokenizer *tokenizer, const struct row *calls,
+                                    const struct row *reasoning);
+
 /* Appends the mark of an id, and says whether it has one. */
 bool syntax_mark(struct buffer *text, const struct reply_syntax *syntax, int32_t id);
 

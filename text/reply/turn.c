@@ -44,15 +44,16 @@ static bool write_reasoning(struct buffer *rule, struct writer *w, struct error 
                            "cannot be enforced, since the tokenizer has no single token for %s; "
                            "leave it out",
                            close);
-    buffer_format(rule, is_optional ? " (GAP? (" : " ((");
-    lark_pattern(rule, &w->lark, is_optional ? w->patterns[THINK_OPEN] : NULL, NULL);
+    buffer_format(rule, " ((");
+    if (is_optional)
+        lark_text_until(rule, &w->lark, "GAP?", false, w->patterns[THINK_OPEN], NULL);
     if (w->plan.has_budget && w->turn->thinking_budget > 0)
         buffer_format(rule, " <[^%d]>{0,%d}", w->turn->syntax->marker_ids.ids[mark_index(close)],
                       w->turn->thinking_budget);
     lark_text_until(rule, &w->lark, w->plan.has_budget ? NULL : "ANY", true, close, NULL);
     if (is_optional && !w->patterns[MESSAGE_START]) {
         buffer_format(rule, " |");
-        lark_pattern(rule, &w->lark, close, NULL);
+        lark_text_until(rule, &w->lark, "GAP?", false, close, NULL);
     }
     buffer_format(rule, ")");
     lark_pattern(rule, &w->lark, w->patterns[MESSAGE_START], NULL);
@@ -72,10 +73,12 @@ static bool write_arguments(struct buffer *rule, struct writer *w, struct functi
                            f.name);
     if (w->patterns[TAG_OPEN])
         return tag_grammar_write(rule, &w->lark, f, err);
-    json_t *schema = json_is_object(f.parameters) ? json_copy((json_t *)f.parameters) : json_object();
+    json_t *schema =
+        json_is_object(f.parameters) ? json_copy((json_t *)f.parameters) : json_object();
     json_object_set_new(schema, "type", json_string("object"));
     buffer_format(rule, " GAP?");
-    lark_subgrammar(rule, &w->lark, grammar_of_schema(schema, (struct schema_options){f.is_lenient}));
+    lark_subgrammar(rule, &w->lark,
+                    grammar_of_schema(schema, (struct schema_options){f.is_lenient}));
     json_decref(schema);
     return true;
 }
@@ -86,10 +89,10 @@ static void write_bare_call(struct buffer *rule, struct writer *w, struct functi
 {
     const char *key = w->turn->syntax->calls->bare_key;
     json_t *arguments = schema_extract(f.parameters, f.parameters, &w->lark.n_schema_nodes);
-    json_t *schema = json_pack("{s:s, s:{s:{s:s}, s:o}, s:[s, s], s:b, s:O}", "type", "object",
-                               "properties", "name", "const", f.name, key, arguments, "required",
-                               "name", key, "additionalProperties", false, "$defs",
-                               json_object_get(arguments, "$defs"));
+    json_t *schema =
+        json_pack("{s:s, s:{s:{s:s}, s:o}, s:[s, s], s:b, s:O}", "type", "object", "properties",
+                  "name", "const", f.name, key, arguments, "required", "name", key,
+                  "additionalProperties", false, "$defs", json_object_get(arguments, "$defs"));
     json_object_del(arguments, "$defs");
     json_object_set_new(arguments, "type", json_string("object"));
     const json_t *options = json_member(json_member(w->turn->format, "json_schema"), "x-guidance");
