@@ -63,9 +63,17 @@ def follow(convert, tmp_path):
         ('"/#\x7f\u4e2d\n" # "b"', ["/#\x7f\u4e2d\n"], ["/"]),
         (r"[-a-c\]/&&~^[]+", ["-b]/&~^["], ["", "d", "\\"]),
         (r"[a\-c] [+-]", ["--", "c+"], ["b+", "a,"]),
-        ("[^a-y\\n] [\u3041-\u3096]", ["z\u3042", "\U0001f600\u3042"], ["a\u3042", "\n\u3042", "zz"]),
+        (
+            "[^a-y\\n] [\u3041-\u3096]",
+            ["z\u3042", "\U0001f600\u3042"],
+            ["a\u3042", "\n\u3042", "zz"],
+        ),
         (". [^]", ["\n\n", "\U0001f600\0"], ["\u00e9", "abc"]),
-        ('"ab"{2} "c"{ 1 , } "d"{,2} "e"{0}', ["ababc", "ababccdd"], ["abbc", "ababcddd", "ababce"]),
+        (
+            '"ab"{2} "c"{ 1 , } "d"{,2} "e"{0}',
+            ["ababc", "ababccdd"],
+            ["abbc", "ababcddd", "ababce"],
+        ),
         ('"a"{2}+?', ["", "aaaa"], ["aaa"]),
         ('| "a" ( | "b") ()', ["", "a", "ab"], ["b"]),
         ('""', [""], ["a"]),
@@ -141,7 +149,9 @@ def test_random_grammars_keep_their_languages(follow):
 
 
 @pytest.mark.parametrize("model", ["smollm2-finetune", "llama-3-8b"])
-def test_json_with_long_strings_stays_within_the_limits_of_a_real_vocabulary(follow, test_data, model):
+def test_json_with_long_strings_stays_within_the_limits_of_a_real_vocabulary(
+    follow, test_data, model
+):
     story = 'The "quick" fox of \u6771\u4eac \U0001f600 jumps over 12 lazy dogs.\n' * 12
     value = {"story": story, "more": [[-1.5e-9, True, None, {}]] * 20}
     valid = [json.dumps(value, ensure_ascii=False), json.dumps(value["more"], indent=2)]
@@ -215,7 +225,9 @@ def test_gbnf_is_told_from_lark(convert):
 def test_large_grammars_take_little_time_and_grow_by_a_bounded_factor(convert):
     n = 100_000
     grammars = [
-        "root ::= r0\n" + "".join(f"r{i} ::= r{i + 1} r{i + 1}\n" for i in range(n)) + f"r{n} ::= .",
+        "root ::= r0\n"
+        + "".join(f"r{i} ::= r{i + 1} r{i + 1}\n" for i in range(n))
+        + f"r{n} ::= .",
         'root ::= "a" root' + "?" * n,
         "root ::= " + '("a" "b" ' * 100 + '"c" ' * n + "root" + ")?" * 100,
         "root ::= " + "root | " * n + "# a\n" * n,
