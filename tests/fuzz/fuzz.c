@@ -15,8 +15,9 @@ static char *scratch_folder;
 const struct target *target_at(int32_t index)
 {
     static const struct target *const lists[] = {
-        checkpoint_targets, template_targets, reply_targets, tokenizer_targets, base_targets,
-        pack_targets,       kv_targets,       run_targets,   serve_targets,     http_targets};
+        checkpoint_targets, template_targets, reply_targets, grammar_targets,
+        tokenizer_targets,  base_targets,     pack_targets,  kv_targets,
+        run_targets,        serve_targets,    http_targets};
     for (int32_t i = 0; i < COUNT_OF(lists); i++)
         for (const struct target *target = lists[i]; target->name; target++)
             if (index-- == 0)

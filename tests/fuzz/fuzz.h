@@ -28,8 +28,8 @@ struct target {
 
 /* Each list ends with a zeroed target. */
 extern const struct target base_targets[], checkpoint_targets[], pack_targets[], kv_targets[],
-    run_targets[], tokenizer_targets[], template_targets[], reply_targets[], serve_targets[],
-    http_targets[];
+    run_targets[], tokenizer_targets[], template_targets[], reply_targets[], grammar_targets[],
+    serve_targets[], http_targets[];
 
 /* NULL past the last. */
 const struct target *target_at(int32_t index);
