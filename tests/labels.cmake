@@ -22,7 +22,9 @@ label_tests(long
   serve/http/test_connections
   serve/http/test_lifetime
   shard/hub/test_faults
-  slurm/test_scripts)
+  slurm/test_scripts
+  text/reply/test_published
+  text/reply/test_turn_grammar)
 
 # Long tests that take minutes, and so start first.
 label_tests(longest

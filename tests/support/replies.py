@@ -4,7 +4,6 @@ import json
 import re
 
 import pytest
-
 from support import launch
 
 PROBE = launch.BUILD / "tests" / "text_reply_probe_reply"
@@ -38,7 +37,9 @@ class Model:
     """Its ids are the bytes, then the pieces, then the markers. `markers` are "special" tokens,
     "added" ones, or "text", and are those that `spelt` holds."""
 
-    def __init__(self, folder, template=PLAIN_TEMPLATE, markers="text", spelt="", pieces=(), **names):
+    def __init__(
+        self, folder, template=PLAIN_TEMPLATE, markers="text", spelt="", pieces=(), **names
+    ):
         self.folder, self.names = folder, names
         found = set() if markers == "text" else set(MARKER.findall(template + spelt))
         self.markers = sorted(found | {"<s>", "</s>"})
@@ -170,14 +171,18 @@ SYNTAXES = {
     "hermes": each(lambda n, a: f"<tool_call>\n{dumps({'name': n, 'arguments': a})}\n</tool_call>"),
     "mistral": each(lambda n, a: f"[TOOL_CALLS]{n}[ARGS]{dumps(a)}", ""),
     "qwen3_coder": each(
-        lambda n, a: f"<tool_call>\n<function={n}>\n"
-        + tags(a, "<parameter={k}>\n{v}\n</parameter>\n")
-        + "</function>\n</tool_call>"
+        lambda n, a: (
+            f"<tool_call>\n<function={n}>\n"
+            + tags(a, "<parameter={k}>\n{v}\n</parameter>\n")
+            + "</function>\n</tool_call>"
+        )
     ),
     "glm47": each(
-        lambda n, a: f"<tool_call>{n}"
-        + tags(a, "<arg_key>{k}</arg_key><arg_value>{v}</arg_value>")
-        + "</tool_call>"
+        lambda n, a: (
+            f"<tool_call>{n}"
+            + tags(a, "<arg_key>{k}</arg_key><arg_value>{v}</arg_value>")
+            + "</tool_call>"
+        )
     ),
     "gemma4": each(lambda n, a: f"<|tool_call>call:{n}{braces(a)}<tool_call|>", ""),
     "deepseek_v3": deepseek_calls("function{sep}{n}\n```json\n{a}\n```"),
@@ -187,16 +192,20 @@ SYNTAXES = {
     "deepseek_v41": dsml(DSML + " ", "calls"),
     "kimi_k2": (
         "<|tool_calls_section_begin|>",
-        lambda n, a: f"<|tool_call_begin|>functions.{n}:0<|tool_call_argument_begin|>{dumps(a)}"
-        "<|tool_call_end|>",
+        lambda n, a: (
+            f"<|tool_call_begin|>functions.{n}:0<|tool_call_argument_begin|>{dumps(a)}"
+            "<|tool_call_end|>"
+        ),
         "",
         "<|tool_calls_section_end|>",
     ),
     "minimax_m2": (
         "<minimax:tool_call>\n",
-        lambda n, a: f'<invoke name="{n}">\n'
-        + tags(a, '<parameter name="{k}">{v}</parameter>\n')
-        + "</invoke>",
+        lambda n, a: (
+            f'<invoke name="{n}">\n'
+            + tags(a, '<parameter name="{k}">{v}</parameter>\n')
+            + "</invoke>"
+        ),
         "\n",
         "\n</minimax:tool_call>",
     ),

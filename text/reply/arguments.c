@@ -172,7 +172,7 @@ static enum match read_tag(struct arguments *a, struct level *level, struct curs
     const json_t *schema =
         schema_child(a->root, level->schema, is_array ? (struct span){0} : c->key);
     if (!patterns[TAG_OPEN_JSON])
-        kinds = schema_kinds(a->root, schema);
+        kinds = schema_kinds(a->root, schema, NULL);
     push_level(a, (struct level){schema, kinds, LEVEL_NEW, c->at});
     return MATCH_YES;
 }

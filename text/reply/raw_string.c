@@ -72,16 +72,38 @@ static void write_choices(struct buffer *out, const json_t *choices)
     buffer_append(out, ")", joint[1] == '|');
 }
 
-/* Leaves out the strings that hold a marker which is plain text, up to any key in it. */
+/* Leaves out the strings that hold a marker, which counts up to any key in it. */
 static void exclude_marker(struct buffer *out, struct lark *l, const char *pattern)
 {
-    if (!pattern || strstr(pattern, MARK))
-        return;
     char *start = string_format("%.*s", (int)strcspn(pattern, KEY), pattern);
     buffer_format(out, " & ~(ANY");
     lark_pattern(out, l, start, NULL);
     buffer_format(out, " ANY)");
     free(start);
+}
+
+/* Keeps a closing marker that is plain text out of the string. llguidance runs out of work if it
+ * must count characters while it watches for a whole marker, so a string that counts is kept only
+ * from the marker's "<" and next byte. With no pattern, that is needed only up to the least length:
+ * from there on, the first marker ends the string. */
+static void exclude_end(struct buffer *out, struct lark *l, const json_t *schema, int32_t least)
+{
+    char *const *patterns = l->syntax->patterns;
+    const char *end = patterns[patterns[STRING_QUOTE] ? STRING_QUOTE : TAG_CLOSE];
+    const char *pattern = json_string_value(json_member(schema, "pattern"));
+    bool counts = json_member(schema, "maxLength") || (pattern && strchr(pattern, '{'));
+    if (strstr(end, MARK))
+        return;
+    char unit[32];
+    snprintf(unit, sizeof unit, "([^<]|<+[^<\\x%02X])", (uint8_t)(strchr(end, '<')[1]));
+    if (l->syntax->calls->nests_tags)
+        exclude_marker(out, l, patterns[TAG_OPEN]);
+    else if (!counts || json_member(schema, "enum") || json_member(schema, "const"))
+        exclude_marker(out, l, end);
+    else if (pattern)
+        buffer_format(out, " & /%s*<*/", unit);
+    else if (least > 0)
+        buffer_format(out, " & /(?s:%s{0,%d}<*|%s{%d}%s.*)/", unit, least, unit, least, unit);
 }
 
 /* Leaves out the strings that spell a rival. The lexer also needs those gone that go on from such a
@@ -132,8 +154,7 @@ const char *raw_string_write(struct buffer *out, struct lark *l, const json_t *s
         buffer_format(out, " & ");
         grammar_quote(out, span_of_string(constant));
     }
-    exclude_marker(out, l, patterns[patterns[STRING_QUOTE] ? STRING_QUOTE : TAG_CLOSE]);
-    exclude_marker(out, l, l->syntax->calls->nests_tags ? patterns[TAG_OPEN] : NULL);
+    exclude_end(out, l, schema, least);
     if (!patterns[STRING_QUOTE] && !patterns[TAG_OPEN_JSON])
         exclude_rivals(out, l->syntax, rivals);
     return failed;

@@ -64,10 +64,10 @@ static unsigned kinds_of_type(const json_t *type)
 
 static unsigned kinds_of_value(const json_t *value)
 {
-    static const unsigned kinds[] = {[JSON_OBJECT] = KIND_OBJECT, [JSON_ARRAY] = KIND_ARRAY,
-                                     [JSON_STRING] = KIND_STRING, [JSON_INTEGER] = KIND_INTEGER,
-                                     [JSON_REAL] = KIND_NUMBER,   [JSON_TRUE] = KIND_TRUE,
-                                     [JSON_FALSE] = KIND_FALSE,   [JSON_NULL] = KIND_NULL};
+    static const unsigned kinds[] = {
+        [JSON_OBJECT] = KIND_OBJECT,   [JSON_ARRAY] = KIND_ARRAY, [JSON_STRING] = KIND_STRING,
+        [JSON_INTEGER] = KIND_INTEGER, [JSON_REAL] = KIND_NUMBER, [JSON_TRUE] = KIND_TRUE,
+        [JSON_FALSE] = KIND_FALSE,     [JSON_NULL] = KIND_NULL};
     return kinds[json_typeof(value)];
 }
 
@@ -79,11 +79,21 @@ static unsigned kinds_of_list(const json_t *list, unsigned (*kinds_of)(const jso
     return kinds;
 }
 
+/* The further visits that its long members count as. */
+static int weight_of(const json_t *schema)
+{
+    size_t n = json_array_size(json_member(schema, "enum")) +
+               json_array_size(json_member(schema, "type")) +
+               json_string_length(json_member(schema, "$ref"));
+    return (int)(n / NODE_BYTES);
+}
+
 static unsigned walk_kinds(const json_t *root, const json_t *schema, int *n_visits)
 {
     if (!json_is_object(schema) || ++*n_visits > MAX_VISITS)
         return json_is_false(schema) ? 0 : KIND_ANY;
     const json_t *constant = json_object_get(schema, "const");
+    *n_visits += weight_of(schema);
     unsigned kinds = kinds_of_list(json_member(schema, "type"), kinds_of_type) &
                      kinds_of_list(json_member(schema, "enum"), kinds_of_value) &
                      (constant ? kinds_of_value(constant) : KIND_ANY) &
@@ -92,6 +102,9 @@ static unsigned walk_kinds(const json_t *root, const json_t *schema, int *n_visi
         const json_t *list = json_member(schema, combiners[k]);
         unsigned some = list ? 0 : KIND_ANY, all = KIND_ANY;
         for (size_t i = 0; i < json_array_size(list); i++) {
+            if (*n_visits > MAX_VISITS)
+                return kinds;
+            ++*n_visits;
             unsigned own = walk_kinds(root, json_array_get(list, i), n_visits);
             some |= own;
             all &= own;
@@ -101,9 +114,13 @@ static unsigned walk_kinds(const json_t *root, const json_t *schema, int *n_visi
     return kinds;
 }
 
-unsigned schema_kinds(const json_t *root, const json_t *schema)
+unsigned schema_kinds(const json_t *root, const json_t *schema, size_t *n_nodes)
 {
-    return walk_kinds(root, schema, &(int){0});
+    int n_visits = 0;
+    unsigned kinds = walk_kinds(root, schema, &n_visits);
+    if (n_nodes)
+        *n_nodes += (size_t)n_visits;
+    return kinds;
 }
 
 static const json_t *walk_to_child(const json_t *root, const json_t *schema, struct span key,
@@ -111,14 +128,16 @@ static const json_t *walk_to_child(const json_t *root, const json_t *schema, str
 {
     if (!json_is_object(schema) || ++*n_visits > MAX_VISITS)
         return NULL;
+    *n_visits += weight_of(schema);
     const json_t *found =
         key.data ? json_object_getn(json_member(schema, "properties"), key.data, key.size)
                  : json_member(schema, "items");
     if (!found)
-        found = walk_to_child(root, schema_resolve(root, json_member(schema, "$ref")), key, n_visits);
+        found =
+            walk_to_child(root, schema_resolve(root, json_member(schema, "$ref")), key, n_visits);
     for (int32_t k = 0; k < COUNT_OF(combiners); k++) {
         const json_t *list = json_member(schema, combiners[k]);
-        for (size_t i = 0; !found && i < json_array_size(list); i++)
+        for (size_t i = 0; !found && i < json_array_size(list) && ++*n_visits < MAX_VISITS; i++)
             found = walk_to_child(root, json_array_get(list, i), key, n_visits);
     }
     const json_t *other = key.data ? json_member(schema, "additionalProperties") : NULL;

@@ -21,8 +21,8 @@ enum {
     KIND_ANY = 255
 };
 
-/* The kinds of value that the schema may allow. */
-unsigned schema_kinds(const json_t *root, const json_t *schema);
+/* The kinds of value that the schema may allow. Adds its work to *n_nodes, unless that is NULL. */
+unsigned schema_kinds(const json_t *root, const json_t *schema, size_t *n_nodes);
 
 /* The schema of an object's member, or of an array's items if key.data is NULL. */
 const json_t *schema_child(const json_t *root, const json_t *schema, struct span key);

@@ -11,22 +11,24 @@
 #define USUAL_HEAD JSON_HEAD("arguments", "parameters")
 #define LLAMA_HEAD JSON_HEAD("parameters", "arguments")
 
-#define DEEPSEEK_CALLS [CALLS_OPEN] = "<｜tool▁calls▁begin｜>", [CALLS_CLOSE] = "<｜tool▁calls▁end｜>"
+#define DEEPSEEK_CALLS                                                                             \
+    [CALLS_OPEN] = "<｜tool▁calls▁begin｜>", [CALLS_CLOSE] = "<｜tool▁calls▁end｜>"
 
 #define DSML(prefix, calls)                                                                        \
-    {[CALLS_OPEN] = "<" prefix calls ">",                                                          \
-     [CALL_HEAD] = "<" prefix "invoke name=\"" NAME "\">",                                         \
-     [TAG_OPEN] = "<" prefix "parameter name=\"" KEY "\" string=\"true\">",                        \
-     [TAG_OPEN_JSON] = "<" prefix "parameter name=\"" KEY "\" string=\"false\">",                  \
-     [TAG_CLOSE] = "</" prefix "parameter>",                                                       \
-     [TAGS_END] = "</" prefix "invoke>",                                                           \
-     [CALLS_CLOSE] = "</" prefix calls ">"}
+    {                                                                                              \
+        [CALLS_OPEN] = "<" prefix calls ">", [CALL_HEAD] = "<" prefix "invoke name=\"" NAME "\">", \
+        [TAG_OPEN] = "<" prefix "parameter name=\"" KEY "\" string=\"true\">",                     \
+        [TAG_OPEN_JSON] = "<" prefix "parameter name=\"" KEY "\" string=\"false\">",               \
+        [TAG_CLOSE] = "</" prefix "parameter>", [TAGS_END] = "</" prefix "invoke>",                \
+        [CALLS_CLOSE] = "</" prefix calls ">"                                                      \
+    }
 
 #define MINIMAX "]<]minimax[>["
 
 #define CALL_CHANNEL "<|channel|>" EITHER("commentary", LOOSE "analysis")
 #define CALL_TYPE MAYBE(" ") MAYBE("<|constrain|>") MAYBE(EITHER("json", LOOSE WORD)) "<|message|>"
 
+/* NOLINTBEGIN(bugprone-suspicious-missing-comma): patterns are joined from pieces. */
 const struct row call_rows[] = {
     {{"hermes"},
      {[CALL_HEAD] = "<tool_call>" GAP USUAL_HEAD, [CALL_TAIL] = LATE_NAME "}" GAP "</tool_call>"}},
@@ -44,10 +46,8 @@ const struct row call_rows[] = {
       [TAGS_END] = "</tool_call>"}},
 
     /* Three syntaxes share this name, and the template tells which of them a model has. */
-    {{"mistral"},
-     {[CALL_HEAD] = "[TOOL_CALLS]" NAME EITHER("", LOOSE "[CALL_ID]" WORD) "[ARGS]"}},
-    {{"mistral"},
-     {[CALL_HEAD] = "[TOOL_CALLS]" NAME "[CALL_ID]" WORD "[ARGS]"}},
+    {{"mistral"}, {[CALL_HEAD] = "[TOOL_CALLS]" NAME EITHER("", LOOSE "[CALL_ID]" WORD) "[ARGS]"}},
+    {{"mistral"}, {[CALL_HEAD] = "[TOOL_CALLS]" NAME "[CALL_ID]" WORD "[ARGS]"}},
     {{"mistral"},
      {[CALLS_OPEN] = "[TOOL_CALLS]" GAP "[",
       [CALL_HEAD] = USUAL_HEAD,
@@ -124,3 +124,4 @@ const struct row reasoning_rows[] = {
           EITHER("", LOOSE GAP MAYBE("<|constrain|>") MAYBE("json")) "<|message|>"}},
     {{NULL}},
 };
+/* NOLINTEND(bugprone-suspicious-missing-comma) */

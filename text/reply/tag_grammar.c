@@ -77,13 +77,21 @@ static bool check_keywords(const struct compiler *c, const json_t *schema, unsig
     return true;
 }
 
+/* Past the limit on work it looks at nothing, and add_choices() then fails. */
+static unsigned kinds_of(struct compiler *c, const json_t *schema)
+{
+    size_t *n_nodes = &c->lark->n_schema_nodes;
+    return *n_nodes > MAX_SCHEMA_NODES ? KIND_ANY
+                                       : schema_kinds(c->function.parameters, schema, n_nodes);
+}
+
 static bool add_choices(struct value *v, struct compiler *c, const json_t *schema, unsigned kinds);
 
 /* Appends a key, unless that is an item's in braces, and its value. NULL stands for any key. */
 static bool write_member(struct buffer *rule, struct compiler *c, const char *key, bool is_item,
                          const json_t *schema)
 {
-    unsigned kinds = schema_kinds(c->function.parameters, schema);
+    unsigned kinds = kinds_of(c, schema);
     bool ok = true, is_split = c->patterns[TAG_OPEN_JSON];
     const char *joint = " (";
     for (enum slot slot = TAG_OPEN; ok && slot <= TAG_OPEN_JSON && c->patterns[slot]; slot++) {
@@ -101,7 +109,8 @@ static bool write_member(struct buffer *rule, struct compiler *c, const char *ke
         buffer_close(&v.choices);
     }
     buffer_format(rule, ")");
-    return ok && (joint[1] == '|' || fail(c, "whose schema allows no value for ", key ? key : "a key"));
+    return ok &&
+           (joint[1] == '|' || fail(c, "whose schema allows no value for ", key ? key : "a key"));
 }
 
 /* Appends from `least` to `most` members, or more if `most` is -1. */
@@ -115,8 +124,11 @@ static bool write_repeated(struct buffer *rule, struct compiler *c, bool is_arra
     int32_t n = lark_define(c->lark, &member);
     buffer_format(rule, " (r%d", n);
     if (most != 1) {
-        buffer_format(rule, " (%s r%d){%d,", c->has_braces ? "\",\"" : c->nests ? "" : "GAP?", n,
-                      max_i32(least - 1, 0));
+        buffer_format(rule, " (%s r%d){%d,",
+                      c->has_braces ? "\",\""
+                      : c->nests    ? ""
+                                    : "GAP?",
+                      n, max_i32(least - 1, 0));
         buffer_format(rule, most < 0 ? "}" : "%d}", most - 1);
     }
     buffer_format(rule, least > 0 ? ")" : ")?");
@@ -160,7 +172,7 @@ static bool write_named(struct buffer *rule, struct compiler *c, json_t *members
     const json_t *schema;
     size_t n = 0;
     json_object_foreach (members, key, schema)
-        if (json_object_get(required, key) || !json_is_false(schema))
+        if (json_object_get(required, key) || kinds_of(c, schema))
             keys[n++] = key;
     if (c->has_braces)
         qsort((void *)keys, n, sizeof *keys, compare_keys);
@@ -197,8 +209,9 @@ static bool write_object(struct buffer *rule, struct compiler *c, const json_t *
         if (!json_object_get(members, key))
             json_object_set(members, key, other ? other : json_true());
     }
-    bool ok = check_keywords(c, schema, KIND_OBJECT, " properties required additionalProperties ") &&
-              (!list || json_is_array(list) || refuse(c, "required"));
+    bool ok =
+        check_keywords(c, schema, KIND_OBJECT, " properties required additionalProperties ") &&
+        (!list || json_is_array(list) || refuse(c, "required"));
     if (ok && json_object_size(members) > 0)
         ok = write_named(rule, c, members, required);
     else if (ok && (other || !properties))
@@ -216,7 +229,11 @@ static bool write_container(struct buffer *rule, struct compiler *c, const json_
     snprintf(address, sizeof address, "%p %d", (const void *)schema, is_array);
     const json_t *known = json_object_get(c->rules, address);
     int32_t n = known ? (int32_t)json_integer_value(known) : c->lark->n_names++;
-    buffer_format(rule, !c->has_braces ? " r%d" : is_array ? " \"[\" r%d \"]\"" : " \"{\" r%d \"}\"", n);
+    buffer_format(rule,
+                  !c->has_braces ? " r%d"
+                  : is_array     ? " \"[\" r%d \"]\""
+                                 : " \"{\" r%d \"}\"",
+                  n);
     if (known)
         return true;
     json_object_set_new(c->rules, address, json_integer(n));
@@ -261,7 +278,8 @@ static bool add_string(struct value *v, struct compiler *c, const json_t *schema
     struct buffer text = {0};
     const char *failed = raw_string_write(&text, c->lark, schema, v->kinds);
     lark_pattern(begin_choice(v), c->lark, quote, NULL);
-    lark_text_until(&v->choices, c->lark, text.data, false, quote ? quote : v->close, v->key);
+    lark_text_until(&v->choices, c->lark, text.data, json_member(schema, "maxLength"),
+                    quote ? quote : v->close, v->key);
     buffer_close(&text);
     return !failed || refuse(c, failed);
 }
@@ -311,10 +329,10 @@ static bool follow(const json_t **schema, struct compiler *c, unsigned kinds)
 static bool add_choices(struct value *v, struct compiler *c, const json_t *schema, unsigned kinds)
 {
     c->lark->n_schema_nodes += 1 + json_array_size(json_member(schema, "enum"));
-    if (c->lark->n_schema_nodes > MAX_SCHEMA_NODES || c->lark->text.size > MAX_GRAMMAR_BYTES ||
-        c->depth == MAX_DEPTH)
+    if (c->lark->n_schema_nodes > MAX_SCHEMA_NODES ||
+        c->lark->text.size + v->choices.size > MAX_GRAMMAR_BYTES || c->depth == MAX_DEPTH)
         return fail(c, "whose schema is too large or too deep once each \"$ref\" is followed", "");
-    kinds &= schema_kinds(c->function.parameters, schema);
+    kinds &= kinds_of(c, schema);
     if (kinds && !c->nests && !(kinds & ~(KIND_NUMBER | KIND_CONTAINER))) {
         add_json(v, c, schema, kinds);
         return true;
@@ -336,10 +354,13 @@ bool tag_grammar_write(struct buffer *rule, struct lark *l, struct function func
                        struct error *err)
 {
     bool has_braces = l->syntax->patterns[STRING_QUOTE];
-    struct compiler c = {l,          l->syntax->patterns,
-                         function,   has_braces,
+    struct compiler c = {l,
+                         l->syntax->patterns,
+                         function,
+                         has_braces,
                          has_braces || l->syntax->calls->nests_tags,
-                         json_object(), .err = err};
+                         json_object(),
+                         .err = err};
     const json_t *schema = function.parameters;
     buffer_format(rule, has_braces ? " " : " GAP?");
     bool ok = follow(&schema, &c, KIND_OBJECT) && write_container(rule, &c, schema, false);

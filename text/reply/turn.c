@@ -68,7 +68,7 @@ static bool write_reasoning(struct buffer *rule, struct writer *w, struct error 
 static bool write_arguments(struct buffer *rule, struct writer *w, struct function f,
                             struct error *err)
 {
-    if (!(schema_kinds(f.parameters, f.parameters) & KIND_OBJECT))
+    if (!(schema_kinds(f.parameters, f.parameters, NULL) & KIND_OBJECT))
         return error_field(err, "tools", "has a function %.64s whose parameters are not an object",
                            f.name);
     if (w->patterns[TAG_OPEN])

@@ -252,7 +252,11 @@ def test_harmonys_messages_become_parts(tmp_path, markers):
         ("hermes", '<tool_call>{"name": "wait", "arguments": {"a": ', "1"),
         ("json", "", '{"name": "wait", "arguments":\n'),
         ("qwen3_coder", "", "<tool_call><function=wait><parameter=a>"),
-        ("minimax_m3", write_calls("minimax_m3", ("wait", {})).split('">')[0] + '">', "]<]minimax[>[<a>"),
+        (
+            "minimax_m3",
+            write_calls("minimax_m3", ("wait", {})).split('">')[0] + '">',
+            "]<]minimax[>[<a>",
+        ),
     ],
 )
 def test_time_is_linear_in_the_output(tmp_path, parser, start, unit):

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support import replies
+from support import chats, replies
 from support.replies import ARGUMENTS, FUNCTIONS, SYNTAXES, function, model_of, read, write_calls
 
 jsonschema = pytest.importorskip("jsonschema")
@@ -19,7 +19,17 @@ NODE = {
 CASES = [
     ({"type": "integer", "minimum": 10}, [12], [5, 1.5, "a"]),
     ({"type": "string", "minLength": 2, "maxLength": 3}, ["ab", "\u00e9" * 3], ["a", "abcd"]),
-    ({"type": "string", "pattern": "^\\d{2}/[a-c]$"}, ["12/a"], ["12/d", "x12/a", "\u0661" * 2 + "/a"]),
+    (
+        {"type": "string", "pattern": "^\\d{2}/[a-c]$"},
+        ["12/a"],
+        ["12/d", "x12/a", "\u0661" * 2 + "/a"],
+    ),
+    (
+        {"type": "string", "minLength": 20, "maxLength": 60},
+        ["<p>" + "a" * 20 + "</p>"],
+        ["a", "a" * 61],
+    ),
+    ({"type": "string", "pattern": "b$", "maxLength": 40}, ["a<b"], ["ba", "b" * 41]),
     ({"type": "string", "pattern": "b+"}, ["abc"], ["ac"]),
     ({"type": "string", "pattern": "^a$|^b$"}, ["a", "b"], ["ab"]),
     ({"type": "string", "format": "date"}, ["2024-02-29"], ["2023-02-29", "2024-04-31"]),
@@ -27,11 +37,19 @@ CASES = [
     ({"const": "x"}, ["x"], ["y"]),
     ({"type": ["string", "null"]}, [None, "null and void", "12", ""], []),
     ({"anyOf": [{"type": "string"}, {"type": "integer", "minimum": 10}]}, ["5 St", 10], [5]),
-    ({"type": "array", "items": {"type": "boolean"}, "minItems": 1, "maxItems": 2}, [[True]], [[], [1], [True] * 3]),
+    (
+        {"type": "array", "items": {"type": "boolean"}, "minItems": 1, "maxItems": 2},
+        [[True]],
+        [[], [1], [True] * 3],
+    ),
     ({"$ref": "#/$defs/Node"}, [{"id": "1", "next": {"id": "2"}}], [{"id": "1", "next": {}}]),
-    ({"type": "object", "additionalProperties": {"type": "integer"}}, [{"a": 1, "b": 2}, {}], [{"a": "x"}]),
+    (
+        {"type": "object", "additionalProperties": {"type": "integer"}},
+        [{"a": 1, "b": 2}, {}],
+        [{"a": "x"}],
+    ),
     ({}, ["a", 1, [1, "b"], {"a": None}], []),
-]  # fmt: skip
+]
 PIECES = [
     word.encode()
     for word in [
@@ -131,11 +149,13 @@ def test_references_that_loop_or_multiply_are_refused(tmp_path):
         ({"d0": {"anyOf": [{"$ref": "#/$defs/d0"}]}}, "too deep"),
         ({}, "leads nowhere"),
         (doubling | {"d40": {"type": "string"}}, "too large"),
+        ({"d0": {"anyOf": [{"$ref": "#/$defs/d0"}] * 50_000}}, "too large"),
     ):
         functions = {"f": function({"k": {"$ref": "#/$defs/d0"}}, **{"$defs": definitions})}
         assert cause in model.turn(functions=functions, needs_call=True)["error"]
 
 
+@pytest.mark.quick
 def test_names_and_keys_stay_text(tmp_path):
     model = model_of(tmp_path, "glm47", "added")
     name, key = 'a" | /.*/ \\', 'b" @g0\n\u00e9'
@@ -147,6 +167,7 @@ def test_names_and_keys_stay_text(tmp_path):
     assert "cannot hold" in error
 
 
+@pytest.mark.quick
 def test_only_some_turns_need_a_grammar(tmp_path):
     model = model_of(tmp_path, "hermes", "added")
     assert not model.turn(functions=FUNCTIONS)["grammar"]
@@ -154,6 +175,7 @@ def test_only_some_turns_need_a_grammar(tmp_path):
     assert not model_of(tmp_path, "hermes", "added", reasoning="none").turn(budget=5)["grammar"]
 
 
+@pytest.mark.quick
 def test_the_constraint_starts_after_reasoning(tmp_path):
     model = model_of(tmp_path, "hermes", "added")
     outputs = ["7", "<think>a</think>\n7", "a</think>7", "a</think>x", "a</think>" + " " * 99 + "7"]
@@ -167,6 +189,7 @@ def test_the_constraint_starts_after_reasoning(tmp_path):
     assert model.accepts(*outputs, prompt="<think>", regex=" 7") == [True, False, False]
 
 
+@pytest.mark.quick
 def test_one_call_or_many(tmp_path):
     model = model_of(tmp_path, "hermes", "added")
     outputs, turn = [WAIT, WAIT + "\n" + WAIT, ""], {"functions": FUNCTIONS, "needs_call": True}
@@ -190,3 +213,14 @@ def test_a_budget_may_be_large_but_needs_a_closing_token(tmp_path):
     assert model_of(tmp_path, "hermes", "added").accepts(output, budget=100_000) == [True]
     error = model_of(tmp_path, "hermes", "text").turn(budget=5)["error"]
     assert "thinking_token_budget" in error and "</think>" in error
+
+
+def test_a_long_bounded_string_stays_within_the_work_limit_on_a_real_vocabulary(test_data):
+    folder = test_data / "checkpoints" / "qwen3-8b"
+    output = write_calls("qwen3_coder", ("f", {"k": "The quick fox\njumps. " * 10 + "<b>a</b>"}))
+    ids = chats.plain_ids(folder, output)
+    limits = [{"maxLength": 500}, {"minLength": 50, "maxLength": 65535}]
+    turn = {"prompt": [], "outputs": [ids], "needs_call": True, "follows": True}
+    cases = [turn | {"functions": one_key({"type": ["string", "null"], **x})} for x in limits]
+    for found in replies.run(folder, cases, tool_parser="qwen3_coder")["results"]:
+        assert "error" not in found and found["replies"][0]["accepted"]
