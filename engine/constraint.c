@@ -3,15 +3,22 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/fan_out.h"
 #include "base/memory.h"
+#include "base/thread.h"
 #include "engine/outputs.h"
 
 /* A mask takes about as long as starting a thread. */
 enum { ROWS_PER_THREAD = 16 };
 
+/* Few masks of a schema take this long. Those of an ambiguous grammar can take most of a second. */
+static const double SLOW_S = 3e-3;
+
 void constraint_close(struct constraint *c)
 {
+    if (c->has_thread)
+        pthread_join(c->thread, NULL);
     matcher_close(c->own);
     matcher_close(c->scout);
     free(c->masks);
@@ -72,15 +79,43 @@ static bool make_next(struct request *r)
         c->own = fresh_matcher(c);
         c->masks = memory_resize(NULL, 1, count_mask_bytes(r));
     }
+    if (c->has_next || c->is_at_end)
+        return !c->is_at_end;
     struct error err;
-    if (!c->has_next && !c->is_at_end &&
-        !make_mask(c->masks, r, c->own, count_generated(r), &err)) {
-        c->is_at_end = true;
-        if (!matcher_accepts(c->own))
-            fail(r, &err);
-    }
+    double start_s = clock_seconds();
+    c->is_at_end = !make_mask(c->masks, r, c->own, count_generated(r), &err);
+    c->is_slow = clock_seconds() - start_s > SLOW_S;
     c->has_next = true;
+    if (c->is_at_end && !matcher_accepts(c->own))
+        fail(r, &err);
     return !c->is_at_end;
+}
+
+static void *make_next_aside(void *request)
+{
+    struct request *r = request;
+    make_next(r);
+    r->constraint.thread_is_done = true;
+    return NULL;
+}
+
+bool constraint_goes_aside(struct request *r)
+{
+    struct constraint *c = &r->constraint;
+    struct error unused;
+    c->thread_is_done = false;
+    c->has_thread =
+        c->is_slow && !c->has_next && thread_start(&c->thread, make_next_aside, r, &unused);
+    return c->has_thread;
+}
+
+bool constraint_rejoins(struct constraint *c)
+{
+    if (!c->thread_is_done)
+        return false;
+    pthread_join(c->thread, NULL);
+    c->has_thread = c->thread_is_done = false;
+    return true;
 }
 
 /* A scout that has failed allows no draft. */
@@ -166,6 +201,7 @@ void constraints_mask(struct step *sampling, const struct microbatch *batch)
     for (int32_t i = 0; i < batch->step->n_seqs; i++) {
         const struct request *r = request_of(batch->seqs[i]);
         rows = outputs_rows(batch->step, i, rows.end);
+        batch->seqs[i]->takes_no_guess = r->constraint.is_slow;
         n_rows = r->constraint.is_at_end ? 0 : count_masked_rows(batch, i);
         for (int32_t k = 0; k < min_i32(n_rows, r->constraint.n_masked_drafts + 1); k++)
             sampler_set_mask(step_sample_rows(sampling) + rows.end - n_rows + k, sampling,

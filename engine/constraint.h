@@ -6,6 +6,9 @@
 #ifndef TRELLIS_ENGINE_CONSTRAINT_H
 #define TRELLIS_ENGINE_CONSTRAINT_H
 
+#include <pthread.h>
+#include <stdatomic.h>
+
 #include "engine/scheduler.h"
 #include "text/grammar/compiler.h"
 
@@ -24,6 +27,11 @@ struct constraint {
     int32_t n_masked_drafts, masked_at; /* the sequence had this many tokens at the time */
 
     bool is_at_end; /* no token can follow; the request's grammar_failure tells if that is bad */
+
+    /* After a slow mask, the next is made on a thread of its own while other sequences run. */
+    bool is_slow, has_thread;
+    atomic_bool thread_is_done;
+    pthread_t thread;
 };
 
 void constraint_close(struct constraint *c);
@@ -40,5 +48,10 @@ bool constraint_confirms(struct request *r);
 
 /* Follows the token that the sequence has just gained, and may reach the end. */
 void constraint_push(struct request *r, int32_t id);
+
+/* For a sequence with no step in flight: starts a thread on its next mask if the last was slow, and
+ * tells whether it did. The request is then that thread's until constraint_rejoins() says so. */
+bool constraint_goes_aside(struct request *r);
+bool constraint_rejoins(struct constraint *c);
 
 #endif

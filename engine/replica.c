@@ -9,6 +9,8 @@
 #include "engine/outputs.h"
 #include "engine/speculation.h"
 
+static const double GRAMMAR_POLL_S = 2e-4;
+
 /* A step that has been posted. */
 struct flight {
     struct microbatch batch;
@@ -28,7 +30,7 @@ struct replica {
     /* Requests reach the scheduler only once their grammars are compiled. */
     struct compiler *compiler;
     struct sequence_queue compiling;
-    int64_t n_compiling;
+    int64_t n_compiling, n_aside;
 
     struct flight *flights; /* a ring */
     int32_t most_in_flight, oldest, n_in_flight;
@@ -244,6 +246,34 @@ static void time_step(struct replica *replica, const struct flight *f)
     replica->collected_s = now_s;
 }
 
+/* A sequence whose masks are slow is set aside while its next one is made. */
+static void land(struct replica *replica, struct request *r)
+{
+    struct sequence *seq = &r->sequence;
+    scheduler_land(&replica->scheduler, seq);
+    if (r->grammar.text && r->finish == FINISH_NOT_YET && seq->n_in_flight == 0 &&
+        constraint_goes_aside(r)) {
+        seq->takes_no_guess = true;
+        sequence_set_aside(seq);
+        replica->n_aside++;
+    }
+    settle(replica, r);
+}
+
+static void take_back_aside(struct replica *replica)
+{
+    for (struct sequence *seq = TAILQ_FIRST(&replica->scheduler.running);
+         seq && replica->n_aside > 0;) {
+        if (!constraint_rejoins(&request_of(seq)->constraint)) {
+            seq = TAILQ_NEXT(seq, queue);
+            continue;
+        }
+        replica->n_aside--;
+        land(replica, request_of(seq));
+        seq = TAILQ_FIRST(&replica->scheduler.running);
+    }
+}
+
 /* A request's failure is kept for later, because the other ranks still need this one to finish the
  * steps in flight. */
 static void finish_oldest(struct replica *replica)
@@ -264,8 +294,7 @@ static void finish_oldest(struct replica *replica)
     replica->oldest = (replica->oldest + 1) % replica->most_in_flight;
     replica->n_in_flight--;
     for (int32_t i = 0; i < batch->step->n_seqs; i++) {
-        scheduler_land(&replica->scheduler, batch->seqs[i]);
-        settle(replica, request_of(batch->seqs[i]));
+        land(replica, request_of(batch->seqs[i]));
     }
     if (f->order.overlaps && replica->n_in_flight > 0)
         post_masks(replica, &replica->flights[replica->oldest]);
@@ -274,13 +303,14 @@ static void finish_oldest(struct replica *replica)
 bool replica_step(struct replica *replica, struct error *err)
 {
     take_compiled(replica);
+    take_back_aside(replica);
     fill_pipeline(replica);
-    assert(replica->n_in_flight > 0 || replica->failed ||
+    assert(replica->n_in_flight > 0 || replica->failed || replica->n_aside > 0 ||
            replica->scheduler.n_running + replica->scheduler.n_waiting == 0);
     if (replica->n_in_flight > 0)
         finish_oldest(replica);
-    else if (replica->n_compiling > 0)
-        compiler_wait(replica->compiler);
+    else if (replica_is_busy(replica))
+        clock_sleep(GRAMMAR_POLL_S);
     while (replica->failed && replica->n_in_flight > 0)
         finish_oldest(replica);
     if (replica->failed)

@@ -20,9 +20,9 @@ void request_keep_grammar_failure(struct request *r, const struct error *failure
 
 void request_forget_history(struct request *r)
 {
+    constraint_close(&r->constraint);
     sampler_close(&r->sampler);
     ngrams_close(&r->drafting.ngrams);
-    constraint_close(&r->constraint);
 }
 
 void request_close(struct request *r)

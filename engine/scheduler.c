@@ -175,11 +175,18 @@ static void list_pages(struct scheduler *s, struct sequence *seq)
 void scheduler_land(struct scheduler *s, struct sequence *seq)
 {
     seq->n_in_flight--;
+    seq->is_aside = false;
     if (seq->n_in_flight == 0 && seq->n_drafts > 0) {
         seq->n_scheduled = seq->tokens.n - 1;
         seq->n_drafts = 0;
     }
     list_pages(s, seq);
+}
+
+void sequence_set_aside(struct sequence *seq)
+{
+    seq->n_in_flight++;
+    seq->is_aside = true;
 }
 
 static void preempt(struct scheduler *s, struct sequence *seq)
@@ -218,18 +225,18 @@ int32_t scheduler_reserve(struct scheduler *s, struct sequence *seq, int32_t end
 /* The last token is never fed, so a draft of it would gain nothing. */
 int32_t sequence_draft_room(const struct sequence *seq)
 {
-    bool decodes =
-        !seq->is_stopped && seq->n_scheduled > 0 && seq->n_scheduled + 1 >= seq->tokens.n;
+    bool decodes = !seq->is_stopped && !seq->takes_no_guess && seq->n_scheduled > 0 &&
+                   seq->n_scheduled + 1 >= seq->tokens.n;
     return decodes ? max_i32(min_i32(seq->max_length - 1 - seq->tokens.n, MAX_DRAFTS), 0) : 0;
 }
 
 static int32_t count_ready(const struct scheduler *s, const struct sequence *seq)
 {
-    if (seq->is_stopped || seq->n_scheduled > seq->tokens.n)
+    if (seq->is_stopped || seq->is_aside || seq->n_scheduled > seq->tokens.n)
         return 0;
     if (seq->n_scheduled < seq->tokens.n)
         return seq->tokens.n - seq->n_scheduled;
-    return s->uses_placeholders && seq->n_scheduled < seq->max_length - 1;
+    return s->uses_placeholders && !seq->takes_no_guess && seq->n_scheduled < seq->max_length - 1;
 }
 
 /* Counts the sequence's positions up to `end` in the step's header. */

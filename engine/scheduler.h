@@ -29,6 +29,7 @@ struct sequence {
     int32_t n_scheduled;   /* positions that are in the cache, or on their way */
     int32_t first_output;  /* logits are wanted from this position on; raised as they come */
     bool is_stopped;       /* it goes into no further step */
+    bool takes_no_guess;   /* neither drafts nor a placeholder */
     struct digest scope;   /* pages are shared only within one */
 
     /* Before position n_scored, logits are wanted only to score the next token, with n_top of the
@@ -47,7 +48,7 @@ struct sequence {
     int32_t n_listed;  /* of its pages */
     int32_t n_drafted; /* positions that are in the draft model's cache */
     int32_t last_row;  /* its last output in its latest step */
-    bool is_running;
+    bool is_running, is_aside;
     int32_t n_in_flight;  /* steps */
     int32_t first_scored; /* first_output when it last started */
     int32_t n_reused;     /* positions found in shared pages, until it was first preempted */
@@ -104,6 +105,9 @@ bool scheduler_next(struct scheduler *s, struct microbatch *batch);
 /* Call this for each sequence of a batch, once its step has finished and it has its new tokens. The
  * positions of drafts that did not hold are fed again later. */
 void scheduler_land(struct scheduler *s, struct sequence *seq);
+
+/* Keeps a running sequence out of steps, as if it were in one, until it lands. */
+void sequence_set_aside(struct sequence *seq);
 
 /* Whether the sequence may be given drafts, and how many. */
 int32_t sequence_draft_room(const struct sequence *seq);

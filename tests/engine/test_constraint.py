@@ -7,12 +7,14 @@ from support import drafting, formats, serving
 from support.batches import Batch, request
 
 PLAIN = ("--speculate", "off", "--no-async-scheduling")
-# Each letter may be any of many rules, so the parser passes its limit a few letters in.
-AMBIGUOUS = 'start: "Tom " e\ne: ' + " | ".join(["e e e e", "e e e", "e e", "/[a-z]/"])
+# Its masks grow slower with each letter, and pass the parser's limit after some 150.
+AMBIGUOUS = {"grammar": "start: e\ne: e e e e | e e e | e e | /[a-z]/"}
+WIDE = {"type": "object", "properties": {f"p{i}": {} for i in range(600)}}
 REQUESTS = [
     *formats.requests(),
     request("refused", structured_outputs={"json": {"type": "array", "uniqueItems": True}}),
-    request("ambiguous", max_tokens=400, ignore_eos=True, structured_outputs={"grammar": AMBIGUOUS}),
+    request("slow", max_tokens=45, ignore_eos=True, structured_outputs=AMBIGUOUS),
+    request("failing", max_tokens=99, guided_json={"prefixItems": [WIDE], "type": "array", "minItems": 1}),
 ]
 
 
@@ -31,7 +33,7 @@ def plain(tmp_path_factory):
 def test_each_reply_is_in_its_language_or_is_an_error(plain):
     formats.check(plain)
     assert "uniqueItems" in plain["refused"]["message"]
-    assert "cannot be followed after" in plain["ambiguous"]["message"]
+    assert "cannot be followed after" in plain["failing"]["message"]
 
 
 @pytest.mark.parametrize(
@@ -73,6 +75,18 @@ def test_a_crowd_that_is_preempted_keeps_its_replies(flags):
         assert server.complete(**body)["choices"] == want
         assert server.metrics()["preemptions_total"] > 0
     assert len({choice["text"] for choice in want}) > 10
+
+
+@pytest.mark.parametrize("flags", [PLAIN, ("--async-scheduling",)], ids=str)
+def test_steps_go_on_without_a_sequence_whose_masks_are_slow(flags):
+    """If it had a part in each step, it would reach its limit before the other request's end."""
+    slow = {"prompt": "Tom", "max_tokens": 400, "ignore_eos": True, "structured_outputs": AMBIGUOUS}
+    with serving.serve(*flags, "--speculate", "off") as server:
+        with server.send(serving.raw_post(slow)):
+            serving.wait_until(lambda: server.metrics()["generation_tokens_total"] >= 50)
+            server.complete(prompt="Tom", max_tokens=200, ignore_eos=True)
+            assert server.metrics()["sequences_running"] == 1
+        server.wait_for(sequences_running=0)
 
 
 def test_logprobs_stay_the_models_own():

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/queue.h>
-#include <time.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
@@ -12,7 +11,7 @@
 #include "text/grammar/llguidance.h"
 #include "text/grammar/trial.h"
 
-enum { MOST_THREADS = 4, WAIT_NS = 2000000 };
+enum { MOST_THREADS = 4 };
 
 /* What is kept of the compilations that no request holds. Their time stands for their memory. */
 enum { MOST_KEPT = 256 };
@@ -35,14 +34,14 @@ struct compiler {
     struct buffer table;
 
     pthread_mutex_t lock;
-    pthread_cond_t has_work, has_result;
+    pthread_cond_t has_work;
     TAILQ_HEAD(compilations, compilation) all; /* those held longest ago come first */
     pthread_t threads[MOST_THREADS];
     int32_t n_threads, n_unended;
     bool is_closing;
 
     pthread_mutex_t index_lock;
-    struct llg_tokenizer *index;
+    struct token_index index;
 };
 
 bool grammar_source_make(struct grammar_source *out, const struct buffer *text,
@@ -64,7 +63,7 @@ bool grammar_source_make(struct grammar_source *out, const struct buffer *text,
 static bool open_index(struct compiler *c, struct error *err)
 {
     pthread_mutex_lock(&c->index_lock);
-    bool ok = c->index || token_index_open(&c->index, &c->table, err);
+    bool ok = c->index.tokenizer || token_index_open(&c->index, &c->table, err);
     pthread_mutex_unlock(&c->index_lock);
     return ok;
 }
@@ -73,8 +72,12 @@ static void compile(struct compiler *c, struct compilation *job, struct trial *t
 {
     if (trial_run(trial, &c->table, &job->text, &job->failure) && open_index(c, &job->failure)) {
         double start_s = clock_seconds();
-        if (matcher_open(&job->matcher, c->index, job->text.data, &job->failure))
-            job->seconds = clock_seconds() - start_s;
+        if (!matcher_open(&job->matcher, &c->index, job->text.data, &job->failure) ||
+            !matcher_warm(job->matcher, &c->index, &job->failure)) {
+            matcher_close(job->matcher);
+            job->matcher = NULL;
+        }
+        job->seconds = clock_seconds() - start_s;
     }
     buffer_close(&job->text);
 }
@@ -98,7 +101,6 @@ static void *run_thread(void *compiler)
         pthread_mutex_lock(&c->lock);
         job->has_ended = true;
         c->n_unended--;
-        pthread_cond_signal(&c->has_result);
     }
     pthread_mutex_unlock(&c->lock);
     trial_close(&trial);
@@ -112,7 +114,6 @@ struct compiler *compiler_open(void)
     pthread_mutex_init(&c->lock, NULL);
     pthread_mutex_init(&c->index_lock, NULL);
     pthread_cond_init(&c->has_work, NULL);
-    pthread_cond_init(&c->has_result, NULL);
     return c;
 }
 
@@ -137,10 +138,9 @@ void compiler_close(struct compiler *c)
         next = TAILQ_NEXT(job, link);
         drop(c, job);
     }
-    token_index_close(c->index);
+    token_index_close(&c->index);
     buffer_close(&c->table);
     pthread_cond_destroy(&c->has_work);
-    pthread_cond_destroy(&c->has_result);
     pthread_mutex_destroy(&c->lock);
     pthread_mutex_destroy(&c->index_lock);
     free(c);
@@ -198,19 +198,6 @@ void compiler_release(struct compiler *c, struct compilation *compilation)
         TAILQ_INSERT_TAIL(&c->all, compilation, link);
         trim(c);
     }
-    pthread_mutex_unlock(&c->lock);
-}
-
-void compiler_wait(struct compiler *c)
-{
-    struct timespec until;
-    clock_gettime(CLOCK_REALTIME, &until);
-    until.tv_nsec += WAIT_NS;
-    until =
-        (struct timespec){until.tv_sec + until.tv_nsec / 1000000000, until.tv_nsec % 1000000000};
-    pthread_mutex_lock(&c->lock);
-    if (c->n_unended > 0)
-        pthread_cond_timedwait(&c->has_result, &c->lock, &until);
     pthread_mutex_unlock(&c->lock);
 }
 

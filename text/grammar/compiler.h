@@ -33,9 +33,6 @@ void compiler_close(struct compiler *c);
 struct compilation *compiler_hold(struct compiler *c, const struct grammar_source *source);
 void compiler_release(struct compiler *c, struct compilation *compilation);
 
-/* Sleeps until some compilation ends, or for a few milliseconds. */
-void compiler_wait(struct compiler *c);
-
 bool compilation_has_ended(const struct compilation *compilation);
 
 /* The result of one that has ended: a matcher that has had no token, which any thread may copy. */

@@ -1,7 +1,9 @@
 #include "text/grammar/matcher.h"
 
+#include <stdlib.h>
 #include <string.h>
 
+#include "base/memory.h"
 #include "base/range.h"
 #include "text/grammar/llguidance.h"
 #include "text/grammar/token_table.h"
@@ -9,7 +11,7 @@
 enum { MOST_PROBLEM_BYTES = 600 };
 
 /* With an encoder, the library would narrow forced text to one way of cutting it into tokens. */
-bool token_index_open(struct llg_tokenizer **out, const struct buffer *table, struct error *err)
+bool token_index_open(struct token_index *index, const struct buffer *table, struct error *err)
 {
     if (!llguidance_load(err))
         return false;
@@ -17,14 +19,17 @@ bool token_index_open(struct llg_tokenizer **out, const struct buffer *table, st
         token_table_count(table), token_table_count(table) - 1, token_table_sizes(table),
         token_table_bytes(table), .needs_no_encoder = true};
     char problem[MOST_PROBLEM_BYTES] = "";
-    *out = llg.new_tokenizer(&settings, problem, sizeof problem);
-    return *out || error_runtime(err, "llguidance cannot use the model's tokens: %s", problem);
+    *index = (struct token_index){llg.new_tokenizer(&settings, problem, sizeof problem),
+                                  (int32_t)settings.eos_id};
+    return index->tokenizer ||
+           error_runtime(err, "llguidance cannot use the model's tokens: %s", problem);
 }
 
-void token_index_close(struct llg_tokenizer *index)
+void token_index_close(struct token_index *index)
 {
-    if (index)
-        llg.free_tokenizer(index);
+    if (index->tokenizer)
+        llg.free_tokenizer(index->tokenizer);
+    *index = (struct token_index){0};
 }
 
 /* Gives the library's message on one line, without the tag that stands for its details. */
@@ -44,11 +49,11 @@ static bool fail(struct matcher *m, struct error *err)
     return false;
 }
 
-bool matcher_open(struct matcher **out, const struct llg_tokenizer *index, const char *grammar,
+bool matcher_open(struct matcher **out, const struct token_index *index, const char *grammar,
                   struct error *err)
 {
     struct llg_matcher_settings settings = {0};
-    llg.constraint_init_set_defaults(&settings, index);
+    llg.constraint_init_set_defaults(&settings, index->tokenizer);
     settings.kept_log_level = settings.stderr_log_level = 0;
     settings.has_verbose_errors = false;
     struct matcher *m = llg.new_matcher(&settings, "llguidance", grammar);
@@ -56,6 +61,14 @@ bool matcher_open(struct matcher **out, const struct llg_tokenizer *index, const
     if (!ok)
         matcher_close(m);
     *out = ok ? m : NULL;
+    return ok;
+}
+
+bool matcher_warm(struct matcher *m, const struct token_index *index, struct error *err)
+{
+    uint32_t *mask = memory_zeroed((size_t)matcher_mask_words(index->vocab_size), sizeof *mask);
+    bool ok = matcher_mask(mask, m, index->vocab_size, err);
+    free(mask);
     return ok;
 }
 

@@ -7,19 +7,26 @@
 
 #include "base/buffer.h"
 
-struct llg_tokenizer;
 struct matcher;
+
+struct token_index {
+    struct llg_tokenizer *tokenizer; /* NULL until it is open */
+    int32_t vocab_size;
+};
 
 /* Loads the library, and indexes a token table, which takes some tenths of a second. Threads may
  * share the index. */
-MUST_CHECK bool token_index_open(struct llg_tokenizer **out, const struct buffer *table,
+MUST_CHECK bool token_index_open(struct token_index *index, const struct buffer *table,
                                  struct error *err);
-void token_index_close(struct llg_tokenizer *index);
+void token_index_close(struct token_index *index);
 
 /* Compiles the text that grammar_write() gives. The library may take any time over a grammar, or
  * overflow its stack, so one from a user must first pass text/grammar/trial.h. */
-MUST_CHECK bool matcher_open(struct matcher **out, const struct llg_tokenizer *index,
+MUST_CHECK bool matcher_open(struct matcher **out, const struct token_index *index,
                              const char *grammar, struct error *err);
+
+/* Makes the first mask, whose work is the greatest, and is then done for every copy. */
+MUST_CHECK bool matcher_warm(struct matcher *m, const struct token_index *index, struct error *err);
 struct matcher *matcher_copy(const struct matcher *m);
 void matcher_close(struct matcher *m);
 

@@ -154,7 +154,7 @@ PAST_THE_LIMITS = {
     "bytes": ({"enum": [f"a{i}" for i in range(200_000)]}, "the limit is"),
     "nodes": ({"allOf": [{"enum": [f"a{i}" for i in range(8000)]}] * 2}, "too large|time"),
     "time": (SLOW, "processor time"),
-    "memory": ({"type": "string", "pattern": "^((a{1000}){1000}){1000}$"}, "MiB|time"),
+    "memory": ({"type": "string", "pattern": "\\p{L}" * 90_000}, "MiB|time"),
     "stack": (chain(6000), "too deeply"),
 }
 
@@ -194,7 +194,7 @@ def test_a_grammar_that_is_still_compiling_holds_up_no_other_request():
         os.kill(pid, signal.SIGSTOP)
         try:
             held = pool.submit(choice_of, server, guided_regex="b")
-            server.wait_for(num_requests_waiting=1)
+            server.wait_for(sequences_waiting=1)
             assert choice_of(server, max_tokens=4)["text"]
             assert choice_of(server, guided_regex="c")["text"] == "c"
             assert not held.done()

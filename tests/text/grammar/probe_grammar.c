@@ -58,8 +58,7 @@ static bool follow(bool *accepts, const struct matcher *fresh, struct tokenizer 
     return ok;
 }
 
-static json_t *answer(const struct llg_tokenizer *index, struct tokenizer *tokenizer,
-                      const json_t *c)
+static json_t *answer(const struct token_index *index, struct tokenizer *tokenizer, const json_t *c)
 {
     struct buffer grammar = {0};
     struct matcher *m = NULL;
@@ -85,7 +84,7 @@ int main(int argc, char **argv)
 {
     struct error err = {.message = "give a folder and a file of cases"};
     struct tokenizer *tokenizer = NULL;
-    struct llg_tokenizer *index = NULL;
+    struct token_index index = {0};
     struct buffer bytes = {0}, table = {0};
     struct id_list markers = {0};
     json_t *file = NULL, *results = json_array();
@@ -99,14 +98,14 @@ int main(int argc, char **argv)
         token_table_make(&table, tokenizer, tokenizer_size(tokenizer), &markers);
     ok = ok && token_index_open(&index, &table, &err);
     for (size_t i = 0; ok && i < json_array_size(cases); i++)
-        json_array_append_new(results, answer(index, tokenizer, json_array_get(cases, i)));
+        json_array_append_new(results, answer(&index, tokenizer, json_array_get(cases, i)));
     if (ok)
         json_dumpf(results, stdout, JSON_COMPACT);
     else
         fprintf(stderr, "%s\n", err.message);
     json_decref(results);
     json_decref(file);
-    token_index_close(index);
+    token_index_close(&index);
     id_list_close(&markers);
     buffer_close(&table);
     buffer_close(&bytes);
