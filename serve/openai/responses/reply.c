@@ -1,7 +1,12 @@
 #include "serve/openai/responses/reply.h"
 
+#include <inttypes.h>
+
+#include "base/random.h"
 #include "serve/openai/json_writer.h"
 #include "serve/openai/responses/tools.h"
+
+enum { ID_TOKENS = 256 };
 
 /* clang-format off */
 static const struct {
@@ -39,11 +44,18 @@ static struct item item_at(const struct completion_choice *choice, int32_t part_
                          call_index, part_index == reply->n_parts - 1};
 }
 
-/* Negative indices keep the items' ids apart from the calls'. */
+/* Every event has its item's id, so the id comes from only the seed and the prompt's length and
+ * end. The length alone keeps it apart from those of earlier turns. */
 static void write_id(struct buffer *out, const char *lead, struct item item)
 {
-    buffer_format(out, "%s\"%s_%s\"", lead, names[item.part->kind].id_prefix,
-                  choice_call_id(item.choice, -1 - item.part_index).text);
+    const struct sampling *sampling = &item.choice->completion->params.sampling;
+    const struct id_list *prompt = &item.choice->prompt->ids;
+    uint64_t bits =
+        random_bits(sampling->temperature > 0 ? sampling->seed : 0, (uint64_t)prompt->n);
+    for (int32_t i = max_i32(prompt->n - ID_TOKENS, 0); i < prompt->n; i++)
+        bits = random_bits(bits, (uint64_t)prompt->ids[i]);
+    buffer_format(out, "%s\"%s_%016" PRIx64 "\"", lead, names[item.part->kind].id_prefix,
+                  random_bits(bits, (uint64_t)item.part_index));
 }
 
 static void write_text(struct buffer *out, const char *lead, struct item item, size_t begin)
@@ -54,20 +66,37 @@ static void write_text(struct buffer *out, const char *lead, struct item item, s
                                    : json_string(""));
 }
 
-/* A message has the logprobs of the tokens that follow the reasoning, from `begin` on. */
-static void write_logprobs(struct buffer *out, struct item item, int32_t begin)
+/* The position of a message's first token, or `earliest` if that is later. A request with logprobs
+ * has no calls, so its message is the end of the output. Tokens that give no text, such as the
+ * first bytes of a character, belong to the message unless they are markers. */
+static int32_t find_first_token(struct item item, int32_t earliest)
+{
+    const struct completion_choice *choice = item.choice;
+    const struct id_list *markers = reply_syntax_marker_ids(choice->completion->service->syntax);
+    int32_t n_prompt = choice->prompt->ids.n, first = choice->tokens.n;
+    size_t at = choice->output.n_settled - item.part->text.size, end = choice->output.text.size;
+    for (; first > max_i32(earliest, n_prompt); first--) {
+        size_t begin = (size_t)choice->text_begins.ids[first - 1 - n_prompt];
+        if (end <= at && (begin < at || id_list_has(markers, choice->tokens.ids[first - 1])))
+            break;
+        end = begin;
+    }
+    return first;
+}
+
+static void write_logprobs(struct buffer *out, struct item item, int32_t earliest)
 {
     const struct completion_choice *choice = item.choice;
     if (item.part->kind != PART_TEXT)
         return;
-    begin = max_i32(begin, choice->prompt->ids.n + reply_of(choice)->n_reasoning_tokens);
     buffer_format(out, ",\"logprobs\":");
-    if (!choice->completion->params.has_logprobs || !item.is_last || begin >= choice->tokens.n) {
+    if (!choice->completion->params.has_logprobs || !item.is_last) {
         buffer_format(out, "[]");
         return;
     }
+    struct range positions = {find_first_token(item, earliest), choice->tokens.n};
     struct buffer object = {0};
-    logprobs_write_chat(&object, &choice->scores, (struct range){begin, choice->tokens.n});
+    logprobs_write_chat(&object, &choice->scores, positions);
     const char *list = strchr(object.data, '[');
     buffer_append(out, list, (size_t)(strrchr(list, ']') + 1 - list));
     buffer_close(&object);

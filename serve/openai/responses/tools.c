@@ -55,58 +55,57 @@ static bool is_hosted(const json_t *tool)
     return false;
 }
 
-/* `allowed` has the full names of the functions that may be offered, or is NULL for all. */
 static bool add_function(json_t *functions, const json_t *tool, const char *space,
-                         const json_t *allowed, struct error *err)
+                         struct error *err)
 {
     if (!json_is_text(json_member(tool, "type"), "function") || !text_of(tool, "name"))
         return error_field(err, "tools",
                            "holds %s, but a tool must be a function with its name beside its type, "
                            "as in {\"type\": \"function\", \"name\": ..., \"parameters\": ...}",
                            json_brief(tool).text);
-    json_t *name = responses_full_name(space, text_of(tool, "name"));
-    if (!allowed || json_object_get(allowed, json_string_value(name)))
-        json_array_append_new(functions, json_pack("{s:s, s:{s:O, s:O*, s:O*, s:O*}}", "type",
-                                                   "function", "function", "name", name,
-                                                   "description", json_member(tool, "description"),
-                                                   "parameters", json_member(tool, "parameters"),
-                                                   "strict", json_member(tool, "strict")));
-    json_decref(name);
+    json_array_append_new(functions, json_pack("{s:s, s:{s:o, s:O*, s:O*, s:O*}}", "type",
+                                               "function", "function", "name",
+                                               responses_full_name(space, text_of(tool, "name")),
+                                               "description", json_member(tool, "description"),
+                                               "parameters", json_member(tool, "parameters"),
+                                               "strict", json_member(tool, "strict")));
     return true;
 }
 
-static bool add_tool(json_t *functions, const json_t *tool, const json_t *allowed,
-                     struct error *err)
+static bool add_tool(json_t *functions, const json_t *tool, struct error *err)
 {
     const json_t *members = json_member(tool, "tools");
     const char *space = text_of(tool, "name");
     if (!json_is_text(json_member(tool, "type"), "namespace") || !space || !json_is_array(members))
-        return add_function(functions, tool, NULL, allowed, err);
+        return add_function(functions, tool, NULL, err);
     if (strlen(space) > MAX_NAMESPACE_BYTES)
         return error_field(err, "tools", "has a namespace whose name is longer than %d bytes",
                            MAX_NAMESPACE_BYTES);
     for (size_t i = 0; i < json_array_size(members); i++)
-        if (!add_function(functions, json_array_get(members, i), space, allowed, err))
+        if (!add_function(functions, json_array_get(members, i), space, err))
             return false;
     return true;
 }
 
-static bool read_choice(json_t *chat, json_t **allowed, json_t *choice, struct error *err)
+static json_t *name_function(const json_t *entry)
+{
+    return json_pack("{s:s, s:{s:o}}", "type", "function", "function", "name", full_name_of(entry));
+}
+
+static bool read_choice(json_t *chat, const json_t *choice, struct error *err)
 {
     const json_t *type = json_member(choice, "type"), *listed = json_member(choice, "tools");
     if (json_is_text(type, "allowed_tools") && json_is_array(listed)) {
-        *allowed = json_object();
-        for (size_t i = 0; i < json_array_size(listed); i++) {
-            json_t *name = full_name_of(json_array_get(listed, i));
+        json_t *allowed = json_array();
+        for (size_t i = 0; i < json_array_size(listed); i++)
             if (!is_hosted(json_array_get(listed, i)))
-                json_object_set(*allowed, json_string_value(name), json_true());
-            json_decref(name);
-        }
-        json_object_set_new(chat, "tool_choice", json_pack("O?", json_member(choice, "mode")));
-    } else if (json_is_text(type, "function") && text_of(choice, "name")) {
+                json_array_append_new(allowed, name_function(json_array_get(listed, i)));
         json_object_set_new(chat, "tool_choice",
-                            json_pack("{s:s, s:{s:o}}", "type", "function", "function", "name",
-                                      full_name_of(choice)));
+                            json_pack("{s:s, s:{s:O*, s:o}}", "type", "allowed_tools",
+                                      "allowed_tools", "mode", json_member(choice, "mode"), "tools",
+                                      allowed));
+    } else if (json_is_text(type, "function") && text_of(choice, "name")) {
+        json_object_set_new(chat, "tool_choice", name_function(choice));
     } else if (choice && !json_is_string(choice)) {
         return error_field(err, "tool_choice",
                            "is %s, but only a function can be forced, as in {\"type\": "
@@ -119,21 +118,18 @@ static bool read_choice(json_t *chat, json_t **allowed, json_t *choice, struct e
 bool responses_read_tools(json_t *chat, json_t *echoed, const json_t *body, struct error *err)
 {
     const json_t *tools = json_member(body, "tools");
-    json_t *functions = json_array(), *kept = json_array(), *allowed = NULL;
+    json_t *functions = json_array(), *kept = json_array();
     json_object_set_new(chat, "tools", functions);
     json_object_set_new(echoed, "tools", kept);
-    bool ok = read_choice(chat, &allowed, json_member(body, "tool_choice"), err) &&
+    bool ok = read_choice(chat, json_member(body, "tool_choice"), err) &&
               (!tools || json_is_array(tools) ||
                error_field(err, "tools", "is %s, but must be a list", json_brief(tools).text));
     for (size_t i = 0; ok && i < json_array_size(tools); i++) {
         const json_t *tool = json_array_get(tools, i);
         if (!is_hosted(tool)) {
-            ok = add_tool(functions, tool, allowed, err);
+            ok = add_tool(functions, tool, err);
             json_array_append_new(kept, json_deep_copy(tool));
         }
     }
-    if (ok && json_array_size(functions) < json_object_size(allowed))
-        ok = error_field(err, "tool_choice", "allows a function that is not among the \"tools\"");
-    json_decref(allowed);
     return ok;
 }
