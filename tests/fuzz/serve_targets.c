@@ -61,7 +61,7 @@ static bool run_request(struct span input)
     const struct service *service = builtin_service();
     json_t *body = bundle_parse(input);
     bool any_ok = false;
-    for (enum api_route route = ROUTE_COMPLETIONS; body && route <= ROUTE_CHAT; route++) {
+    for (enum api_route route = ROUTE_COMPLETIONS; body && route <= ROUTE_RESPONSES; route++) {
         struct api_failure failure;
         struct completion_params params;
         struct request_origin origin = {route, "0"};
