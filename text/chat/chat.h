@@ -44,6 +44,9 @@ json_t *chat_special_tokens(const json_t *config, const json_t *map, struct toke
 /* The members of a body that chat_encode() reads; ends with NULL. */
 extern const char *const chat_fields[];
 
+/* Whether a body's prompt ends inside its last message. */
+bool chat_is_continued(const json_t *body);
+
 /* Appends the ids of the conversation in a request's body, and its text unless `text` is NULL.
  * Integers and reals render differently, so the body must come from json_parse_typed(). `now` is
  * for templates that write the date. Every failure is ERROR_INPUT. Threads may share a chat, if

@@ -71,16 +71,32 @@ static const json_t *holder_of(const json_t *body, const char *key)
     return json_member(arguments, key) ? arguments : body;
 }
 
+/* The value that asks for a continuation, or NULL. Clients of Mistral and DeepSeek ask in the
+ * message itself. */
+static const json_t *find_continuation(const char **key, const json_t *body)
+{
+    const json_t *messages = json_member(body, "messages");
+    *key = "continue_final_message";
+    const json_t *given = json_member(holder_of(body, *key), *key);
+    if (given || !json_is_true(json_member(json_array_get(messages, json_array_size(messages) - 1),
+                                           "prefix")))
+        return given;
+    *key = "prefix";
+    return json_true();
+}
+
+bool chat_is_continued(const json_t *body)
+{
+    const char *key = NULL;
+    const json_t *given = find_continuation(&key, body);
+    return given && !json_is_false(given);
+}
+
 static bool read_ending(struct chat_request *request, const json_t *body, struct error *err)
 {
-    const char *key = "continue_final_message", *other = "add_generation_prompt";
+    const char *key = NULL, *other = "add_generation_prompt";
     const json_t *last = json_array_get(request->messages, json_array_size(request->messages) - 1);
-    const json_t *given = json_member(holder_of(body, key), key);
-    /* Clients of Mistral and DeepSeek ask for a continuation in the message itself. */
-    if (!given && json_is_true(json_member(last, "prefix"))) {
-        key = "prefix";
-        given = json_true();
-    }
+    const json_t *given = find_continuation(&key, body);
     if (given && !json_is_boolean(given) && !json_is_string(given))
         return error_field(err, key, "is %s, but must be true, false or a member's name",
                            json_brief(given).text);

@@ -124,7 +124,8 @@ bool turn_request_read(struct turn_request *request, const json_t *body,
                        const struct reply_syntax *syntax, const struct id_list *prompt,
                        struct error *err)
 {
-    *request = (struct turn_request){{syntax, prompt, NO_THINKING_BUDGET}};
+    *request = (struct turn_request){
+        {syntax, prompt, NO_THINKING_BUDGET, .is_continued = chat_is_continued(body)}};
     struct turn *turn = &request->turn;
     if (!output_format_read(&turn->format, &request->field, body, err))
         return false;

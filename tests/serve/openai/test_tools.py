@@ -148,6 +148,13 @@ def test_a_format_starts_after_the_reasoning(server, model):
     assert any(result.get("reasoning") for result in results)
 
 
+def test_a_message_that_is_continued_may_be_in_its_reasoning(server):
+    messages = [*MESSAGES, {"role": "assistant", "content": "<think>\n" + "So. " * 30}]
+    fields = {"messages": messages, "continue_final_message": True, **saying(*THINK[2:], SAY)}
+    message = ask(server, **fields)[0]
+    assert (message["reasoning"], message["content"]) == (" ponder.", "I will look.")
+
+
 @pytest.mark.parametrize(("budget", "want"), [(0, None), (1, "Let me"), (50, "Let me ponder.")])
 def test_a_budget_ends_the_reasoning(server, budget, want):
     message = ask(server, thinking_token_budget=budget, **saying(*THINK))[0]

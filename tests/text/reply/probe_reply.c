@@ -21,7 +21,7 @@ struct model {
     struct tokenizer *tokenizer;
     struct chat *chat;
     struct reply_syntax *syntax;
-    struct llg_tokenizer *index;
+    struct token_index index;
 };
 
 static struct id_list ids_of(const json_t *list)
@@ -129,11 +129,11 @@ static bool walk(struct id_list *ids, struct matcher *matcher, int32_t size, uin
 static bool compile(struct matcher **out, struct model *m, const char *grammar, struct error *err)
 {
     struct buffer table = {0};
-    if (!m->index)
+    if (!m->index.tokenizer)
         token_table_make(&table, m->tokenizer, tokenizer_size(m->tokenizer),
                          reply_syntax_marker_ids(m->syntax));
-    bool ok = (m->index || token_index_open(&m->index, &table, err)) &&
-              matcher_open(out, m->index, grammar, err);
+    bool ok = (m->index.tokenizer || token_index_open(&m->index, &table, err)) &&
+              matcher_open(out, &m->index, grammar, err);
     buffer_close(&table);
     return ok;
 }
@@ -235,7 +235,7 @@ int main(int argc, char **argv)
     json_decref(output);
     json_decref(results);
     json_decref(input);
-    token_index_close(m.index);
+    token_index_close(&m.index);
     reply_syntax_close(m.syntax);
     chat_close(m.chat);
     tokenizer_close(m.tokenizer);
