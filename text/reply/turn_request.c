@@ -21,7 +21,29 @@ static bool check_name(const json_t *name, struct error *err)
                        json_brief(name).text, MAX_NAME_BYTES);
 }
 
-/* Arguments are always an object, and a function without parameters takes an empty one. */
+/* Whether a schema names all the arguments that it speaks of in its own "properties". */
+static bool lists_all_arguments(const json_t *schema)
+{
+    static const char *const others[] = {"additionalProperties",
+                                         "patternProperties",
+                                         "minProperties",
+                                         "allOf",
+                                         "anyOf",
+                                         "oneOf",
+                                         "$ref",
+                                         NULL};
+    const json_t *properties = json_member(schema, "properties");
+    const json_t *required = json_member(schema, "required");
+    bool is_all = properties || json_object_size(schema) == 0;
+    for (const char *const *key = others; *key; key++)
+        is_all = is_all && !json_member(schema, *key);
+    for (size_t i = 0; i < json_array_size(required); i++)
+        is_all = is_all && json_member(properties, json_string_value(json_array_get(required, i)));
+    return is_all;
+}
+
+/* Arguments are always an object. A function has no use for one that it does not list, although a
+ * schema allows those unless it says otherwise. */
 static bool add_function(json_t *functions, const json_t *tool, struct error *err)
 {
     const json_t *type = json_member(tool, "type"), *function = chat_function_of(tool);
@@ -41,9 +63,9 @@ static bool add_function(json_t *functions, const json_t *tool, struct error *er
     if (given && (!json_is_object(given) || (kind && !json_is_text(kind, "object"))))
         return error_field(err, "parameters", "is %s, but must be the JSON schema of an object",
                            json_brief(given).text);
-    json_t *parameters = json_object_size(given) > 0 ? json_deep_copy(given)
-                                                     : json_pack("{s:{}, s:b}", "properties",
-                                                                 "additionalProperties", false);
+    json_t *parameters = given ? json_deep_copy(given) : json_object();
+    if (lists_all_arguments(given))
+        json_object_set_new(parameters, "additionalProperties", json_false());
     json_object_set_new(parameters, "type", json_string("object"));
     json_object_set_new(
         functions, json_string_value(name),

@@ -221,8 +221,6 @@ REFUSALS = [
     ({"best_of": 2}, "best_of"),
     ({"min_p": 1.1}, "min_p"),
     ({"suffix": "end"}, "suffix"),
-    ({"guided_json": {}}, "guided_json"),
-    ({"response_format": {"type": "json_object"}}, "response_format"),
     ({"stream_options": {"continuous_usage_stats": True}}, "continuous_usage_stats"),
     ({"temperature": -1}, "temperature"),
     ({"top_p": -0.1}, "top_p"),

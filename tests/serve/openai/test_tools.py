@@ -120,6 +120,14 @@ def test_a_named_function_is_called_after_the_reasoning(server, choice, finish):
     assert (message["reasoning"], message["content"]) == ("Let me ponder.", None)
 
 
+@pytest.mark.parametrize(("more", "key"), [({}, "city"), ({"additionalProperties": True}, "town")])
+def test_a_forced_call_has_other_arguments_only_if_its_schema_asks(server, more, key):
+    parameters = {"properties": {"city": {"type": "string"}}} | more
+    fields = saying(*CALL[:2], WRONG_CALL[2], *CALL[2:]) | {"parallel_tool_calls": False}
+    message = ask(server, tools=[tool(parameters=parameters)], tool_choice="required", **fields)[0]
+    assert calls_of(message)[0][1].keys() == {key}
+
+
 def test_calls_are_required_and_may_be_limited_to_one(server):
     fields = {"tools": [tool()], "tool_choice": "required", "temperature": 0, "max_tokens": 22}
     fields["logit_bias"] = {str(scripted.IDS[piece]): 9 for piece in CALL}
