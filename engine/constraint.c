@@ -10,7 +10,7 @@
 #include "engine/outputs.h"
 
 /* A mask takes about as long as starting a thread. */
-enum { ROWS_PER_THREAD = 16 };
+enum { ROWS_PER_THREAD = 8 };
 
 /* Few masks of a schema take this long. Those of an ambiguous grammar can take most of a second. */
 static const double SLOW_S = 3e-3;
@@ -165,44 +165,56 @@ static int32_t count_masked_rows(const struct microbatch *batch, int32_t index)
     return max_i32(part.first_position + part.n_tokens - r->sequence.tokens.n + 1, 0);
 }
 
-struct mask_work {
-    const struct microbatch *batch;
-    int32_t n_pieces;
+static void mask_sequence(int32_t index, void *context)
+{
+    const struct microbatch *batch = context;
+    struct request *r = request_of(batch->seqs[index]);
+    int32_t n_rows = count_masked_rows(batch, index);
+    if (n_rows == 0)
+        return;
+    r->constraint.masked_at = r->sequence.tokens.n;
+    r->constraint.n_masked_drafts = 0;
+    if (make_next(r) && n_rows > 1)
+        mask_drafts(r, n_rows - 1);
+}
+
+struct groups {
+    struct microbatch *batch;
+    int32_t n;
 };
 
-static bool make_piece(int32_t piece, void *context, struct error *err)
+static bool mask_group(int32_t group, void *context, struct error *err)
 {
     (void)err;
-    const struct mask_work *work = context;
-    for (int32_t i = piece; i < work->batch->step->n_seqs; i += work->n_pieces) {
-        struct request *r = request_of(work->batch->seqs[i]);
-        int32_t n_rows = count_masked_rows(work->batch, i);
-        if (n_rows == 0)
-            continue;
-        r->constraint.masked_at = r->sequence.tokens.n;
-        r->constraint.n_masked_drafts = 0;
-        if (make_next(r) && n_rows > 1)
-            mask_drafts(r, n_rows - 1);
-    }
+    const struct groups *groups = context;
+    for (int32_t i = group; i < groups->batch->step->n_seqs; i += groups->n)
+        mask_sequence(i, groups->batch);
     return true;
 }
 
-/* A row that is left without a mask chooses a token that is not taken. */
-void constraints_mask(struct step *sampling, const struct microbatch *batch)
+static void make_masks(struct microbatch *batch, struct backend *b)
 {
     int32_t n_rows = 0;
     for (int32_t i = 0; i < batch->step->n_seqs; i++)
         n_rows += count_masked_rows(batch, i);
-    struct mask_work work = {batch, (int32_t)ceil_div(n_rows, ROWS_PER_THREAD)};
+    struct groups groups = {batch, (int32_t)ceil_div(n_rows, ROWS_PER_THREAD)};
     struct error unused;
-    if (!fan_out(work.n_pieces, make_piece, &work, &unused))
-        return;
+    if (b->lend_threads && n_rows > 1)
+        b->lend_threads(b, batch->step->n_seqs, mask_sequence, batch);
+    else
+        (void)!fan_out(groups.n, mask_group, &groups, &unused);
+}
+
+/* A row that is left without a mask chooses a token that is not taken. */
+void constraints_mask(struct step *sampling, struct microbatch *batch, struct backend *b)
+{
+    make_masks(batch, b);
     struct range rows = {0};
     for (int32_t i = 0; i < batch->step->n_seqs; i++) {
         const struct request *r = request_of(batch->seqs[i]);
         rows = outputs_rows(batch->step, i, rows.end);
         batch->seqs[i]->takes_no_guess = r->constraint.is_slow;
-        n_rows = r->constraint.is_at_end ? 0 : count_masked_rows(batch, i);
+        int32_t n_rows = r->constraint.is_at_end ? 0 : count_masked_rows(batch, i);
         for (int32_t k = 0; k < min_i32(n_rows, r->constraint.n_masked_drafts + 1); k++)
             sampler_set_mask(step_sample_rows(sampling) + rows.end - n_rows + k, sampling,
                              mask_at(r, k), r->sampler.vocab_size);

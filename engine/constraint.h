@@ -38,7 +38,7 @@ void constraint_close(struct constraint *c);
 
 /* Gives masks to the rows of a batch whose steps before it have all landed. `sampling` is as
  * outputs_describe() left it. */
-void constraints_mask(struct step *sampling, const struct microbatch *batch);
+void constraints_mask(struct step *sampling, struct microbatch *batch, struct backend *b);
 
 /* Drops the sequence's drafts from the first that the grammar rules out. */
 void constraint_trim_drafts(struct request *r);

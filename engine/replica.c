@@ -208,7 +208,7 @@ static void post_masks(struct replica *replica, struct flight *f)
     if (!f->order.samples_later)
         return;
     if (!replica->failed)
-        constraints_mask(f->sampling, &f->batch);
+        constraints_mask(f->sampling, &f->batch, replica->worker->setup.backend);
     order_post_sampling(replica->worker, &f->order);
 }
 

@@ -130,6 +130,11 @@ struct backend {
     bool (*submit)(struct backend *b, struct executable *executable, const struct step *step,
                    struct error *err);
     bool (*wait)(struct backend *b, struct error *err);
+
+    /* Runs pieces 0 to n - 1 of the host's own work on the threads that run ops, which would spin
+     * meanwhile. NULL in a back end that has none. */
+    void (*lend_threads)(struct backend *b, int32_t n, void (*piece)(int32_t index, void *context),
+                         void *context);
 };
 
 /* A back end with no memory, for finding a model's shapes and size. Its alloc() only counts, and

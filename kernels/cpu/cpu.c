@@ -138,6 +138,12 @@ static bool cpu_submit(struct backend *b, struct executable *executable, const s
 }
 
 /* A step has finished when submit() returns. */
+static void cpu_lend_threads(struct backend *b, int32_t n,
+                             void (*piece)(int32_t index, void *context), void *context)
+{
+    pool_run_pieces(((struct cpu *)b)->pool, n, piece, context);
+}
+
 static bool cpu_wait(struct backend *b, struct error *err)
 {
     (void)b, (void)err;
@@ -298,7 +304,8 @@ bool cpu_open(struct backend **out, const struct cpu_options *options, struct er
                     .load = cpu_load,
                     .compile = cpu_compile,
                     .submit = cpu_submit,
-                    .wait = cpu_wait},
+                    .wait = cpu_wait,
+                    .lend_threads = cpu_lend_threads},
         .isa = isa,
         .room_bytes = options->room_bytes,
         .pool = pool,

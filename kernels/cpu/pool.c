@@ -103,6 +103,27 @@ void pool_run(struct pool *pool, void (*job)(void *context, int32_t thread), voi
     pool_barrier(pool);
 }
 
+struct pieces {
+    struct pool *pool;
+    int32_t n;
+    void (*run)(int32_t index, void *context);
+    void *context;
+};
+
+static void take_pieces(void *context, int32_t thread)
+{
+    (void)thread;
+    const struct pieces *p = context;
+    for (int32_t i = pool_ticket(p->pool); i < p->n; i = pool_ticket(p->pool))
+        p->run(i, p->context);
+}
+
+void pool_run_pieces(struct pool *pool, int32_t n, void (*piece)(int32_t index, void *context),
+                     void *context)
+{
+    pool_run(pool, take_pieces, &(struct pieces){pool, n, piece, context});
+}
+
 bool pool_open(struct pool **out, int32_t n_threads, struct error *err)
 {
     struct pool *pool = aligned_alloc(alignof(struct pool), sizeof *pool);

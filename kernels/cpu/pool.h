@@ -16,6 +16,10 @@ void pool_close(struct pool *pool);
 /* Runs `job` on every thread, and returns when all have finished. */
 void pool_run(struct pool *pool, void (*job)(void *context, int32_t thread), void *context);
 
+/* Runs pieces 0 to n - 1, each on the first thread that is free. */
+void pool_run_pieces(struct pool *pool, int32_t n, void (*piece)(int32_t index, void *context),
+                     void *context);
+
 /* Collective over the threads of a job. */
 void pool_barrier(struct pool *pool);
 

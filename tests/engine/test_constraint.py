@@ -71,7 +71,7 @@ def test_a_crowd_that_is_preempted_keeps_its_replies(flags):
     body["structured_outputs"] = {"regex": formats.CAKES}
     with serving.serve(*PLAIN, "--max-num-seqs", 1) as server:
         want = server.complete(**body)["choices"]
-    with serving.serve(*flags, "--kv-cache-tokens", 1024) as server:
+    with serving.serve(*flags, "--kv-cache-tokens", 1024, "--threads", 3) as server:
         assert server.complete(**body)["choices"] == want
         assert server.metrics()["preemptions_total"] > 0
     assert len({choice["text"] for choice in want}) > 10
