@@ -344,8 +344,9 @@ static bool unparse_arguments(struct chat_turns *turns)
     return each_function(turns, unparse_one);
 }
 
-/* `names` maps the ids of the calls so far to their functions' names. */
-static bool write_result(json_t *message, const json_t *names)
+/* `names` maps the ids of the calls so far to their functions' names. Without a word after the
+ * last of a turn's results, small models nearly always repeat their call. */
+static bool write_result(json_t *message, const json_t *names, bool is_last)
 {
     const json_t *name =
         json_object_get(names, json_string_value(json_member(message, "tool_call_id")));
@@ -356,6 +357,9 @@ static bool write_result(json_t *message, const json_t *names)
                   json_is_string(name) ? json_string_value(name) : "the call");
     buffer_append(&text, json_string_value(content), json_string_length(content));
     bool ok = json_is_string(content) || jinja_tojson(&text, content);
+    if (is_last)
+        buffer_format(&text, "\n\nGo on from this result. If it is enough, answer in plain words, "
+                             "with no JSON.");
     if (ok) {
         json_object_clear(message);
         json_object_set_new(message, "role", json_string("user"));
@@ -399,7 +403,9 @@ static bool write_results(struct chat_turns *turns)
             json_object_set(names, json_string_value(json_member(call, "id")),
                             json_member(chat_function_of(call), "name"));
         }
-        is_result[i] = chat_has_role(message, "tool") && write_result(message, names);
+        is_result[i] =
+            chat_has_role(message, "tool") &&
+            write_result(message, names, !chat_has_role(message_at(turns, i + 1), "tool"));
         changed |= is_result[i];
     }
     join_results(turns, is_result);

@@ -17,6 +17,7 @@ DESCRIPTION = (
     '{"name": <the tool\'s name>, "arguments": {<its arguments>}}\n'
     "The result comes in the next message. "
 )
+GO_ON = "\n\nGo on from this result. If it is enough, answer in plain words, with no JSON."
 FREE = DESCRIPTION + "If you need no tool, or have its result, answer in plain words."
 
 ANY_ROLE = "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}"
@@ -69,7 +70,7 @@ def test_a_template_that_shows_tools_gets_no_description(render):
 def test_a_loop_is_written_as_the_description_announces(render):
     talk = [HI, calling(SUM, content="Wait."), result("3"), say("assistant", "It is")]
     assert render(ANY_ROLE, talk, tools=TOOLS, continue_final_message=True) == (
-        f"[system]{FREE}[user]Hi[assistant]Wait.\n{LINE}[user]Result of add:\n3[assistant]It is"
+        f"[system]{FREE}[user]Hi[assistant]Wait.\n{LINE}[user]Result of add:\n3{GO_ON}[assistant]It is"
     )
 
 
@@ -78,13 +79,15 @@ def test_results_and_the_users_next_words_make_one_turn(render):
     talk = [HI, calls, result({"b": [1]}, "y"), result("3", "x"), result(True, "z"), HI]
     assert render(ALTERNATING, talk) == (
         f'[user]Hi[assistant]{LINE}\n{{"name": "neg", "arguments": {{}}}}'
-        '[user]Result of neg:\n{"b": [1]}\n\nResult of add:\n3\n\nResult of the call:\ntrue\n\nHi'
+        '[user]Result of neg:\n{"b": [1]}\n\nResult of add:\n3\n\nResult of the call:\ntrue'
+        + GO_ON
+        + '\n\nHi'
     )
 
 
 def test_functions_of_the_older_kind_make_a_loop_too(render):
     talk = [HI, say("assistant", None, function_call=SUM["function"]), say("function", "3")]
-    assert render(ALTERNATING, talk) == f"[user]Hi[assistant]{LINE}[user]Result of add:\n3"
+    assert render(ALTERNATING, talk) == f"[user]Hi[assistant]{LINE}[user]Result of add:\n3{GO_ON}"
 
 
 @pytest.mark.parametrize(
