@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/thread.h"
+#include "text/grammar/amend.h"
 #include "text/grammar/llguidance.h"
 #include "text/grammar/trial.h"
 
@@ -70,7 +71,8 @@ static bool open_index(struct compiler *c, struct error *err)
 
 static void compile(struct compiler *c, struct compilation *job, struct trial *trial)
 {
-    if (trial_run(trial, &c->table, &job->text, &job->failure) && open_index(c, &job->failure)) {
+    if (amend_schemas(&job->text, &job->failure) &&
+        trial_run(trial, &c->table, &job->text, &job->failure) && open_index(c, &job->failure)) {
         double start_s = clock_seconds();
         if (!matcher_open(&job->matcher, &c->index, job->text.data, &job->failure) ||
             !matcher_warm(job->matcher, &c->index, &job->failure)) {

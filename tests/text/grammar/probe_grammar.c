@@ -9,6 +9,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "tests/text/folder.h"
+#include "text/grammar/amend.h"
 #include "text/grammar/grammar.h"
 #include "text/grammar/matcher.h"
 #include "text/grammar/token_table.h"
@@ -66,7 +67,7 @@ static json_t *answer(const struct token_index *index, struct tokenizer *tokeniz
     write_grammar(&grammar, c);
     const json_t *texts = json_member(c, "texts");
     json_t *accepted = json_array();
-    bool ok = matcher_open(&m, index, grammar.data, &err);
+    bool ok = amend_schemas(&grammar, &err) && matcher_open(&m, index, grammar.data, &err);
     for (size_t i = 0; ok && i < json_array_size(texts); i++) {
         bool accepts = false;
         ok = follow(&accepts, m, tokenizer, json_array_get(texts, i), &err);
