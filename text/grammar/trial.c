@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
@@ -24,7 +25,10 @@ enum { MOST_CPU_MS = 500, MOST_MEMORY_MB = 128, STACK_BYTES = 2 << 20 };
 
 static bool send_all(int socket, const void *bytes, size_t n)
 {
-    return n == 0 || send(socket, bytes, n, MSG_NOSIGNAL) == (ssize_t)n;
+    for (ssize_t sent; n > 0; n -= (size_t)sent, bytes = (const char *)bytes + sent)
+        if ((sent = send(socket, bytes, n, MSG_NOSIGNAL)) <= 0)
+            return false;
+    return true;
 }
 
 static bool receive_all(int socket, void *bytes, size_t n)
@@ -161,9 +165,17 @@ static bool explain_end(int status, struct error *err)
     }
 }
 
+/* Between grammars the process sends nothing, so there is something to read only at its end. */
+static bool has_ended(const struct trial *t)
+{
+    return t->pid && poll(&(struct pollfd){t->socket, POLLIN}, 1, 0) > 0;
+}
+
 bool trial_run(struct trial *t, const struct buffer *table, const struct buffer *grammar,
                struct error *err)
 {
+    if (has_ended(t))
+        end(t);
     if (!t->pid && !start(t, table, err))
         return false;
     if (!send_block(t->socket, grammar) || !receive_all(t->socket, err, sizeof *err))

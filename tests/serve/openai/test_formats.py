@@ -203,6 +203,15 @@ def test_a_grammar_that_is_still_compiling_holds_up_no_other_request():
         assert held.result()["text"] == "b"
 
 
+def test_a_trial_process_that_was_killed_while_idle_fails_no_request():
+    with serving.serve() as server:
+        choice_of(server, guided_regex="a")
+        [pid] = children_of(server)
+        os.kill(pid, signal.SIGKILL)
+        serving.wait_until(lambda: ") Z" in Path(f"/proc/{pid}/stat").read_text())
+        assert choice_of(server, guided_regex="b")["text"] == "b"
+
+
 def test_generate_takes_a_schema_in_each_form(tmp_path, server):
     want = choice_of(server, guided_json=PERSON)["text"]
     (tmp_path / "schema.json").write_text(json.dumps(PERSON, indent=2), encoding="utf-8-sig")
