@@ -30,8 +30,9 @@ static json_t *finish_lark(struct buffer *lark)
     return grammar;
 }
 
-/* Slashes and control characters are spelt by their codes, so that none can end the literal. A
- * last backslash escapes the closing slash, which leaves the grammar as invalid as the regex. */
+/* Slashes and escaped control characters are spelt by their codes, so that none can end the
+ * literal. A last backslash escapes the closing slash, which leaves the grammar as invalid as the
+ * regex. */
 json_t *grammar_of_regex(struct span regex)
 {
     struct buffer lark = {0};
@@ -39,7 +40,7 @@ json_t *grammar_of_regex(struct span regex)
     for (size_t i = 0; i < regex.size; i++) {
         bool is_escaped = regex.data[i] == '\\' && i + 1 < regex.size;
         uint8_t byte = (uint8_t)regex.data[i += is_escaped];
-        if (byte == '/' || byte < ' ')
+        if (byte == '/' || (is_escaped && byte < ' '))
             buffer_format(&lark, "\\x%02X", byte);
         else
             buffer_format(&lark, "%s%c", is_escaped ? "\\" : "", byte);

@@ -63,6 +63,12 @@ def test_a_choice_or_a_regex_stays_text(server, text):
     assert choice_of(server, guided_regex=re.escape(text))["text"] == text
 
 
+def test_a_verbose_regex_may_have_several_lines(server):
+    regex = "(?x) a  # first, a/b\r\n\tb  # second\n"
+    assert choice_of(server, guided_regex=regex)["text"] == "ab"
+    assert choice_of(server, guided_regex="a\n\t\r\0b")["text"] == "a\n\t\r\0b"
+
+
 def test_gbnf_is_read(server):
     grammar = 'root ::= name " and " name "."\nname ::= [A-Z] [a-z]{2,3}'
     text = choice_of(server, structured_outputs={"grammar": grammar})["text"]
