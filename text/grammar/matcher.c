@@ -36,7 +36,9 @@ void token_index_close(struct token_index *index)
 static bool fail(struct matcher *m, struct error *err)
 {
     const char *problem = llg.matcher_get_error(m);
-    error_fill(err, ERROR_INPUT, "%.*s", MOST_PROBLEM_BYTES, problem ? problem : "no token fits");
+    if (!problem || strncmp(problem, "NoExtension", strlen("NoExtension")) == 0)
+        return error_input(err, "it allows no token of this model");
+    error_fill(err, ERROR_INPUT, "%.*s", MOST_PROBLEM_BYTES, problem);
     char *end = err->message, *tag = strstr(err->message, "<non-verbose/>");
     for (const char *c = err->message; *c && c != tag; c++) {
         if (*c != ' ' && *c != '\n')

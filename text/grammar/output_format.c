@@ -12,6 +12,9 @@ const char *const output_format_fields[] = {
     "response_format", "structured_outputs",        "guided_json", "guided_regex", "guided_choice",
     "guided_grammar",  "guided_whitespace_pattern", NULL};
 
+/* The members of the object in which OpenAI's API puts a schema. */
+static const char *const WRAPPER_KEYS[] = {"name", "description", "schema", "strict", NULL};
+
 static struct span text_of(const json_t *string)
 {
     return (struct span){json_string_value(string), json_string_length(string)};
@@ -25,6 +28,17 @@ static json_t *any_object(struct schema_options options)
     return grammar;
 }
 
+/* As a schema, it would have no keyword, and allow any JSON. */
+static bool is_wrapper(json_t *schema)
+{
+    const char *key;
+    json_t *value;
+    json_object_foreach (schema, key, value)
+        if (!json_key_is_among(key, WRAPPER_KEYS))
+            return false;
+    return json_member(schema, "schema") != NULL;
+}
+
 /* A schema may also come as its own JSON text. */
 static bool read_schema(json_t **out, const json_t *holder, const char *key,
                         struct schema_options options, struct error *err)
@@ -34,7 +48,9 @@ static bool read_schema(json_t **out, const json_t *holder, const char *key,
         !json_parse_typed(&parsed, text_of(schema).data, text_of(schema).size, key, err))
         return false;
     schema = parsed ? parsed : schema;
-    if (json_is_object(schema) || json_is_boolean(schema))
+    if (is_wrapper(schema))
+        error_field(err, key, "wraps a schema in its member \"schema\"; give only that member");
+    else if (json_is_object(schema) || json_is_boolean(schema))
         *out = grammar_of_schema(schema, options);
     else
         error_field(err, key, "is %s, but must be a JSON schema", json_brief(schema).text);
@@ -57,7 +73,6 @@ static bool check_members(const json_t *object, const char *const *names, struct
 static bool read_response_format(json_t **out, const json_t *format, struct error *err)
 {
     static const char *const outer[] = {"type", "json_schema", "schema", NULL};
-    static const char *const inner[] = {"name", "description", "schema", "strict", NULL};
     const json_t *type = json_member(format, "type"), *named = json_member(format, "json_schema");
     bool is_strict = true, has_schema = named || json_member(format, "schema");
     if (!check_members(format, outer, err))
@@ -71,7 +86,7 @@ static bool read_response_format(json_t **out, const json_t *format, struct erro
         *out = any_object((struct schema_options){0});
         return true;
     }
-    if (named && !(check_members(named, inner, err) &&
+    if (named && !(check_members(named, WRAPPER_KEYS, err) &&
                    json_get_bool(&is_strict, named, "strict", JSON_OPTIONAL, err)))
         return error_advise(err, "write \"json_schema\": {\"name\": ..., \"schema\": {...}}");
     return read_schema(out, named ? named : format, "schema", (struct schema_options){!is_strict},

@@ -141,6 +141,8 @@ def test_only_an_explicit_strict_false_passes_over_a_keyword(server):
         ({"structured_outputs": {"regex": "a)|(b"}}, "regex"),
         ({"structured_outputs": {"regex": "a\\"}}, "cannot be enforced"),
         ({"structured_outputs": {"json": "{"}}, "line 1"),
+        ({"guided_json": {"name": "x", "strict": True, "schema": PERSON}}, "wraps a schema"),
+        ({"guided_regex": "[^\\s\\S]"}, "allows no token"),
         ({"guided_choice": []}, "at least one"),
         ({"guided_grammar": "start: lost"}, "lost"),
     ],
