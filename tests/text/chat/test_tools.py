@@ -7,14 +7,14 @@ from support import chats, product
 from support.chats import call, calling, result, say
 
 HI = say("user", "Hi")
-ADD = {"name": "add", "description": "Adds \u00e9.", "parameters": {"type": "object"}}
+ADD = {"name": "add", "description": "Adds \u00e9.", "parameters": {"required": ["a", "b"]}}
 TOOLS = [{"type": "function", "function": ADD | {"strict": True}}]
 LINE = '{"name": "add", "arguments": {"a": 1}}'
 SUM = call("add", '{"a":1}')
 DESCRIPTION = (
     f"You can call these tools:\n{json.dumps(ADD, ensure_ascii=False)}\n\n"
     "To call a tool, reply with one line of JSON for each call:\n"
-    '{"name": <the tool\'s name>, "arguments": {<its arguments>}}\n'
+    '{"name": "add", "arguments": {"a": ..., "b": ...}}\n'
     "The result comes in the next message. "
 )
 GO_ON = "\n\nGo on from this result. If it is enough, answer in plain words, with no JSON."
