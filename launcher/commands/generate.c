@@ -29,6 +29,7 @@ struct generation {
     struct continuation said;
     struct reply_parser *parser; /* keeps reasoning out of a chat's answer, if that has a format */
     size_t n_shown;              /* bytes of the answer */
+    bool has_ended;
     json_t *logprobs;
     double first_token_s;
     struct profiler profiler;
@@ -59,6 +60,20 @@ static struct span settled(const struct generation *g, enum part_kind kind)
     return span_part(span_of(&g->said.text), 0, reply || kind != PART_TEXT ? 0 : g->said.n_settled);
 }
 
+/* An id of -1 adds no text. */
+static bool extend_text(struct generation *g, int32_t id, struct error *err)
+{
+    struct request *r = &g->request;
+    if (continuation_push(&g->said, id, r->finish != FINISH_NOT_YET))
+        r->finish = FINISH_STOP;
+    g->has_ended = r->finish != FINISH_NOT_YET;
+    if (g->parser)
+        reply_parser_push(g->parser, id, g->has_ended);
+    struct span answer = settled(g, PART_TEXT), fresh = span_part(answer, g->n_shown, answer.size);
+    g->n_shown = answer.size;
+    return show(g, fresh.data, fresh.size, err);
+}
+
 static bool take_token(struct request *r, int32_t id, const struct scores *scores,
                        struct error *err)
 {
@@ -73,14 +88,7 @@ static bool take_token(struct request *r, int32_t id, const struct scores *score
             printf("%s%d", n_generated > 1 ? "," : "", id);
         return output_flush(err);
     }
-    id = r->finish == FINISH_STOP ? -1 : id;
-    if (continuation_push(&g->said, id, r->finish != FINISH_NOT_YET))
-        r->finish = FINISH_STOP;
-    if (g->parser)
-        reply_parser_push(g->parser, id, r->finish != FINISH_NOT_YET);
-    struct span answer = settled(g, PART_TEXT), fresh = span_part(answer, g->n_shown, answer.size);
-    g->n_shown = answer.size;
-    return show(g, fresh.data, fresh.size, err);
+    return extend_text(g, r->finish == FINISH_STOP ? -1 : id, err);
 }
 
 static int32_t count_wanted(const struct generation *g)
@@ -237,6 +245,9 @@ static bool run(struct job *job, void *context, struct error *err)
         *err = *g->request.grammar_failure;
         return turn_request_blame(&g->format.asked, err);
     }
+    /* A grammar may turn out to be at its end only after its last token. */
+    if (g->request.finish == FINISH_COMPLETE && !g->has_ended && !extend_text(g, -1, err))
+        return false;
     double end_s = clock_seconds();
     profiler_stop(&g->profiler);
     if ((g->options->logits_out && !npy_publish(&g->logits_file, err)) ||

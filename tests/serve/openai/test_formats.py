@@ -235,6 +235,15 @@ def test_generate_takes_a_schema_in_each_form(tmp_path, server):
     assert "uniqueItems" in product.refusal(*words, "--json-schema", json.dumps(UNIQUE), ranks=2)
 
 
+def test_generate_keeps_the_text_that_might_have_begun_a_stop_string(server):
+    """The grammar could go on, but only with a token that no model has."""
+    size = json.loads((launch.ROOT / "model/builtin/config.json").read_text())["vocab_size"]
+    asked = {"grammar": f'start: "ab" <[{size}]>?'}
+    words = ("generate", "builtin", "--prompt", "Tom", "--ignore-eos", "--stop", "bz")
+    assert product.run(*words, "--structured-outputs", json.dumps(asked)).stdout == "ab\n"
+    assert choice_of(server, structured_outputs=asked, ignore_eos=True, stop="bz")["text"] == "ab"
+
+
 def test_without_the_library_only_a_grammar_is_refused(tmp_path):
     """The program looks for it by a path from its own folder."""
     words = [shutil.copy(product.BINARY, tmp_path), "generate", "builtin", "--prompt", "Tom"]
