@@ -53,6 +53,10 @@ bool format_read(struct format *f, const struct conversation *conversation,
     json_decref(body);
     if (!ok || f->asked.grammar.size == 0)
         return ok;
+    if (f->asked.turn.format && !f->asked.turn.functions && format_is_given(o))
+        f->asked.field = o->json_schema       ? "--json-schema"
+                         : o->response_format ? "--response-format"
+                                              : "--structured-outputs";
     token_table_make(&f->token_table, model->tokenizer, model->config.vocab_size,
                      f->syntax ? reply_syntax_marker_ids(f->syntax) : NULL);
     return grammar_source_make(&f->grammar, &f->asked.grammar, &f->token_table, (struct digest){0},

@@ -232,7 +232,8 @@ def test_generate_takes_a_schema_in_each_form(tmp_path, server):
         assert product.run(*words, *flags).stdout == want + "\n"
     got = product.result(*words, "--structured-outputs", json.dumps({"json": PERSON}), ranks=2)
     assert (got["text"], got["finish_reason"]) == (want, "stop")
-    assert "uniqueItems" in product.refusal(*words, "--json-schema", json.dumps(UNIQUE), ranks=2)
+    message = product.refusal(*words, "--json-schema", json.dumps(UNIQUE), ranks=2)
+    product.assert_names(message, "--json-schema", "uniqueItems")
 
 
 def test_generate_keeps_the_text_that_might_have_begun_a_stop_string(server):
