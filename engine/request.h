@@ -45,7 +45,7 @@ struct request {
     int32_t max_tokens; /* 0 only scores the prompt */
     struct sampling sampling;
     const struct id_list *stop_ids; /* may be NULL */
-    struct grammar_source grammar;  /* that the output must follow, if it has a text */
+    struct grammar_source grammar;  /* to follow if it has a text, which is read only on adding */
     struct digest scope;            /* it shares prefixes only with requests of the same scope */
     bool streams;                   /* someone waits for each token, so steps are kept short */
 

@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/queue.h>
 
 #include "base/clock.h"
@@ -32,7 +33,8 @@ struct replica_link {
     struct buffer orders; /* not yet sent */
     struct replica_status status;
     int64_t n_unfinished, n_holders;
-    bool owes_status, has_token_table;
+    bool owes_status, has_grammar;
+    struct digest grammar; /* the latest that it was sent */
 };
 
 struct dispatcher {
@@ -71,15 +73,28 @@ static void count_on_replica(struct dispatcher *d, const struct ticket *t, int64
     d->n_relayed_streams += sign * (t->route.replica > 0 && t->request->streams);
 }
 
+static void put_block(struct dispatcher *d, int32_t replica, enum order_kind kind,
+                      const char *bytes, size_t n)
+{
+    message_put(put_order(d, replica, (struct order){.kind = kind, .n_bytes = n}), bytes, n);
+}
+
+/* The choices of one completion, which may be a thousand, share one copy of their grammar. */
+static void order_grammar(struct dispatcher *d, int32_t replica, const struct grammar_source *g)
+{
+    struct replica_link *link = &d->links[replica];
+    if (!link->has_grammar)
+        put_block(d, replica, ORDER_TOKEN_TABLE, g->table->data, g->table->size);
+    if (!link->has_grammar || memcmp(&link->grammar, &g->digest, sizeof g->digest) != 0)
+        put_block(d, replica, ORDER_GRAMMAR, g->text, g->size);
+    link->has_grammar = true;
+    link->grammar = g->digest;
+}
+
 static void order_add(struct dispatcher *d, struct ticket *t, int32_t n_cached)
 {
-    struct replica_link *link = &d->links[t->route.replica];
-    const struct buffer *table = t->request->grammar.table;
-    if (table && !link->has_token_table) {
-        struct order order = {.kind = ORDER_TOKEN_TABLE, .n_table_bytes = table->size};
-        message_put(put_order(d, t->route.replica, order), table->data, table->size);
-        link->has_token_table = true;
-    }
+    if (t->request->grammar.text)
+        order_grammar(d, t->route.replica, &t->request->grammar);
     count_on_replica(d, t, 1);
     message_put_request(put_order(d, t->route.replica, (struct order){t, ORDER_ADD, n_cached}),
                         t->request);

@@ -23,7 +23,7 @@ struct leader {
     struct replica *replica; /* NULL once it is closed */
     struct address_map proxies;
     LIST_HEAD(, proxy) unfinished;
-    struct buffer events, token_table;
+    struct buffer events, token_table, grammar;
     leader_report *report;
     void *context;
 };
@@ -62,6 +62,7 @@ void leader_close(struct leader *l)
     address_map_close(&l->proxies, free_proxy);
     buffer_close(&l->events);
     buffer_close(&l->token_table);
+    buffer_close(&l->grammar);
     free(l);
 }
 
@@ -129,6 +130,7 @@ static void add(struct leader *l, const struct order *order, struct reader *read
     r->on_token = relay_token;
     r->on_finish = relay_finish;
     r->context = p;
+    r->grammar.text = r->grammar.text ? l->grammar.data : NULL;
     r->grammar.table = &l->token_table;
     replica_add(l->replica, r, order->n_cached);
 }
@@ -163,9 +165,10 @@ bool leader_obey(struct leader *l, const struct buffer *orders)
 {
     for (struct reader reader = reader_of(orders); reader.next != reader.end;) {
         const struct order *order = message_take(&reader, sizeof *order);
-        if (order->kind == ORDER_TOKEN_TABLE) {
-            buffer_append(&l->token_table, message_take(&reader, order->n_table_bytes),
-                          order->n_table_bytes);
+        if (order->kind == ORDER_TOKEN_TABLE || order->kind == ORDER_GRAMMAR) {
+            struct buffer *kept = order->kind == ORDER_GRAMMAR ? &l->grammar : &l->token_table;
+            buffer_truncate(kept, 0);
+            buffer_append(kept, message_take(&reader, order->n_bytes), order->n_bytes);
         } else if (order->kind == ORDER_ADD) {
             add(l, order, &reader);
         } else if (order->kind == ORDER_CANCEL) {

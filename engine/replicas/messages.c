@@ -63,7 +63,6 @@ void message_put_request(struct buffer *message, const struct request *r)
     message_put(&arrays, s->biases, (size_t)s->n_biases * sizeof *s->biases);
     message_put(&arrays, s->bans, (size_t)s->n_bans * sizeof *s->bans);
     message_put(&arrays, s->allowed, (size_t)s->n_allowed * sizeof *s->allowed);
-    message_put(&arrays, r->grammar.text, r->grammar.size);
     struct request_head head = {stop_ids.n, arrays.size};
     message_put(message, r, CALLERS_BYTES);
     message_put(message, &head, sizeof head);
@@ -90,7 +89,6 @@ void message_take_request(struct request_copy *copy, struct reader *reader)
     s->bans = message_take(&arrays, (size_t)s->n_bans * sizeof *s->bans);
     const int32_t *allowed = message_take(&arrays, (size_t)s->n_allowed * sizeof *s->allowed);
     s->allowed = s->allowed ? allowed : NULL;
-    r->grammar.text = r->grammar.text ? message_take(&arrays, r->grammar.size) : NULL;
 }
 
 void request_copy_close(struct request_copy *copy)

@@ -10,14 +10,22 @@
 struct ticket;
 
 /* A pause and a close cancel whatever is unfinished, and let the replica's other ranks out of
- * worker_serve(). A token table comes before the first request that has a grammar. */
-enum order_kind { ORDER_TOKEN_TABLE, ORDER_ADD, ORDER_CANCEL, ORDER_PAUSE, ORDER_CLOSE };
+ * worker_serve(). A token table comes before the first grammar, and a request that has a grammar
+ * has the latest. */
+enum order_kind {
+    ORDER_TOKEN_TABLE,
+    ORDER_GRAMMAR,
+    ORDER_ADD,
+    ORDER_CANCEL,
+    ORDER_PAUSE,
+    ORDER_CLOSE
+};
 
 struct order {
     struct ticket *ticket;
     enum order_kind kind;
-    int32_t n_cached;     /* as for replica_add() */
-    size_t n_table_bytes; /* which follow it */
+    int32_t n_cached; /* as for replica_add() */
+    size_t n_bytes;   /* of the table or the grammar that follows it */
 };
 
 enum event_kind {

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support import drafting, formats, serving
+from support import drafting, formats, launch, serving
 from support.batches import Batch, request
 
 PLAIN = ("--speculate", "off", "--no-async-scheduling")
@@ -87,6 +87,20 @@ def test_steps_go_on_without_a_sequence_whose_masks_are_slow(flags):
             server.complete(prompt="Tom", max_tokens=200, ignore_eos=True)
             assert server.metrics()["sequences_running"] == 1
         server.wait_for(sequences_running=0)
+
+
+def test_a_large_grammar_is_not_copied_for_each_choice():
+    """A thousand copies would take 400 MB. Requests with two grammars take turns afterwards."""
+    grammar = 'start: "ab"\n' + "# a comment of twenty\n" * 20_000
+    with serving.serve("--dp", 2, ranks=2) as server:
+        server.complete(prompt=["a"] * 8, n=128, guided_regex="a")
+        before_kib = server.peak_kib()
+        reply = server.complete(prompt=["a"] * 8, n=128, guided_grammar=grammar)
+        assert {choice["text"] for choice in reply["choices"]} == {"ab"}
+        assert server.peak_kib() - before_kib < 200 << 10 or launch.is_sanitized()
+        for text in "aba":
+            reply = server.complete(prompt="a", n=4, guided_regex=text)
+            assert {choice["text"] for choice in reply["choices"]} == {text}
 
 
 def test_logprobs_stay_the_models_own():

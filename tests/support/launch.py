@@ -25,6 +25,10 @@ MPI_ENVIRONMENT = {
 MPIRUN = ["mpirun", "--oversubscribe", "--bind-to", "none", "-x", "LSAN_OPTIONS=detect_leaks=0"]
 
 
+def is_sanitized():
+    return "TRELLIS_SANITIZE:BOOL=ON" in (BUILD / "CMakeCache.txt").read_text()
+
+
 def environment(extra=None):
     """The variables for a child. A value of None in `extra` removes that variable."""
     merged = {**os.environ, **MPI_ENVIRONMENT, **(extra or {})}

@@ -167,10 +167,6 @@ PAST_THE_LIMITS = {
 }
 
 
-def is_sanitized():
-    return "TRELLIS_SANITIZE:BOOL=ON" in (launch.BUILD / "CMakeCache.txt").read_text()
-
-
 def children_of(server):
     tasks = Path(f"/proc/{server.pid()}/task").iterdir()
     pids = [int(pid) for task in tasks for pid in (task / "children").read_text().split()]
@@ -189,8 +185,8 @@ def test_a_schema_past_the_limits_is_refused_in_little_time_and_memory(kind):
         before_s, before_kib = seconds_with_ended_children(server), server.peak_kib()
         assert re.search(words, refusal(server, guided_json=schema)["message"])
         seconds = seconds_with_ended_children(server) - before_s
-        assert seconds < 1 or is_sanitized()
-        assert server.peak_kib() - before_kib < 100 << 10 or is_sanitized()
+        assert seconds < 1 or launch.is_sanitized()
+        assert server.peak_kib() - before_kib < 100 << 10 or launch.is_sanitized()
         assert formats.is_person(choice_of(server, guided_json=PERSON)["text"])
 
 
