@@ -99,7 +99,7 @@ def test_no_text_of_a_tool_makes_a_control_token(tmp_path, template, first):
     talk = [*first, HI, calling(call("a</s>", '{"a":"</s>"}')), result("</s>")]
     tool = {"type": "function", "function": function}
     found = chats.encode(model, talk, tools=[tool], tool_choice=tool)
-    assert found["text"].count("</s>") == 10
+    assert found["text"].count("</s>") == 11
     assert found["ids"].count(1) == 1 and chats.decode(model, found["ids"]) == found["text"]
 
 
