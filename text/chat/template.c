@@ -29,9 +29,16 @@ static const char probe_tools[] =
     "\"parameters\": {\"type\": \"object\", \"required\": [\"probe\"], \"properties\": {\"probe\": "
     "{\"type\": \"string\", \"description\": \"A number.\"}}}}}]";
 
+/* What a function may leave out, and what stands for that in a template that cannot do without. */
+static const struct {
+    const char *key, *json;
+} optional_members[] = {{"description", "\"\""},
+                        {"parameters", "{\"type\": \"object\", \"properties\": {}}"}};
+
 struct prober {
     const struct chat_template *template;
     size_t n_steps;
+    const char *left_out; /* a member of the tool's function, or NULL */
     bool needs_tools;
     bool prints_python; /* the latest probe's arguments came out as Python prints a dict */
 };
@@ -42,6 +49,7 @@ static int32_t probe(struct prober *p, const char *messages, unsigned adaptation
     if (p->n_steps > PROBE_STEPS)
         return ALL_LOST;
     json_t *tools = json_loads(probe_tools, 0, NULL);
+    json_object_del(chat_function_of(json_array_get(tools, 0)), p->left_out);
     struct chat_request request = {.messages = json_loads(messages, 0, NULL),
                                    .tools = tools,
                                    .needs_tools = p->needs_tools,
@@ -103,6 +111,10 @@ bool chat_template_open(struct chat_template *template, const char *source, size
     int32_t n_lost_anyway = probe(&p, probe_plain, 0);
     p.needs_tools = true;
     template->holds_tools = probe(&p, probe_plain, 0) == n_lost_anyway;
+    for (int32_t i = 0; template->holds_tools && i < COUNT_OF(optional_members); i++) {
+        p.left_out = optional_members[i].key;
+        template->needed_members |= (unsigned)(probe(&p, probe_plain, 0) > n_lost_anyway) << i;
+    }
     return true;
 }
 
@@ -251,8 +263,8 @@ static bool search_as_text(struct search *s, bool describes)
     return ok;
 }
 
-bool chat_template_render(struct chat_prompt *out, const struct chat_template *template,
-                          const struct chat_request *request, struct error *err)
+static bool render(struct chat_prompt *out, const struct chat_template *template,
+                   const struct chat_request *request, struct error *err)
 {
     struct search s = {template, request, out, err};
     bool describes = request->tools && request->needs_tools && !template->holds_tools;
@@ -264,4 +276,23 @@ bool chat_template_render(struct chat_prompt *out, const struct chat_template *t
     /* A template that names the tools may show them in other conversations than the probe. */
     bool may_be_native = !describes || jinja_mentions(template->jinja, "tools");
     return (may_be_native && search_native(&s)) || search_as_text(&s, describes);
+}
+
+bool chat_template_render(struct chat_prompt *out, const struct chat_template *template,
+                          const struct chat_request *request, struct error *err)
+{
+    json_t *tools = template->needed_members ? json_deep_copy(request->tools) : NULL;
+    for (size_t i = 0; i < json_array_size(tools); i++) {
+        json_t *function = chat_function_of(json_array_get(tools, i));
+        for (int32_t k = 0; k < COUNT_OF(optional_members); k++)
+            if (template->needed_members >> k & 1 &&
+                !json_member(function, optional_members[k].key))
+                json_object_set_new(function, optional_members[k].key,
+                                    json_loads(optional_members[k].json, JSON_DECODE_ANY, NULL));
+    }
+    struct chat_request completed = *request;
+    completed.tools = tools ? tools : request->tools;
+    bool ok = render(out, template, &completed, err);
+    json_decref(tools);
+    return ok;
 }

@@ -10,7 +10,8 @@ struct chat_template {
     const json_t *special_tokens; /* from chat_special_tokens() */
     const char *const *needed;    /* as in struct jinja_input */
     bool reads_content, reads_messages, holds_system, holds_tools, holds_tool_calls;
-    unsigned form; /* the adaptations that every conversation gets */
+    unsigned form;           /* the adaptations that every conversation gets */
+    unsigned needed_members; /* a bit for each optional member that a function must have here */
 };
 
 struct chat_prompt {

@@ -67,6 +67,23 @@ def test_a_template_that_shows_tools_gets_no_description(render):
     assert render(with_system, [say("system", "A"), HI], tools=TOOLS) == "add[system]A[user]Hi"
 
 
+@pytest.mark.parametrize("absent", [{}, {"description": None, "parameters": None}])
+def test_a_function_gets_only_the_members_that_the_template_needs(render, absent):
+    tools = [{"type": "function", "function": {"name": "add"} | absent}]
+    for reads, added in (
+        ("", {}),
+        ("{% set x = '' + f.description %}", {"description": ""}),
+        (
+            "{% set x = f.parameters.type.upper() %}",
+            {"parameters": {"type": "object", "properties": {}}},
+        ),
+    ):
+        template = "{% for t in tools %}{% set f = t.function %}" + reads
+        template += "{{ f | tojson }}{% endfor %}" + ANY_ROLE
+        want = json.dumps(tools[0]["function"] | added)
+        assert render(template, [HI], tools=tools) == want + "[user]Hi"
+
+
 def test_a_loop_is_written_as_the_description_announces(render):
     talk = [HI, calling(SUM, content="Wait."), result("3"), say("assistant", "It is")]
     assert render(ANY_ROLE, talk, tools=TOOLS, continue_final_message=True) == (
