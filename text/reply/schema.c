@@ -14,6 +14,11 @@ enum { NODE_BYTES = 32 };
 
 static const char *const combiners[] = {"anyOf", "oneOf", "allOf"};
 
+/* The keywords whose values map names to schemas, and those whose values are no schemas. */
+static const char *const maps[] = {"properties", "patternProperties", "dependentSchemas",
+                                   "$defs",      "definitions",       NULL};
+static const char *const data[] = {"const", "enum", "default", "examples", NULL};
+
 /* Appends one step of a pointer, without its escapes, and gives what follows it. */
 static const char *read_step(struct buffer *step, const char *p)
 {
@@ -160,8 +165,6 @@ static json_t *copy_schema(struct mover *m, const json_t *schema);
 
 static json_t *copy_keyword(struct mover *m, const char *key, json_t *value)
 {
-    static const char *const maps[] = {"properties", "patternProperties", "dependentSchemas", NULL};
-    static const char *const data[] = {"const", "enum", "default", "examples", NULL};
     json_t *target = strcmp(key, "$ref") == 0 ? schema_resolve(m->root, value) : NULL;
     if (target) {
         const char *ref = json_string_value(value);
@@ -215,4 +218,40 @@ json_t *schema_extract(const json_t *root, const json_t *schema, size_t *n_nodes
     json_decref(m.targets);
     *n_nodes += m.n_nodes;
     return copy;
+}
+
+static bool is_needless(const char *key, const json_t *value)
+{
+    return strcmp(key, "propertyNames") == 0 && json_object_size(value) == 1 &&
+           json_is_text(json_member(value, "type"), "string");
+}
+
+/* llguidance fails on such a pattern even where it is told to be lenient. */
+static bool has_look_around(const char *key, const json_t *value)
+{
+    static const char *const look_arounds[] = {"(?=", "(?!", "(?<=", "(?<!"};
+    const char *pattern = strcmp(key, "pattern") == 0 ? json_string_value(value) : NULL;
+    for (int32_t i = 0; pattern && i < COUNT_OF(look_arounds); i++)
+        if (strstr(pattern, look_arounds[i]))
+            return true;
+    return false;
+}
+
+void schema_prune(json_t *schema, bool is_lenient)
+{
+    for (size_t i = 0; i < json_array_size(schema); i++)
+        schema_prune(json_array_get(schema, i), is_lenient);
+    const char *key, *name;
+    json_t *value, *member;
+    void *next;
+    json_object_foreach_safe (schema, next, key, value) {
+        if (is_needless(key, value) || (is_lenient && has_look_around(key, value))) {
+            json_object_del(schema, key);
+        } else if (json_key_is_among(key, maps)) {
+            json_object_foreach (value, name, member)
+                schema_prune(member, is_lenient);
+        } else if (!json_key_is_among(key, data)) {
+            schema_prune(value, is_lenient);
+        }
+    }
 }

@@ -110,6 +110,17 @@ static void write_after_prose(struct buffer *rule, struct writer *w, const char 
     lark_text_until(rule, &w->lark, text, true, pattern, name);
 }
 
+/* A new schema. A function that is neither strict nor forced is in the grammar only for the sake of
+ * other things, and may have any arguments. Tags still need its schema, for the kinds of values. */
+static json_t *schema_to_enforce(const struct writer *w, const json_t *function, bool is_lenient)
+{
+    if (is_lenient && !w->turn->needs_call && !w->patterns[TAG_OPEN])
+        return json_object();
+    json_t *schema = json_deep_copy(json_member(function, "parameters"));
+    schema_prune(schema, is_lenient);
+    return schema;
+}
+
 /* Defines `call`, and `led_call`, which has free text before it. */
 static bool write_call_rules(struct writer *w, bool is_led, struct error *err)
 {
@@ -120,8 +131,9 @@ static bool write_call_rules(struct writer *w, bool is_led, struct error *err)
     bool ok = true;
     json_object_foreach (turn->functions, name, function) {
         const json_t *strict = json_member(function, "strict");
-        struct function f = {name, json_member(function, "parameters"),
-                             strict ? !json_is_true(strict) : !turn->needs_call};
+        bool is_lenient = strict ? !json_is_true(strict) : !turn->needs_call;
+        json_t *schema = schema_to_enforce(w, function, is_lenient);
+        struct function f = {name, schema, is_lenient};
         struct buffer rest = {0};
         ok = ok && write_arguments(&rest, w, f, err);
         buffer_format(&rest, w->patterns[CALL_TAIL] ? " GAP?" : " ");
@@ -141,6 +153,7 @@ static bool write_call_rules(struct writer *w, bool is_led, struct error *err)
                 buffer_format(&led_calls, " r%d", n);
             }
         }
+        json_decref(schema);
     }
     end_rule(w, "call", &calls);
     if (is_led)

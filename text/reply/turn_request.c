@@ -4,6 +4,7 @@
 #include "text/chat/messages.h"
 #include "text/grammar/grammar.h"
 #include "text/grammar/output_format.h"
+#include "text/reply/schema.h"
 
 enum { MAX_NAME_BYTES = 256 };
 
@@ -151,6 +152,8 @@ bool turn_request_read(struct turn_request *request, const json_t *body,
     struct turn *turn = &request->turn;
     if (!output_format_read(&turn->format, &request->field, body, err))
         return false;
+    json_t *schema = json_member(turn->format, "json_schema");
+    schema_prune(schema, json_is_true(json_member(json_member(schema, "x-guidance"), "lenient")));
     if (!syntax) {
         json_t *alone = json_pack("[O*]", turn->format);
         if (turn->format)
@@ -182,8 +185,9 @@ bool turn_request_blame(const struct turn_request *request, struct error *err)
     char *advice = strstr(err->message, ". Enable 'coerce_one_of'");
     if (advice)
         *advice = '\0';
-    if (advice || strstr(err->message, "Unimplemented keys") ||
-        strstr(err->message, "Unknown format"))
+    bool has_schema = turn->functions || json_member(turn->format, "json_schema");
+    if (advice || (has_schema && strstr(err->message, "look-around")) ||
+        strstr(err->message, "Unimplemented keys") || strstr(err->message, "Unknown format"))
         error_advise(err, "remove that from the schema, or set \"strict\": false beside the schema "
                           "to leave it unenforced");
     bool has_both = turn->format && turn->functions && !turn->needs_call;

@@ -128,6 +128,46 @@ def test_a_forced_call_has_other_arguments_only_if_its_schema_asks(server, more,
     assert calls_of(message)[0][1].keys() == {key}
 
 
+def test_a_function_that_is_not_strict_stays_free_beside_a_grammar(server):
+    odd = tool(parameters={"properties": {"city": {"type": "str"}}})
+    for fields in (
+        {"tools": [odd], "thinking_token_budget": 9},
+        {"tools": [odd, tool("clock", strict=True)]},
+    ):
+        message = ask(server, **fields, **saying(*WRONG_CALL))[0]
+        assert calls_of(message) == [("weather", {"town": "Oslo"})]
+
+
+@pytest.mark.parametrize(
+    ("member", "needs_leniency"),
+    [
+        ({"type": "string", "pattern": r"^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$"}, True),
+        ({"type": "object", "propertyNames": {"type": "string"}}, False),
+    ],
+)
+def test_what_pydantic_and_zod_write_is_answered(server, member, needs_leniency):
+    more = {"propertyNames": {"type": "string"}, "pattern": {"const": {"pattern": "(?!"}}}
+    schema = CITY | {"$defs": {"M": member}, "required": ["city", *more]}
+    schema["properties"] = CITY["properties"] | more | {"m": {"$ref": "#/$defs/M"}}
+    sampling = saying(*CALL) | {"presence_penalty": 0, "parallel_tool_calls": False}
+    sampling["logit_bias"] = {str(server.ids_of(text)[-1]): 5 - i for i, text in enumerate('"}')}
+    for strict in (True, False):
+        named = {"name": "x", "schema": schema, "strict": strict}
+        for fields in (
+            {"response_format": {"type": "json_schema", "json_schema": named}},
+            {"tools": [tool(parameters=schema, strict=strict)], "tool_choice": "required"},
+        ):
+            body = {"messages": MESSAGES, "reasoning_effort": "none"} | sampling | fields
+            if strict and needs_leniency:
+                status, error = serving.error_of(server.fetch(serving.CHAT, body))
+                assert status == 400 and "look-around" in error and '"strict": false' in error
+                continue
+            message = ask(server, **body)[0]
+            found = calls_of(message)[0][1] if "tools" in fields else json.loads(message["content"])
+            assert found.pop("city") in ("Oslo", "Rome")
+            assert found == {"propertyNames": "", "pattern": {"pattern": "(?!"}}
+
+
 def test_calls_are_required_and_may_be_limited_to_one(server):
     fields = {"tools": [tool()], "tool_choice": "required", "temperature": 0, "max_tokens": 22}
     fields["logit_bias"] = {str(scripted.IDS[piece]): 9 for piece in CALL}
