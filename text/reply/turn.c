@@ -3,6 +3,7 @@
 #include "text/reply/turn.h"
 
 #include "base/json.h"
+#include "base/range.h"
 #include "text/grammar/grammar.h"
 #include "text/reply/schema.h"
 #include "text/reply/tag_grammar.h"
@@ -192,12 +193,32 @@ static bool write_calls(struct buffer *rule, struct writer *w, struct error *err
     return write_call_rules(w, is_led, err);
 }
 
+/* The parser takes an answer that is spelt as a call with no marker for one, which would slip past
+ * a strict function's schema. So an answer may have a call's key only if its schema names that. */
+static void keep_from_calls(json_t *format)
+{
+    static const char *const keys[] = {"arguments", "parameters"};
+    json_t *schema = json_deep_copy(json_member(format, "json_schema"));
+    if (!schema)
+        return;
+    json_object_update_missing_new(schema, json_pack("{s:{}}", "properties"));
+    for (int32_t i = 0; i < COUNT_OF(keys); i++) {
+        const json_t *own = schema_child(schema, schema, (struct span){keys[i], strlen(keys[i])});
+        if (!own || own == json_member(schema, "additionalProperties"))
+            json_object_set_new(json_member(schema, "properties"), keys[i], json_false());
+    }
+    json_object_set_new(format, "json_schema", schema);
+}
+
 static void write_answer(struct buffer *rule, struct writer *w)
 {
     if (w->plan.start != IN_ANSWER)
         lark_pattern(rule, &w->lark, w->patterns[ANSWER_HEADER], NULL);
-    if (w->turn->format)
-        lark_subgrammar(rule, &w->lark, json_copy(w->turn->format));
+    json_t *format = json_copy(w->turn->format);
+    if (w->plan.has_calls && w->plan.has_strict && w->turn->syntax->calls->bare_key)
+        keep_from_calls(format);
+    if (format)
+        lark_subgrammar(rule, &w->lark, format);
     else
         buffer_format(rule, " PROSE");
 }

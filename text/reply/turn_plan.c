@@ -55,12 +55,12 @@ struct turn_plan turn_plan(const struct turn *turn)
     struct turn_plan plan = {find_start(turn)};
     plan.has_calls = turn->syntax->calls && json_object_size(turn->functions) > 0;
     plan.has_budget = turn->thinking_budget != NO_THINKING_BUDGET && plan.start != IN_ANSWER;
-    plan.has_grammar = turn->format || turn->needs_call || plan.has_budget;
     plan.has_exact_separator =
         turn->format && !turn->needs_call && !json_object_get(turn->format, "json_schema");
     const char *name;
     const json_t *function;
     json_object_foreach (turn->functions, name, function)
-        plan.has_grammar |= json_is_true(json_object_get(function, "strict"));
+        plan.has_strict |= json_is_true(json_object_get(function, "strict"));
+    plan.has_grammar = turn->format || turn->needs_call || plan.has_budget || plan.has_strict;
     return plan;
 }

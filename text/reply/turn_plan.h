@@ -7,7 +7,7 @@
 
 struct turn_plan {
     enum turn_start { MAY_REASON, IN_REASONING, IN_ANSWER } start;
-    bool has_calls, has_budget, has_grammar;
+    bool has_calls, has_strict, has_budget, has_grammar;
 
     /* White space could be part of a format that is not JSON. So only THINK_SEPARATOR, in full,
      * stands between reasoning and such an answer. */

@@ -115,6 +115,30 @@ def test_whatever_the_grammar_allows_parses_to_valid_parts(tmp_path, parser, mar
                 jsonschema.validate(json.loads(value), schema)
 
 
+@pytest.mark.parametrize("parser", ["json", "llama3_json"])
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"type": "object"},
+        {"additionalProperties": {}},
+        True,
+        {"$ref": "#/$defs/Any", "$defs": {"Any": function({})["parameters"]}},
+    ],
+)
+def test_an_answer_cannot_pass_for_a_strict_call(tmp_path, parser, schema):
+    model = model_of(tmp_path, parser, "added")
+    turn = {"functions": one_key({"type": "integer"}, strict=True), "schema": schema}
+    good = write_calls(parser, ("f", {"k": 1}))
+    answer = '{"name": "f", "argument": {"parameters": 1}}'
+    bad = [json.dumps({"name": "f", key: {"k": "x"}}) for key in ("arguments", "parameters")]
+    bad.append('{"arguments": {}, "name": "f"}')
+    assert model.accepts(good, answer, *bad, **turn) == [True, True, False, False, False]
+    assert model.parts(good, **turn) == [("f", {"k": 1})]
+    assert model.parts(answer, **turn) == [("text", answer)]
+    listed = {"type": "object", "properties": {"parameters": {"type": "integer"}}}
+    assert model.accepts('{"parameters": 1}', **turn | {"schema": listed}) == [True]
+
+
 @pytest.mark.parametrize(
     ("parser", "schema", "keyword"),
     [
