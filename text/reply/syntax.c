@@ -142,7 +142,9 @@ static bool parses_back(const struct samples *s, const struct row *row)
         continuation_push(&output, s->call.ids[i], i + 1 == s->call.n);
         reply_parser_push(parser, s->call.ids[i], i + 1 == s->call.n);
     }
-    bool is_call = reply->is_complete && (!row->bare_key || reply->n_parts == 1);
+    bool is_call =
+        reply->is_complete &&
+        (!row->bare_key || (reply->n_parts == 1 && strstr(output.text.data, row->bare_key)));
     json_t *got = is_call ? json_loads(reply->parts[reply->n_parts - 1].text.data, 0, NULL) : NULL;
     json_t *want = json_loads(ARGUMENTS, 0, NULL);
     bool fits = json_equal(got, want);

@@ -1,15 +1,16 @@
 #include "text/reply/table.h"
 
-/* A call as one JSON object. Its name may come last, and it may have a type or an id. */
+/* A call as one JSON object. Its name may come last, and it may have a type or an id. With no
+ * marker, a grammar cannot steer a model away from the other spellings, so it must offer them. */
 #define MEMBER(key) "\"" key "\"" GAP ":"
 #define TEXT_MEMBER(key, value) MEMBER(key) GAP "\"" value "\"" GAP
-#define JSON_HEAD(key, other_key)                                                                  \
-    "{" GAP EITHER("", LOOSE TEXT_MEMBER("type", "function") "," GAP)                              \
+#define JSON_HEAD(key, other_key, rare)                                                            \
+    "{" GAP EITHER("", rare TEXT_MEMBER("type", "function") "," GAP)                               \
         EITHER(TEXT_MEMBER("name", NAME) "," GAP, LOOSE)                                           \
-            EITHER(MEMBER(key), LOOSE MEMBER(other_key))
+            EITHER(MEMBER(key), rare MEMBER(other_key))
 #define LATE_NAME EITHER("", LOOSE "," GAP TEXT_MEMBER("name", NAME))
-#define USUAL_HEAD JSON_HEAD("arguments", "parameters")
-#define LLAMA_HEAD JSON_HEAD("parameters", "arguments")
+#define USUAL_HEAD JSON_HEAD("arguments", "parameters", LOOSE)
+#define LLAMA_HEAD JSON_HEAD("parameters", "arguments", "")
 
 #define DEEPSEEK_CALLS                                                                             \
     [CALLS_OPEN] = "<｜tool▁calls▁begin｜>", [CALLS_CLOSE] = "<｜tool▁calls▁end｜>"
@@ -104,7 +105,7 @@ const struct row call_rows[] = {
 
     /* What text/chat/adapt.c writes for a template that has no place for calls. */
     {{"json"},
-     {[CALL_HEAD] = LINE USUAL_HEAD, [CALL_TAIL] = LATE_NAME "}"},
+     {[CALL_HEAD] = LINE JSON_HEAD("arguments", "parameters", ""), [CALL_TAIL] = LATE_NAME "}"},
      .bare_key = "arguments"},
     {{NULL}},
 };

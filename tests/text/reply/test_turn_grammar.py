@@ -116,6 +116,17 @@ def test_whatever_the_grammar_allows_parses_to_valid_parts(tmp_path, parser, mar
 
 
 @pytest.mark.parametrize("parser", ["json", "llama3_json"])
+@pytest.mark.parametrize("key", ["arguments", "parameters"])
+@pytest.mark.parametrize("lead", [{}, {"type": "function"}])
+def test_a_strict_call_with_no_marker_may_be_spelt_as_models_do(tmp_path, parser, key, lead):
+    model = model_of(tmp_path, parser, "added")
+    functions = one_key({"type": "integer"}, strict=True)
+    good, bad = (json.dumps(lead | {"name": "f", key: {"k": value}}) for value in (1, "x"))
+    assert model.accepts(good, bad, functions=functions) == [True, False]
+    assert model.parts(good, functions=functions) == [("f", {"k": 1})]
+
+
+@pytest.mark.parametrize("parser", ["json", "llama3_json"])
 @pytest.mark.parametrize(
     "schema",
     [
