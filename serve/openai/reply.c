@@ -80,12 +80,14 @@ static void write_ids(struct buffer *out, const struct completion_choice *choice
     write_integers(out, ",\"token_ids\":", choice->tokens.ids + begin, positions.end - begin);
 }
 
-/* As in OpenAI's replies, a call that the request named ends with "stop". */
+/* As in OpenAI's replies, a call that the request named ends with "stop". So does one that a stop
+ * string has cut, which is not fit to run. */
 static const char *finish_json(const struct completion_choice *choice)
 {
     if (choice->finish != FINISH_STOP)
         return choice->finish == FINISH_LENGTH ? "\"length\"" : "null";
-    bool chose_calls = choice->parser && reply_parser_reply(choice->parser)->n_calls > 0 &&
+    const struct reply *reply = choice->parser ? reply_parser_reply(choice->parser) : NULL;
+    bool chose_calls = reply && reply->n_calls > 0 && !reply->has_cut_call &&
                        !choice->completion->params.asked.names_function;
     return chose_calls ? "\"tool_calls\"" : "\"stop\"";
 }

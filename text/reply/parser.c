@@ -231,7 +231,8 @@ static bool read_text(struct reply_parser *p)
 static bool give_up_call(struct reply_parser *p)
 {
     arguments_close(&p->arguments);
-    if (p->is_streaming && p->c.is_last)
+    p->reply.has_cut_call = p->is_streaming && p->c.is_last;
+    if (p->reply.has_cut_call)
         p->c.at = p->c.text.size;
     if (p->is_streaming)
         enter(p, TEXT, true);
@@ -296,8 +297,9 @@ static bool read_after_call(struct reply_parser *p)
 static void read_on(struct reply_parser *p)
 {
     static bool (*const readers[])(struct reply_parser * p) = {
-        [AT_START] = read_start,       [REASONING] = read_reasoning, [AFTER_CLOSE] = read_after_close,
-        [TEXT] = read_text,            [ARGUMENTS] = read_arguments, [TAIL] = read_tail,
+        [AT_START] = read_start,          [REASONING] = read_reasoning,
+        [AFTER_CLOSE] = read_after_close, [TEXT] = read_text,
+        [ARGUMENTS] = read_arguments,     [TAIL] = read_tail,
         [AFTER_CALL] = read_after_call};
     p->c.text = span_of(&p->marked);
     while (!p->reply.is_complete && readers[p->state](p))
@@ -326,7 +328,8 @@ static struct token find_token(const struct reply_parser *p, int32_t id)
         const char *at =
             memmem(text.data + token.begin, text.size - token.begin, own.data, own.size);
         if (at)
-            return (struct token){(size_t)(at - text.data), (size_t)(at - text.data) + own.size, id};
+            return (struct token){(size_t)(at - text.data), (size_t)(at - text.data) + own.size,
+                                  id};
     }
     return token;
 }

@@ -21,7 +21,8 @@ struct reply {
     struct reply_part *parts;
     int32_t n_parts, n_calls;
     int32_t n_reasoning_tokens;
-    bool is_complete; /* it has the one call that it may have, so no further token is wanted */
+    bool has_cut_call; /* the turn ended inside a call that had been given out */
+    bool is_complete;  /* it has the one call that it may have, so no further token is wanted */
 };
 
 struct reply_parser;

@@ -122,7 +122,8 @@ static void write_members(struct buffer *out, json_t *object)
 static void write_item(struct buffer *out, struct item item, bool is_done)
 {
     enum part_kind kind = item.part->kind;
-    bool is_cut = item.is_last && item.choice->finish == FINISH_LENGTH;
+    bool is_cut = item.is_last &&
+                  (item.choice->finish == FINISH_LENGTH || reply_of(item.choice)->has_cut_call);
     write_id(out, "{\"id\":", item);
     buffer_format(out, ",\"type\":\"%s\",\"status\":\"%s\"", names[kind].item,
                   !is_done ? "in_progress"

@@ -180,6 +180,16 @@ def test_calls_are_required_and_may_be_limited_to_one(server):
         assert usage["completion_tokens"] <= len(CALL)
 
 
+def test_a_call_that_a_stop_string_cuts_is_not_offered_to_be_run(server):
+    fields = {"tool_choice": "required", "stop": "slo", **saying(*CALL)}
+    message, finish, _ = ask(server, tools=[tool()], **fields)
+    assert (message["tool_calls"][0]["function"]["arguments"], finish) == ('{"city": "O', "stop")
+    del fields["max_tokens"]
+    flat = {"type": "function"} | tool()["function"]
+    [item] = server.ask("/v1/responses", {"input": "Hi", "tools": [flat]} | fields)["output"]
+    assert (item["arguments"], item["status"]) == ('{"city": "O', "incomplete")
+
+
 def test_a_format_starts_after_the_reasoning(server, model):
     fields = {"response_format": schema_format(CITY), **saying(*THINK, SAY)}
     message, finish, _ = ask(server, **fields)
