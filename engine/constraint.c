@@ -42,7 +42,7 @@ static int32_t count_generated(const struct request *r)
 
 static void fail(struct request *r, struct error *err)
 {
-    error_prefix(err, "it cannot be followed after %d tokens", count_generated(r));
+    error_prefix(err, "the reply reached a point where it fails");
     request_keep_grammar_failure(r, err);
     r->constraint.is_at_end = true;
 }

@@ -12,6 +12,12 @@ void continuation_open(struct continuation *c, struct buffer *prompt_text,
         detokenizer_push(prompt_text, &c->stream, prompt->ids[i]);
 }
 
+void continuation_keep_start(struct continuation *c)
+{
+    c->stream.at_start = false;
+    c->stream.n_to_strip = 0;
+}
+
 void continuation_close(struct continuation *c)
 {
     stop_search_close(&c->search);

@@ -17,6 +17,9 @@ struct continuation {
 void continuation_open(struct continuation *c, struct buffer *prompt_text,
                        const struct tokenizer *tokenizer, bool keep_special,
                        const struct id_list *prompt, const struct stop_set *stops);
+
+/* For a text that a grammar holds, whose first space must stay even after a prompt with no text. */
+void continuation_keep_start(struct continuation *c);
 void continuation_close(struct continuation *c);
 
 /* An id of -1 adds no text. True if a stop string has ended the text. After that or the last

@@ -177,6 +177,8 @@ static bool start_text(struct generation *g, struct error *err)
         return true;
     struct buffer prompt = {0};
     continuation_open(&g->said, &prompt, g->tokenizer, false, &g->prompt, &g->settings.stops);
+    if (g->format.grammar.text)
+        continuation_keep_start(&g->said);
     const struct turn *turn = &g->format.asked.turn;
     if (turn->syntax && turn->format && !turn->functions)
         g->parser = reply_parser_open(turn, &g->said);

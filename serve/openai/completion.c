@@ -117,6 +117,8 @@ static void open_choice(struct completion_choice *choice, struct completion *c,
     continuation_open(&choice->output, &unused, c->service->tokenizer, params->keeps_special,
                       &p->ids, &params->stops);
     buffer_close(&unused);
+    if (params->grammar.text)
+        continuation_keep_start(&choice->output);
     if (params->route != ROUTE_COMPLETIONS)
         choice->parser = reply_parser_open(&params->asked.turn, &choice->output);
 }

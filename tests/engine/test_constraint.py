@@ -14,7 +14,11 @@ REQUESTS = [
     *formats.requests(),
     request("refused", structured_outputs={"json": {"type": "array", "uniqueItems": True}}),
     request("slow", max_tokens=45, ignore_eos=True, structured_outputs=AMBIGUOUS),
-    request("failing", max_tokens=99, guided_json={"prefixItems": [WIDE], "type": "array", "minItems": 1}),
+    request(
+        "failing",
+        max_tokens=99,
+        guided_json={"prefixItems": [WIDE], "type": "array", "minItems": 1},
+    ),
 ]
 
 
@@ -33,7 +37,7 @@ def plain(tmp_path_factory):
 def test_each_reply_is_in_its_language_or_is_an_error(plain):
     formats.check(plain)
     assert "uniqueItems" in plain["refused"]["message"]
-    assert "cannot be followed after" in plain["failing"]["message"]
+    assert "reached a point" in plain["failing"]["message"]
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,13 @@ CASES = {
     ),
     "regex": ({"structured_outputs": {"regex": CAKES}, "echo": False}, matching(CAKES)),
     "penalised": (
-        {"guided_regex": CAKES, "temperature": 1, "top_p": 0.9, "frequency_penalty": 0.5, "seed": 2},
+        {
+            "guided_regex": CAKES,
+            "temperature": 1,
+            "top_p": 0.9,
+            "frequency_penalty": 0.5,
+            "seed": 2,
+        },
         matching(CAKES),
     ),
     "choice": ({"structured_outputs": {"choice": ["Tom", "Tom Tom"]}}, matching("Tom( Tom)?")),
@@ -55,7 +61,9 @@ CASES = {
 
 def requests():
     """The prompt has n-grams that the grammars allow, and others that they do not."""
-    prompt = 'Lily liked to eat cake. Lily liked to play. Tom liked to eat pie. ["cat", "cat", "cow"]'
+    prompt = (
+        'Lily liked to eat cake. Lily liked to play. Tom liked to eat pie. ["cat", "cat", "cow"]'
+    )
     return [
         request(name, prompt, **{"max_tokens": 300, "logprobs": 2} | fields)
         for name, (fields, _) in CASES.items()

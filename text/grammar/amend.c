@@ -6,11 +6,10 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/json.h"
 #include "base/range.h"
-
-#define UNLESS_LENIENT "or set \"strict\": false beside the schema to leave it unenforced"
 
 static const double LARGEST_BOUND = 9.22337203685477e18, FEW_ULPS = 1e-15;
 
@@ -22,6 +21,7 @@ static const struct side {
 struct amender {
     json_t *fractions; /* the least that a bound has, by its signed integer part */
     struct error *err;
+    bool is_lenient;
 };
 
 struct digits {
@@ -135,10 +135,30 @@ static bool walk(struct amender *a, json_t *value, bool is_map,
     return ok;
 }
 
+static bool prune(struct amender *a, json_t *schema)
+{
+    static const char *const look_arounds[] = {"(?=", "(?!", "(?<=", "(?<!"};
+    const json_t *names = json_member(schema, "propertyNames");
+    if (json_object_size(names) == 1 && json_is_text(json_member(names, "type"), "string"))
+        json_object_del(schema, "propertyNames");
+    for (int32_t i = 0; a->is_lenient && i < COUNT_OF(look_arounds); i++) {
+        const char *pattern = json_string_value(json_member(schema, "pattern"));
+        if (pattern && strstr(pattern, look_arounds[i]))
+            json_object_del(schema, "pattern");
+    }
+    return true;
+}
+
+void amend_prune(json_t *schema, bool is_lenient)
+{
+    walk(&(struct amender){.is_lenient = is_lenient}, schema, false, prune);
+}
+
 static bool amend_schema(json_t *schema, struct error *err)
 {
     struct amender a = {json_object(), err};
     bool is_lenient = json_is_true(json_member(json_member(schema, "x-guidance"), "lenient"));
+    amend_prune(schema, is_lenient);
     bool ok = (is_lenient || walk(&a, schema, false, check_keywords)) &&
               walk(&a, schema, false, settle_bounds) &&
               walk(&a, schema, false, move_exclusive_bounds);

@@ -10,6 +10,9 @@
 
 enum { MOST_PROBLEM_BYTES = 600 };
 
+/* Ten times the library's default, under which a turn with a hundred tools may fail. */
+enum { STEP_LEXER_FUEL = 2000000 };
+
 /* With an encoder, the library would narrow forced text to one way of cutting it into tokens. */
 bool token_index_open(struct token_index *index, const struct buffer *table, struct error *err)
 {
@@ -58,6 +61,7 @@ bool matcher_open(struct matcher **out, const struct token_index *index, const c
     llg.constraint_init_set_defaults(&settings, index->tokenizer);
     settings.kept_log_level = settings.stderr_log_level = 0;
     settings.has_verbose_errors = false;
+    settings.step_lexer_fuel = STEP_LEXER_FUEL;
     struct matcher *m = llg.new_matcher(&settings, "llguidance", grammar);
     bool ok = !llg.matcher_get_error(m) || fail(m, err);
     if (!ok)

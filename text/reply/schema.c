@@ -219,39 +219,3 @@ json_t *schema_extract(const json_t *root, const json_t *schema, size_t *n_nodes
     *n_nodes += m.n_nodes;
     return copy;
 }
-
-static bool is_needless(const char *key, const json_t *value)
-{
-    return strcmp(key, "propertyNames") == 0 && json_object_size(value) == 1 &&
-           json_is_text(json_member(value, "type"), "string");
-}
-
-/* llguidance fails on such a pattern even where it is told to be lenient. */
-static bool has_look_around(const char *key, const json_t *value)
-{
-    static const char *const look_arounds[] = {"(?=", "(?!", "(?<=", "(?<!"};
-    const char *pattern = strcmp(key, "pattern") == 0 ? json_string_value(value) : NULL;
-    for (int32_t i = 0; pattern && i < COUNT_OF(look_arounds); i++)
-        if (strstr(pattern, look_arounds[i]))
-            return true;
-    return false;
-}
-
-void schema_prune(json_t *schema, bool is_lenient)
-{
-    for (size_t i = 0; i < json_array_size(schema); i++)
-        schema_prune(json_array_get(schema, i), is_lenient);
-    const char *key, *name;
-    json_t *value, *member;
-    void *next;
-    json_object_foreach_safe (schema, next, key, value) {
-        if (is_needless(key, value) || (is_lenient && has_look_around(key, value))) {
-            json_object_del(schema, key);
-        } else if (json_key_is_among(key, maps)) {
-            json_object_foreach (value, name, member)
-                schema_prune(member, is_lenient);
-        } else if (!json_key_is_among(key, data)) {
-            schema_prune(value, is_lenient);
-        }
-    }
-}

@@ -34,8 +34,4 @@ json_t *schema_resolve(const json_t *root, const json_t *ref);
  * Adds the size of that to *n_nodes. */
 json_t *schema_extract(const json_t *root, const json_t *schema, size_t *n_nodes);
 
-/* Removes keywords at which the grammar would fail: one that Zod writes although it says nothing
- * and, if `is_lenient`, patterns with look-around. */
-void schema_prune(json_t *schema, bool is_lenient);
-
 #endif

@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "base/range.h"
+#include "text/grammar/amend.h"
 #include "text/grammar/grammar.h"
 #include "text/reply/schema.h"
 #include "text/reply/tag_grammar.h"
@@ -118,7 +119,7 @@ static json_t *schema_to_enforce(const struct writer *w, const json_t *function,
     if (is_lenient && !w->turn->needs_call && !w->patterns[TAG_OPEN])
         return json_object();
     json_t *schema = json_deep_copy(json_member(function, "parameters"));
-    schema_prune(schema, is_lenient);
+    amend_prune(schema, is_lenient);
     return schema;
 }
 

@@ -2,9 +2,9 @@
 
 #include "base/json.h"
 #include "text/chat/messages.h"
+#include "text/grammar/amend.h"
 #include "text/grammar/grammar.h"
 #include "text/grammar/output_format.h"
-#include "text/reply/schema.h"
 
 enum { MAX_NAME_BYTES = 256 };
 
@@ -152,8 +152,6 @@ bool turn_request_read(struct turn_request *request, const json_t *body,
     struct turn *turn = &request->turn;
     if (!output_format_read(&turn->format, &request->field, body, err))
         return false;
-    json_t *schema = json_member(turn->format, "json_schema");
-    schema_prune(schema, json_is_true(json_member(json_member(schema, "x-guidance"), "lenient")));
     if (!syntax) {
         json_t *alone = json_pack("[O*]", turn->format);
         if (turn->format)
@@ -188,8 +186,7 @@ bool turn_request_blame(const struct turn_request *request, struct error *err)
     bool has_schema = turn->functions || json_member(turn->format, "json_schema");
     if (advice || (has_schema && strstr(err->message, "look-around")) ||
         strstr(err->message, "Unimplemented keys") || strstr(err->message, "Unknown format"))
-        error_advise(err, "remove that from the schema, or set \"strict\": false beside the schema "
-                          "to leave it unenforced");
+        error_advise(err, "remove that from the schema, " UNLESS_LENIENT);
     bool has_both = turn->format && turn->functions && !turn->needs_call;
     error_name_field(err, request->field,
                      has_both ? " or \"tools\" cannot be enforced: " : " cannot be enforced: ");

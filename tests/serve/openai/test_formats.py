@@ -98,7 +98,7 @@ def test_allowed_ids_narrow_a_grammar_and_never_widen_it(server):
     ids = server.ids_of("z") + server.ids_of("q")
     assert choice_of(server, guided_regex="[a-z]z", allowed_token_ids=ids[:1])["text"] == "zz"
     error = refusal(server, guided_regex="za", allowed_token_ids=ids)
-    product.assert_names(error["message"], "allowed_token_ids", "after 1 tokens")
+    product.assert_names(error["message"], "allowed_token_ids", "reached a point")
 
 
 @pytest.mark.parametrize(
@@ -136,7 +136,10 @@ def test_only_an_explicit_strict_false_passes_over_a_keyword(server):
         ({"structured_outputs": {}}, "exactly one"),
         ({"structured_outputs": {"regex": "a", "choice": ["a"]}}, "exactly one"),
         ({"structured_outputs": {"structural_tag": "{}"}}, "structural_tag"),
-        ({"structured_outputs": {"regex": "a"}, "response_format": {"type": "json_object"}}, "keep"),
+        (
+            {"structured_outputs": {"regex": "a"}, "response_format": {"type": "json_object"}},
+            "keep",
+        ),
         ({"structured_outputs": {"regex": "(a"}}, "unclosed"),
         ({"structured_outputs": {"regex": "a)|(b"}}, "regex"),
         ({"structured_outputs": {"regex": "a\\"}}, "cannot be enforced"),
@@ -239,6 +242,16 @@ def test_generate_keeps_the_text_that_might_have_begun_a_stop_string(server):
     words = ("generate", "builtin", "--prompt", "Tom", "--ignore-eos", "--stop", "bz")
     assert product.run(*words, "--structured-outputs", json.dumps(asked)).stdout == "ab\n"
     assert choice_of(server, structured_outputs=asked, ignore_eos=True, stop="bz")["text"] == "ab"
+
+
+def test_a_first_space_stays_where_sentencepiece_would_strip_it(test_data):
+    model, regex = test_data / "checkpoints" / "stories260K", {"regex": " the"}
+    flags = ("--prompt", "", "--structured-outputs", json.dumps(regex))
+    assert product.result("generate", model, *flags)["text"] == " the"
+    with serving.serve(model=model) as server:
+        assert (
+            choice_of(server, prompt="", structured_outputs=regex, max_tokens=9)["text"] == " the"
+        )
 
 
 def test_without_the_library_only_a_grammar_is_refused(tmp_path):

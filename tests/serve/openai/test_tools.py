@@ -17,7 +17,13 @@ CITY = {
 }
 THINK = ["<think>", "\nLet me", " ponder.\n", "</think>"]
 SAY = "\n\nI will look."
-CALL = ["<tool_call>", '\n{"name": "weather", "argu', 'ments": {"city": "Os', 'lo"}}\n', "</tool_call>"]
+CALL = [
+    "<tool_call>",
+    '\n{"name": "weather", "argu',
+    'ments": {"city": "Os',
+    'lo"}}\n',
+    "</tool_call>",
+]
 WRONG_CALL = [*CALL[:2], 'ments": {"town": "Os', *CALL[3:]]
 MESSAGES = [{"role": "user", "content": "Is it cold?"}]
 
@@ -110,7 +116,13 @@ def test_only_strict_holds_a_chosen_call_to_its_schema(server):
     ("choice", "finish"),
     [
         ({"type": "function", "function": {"name": "clock"}}, "stop"),
-        ({"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools": [tool("clock")]}}, "tool_calls"),
+        (
+            {
+                "type": "allowed_tools",
+                "allowed_tools": {"mode": "required", "tools": [tool("clock")]},
+            },
+            "tool_calls",
+        ),
     ],
 )
 def test_a_named_function_is_called_after_the_reasoning(server, choice, finish):
@@ -221,7 +233,9 @@ def test_a_budget_ends_the_reasoning(server, budget, want):
 
 def test_flags_turn_the_parsers_off_and_a_batch_keeps_to_its_parsers(tmp_path, model):
     off = ("--reasoning-parser", "none", "--tool-call-parser", "none", "--enable-auto-tool-choice")
-    batch = Batch(tmp_path, [chat("a", "Hi", **saying(*THINK)), chat("b", "Hi", tools=[tool()])], model)
+    batch = Batch(
+        tmp_path, [chat("a", "Hi", **saying(*THINK)), chat("b", "Hi", tools=[tool()])], model
+    )
     batch.run(*off)
     assert batch.answers()["a"][0]["message"]["content"] == "".join(THINK)
     assert "--tool-call-parser" in batch.answers()["b"]["message"]

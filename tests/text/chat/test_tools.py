@@ -98,7 +98,7 @@ def test_results_and_the_users_next_words_make_one_turn(render):
         f'[user]Hi[assistant]{LINE}\n{{"name": "neg", "arguments": {{}}}}'
         '[user]Result of neg:\n{"b": [1]}\n\nResult of add:\n3\n\nResult of the call:\ntrue'
         + GO_ON
-        + '\n\nHi'
+        + "\n\nHi"
     )
 
 
