@@ -7,7 +7,9 @@ from support import drafting, toy_llama
 TEMPLATE = """\
 {%- if tools %}<|system|>{{ tools | tojson }}</s>{% endif %}
 {%- for m in messages %}<|{{ m.role }}|>
-  {%- if m.reasoning_content %}{{ '<think>\\n' + m.reasoning_content + '\\n</think>\\n\\n' }}{% endif %}
+  {%- if m.reasoning_content %}
+    {{- '<think>\\n' + m.reasoning_content + '\\n</think>\\n\\n' }}
+  {%- endif %}
   {{- m.content or '' }}
   {%- for call in m.tool_calls or [] %}
     {{- '<tool_call>\\n{"name": "' + call.function.name + '", "arguments": ' }}

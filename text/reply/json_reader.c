@@ -26,7 +26,7 @@ static bool is_among(char byte, const char *set)
 static bool skip_digits(const char **p, const char *end)
 {
     const char *begin = *p;
-    while (*p < end && isdigit((uint8_t)**p))
+    while (*p < end && isdigit((uint8_t) * *p))
         ++*p;
     return *p > begin;
 }

@@ -1,4 +1,4 @@
-"""Overlapped steps, drafts and grammars on simulated GPUs, and what a sampled step costs the host."""
+"""Overlapped steps, drafts and grammars on simulated GPUs, and what a step costs the host."""
 
 import re
 

@@ -87,7 +87,8 @@ def test_a_function_gets_only_the_members_that_the_template_needs(render, absent
 def test_a_loop_is_written_as_the_description_announces(render):
     talk = [HI, calling(SUM, content="Wait."), result("3"), say("assistant", "It is")]
     assert render(ANY_ROLE, talk, tools=TOOLS, continue_final_message=True) == (
-        f"[system]{FREE}[user]Hi[assistant]Wait.\n{LINE}[user]Result of add:\n3{GO_ON}[assistant]It is"
+        f"[system]{FREE}[user]Hi[assistant]Wait.\n{LINE}[user]Result of add:\n3{GO_ON}"
+        "[assistant]It is"
     )
 
 
