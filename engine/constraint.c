@@ -114,7 +114,8 @@ bool constraint_rejoins(struct constraint *c)
     if (!c->thread_is_done)
         return false;
     pthread_join(c->thread, NULL);
-    c->has_thread = c->thread_is_done = false;
+    c->has_thread = false;
+    c->thread_is_done = false;
     return true;
 }
 
