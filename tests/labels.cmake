@@ -23,6 +23,7 @@ label_tests(long
   serve/http/test_lifetime
   shard/hub/test_faults
   slurm/test_scripts
+  text/grammar/test_schemas
   text/reply/test_published
   text/reply/test_turn_grammar)
 
@@ -47,7 +48,10 @@ label_tests(slow-sanitized
   serve/http/test_endurance
   serve/http/test_lifetime
   serve/openai/test_openai_client
-  serve/openai/test_same_answers)
+  serve/openai/test_same_answers
+  text/grammar/test_schemas
+  text/reply/test_published
+  text/reply/test_turn_grammar)
 
 # Tests of packages, job scripts and other processors. They report a skip in a sanitized build.
 label_tests(packaging
