@@ -185,7 +185,7 @@ def seconds_with_ended_children(server):
 def test_a_schema_past_the_limits_is_refused_in_little_time_and_memory(kind):
     """AddressSanitizer keeps freed memory, and so may reach that limit before any other."""
     schema, words = PAST_THE_LIMITS[kind]
-    words += "|MiB" if is_sanitized() else ""
+    words += "|MiB" if launch.is_sanitized() else ""
     with serving.serve(env={"ASAN_OPTIONS": "abort_on_error=1"}) as server:
         before_s, before_kib = seconds_with_ended_children(server), server.peak_kib()
         assert re.search(words, refusal(server, guided_json=schema)["message"])
