@@ -5,6 +5,7 @@ server's port and the leftovers are then within its reach.
 """
 
 import contextlib
+import glob
 import json
 import os
 import signal
@@ -97,11 +98,13 @@ def conduct(folder, line, fault, victim, awaited):
             everyone = {int(name) for name in os.listdir("/proc") if name.isdigit()}
             candidates = everyone - {1, os.getpid(), int(os.environ["N2_PID"])}
         paths = [root + name for root in roots for name in files]
-        sessions = [*folder.glob("sessions/*/pid.*"), *folder.glob("sessions/*.[0-9]*/[01]")]
+        # Unlike Path.glob(), this passes over a folder that is removed meanwhile.
+        top = glob.escape(str(folder / "sessions"))
+        sessions = [*glob.glob(f"{top}/*/pid.*"), *glob.glob(f"{top}/*.[0-9]*/[01]")]
         return [
             *filter(is_running, candidates),
             *filter(os.path.exists, paths),
-            *map(str, sessions),
+            *sessions,
         ]
 
     with contextlib.suppress(AssertionError):
