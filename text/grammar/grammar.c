@@ -55,9 +55,8 @@ json_t *grammar_of_choices(const json_t *choices)
     struct buffer lark = {0};
     buffer_format(&lark, "start: CHOICE\nCHOICE: ");
     for (size_t i = 0; i < json_array_size(choices); i++) {
-        const json_t *choice = json_array_get(choices, i);
         buffer_append(&lark, "|", i > 0);
-        grammar_quote(&lark, (struct span){json_string_value(choice), json_string_length(choice)});
+        grammar_quote(&lark, span_of_json(json_array_get(choices, i)));
     }
     return finish_lark(&lark);
 }

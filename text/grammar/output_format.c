@@ -15,11 +15,6 @@ const char *const output_format_fields[] = {
 /* The members of the object in which OpenAI's API puts a schema. */
 static const char *const WRAPPER_KEYS[] = {"name", "description", "schema", "strict", NULL};
 
-static struct span text_of(const json_t *string)
-{
-    return (struct span){json_string_value(string), json_string_length(string)};
-}
-
 static json_t *any_object(struct schema_options options)
 {
     json_t *schema = json_pack("{s:s}", "type", "object");
@@ -45,7 +40,7 @@ static bool read_schema(json_t **out, const json_t *holder, const char *key,
 {
     json_t *schema = json_member(holder, key), *parsed = NULL;
     if (json_is_string(schema) &&
-        !json_parse_typed(&parsed, text_of(schema).data, text_of(schema).size, key, err))
+        !json_parse_typed(&parsed, span_of_json(schema).data, span_of_json(schema).size, key, err))
         return false;
     schema = parsed ? parsed : schema;
     if (is_wrapper(schema))
@@ -151,8 +146,8 @@ static bool read_structured_outputs(json_t **out, const json_t *given, struct er
         return error_field(err, names[kind], "is %s, but must be %s", json_brief(value).text,
                            kind == JSON_OBJECT_ONLY ? "true" : "a string");
     if (kind == GRAMMAR)
-        return read_grammar(out, text_of(value), err);
-    *out = kind == REGEX ? grammar_of_regex(text_of(value)) : any_object(options);
+        return read_grammar(out, span_of_json(value), err);
+    *out = kind == REGEX ? grammar_of_regex(span_of_json(value)) : any_object(options);
     return true;
 }
 

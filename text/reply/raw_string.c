@@ -55,18 +55,13 @@ static void write_pattern(struct buffer *out, struct span pattern)
     buffer_close(&regex);
 }
 
-static struct span span_of_string(const json_t *string)
-{
-    return (struct span){json_string_value(string), json_string_length(string)};
-}
-
 static void write_choices(struct buffer *out, const json_t *choices)
 {
     const char *joint = " & (";
     for (size_t i = 0; i < json_array_size(choices); i++)
         if (json_is_string(json_array_get(choices, i))) {
             buffer_format(out, "%s", joint);
-            grammar_quote(out, span_of_string(json_array_get(choices, i)));
+            grammar_quote(out, span_of_json(json_array_get(choices, i)));
             joint = " | ";
         }
     buffer_append(out, ")", joint[1] == '|');
@@ -146,13 +141,13 @@ const char *raw_string_write(struct buffer *out, struct lark *l, const json_t *s
     if (!write_format(out, json_member(schema, "format")))
         failed = "format";
     if (json_is_string(pattern))
-        write_pattern(out, span_of_string(pattern));
+        write_pattern(out, span_of_json(pattern));
     else if (pattern)
         failed = "pattern";
     write_choices(out, json_member(schema, "enum"));
     if (json_is_string(constant)) {
         buffer_format(out, " & ");
-        grammar_quote(out, span_of_string(constant));
+        grammar_quote(out, span_of_json(constant));
     }
     exclude_end(out, l, schema, least);
     if (!patterns[STRING_QUOTE] && !patterns[TAG_OPEN_JSON])

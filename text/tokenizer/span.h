@@ -2,6 +2,7 @@
 #ifndef TRELLIS_TEXT_TOKENIZER_SPAN_H
 #define TRELLIS_TEXT_TOKENIZER_SPAN_H
 
+#include <jansson.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -22,6 +23,11 @@ struct span {
 static inline struct span span_of(const struct buffer *buffer)
 {
     return (struct span){buffer->data ? buffer->data : "", buffer->size};
+}
+
+static inline struct span span_of_json(const json_t *string)
+{
+    return (struct span){json_string_value(string), json_string_length(string)};
 }
 
 static inline struct span span_part(struct span text, size_t begin, size_t end)

@@ -43,11 +43,6 @@ enum prepend_scheme { PREPEND_ALWAYS, PREPEND_FIRST, PREPEND_NEVER };
 MUST_CHECK bool step_get_prepend_scheme(enum prepend_scheme *out, const json_t *step,
                                         struct error *err);
 
-static inline struct span span_of_json(const json_t *string)
-{
-    return (struct span){json_string_value(string), json_string_length(string)};
-}
-
 /* Text quoted and cut short for a message. */
 struct json_brief span_brief(struct span text);
 

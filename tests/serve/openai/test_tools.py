@@ -7,6 +7,7 @@ import pytest
 from support import product, scripted, serving
 from support.batches import Batch, chat
 from support.formats import schema_format
+from support.responses import CALL, SAY, THINK
 from support.scripted import saying
 
 CITY = {
@@ -15,15 +16,6 @@ CITY = {
     "required": ["city"],
     "additionalProperties": False,
 }
-THINK = ["<think>", "\nLet me", " ponder.\n", "</think>"]
-SAY = "\n\nI will look."
-CALL = [
-    "<tool_call>",
-    '\n{"name": "weather", "argu',
-    'ments": {"city": "Os',
-    'lo"}}\n',
-    "</tool_call>",
-]
 WRONG_CALL = [*CALL[:2], 'ments": {"town": "Os', *CALL[3:]]
 MESSAGES = [{"role": "user", "content": "Is it cold?"}]
 

@@ -14,24 +14,19 @@
 #include "text/grammar/matcher.h"
 #include "text/grammar/token_table.h"
 
-static struct span text_of(const json_t *string)
-{
-    return (struct span){json_string_value(string), json_string_length(string)};
-}
-
 static void write_grammar(struct buffer *out, const json_t *c)
 {
     const json_t *schema = json_member(c, "schema"), *regex = json_member(c, "regex");
     const json_t *choices = json_member(c, "choices"), *lark = json_member(c, "lark");
     json_t *all = json_pack("[o*]", schema  ? grammar_of_schema(schema, (struct schema_options){0})
-                                    : regex ? grammar_of_regex(text_of(regex))
+                                    : regex ? grammar_of_regex(span_of_json(regex))
                                     : choices ? grammar_of_choices(choices)
-                                    : lark    ? grammar_of_lark(text_of(lark))
+                                    : lark    ? grammar_of_lark(span_of_json(lark))
                                               : NULL);
     if (json_array_size(all) > 0)
         grammar_write(out, all);
     else
-        span_append(out, text_of(json_member(c, "grammar")));
+        span_append(out, span_of_json(json_member(c, "grammar")));
     json_decref(all);
 }
 
@@ -41,8 +36,8 @@ static bool follow(bool *accepts, const struct matcher *fresh, struct tokenizer 
     struct id_list ids = {0};
     for (size_t i = 0; i < json_array_size(text); i++)
         id_list_push(&ids, (int32_t)json_integer_value(json_array_get(text, i)));
-    bool ok = json_is_array(text) ||
-              tokenizer_encode(&ids, tokenizer, text_of(text).data, text_of(text).size, false, err);
+    bool ok = json_is_array(text) || tokenizer_encode(&ids, tokenizer, span_of_json(text).data,
+                                                      span_of_json(text).size, false, err);
     int32_t size = tokenizer_size(tokenizer);
     uint32_t *mask = memory_zeroed((size_t)matcher_mask_words(size), sizeof *mask);
     struct matcher *m = matcher_copy(fresh);
