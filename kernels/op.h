@@ -238,7 +238,7 @@ struct attention {
     int32_t heads_per_kv;
     struct kv_stream keys, values;
 
-    /* f32 [position][cos, sin][head_dim / 2], filled before compile(), or none for no rotation.
+    /* f32 [position][cos, sin][rope_dim / 2], filled before compile(), or none for no rotation.
      * Latent keys need one whose angles are proportional to the position, because a back end may
      * turn a key by part of its angle and the query back by the rest. */
     struct dev_ptr rope;
@@ -254,7 +254,22 @@ struct attention {
      * rounded up to LATENT_ALIGN], padded with zeros: f16 for an f16 stream, and otherwise bf16. */
     struct dev_ptr key_lifts;
     struct dev_ptr key_means; /* f32 [n_heads][head_dim] */
+
+    /* The rest are for dense streams. RoPE turns the first rope_dim numbers of a head, pairing the
+     * halves of those. 0 stands for the keys' head_dim. */
+    int32_t rope_dim;
+
+    struct dev_ptr query_factors; /* f32 for each position, to multiply a turned query; or none */
+
+    /* f32 for each of q_heads, or none: a logit that joins the softmax unscaled, and has no value.
+     * It is added once, after the segments have merged. */
+    struct dev_ptr sinks;
 };
+
+SHARED_INLINE int32_t attention_rope_dim(const struct attention *a)
+{
+    return a->rope_dim ? a->rope_dim : a->keys.head_dim;
+}
 
 SHARED_INLINE int32_t attention_out_width(const struct attention *a)
 {
