@@ -22,7 +22,7 @@ static void multiply(struct warp *w, const struct instruction *in)
     mma_multiply(&mma);
 }
 
-/* The shape m16n8k8 has only the first half of k, so zeros stand for the second. */
+/* The smaller shape of a type has only the first half of k, so zeros stand for the second. */
 static void take_factor(struct decoder *d, int32_t n_given, int32_t n_sources)
 {
     take_source_vector(d, B32, n_given);
@@ -35,11 +35,11 @@ static void decode_mma(struct decoder *d, uint32_t which)
     (void)which;
     struct instruction *in = d->in;
     int32_t shape = need_choice(d, "m16n8k8 m16n8k16 m16n8k32");
-    int32_t n_halves = shape == 0 ? 1 : 2;
-    bool has_bytes = shape == 2;
     need_choice(d, "row");
     need_choice(d, "col");
-    enum type sum = take_type(d, has_bytes ? S32 : F32);
+    enum type sum = take_type(d, (shape > 0 ? S32 : 0) | (shape < 2 ? F32 : 0));
+    bool has_bytes = sum == S32;
+    int32_t n_halves = shape > has_bytes ? 2 : 1;
     in->type = take_type(d, has_bytes ? S8 | U8 : F16 | BF16);
     in->variant = take_type(d, has_bytes ? S8 | U8 : in->type);
     take_type(d, sum);

@@ -19,15 +19,19 @@ __device__ static uint32_t shared_address(const void *p)
         : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])                                           \
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
 
+#define MMA_IN_HALVES(form)                                                                        \
+    for (int half = 0; half < 2; half++)                                                           \
+    asm("mma.sync.aligned." form " {%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};"                   \
+        : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])                                           \
+        : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(b[half]))
+
 template <input TYPE, bool IN_HALVES = false>
 __device__ static void mma(uint32_t *c, const uint32_t *a, const uint32_t *b)
 {
-    if (IN_HALVES)
-        for (int half = 0; half < 2; half++)
-            asm("mma.sync.aligned.m16n8k8.row.col.f32.bf16.bf16.f32 "
-                "{%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};"
-                : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
-                : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(b[half]));
+    if (IN_HALVES && TYPE == S8)
+        MMA_IN_HALVES("m16n8k16.row.col.s32.s8.s8.s32");
+    else if (IN_HALVES)
+        MMA_IN_HALVES("m16n8k8.row.col.f32.bf16.bf16.f32");
     else if (TYPE == F16)
         MMA("m16n8k16.row.col.f32.f16.f16.f32");
     else if (TYPE == BF16)
@@ -101,6 +105,7 @@ GEMM(F16, F16, false)
 GEMM(BF16, BF16, false)
 GEMM(halves, BF16, true)
 GEMM(S8, S8, false)
+GEMM(S8_halves, S8, true)
 GEMM(U8, U8, false)
 
 /* c[16][8] = a[16][16] times b[16][8], all row-major, of which A has only its first n_rows. */

@@ -70,6 +70,7 @@ static void test_pipelined_products_match_plain_loops(void)
         check_gemm(&rig, "gemm_BF16", BF16, 7);
         check_gemm(&rig, "gemm_halves", BF16, 14);
         check_gemm(&rig, "gemm_S8", S8, 7);
+        check_gemm(&rig, "gemm_S8_halves", S8, 14);
         check_gemm(&rig, "gemm_U8", U8, 7);
         const struct ptx_signature *s = ptx_signature_of(ptx_find_kernel(rig.module, "gemm_S8"));
         CHECK(s->n_params == 5 && s->params[4].offset == 28 && s->param_bytes == 32);
