@@ -47,7 +47,7 @@ static bool parse_arithmetic(struct model_config *config, const json_t *json, st
     const json_t *overrides = json_member(json, "per_layer_config");
     if (json_object_size(overrides) > 0)
         return unsupported("per_layer_config", overrides, "the same settings in every layer", err);
-    return checkpoint_scheme_parse(&config->scheme, json, err) &&
+    return checkpoint_scheme_parse(&config->scheme, NULL, json, err) &&
            require_off(json, "rope_interleaved", "RoPE that pairs the halves of a head", err);
 }
 

@@ -8,6 +8,7 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "arch/scheme.h"
 #include "base/error.h"
 #include "base/number.h"
 #include "base/sha256.h"
@@ -111,14 +112,6 @@ struct layer_spec {
     struct tensor_rule tensors[N_ROLES]; /* by role; an absent tensor has no name */
 };
 
-/* How a checkpoint's matrices are stored. */
-struct checkpoint_scheme {
-    bool fp8; /* matrices may be e4m3, each beside a tensor of scales */
-    char unused[3];
-    /* What one scale covers; both are 0 when it covers a whole matrix or a whole row. */
-    int32_t block_rows, block_columns;
-};
-
 /* Plain data: copy it freely. */
 struct model_config {
     struct layer_spec kinds[MAX_LAYER_KINDS]; /* the distinct layers; see config_layer() */
@@ -163,10 +156,6 @@ static inline bool layer_has(const struct layer_spec *layer, enum tensor_role ro
 
 /* Refuses by name whatever we do not implement. The caller adds the file to an error. */
 MUST_CHECK bool config_parse(struct model_config *config, const json_t *json, struct error *err);
-
-/* Reads the "quantization_config" of a whole config. Refuses by name every scheme but fp8. */
-MUST_CHECK bool checkpoint_scheme_parse(struct checkpoint_scheme *scheme, const json_t *config,
-                                        struct error *err);
 
 /* Adds the stop ids of generation_config.json. */
 MUST_CHECK bool config_add_generation(struct model_config *config, const json_t *json,

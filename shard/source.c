@@ -202,9 +202,16 @@ static bool apply_file(struct model_config *config, struct source *source, const
     return ok;
 }
 
+static bool add_modelopt(struct model_config *config, const json_t *json, struct error *err)
+{
+    return checkpoint_scheme_parse_modelopt(&config->scheme, NULL, json, err);
+}
+
 bool source_read_config(struct model_config *config, struct source *source, struct error *err)
 {
     return apply_file(config, source, "config.json", JSON_REQUIRED, config_parse, err) &&
+           (source_is_pack(source) || !checkpoint_scheme_is_open(&config->scheme) ||
+            apply_file(config, source, MODELOPT_FILE, JSON_OPTIONAL, add_modelopt, err)) &&
            apply_file(config, source, "generation_config.json", JSON_OPTIONAL,
                       config_add_generation, err);
 }

@@ -111,7 +111,7 @@ static void test_what_we_cannot_run_is_refused_by_name(void)
         {"'model_type': 'mistral', 'attention_bias': true", "attention_bias", "true"},
         {"'mlp_bias': true", "mlp_bias", "true"},
         {"'rope_interleaved': true", "rope_interleaved", "true"},
-        {"'quantization_config': {'quant_method': 'awq'}", "quantization_config", "awq"},
+        {"'quantization_config': {'quant_method': 'hqq'}", "quantization_config", "hqq"},
         {"'sliding_window': 1024", "sliding_window", "1024"},
         {"'partial_rotary_factor': 0.5", "partial_rotary_factor", "0.5"},
         {"'rope_parameters': {'partial_rotary_factor': 0.25}", "partial_rotary_factor", "0.25"},

@@ -154,13 +154,10 @@ def test_fp8_beside_f16_across_reads_and_files(tmp_path, scheme, block):
 @pytest.mark.parametrize(
     "scheme, words",
     [
-        ({"quant_method": "gptq", "bits": 4}, ["gptq"]),
-        ({"quant_method": "awq"}, ["awq"]),
         ({"load_in_4bit": True}, ["load_in_4bit"]),
-        ({"quant_method": "modelopt", "quant_algo": "NVFP4"}, ["NVFP4"]),
         (FP8 | {"fmt": "e5m2"}, ["e5m2"]),
-        (compressed(type="int"), ["compressed-tensors", "int"]),
-        (compressed(strategy="group"), ["strategy", "group"]),
+        (compressed(type="int"), ["compressed-tensors", "format"]),
+        (compressed(strategy="group"), ["group_size"]),
         (compressed(strategy="tensor", symmetric=False), ["symmetric"]),
         (FP8 | {"weight_block_size": [0, 16]}, ["weight_block_size"]),
         (FP8 | {"weight_block_size": [128, 128]}, ["weight_scale_inv", "shape"]),

@@ -177,7 +177,7 @@ def test_a_commit_may_be_a_sha256(hub, client):
     ("change", "cause"),
     [
         ({"model_type": "mamba", "architectures": ["MambaForCausalLM"]}, "mamba"),
-        ({"quantization_config": {"quant_method": "awq", "bits": 4}}, "awq"),
+        ({"quantization_config": {"quant_method": "hqq", "bits": 4}}, "hqq"),
     ],
 )
 @pytest.mark.parametrize("command", ["generate", "pack", "bench"])
