@@ -72,6 +72,33 @@ void op_project(struct program *p, struct project project)
         record(p, (struct op){.kind = OP_PROJECT, .project = project});
 }
 
+/* What an op has that only dense streams allow, or NULL. */
+static const char *dense_only_feature(const struct attention *a)
+{
+    return a->values.head_dim != a->keys.head_dim      ? "keys and values of different sizes"
+           : attention_rope_dim(a) != a->keys.head_dim ? "partial RoPE"
+           : a->query_factors.addr                     ? "query factors"
+           : a->sinks.addr                             ? "sinks"
+                                                       : NULL;
+}
+
+bool attention_check(const struct attention *a, struct error *err)
+{
+    bool has_latents = kv_is_latent(&a->keys) || kv_is_latent(&a->values);
+    int32_t head_dim = max_i32(a->keys.head_dim, a->values.head_dim);
+    int32_t limit = has_latents ? LATENT_HEAD_DIM_LIMIT : HEAD_DIM_LIMIT;
+    if (head_dim > limit)
+        return error_input(err, "attention to a %s cache takes heads of up to %d, not %d",
+                           has_latents ? "low-rank" : "dense", limit, head_dim);
+    if (has_latents && dense_only_feature(a))
+        return error_input(err, "attention to a low-rank cache cannot have %s; use a dense cache",
+                           dense_only_feature(a));
+    if (a->rope_dim < 0 || a->rope_dim > a->keys.head_dim || a->rope_dim % 2)
+        return error_input(err, "RoPE turns an even count of a head's %d numbers, not %d",
+                           a->keys.head_dim, a->rope_dim);
+    return true;
+}
+
 void op_append(struct program *p, struct attention attention)
 {
     if (range_size(attention.q_heads) > 0)

@@ -10,6 +10,7 @@
 #include <stdint.h>
 
 #include "base/dev_ptr.h"
+#include "base/error.h"
 #include "base/kv_stream.h"
 #include "base/number.h"
 #include "base/range.h"
@@ -21,7 +22,8 @@ enum {
     CHUNK_GROUPS = 8,       /* an integer sum is a chain over 8 groups, then a sum of such chunks */
     SEGMENT_TOKENS = 256,   /* attention merges segments of keys that start at multiples of this */
     SEGMENT_PAGES = SEGMENT_TOKENS / PAGE_TOKENS,
-    HEAD_DIM_LIMIT = 256,
+    HEAD_DIM_LIMIT = 512,
+    LATENT_HEAD_DIM_LIMIT = 256, /* if either stream holds latents */
     EXPERT_LIMIT = 1024,
     CHOSEN_LIMIT = 32,
 };
@@ -223,6 +225,8 @@ struct project {
 /* OP_APPEND rotates q and k, and stores k and v in the cache. OP_ATTEND then reads only q and the
  * cache, so that prefill sees the same rounding as decode. The tensors start at this rank's first
  * head, and the streams hold the KV heads that q_heads read. If one stream is f16, so is the other.
+ * Dense keys and values may differ in head_dim. `q` has that of the keys, and `out` that of the
+ * values. No page that lies wholly before the windows of a sequence's queries is read.
  *
  * A key or value that overflows its stream, or is NaN, gives NaN to exactly the queries that see
  * its position (kernels/overflow.h). A query that is not finite gives NaN for itself alone.
@@ -265,6 +269,9 @@ struct attention {
      * It is added once, after the segments have merged. */
     struct dev_ptr sinks;
 };
+
+/* Fails, with the cause, on an op that no back end runs. */
+MUST_CHECK bool attention_check(const struct attention *a, struct error *err);
 
 SHARED_INLINE int32_t attention_rope_dim(const struct attention *a)
 {

@@ -139,7 +139,8 @@ static struct op_cost only_values(double n_values)
 
 static double values_appended(const struct attention *a, struct cost_basis basis)
 {
-    double n_queries = a->rope.addr ? range_size(a->q_heads) * a->keys.head_dim : 0;
+    double n_queries =
+        a->rope.addr || a->query_factors.addr ? range_size(a->q_heads) * a->keys.head_dim : 0;
     return n_queries + position_size(&a->keys, basis).n_values +
            position_size(&a->values, basis).n_values;
 }

@@ -139,20 +139,33 @@ static bool can_store(const struct isa *isa, const struct slot *slot, const floa
 static void rotate_heads(const struct task *task, const struct attention *op, float *row,
                          struct range heads, int32_t position)
 {
-    int32_t half = op->keys.head_dim / 2;
-    for (int32_t h = heads.begin; op->rope.addr && h < heads.end; h++)
-        task->isa->rotate(row + 2 * h * half, row + (2 * h + 1) * half, rope_row(op, position),
-                          half);
+    int32_t half = attention_rope_dim(op) / 2;
+    for (int32_t h = heads.begin; op->rope.addr && h < heads.end; h++) {
+        float *x = row + h * op->keys.head_dim;
+        task->isa->rotate(x, x + half, rope_row(op, position), half);
+    }
+}
+
+static void scale_queries(const struct attention *op, float *row, struct range heads,
+                          int32_t position)
+{
+    if (!op->query_factors.addr)
+        return;
+    float factor = ((const float *)host_pointer(op->query_factors))[position];
+    for (int32_t i = heads.begin * op->keys.head_dim; i < heads.end * op->keys.head_dim; i++)
+        row[i] *= factor;
 }
 
 /* The first head of a unit of values stores it, and that may be another thread's. */
 static void append_token(const struct task *task, const struct attention *op, int32_t token,
                          int32_t page, int32_t position, struct range heads)
 {
-    float *k = tensor_row(op->k, token), *v = tensor_row(op->v, token);
+    float *q = tensor_row(op->q, token), *k = tensor_row(op->k, token),
+          *v = tensor_row(op->v, token);
     bool has_value = true;
     for (int32_t head = heads.begin; head < heads.end; head++) {
-        rotate_heads(task, op, tensor_row(op->q, token), attention_readers(op, head), position);
+        rotate_heads(task, op, q, attention_readers(op, head), position);
+        scale_queries(op, q, attention_readers(op, head), position);
         if (!kv_is_latent(&op->keys))
             rotate_heads(task, op, k, (struct range){head, head + 1}, position);
         int32_t unit = attention_value_unit(op, head);

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "kernels/cpu/segment.h"
+#include "kernels/exp2.h"
 
 enum {
     UNIT_QUERIES = 16 * BLOCK_ROWS,
@@ -106,10 +107,31 @@ static void turn_queries_back(const struct task *task, const struct attention *o
 }
 
 static void store_query(const struct task *task, const struct attention *op, const struct unit *u,
-                        int32_t i, const struct attention_sum *sum)
+                        int32_t i, struct attention_sum *sum)
 {
+    if (op->sinks.addr) {
+        const float *sinks = (const float *)host_pointer(op->sinks) + u->readers.begin;
+        float sink = sinks[i % range_size(u->readers)] * LOG2_E;
+        sum->total += exp2_scalar(fmaf(-sum->max, u->cache.factor, sink));
+    }
     task->isa->finish(query_in(op->out, attention_out_width(op), u, i), sum, u->cache.value_scale,
                       u->cache.values.width);
+}
+
+/* Reads the pages that hold `keys`, which lie in one segment, and gives the position at which `s`
+ * starts. Pages before a window may have another owner, and weigh nothing, so they are left out.
+ * Rebuilt keys count from the segment's start, so there the first page stands in for them. */
+static int32_t read_keys(struct segment *s, const struct unit *u, struct range keys,
+                         int32_t n_queries)
+{
+    const int32_t *table = step_pages(u->cache.task->step) + u->seq->first_page;
+    int32_t wanted = keys.begin / PAGE_TOKENS, pages[SEGMENT_PAGES];
+    int32_t first = kv_is_latent(&u->cache.op->keys) ? wanted - wanted % SEGMENT_PAGES : wanted;
+    int32_t n_pages = (int32_t)ceil_div(keys.end, PAGE_TOKENS) - first;
+    for (int32_t i = 0; i < n_pages; i++)
+        pages[i] = table[max_i32(first + i, wanted)];
+    segment_read(s, &u->cache, pages, n_pages, n_queries);
+    return first * PAGE_TOKENS;
 }
 
 /* Takes the loaded queries through one segment. Their sums are set, or merged into. */
@@ -118,17 +140,17 @@ static void attend_segment(void *sums, bool merges, const struct task *task,
 {
     struct attend_space *work = (struct attend_space *)task->own;
     void *next = task->own + sums_end(op, 0);
-    int32_t first_key = index * SEGMENT_TOKENS;
+    int32_t begin = index * SEGMENT_TOKENS, end = begin + SEGMENT_TOKENS;
     struct range rows = {0, range_size(u->queries)};
-    while (work->keys[rows.begin].end <= first_key)
+    while (work->keys[rows.begin].end <= begin)
         rows.begin++;
-    while (work->keys[rows.end - 1].begin >= first_key + SEGMENT_TOKENS)
+    while (work->keys[rows.end - 1].begin >= end)
         rows.end--;
 
     struct segment s;
-    int64_t n_pages = ceil_div(work->keys[rows.end - 1].end - first_key, PAGE_TOKENS);
-    segment_read(&s, &u->cache, step_pages(task->step) + u->seq->first_page + index * SEGMENT_PAGES,
-                 (int32_t)min_i64(n_pages, SEGMENT_PAGES), range_size(rows));
+    struct range seen = {max_i32(work->keys[rows.begin].begin, begin),
+                         min_i32(work->keys[rows.end - 1].end, end)};
+    int32_t first_key = read_keys(&s, u, seen, range_size(rows));
     if (kv_is_latent(&op->keys))
         turn_queries_back(task, op, u, first_key);
 
@@ -138,7 +160,7 @@ static void attend_segment(void *sums, bool merges, const struct task *task,
         int32_t r0 = rows.begin + share.begin, n = range_size(share);
         for (int32_t r = 0; r < n; r++)
             keys[r] = (struct range){max_i32(work->keys[r0 + r].begin - first_key, 0),
-                                     min_i32(work->keys[r0 + r].end - first_key, SEGMENT_TOKENS)};
+                                     min_i32(work->keys[r0 + r].end, end) - first_key};
         task->isa->attend(merges ? next : sum_at(sums, u, r0), &s, work->queries[r0], keys, n);
         if (merges)
             task->isa->merge(sum_at(sums, u, r0), next, n, s.factor, s.value_dim);

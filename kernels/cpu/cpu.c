@@ -173,6 +173,10 @@ static bool cpu_compile(struct backend *b, struct executable **out, const struct
                         struct error *err)
 {
     struct cpu *cpu = (struct cpu *)b;
+    for (const struct op *op = program->ops; op < program->ops + program->n_ops; op++)
+        if ((op->kind == OP_APPEND || op->kind == OP_ATTEND) &&
+            !attention_check(&op->attention, err))
+            return false;
     struct scratch_need most = program_scratch(program, cpu->isa, b->n_threads);
     if (!backend_reserve(b, &cpu->shared, most.shared_bytes, err) ||
         !backend_reserve(b, &cpu->own, most.own_bytes * cpu->backend.n_threads, err))

@@ -76,7 +76,7 @@ void segment_reader_load(const struct segment_reader *r)
     const uint16_t *codes =
         (const uint16_t *)host_pointer(r->op->key_lifts) + (int64_t)r->keys.column * head_dim;
     for (int32_t i = 0; i < head_dim; i++) {
-        float row[HEAD_DIM_LIMIT];
+        float row[LATENT_HEAD_DIM_LIMIT];
         r->task->isa->decode(row, type, codes + i * n, n);
         r->task->isa->operands(r->lift + i * QUERY_BYTES, type, row, n);
     }

@@ -67,7 +67,7 @@ static inline struct mixed_shape mixed_shape_of(const struct kv_stream *stream,
 
 static inline const float *rope_row(const struct attention *op, int64_t position)
 {
-    return (const float *)host_pointer(op->rope) + position * op->keys.head_dim;
+    return (const float *)host_pointer(op->rope) + position * attention_rope_dim(op);
 }
 
 static inline int32_t task_token(const struct task *task, int32_t row, struct dev_ptr chosen)

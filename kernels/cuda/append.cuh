@@ -147,7 +147,7 @@ DEVICE uint32_t store_unit(const kv_stream &stream, int32_t index, const float *
 /* Collective over a block: the pairs of a dense key, which it stores, then those of each query. */
 DEVICE uint32_t rotate_heads(const attention &op, int32_t token, int32_t position, cache_place at)
 {
-    static_assert(ROW_THREADS >= HEAD_DIM_LIMIT / 2, "a thread meets one pair of the key");
+    static_assert(ROW_THREADS >= LATENT_HEAD_DIM_LIMIT / 2, "a thread meets one pair of the key");
     int32_t head = blockIdx.y, head_dim = op.keys.head_dim, half = head_dim / 2;
     const float *cos_sin = global<float>(op.rope) + int64_t{position} * head_dim;
     range readers = attention_readers(&op, head);

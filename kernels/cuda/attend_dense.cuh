@@ -13,7 +13,8 @@ template <dtype TYPE, int HEAD_DIM, bool DECODES> struct dense_source {
     static constexpr int32_t N_ROWS = DECODES ? 1 : 2, N_RUNS = feeder_type::VALUE_DIMS / 8;
     static constexpr int32_t STRIP_RUNS = feeder_type::STRIP_DIMS / 8;
     static constexpr int32_t UNROLLED = HEAD_DIM ? HEAD_DIM / MMA_DIMS : 1;
-    static constexpr int32_t MOST_DIM_TILES = (HEAD_DIM ? HEAD_DIM : HEAD_DIM_LIMIT) / MMA_DIMS;
+    static constexpr int32_t MOST_DIM_TILES =
+        (HEAD_DIM ? HEAD_DIM : LATENT_HEAD_DIM_LIMIT) / MMA_DIMS;
     using sums_type = query_sums<N_ROWS, N_RUNS>;
 
     const attention_args &a;

@@ -55,7 +55,7 @@ template <dtype TYPE, int HEAD_DIM, bool DECODES> struct dense_feeder {
     static constexpr bool IS_FP8 = TYPE == DTYPE_FP8;
     static constexpr int32_t STRIP_DIMS = IS_FP8 ? 2 * MMA_DIMS : MMA_DIMS;
     static constexpr int32_t VALUE_DIMS = HEAD_DIM  ? HEAD_DIM
-                                          : DECODES ? HEAD_DIM_LIMIT
+                                          : DECODES ? LATENT_HEAD_DIM_LIMIT
                                                     : SLICE_DIMS;
     static constexpr int32_t N_OWN_PAGES = DECODES ? TILE_PAGES : 1;
 

@@ -51,7 +51,7 @@ DEVICE void request_lift(const attention_args &a, int32_t column, int32_t padded
 #pragma unroll 1
     for (int32_t i = threadIdx.x; i < a.op.keys.head_dim * row_pieces; i += ATTEND_THREADS)
         copy_piece(a.lift_at + (i + i / row_pieces) * PIECE_BYTES, lift + i);
-    static_assert(ATTEND_THREADS >= HEAD_DIM_LIMIT / 2, "a thread for each pair");
+    static_assert(ATTEND_THREADS >= LATENT_HEAD_DIM_LIMIT / 2, "a thread for each pair");
     if (threadIdx.x < a.op.keys.head_dim / 2) {
         float4 pair;
         read_pair(pair, a, threadIdx.x);

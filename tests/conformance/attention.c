@@ -9,6 +9,9 @@
 
 enum { SEED_ANGLES = 1, SEED_PAGES, N_SPARE_PAGES = 2 };
 
+/* Listed for the pages before a window, so that reading one is a fault. */
+enum { NO_SUCH_PAGE = 1 << 24 };
+
 /* Some of a problem's query heads, with their cache, on one back end. */
 struct loaded {
     const struct attention_problem *p;
@@ -46,6 +49,14 @@ static struct attention reading(struct attention op, const struct loaded *l, str
     return op;
 }
 
+static struct dev_ptr upload_each(struct rig *rig, float (*number)(int32_t), struct range indices)
+{
+    float *x = arena_take(&rig->arena, (size_t)range_size(indices), sizeof *x);
+    for (int32_t i = indices.begin; i < indices.end; i++)
+        x[i - indices.begin] = number(i);
+    return rig_upload(rig, x, (size_t)range_size(indices) * sizeof *x);
+}
+
 static void compile(struct loaded *l, struct rig *rig)
 {
     const struct attention_problem *p = l->p;
@@ -58,9 +69,14 @@ static void compile(struct loaded *l, struct rig *rig)
         .values = l->streams[VALUE].stream,
         .n_keys = p->n_keys,
         .window = p->window,
+        .rope_dim = p->rope_dim,
     };
     if (!p->has_no_rope)
-        op.rope = rig_upload(rig, p->rope, (size_t)n_positions * p->head_dim * sizeof(float));
+        op.rope = rig_upload(rig, p->rope, (size_t)n_positions * turned_dim(p) * sizeof(float));
+    if (p->has_query_factors)
+        op.query_factors = upload_each(rig, query_factor, (struct range){0, n_positions});
+    if (p->has_sinks)
+        op.sinks = upload_each(rig, sink_logit, l->q_heads);
     if (is_latent(p, KEY))
         attention_load_lifts(&op, rig, p, &l->streams[KEY]);
     struct program program = {.largest = {p->n_seqs, n_positions, 0, p->n_pages},
@@ -87,7 +103,7 @@ static struct loaded load(struct rig *rig, const struct attention_problem *p, st
     l.streams[VALUE] = attention_stream(rig, p, VALUE, kv_heads_of(p, q_heads));
     int32_t n_columns = 0;
     for (enum role role = QUERY; role <= VALUE; role++) {
-        int32_t first = is_latent(p, role) ? 0 : l.streams[role].units.begin * p->head_dim;
+        int32_t first = is_latent(p, role) ? 0 : l.streams[role].units.begin * role_dim(p, role);
         struct range rows = {first, first + l.streams[role].n_columns};
         l.first_column[role] = n_columns + rows.begin % TILE_ROWS;
         n_columns += range_size(tiles_covering(rows)) * TILE_ROWS;
@@ -126,11 +142,17 @@ static int32_t pages_to(const struct attention_problem *p, int32_t end)
     return pages_for_positions(max_i32(end, p->n_keys));
 }
 
+static int32_t pages_before_window(const struct attention_problem *p, int32_t position)
+{
+    return p->window ? max_i32(position + 1 - p->window, 0) / PAGE_TOKENS : 0;
+}
+
 /* A step of these positions of each sequence, whose inputs are written to `qkv`. */
 static struct step *prepare(struct rig *rig, const struct loaded *l, const struct sheet *qkv,
                             const struct range *positions)
 {
     struct step counts = {0}, at = {0};
+    bool attends = qkv == &l->qkv;
     for (int32_t seq = 0; seq < l->p->n_seqs; seq++) {
         int32_t n = range_size(positions[seq]);
         counts.n_seqs += n > 0;
@@ -145,8 +167,9 @@ static struct step *prepare(struct rig *rig, const struct loaded *l, const struc
         if (range_size(run) > 0) {
             step_seqs(step)[at.n_seqs++] =
                 (struct step_seq){at.n_tokens, range_size(run), run.begin, at.n_pages};
+            int32_t n_released = attends ? pages_before_window(l->p, run.begin) : 0;
             for (int32_t i = 0; i < pages_to(l->p, run.end); i++)
-                step_pages(step)[at.n_pages++] = pages[i];
+                step_pages(step)[at.n_pages++] = i < n_released ? NO_SUCH_PAGE : pages[i];
         }
         for (int32_t position = run.begin; position < run.end; position++)
             set_inputs(sheet_row(qkv, at.n_tokens++), l, seq, position);
@@ -262,18 +285,18 @@ static void complete(struct attention_problem *p, struct arena *arena)
         p->n_tokens += range_size(p->seqs[p->n_seqs]);
         p->n_pages += pages_to(p, p->seqs[p->n_seqs].end);
     }
-    p->out_dim = is_latent(p, VALUE) ? 0 : p->head_dim;
+    p->out_dim = is_latent(p, VALUE) ? 0 : role_dim(p, VALUE);
     for (int32_t i = 0; i < COUNT_OF(p->latents[VALUE].widths); i++)
         p->out_dim =
             max_i32(p->out_dim, (int32_t)round_up(p->latents[VALUE].widths[i], LATENT_ALIGN));
-    int32_t half = p->head_dim / 2, n_angles = p->n_pages * PAGE_TOKENS * half;
+    int32_t half = turned_dim(p) / 2, n_angles = p->n_pages * PAGE_TOKENS * half;
     p->rope = arena_take(arena, (size_t)n_angles, 2 * sizeof(float));
     for (int32_t i = 0; i < n_angles; i++) {
         double angle = 2 * M_PI * random_unit(SEED_ANGLES, (uint64_t)i);
         int32_t position = i / half;
         if (is_latent(p, KEY))
             angle = position * pow(1000, -(double)(i % half) / half);
-        float *pair = p->rope + position * p->head_dim + i % half;
+        float *pair = p->rope + position * turned_dim(p) + i % half;
         pair[0] = (float)cos(angle);
         pair[half] = (float)sin(angle);
     }
@@ -291,6 +314,14 @@ static bool admits(struct suite *suite, const struct attention_problem *p)
         buffer_format(&seqs, "/keys=%d", p->n_keys);
     if (p->window)
         buffer_format(&seqs, "/window=%d", p->window);
+    if (p->value_dim)
+        buffer_format(&seqs, "/values=%d", p->value_dim);
+    if (p->rope_dim)
+        buffer_format(&seqs, "/rope=%d", p->rope_dim);
+    if (p->has_query_factors)
+        buffer_format(&seqs, "/factors");
+    if (p->has_sinks)
+        buffer_format(&seqs, "/sinks");
     for (enum role role = KEY; role <= VALUE; role++)
         if (is_latent(p, role))
             buffer_format(&seqs, "/latent-%s=%s", role == KEY ? "k" : "v",

@@ -30,7 +30,9 @@ struct attention_problem {
     bool is_varied;
     bool is_sharp; /* scores lie hundreds apart, so most probabilities underflow */
     bool has_no_rope;
-    int32_t n_keys, window; /* as in struct attention; with n_keys the step appends nothing */
+    int32_t n_keys, window;      /* as in struct attention; with n_keys the step appends nothing */
+    int32_t value_dim, rope_dim; /* 0 stands for head_dim */
+    bool has_query_factors, has_sinks;
     enum dtype value_type;
     struct latent_problem latents[3]; /* by role */
     bool has_exponents;               /* in each dense fp8 stream */
@@ -67,9 +69,19 @@ static inline int32_t unit_of(const struct attention_problem *p, enum role role,
     return head / max_i32(p->latents[role].heads_per_unit, 1);
 }
 
+static inline int32_t role_dim(const struct attention_problem *p, enum role role)
+{
+    return role == VALUE && p->value_dim ? p->value_dim : p->head_dim;
+}
+
+static inline int32_t turned_dim(const struct attention_problem *p)
+{
+    return p->rope_dim ? p->rope_dim : p->head_dim;
+}
+
 static inline int32_t unit_width(const struct attention_problem *p, enum role role, int32_t unit)
 {
-    return is_latent(p, role) ? p->latents[role].widths[unit % 3] : p->head_dim;
+    return is_latent(p, role) ? p->latents[role].widths[unit % 3] : role_dim(p, role);
 }
 
 static inline int32_t unit_top(const struct attention_problem *p, enum role role, int32_t unit)
@@ -107,7 +119,7 @@ static inline float attention_input(const struct attention_problem *p, enum role
     if (has_exponents(p, KEY) && role != VALUE)
         size = ldexpf(size, role == KEY ? -20 : 20);
     return size * random_bell(40 + 3 * (uint64_t)seq + role, position,
-                              unit * (is_latent(p, role) ? 4096 : p->head_dim) + i);
+                              unit * (is_latent(p, role) ? 4096 : role_dim(p, role)) + i);
 }
 
 /* fp8 scales differ between keys and values, and run from saturating to mostly subnormal. */
@@ -120,6 +132,17 @@ static inline float attention_scale(const struct attention_problem *p, enum role
         return 1;
     return role_type(p, role) == DTYPE_FP8 ? scales[(unit + (role == VALUE)) % COUNT_OF(scales)]
                                            : 1;
+}
+
+static inline float query_factor(int32_t position)
+{
+    return 0.5F + (float)(position % 7) / 5;
+}
+
+/* Most take a good share of the softmax. One in five takes nothing, and one in five everything. */
+static inline float sink_logit(int32_t head)
+{
+    return head % 5 == 3 ? -300 : head % 5 == 4 ? 300 : 4 + random_bell(72, head, 0);
 }
 
 static inline enum dtype lift_type(const struct attention_problem *p)

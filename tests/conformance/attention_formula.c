@@ -19,7 +19,7 @@ struct history {
  */
 static void rotate(float *x, const struct attention_problem *p, int32_t position)
 {
-    int32_t n = p->head_dim, half = n / 2;
+    int32_t n = turned_dim(p), half = n / 2;
     for (int32_t i = 0; !p->has_no_rope && i < half; i++) {
         float cos = p->rope[position * n + i], sin = p->rope[position * n + half + i];
         float a = x[i], b = x[half + i];
@@ -72,7 +72,7 @@ static void rebuild_key(float *x, const struct attention_problem *p, const float
                         int32_t head)
 {
     int32_t width = unit_width(p, KEY, head);
-    float latent[HEAD_DIM_LIMIT];
+    float latent[LATENT_HEAD_DIM_LIMIT];
     memcpy(latent, x, (size_t)width * sizeof *x);
     for (int32_t row = 0; row < p->head_dim; row++) {
         double sum = key_mean(head, row);
@@ -89,6 +89,8 @@ static void load_unit(float *x, const struct attention_problem *p, enum role rol
         x[i] = attention_input(p, role, seq, position, unit, i);
     if (role != VALUE && !is_latent(p, role))
         rotate(x, p, position);
+    for (int32_t i = 0; role == QUERY && p->has_query_factors && i < p->head_dim; i++)
+        x[i] *= query_factor(position);
     if (role != QUERY)
         round_as_cached(x, p, role, unit);
 }
@@ -112,9 +114,10 @@ static void load_history(const struct history *h, const struct attention_problem
 }
 
 /* spreads[j] is the sum of the squared terms of score j. */
-static void softmax(const struct history *h, const float *q, struct range keys, int32_t n)
+static void softmax(const struct history *h, const float *q, struct range keys, int32_t n,
+                    double sink)
 {
-    double largest = -INFINITY, total = 0;
+    double largest = sink;
     for (int32_t j = keys.begin; j < keys.end; j++) {
         double score = 0, squares = 0;
         for (int32_t i = 0; i < n; i++) {
@@ -126,6 +129,7 @@ static void softmax(const struct history *h, const float *q, struct range keys, 
         h->spreads[j] = squares / n;
         largest = fmax(largest, h->weights[j]);
     }
+    double total = exp(sink - largest);
     for (int32_t j = keys.begin; j < keys.end; j++)
         total += h->weights[j] = exp(h->weights[j] - largest);
     for (int32_t j = keys.begin; j < keys.end; j++)
@@ -162,7 +166,7 @@ static void attend_kv_head(struct expected *out, const struct attention_problem 
                 continue;
             float q[HEAD_DIM_LIMIT] = {0};
             load_unit(q, p, QUERY, seq, position, head);
-            softmax(h, q, keys, p->head_dim);
+            softmax(h, q, keys, p->head_dim, p->has_sinks ? sink_logit(head) : -INFINITY);
             for (int32_t i = 0; i < n; i++)
                 out[i] = i < width ? mix(h, i, keys, n, u)
                                    : (struct expected){f32_from_bits(SHEET_OUT), 0};

@@ -5,7 +5,8 @@ struct loaded_stream attention_stream(struct rig *rig, const struct attention_pr
                                       enum role role, struct range kv_heads)
 {
     const struct latent_problem *latents = &p->latents[role];
-    struct loaded_stream l = {{role_type(p, role), range_size(kv_heads), p->head_dim, p->n_pages}};
+    struct loaded_stream l = {
+        {role_type(p, role), range_size(kv_heads), role_dim(p, role), p->n_pages}};
     struct kv_stream *s = &l.stream;
     l.units.begin = l.units.end = unit_of(p, role, kv_heads.begin);
     if (s->n_heads > 0)

@@ -21,6 +21,7 @@ struct norm_case {
 static const struct norm_case cases[] = {
     {NORM_RMS, 1, 2, 1},
     {NORM_RMS, 7, 128, 5, IN_PLACE},
+    {NORM_RMS, 3, 512, 3, IN_PLACE},
     {NORM_RMS, 33, 6, 41, BIAS | FIXED},
     {NORM_RMS, 2, 4700, 1, OFFSET},
     {NORM_LAYER, 1, 1152, 1, IN_PLACE},

@@ -73,13 +73,14 @@ INLINE void mix_dimensions(struct attention_sum *out, const struct segment *s,
 {
     int32_t n_words = PAGE_TOKENS * dtype_bytes(type) / WORD_BYTES;
     int64_t word_stride = s->value_dim * WORD_BYTES;
+    int64_t segment_key_bytes = SEGMENT_PAGES * kv_block_bytes(s->key_type, s->key_dim);
     const uint8_t *p = (const uint8_t *)rows->scores;
     vec sums[MAX_LINES][BLOCK_ROWS];
     clear_sums(sums, n_lines, n_rows);
     for (int32_t page = 0; page < n_pages; page++) {
         const uint8_t *word = s->values[page] + first * WORD_BYTES;
-        int64_t to_next_keys = (int64_t)((uintptr_t)s->keys[page] - (uintptr_t)s->values[page]) +
-                               SEGMENT_PAGES * n_words * word_stride;
+        int64_t to_next_keys =
+            (int64_t)((uintptr_t)s->keys[page] - (uintptr_t)s->values[page]) + segment_key_bytes;
         _Pragma("GCC unroll 2") for (int32_t i = 0; i < n_words; i++)
         {
             const uint8_t *lines[MAX_LINES];

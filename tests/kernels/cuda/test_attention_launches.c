@@ -95,7 +95,7 @@ static void test_every_dense_cache_fits_the_smallest_shared_memory(void)
 {
     static const enum dtype types[] = {DTYPE_BF16, DTYPE_F16, DTYPE_FP8};
     for (int32_t i = 0; i < COUNT_OF(types); i++) {
-        for (int32_t head_dim = 2; head_dim <= HEAD_DIM_LIMIT; head_dim += 2) {
+        for (int32_t head_dim = 2; head_dim <= LATENT_HEAD_DIM_LIMIT; head_dim += 2) {
             struct launches l = launch(attend(types[i], head_dim, 32, 2), 1, 100, 100);
             CHECK(l.all[0].shared_bytes <= SMALLEST_SHARED_BYTES &&
                   l.all[2].shared_bytes <= SMALLEST_SHARED_BYTES);
