@@ -25,4 +25,13 @@ SHARED_INLINE float activate(enum then then, float x, float up)
     return then_is_gated(then) ? y * up : y;
 }
 
+/* limit * tanh(x / limit), as m / (m + 2) for m = e^(2 |x| / limit) - 1, which keeps its accuracy
+ * near 0. A value that is not finite is returned as it is. */
+SHARED_INLINE float soft_cap(float x, float limit)
+{
+    float m = exp2_minus_one(held_within(fabsf(x) * (2 * LOG2_E / limit), EXP2_LIMIT));
+    uint32_t capped = f32_bits(limit * (m / (m + 2))) | (f32_bits(x) & 0x80000000);
+    return f32_from_bits(pick_bits(f32_size_bits(x) < ARGMAX_NOT_FINITE, capped, f32_bits(x)));
+}
+
 #endif

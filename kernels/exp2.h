@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "base/number.h"
+#include "base/range.h"
 
 #define LOG2_E 0x1.715476p+0F
 
@@ -20,15 +21,36 @@
         0x1.5bba14p-10F, 0x1.3cea88p-7F, 0x1.c6b752p-5F, 0x1.ebf9bcp-3F, 0x1.62e42ap-1F, 1         \
     }
 
-/* 2^x, for x no larger in size than EXP2_LIMIT. A loop here would keep callers from vectorising. */
-SHARED_INLINE float exp2_within_limit(float x)
+/* (2^f - 1) / f, for f in [-1/2, 1/2]. A loop here would keep callers from vectorising. */
+SHARED_INLINE float exp2_slope(float f)
 {
     const float terms[] = EXP2_TERMS;
+    float p = fmaf(fmaf(terms[0], f, terms[1]), f, terms[2]);
+    return fmaf(fmaf(p, f, terms[3]), f, terms[4]);
+}
+
+/* 2^x, for x no larger in size than EXP2_LIMIT. */
+SHARED_INLINE float exp2_within_limit(float x)
+{
     float rounded = x + EXP2_ROUNDER;
     float fraction = x - (rounded - EXP2_ROUNDER);
-    float p = fmaf(fmaf(terms[0], fraction, terms[1]), fraction, terms[2]);
-    p = fmaf(fmaf(fmaf(p, fraction, terms[3]), fraction, terms[4]), fraction, terms[5]);
-    return p * f32_from_bits(f32_bits(rounded) << 23);
+    return fmaf(exp2_slope(fraction), fraction, 1) * f32_from_bits(f32_bits(rounded) << 23);
+}
+
+/* 2^x - 1, likewise. Its relative error stays below 1e-6 as x nears 0. */
+SHARED_INLINE float exp2_minus_one(float x)
+{
+    float rounded = x + EXP2_ROUNDER;
+    float fraction = x - (rounded - EXP2_ROUNDER), whole = f32_from_bits(f32_bits(rounded) << 23);
+    return fmaf(exp2_slope(fraction) * fraction, whole, whole - 1);
+}
+
+/* x, or the limit with x's sign if x is larger in size or NaN. It compares integers, so that a loop
+ * over it vectorises. */
+SHARED_INLINE float held_within(float x, float limit)
+{
+    int32_t size = min_i32((int32_t)f32_size_bits(x), (int32_t)f32_bits(limit));
+    return f32_from_bits((uint32_t)size | (f32_bits(x) & 0x80000000));
 }
 
 SHARED_INLINE float exp2_scalar(float x)

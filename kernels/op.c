@@ -7,9 +7,9 @@
 
 const char *op_name(enum op_kind kind)
 {
-    static const char *const names[] = {"embed",  "linear",  "route",   "experts", "mix",
-                                        "norm",   "squares", "project", "append",  "attend",
-                                        "select", "sample",  "gather",  "send",    "receive"};
+    static const char *const names[] = {
+        "embed",   "linear", "route",  "experts", "mix",    "reorder", "cap",  "norm",   "squares",
+        "project", "append", "attend", "select",  "sample", "gather",  "send", "receive"};
     return names[kind];
 }
 
@@ -38,6 +38,8 @@ void op_linear(struct program *p, struct linear linear)
 
 void op_route(struct program *p, struct route route)
 {
+    assert(route.scoring == ROUTE_SIGMOID || (!route.bias.addr && route.n_groups <= 1));
+    assert(route.n_groups <= route.routing.n_experts && (route.n_parts <= 1 || route.n_parts == 3));
     record(p, (struct op){.kind = OP_ROUTE, .route = route});
 }
 
@@ -52,6 +54,19 @@ void op_mix(struct program *p, struct mix mix)
 {
     if (mix.n_columns > 0)
         record(p, (struct op){.kind = OP_MIX, .mix = mix});
+}
+
+void op_reorder(struct program *p, struct reorder reorder)
+{
+    int32_t n_routed = reorder.routing.n_experts > 0 ? reorder.routing.n_chosen : 0;
+    if (reorder.n_columns > 0)
+        record(p, (struct op){OP_REORDER, .n_routed = n_routed, .reorder = reorder});
+}
+
+void op_cap(struct program *p, struct cap cap)
+{
+    if (cap.n_columns > 0)
+        record(p, (struct op){.kind = OP_CAP, .cap = cap});
 }
 
 void op_norm(struct program *p, struct normalize normalize)

@@ -160,12 +160,34 @@ struct routing {
     struct dev_ptr tokens;       /* int32 for each routed row */
 };
 
-/* Fills the routing. A token takes the experts with the largest logits by argmax_key(), ties going
- * to the lower index. Their weights are a softmax over all experts, or over those chosen. */
+enum route_scoring { ROUTE_SOFTMAX, ROUTE_SIGMOID };
+
+/* Fills the routing. A token takes the experts with the largest scores by argmax_key(), ties going
+ * to the lower index. If any score is not finite, the token's weights are NaN.
+ *
+ *   ROUTE_SOFTMAX  A score is a logit, and the weights are a softmax over all experts.
+ *   ROUTE_SIGMOID  A weight is the sigmoid of a logit, and a score is that plus the bias.
+ *
+ * Totals add in the order of the experts. A normalised weight is multiplied by `factor`, and then
+ * by its expert's factor. */
 struct route {
     struct routing routing;
     struct tensor logits;
-    bool among_chosen;
+    bool among_chosen; /* the weights of those chosen are divided by their sum */
+    enum route_scoring scoring;
+    struct dev_ptr bias; /* f32 for each expert, or none; only with ROUTE_SIGMOID */
+
+    /* With ROUTE_SIGMOID and more than one group, the experts are cut into n_groups equal runs of
+     * two or more. Each scores the sum of its two largest scores, and a token chooses among the
+     * best n_kept_groups, ties going to the lower index. */
+    int32_t n_groups, n_kept_groups;
+
+    float factor;                  /* 0 stands for 1 */
+    struct dev_ptr expert_factors; /* f32 for each expert, or none */
+
+    /* 0 or 1, or 3 for an f32 router that is held as three bf16 matrices. A logit is then
+     * (part 0 + part 1) + part 2, where each part starts a tile of columns. */
+    int32_t n_parts;
 };
 
 /* The linear, on routed rows, each with its own expert's weight. linear.w is the first expert's,
@@ -183,6 +205,26 @@ struct mix {
     struct tensor out, in;
     int32_t n_columns;
     struct routing routing;
+    bool stores; /* `out` is not read, and counts as zero */
+};
+
+/* out[row][j] = in[row][order[j]], and zero from n_columns to the end of that group of columns.
+ * `out` and `in` are apart. If the routing has experts, the op runs on routed rows, each with its
+ * own expert's order. */
+struct reorder {
+    struct tensor out, in;
+    int32_t n_columns;
+    struct dev_ptr order; /* int32 [n_columns], or [expert][n_columns] */
+    struct routing routing;
+    bool reads_tokens; /* as in struct experts */
+};
+
+/* x = limit * tanh(x / limit), by soft_cap(), for a limit above zero. A value that is not finite
+ * stays as it is. It writes no other column. */
+struct cap {
+    struct tensor x;
+    int32_t n_columns;
+    float limit;
 };
 
 /* OP_NORM: out = norm(in + offset), for each of n_runs runs of n_columns that lie side by side, all
@@ -374,6 +416,8 @@ enum op_kind {
     OP_ROUTE,
     OP_EXPERTS,
     OP_MIX,
+    OP_REORDER,
+    OP_CAP,
     OP_NORM,
     OP_SQUARES,
     OP_PROJECT,
@@ -402,6 +446,8 @@ struct op {
         struct route route;
         struct experts experts;
         struct mix mix;
+        struct reorder reorder;
+        struct cap cap;
         struct normalize normalize;
         struct project project;
         struct attention attention;
@@ -438,6 +484,8 @@ void op_linear(struct program *p, struct linear linear);
 void op_route(struct program *p, struct route route);
 void op_experts(struct program *p, struct experts experts);
 void op_mix(struct program *p, struct mix mix);
+void op_reorder(struct program *p, struct reorder reorder);
+void op_cap(struct program *p, struct cap cap);
 void op_norm(struct program *p, struct normalize normalize);
 void op_squares(struct program *p, struct normalize normalize);
 void op_project(struct program *p, struct project project);

@@ -160,11 +160,16 @@ struct op_cost op_cost(const struct op *op, const struct step *step, struct cost
     case OP_LINEAR:
         return linear_cost(&op->linear, n, basis);
     case OP_ROUTE:
-        return only_values(n * (op->route.routing.n_experts + op->route.routing.n_chosen));
+        return only_values(n * (op->route.routing.n_experts * max_i32(op->route.n_parts, 1) +
+                                op->route.routing.n_chosen));
     case OP_EXPERTS:
         return experts_cost(&op->experts, n, basis);
     case OP_MIX:
         return only_values(n * op->mix.n_columns * (op->mix.routing.n_chosen + 1));
+    case OP_REORDER:
+        return only_values(3 * n * op->reorder.n_columns);
+    case OP_CAP:
+        return only_values(2 * n * op->cap.n_columns);
     case OP_NORM:
         return only_values((2 + op->normalize.adds) * n * op->normalize.n_columns *
                            op->normalize.n_runs);

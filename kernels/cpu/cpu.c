@@ -58,6 +58,12 @@ static bool run_op(const struct task *task, struct exchange *x, const struct op 
     case OP_MIX:
         run_mix(task, &op->mix);
         break;
+    case OP_REORDER:
+        run_reorder(task, &op->reorder);
+        break;
+    case OP_CAP:
+        run_cap(task, &op->cap);
+        break;
     case OP_NORM:
         run_norm(task, &op->normalize);
         break;

@@ -3,65 +3,9 @@
 #include <string.h>
 
 #include "kernels/cpu/operands.h"
-#include "kernels/exp2.h"
 
 /* Experts differ in their rows, so threads draw runs of this many panels. */
 enum { RUN_PANELS = 4 };
-
-/* Until the rows are dealt, a choice's `row` holds its expert. */
-static void choose(struct expert_choice *choices, const struct route *op, const float *logits)
-{
-    int32_t n = op->routing.n_chosen, n_best = 0, best[CHOSEN_LIMIT + 1] = {0};
-    bool is_chosen[EXPERT_LIMIT] = {0};
-    for (int32_t e = 0; e < op->routing.n_experts; e++) {
-        int32_t at = n_best;
-        for (; at > 0 && argmax_key(logits[best[at - 1]]) < argmax_key(logits[e]); at--)
-            best[at] = best[at - 1];
-        best[at] = e;
-        n_best = min_i32(n_best + 1, n);
-    }
-    for (int32_t i = 0; i < n; i++)
-        is_chosen[best[i]] = true;
-
-    float total = 0;
-    for (int32_t e = 0, i = 0; e < op->routing.n_experts; e++) {
-        if (op->among_chosen && !is_chosen[e])
-            continue;
-        float weight = softmax_weight(logits[e], logits[best[0]], LOG2_E);
-        total += weight;
-        if (is_chosen[e])
-            choices[i++] = (struct expert_choice){e, weight};
-    }
-    for (int32_t i = 0; i < n; i++)
-        choices[i].weight /= total;
-}
-
-static void deal_rows(const struct routing *r, int32_t n_rows)
-{
-    struct expert_choice *choices = host_pointer(r->choices);
-    int32_t *starts = host_pointer(r->starts), *tokens = host_pointer(r->tokens);
-    memset(starts, 0, ((size_t)r->n_experts + 1) * sizeof *starts);
-    for (int32_t i = 0; i < n_rows; i++)
-        starts[choices[i].row]++;
-    for (int32_t e = 0; e < r->n_experts; e++)
-        starts[e + 1] += starts[e];
-    /* Each entry is now where an expert ends, and counts down to where it starts. */
-    for (int32_t i = n_rows - 1; i >= 0; i--) {
-        choices[i].row = --starts[choices[i].row];
-        tokens[choices[i].row] = i / r->n_chosen;
-    }
-}
-
-void run_route(const struct task *task, const struct route *op)
-{
-    struct expert_choice *choices = host_pointer(op->routing.choices);
-    struct range mine = task_share(task, task->n_rows);
-    for (int32_t t = mine.begin; t < mine.end; t++)
-        choose(choices + t * op->routing.n_chosen, op, tensor_row(op->logits, t));
-    pool_barrier(task->pool);
-    if (task->thread == 0)
-        deal_rows(&op->routing, task->n_rows * op->routing.n_chosen);
-}
 
 /* Each expert's prepared rows start a block. They follow those that a gather prepared, if any. */
 struct scratch_need experts_scratch(const struct isa *isa, const struct experts *op, int32_t n_rows)
@@ -143,6 +87,8 @@ void run_mix(const struct task *task, const struct mix *op)
             rows[i] = tensor_row(op->in, choices[t * op->routing.n_chosen + i].row);
             weights[i] = choices[t * op->routing.n_chosen + i].weight;
         }
+        if (op->stores)
+            memset(tensor_row(op->out, t), 0, (size_t)op->n_columns * sizeof(float));
         task->isa->add_weighted(tensor_row(op->out, t), rows, weights, op->routing.n_chosen,
                                 op->n_columns);
     }

@@ -174,6 +174,12 @@ struct isa {
      * past the end. */
     void (*widen)(uint8_t *out, const uint8_t *in, int32_t n_runs, int32_t run_words);
 
+    /* The argmax_key() of each expert's score, for one token. `bias` may be NULL. */
+    void (*score_experts)(int32_t *keys, const struct route *op, const float *logits,
+                          const float *bias);
+
+    void (*cap)(float *x, float limit, int32_t n); /* soft_cap() of each */
+
     /* out += the rows, each times its weight. */
     void (*add_weighted)(float *out, const float *const *rows, const float *weights, int32_t n_rows,
                          int32_t n);

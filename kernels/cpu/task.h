@@ -82,6 +82,8 @@ static inline struct range task_share(const struct task *task, int32_t n)
 
 void run_embed(const struct task *task, const struct embed *op);
 void run_select(const struct task *task, const struct move *op);
+void run_reorder(const struct task *task, const struct reorder *op);
+void run_cap(const struct task *task, const struct cap *op);
 
 struct scratch_need sample_scratch(const struct sample *op);
 void run_sample(const struct task *task, const struct sample *op);

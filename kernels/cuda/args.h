@@ -192,7 +192,13 @@ struct route_args {
     struct rows rows;
     struct route op;
     struct dev_ptr masks; /* uint32 [block][expert] */
+    struct dev_ptr keys;  /* int32 [token][route_key_stride()]: the experts', then the groups' */
 };
+
+SHARED_INLINE int32_t route_key_stride(const struct route *op)
+{
+    return (int32_t)round_up(op->routing.n_experts + op->n_groups, WARP);
+}
 
 /* A routing block's shared memory. */
 struct route_notes {
@@ -204,6 +210,19 @@ struct route_notes {
 struct mix_args {
     struct rows rows;
     struct mix op;
+};
+
+/* OP_REORDER and OP_CAP give a block a run of one row's columns. */
+enum { RUN_HELD = 4, RUN_COLUMNS = RUN_HELD * ROW_THREADS };
+
+struct reorder_columns_args {
+    struct rows rows;
+    struct reorder op;
+};
+
+struct cap_args {
+    struct rows rows;
+    struct cap op;
 };
 
 enum {
@@ -317,6 +336,8 @@ union kernel_args {
     struct linear_args linear;
     struct route_args route;
     struct mix_args mix;
+    struct reorder_columns_args reorder_columns;
+    struct cap_args cap;
     struct attention_args attention;
 };
 

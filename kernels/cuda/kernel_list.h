@@ -19,7 +19,7 @@
 #define EACH_KERNEL(X) \
     X(embed_rows) X(select_rows) X(gather_pack) X(gather_unpack) X(reorder_tiles) \
     X(norm_runs) X(square_runs) X(project_few) X(project_many) \
-    X(route_choose) X(route_deal) X(mix_rows) \
+    X(route_choose) X(route_deal) X(mix_rows) X(reorder_columns) X(cap_columns) \
     X(sample_offer) X(sample_weigh) X(sample_choose_rows) X(gather_push) \
     IN_INPUT_TYPES(X, linear_prepare) IN_ALL_FORMATS(X, linear_few) \
     EACH_LINEAR_BLOCK(OF_BLOCK, X) \

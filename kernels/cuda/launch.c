@@ -33,6 +33,18 @@ static bool check_embedding(enum dtype type, struct error *err)
            error_input(err, "CUDA has no kernel for an embedding of %s", dtype_name(type));
 }
 
+/* Routing's scratch holds the keys, and then the masks. */
+static int64_t route_key_bytes(const struct route *op, int64_t n_tokens)
+{
+    return n_tokens * route_key_stride(op) * (int64_t)sizeof(int32_t);
+}
+
+static int64_t route_scratch_bytes(const struct route *op, int64_t n_tokens)
+{
+    return route_key_bytes(op, n_tokens) +
+           ceil_div(n_tokens, ROUTE_TOKENS) * op->routing.n_experts * (int64_t)sizeof(uint32_t);
+}
+
 bool launch_needs_of(struct launch_needs *needs, const struct program *program, struct error *err)
 {
     *needs = (struct launch_needs){0};
@@ -42,8 +54,8 @@ bool launch_needs_of(struct launch_needs *needs, const struct program *program, 
         if (op->kind == OP_SAMPLE)
             one = sample_needs(op, &program->largest);
         if (op->kind == OP_ROUTE)
-            one.scratch_bytes = ceil_div(op_count_rows(op, &program->largest), ROUTE_TOKENS) *
-                                op->route.routing.n_experts * (int64_t)sizeof(uint32_t);
+            one.scratch_bytes =
+                route_scratch_bytes(&op->route, op_count_rows(op, &program->largest));
         bool multiplies = op->kind == OP_LINEAR || op->kind == OP_EXPERTS;
         if ((multiplies && !linear_needs(&one, op, &program->largest, err)) ||
             (op->kind == OP_EMBED && !check_embedding(op->embed.w.type, err)) ||
@@ -99,11 +111,13 @@ static int32_t launch_route(struct launch out[MAX_OP_LAUNCHES], const struct op 
     int32_t n_tokens = op_count_rows(op, bound);
     int64_t n_warps =
         max_i64(min_i32(n_tokens, ROUTE_TOKENS), ceil_div(op->route.routing.n_experts, WARP));
-    out[0] = out[1] = (struct launch){KERNEL_route_choose,
-                                      {(uint32_t)ceil_div(n_tokens, ROUTE_TOKENS), 1, 1},
-                                      (uint32_t)(n_warps * WARP),
-                                      sizeof(struct route_notes),
-                                      {.route = {rows_of(op, space), op->route, space->scratch}}};
+    struct dev_ptr masks = dev_ptr_at(space->scratch, route_key_bytes(&op->route, n_tokens));
+    out[0] = out[1] =
+        (struct launch){KERNEL_route_choose,
+                        {(uint32_t)ceil_div(n_tokens, ROUTE_TOKENS), 1, 1},
+                        (uint32_t)(n_warps * WARP),
+                        sizeof(struct route_notes),
+                        {.route = {rows_of(op, space), op->route, masks, space->scratch}}};
     out[1].kernel = KERNEL_route_deal;
     return n_tokens > ROUTE_TOKENS ? 2 : 1;
 }
@@ -135,6 +149,16 @@ int32_t launch_op(struct launch out[MAX_OP_LAUNCHES], const struct op *op,
         out[0].grid[1] = (uint32_t)ceil_div(op->mix.n_columns, MIX_THREADS * MIX_HELD);
         out[0].n_threads = MIX_THREADS;
         out[0].args.mix = (struct mix_args){rows, op->mix};
+        return 1;
+    case OP_REORDER:
+        out[0].kernel = KERNEL_reorder_columns;
+        out[0].grid[1] = (uint32_t)ceil_div(op->reorder.n_columns, RUN_COLUMNS);
+        out[0].args.reorder_columns = (struct reorder_columns_args){rows, op->reorder};
+        return 1;
+    case OP_CAP:
+        out[0].kernel = KERNEL_cap_columns;
+        out[0].grid[1] = (uint32_t)ceil_div(op->cap.n_columns, RUN_COLUMNS);
+        out[0].args.cap = (struct cap_args){rows, op->cap};
         return 1;
     case OP_NORM:
     case OP_SQUARES:

@@ -1,14 +1,16 @@
 /* OP_ROUTE and OP_MIX.
  *
- * Grid   a block routes 32 tokens, a warp each, and gives every expert a mask of those that chose
- *        it. A routed row's number is then a count of bits. One block does it all in one kernel;
- *        several leave their masks in scratch for route_deal.
- * Order  the softmax's total adds in index order, so equal logits give the CPU's very weights.
- * Twin   cpu/experts.c. */
+ * Grid     a block routes 32 tokens, a warp each, and gives every expert a mask of those that chose
+ *          it. A routed row's number is then a count of bits. One block does it all in one kernel;
+ *          several leave their masks in scratch for route_deal.
+ * Scratch  a key for each token and expert, so that a score is made once.
+ * Order    a total adds in index order, so equal logits give the CPU's very weights.
+ * Twin     cpu/route.c, and run_mix(). */
 #ifndef TRELLIS_KERNELS_CUDA_ROUTE_CUH
 #define TRELLIS_KERNELS_CUDA_ROUTE_CUH
 
 #include "kernels/cuda/device.cuh"
+#include "kernels/route_math.h"
 
 static_assert(ROUTE_TOKENS == WARP && EXPERT_LIMIT <= ROUTE_THREADS, "a bit, and a thread, each");
 
@@ -27,13 +29,13 @@ DEVICE bool comes_after(preference a, preference b)
     return a.key < b.key || (a.key == b.key && a.expert > b.expert);
 }
 
-/* Collective over a warp. No logit's key is INT32_MIN. */
-DEVICE preference next_preferred(const float *logits, int32_t n_experts, preference last)
+/* Collective over a warp. No key is INT32_MIN. */
+DEVICE preference next_preferred(const int32_t *keys, int32_t n_keys, preference last)
 {
     preference best = {INT32_MIN, EXPERT_LIMIT};
 #pragma unroll 4
-    for (int32_t e = lane_index(); e < n_experts; e += WARP) {
-        preference p = {argmax_key(logits[e]), e};
+    for (int32_t e = lane_index(); e < n_keys; e += WARP) {
+        preference p = {keys[e], e};
         if (comes_after(p, last) && p.key > best.key)
             best = p;
     }
@@ -56,40 +58,84 @@ DEVICE expert_choice *choices_of(const routing &r, int32_t token)
     return global<expert_choice>(r.choices) + token * r.n_chosen;
 }
 
-/* Collective over a warp. Writes the token's weights, and sets its bit in the masks. */
-DEVICE void choose_experts(const route &op, int32_t token)
+/* Collective over a warp. */
+DEVICE void score_experts(int32_t *keys, const route &op, const float *logits)
 {
-    const float *logits = tensor_row(op.logits, token);
-    int32_t n_experts = op.routing.n_experts;
-    preference last = next_preferred(logits, n_experts, {INT32_MAX, -1});
-    float top = logits[last.expert], total = 0;
-    for (int32_t i = 1; i < op.routing.n_chosen; i++)
-        last = next_preferred(logits, n_experts, last);
+#pragma unroll 4
+    for (int32_t e = lane_index(); e < op.routing.n_experts; e += WARP) {
+        float score = route_logit(&op, logits, e);
+        if (op.scoring == ROUTE_SIGMOID)
+            score = route_sigmoid(score) + (op.bias.addr ? global<float>(op.bias)[e] : 0);
+        keys[e] = argmax_key(score);
+    }
+}
 
-    auto weigh = [&](float &weight, int32_t e) {
-        float logit = e < n_experts ? logits[e] : top;
-        bool is_chosen = e < n_experts && !comes_after({argmax_key(logit), e}, last);
-        bool counts = op.among_chosen ? is_chosen : e < n_experts;
-        weight = counts ? softmax_weight(logit, top, LOG2_E) : 0;
-        return is_chosen;
-    };
-    float weight;
+/* Collective over a warp, whose lanes take a group each. */
+DEVICE void drop_groups(int32_t *keys, const route &op)
+{
+    int32_t size = op.routing.n_experts / op.n_groups, *group_keys = keys + op.routing.n_experts;
+    __syncwarp();
+    for (int32_t g = lane_index(); g < op.n_groups; g += WARP)
+        group_keys[g] = route_group_key(keys + g * size, size);
+    preference last = {INT32_MAX, -1};
+    for (int32_t i = 0; i < op.n_kept_groups; i++)
+        last = next_preferred(group_keys, op.n_groups, last);
+    for (int32_t g = lane_index(); g < op.n_groups; g += WARP)
+        if (comes_after({group_keys[g], g}, last))
+            for (int32_t i = 0; i < size; i++)
+                keys[g * size + i] = ROUTE_DROPPED;
+    __syncwarp();
+}
+
+/* Collective over a warp: the sum of every expert's weight. */
+DEVICE float total_of_all(const route &op, const float *logits, int32_t top)
+{
+    float total = 0;
 #pragma unroll 1
-    for (int32_t first = 0; first < n_experts; first += WARP) {
-        weigh(weight, first + lane_index());
+    for (int32_t e = lane_index(); e - lane_index() < op.routing.n_experts; e += WARP) {
+        float weight =
+            e < op.routing.n_experts ? route_weight(&op, route_logit(&op, logits, e), top) : 0;
         UNROLL
         for (int32_t lane = 0; lane < WARP; lane++)
             total += __shfl_sync(ALL_LANES, weight, lane);
     }
-    expert_choice *next = choices_of(op.routing, token);
-#pragma unroll 1
-    for (int32_t first = 0; first < n_experts; first += WARP) {
-        bool is_chosen = weigh(weight, first + lane_index());
-        expert_choice *choice = take_choice(next, is_chosen);
-        if (is_chosen) {
-            choice->weight = weight / total;
-            atomicOr(&notes().masks[first + lane_index()], 1U << warp_index());
-        }
+    return total;
+}
+
+/* Collective over a warp. Writes the token's weights, and sets its bit in the masks. Lane i holds
+ * the expert that the token likes i-th best. */
+DEVICE void choose_experts(const route_args &a, int32_t token)
+{
+    const route &op = a.op;
+    const float *logits = tensor_row(op.logits, token);
+    int32_t *keys = global<int32_t>(a.keys) + int64_t{token} * route_key_stride(&op);
+    score_experts(keys, op, logits);
+    if (route_drops_groups(&op))
+        drop_groups(keys, op);
+
+    int32_t n_chosen = op.routing.n_chosen, expert = 0, top = INT32_MIN;
+    preference last = {INT32_MAX, -1};
+    for (int32_t i = 0; i < n_chosen; i++) {
+        last = next_preferred(keys, op.routing.n_experts, last);
+        top = max(top, last.key);
+        expert = i == lane_index() ? last.expert : expert;
+    }
+    bool has_choice = lane_index() < n_chosen;
+    float weight = route_weight(&op, route_logit(&op, logits, expert), top), total = 0;
+    float factor = op.expert_factors.addr ? global<float>(op.expert_factors)[expert] : 1;
+    int32_t place = 0;
+    for (int32_t i = 0; i < n_chosen; i++)
+        place += __shfl_sync(ALL_LANES, expert, i) < expert;
+
+    if (op.among_chosen)
+        for (int32_t i = 0; i < n_chosen; i++)
+            total += __shfl_sync(ALL_LANES, weight,
+                                 __ffs(__ballot_sync(ALL_LANES, has_choice && place == i)) - 1);
+    else if (op.scoring == ROUTE_SOFTMAX)
+        total = total_of_all(op, logits, top);
+    if (has_choice) {
+        choices_of(op.routing, token)[place].weight = route_finish(&op, weight, total, factor);
+        atomicOr(&notes().masks[expert], 1U << warp_index());
     }
 }
 
@@ -133,7 +179,7 @@ KERNEL(ROUTE_THREADS) route_choose(const route_args a)
     notes().masks[expert] = 0;
     __syncthreads();
     if (token < n_tokens)
-        choose_experts(a.op, token);
+        choose_experts(a, token);
     __syncthreads();
     uint32_t mask = notes().masks[expert];
     if (gridDim.x == 1)
@@ -175,7 +221,7 @@ KERNEL(MIX_THREADS) mix_rows(const mix_args a)
     float *out = tensor_row(a.op.out, token) + first, residuals[MIX_HELD], sums[MIX_HELD] = {};
     UNROLL
     for (int32_t c = 0; c < MIX_HELD; c++)
-        residuals[c] = has(c) ? out[c * MIX_THREADS] : 0;
+        residuals[c] = has(c) && !a.op.stores ? out[c * MIX_THREADS] : 0;
 #pragma unroll 4
     for (int32_t i = 0; i < n_chosen; i++) {
         const float *row = tensor_row(a.op.in, __shfl_sync(ALL_LANES, held.row, i)) + first;

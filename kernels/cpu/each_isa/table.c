@@ -2,8 +2,9 @@
  * sum to reorder, so the compiler may vectorise them as it likes. */
 #include <string.h>
 
+#include "kernels/activation.h"
 #include "kernels/cpu/each_isa/kernels.h"
-#include "kernels/exp2.h"
+#include "kernels/route_math.h"
 
 /* The search goes by runs, so that only the winning one is searched for the index. */
 static int32_t argmax(const float *x, int32_t n)
@@ -22,6 +23,26 @@ static int32_t argmax(const float *x, int32_t n)
     while (argmax_key(x[at]) != best)
         at++;
     return best >= ARGMAX_NOT_FINITE ? -1 : at;
+}
+
+static void score_experts(int32_t *restrict keys, const struct route *op, const float *logits,
+                          const float *bias)
+{
+    int32_t n = op->routing.n_experts;
+    float scores[EXPERT_LIMIT];
+    for (int32_t e = 0; e < n; e++)
+        scores[e] = route_logit(op, logits, e);
+    if (op->scoring == ROUTE_SIGMOID)
+        for (int32_t e = 0; e < n; e++)
+            scores[e] = route_sigmoid(scores[e]);
+    for (int32_t e = 0; e < n; e++)
+        keys[e] = argmax_key(bias ? scores[e] + bias[e] : scores[e]);
+}
+
+static void cap(float *x, float limit, int32_t n)
+{
+    for (int32_t i = 0; i < n; i++)
+        x[i] = soft_cap(x[i], limit);
 }
 
 static void add_weighted(float *out, const float *const *rows, const float *weights, int32_t n_rows,
@@ -142,6 +163,8 @@ const struct isa FOR_ISA(isa) = {
     .unpack_keys = FOR_ISA(unpack_keys),
     .unpack_values = FOR_ISA(unpack_values),
     .widen = FOR_ISA(widen),
+    .score_experts = score_experts,
+    .cap = cap,
     .add_weighted = add_weighted,
     .argmax = argmax,
     .list_passing = FOR_ISA(list_passing),
