@@ -44,9 +44,6 @@ static bool parse_arithmetic(struct model_config *config, const json_t *json, st
     const json_t *causal = json_member(json, "is_causal");
     if (causal && !json_is_true(causal))
         return unsupported("is_causal", causal, "causal attention", err);
-    const json_t *overrides = json_member(json, "per_layer_config");
-    if (json_object_size(overrides) > 0)
-        return unsupported("per_layer_config", overrides, "the same settings in every layer", err);
     return checkpoint_scheme_parse(&config->scheme, NULL, json, err) &&
            require_off(json, "rope_interleaved", "RoPE that pairs the halves of a head", err);
 }
@@ -77,10 +74,6 @@ static bool parse_heads(struct model_config *c, const json_t *json, struct error
                            c->dim, c->n_heads);
     if (c->head_dim == 0)
         c->head_dim = c->dim / c->n_heads;
-    if (c->head_dim % 2 != 0 || c->head_dim > MAX_HEAD_DIM)
-        return error_input(err,
-                           "the head size (\"head_dim\") is %d, but must be even and at most %d",
-                           c->head_dim, MAX_HEAD_DIM);
     return true;
 }
 
@@ -205,6 +198,41 @@ static json_t *text_settings(const json_t *outer)
     return text;
 }
 
+/* The family that describes a config's layers. That of a wrapper is the one that it holds. */
+static bool find_text_family(const struct family **family, const json_t *text, struct error *err)
+{
+    const char *const *wrapped = (*family)->wrapped_types, *type = wrapped[0];
+    if (!type)
+        return true;
+    if (!text)
+        return error_input(err, "it has no \"text_config\", which must describe the text model");
+    if (!json_get_string(&type, text, "model_type", JSON_OPTIONAL, err))
+        return false;
+    *family = family_find(type);
+    return json_key_is_among(type, wrapped) ||
+           error_input(err, "the \"model_type\" of \"text_config\" is %s, which is not supported",
+                       json_brief(json_member(text, "model_type")).text);
+}
+
+static bool describe(struct model_config *c, const struct family *family, const json_t *json,
+                     struct error *err)
+{
+    const json_t *overrides = json_member(json, "per_layer_config");
+    if (json_object_size(overrides) > 0 && !family->reads_layer_overrides)
+        return unsupported("per_layer_config", overrides, "the same settings in every layer", err);
+    struct family_reader reader = {c, &family->defaults, json, err,
+                                   .rope_share = family->defaults.rope_share};
+    if (!parse_shared(c, &family->defaults, json, err) || !family->describe(&reader))
+        return false;
+    assert(reader.n_added == c->n_layers);
+    c->n_kv_heads = c->head_dim = 0;
+    for (const struct layer_spec *layer = c->kinds; layer < c->kinds + c->n_kinds; layer++) {
+        c->n_kv_heads = max_i32(c->n_kv_heads, layer->n_kv_heads);
+        c->head_dim = max_i32(c->head_dim, layer->head_dim);
+    }
+    return true;
+}
+
 bool config_parse(struct model_config *config, const json_t *json, struct error *err)
 {
     const char *type = NULL;
@@ -218,11 +246,38 @@ bool config_parse(struct model_config *config, const json_t *json, struct error 
         return error_input(err, "\"text_config\" is %s, but must be an object",
                            json_brief(inner).text);
     json_t *text = inner ? text_settings(json) : NULL;
-    struct family_reader reader = {config, &family->defaults, text ? text : json, err};
-    bool ok = parse_shared(config, &family->defaults, reader.json, err) &&
-              family->describe(&reader) && (!inner || config_add_generation(config, inner, err));
+    bool ok = find_text_family(&family, inner, err) &&
+              describe(config, family, text ? text : json, err) &&
+              (!inner || config_add_generation(config, inner, err));
     json_decref(text);
     snprintf(config->model_type, sizeof config->model_type, "%s", type);
-    assert(!ok || reader.n_added == config->n_layers);
     return ok;
+}
+
+/* What a layer has that a low-rank cache does not serve, or NULL. */
+static const char *low_rank_obstacle(const struct model_config *c, const struct layer_spec *layer)
+{
+    enum { MAX_LOW_RANK_HEAD_DIM = 256 };
+    if (layer->n_kv_heads != c->n_kv_heads || layer->head_dim != c->head_dim)
+        return "layers whose heads differ";
+    if (layer->value_dim != layer->head_dim || layer->value_factor != 0 || layer->norms_values)
+        return "values that are scaled, or of another size than the keys";
+    if (layer->head_dim > MAX_LOW_RANK_HEAD_DIM)
+        return "heads of more than 256 numbers";
+    if (layer->rope.turned_share != 0)
+        return "RoPE on a part of each head";
+    if (layer->rope.query_growth != 0)
+        return "queries that grow with the position";
+    return layer_has(layer, ROLE_SINKS) ? "attention sinks" : NULL;
+}
+
+bool config_check_low_rank(const struct model_config *c, struct error *err)
+{
+    for (const struct layer_spec *layer = c->kinds; layer < c->kinds + c->n_kinds; layer++)
+        if (low_rank_obstacle(c, layer))
+            return error_input(err,
+                               "this %s model has %s, which a low-rank cache does not support; use "
+                               "--kv-cache-dtype fp8 to halve its cache",
+                               c->model_type, low_rank_obstacle(c, layer));
+    return true;
 }

@@ -10,7 +10,7 @@ const struct tensor_rule ATTENTION_TENSORS[] = {
     {ROLE_Q, "self_attn.q_proj.weight", AXIS_Q, AXIS_DIM},
     {ROLE_K, "self_attn.k_proj.weight", AXIS_K, AXIS_DIM},
     {ROLE_V, "self_attn.v_proj.weight", AXIS_V, AXIS_DIM},
-    {ROLE_OUT, "self_attn.o_proj.weight", AXIS_DIM, AXIS_Q},
+    {ROLE_OUT, "self_attn.o_proj.weight", AXIS_DIM, AXIS_ATTENDED},
     {0},
 };
 
@@ -18,6 +18,13 @@ const struct tensor_rule MLP_TENSORS[] = {
     {ROLE_GATE, "mlp.gate_proj.weight", AXIS_FFN, AXIS_DIM},
     {ROLE_UP, "mlp.up_proj.weight", AXIS_FFN, AXIS_DIM},
     {ROLE_DOWN, "mlp.down_proj.weight", AXIS_DIM, AXIS_FFN},
+    {0},
+};
+
+const struct tensor_rule EXPERT_TENSORS[] = {
+    {ROLE_GATE, "mlp.experts.*.gate_proj.weight", AXIS_FFN, AXIS_DIM},
+    {ROLE_UP, "mlp.experts.*.up_proj.weight", AXIS_FFN, AXIS_DIM},
+    {ROLE_DOWN, "mlp.experts.*.down_proj.weight", AXIS_DIM, AXIS_FFN},
     {0},
 };
 
@@ -119,9 +126,43 @@ bool family_set_window(struct family_reader *r, struct layer_spec *layer, struct
            unsupported("layer_types", type, "layer types that its window settings imply", r->err);
 }
 
-bool family_add_layer(struct family_reader *r, const struct layer_spec *layer)
+static bool check_head_size(int32_t size, int32_t n_heads, const char *what, struct error *err)
+{
+    if (size % 2 != 0 || size > MAX_HEAD_DIM)
+        return error_input(err, "%s is %d, but must be even and at most %d", what, size,
+                           MAX_HEAD_DIM);
+    return n_heads * size <= MAX_WIDTH ||
+           error_input(err, "%d heads of %d are more than the %d numbers that are supported",
+                       n_heads, size, MAX_WIDTH);
+}
+
+static bool complete_heads(struct layer_spec *layer, const struct model_config *c,
+                           struct error *err)
+{
+    layer->n_kv_heads = layer->n_kv_heads ? layer->n_kv_heads : c->n_kv_heads;
+    layer->head_dim = layer->head_dim ? layer->head_dim : c->head_dim;
+    layer->value_dim = layer->value_dim ? layer->value_dim : layer->head_dim;
+    if (c->n_heads % layer->n_kv_heads != 0)
+        return error_input(err,
+                           "\"num_attention_heads\" is %d, but must be a multiple of each layer's "
+                           "KV heads, of which one has %d",
+                           c->n_heads, layer->n_kv_heads);
+    int32_t n_turned = rope_width(&layer->rope, layer->head_dim);
+    return check_head_size(layer->head_dim, c->n_heads, "the head size (\"head_dim\")", err) &&
+           check_head_size(layer->value_dim, c->n_heads, "a value's size (\"v_head_dim\")", err) &&
+           ((n_turned > 0 && n_turned % 2 == 0) ||
+            error_input(err,
+                        "RoPE would turn %d of a head's %d numbers, but must turn an even count; "
+                        "check \"partial_rotary_factor\"",
+                        n_turned, layer->head_dim));
+}
+
+bool family_add_layer(struct family_reader *r, const struct layer_spec *given)
 {
     struct model_config *c = r->config;
+    struct layer_spec complete = *given, *layer = &complete;
+    if (!complete_heads(layer, c, r->err))
+        return false;
     int32_t at = r->n_added++, kind = 0;
     assert(at < c->n_layers);
     while (kind < c->n_kinds &&

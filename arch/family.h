@@ -12,6 +12,7 @@
 struct family_defaults {
     int32_t n_layers, dim, ffn_dim, vocab_size, n_heads, n_kv_heads, head_dim, max_positions;
     double rope_base, norm_eps;
+    double rope_share; /* the part of a head that turns; with 0, all must */
     bool tied_head;
 };
 
@@ -20,7 +21,8 @@ struct family_reader {
     const struct family_defaults *defaults;
     const json_t *json; /* config.json */
     struct error *err;
-    int32_t n_added; /* layers so far */
+    int32_t n_added;   /* layers so far */
+    double rope_share; /* that of the defaults, unless the family sets another */
 };
 
 struct family {
@@ -38,7 +40,21 @@ struct family {
 
     /* The prefixes of a multimodal checkpoint's other tensors, which are passed over. A family that
      * has some may keep its settings under "text_config". */
-    const char *other_modules[4]; /* at most three */
+    const char *other_modules[6]; /* at most five */
+
+    /* For a family that only wraps a text model, and has no describe(): the types that its
+     * "text_config" may have. The first stands for none. */
+    const char *wrapped_types[4]; /* at most three */
+
+    /* A checkpoint may stack the experts that the table names "NAME.*.gate_proj.weight", and so on,
+     * in the tensors NAME.gate_up_proj and NAME.down_proj, which have no suffix. */
+    enum expert_stacking {
+        STACKED_BY_ROWS,     /* [experts][gate's rows, then up's][dim], and [experts][dim][ffn] */
+        STACKED_INTERLEAVED, /* gate and up alternate, floats are transposed, and biases stack too
+                              */
+    } stacking;
+
+    bool reads_layer_overrides; /* otherwise "per_layer_config" is refused */
 };
 
 /* The family that runs this model_type, or NULL. */
@@ -50,8 +66,15 @@ void layer_add_tensors(struct layer_spec *layer, const struct tensor_rule *table
 /* Tables that several families share, under Llama's names. */
 extern const struct tensor_rule ATTENTION_TENSORS[]; /* q, k, v and the output */
 extern const struct tensor_rule MLP_TENSORS[];       /* gate, up and down */
+extern const struct tensor_rule EXPERT_TENSORS[];    /* the same of each expert, without a router */
 extern const struct tensor_rule QKV_BIAS_TENSORS[];
 extern const struct tensor_rule HEAD_NORM_TENSORS[]; /* one gain for every q head, and one for k */
+
+/* Takes a tensor out of a layer. */
+static inline void layer_remove(struct layer_spec *layer, enum tensor_role role)
+{
+    layer->tensors[role] = (struct tensor_rule){0};
+}
 
 /* Fills in Llama's layer: a norm before attention and before a SiLU-gated MLP, RoPE as the config
  * has it, no biases and no window. Other families start from it and change what differs. */
@@ -94,6 +117,7 @@ MUST_CHECK bool family_read_qwen_windows(struct family_reader *r, struct window_
 MUST_CHECK bool family_set_window(struct family_reader *r, struct layer_spec *layer,
                                   struct window_rule rule);
 
+/* Sizes of heads that are left at 0 are the config's, and value_dim is then head_dim. */
 MUST_CHECK bool family_add_layer(struct family_reader *r, const struct layer_spec *layer);
 
 /* Adds all the layers of a model in which only their windows differ. */

@@ -8,15 +8,22 @@
 int32_t axis_size(const struct model_config *config, const struct layer_spec *layer,
                   enum tensor_axis axis)
 {
+    if (!layer)
+        return axis == AXIS_DIM ? config->dim : axis == AXIS_VOCAB ? config->vocab_size : 0;
     const int32_t sizes[N_TENSOR_AXES] = {
         [AXIS_DIM] = config->dim,
         [AXIS_VOCAB] = config->vocab_size,
-        [AXIS_Q] = config->n_heads * config->head_dim,
-        [AXIS_K] = config->n_kv_heads * config->head_dim,
-        [AXIS_V] = config->n_kv_heads * config->head_dim,
-        [AXIS_HEAD_DIM] = config->head_dim,
-        [AXIS_FFN] = layer ? layer->ffn_dim : 0,
-        [AXIS_EXPERTS] = layer ? layer->experts.n : 0,
+        [AXIS_Q] = config->n_heads * layer->head_dim,
+        [AXIS_K] = layer->n_kv_heads * layer->head_dim,
+        [AXIS_V] = layer->n_kv_heads * layer->value_dim,
+        [AXIS_ATTENDED] = config->n_heads * layer->value_dim,
+        [AXIS_HEADS] = config->n_heads,
+        [AXIS_HEAD_DIM] = layer->head_dim,
+        [AXIS_FFN] = layer->ffn_dim,
+        [AXIS_SHARED_FFN] = layer->experts.shared_dim,
+        [AXIS_EXPERTS] = layer->experts.n,
+        [AXIS_FLAT_ROUTER] = layer->experts.n * config->dim,
+        [AXIS_ONE] = 1,
     };
     return sizes[axis];
 }
@@ -37,7 +44,8 @@ int64_t rule_count_parameters(const struct model_config *config, const struct la
  * as the table first reaches them, so roles may be added anywhere, but never exchanged. */
 static const struct role_form {
     enum tensor_role role;
-    enum tensor_axis rows, columns; /* as the forward pass needs them */
+    enum tensor_axis rows, columns;                     /* as the forward pass needs them */
+    enum { IN_ANY_LAYER, BY_EXPERT, IN_MIXTURE } place; /* BY_EXPERT: or once, in a dense MLP */
 } LAYER_ROLES[] = {
     {ROLE_ATTN_NORM, AXIS_DIM},
     {ROLE_Q, AXIS_Q, AXIS_DIM},
@@ -48,15 +56,31 @@ static const struct role_form {
     {ROLE_V_BIAS, AXIS_V},
     {ROLE_Q_NORM, AXIS_Q}, /* or AXIS_HEAD_DIM */
     {ROLE_K_NORM, AXIS_K}, /* or AXIS_HEAD_DIM */
-    {ROLE_OUT, AXIS_DIM, AXIS_Q},
+    {ROLE_SINKS, AXIS_HEADS},
+    {ROLE_OUT, AXIS_DIM, AXIS_ATTENDED},
     {ROLE_OUT_BIAS, AXIS_DIM},
     {ROLE_ATTN_POST_NORM, AXIS_DIM},
     {ROLE_FFN_NORM, AXIS_DIM},
-    {ROLE_ROUTER, AXIS_EXPERTS, AXIS_DIM},
-    {ROLE_GATE, AXIS_FFN, AXIS_DIM},
-    {ROLE_UP, AXIS_FFN, AXIS_DIM},
-    {ROLE_DOWN, AXIS_DIM, AXIS_FFN},
+    {ROLE_ROUTER_NORM, AXIS_DIM, .place = IN_MIXTURE},
+    {ROLE_ROUTER, AXIS_EXPERTS, AXIS_DIM, IN_MIXTURE},
+    {ROLE_EXACT_ROUTER, AXIS_FLAT_ROUTER, .place = IN_MIXTURE},
+    {ROLE_ROUTER_BIAS, AXIS_EXPERTS, .place = IN_MIXTURE},
+    {ROLE_CHOICE_BIAS, AXIS_EXPERTS, .place = IN_MIXTURE},
+    {ROLE_EXPERT_FACTORS, AXIS_EXPERTS, .place = IN_MIXTURE},
+    {ROLE_GATE, AXIS_FFN, AXIS_DIM, BY_EXPERT},
+    {ROLE_UP, AXIS_FFN, AXIS_DIM, BY_EXPERT},
+    {ROLE_GATE_BIAS, AXIS_FFN, .place = BY_EXPERT},
+    {ROLE_UP_BIAS, AXIS_FFN, .place = BY_EXPERT},
+    {ROLE_DOWN, AXIS_DIM, AXIS_FFN, BY_EXPERT},
+    {ROLE_DOWN_BIAS, AXIS_DIM, .place = BY_EXPERT},
+    {ROLE_EXPERTS_POST_NORM, AXIS_DIM, .place = IN_MIXTURE},
+    {ROLE_SHARED_NORM, AXIS_DIM, .place = IN_MIXTURE},
+    {ROLE_SHARED_GATE, AXIS_SHARED_FFN, AXIS_DIM, IN_MIXTURE},
+    {ROLE_SHARED_UP, AXIS_SHARED_FFN, AXIS_DIM, IN_MIXTURE},
+    {ROLE_SHARED_DOWN, AXIS_DIM, AXIS_SHARED_FFN, IN_MIXTURE},
+    {ROLE_SHARED_POST_NORM, AXIS_DIM, .place = IN_MIXTURE},
     {ROLE_FFN_POST_NORM, AXIS_DIM},
+    {ROLE_LAYER_FACTOR, AXIS_ONE},
 };
 _Static_assert(COUNT_OF(LAYER_ROLES) == N_ROLES - 3, "all but the embedding, final norm and head");
 
@@ -80,23 +104,30 @@ static struct layer_order order_of(const struct layer_spec *layer)
     return order;
 }
 
+static bool is_needed(const struct layer_spec *layer, struct role_form form)
+{
+    if (form.role == ROLE_ROUTER)
+        return layer->experts.n > 0 && !layer_has(layer, ROLE_EXACT_ROUTER);
+    if (form.role == ROLE_V)
+        return !layer->norms_values || layer->value_dim != layer->head_dim;
+    return form.columns != AXIS_NONE && (form.place != IN_MIXTURE || layer->experts.shared_dim > 0);
+}
+
 /* What keeps the forward pass from running a layer's tensor of this role, or NULL. */
 static const char *flaw_of(const struct layer_spec *layer, struct role_form form)
 {
     const struct tensor_rule *rule = &layer->tensors[form.role];
-    bool has_experts = layer->experts.n > 0,
-         in_mlp = form.rows == AXIS_FFN || form.columns == AXIS_FFN;
-    bool is_needed = form.role == ROLE_ROUTER ? has_experts : form.columns != AXIS_NONE;
+    bool has_experts = layer->experts.n > 0;
     if (!layer_has(layer, form.role))
-        return is_needed ? "a matrix that the layer needs is missing" : NULL;
+        return is_needed(layer, form) ? "a matrix that the layer needs is missing" : NULL;
     bool spans_one_head =
         (form.role == ROLE_Q_NORM || form.role == ROLE_K_NORM) && rule->rows == AXIS_HEAD_DIM;
     if ((rule->rows != form.rows && !spans_one_head) || rule->columns != form.columns)
         return "its axes are not those of its role (see LAYER_ROLES)";
-    if ((strchr(rule->name, '*') != NULL) != (has_experts && in_mlp))
-        return "the matrices of experts have a '*' in their names, and no other tensor has";
-    if (form.role == (has_experts ? ROLE_FFN_POST_NORM : ROLE_ROUTER))
-        return has_experts ? "a norm after experts is not implemented" : "the layer has no experts";
+    if ((strchr(rule->name, '*') != NULL) != (has_experts && form.place == BY_EXPERT))
+        return "the tensors of experts have a '*' in their names, and no other tensor has";
+    if (form.place == IN_MIXTURE && !has_experts)
+        return "the layer has no experts";
     for (enum tensor_role other = 0; other < form.role; other++)
         if (strcmp(layer->tensors[other].name, rule->name) == 0)
             return "two roles have that name";

@@ -48,20 +48,22 @@ struct range tensor_tiles(const struct tensor_spec *tensor);
  * the first role of a matrix's product, and for any other role that role itself. */
 static inline enum tensor_role role_product(enum tensor_role role)
 {
-    return role == ROLE_K || role == ROLE_V ? ROLE_Q : role == ROLE_UP ? ROLE_GATE : role;
+    if (role == ROLE_K || role == ROLE_V)
+        return ROLE_Q;
+    return role == ROLE_UP ? ROLE_GATE : role == ROLE_SHARED_UP ? ROLE_SHARED_GATE : role;
 }
 
 /* The role of a matrix's bias, or ROLE_EMBEDDING, which no layer has, if it can have none. */
 static inline enum tensor_role role_bias(enum tensor_role matrix)
 {
-    static const enum tensor_role biases[N_ROLES] = {[ROLE_Q] = ROLE_Q_BIAS,
-                                                     [ROLE_K] = ROLE_K_BIAS,
-                                                     [ROLE_V] = ROLE_V_BIAS,
-                                                     [ROLE_OUT] = ROLE_OUT_BIAS};
+    static const enum tensor_role biases[N_ROLES] = {
+        [ROLE_Q] = ROLE_Q_BIAS,       [ROLE_K] = ROLE_K_BIAS,          [ROLE_V] = ROLE_V_BIAS,
+        [ROLE_OUT] = ROLE_OUT_BIAS,   [ROLE_GATE] = ROLE_GATE_BIAS,    [ROLE_UP] = ROLE_UP_BIAS,
+        [ROLE_DOWN] = ROLE_DOWN_BIAS, [ROLE_ROUTER] = ROLE_ROUTER_BIAS};
     return biases[matrix];
 }
 
-/* `layer` may be NULL unless the axis is AXIS_FFN or AXIS_EXPERTS. */
+/* `layer` may be NULL for AXIS_DIM and AXIS_VOCAB. */
 int32_t axis_size(const struct model_config *config, const struct layer_spec *layer,
                   enum tensor_axis axis);
 

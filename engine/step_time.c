@@ -15,18 +15,21 @@ static const double MOST_DEVIATIONS = 2;
 struct step_timer step_timer_start(const struct model_config *c, bool on_gpus)
 {
     double byte_s = on_gpus ? 1 / 2e12 : 1 / 3e10, product_s = byte_s / (on_gpus ? 128 : 12);
-    double q_dim = c->n_heads * c->head_dim, kv_dim = c->n_kv_heads * c->head_dim;
-    double head = (double)c->vocab_size * c->dim, body = 0;
+    double head = (double)c->vocab_size * c->dim, body = 0, q_widths = 0, kv_widths = 0;
     for (int32_t i = 0; i < c->n_layers; i++) {
         const struct layer_spec *layer = config_layer(c, i);
-        body += c->dim *
-                (2 * (q_dim + kv_dim) + 3.0 * layer->ffn_dim * max_i32(layer->experts.n_chosen, 1));
+        double width = layer->head_dim + layer->value_dim;
+        double ffn_dim = (double)layer->ffn_dim * max_i32(layer->experts.n_chosen, 1) +
+                         layer->experts.shared_dim;
+        q_widths += c->n_heads * width;
+        kv_widths += layer->n_kv_heads * width;
+        body += c->dim * ((c->n_heads + layer->n_kv_heads) * width + 3 * ffn_dim);
     }
     struct step_timer t = {{{[COST_STEP] = (body + head) * byte_s,
                              [COST_TOKEN] = body * product_s,
                              [COST_OUTPUT] = head * product_s,
-                             [COST_KEY] = 4 * kv_dim * c->n_layers * byte_s,
-                             [COST_PAIR] = 4 * q_dim * c->n_layers * product_s}}};
+                             [COST_KEY] = 2 * kv_widths * byte_s,
+                             [COST_PAIR] = 2 * q_widths * product_s}}};
     for (int32_t i = 0; i < N_STEP_COSTS; i++)
         for (int32_t j = 0; j < N_STEP_COSTS; j++)
             t.covariance[i][j] = FIRST_COMMON + (i == j) * FIRST_OWN;

@@ -37,7 +37,7 @@ bool kv_cache_open(struct kv_cache *cache, struct backend *backend, const struct
     struct kv_share share;
     cache->totals = kv_totals_of(format, plan);
     cache->layers = memory_zeroed((size_t)range_size(plan->layers), sizeof *cache->layers);
-    cache->n_peaks = range_size(plan->kv_heads);
+    cache->n_peaks = range_size(plan->q_heads); /* no layer has more KV heads */
     if ((keeps_all_peaks || kv_can_clip(format)) &&
         !backend->alloc(backend, &cache->peaks, (int64_t)kv_cache_peak_bytes(cache, plan), err))
         return false;
@@ -45,6 +45,7 @@ bool kv_cache_open(struct kv_cache *cache, struct backend *backend, const struct
         struct kv_layer *kv = &cache->layers[i];
         for (enum kv_side side = KV_KEYS; side <= KV_VALUES; side++) {
             kv_share_of(&share, format, plan, layer, side, n_pages);
+            kv->first_heads[side] = share.first_unit * share.heads_per_unit;
             struct projection_source from = {format, plan, &share, layer, side};
             if (!open_stream(&kv->streams[side], backend, &share,
                              kv_scales_of(format->scales, layer, side), err) ||
@@ -72,7 +73,7 @@ void kv_cache_spread_peaks(struct kv_scales *peaks, const struct kv_cache *cache
             const struct kv_stream *s = &cache->layers[i].streams[side];
             int32_t step = max_i32(s->latents.heads_per_unit, 1);
             float *by_head = kv_scales_of(peaks, plan->layers.begin + i, side) +
-                             plan->kv_heads.begin / step * step;
+                             cache->layers[i].first_heads[side];
             for (int32_t unit = 0; s->peaks.addr && unit < kv_count_units(s); unit++)
                 by_head[unit * step] = stored[first_peak(cache, i, side) + unit];
         }

@@ -44,9 +44,11 @@ void kv_share_of(struct kv_share *share, const struct kv_format *f, const struct
 {
     const struct latent_spec *spec = spec_of(f, layer, side);
     struct kv_stream *s = &share->stream;
-    *s = (struct kv_stream){kv_stream_type(f, layer, side), range_size(plan->kv_heads),
-                            f->config->head_dim, n_pages};
-    struct range heads = spec && side == KV_VALUES ? plan->v_heads : plan->kv_heads;
+    const struct layer_spec *shape = config_layer(f->config, layer);
+    struct range kv_heads = plan_kv_heads(plan, f->config, shape);
+    *s = (struct kv_stream){kv_stream_type(f, layer, side), range_size(kv_heads),
+                            side == KV_KEYS ? shape->head_dim : shape->value_dim, n_pages};
+    struct range heads = spec && side == KV_VALUES ? plan->v_heads : kv_heads;
     share->heads_per_unit = spec ? kv_profile_unit_heads(f->profile, side) : 1;
     share->first_unit = heads.begin / share->heads_per_unit;
     share->n_columns = 0;

@@ -128,7 +128,7 @@ bool decoder_pass_record(struct decoder_pass *out, struct backend *backend,
                         (int64_t)decoder_result_bytes(out, limits->largest.n_outputs), err))
         return false;
     f.chosen = out->results;
-    out->heads = pass_cut(&f, NULL, AXIS_Q);
+    out->heads = pass_cut(&f, config->kinds, AXIS_ATTENDED);
     out->dim = pass_cut(&f, NULL, AXIS_DIM);
     record_body(&f, weights, cache);
     return plan->stage < plan->layout.pp - 1 ||

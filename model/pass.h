@@ -47,7 +47,7 @@ struct layer {
 MUST_CHECK bool pass_allocate(struct pass *f, struct backend *backend, const struct kv_totals *kv,
                               struct error *err);
 
-/* How the stage's ranks divide an axis. `layer` may be NULL unless the axis is AXIS_FFN. */
+/* How the stage's ranks divide an axis. `layer` may be NULL for AXIS_DIM and AXIS_VOCAB. */
 struct cut pass_cut(const struct pass *f, const struct layer_spec *layer, enum tensor_axis axis);
 
 /* The residual x stays with the ranks that own its columns, and is gathered only for a reader. A

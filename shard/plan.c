@@ -238,17 +238,39 @@ static struct range share_layers(const struct model_config *config, int32_t stag
     return layers;
 }
 
+/* `group` query heads share a KV head. */
+static struct range heads_read_by(struct range q_heads, int32_t group)
+{
+    int32_t end = (int32_t)ceil_div(q_heads.end, group);
+    return (struct range){range_size(q_heads) > 0 ? q_heads.begin / group : end, end};
+}
+
+static struct range in_value_groups(struct range kv_heads, struct layout layout)
+{
+    int32_t n = range_size(kv_heads) > 0 ? max_i32(layout.value_group, 1) : 1;
+    return (struct range){kv_heads.begin / n * n, (int32_t)round_up(kv_heads.end, n)};
+}
+
+struct range plan_kv_heads(const struct plan *plan, const struct model_config *config,
+                           const struct layer_spec *layer)
+{
+    return heads_read_by(plan->q_heads, config->n_heads / layer->n_kv_heads);
+}
+
+struct range plan_value_heads(const struct plan *plan, const struct model_config *config,
+                              const struct layer_spec *layer)
+{
+    return in_value_groups(plan_kv_heads(plan, config, layer), plan->layout);
+}
+
 struct plan plan_make(const struct model_config *config, struct layout layout, int32_t ordered_rank)
 {
     assert(layout.tp > 0 && layout.pp > 0 && ordered_rank >= 0 &&
            ordered_rank / layout.tp < layout.pp);
     int32_t run = ordered_rank / layout.tp, tp_rank = ordered_rank % layout.tp;
     int32_t stage = run == 0 ? layout.pp - 1 : run - 1;
-    int32_t group = config->n_heads / config->n_kv_heads;
     struct range q_heads = share_heads(config, tp_rank, layout.tp);
-    int32_t kv_end = (int32_t)ceil_div(q_heads.end, group);
-    struct range kv_heads = {range_size(q_heads) > 0 ? q_heads.begin / group : kv_end, kv_end};
-    int32_t together = range_size(kv_heads) > 0 ? max_i32(layout.value_group, 1) : 1;
+    struct range kv_heads = heads_read_by(q_heads, config->n_heads / config->n_kv_heads);
     return (struct plan){
         .layout = layout,
         .stage = stage,
@@ -256,7 +278,7 @@ struct plan plan_make(const struct model_config *config, struct layout layout, i
         .layers = share_layers(config, stage, layout.pp),
         .q_heads = q_heads,
         .kv_heads = kv_heads,
-        .v_heads = {kv_heads.begin / together * together, (int32_t)round_up(kv_end, together)},
+        .v_heads = in_value_groups(kv_heads, layout),
         .dim_rows = share_in_groups_or_tiles(config->dim, tp_rank, layout.tp),
         .vocab_rows = share_in_units(config->vocab_size, TILE_ROWS, tp_rank, layout.tp),
     };
@@ -280,13 +302,17 @@ struct range plan_share(const struct plan *plan, const struct model_config *conf
     case AXIS_VOCAB:
         return plan->vocab_rows;
     case AXIS_Q:
-        return rows_of_heads(plan->q_heads, config->head_dim);
+        return rows_of_heads(plan->q_heads, layer->head_dim);
     case AXIS_K:
-        return rows_of_heads(plan->kv_heads, config->head_dim);
+        return rows_of_heads(plan_kv_heads(plan, config, layer), layer->head_dim);
     case AXIS_V:
-        return rows_of_heads(plan->v_heads, config->head_dim);
+        return rows_of_heads(plan_value_heads(plan, config, layer), layer->value_dim);
+    case AXIS_ATTENDED:
+        return rows_of_heads(plan->q_heads, layer->value_dim);
     case AXIS_FFN:
-        return share_in_groups_or_tiles(layer->ffn_dim, plan->tp_rank, plan->layout.tp);
+    case AXIS_SHARED_FFN:
+        return share_in_groups_or_tiles(axis_size(config, layer, axis), plan->tp_rank,
+                                        plan->layout.tp);
     default:
         return (struct range){0, axis_size(config, layer, axis)};
     }

@@ -27,7 +27,8 @@ struct plan {
     struct layout layout;
     int32_t stage, tp_rank;
     struct range layers;
-    struct range q_heads, kv_heads;    /* kv_heads: every one that q_heads reads */
+    struct range q_heads;
+    struct range kv_heads;             /* plan_kv_heads() of a layer with the config's n_kv_heads */
     struct range v_heads;              /* kv_heads, widened to whole value groups */
     struct range dim_rows, vocab_rows; /* cut between tiles; the last may end in one */
 };
@@ -56,6 +57,14 @@ int32_t layout_ordered_rank(struct layout layout, int32_t stage, int32_t tp_rank
  * the output head counted. */
 struct plan plan_make(const struct model_config *config, struct layout layout,
                       int32_t ordered_rank);
+
+/* The KV heads of a layer that the rank's query heads read. */
+struct range plan_kv_heads(const struct plan *plan, const struct model_config *config,
+                           const struct layer_spec *layer);
+
+/* The same, widened to whole value groups. */
+struct range plan_value_heads(const struct plan *plan, const struct model_config *config,
+                              const struct layer_spec *layer);
 
 /* The rank's part of an axis: the rows that it computes of any matrix with that axis. */
 struct range plan_share(const struct plan *plan, const struct model_config *config,

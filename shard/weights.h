@@ -31,7 +31,7 @@ struct weights {
     bool has_spare_head; /* the config ties the head, yet one is stored, and can be read */
 
     /* What shard/quant/underflow.c has searched, by layer + 1: a bit for each role. */
-    uint32_t searched[MAX_LAYERS + 1];
+    uint64_t searched[MAX_LAYERS + 1];
 };
 
 /* Only read_tiles and read_vector are required. */

@@ -15,7 +15,8 @@ static bool describe(struct family_reader *r)
     struct layer_spec layer;
     if (!family_read_llama_layer(r, &layer) || !family_read_attention_bias(r, &layer))
         return false;
-    layer.tensors[ROLE_ATTN_NORM] = layer.tensors[ROLE_FFN_NORM] = (struct tensor_rule){0};
+    layer_remove(&layer, ROLE_ATTN_NORM);
+    layer_remove(&layer, ROLE_FFN_NORM);
     layer_add_tensors(&layer, NORMS);
     return family_add_layers(r, &layer, (struct window_rule){0});
 }

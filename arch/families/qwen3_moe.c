@@ -1,17 +1,13 @@
 /* Qwen3's mixtures: Qwen3's attention, with experts in all the layers or in some of them. */
 #include "arch/family.h"
 
-static const struct tensor_rule EXPERTS[] = {
-    {ROLE_ROUTER, "mlp.gate.weight", AXIS_EXPERTS, AXIS_DIM},
-    {ROLE_GATE, "mlp.experts.*.gate_proj.weight", AXIS_FFN, AXIS_DIM},
-    {ROLE_UP, "mlp.experts.*.up_proj.weight", AXIS_FFN, AXIS_DIM},
-    {ROLE_DOWN, "mlp.experts.*.down_proj.weight", AXIS_DIM, AXIS_FFN},
-    {0},
-};
+static const struct tensor_rule ROUTER[] = {
+    {ROLE_ROUTER, "mlp.gate.weight", AXIS_EXPERTS, AXIS_DIM}, {0}};
 
 static bool add_experts(struct family_reader *r, struct layer_spec *layer)
 {
-    layer_add_tensors(layer, EXPERTS);
+    layer_add_tensors(layer, ROUTER);
+    layer_add_tensors(layer, EXPERT_TENSORS);
     return family_read_experts(r, &layer->experts) &&
            json_get_i32(&layer->ffn_dim, r->json, "moe_intermediate_size", 1, MAX_WIDTH,
                         JSON_REQUIRED, r->err) &&

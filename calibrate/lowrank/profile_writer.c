@@ -31,6 +31,8 @@ static bool take_budget(struct profile_writer *w, const struct model_config *con
     goal->keep[KV_KEYS] = o->keep_k > 0 ? o->keep_k : DEFAULT_KEEP_K;
     goal->keep[KV_VALUES] = o->keep_v > 0 ? o->keep_v : 1;
     goal->value_group = max_i32(o->v_group_heads, 1);
+    if (!config_check_low_rank(config, err))
+        return false;
     if (config->n_kv_heads % goal->value_group != 0)
         return error_input(err, "--v-group-heads is %d, but must divide the model's %d KV heads",
                            goal->value_group, config->n_kv_heads);

@@ -297,7 +297,7 @@ bool kv_profile_open(struct kv_profile *profile, const char *path, const char *n
 {
     *profile = (struct kv_profile){0};
     json_t *root = NULL;
-    if (!json_read_file(&root, path, MAX_FILE_BYTES, err))
+    if (!config_check_low_rank(config, err) || !json_read_file(&root, path, MAX_FILE_BYTES, err))
         return false;
     bool ok = read_document(profile, root, path, name, config, err);
     json_decref(root);

@@ -109,7 +109,7 @@ static void keep_only_outputs(struct pass *f)
 
 void add_attention(struct pass *f, struct layer l)
 {
-    struct cut heads = pass_cut(f, NULL, AXIS_Q);
+    struct cut heads = pass_cut(f, l.spec, AXIS_ATTENDED);
     pass_read_x(f, (struct linear){f->s.qkv, f->x, l.w->attn_norm, l.w->qkv, .label = LABEL_QKV});
     attend(f, l, own(f->heads, heads));
     if (l.is_last)

@@ -28,7 +28,8 @@ static bool refuse_shape(const struct stored_tensor *stored, const struct tensor
                stored->name, stored_shape(stored).text,
                stored_shape_of(wanted->n_rows, wanted->n_columns).text);
     bool is_kv = wanted->axis == AXIS_K || wanted->axis == AXIS_V;
-    int64_t unit = is_kv ? config->head_dim : 1, n_rows = stored->shape[0];
+    int64_t unit = is_kv ? wanted->n_rows / config_layer(config, wanted->layer)->n_kv_heads : 1;
+    int64_t n_rows = stored->shape[0];
     if ((is_kv || wanted->axis == AXIS_VOCAB) && n_rows % unit == 0 &&
         stored->shape[1] == wanted->n_columns)
         error_advise(err, "if this is the one, set \"%s\" to %" PRId64,

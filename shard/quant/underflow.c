@@ -8,8 +8,8 @@
  * LARGE_WEIGHT can amplify that loss. */
 static const float SMALL_MATRIX = 0x1p-14F, SMALL_GROUP = 0x1p-18F, LARGE_WEIGHT = 0x1p8F;
 
-static const uint32_t WHOLE_LAYER = 1U << 31;
-_Static_assert(N_ROLES <= 31, "each role has a bit below WHOLE_LAYER");
+static const uint64_t WHOLE_LAYER = 1ULL << 63;
+_Static_assert(N_ROLES <= 63, "each role has a bit below WHOLE_LAYER");
 
 static bool is_small(struct magnitudes sizes)
 {
@@ -98,7 +98,7 @@ bool underflow_read_tiles(struct tile_run out, struct weights *weights,
     struct magnitudes seen = {0};
     if (!weights->ops->read_tiles(out, &seen, weights, tensor, tiles, err))
         return false;
-    uint32_t *searched = &weights->searched[tensor->layer + 1], role = 1U << tensor->role;
+    uint64_t *searched = &weights->searched[tensor->layer + 1], role = 1ULL << tensor->role;
     if (is_small(seen) && !(*searched & role) && !search_matrix(weights, tensor, err))
         return false;
     *searched |= seen.largest > 0 ? role : 0;

@@ -107,7 +107,7 @@ static void test_a_mixture_completes_the_residual_for_its_router(void)
 static void test_cuts_inside_a_group_are_told_apart(void)
 {
     struct model_config config = llama("");
-    config.head_dim = 80;
+    config.kinds[0].value_dim = 80;
     CHECK(count_in_llama(config, DTYPE_INT8, 3) == 5);
     config.kinds[0].ffn_dim = 320;
     CHECK(count_in_llama(config, DTYPE_INT8, 3) == 3);
