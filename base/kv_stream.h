@@ -52,6 +52,10 @@ struct kv_stream {
      * scale (kernels/fp8_exponent.h). They follow the last block, so that blocks stay whole lines.
      */
     bool has_exponents;
+
+    /* Its pages come from a pool of their own, and go back once the attention's window has passed
+     * them. A step lists them apart (kernels/step.h). A layer's keys and values agree in this. */
+    bool is_windowed;
 };
 
 SHARED_INLINE bool kv_is_latent(const struct kv_stream *stream)

@@ -1,8 +1,8 @@
 /* One step of work: some tokens from each of some sequences.
  *
  * A step is one flat block of int32, so that it travels to other ranks, and to a device, as it is:
- * this header, then seqs[n_seqs], tokens[n_tokens], outputs[n_outputs], pages[n_pages] and
- * words[n_words]. */
+ * this header, then seqs[n_seqs], tokens[n_tokens], outputs[n_outputs], pages[n_pages],
+ * window_pages[n_window_pages] and words[n_words]. */
 #ifndef TRELLIS_KERNELS_STEP_H
 #define TRELLIS_KERNELS_STEP_H
 
@@ -13,14 +13,19 @@
 #include "base/inline.h"
 
 struct step {
-    int32_t n_seqs, n_tokens, n_outputs, n_pages, n_words;
+    int32_t n_seqs, n_tokens, n_outputs, n_pages, n_words, n_window_pages;
 };
 
 /* Sequences lie in the same order in `tokens` and in `pages`, and share no entry of either.
- * Position p lives in page pages[first_page + p / PAGE_TOKENS]. */
+ * Position p lives in page pages[first_page + p / PAGE_TOKENS].
+ *
+ * In a windowed stream it lives in pages[window_origin + p / PAGE_TOKENS], an entry that lies in
+ * window_pages. A sequence lists there only the pages that its queries see, so an entry before
+ * those belongs to something else, and a kernel must not read it. */
 struct step_seq {
     int32_t first_token, n_tokens;
     int32_t first_position, first_page;
+    int32_t window_origin;
 };
 
 SHARED_INLINE struct step_seq *step_seqs(const struct step *step)
@@ -44,10 +49,22 @@ SHARED_INLINE int32_t *step_pages(const struct step *step)
     return step_outputs(step) + step->n_outputs;
 }
 
+SHARED_INLINE int32_t *step_window_pages(const struct step *step)
+{
+    return step_pages(step) + step->n_pages;
+}
+
+/* A sequence's pages in one kind of stream, by position / PAGE_TOKENS. */
+SHARED_INLINE int32_t *step_page_table(const struct step *step, const struct step_seq *seq,
+                                       bool is_windowed)
+{
+    return step_pages(step) + (is_windowed ? seq->window_origin : seq->first_page);
+}
+
 /* What the sampler is told, as kernels/sample.h lays it out. */
 SHARED_INLINE int32_t *step_words(const struct step *step)
 {
-    return step_pages(step) + step->n_pages;
+    return step_window_pages(step) + step->n_window_pages;
 }
 
 /* A placeholder stands for the token that the sampler's last run chose in this row. With it, a step
@@ -75,7 +92,7 @@ SHARED_INLINE size_t step_bytes(const struct step *step)
 {
     return sizeof *step + (size_t)step->n_seqs * sizeof(struct step_seq) +
            ((size_t)step->n_tokens + (size_t)step->n_outputs + (size_t)step->n_pages +
-            (size_t)step->n_words) *
+            (size_t)step->n_window_pages + (size_t)step->n_words) *
                sizeof(int32_t);
 }
 

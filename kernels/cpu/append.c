@@ -183,7 +183,8 @@ static void append_token(const struct task *task, const struct attention *op, in
 static void append_run(const struct task *task, const struct attention *op,
                        const struct step_seq *seq, struct range positions, struct range heads)
 {
-    int32_t page = step_pages(task->step)[seq->first_page + positions.begin / PAGE_TOKENS];
+    int32_t page =
+        step_page_table(task->step, seq, op->keys.is_windowed)[positions.begin / PAGE_TOKENS];
     for (int32_t position = positions.begin; position < positions.end; position++)
         append_token(task, op, seq->first_token + position - seq->first_position, page, position,
                      heads);

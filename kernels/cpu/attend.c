@@ -124,7 +124,8 @@ static void store_query(const struct task *task, const struct attention *op, con
 static int32_t read_keys(struct segment *s, const struct unit *u, struct range keys,
                          int32_t n_queries)
 {
-    const int32_t *table = step_pages(u->cache.task->step) + u->seq->first_page;
+    const int32_t *table =
+        step_page_table(u->cache.task->step, u->seq, u->cache.op->keys.is_windowed);
     int32_t wanted = keys.begin / PAGE_TOKENS, pages[SEGMENT_PAGES];
     int32_t first = kv_is_latent(&u->cache.op->keys) ? wanted - wanted % SEGMENT_PAGES : wanted;
     int32_t n_pages = (int32_t)ceil_div(keys.end, PAGE_TOKENS) - first;

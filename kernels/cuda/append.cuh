@@ -189,13 +189,13 @@ DEVICE void mark_key(const kv_stream &keys, int32_t head, cache_place at)
 }
 
 /* split_step() puts neighbouring sequences in one page. */
-DEVICE bool decodes_in_page(const step *s, int32_t index, int32_t page)
+DEVICE bool decodes_in_page(const attention &op, const step *s, int32_t index, int32_t page)
 {
     if (index < 0 || index >= s->n_seqs)
         return false;
     step_seq seq = step_seqs(s)[index];
     return seq.n_tokens == 1 &&
-           step_pages(s)[seq.first_page + seq.first_position / PAGE_TOKENS] == page;
+           step_page_table(s, &seq, op.keys.is_windowed)[seq.first_position / PAGE_TOKENS] == page;
 }
 
 KERNEL(ROW_THREADS) append_kv(const attention_args a)
@@ -209,11 +209,12 @@ KERNEL(ROW_THREADS) append_kv(const attention_args a)
     int32_t index = find_seq(s, token, [](const step_seq &q, int32_t) { return q.first_token; });
     step_seq seq = step_seqs(s)[index];
     int32_t position = seq.first_position + token - seq.first_token;
-    cache_place at = {step_pages(s)[seq.first_page + position / PAGE_TOKENS],
+    cache_place at = {step_page_table(s, &seq, op.keys.is_windowed)[position / PAGE_TOKENS],
                       position % PAGE_TOKENS, false, paired_keys(&op)};
-    bool clears =
-        (token == seq.first_token + seq.n_tokens - 1 && !decodes_in_page(s, index + 1, at.page)) &&
-        (position - at.slot >= seq.first_position || decodes_in_page(s, index - at.slot, at.page));
+    bool clears = (token == seq.first_token + seq.n_tokens - 1 &&
+                   !decodes_in_page(op, s, index + 1, at.page)) &&
+                  (position - at.slot >= seq.first_position ||
+                   decodes_in_page(op, s, index - at.slot, at.page));
     uint32_t key_peak = op.rope.addr ? rotate_heads(op, token, position, at) : 0;
     if (!op.rope.addr || kv_is_latent(&op.keys))
         key_peak = store_unit(op.keys, head, tensor_row(op.k, token), at);

@@ -80,7 +80,7 @@ struct page_list {
     __device__ __forceinline__ page_list(const attention_args &a, const step_seq &seq, range keys)
     {
         int32_t first = keys.begin / TILE_KEYS * TILE_PAGES;
-        pages = step_pages(global<step>(a.rows.step)) + seq.first_page + first;
+        pages = step_page_table(global<step>(a.rows.step), &seq, a.op.keys.is_windowed) + first;
         wanted = {keys.begin / PAGE_TOKENS - first,
                   (keys.end + PAGE_TOKENS - 1) / PAGE_TOKENS - first};
     }

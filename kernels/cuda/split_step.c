@@ -36,16 +36,19 @@ void split_step(struct step *out, const struct step *step, const struct step *la
     }
     memcpy(step_tokens(out), step_tokens(step),
            (size_t)(step->n_tokens + step->n_outputs) * sizeof(int32_t));
-    memcpy(step_words(out), step_words(step), (size_t)step->n_words * sizeof(int32_t));
+    memcpy(step_window_pages(out), step_window_pages(step),
+           (size_t)(step->n_window_pages + step->n_words) * sizeof(int32_t));
 
     struct step counts = *step;
     struct step_seq *piece = step_seqs(out);
     for (int32_t i = 0, page = 0; i < step->n_seqs; i++) {
         struct step_seq seq = step_seqs(step)[i];
         int32_t n_pieces = count_pieces(&counts, step, i, largest), n_pages = count_pages(step, i);
+        /* The pieces share the sequence's window pages, which have only moved. */
+        int32_t window_origin = seq.window_origin + out->n_pages - step->n_pages;
         for (int32_t k = 0; k < n_pieces; k++, page += n_pages) {
             *piece++ = (struct step_seq){seq.first_token + k, seq.n_tokens / n_pieces,
-                                         seq.first_position + k, page};
+                                         seq.first_position + k, page, window_origin};
             memcpy(step_pages(out) + page, step_pages(step) + seq.first_page,
                    (size_t)n_pages * sizeof(int32_t));
         }

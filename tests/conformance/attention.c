@@ -6,11 +6,13 @@
 #include <string.h>
 
 #include "base/buffer.h"
+#include "kernels/sample.h"
 
 enum { SEED_ANGLES = 1, SEED_PAGES, N_SPARE_PAGES = 2 };
 
-/* Listed for the pages before a window, so that reading one is a fault. */
-enum { NO_SUCH_PAGE = 1 << 24 };
+/* Listed wherever a kernel must not look, so that reading such a page is a fault. A windowed stream
+ * has N_DECOYS such entries before each sequence's own. */
+enum { NO_SUCH_PAGE = 1 << 24, N_DECOYS = 16 };
 
 /* Some of a problem's query heads, with their cache, on one back end. */
 struct loaded {
@@ -81,10 +83,15 @@ static void compile(struct loaded *l, struct rig *rig)
         attention_load_lifts(&op, rig, p, &l->streams[KEY]);
     struct program program = {.largest = {p->n_seqs, n_positions, 0, p->n_pages},
                               .max_positions = n_positions};
+    program.largest.n_window_pages = p->n_pages + p->n_seqs * N_DECOYS;
     op_append(&program, reading(op, l, l->filler.tensor));
     l->append = rig_compile(rig, &program);
 
-    program.largest = (struct step){p->n_seqs, l->qkv.n_rows, 0, p->n_pages - N_SPARE_PAGES};
+    /* With room for more sequences, a GPU splits a short run into decoding ones. */
+    int32_t n_copies = p->is_windowed ? MAX_PENDING : 1;
+    program.largest = (struct step){n_copies * p->n_seqs, l->qkv.n_rows, 0,
+                                    n_copies * (p->n_pages - N_SPARE_PAGES),
+                                    .n_window_pages = p->n_pages + p->n_seqs * N_DECOYS};
     for (int32_t seq = 0; seq < p->n_seqs; seq++)
         program.max_positions = max_i32(program.max_positions, p->seqs[seq].end);
     if (!p->n_keys)
@@ -101,6 +108,7 @@ static struct loaded load(struct rig *rig, const struct attention_problem *p, st
         (struct loaded_stream){.units = q_heads, .n_columns = range_size(q_heads) * p->head_dim};
     l.streams[KEY] = attention_stream(rig, p, KEY, kv_heads_of(p, q_heads));
     l.streams[VALUE] = attention_stream(rig, p, VALUE, kv_heads_of(p, q_heads));
+    l.streams[KEY].stream.is_windowed = l.streams[VALUE].stream.is_windowed = p->is_windowed;
     int32_t n_columns = 0;
     for (enum role role = QUERY; role <= VALUE; role++) {
         int32_t first = is_latent(p, role) ? 0 : l.streams[role].units.begin * role_dim(p, role);
@@ -147,6 +155,30 @@ static int32_t pages_before_window(const struct attention_problem *p, int32_t po
     return p->window ? max_i32(position + 1 - p->window, 0) / PAGE_TOKENS : 0;
 }
 
+/* The pages that a run's queries see, if the stream is windowed. */
+static struct range pages_in_window(const struct attention_problem *p, struct range run)
+{
+    if (!p->is_windowed || range_size(run) == 0)
+        return (struct range){0};
+    return (struct range){pages_before_window(p, run.begin), pages_to(p, run.end)};
+}
+
+/* Lists a sequence's pages after those that `at` counts. */
+static void list_pages(struct step *step, struct step *at, const struct attention_problem *p,
+                       const int32_t *pages, struct range run, bool attends)
+{
+    struct range seen = pages_in_window(p, run);
+    int32_t n_released = attends ? pages_before_window(p, run.begin) : 0;
+    step_seqs(step)[at->n_seqs++] =
+        (struct step_seq){at->n_tokens, range_size(run), run.begin, at->n_pages,
+                          step->n_pages + at->n_window_pages + N_DECOYS - seen.begin};
+    for (int32_t i = 0; i < pages_to(p, run.end); i++)
+        step_pages(step)[at->n_pages++] =
+            p->is_windowed || i < n_released ? NO_SUCH_PAGE : pages[i];
+    for (int32_t i = seen.begin - N_DECOYS; i < seen.end; i++)
+        step_window_pages(step)[at->n_window_pages++] = i < seen.begin ? NO_SUCH_PAGE : pages[i];
+}
+
 /* A step of these positions of each sequence, whose inputs are written to `qkv`. */
 static struct step *prepare(struct rig *rig, const struct loaded *l, const struct sheet *qkv,
                             const struct range *positions)
@@ -158,19 +190,16 @@ static struct step *prepare(struct rig *rig, const struct loaded *l, const struc
         counts.n_seqs += n > 0;
         counts.n_tokens += n;
         counts.n_pages += n > 0 ? pages_to(l->p, positions[seq].end) : 0;
+        counts.n_window_pages +=
+            n > 0 ? N_DECOYS + range_size(pages_in_window(l->p, positions[seq])) : 0;
     }
     struct step *step = rig_step(rig, counts);
     const int32_t *pages = l->pages;
     sheet_clear(qkv);
     for (int32_t seq = 0; seq < l->p->n_seqs; seq++) {
         struct range run = positions[seq];
-        if (range_size(run) > 0) {
-            step_seqs(step)[at.n_seqs++] =
-                (struct step_seq){at.n_tokens, range_size(run), run.begin, at.n_pages};
-            int32_t n_released = attends ? pages_before_window(l->p, run.begin) : 0;
-            for (int32_t i = 0; i < pages_to(l->p, run.end); i++)
-                step_pages(step)[at.n_pages++] = i < n_released ? NO_SUCH_PAGE : pages[i];
-        }
+        if (range_size(run) > 0)
+            list_pages(step, &at, l->p, pages, run, attends);
         for (int32_t position = run.begin; position < run.end; position++)
             set_inputs(sheet_row(qkv, at.n_tokens++), l, seq, position);
         pages += pages_to(l->p, l->p->seqs[seq].end);
@@ -313,7 +342,7 @@ static bool admits(struct suite *suite, const struct attention_problem *p)
     if (p->n_keys)
         buffer_format(&seqs, "/keys=%d", p->n_keys);
     if (p->window)
-        buffer_format(&seqs, "/window=%d", p->window);
+        buffer_format(&seqs, "/window=%d%s", p->window, p->is_windowed ? "/released" : "");
     if (p->value_dim)
         buffer_format(&seqs, "/values=%d", p->value_dim);
     if (p->rope_dim)

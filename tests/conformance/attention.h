@@ -33,6 +33,7 @@ struct attention_problem {
     int32_t n_keys, window;      /* as in struct attention; with n_keys the step appends nothing */
     int32_t value_dim, rope_dim; /* 0 stands for head_dim */
     bool has_query_factors, has_sinks;
+    bool is_windowed; /* as in struct kv_stream */
     enum dtype value_type;
     struct latent_problem latents[3]; /* by role */
     bool has_exponents;               /* in each dense fp8 stream */

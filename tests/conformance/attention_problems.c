@@ -76,6 +76,24 @@ const struct attention_problem attention_problems[] = {
     {DTYPE_BF16, 16, 3, {1, 4}, {{265, 290}}, .is_varied = true, .is_sharp = true, .window = 20},
     {DTYPE_FP8, 6, 1, {0, 2}, {{520, 535}}, .is_varied = true, .window = 270},
 
+    /* The pages before the window have been given back. */
+    {DTYPE_BF16,
+     64,
+     2,
+     {0, 2},
+     {{0, 20}, {250, 251}, {125, 130}},
+     .window = 18,
+     .is_windowed = true},
+    {DTYPE_FP8,
+     16,
+     1,
+     {0, 1},
+     {{270, 292}},
+     .is_varied = true,
+     .window = 33,
+     .has_exponents = true,
+     .is_windowed = true},
+
     /* Partial RoPE, query factors and sinks. */
     {DTYPE_BF16, 128, 3, {1, 5}, {{254, 259}, {3, 4}}, .is_varied = true, .rope_dim = 64},
     {DTYPE_FP8, 10, 2, {0, 4}, {{0, 19}}, .rope_dim = 2, .has_exponents = true},
@@ -210,6 +228,7 @@ const struct attention_problem attention_problems[] = {
      {{270, 285}},
      .is_varied = true,
      .window = 24,
+     .is_windowed = true,
      .latents = {[KEY] = {{10, 5, 16}, 1, 5, 3}, {{21, 3, 1}, 2, 4, 3}}},
 
     /* Enough tokens for the CPU's threads to append whole pages, from starts inside pages. */
