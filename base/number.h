@@ -11,7 +11,7 @@
 
 #include "base/inline.h"
 
-/* Types of numbers, and the formats of weights, which base/weight_format.h describes. DTYPE_MIXED
+/* Types of numbers, and the codes of weights, which base/weight_format.h describes. DTYPE_MIXED
  * exists only in caches of latents (base/kv_stream.h). Digests cover these values, so a new type
  * goes last. */
 enum dtype {
@@ -22,6 +22,8 @@ enum dtype {
     DTYPE_FP8,
     DTYPE_MIXED,
     DTYPE_INT4,
+    DTYPE_FP4,  /* e2m1 */
+    DTYPE_E8M0, /* only for scales */
     N_DTYPES
 };
 
@@ -116,6 +118,20 @@ SHARED_INLINE uint8_t fp8_from_f32(float x)
     return (uint8_t)((f32_bits(x) >> 24 & 0x80) | narrow_magnitude(x, 3, 7, 0x7E, 0x7F));
 }
 
+/* Twice an e2m1 value, which is an integer. Bit 3 is the sign, and the others index 0, 0.5, 1, 1.5,
+ * 2, 3, 4 and 6. */
+SHARED_INLINE int32_t fp4_doubled(uint32_t code)
+{
+    int32_t size = (int32_t)(0xC8643210U >> (code & 7) * 4 & 15);
+    return code & 8 ? -size : size;
+}
+
+/* 2^(code - 127), or NaN for 255. */
+SHARED_INLINE float e8m0_to_f32(uint8_t code)
+{
+    return f32_from_bits((uint32_t)code << 23 | pick_bits(code == 0 || code == 255, 0x400000, 0));
+}
+
 /* The value stored at `bytes` in a floating-point type. */
 SHARED_INLINE float number_load(enum dtype type, const void *bytes)
 {
@@ -126,12 +142,25 @@ SHARED_INLINE float number_load(enum dtype type, const void *bytes)
         memcpy(&full, bytes, sizeof full);
         return full;
     }
-    if (type == DTYPE_FP8) {
+    if (type == DTYPE_FP8 || type == DTYPE_E8M0) {
         memcpy(&code, bytes, sizeof code);
-        return fp8_to_f32(code);
+        return type == DTYPE_FP8 ? fp8_to_f32(code) : e8m0_to_f32(code);
     }
     memcpy(&half, bytes, sizeof half);
     return type == DTYPE_BF16 ? bf16_to_f32(half) : f16_to_f32(half);
+}
+
+/* Stores x in a floating-point type. e8m0 keeps only its exponent. */
+static inline void number_store(void *bytes, enum dtype type, float x)
+{
+    uint16_t half = type == DTYPE_BF16 ? bf16_from_f32(x) : f16_from_f32(x);
+    uint8_t code = type == DTYPE_FP8 ? fp8_from_f32(x) : (uint8_t)(f32_bits(x) >> 23);
+    if (type == DTYPE_F32)
+        memcpy(bytes, &x, sizeof x);
+    else if (dtype_bytes(type) == sizeof half)
+        memcpy(bytes, &half, sizeof half);
+    else
+        memcpy(bytes, &code, sizeof code);
 }
 
 /* Widens n values of f32, f16 or bf16. */

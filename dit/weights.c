@@ -82,7 +82,8 @@ static bool load_matrices(struct weight *w, struct loader *l, enum dit_role firs
 {
     struct dit_tensor shape = own_part(l, first, 0);
     int32_t n_parts = whole(l, first).n_parts, n_tiles = range_size(dit_tensor_tiles(&shape));
-    if (!backend_alloc_weight(l->backend, w, dit_source_matrix_type(l->source, &shape),
+    if (!backend_alloc_weight(l->backend, w,
+                              weight_format_of(dit_source_matrix_type(l->source, &shape)),
                               n_roles * n_parts * n_tiles, shape.n_columns, l->err))
         return false;
     if (l->backend->is_dry_run)
@@ -94,7 +95,7 @@ static bool load_matrices(struct weight *w, struct loader *l, enum dit_role firs
             return false;
     }
     progress_update(&l->progress,
-                    l->progress.done + w->n_tiles * tile_data_bytes(w->type, w->n_columns));
+                    l->progress.done + w->n_tiles * tile_data_bytes(w->format, w->n_columns));
     return true;
 }
 

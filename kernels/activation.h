@@ -10,19 +10,35 @@
 #define GELU_LINEAR (-2.3022082F)
 #define GELU_CUBIC (-0.10294324F)
 
-/* SiLU and GELU are both x / (1 + 2^(x * slope)). */
+#define CLAMPED_SLOPE (-1.702F * LOG2_E)
+
+/* Every activation is x / (1 + 2^(x * slope)). */
 SHARED_INLINE float activation_divisor(enum then then, float x)
 {
     bool is_gelu = then == THEN_GELU || then == THEN_GEGLU;
-    float slope = is_gelu ? fmaf(x * x, GELU_CUBIC, GELU_LINEAR) : -LOG2_E;
+    float slope = is_gelu                       ? fmaf(x * x, GELU_CUBIC, GELU_LINEAR)
+                  : then == THEN_CLAMPED_SWIGLU ? CLAMPED_SLOPE
+                                                : -LOG2_E;
     return 1 + exp2_scalar(x * slope);
 }
 
-/* Only a gated activation reads `up`. */
-SHARED_INLINE float activate(enum then then, float x, float up)
+/* The next two give what an activation takes in place of its sums. Both keep NaN. */
+SHARED_INLINE float activation_input(enum then then, float x, float limit)
 {
+    return then == THEN_CLAMPED_SWIGLU && x > limit ? limit : x;
+}
+
+SHARED_INLINE float activation_up(enum then then, float up, float limit)
+{
+    return then != THEN_CLAMPED_SWIGLU ? up : (up > limit ? limit : up < -limit ? -limit : up) + 1;
+}
+
+/* Only a gated activation reads `up`. */
+SHARED_INLINE float activate(enum then then, float x, float up, float limit)
+{
+    x = activation_input(then, x, limit);
     float y = x / activation_divisor(then, x);
-    return then_is_gated(then) ? y * up : y;
+    return then_is_gated(then) ? y * activation_up(then, up, limit) : y;
 }
 
 /* limit * tanh(x / limit), as m / (m + 2) for m = e^(2 |x| / limit) - 1, which keeps its accuracy

@@ -25,17 +25,19 @@ struct dry_run_backend backend_dry_run(void)
         .backend = {.is_dry_run = true, .alloc = dry_run_alloc, .write = dry_run_write}};
 }
 
-bool backend_alloc_weight(struct backend *b, struct weight *w, enum dtype type, int32_t n_tiles,
-                          int32_t n_columns, struct error *err)
+bool backend_alloc_weight(struct backend *b, struct weight *w, struct weight_format format,
+                          int32_t n_tiles, int32_t n_columns, struct error *err)
 {
-    if (!weight_format_find(type))
-        return error_input(err, "type %d (%s) is not a format of weights", type, dtype_name(type));
-    if (!b->is_dry_run && !b->has_kernels(b, type))
+    const char *fault = weight_format_fault(format);
+    if (fault)
+        return error_input(err, "cannot hold weights of type %d (%s): %s", format.type,
+                           weight_format_name(format).text, fault);
+    if (!b->is_dry_run && !b->has_kernels(b, format))
         return error_input(err, "%s has no kernels for %s weights; use another device or format",
-                           b->description, dtype_name(type));
-    *w = (struct weight){.type = type, .n_tiles = n_tiles, .n_columns = n_columns};
-    return b->alloc(b, &w->data, n_tiles * tile_data_bytes(type, n_columns), err) &&
-           b->alloc(b, &w->scales, n_tiles * tile_scale_bytes(type, n_columns), err);
+                           b->description, weight_format_name(format).text);
+    *w = (struct weight){.format = format, .n_tiles = n_tiles, .n_columns = n_columns};
+    return b->alloc(b, &w->data, n_tiles * tile_data_bytes(format, n_columns), err) &&
+           b->alloc(b, &w->scales, n_tiles * tile_scale_bytes(format, n_columns), err);
 }
 
 /* An odd number of cache lines, so that the rows of a column do not share a cache set. */

@@ -97,7 +97,7 @@ struct backend {
                      struct error *err);
 
     /* Whether linears can use weights of this format. */
-    bool (*has_kernels)(const struct backend *b, enum dtype type);
+    bool (*has_kernels)(const struct backend *b, struct weight_format format);
 
     /* The memory is zeroed, and aligned to 64 bytes. */
     bool (*alloc)(struct backend *b, struct dev_ptr *out, int64_t bytes, struct error *err);
@@ -150,8 +150,9 @@ struct dry_run_backend backend_dry_run(void);
 
 /* Allocates a weight's tiles, for load() to fill. It is an error if `type` is no weight format, or
  * if the back end has no kernels for it. */
-MUST_CHECK bool backend_alloc_weight(struct backend *b, struct weight *w, enum dtype type,
-                                     int32_t n_tiles, int32_t n_columns, struct error *err);
+MUST_CHECK bool backend_alloc_weight(struct backend *b, struct weight *w,
+                                     struct weight_format format, int32_t n_tiles,
+                                     int32_t n_columns, struct error *err);
 
 /* A tensor's rows are aligned to 64 bytes and have room for whole tiles. */
 MUST_CHECK bool backend_alloc_tensor(struct backend *b, struct tensor *t, int32_t n_rows,

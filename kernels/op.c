@@ -150,7 +150,7 @@ static void pair_up(struct gather *gather, struct linear *reader)
     for (int32_t i = 0; i < gather->n_members; i++)
         may &= gather->cut[i].end % GROUP_COLUMNS == 0;
     gather->may_prepare_whole_groups = reader->follows_gather = may;
-    gather->input_type = weight_format(reader->w.type)->input_type;
+    gather->input_type = weight_code(reader->w.format.type)->input_type;
     gather->norm = reader->norm;
 }
 
@@ -174,7 +174,7 @@ void op_gather_experts(struct program *p, struct gather gather, struct experts e
 struct linear gather_part_reader(const struct gather *gather, struct range part)
 {
     struct linear reader = {.in = tensor_from_column(gather->x, part.begin),
-                            .w = {gather->input_type, 0, range_size(part)}};
+                            .w = {weight_format_of(gather->input_type), 0, range_size(part)}};
     if (gather->norm.gain.addr)
         reader.norm.gain = dev_ptr_at(gather->norm.gain, part.begin * (int64_t)sizeof(float));
     return reader;

@@ -46,7 +46,7 @@ SHARED_INLINE struct dev_ptr tensor_at_row(struct tensor t, int64_t row)
 
 /* Whole tiles (base/tile.h) of one matrix, or of several with the same input, end to end. */
 struct weight {
-    enum dtype type; /* a weight format; that of an embedding is its own vocabulary_type */
+    struct weight_format format; /* that of an embedding is weight_format_of() a vocabulary_type */
     int32_t n_tiles, n_columns;
     struct dev_ptr data, scales;
     struct dev_ptr bias; /* f32 for each row of the tiles, added to its finished sum; or none */
@@ -54,12 +54,18 @@ struct weight {
 
 static inline struct dev_ptr weight_tile(const struct weight *w, int32_t tile)
 {
-    return dev_ptr_at(w->data, tile * tile_data_bytes(w->type, w->n_columns));
+    return dev_ptr_at(w->data, tile * tile_data_bytes(w->format, w->n_columns));
 }
 
 static inline struct dev_ptr weight_tile_scales(const struct weight *w, int32_t tile)
 {
-    return dev_ptr_at(w->scales, tile * tile_scale_bytes(w->type, w->n_columns));
+    return dev_ptr_at(w->scales, tile * tile_scale_bytes(w->format, w->n_columns));
+}
+
+static inline struct dev_ptr weight_tile_bias(const struct weight *w, int32_t tile)
+{
+    return w->bias.addr ? dev_ptr_at(w->bias, (int64_t)tile * TILE_ROWS * (int64_t)sizeof(float))
+                        : w->bias;
 }
 
 /* out[t] = the weight's row for token t, for tokens in `vocab_rows`. Other rows are left alone. */
@@ -100,6 +106,9 @@ enum then {
     THEN_SILU,
     THEN_SWIGLU, /* silu(gate) * up */
     THEN_GEGLU,  /* gelu(gate) * up */
+
+    /* g * sigmoid(1.702 g) * (u + 1), where g = min(gate, limit), and u is up within +-limit. */
+    THEN_CLAMPED_SWIGLU,
 };
 
 /* A gated activation takes the first half of the tiles as `gate` and the second half as `up`, and
@@ -133,6 +142,7 @@ struct linear {
     struct dev_ptr gate;
 
     bool follows_gather; /* the op before is a gather of `in` that may prepare whole groups */
+    float limit;         /* of THEN_CLAMPED_SWIGLU; it may be infinite */
 };
 
 /* Whether a linear applies only the norm's gain to its input, and the norm's factor to its finished
@@ -142,7 +152,7 @@ struct linear {
 static inline bool linear_norms_late(const struct linear *op)
 {
     return op->norm.gain.addr && op->norm.kind == NORM_RMS && !op->norm.bias.addr &&
-           weight_format(op->w.type)->input_type != DTYPE_F16;
+           weight_code(op->w.format.type)->input_type != DTYPE_F16;
 }
 
 /* One of a token's experts. */
@@ -191,7 +201,7 @@ struct route {
 };
 
 /* The linear, on routed rows, each with its own expert's weight. linear.w is the first expert's,
- * and the tiles of the others follow. It has no bias, and `then` is THEN_STORE or gated. A
+ * and the tiles of the others follow, as do their biases. `then` is THEN_STORE or gated. A
  * row has the bits that OP_LINEAR gives with that expert's weight. */
 struct experts {
     struct linear linear;

@@ -24,9 +24,9 @@ static struct op_cost linear_cost(const struct linear *op, double n_rows, struct
     double n_out = op->w.n_tiles * TILE_ROWS, n_in = tile_groups(op->w.n_columns) * GROUP_COLUMNS;
     double n_written = then_is_gated(op->then) ? n_out / 2 : n_out;
     return (struct op_cost){
-        .weight_bytes = op->w.n_tiles * (double)tile_bytes(op->w.type, op->w.n_columns),
+        .weight_bytes = op->w.n_tiles * (double)tile_bytes(op->w.format, op->w.n_columns),
         .multiply_adds = n_rows * n_out * n_in,
-        .arithmetic = arithmetic_of(weight_format(op->w.type)->input_type, basis),
+        .arithmetic = arithmetic_of(weight_code(op->w.format.type)->input_type, basis),
         .n_values = n_rows * (op->w.n_columns + n_written)};
 }
 
@@ -154,7 +154,7 @@ struct op_cost op_cost(const struct op *op, const struct step *step, struct cost
     case OP_EMBED:
         return (struct op_cost){
             .weight_bytes =
-                n * (double)tile_bytes(op->embed.w.type, op->embed.w.n_columns) / TILE_ROWS,
+                n * (double)tile_bytes(op->embed.w.format, op->embed.w.n_columns) / TILE_ROWS,
             .arithmetic = ARITHMETIC_F32,
             .n_values = n * op->embed.w.n_columns};
     case OP_LINEAR:

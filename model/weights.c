@@ -59,7 +59,7 @@ static bool load_matrices(struct weight *w, struct loader *l, const struct part 
                 return false;
         }
         progress_update(&l->progress,
-                        l->progress.done + n_tiles * tile_data_bytes(w->type, n_columns));
+                        l->progress.done + n_tiles * tile_data_bytes(w->format, n_columns));
     }
     w->n_tiles = n_tiles;
     return true;

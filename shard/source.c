@@ -280,7 +280,8 @@ enum dtype source_matrix_type(const struct source *source)
     return source->weights->matrix_type;
 }
 
-enum dtype source_tensor_type(const struct source *source, const struct tensor_spec *tensor)
+struct weight_format source_tensor_type(const struct source *source,
+                                        const struct tensor_spec *tensor)
 {
     return weights_type_of(source->weights, tensor);
 }
@@ -356,7 +357,8 @@ bool source_read_tiles(struct tile_run out, struct source *source, const struct 
         return true;
     assert(tensor->n_columns > 0 && tiles.begin >= 0 && tiles.begin < tiles.end &&
            tiles.end <= tensor_tiles(tensor).end);
-    assert(out.type == source_tensor_type(source, tensor) && out.n_columns == tensor->n_columns);
+    assert(weight_format_equal(out.format, source_tensor_type(source, tensor)) &&
+           out.n_columns == tensor->n_columns);
     return underflow_read_tiles(out, source->weights, tensor, tiles, err);
 }
 

@@ -85,7 +85,8 @@ enum dtype source_matrix_type(const struct source *source);
 
 /* The format in which this matrix comes out. Each has its own, but those that run as one product
  * (role_product()) have the same. */
-enum dtype source_tensor_type(const struct source *source, const struct tensor_spec *tensor);
+struct weight_format source_tensor_type(const struct source *source,
+                                        const struct tensor_spec *tensor);
 
 /* The 16-bit type that suits the model's range: bf16 if its matrices were bf16 before any
  * quantising, else f16. The same for a checkpoint and for its packs. */

@@ -18,7 +18,7 @@ static inline enum dtype role_type(enum tensor_role role, enum dtype matrix_type
     if (role == ROLE_ROUTER)
         return half_type;
     bool has_vocabulary = role == ROLE_EMBEDDING || role == ROLE_HEAD;
-    return has_vocabulary ? weight_format(matrix_type)->vocabulary_type : matrix_type;
+    return has_vocabulary ? weight_code(matrix_type)->vocabulary_type : matrix_type;
 }
 
 /* What all kinds of weights have. It is the first member of each kind's own struct. */
@@ -41,7 +41,8 @@ struct weights_ops {
                        const struct tensor_spec *tensor, struct range tiles, struct error *err);
 
     /* The format in which a matrix comes out, if that need not be role_type(). */
-    enum dtype (*type_of)(const struct weights *weights, const struct tensor_spec *tensor);
+    struct weight_format (*type_of)(const struct weights *weights,
+                                    const struct tensor_spec *tensor);
 
     /* The values as stored. `out` has room for f32. */
     bool (*read_vector)(void *out, enum dtype *type, struct weights *weights,
@@ -59,12 +60,12 @@ struct weights_ops {
     void (*release)(struct weights *weights);
 };
 
-static inline enum dtype weights_type_of(const struct weights *weights,
-                                         const struct tensor_spec *tensor)
+static inline struct weight_format weights_type_of(const struct weights *weights,
+                                                   const struct tensor_spec *tensor)
 {
-    return weights->ops->type_of
-               ? weights->ops->type_of(weights, tensor)
-               : role_type(tensor->role, weights->matrix_type, weights->half_type);
+    return weights->ops->type_of ? weights->ops->type_of(weights, tensor)
+                                 : weight_format_of(role_type(tensor->role, weights->matrix_type,
+                                                              weights->half_type));
 }
 
 #endif

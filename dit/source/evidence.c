@@ -19,7 +19,7 @@ struct trial {
 
 static double mean_size(const struct trial *t)
 {
-    int64_t n = t->n_tiles * tile_data_bytes(t->tiles.type, t->stored.n_columns), sum = 0;
+    int64_t n = t->n_tiles * tile_data_bytes(t->tiles.format, t->stored.n_columns), sum = 0;
     for (int64_t i = 0; i < n; i++)
         sum += abs((int8_t)t->stored.data[i]);
     return (double)sum / (double)n;
@@ -161,7 +161,7 @@ struct evidence evidence_gather(struct stored_matrix matrix)
                       .n_tiles = (int32_t)ceil_div(matrix.n_rows, TILE_ROWS),
                       .n_groups = tile_groups(matrix.n_columns)};
     size_t n_scales = (size_t)t.n_tiles * (size_t)t.n_groups * TILE_ROWS;
-    t.tiles = tile_run_open(DTYPE_INT8, matrix.n_columns, t.n_tiles);
+    t.tiles = tile_run_open(weight_format_of(DTYPE_INT8), matrix.n_columns, t.n_tiles);
     t.rms = memory_zeroed(n_scales, sizeof *t.rms);
 
     struct evidence e = {.mean_size = mean_size(&t)};

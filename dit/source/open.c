@@ -135,7 +135,7 @@ static enum dtype narrowed(enum dtype type)
  * type too; they may have any when they are being quantised. */
 static bool choose_types(struct dit_source *s, struct dit_options options, struct error *err)
 {
-    if (weight_formats[options.quantization].pack_version > DIT_FORMATS_VERSION)
+    if (weight_codes[options.quantization].pack_version > DIT_FORMATS_VERSION)
         return error_input(
             err,
             "%s is a diffusion transformer, for which %s is not supported; use int8 or 16 bits",

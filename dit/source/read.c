@@ -46,7 +46,7 @@ static bool read_in_layout(struct tile_run out, struct dit_source *s, const stru
         return error_input(err, "the byte layout of %s is not known; give --layout", s->name);
     const struct pack_tensor *t = entry->packed;
     int32_t n_tiles = range_size(tiles);
-    struct tile_run stored = tile_run_open(t->type, t->n_columns, n_tiles);
+    struct tile_run stored = tile_run_open(weight_format_of(t->type), t->n_columns, n_tiles);
     bool ok = pack_whole_read(stored.data, &s->pack, t->data, byte_layout_data(s->layout, t, tiles),
                               err) &&
               pack_whole_read(stored.scales, &s->pack, t->scales,
@@ -97,7 +97,7 @@ static bool read_stored(struct tile_run out, struct dit_source *s, const struct 
     static const struct weights_ops ops = {.read_tiles = convert_stored};
     struct dit_matrix *m = &s->latest;
     if (!m->source || m->index != spec.index)
-        *m = (struct dit_matrix){{&ops, NULL, s->name, out.type}, s, spec.index};
+        *m = (struct dit_matrix){{&ops, NULL, s->name, out.format.type}, s, spec.index};
     spec.layer = -1;
     return underflow_read_tiles(out, &m->weights, &spec, tiles, err);
 }
@@ -114,8 +114,8 @@ bool dit_read_stored_vector(void *out, enum dtype *type, struct dit_source *s,
     int64_t n = (int64_t)entry->n_rows * max_i32(entry->n_columns, 1);
     return (entry->is_row_major
                 ? read_bytes(out, s, entry, 0, n * dtype_bytes(*type), err)
-                : pack_share_read((struct tile_run){out, .type = *type}, NULL, &s->share, &s->pack,
-                                  (struct share_run){entry->packed, {0, 1}}, err)) &&
+                : pack_share_read((struct tile_run){out, .format = {*type}}, NULL, &s->share,
+                                  &s->pack, (struct share_run){entry->packed, {0, 1}}, err)) &&
            stored_check_finite(out, *type, n, s->name, entry->name, err);
 }
 
@@ -126,7 +126,7 @@ static bool read_rows(struct tile_run out, struct dit_source *s, const struct di
     struct range tiles = tiles_covering(rows);
     int32_t n_skipped = rows.begin % TILE_ROWS;
     struct tile_run stored =
-        n_skipped > 0 ? tile_run_open(out.type, out.n_columns, range_size(tiles)) : out;
+        n_skipped > 0 ? tile_run_open(out.format, out.n_columns, range_size(tiles)) : out;
     bool ok = read_stored(stored, s, tensor, tiles, err);
     if (n_skipped > 0) {
         for (int32_t row = 0; ok && row < range_size(rows); row++)
@@ -144,8 +144,9 @@ bool dit_source_read_tiles(struct tile_run out, struct dit_source *s,
     if (range_size(tiles) == 0)
         return true;
     assert(tensor->n_columns > 0 && tiles.begin >= 0 && tiles.end <= dit_tensor_tiles(tensor).end);
-    assert(out.type == dit_source_matrix_type(s, tensor) && out.n_columns == tensor->n_columns);
-    int32_t step = (int32_t)ceil_div(READ_BYTES, tile_data_bytes(out.type, out.n_columns));
+    assert(out.format.type == dit_source_matrix_type(s, tensor) &&
+           out.n_columns == tensor->n_columns);
+    int32_t step = (int32_t)ceil_div(READ_BYTES, tile_data_bytes(out.format, out.n_columns));
     for (int32_t tile = tiles.begin; tile < tiles.end; tile += step) {
         struct range run = {tile, min_i32(tile + step, tiles.end)};
         int32_t first = tensor->first_row + tile * TILE_ROWS;
@@ -173,8 +174,8 @@ static bool widen_matrix(float *out, struct dit_source *s, const struct dit_tens
                          struct error *err)
 {
     struct range tiles = dit_tensor_tiles(tensor);
-    struct tile_run held =
-        tile_run_open(dit_source_matrix_type(s, tensor), tensor->n_columns, tiles.end);
+    struct tile_run held = tile_run_open(weight_format_of(dit_source_matrix_type(s, tensor)),
+                                         tensor->n_columns, tiles.end);
     bool ok = dit_source_read_tiles(held, s, tensor, tiles, err);
     for (int32_t row = 0; ok && row < tensor->n_rows; row++)
         tile_run_read_row(out + (int64_t)row * tensor->n_columns, held, row);

@@ -54,7 +54,8 @@ int64_t dit_source_share_bytes(const struct dit_source *s, struct dit_share shar
     int64_t bytes = 0;
     for (int32_t i = 0; i < share.n_tensors; i++) {
         const struct dit_tensor *t = &share.tensors[i];
-        bytes += tiling_held_bytes(dit_source_matrix_type(s, t), t->n_rows, t->n_columns);
+        bytes += tiling_held_bytes(weight_format_of(dit_source_matrix_type(s, t)), t->n_rows,
+                                   t->n_columns);
     }
     return bytes;
 }

@@ -215,9 +215,9 @@ static bool cpu_ceilings(struct backend *b, struct ceilings *out, const struct b
     return cpu_measure_ceilings(out, ((struct cpu *)b)->isa->name, b->n_threads, ranks, err);
 }
 
-static bool cpu_has_kernels(const struct backend *b, enum dtype type)
+static bool cpu_has_kernels(const struct backend *b, struct weight_format format)
 {
-    return ((const struct cpu *)b)->isa->has_panel(type);
+    return weight_format_is_own(format) && ((const struct cpu *)b)->isa->has_panel(format.type);
 }
 
 static bool cpu_alloc(struct backend *b, struct dev_ptr *out, int64_t bytes, struct error *err)

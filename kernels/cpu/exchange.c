@@ -68,7 +68,7 @@ static void read_ahead_while_early(const struct task *task, struct group *group)
     const struct weight *w = &task->next->linear.w;
     const volatile uint8_t *first = host_pointer(weight_tile(w, 0));
     const volatile uint8_t *second = host_pointer(weight_tile(w, linear_count_panels(w)));
-    int64_t end = min_i64(w->n_tiles / 2 * tile_data_bytes(w->type, w->n_columns), MOST_BYTES);
+    int64_t end = min_i64(w->n_tiles / 2 * tile_data_bytes(w->format, w->n_columns), MOST_BYTES);
     for (int64_t at = 0; at < end && (at % RUN_BYTES != 0 || !group_offer(group)); at += LINE_BYTES)
         (void)first[at], (void)second[at];
 }

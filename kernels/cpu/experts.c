@@ -68,6 +68,7 @@ void run_experts(const struct task *task, const struct experts *op)
                 continue;
             expert.w.data = weight_tile(first, e * first->n_tiles);
             expert.w.scales = weight_tile_scales(first, e * first->n_tiles);
+            expert.w.bias = weight_tile_bias(first, e * first->n_tiles);
             linear_run_panels(task, &expert, x, rows,
                               (struct range){panel, min_i32(panel + RUN_PANELS, n_panels)});
             ticket = pool_ticket(task->pool);

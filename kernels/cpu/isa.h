@@ -38,8 +38,9 @@ struct block_head {
 
 /* Two tiles of a linear, against prepared tokens. */
 struct panel {
-    enum dtype type;
+    struct weight_format format;
     enum then then;
+    float limit;
     int32_t n_groups, n_tokens;
     const uint8_t *tiles[2];
     const void *scales[2];
@@ -237,7 +238,7 @@ static inline int32_t isa_operand_bytes(const struct isa *isa, enum dtype type)
 /* One group of a block of tokens, prepared for weights of this format. */
 static inline int64_t prepared_group_bytes(enum dtype type, int32_t bf16_operand_bytes)
 {
-    enum dtype input = weight_format(type)->input_type;
+    enum dtype input = weight_code(type)->input_type;
     int64_t value_bytes = takes_f32_operands(input) ? (int64_t)sizeof(float) : bf16_operand_bytes;
     return input == DTYPE_INT8 ? (int64_t)sizeof(struct q8_group)
                                : BLOCK_ROWS * GROUP_COLUMNS * value_bytes;

@@ -18,15 +18,16 @@ void linear_run_panels(const struct task *task, const struct linear *op, const u
                        struct range rows, struct range panels)
 {
     const struct weight *w = &op->w;
-    struct panel panel = {.type = w->type,
+    struct panel panel = {.format = w->format,
                           .then = op->then,
+                          .limit = op->limit,
                           .n_groups = tile_groups(w->n_columns),
                           .n_tokens = range_size(rows),
                           .x = x,
                           .out_stride = op->out.stride};
     int32_t n_panels = linear_count_panels(w);
-    int64_t data_bytes = tile_data_bytes(w->type, w->n_columns);
-    int64_t scale_bytes = tile_scale_bytes(w->type, w->n_columns);
+    int64_t data_bytes = tile_data_bytes(w->format, w->n_columns);
+    int64_t scale_bytes = tile_scale_bytes(w->format, w->n_columns);
     for (int32_t i = panels.begin; i < panels.end; i++) {
         bool paired = i + n_panels < w->n_tiles;
         int32_t tiles[2] = {i, paired ? i + n_panels : i};

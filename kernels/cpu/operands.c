@@ -32,7 +32,7 @@ static float *own_squares(const struct task *task, int32_t n_groups)
 
 int64_t operands_block_bytes(const struct isa *isa, const struct weight *w)
 {
-    return prepared_block_bytes(w->type, tile_groups(w->n_columns), isa->bf16_operand_bytes);
+    return prepared_block_bytes(w->format.type, tile_groups(w->n_columns), isa->bf16_operand_bytes);
 }
 
 struct scratch_need operands_scratch(const struct isa *isa, const struct weight *w, int32_t n_rows)
@@ -106,7 +106,7 @@ void operands_prepare_row(uint8_t *blocks, int32_t token, const struct task *tas
     struct block_head *block = block_of(blocks, token, isa, &op->w);
     block->shrinks[token % BLOCK_ROWS] =
         linear_norms_late(op) ? late_shrink(isa, squares, op->w.n_columns, op->norm.eps) : 1;
-    store_groups(block, token, isa, weight_format(op->w.type)->input_type, x,
+    store_groups(block, token, isa, weight_code(op->w.format.type)->input_type, x,
                  (struct range){0, n_groups});
 }
 
@@ -117,7 +117,7 @@ void operands_take_row(uint8_t *blocks, int32_t token, const struct task *task,
     struct block_head *from = block_of(task->shared, row, task->isa, w);
     int32_t n_groups = tile_groups(w->n_columns), i = token % BLOCK_ROWS, j = row % BLOCK_ROWS;
     to->shrinks[i] = from->shrinks[j];
-    if (!dtype_takes_int8(w->type)) {
+    if (!dtype_takes_int8(w->format.type)) {
         int64_t row_bytes = GROUP_COLUMNS * task->isa->bf16_operand_bytes;
         for (int32_t g = 0; g < n_groups; g++)
             memcpy(operands_at(to, g, i, row_bytes), operands_at(from, g, j, row_bytes),
@@ -162,7 +162,7 @@ const uint8_t *operands_prepare(const struct task *task, const struct linear *op
 /* The weight of the gather's reader, as far as its operands depend on it. */
 static struct weight reader_of(const struct gather *op)
 {
-    return (struct weight){op->input_type, 0, op->cut[op->n_members - 1].end};
+    return (struct weight){weight_format_of(op->input_type), 0, op->cut[op->n_members - 1].end};
 }
 
 struct scratch_need operands_gather_scratch(const struct isa *isa, const struct gather *op,

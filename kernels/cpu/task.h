@@ -40,7 +40,8 @@ static inline float *tensor_row(struct tensor t, int64_t row)
 
 static inline struct tile_run host_tiles(const struct weight *w)
 {
-    return (struct tile_run){host_pointer(w->data), host_pointer(w->scales), w->type, w->n_columns};
+    return (struct tile_run){host_pointer(w->data), host_pointer(w->scales), w->format,
+                             w->n_columns};
 }
 
 static inline float kv_unit_scale(const struct kv_stream *stream, int32_t unit)

@@ -58,7 +58,7 @@ bool launch_needs_of(struct launch_needs *needs, const struct program *program, 
                 route_scratch_bytes(&op->route, op_count_rows(op, &program->largest));
         bool multiplies = op->kind == OP_LINEAR || op->kind == OP_EXPERTS;
         if ((multiplies && !linear_needs(&one, op, &program->largest, err)) ||
-            (op->kind == OP_EMBED && !check_embedding(op->embed.w.type, err)) ||
+            (op->kind == OP_EMBED && !check_embedding(op->embed.w.format.type, err)) ||
             (op->kind == OP_ATTEND && !attend_needs(&one, op, &program->largest, err)))
             return false;
         needs->scratch_bytes = max_i64(needs->scratch_bytes, one.scratch_bytes);
@@ -132,8 +132,8 @@ int32_t launch_op(struct launch out[MAX_OP_LAUNCHES], const struct op *op,
     case OP_EMBED:
         out[0].kernel = KERNEL_embed_rows;
         out[0].args.embed = (struct embed_args){
-            rows, op->embed, tile_data_bytes(op->embed.w.type, op->embed.w.n_columns),
-            tile_scale_bytes(op->embed.w.type, op->embed.w.n_columns)};
+            rows, op->embed, tile_data_bytes(op->embed.w.format, op->embed.w.n_columns),
+            tile_scale_bytes(op->embed.w.format, op->embed.w.n_columns)};
         return 1;
     case OP_SELECT:
         out[0].kernel = KERNEL_select_rows;
@@ -221,10 +221,10 @@ struct launch launch_unpack(const struct op *op, const struct step *bound,
 struct launch launch_reorder(const struct weight *w, struct range tiles)
 {
     int64_t n_fragments =
-        range_size(tiles) * tile_data_bytes(w->type, w->n_columns) / FRAGMENT_BYTES;
-    const struct weight_format *f = weight_format(w->type);
+        range_size(tiles) * tile_data_bytes(w->format, w->n_columns) / FRAGMENT_BYTES;
+    const struct weight_code *f = weight_code(w->format.type);
     uint32_t zero_word = (uint32_t)f->zero_point * (UINT32_MAX / ((1U << f->bits) - 1));
-    int32_t group_fragments = TILE_ROWS * f->group_columns * f->bits / 8 / FRAGMENT_BYTES;
+    int32_t group_fragments = TILE_ROWS * w->format.group_columns * f->bits / 8 / FRAGMENT_BYTES;
     return (struct launch){
         .kernel = KERNEL_reorder_tiles,
         .grid = {(uint32_t)ceil_div(n_fragments, ROW_THREADS / WARP), 1, 1},

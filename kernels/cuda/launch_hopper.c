@@ -13,7 +13,7 @@ static int32_t kernel_of(enum linear_kernel kernel, enum dtype type)
 static int32_t stage_bytes(enum dtype type, int32_t n_panels, int32_t n_tokens)
 {
     int32_t n_slabs = HOPPER_STAGE_GROUPS(n_tokens, dtype_takes_int8(type)) *
-                      dtype_bytes(weight_format(type)->input_type);
+                      dtype_bytes(weight_code(type)->input_type);
     return (int32_t)round_up((int64_t)n_slabs * slab_shared_bytes(type, 2 * n_panels, n_tokens),
                              SWIZZLE_BYTES);
 }
@@ -26,10 +26,11 @@ struct launch launch_hopper(struct linear_args a, struct linear_variant v, int32
     int32_t ring_at = hopper_notes_bytes(max_i32(a.n_experts, 1)) + SWIZZLE_BYTES; /* at most */
     a.block_panels = min_i32(v.size, n_panels);
     a.n_row_blocks = (int32_t)ceil_div(n_panels, a.block_panels);
-    a.stage_bytes = stage_bytes(w->type, a.block_panels, wgmma_kernel_tokens(v.kernel, w->type));
+    a.stage_bytes =
+        stage_bytes(w->format.type, a.block_panels, wgmma_kernel_tokens(v.kernel, w->format.type));
     a.n_stages = min_i32((chip->shared_bytes - ring_at) / a.stage_bytes, HOPPER_STAGES);
     assert(a.n_stages >= 2); /* a stage is released during the next one */
-    return (struct launch){kernel_of(v.kernel, w->type),
+    return (struct launch){kernel_of(v.kernel, w->format.type),
                            {(uint32_t)min_i64((int64_t)n_runs * a.n_row_blocks, chip->n_sms), 1, 1},
                            HOPPER_THREADS,
                            (uint32_t)(ring_at + a.n_stages * a.stage_bytes),

@@ -32,25 +32,28 @@ static int32_t count_runs(const struct product *p, int32_t size)
 
 static enum dtype input_of(enum dtype type)
 {
-    return weight_format(type)->input_type;
+    return weight_code(type)->input_type;
 }
 
 /* The codes of one tile's slab. */
 static int32_t slab_weight_bytes(enum dtype type)
 {
-    return (int32_t)tile_data_bytes(type, GROUP_COLUMNS) / dtype_bytes(input_of(type));
+    return (int32_t)tile_data_bytes(weight_format_of(type), GROUP_COLUMNS) /
+           dtype_bytes(input_of(type));
 }
 
 int32_t slab_shared_bytes(enum dtype type, int32_t n_tiles, int32_t n_tokens)
 {
-    int32_t tile = (int32_t)tile_bytes(type, GROUP_COLUMNS) / dtype_bytes(input_of(type));
+    int32_t tile =
+        (int32_t)tile_bytes(weight_format_of(type), GROUP_COLUMNS) / dtype_bytes(input_of(type));
     return n_tiles * tile + n_tokens * (SLAB_ROW_BYTES + (dtype_takes_int8(type) ? 4 : 0));
 }
 
 static int32_t kernel_of_weight(enum linear_kernel kernel, const struct weight *w)
 {
-    assert(cuda_format_index(w->type) >= 0);
-    return KERNEL_linear_few_bf16 + (int32_t)kernel * N_CUDA_FORMATS + cuda_format_index(w->type);
+    assert(cuda_format_index(w->format.type) >= 0);
+    return KERNEL_linear_few_bf16 + (int32_t)kernel * N_CUDA_FORMATS +
+           cuda_format_index(w->format.type);
 }
 
 static int32_t ring_bytes(struct linear_block b, enum dtype type, int32_t n_stages)
@@ -89,12 +92,13 @@ static struct linear_variant choose_variant(const struct product *p, const struc
     int32_t n_rows = max_i32(p->n_tokens * p->n_chosen, 1), n_used = min_i32(p->n_experts, n_rows);
     int32_t n_tokens = (int32_t)min_i64(p->n_tokens, 2 * ceil_div(n_rows, n_used));
     int64_t n_used_rows = (int64_t)n_used * w->n_tiles * TILE_ROWS;
-    struct linear_variant v = tuning_linear(chip, w->type, n_used_rows, w->n_columns, n_tokens);
+    struct linear_variant v =
+        tuning_linear(chip, w->format.type, n_used_rows, w->n_columns, n_tokens);
     if (v.kernel == LINEAR_few && p->n_tokens > FEW_TOKENS)
         v = chip->features & FEATURE_WGMMA
-                ? tuning_estimate_wgmma(chip, w->type, n_used_rows, n_tokens)
+                ? tuning_estimate_wgmma(chip, w->format.type, n_used_rows, n_tokens)
                 : (struct linear_variant){LINEAR_128x32, 6};
-    while (!linear_variant_fits(v, w->type, chip)) {
+    while (!linear_variant_fits(v, w->format.type, chip)) {
         if (is_wgmma_kernel(v.kernel))
             v = (struct linear_variant){LINEAR_wgmma128, min_i32(v.size, HOPPER_PANELS)};
         else if (v.kernel == LINEAR_few)
@@ -111,7 +115,7 @@ static struct linear_variant choose_variant(const struct product *p, const struc
  * together after the slabs, and so do its squares. */
 static int64_t place_input(struct linear_args *a, struct dev_ptr at, bool by_rows)
 {
-    enum dtype input = input_of(a->op.w.type);
+    enum dtype input = input_of(a->op.w.format.type);
     bool has_squares = linear_norms_late(&a->op);
     int32_t n_groups = tile_groups(a->op.w.n_columns), n_tokens = a->token_stride;
     a->slab_bytes =
@@ -135,7 +139,8 @@ static int64_t make_args(struct linear_args *a, const struct product *p, bool ha
     int32_t n_rows = p->n_tokens * p->n_chosen;
     *a = (struct linear_args){.rows = rows_of(p->op, space),
                               .op = *p->linear,
-                              .n_slabs = tile_groups(w->n_columns) * dtype_bytes(input_of(w->type)),
+                              .n_slabs =
+                                  tile_groups(w->n_columns) * dtype_bytes(input_of(w->format.type)),
                               .n_chunks = (int32_t)ceil_div(w->n_columns, CHUNK_COLUMNS),
                               .token_stride = n_rows,
                               .counters = space->counters,
@@ -172,8 +177,8 @@ bool linear_needs(struct launch_needs *needs, const struct op *op, const struct 
 {
     struct product whole = product_of(op, largest), few = whole;
     const struct linear *l = whole.linear;
-    if (cuda_format_index(l->w.type) < 0)
-        return error_input(err, "CUDA has no kernels for %s weights", dtype_name(l->w.type));
+    if (cuda_format_index(l->w.format.type) < 0)
+        return error_input(err, "CUDA has no kernels for %s weights", dtype_name(l->w.format.type));
     if (!is_aligned(l->in) || !is_aligned(l->out))
         return error_runtime(err, "a linear's rows must be aligned to %d bytes", PIECE_BYTES);
     few.n_tokens = min_i32(whole.n_tokens, FEW_TOKENS);
@@ -195,7 +200,7 @@ static struct launch launch_few(const struct product *p, int32_t n_warps,
     struct linear_args *a = &launch.args.linear;
     make_args(a, p, true, space);
     int32_t n_halves = then_is_gated(p->linear->then) ? 2 : 1, n_tiles = w->n_tiles / n_halves;
-    int32_t n_slabs = slabs_in_chunk(input_of(w->type));
+    int32_t n_slabs = slabs_in_chunk(input_of(w->format.type));
     while (n_warps > 1 &&
            ceil_div(n_tiles, n_warps) * n_halves * a->n_chunks * p->n_chosen < space->chip.n_sms)
         n_warps /= 2;
@@ -208,14 +213,14 @@ static struct launch launch_few(const struct product *p, int32_t n_warps,
     launch.grid[1] = (uint32_t)n_halves;
     launch.grid[2] = (uint32_t)count_runs(p, FEW_TOKENS);
     launch.n_threads = (uint32_t)(n_warps * WARP);
-    a->note_at = n_slabs * slab_shared_bytes(w->type, n_warps, a->token_room);
+    a->note_at = n_slabs * slab_shared_bytes(w->format.type, n_warps, a->token_room);
     launch.shared_bytes = (uint32_t)(a->note_at + RUN_NOTE_BYTES);
     return launch;
 }
 
 static struct launch launch_prepare(const struct product *p, const struct launch_space *space)
 {
-    enum dtype input = input_of(p->linear->w.type);
+    enum dtype input = input_of(p->linear->w.format.type);
     struct launch launch = {.kernel = input == DTYPE_INT8  ? KERNEL_linear_prepare_int8
                                       : input == DTYPE_F16 ? KERNEL_linear_prepare_f16
                                                            : KERNEL_linear_prepare_bf16,
@@ -236,12 +241,12 @@ static struct launch launch_many(const struct product *p, struct linear_variant 
     const struct weight *w = &p->linear->w;
     struct linear_block b = linear_kernel_block(v.kernel);
     a.n_stages = v.size;
-    a.note_at = note_offset(b, w->type, v.size);
+    a.note_at = note_offset(b, w->format.type, v.size);
     return (struct launch){kernel_of_weight(v.kernel, w),
                            {(uint32_t)count_runs(p, block_tokens(b)),
                             (uint32_t)ceil_div((w->n_tiles + 1) / 2, b.n_panels), 1},
                            (uint32_t)(block_warps(b) * WARP),
-                           (uint32_t)many_shared_bytes(b, w->type, v.size),
+                           (uint32_t)many_shared_bytes(b, w->format.type, v.size),
                            {.linear = a}};
 }
 
@@ -266,7 +271,7 @@ int32_t launch_linear(struct launch out[MAX_OP_LAUNCHES], const struct op *op,
     out[0] = launch_prepare(&p, space);
     int32_t n_before = p.linear->follows_gather ? 0 : 1;
     if (is_wgmma_kernel(v.kernel)) {
-        int32_t n_runs = count_runs(&p, wgmma_kernel_tokens(v.kernel, p.linear->w.type));
+        int32_t n_runs = count_runs(&p, wgmma_kernel_tokens(v.kernel, p.linear->w.format.type));
         out[n_before] = launch_hopper(out[0].args.linear, v, n_runs, &space->chip);
     } else {
         out[n_before] = launch_many(&p, v, out[0].args.linear);

@@ -241,7 +241,8 @@ DEVICE void finish_rows(const linear_args &a, const few_block &b)
             if (a.op.then == THEN_ADD)
                 return fmaf(row_gate(a.op, r), whole(sum, r), other);
             float up = gridDim.y > 1 ? whole(other, r + b.n_output_tiles * TILE_ROWS) : 0;
-            return a.op.then == THEN_STORE ? whole(sum, r) : activate(a.op.then, whole(sum, r), up);
+            return a.op.then == THEN_STORE ? whole(sum, r)
+                                           : activate(a.op.then, whole(sum, r), up, a.op.limit);
         };
         float4 s = sums[0][i], other = sums[1][i];
         if (finished_token(i) < b.run.n_rows)

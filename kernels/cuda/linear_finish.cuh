@@ -68,7 +68,7 @@ DEVICE void finish_panel(const linear_args &a, float (&totals)[2][N_RUNS][4], in
         });
     } else if (a.op.then != THEN_STORE) {
         auto activated = [&](float &sum, float up, int32_t, int32_t) {
-            sum = activate(a.op.then, sum, up);
+            sum = activate(a.op.then, sum, up, a.op.limit);
         };
         for_each_sum(0, activated);
         if (!then_is_gated(a.op.then))

@@ -52,8 +52,8 @@ DEVICE void finish_gated(const linear_args &a, float (&sums)[2][N_RUNS][4], int3
     UNROLL
     for (int32_t n = 0; n < 4 * N_RUNS; n++) {
         float shrink = a.x_squares.addr ? notes.shrinks[token + token_of(n)] : 1;
-        gates[n] = sums[0][n / 4][n % 4] * shrink;
-        ups[n] = sums[1][n / 4][n % 4] * shrink;
+        gates[n] = activation_input(a.op.then, sums[0][n / 4][n % 4] * shrink, a.op.limit);
+        ups[n] = activation_up(a.op.then, sums[1][n / 4][n % 4] * shrink, a.op.limit);
         divisors[n] = activation_divisor(a.op.then, gates[n]);
     }
     pin(divisors);

@@ -46,10 +46,10 @@ static int64_t cuda_taken_bytes(const struct backend *b)
     return ((const struct cuda *)b)->taken_bytes;
 }
 
-static bool cuda_has_kernels(const struct backend *b, enum dtype type)
+static bool cuda_has_kernels(const struct backend *b, struct weight_format format)
 {
     (void)b;
-    return cuda_format_index(type) >= 0;
+    return weight_format_is_own(format) && cuda_format_index(format.type) >= 0;
 }
 
 static bool cuda_alloc(struct backend *b, struct dev_ptr *out, int64_t bytes, struct error *err)
@@ -138,14 +138,14 @@ static bool load_piece(struct cuda *cuda, const struct weight *w, struct range t
                        struct tile_reader reader, struct error *err)
 {
     struct queue *q = &cuda->queue;
-    size_t data_bytes = (size_t)(range_size(tiles) * tile_data_bytes(w->type, w->n_columns));
-    size_t scale_bytes = (size_t)(range_size(tiles) * tile_scale_bytes(w->type, w->n_columns));
+    size_t data_bytes = (size_t)(range_size(tiles) * tile_data_bytes(w->format, w->n_columns));
+    size_t scale_bytes = (size_t)(range_size(tiles) * tile_scale_bytes(w->format, w->n_columns));
     struct pinned *staging = NULL;
     if (!take_staging(&staging, cuda, err))
         return false;
     char *data = staging->bytes, *scales = data + data_bytes;
     struct launch reorder = launch_reorder(w, tiles);
-    return reader.read((struct tile_run){data, scales, w->type, w->n_columns},
+    return reader.read((struct tile_run){data, scales, w->format, w->n_columns},
                        (struct range){tiles.begin - first, tiles.end - first}, reader.context,
                        err) &&
            queue_upload(q, weight_tile(w, tiles.begin), data, data_bytes, err) &&
@@ -157,7 +157,7 @@ static bool load_piece(struct cuda *cuda, const struct weight *w, struct range t
 static bool cuda_load(struct backend *b, const struct weight *w, struct range tiles,
                       struct tile_reader reader, struct error *err)
 {
-    int32_t n_at_once = (int32_t)(STAGING_BYTES / tile_bytes(w->type, w->n_columns));
+    int32_t n_at_once = (int32_t)(STAGING_BYTES / tile_bytes(w->format, w->n_columns));
     if (n_at_once == 0)
         return error_input(err, "a matrix of %d columns is too wide for the CUDA back end",
                            w->n_columns);

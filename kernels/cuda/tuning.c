@@ -64,7 +64,7 @@ enum { L2_BYTES_A_CYCLE = 48, DRAM_BYTES_A_CYCLE = 13 }; /* for each SM */
 
 static float group_bytes(enum dtype type, int64_t n_rows)
 {
-    return (float)n_rows * (float)tile_bytes(type, GROUP_COLUMNS) / TILE_ROWS;
+    return (float)n_rows * (float)tile_bytes(weight_format_of(type), GROUP_COLUMNS) / TILE_ROWS;
 }
 
 /* 16-bit products take 2 cycles a token, unless their latency is more. Integers take 1.5 to scale,
@@ -72,8 +72,8 @@ static float group_bytes(enum dtype type, int64_t n_rows)
 static struct tile_cycles estimate_tile(struct linear_variant v, enum dtype type, int32_t n_tokens)
 {
     int32_t tile_tokens = wgmma_kernel_tokens(v.kernel, type), n_warpgroups = (v.size + 1) / 2;
-    int32_t input_bytes = min_i32(tile_tokens, n_tokens) * GROUP_COLUMNS *
-                          dtype_bytes(weight_format(type)->input_type);
+    int32_t input_bytes =
+        min_i32(tile_tokens, n_tokens) * GROUP_COLUMNS * dtype_bytes(weight_code(type)->input_type);
     int32_t multiplying = dtype_takes_int8(type)
                               ? n_warpgroups * (3 * tile_tokens / 2 + 40) + (n_warpgroups == 1) * 80
                               : max_i32(n_warpgroups * 2 * tile_tokens, 160);
@@ -134,7 +134,7 @@ struct linear_variant tuning_linear(const struct chip *chip, enum dtype type, in
     const struct linear_tuning *best = t->linears;
     float least = INFINITY, like_rows = (float)n_rows * (float)t->n_sms / (float)chip->n_sms;
     for (const struct linear_tuning *l = t->linears; l < t->linears + t->n_linears; l++) {
-        if (weight_format(l->type)->bits != weight_format(type)->bits)
+        if (weight_code(l->type)->bits != weight_code(type)->bits)
             continue;
         float distance = times_apart((float)l->n_rows, like_rows) *
                          times_apart((float)l->n_columns, (float)n_columns);

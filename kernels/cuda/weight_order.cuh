@@ -35,13 +35,13 @@ DEVICE float weight_at(const embed_args &a, int32_t row, int32_t column)
 {
     const weight &w = a.op.w;
     int32_t tile = row / TILE_ROWS, g = row % 8, is_lower = row % TILE_ROWS / 8;
-    int32_t byte = column * dtype_bytes(w.type), word = byte / WORD_BYTES;
+    int32_t byte = column * dtype_bytes(w.format.type), word = byte / WORD_BYTES;
     const uint8_t *stored = global<uint8_t>(dev_ptr_at(w.data, tile * a.data_bytes)) +
                             word / 8 * FRAGMENT_BYTES + (g * 4 + word % 4) * PIECE_BYTES +
                             (word % 8 / 4 * 2 + is_lower) * WORD_BYTES + byte % WORD_BYTES;
-    if (w.type != DTYPE_INT8) {
+    if (w.format.type != DTYPE_INT8) {
         uint16_t half = *reinterpret_cast<const uint16_t *>(stored);
-        return w.type == DTYPE_BF16 ? bf16_to_f32(half) : widen_f16(half);
+        return w.format.type == DTYPE_BF16 ? bf16_to_f32(half) : widen_f16(half);
     }
     const uint16_t *scales = global<uint16_t>(dev_ptr_at(w.scales, tile * a.scale_bytes));
     return static_cast<int8_t>(*stored) *

@@ -24,10 +24,10 @@ static bool read_random_tiles(struct tile_run out, struct range tiles, void *con
                               struct error *err)
 {
     (void)context, (void)err;
-    const struct weight_format *f = weight_format(out.type);
-    fill_randomly(out.data, range_size(tiles) * tile_data_bytes(out.type, out.n_columns),
+    const struct weight_code *f = weight_code(out.format.type);
+    fill_randomly(out.data, range_size(tiles) * tile_data_bytes(out.format, out.n_columns),
                   f->random_codes);
-    fill_randomly(out.scales, range_size(tiles) * tile_scale_bytes(out.type, out.n_columns),
+    fill_randomly(out.scales, range_size(tiles) * tile_scale_bytes(out.format, out.n_columns),
                   f->random_scales);
     return true;
 }
@@ -72,7 +72,7 @@ static bool compare(bool *agrees, struct cuda *cuda, struct tensor in, enum dtyp
     struct backend *b = &cuda->backend;
     struct linear linear = {.in = in};
     char plain[RESULT_BYTES], wgmma[RESULT_BYTES];
-    if (!backend_alloc_weight(b, &linear.w, type, N_TILES, N_COLUMNS, err) ||
+    if (!backend_alloc_weight(b, &linear.w, weight_format_of(type), N_TILES, N_COLUMNS, err) ||
         !b->load(b, &linear.w, (struct range){0, N_TILES}, (struct tile_reader){read_random_tiles},
                  err) ||
         !multiply(plain, cuda, linear, (struct linear_variant){LINEAR_64x16, 2}, err) ||

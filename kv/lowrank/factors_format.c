@@ -63,7 +63,7 @@ bool kv_factors_sample(float *out, struct source *source, const struct model_con
         largest = fmaxf(largest, fabsf(out[i]));
     /* The last term is for scales that are subnormal in f16. */
     out[config->dim] =
-        largest / weight_format(source_tensor_type(source, &tensor))->precision + 0x1p-18F;
+        largest / weight_code(source_tensor_type(source, &tensor).type)->precision + 0x1p-18F;
     return true;
 }
 

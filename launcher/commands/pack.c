@@ -47,7 +47,7 @@ static bool lacks_dit_flags(const struct options *o, struct error *err)
 static enum dtype quantization_of(const struct options *o)
 {
     for (enum dtype type = 0; type < N_DTYPES; type++)
-        if (dtype_can_quantize(type) && weight_format(type)->bits == o->bits)
+        if (dtype_can_quantize(type) && weight_code(type)->bits == o->bits)
             return type;
     return QUANTIZE_NONE;
 }
@@ -65,7 +65,7 @@ static bool pack_language_model(struct outcome *outcome, const struct options *o
     for (int32_t i = 0; ok && i < tensor_count(&m.config); i++) {
         struct tensor_spec tensor = tensor_at(&m.config, i);
         ok = tensor.n_columns == 0 ||
-             check_bits(tensor.name, source_tensor_type(m.source, &tensor), o->bits, err);
+             check_bits(tensor.name, source_tensor_type(m.source, &tensor).type, o->bits, err);
     }
     ok = ok && pack_write(&outcome->pack, o->out, m.source, &m.config, (int64_t)o->shard_mb << 20,
                           o->overwrite, err);

@@ -24,8 +24,8 @@ struct hardware hardware_when_busy(const struct hardware *h, int32_t n_busy, int
 /* A hardware file times a linear for each kind of input, and for int8 input with narrow codes. */
 static enum hardware_kernel kernel_of_weight(const struct weight *w)
 {
-    const struct weight_format *f = weight_format(w->type);
-    if (dtype_takes_int8(w->type))
+    const struct weight_code *f = weight_code(w->format.type);
+    if (dtype_takes_int8(w->format.type))
         return f->bits < 8 ? KERNEL_LINEAR_INT4 : KERNEL_LINEAR_INT8;
     return f->input_type == DTYPE_BF16 ? KERNEL_LINEAR_BF16 : KERNEL_LINEAR_F16;
 }

@@ -74,9 +74,9 @@ static struct dev_ptr take(struct trials *t, int64_t bytes)
 static struct weight take_weight(struct trials *t, enum dtype type, int32_t n_rows,
                                  int32_t n_columns)
 {
-    struct weight w = {type, n_rows / TILE_ROWS, n_columns};
-    w.data = take(t, w.n_tiles * tile_data_bytes(type, n_columns));
-    w.scales = take(t, w.n_tiles * tile_scale_bytes(type, n_columns));
+    struct weight w = {weight_format_of(type), n_rows / TILE_ROWS, n_columns};
+    w.data = take(t, w.n_tiles * tile_data_bytes(weight_format_of(type), n_columns));
+    w.scales = take(t, w.n_tiles * tile_scale_bytes(weight_format_of(type), n_columns));
     return w;
 }
 

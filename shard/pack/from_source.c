@@ -14,7 +14,7 @@ static struct pack_item describe(void *model, int32_t index)
 {
     const struct language_model *m = model;
     struct tensor_spec tensor = tensor_at(m->config, index);
-    struct pack_item item = {.matrix_type = source_tensor_type(m->source, &tensor),
+    struct pack_item item = {.matrix_type = source_tensor_type(m->source, &tensor).type,
                              .n_rows = tensor.n_rows,
                              .n_columns = tensor.n_columns};
     snprintf(item.name, sizeof item.name, "%s", tensor.name);

@@ -15,9 +15,10 @@
 void manifest_size_blobs(struct pack_tensor *t)
 {
     int64_t n_tiles = t->n_columns > 0 ? ceil_div(t->n_rows, TILE_ROWS) : 0;
-    t->data.bytes = t->n_columns > 0 ? n_tiles * tile_data_bytes(t->type, t->n_columns)
-                                     : (int64_t)t->n_rows * dtype_bytes(t->type);
-    t->scales.bytes = n_tiles * tile_scale_bytes(t->type, t->n_columns);
+    t->data.bytes = t->n_columns > 0
+                        ? n_tiles * tile_data_bytes(weight_format_of(t->type), t->n_columns)
+                        : (int64_t)t->n_rows * dtype_bytes(t->type);
+    t->scales.bytes = n_tiles * tile_scale_bytes(weight_format_of(t->type), t->n_columns);
     t->digests.bytes = n_tiles * (int64_t)sizeof(struct digest);
 }
 
@@ -126,9 +127,9 @@ static bool parse_matrix(struct pack_tensor *t, const json_t *json, struct error
 static bool parse_quantized(struct pack_tensor *t, const char *encoding, int32_t version,
                             const json_t *json, struct error *err)
 {
-    const struct weight_format *found = NULL;
+    const struct weight_code *found = NULL;
     for (enum dtype type = 0; type < N_DTYPES; type++) {
-        const struct weight_format *f = &weight_formats[type];
+        const struct weight_code *f = &weight_codes[type];
         if (dtype_is_quantized(type) && f->pack_version <= version &&
             strcmp(f->pack_encoding, encoding) == 0 &&
             (!found || json_number_value(json_member(json, "bits")) == f->bits)) {

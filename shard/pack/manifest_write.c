@@ -24,7 +24,7 @@ static void set_blob(json_t *json, const char *key, struct blob blob)
 
 static json_t *format_matrix(const struct pack_tensor *t)
 {
-    const struct weight_format *f = weight_format(t->type);
+    const struct weight_code *f = weight_code(t->type);
     json_t *json = dtype_is_quantized(t->type)
                        ? json_pack("{s:s, s:i}", "encoding", f->pack_encoding, "bits", f->bits)
                        : json_pack("{s:s, s:s}", "encoding", f->pack_encoding, "dtype", f->name);

@@ -57,7 +57,7 @@ static bool match_types(struct pack *pack, const struct model_config *config, st
 {
     pack->matrix_type = pack->tensors[tensor_of(config, ROLE_Q, 0).index]->type;
     const struct pack_tensor *embedding = pack->tensors[0];
-    if (weight_format(embedding->type)->vocabulary_type != embedding->type)
+    if (weight_code(embedding->type)->vocabulary_type != embedding->type)
         return error_input(err, "%s is %s, which an embedding cannot be", embedding->name,
                            dtype_name(embedding->type));
     for (int32_t i = 0; i < tensor_count(config); i++) {
@@ -164,14 +164,15 @@ int32_t pack_tile_count(const struct pack_tensor *tensor)
 
 int32_t pack_tiles_per_read(const struct pack_tensor *tensor)
 {
-    return (int32_t)ceil_div(READ_BYTES, tile_data_bytes(tensor->type, tensor->n_columns));
+    return (int32_t)ceil_div(READ_BYTES,
+                             tile_data_bytes(weight_format_of(tensor->type), tensor->n_columns));
 }
 
 struct digest pack_tile_digest(const struct pack_tensor *tensor, const void *data,
                                const void *scales, int32_t i)
 {
-    int64_t data_bytes = tile_data_bytes(tensor->type, tensor->n_columns);
-    int64_t scale_bytes = tile_scale_bytes(tensor->type, tensor->n_columns);
+    int64_t data_bytes = tile_data_bytes(weight_format_of(tensor->type), tensor->n_columns);
+    int64_t scale_bytes = tile_scale_bytes(weight_format_of(tensor->type), tensor->n_columns);
     struct sha256 hash = {0};
     sha256_add(&hash, (const char *)data + i * data_bytes, (size_t)data_bytes);
     if (scale_bytes > 0)
@@ -199,7 +200,7 @@ static bool read_piece(int32_t index, void *context, struct error *err)
 {
     const struct matrix_read *r = context;
     const struct pack_tensor *t = r->tensor;
-    int64_t data_bytes = tile_data_bytes(t->type, t->n_columns);
+    int64_t data_bytes = tile_data_bytes(weight_format_of(t->type), t->n_columns);
     int64_t data_offset = t->data.offset + r->tiles.begin * data_bytes;
     int32_t step = tiles_per_piece(t), first = index * step;
     int32_t end = min_i32(first + step, range_size(r->tiles));
@@ -219,7 +220,7 @@ static bool read_piece(int32_t index, void *context, struct error *err)
 static bool read_matrix(void *data, void *scales, struct pack *pack, const struct pack_tensor *t,
                         struct range tiles, bool check, struct error *err)
 {
-    int64_t scale_bytes = tile_scale_bytes(t->type, t->n_columns);
+    int64_t scale_bytes = tile_scale_bytes(weight_format_of(t->type), t->n_columns);
     int32_t n_tiles = range_size(tiles);
     struct matrix_read read = {data, scales, &pack->view, t, tiles};
     return (!check || load_table(&read.digests, pack, t, err)) &&

@@ -109,8 +109,9 @@ static bool quantise_tiles(struct tile_run out, struct magnitudes *sizes, struct
 {
     int32_t n_columns = tile_groups(tensor->n_columns) * GROUP_COLUMNS;
     int32_t step = min_i32(pack_tiles_per_read(tensor), range_size(tiles));
-    struct tile_run stored = tile_run_open(tensor->type, n_columns, step);
-    char *rows = memory_zeroed(1, (size_t)tile_data_bytes(tensor->type, n_columns));
+    struct tile_run stored = tile_run_open(weight_format_of(tensor->type), n_columns, step);
+    char *rows =
+        memory_zeroed(1, (size_t)tile_data_bytes(weight_format_of(tensor->type), n_columns));
     bool ok = true;
     for (int32_t i = 0; ok && i < range_size(tiles); i++) {
         int32_t tile = tiles.begin + i;
@@ -132,7 +133,7 @@ static bool quantise_tiles(struct tile_run out, struct magnitudes *sizes, struct
 bool pack_share_read(struct tile_run out, struct magnitudes *sizes, struct pack_share *share,
                      struct pack *pack, struct share_run run, struct error *err)
 {
-    return out.type == run.tensor->type
+    return out.format.type == run.tensor->type
                ? read_stored(out, share, pack, run.tensor, run.tiles, err)
                : quantise_tiles(out, sizes, share, pack, run.tensor, run.tiles, err);
 }

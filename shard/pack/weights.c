@@ -25,11 +25,12 @@ static bool read_tiles(struct tile_run out, struct magnitudes *sizes, struct wei
     return pack_share_read(out, sizes, &w->share, w->pack, run, err);
 }
 
-static enum dtype type_of(const struct weights *weights, const struct tensor_spec *tensor)
+static struct weight_format type_of(const struct weights *weights, const struct tensor_spec *tensor)
 {
     const struct pack_weights *w = (const struct pack_weights *)weights;
-    return w->is_as_stored ? entry_of(w, tensor)->type
-                           : role_type(tensor->role, weights->matrix_type, weights->half_type);
+    return weight_format_of(
+        w->is_as_stored ? entry_of(w, tensor)->type
+                        : role_type(tensor->role, weights->matrix_type, weights->half_type));
 }
 
 static bool read_vector(void *out, enum dtype *type, struct weights *weights,
@@ -38,7 +39,7 @@ static bool read_vector(void *out, enum dtype *type, struct weights *weights,
     struct pack_weights *w = (struct pack_weights *)weights;
     struct share_run run = {entry_of(w, tensor), tensor_tiles(tensor)};
     *type = run.tensor->type;
-    return pack_share_read((struct tile_run){out, .type = *type}, NULL, &w->share, w->pack, run,
+    return pack_share_read((struct tile_run){out, .format = {*type}}, NULL, &w->share, w->pack, run,
                            err);
 }
 
@@ -87,7 +88,7 @@ bool pack_weights_open(struct weights **out, struct pack *pack, const struct mod
     *out = &w->weights;
     for (int32_t i = 0; !w->is_as_stored && i < tensor_count(config); i++) {
         struct tensor_spec tensor = tensor_at(config, i);
-        enum dtype stored = pack->tensors[i]->type, wanted = type_of(*out, &tensor);
+        enum dtype stored = pack->tensors[i]->type, wanted = type_of(*out, &tensor).type;
         if (dtype_is_quantized(stored) && stored != wanted)
             return error_input(
                 err,

@@ -111,8 +111,8 @@ static bool start_tensor(struct writer *w, struct pack_tensor *tensor, int64_t s
 /* Data streams through; scales and digests wait in memory for their turn in the file. */
 static bool write_matrix(struct writer *w, struct pack_tensor *t, int32_t index, struct error *err)
 {
-    int64_t data_bytes = tile_data_bytes(t->type, t->n_columns);
-    int64_t scale_bytes = tile_scale_bytes(t->type, t->n_columns);
+    int64_t data_bytes = tile_data_bytes(weight_format_of(t->type), t->n_columns);
+    int64_t scale_bytes = tile_scale_bytes(weight_format_of(t->type), t->n_columns);
     int32_t n_tiles = pack_tile_count(t), step = min_i32(pack_tiles_per_read(t), n_tiles);
     char *data = memory_zeroed((size_t)step, (size_t)data_bytes);
     char *scales = memory_zeroed((size_t)t->scales.bytes + 1, 1);
@@ -121,8 +121,9 @@ static bool write_matrix(struct writer *w, struct pack_tensor *t, int32_t index,
     for (int32_t first = 0; ok && first < n_tiles; first += step) {
         struct range tiles = {first, min_i32(first + step, n_tiles)};
         char *run_scales = scales + first * scale_bytes;
-        ok = w->content->read_tiles((struct tile_run){data, run_scales, t->type, t->n_columns},
-                                    w->content->model, index, tiles, err) &&
+        ok = w->content->read_tiles(
+                 (struct tile_run){data, run_scales, weight_format_of(t->type), t->n_columns},
+                 w->content->model, index, tiles, err) &&
              output_add(&w->output, data, range_size(tiles) * data_bytes, err);
         for (int32_t i = 0; ok && i < range_size(tiles); i++)
             digests[first + i] = pack_tile_digest(t, data, run_scales, i);
@@ -169,7 +170,7 @@ static int64_t content_bytes(const struct pack_content *content)
     int64_t bytes = 0;
     for (int32_t i = 0; i < content->n_tensors; i++) {
         struct pack_item item = content->describe(content->model, i);
-        bytes += tiling_held_bytes(item.matrix_type, item.n_rows, item.n_columns);
+        bytes += tiling_held_bytes(weight_format_of(item.matrix_type), item.n_rows, item.n_columns);
     }
     return bytes;
 }

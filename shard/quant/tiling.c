@@ -65,7 +65,7 @@ static inline void interleave(char *restrict out, const char *restrict rows, int
 /* The type that limits the range of a format: that of its scales, if it has any. */
 static enum dtype range_type(enum dtype type)
 {
-    return dtype_is_quantized(type) ? weight_format(type)->scale_type : type;
+    return dtype_is_quantized(type) ? weight_format_of(type).scale_type : type;
 }
 
 static bool refuse_value(float magnitude, int32_t row, enum dtype type, struct error *err)
@@ -92,14 +92,14 @@ static bool convert_group(struct tile_run out, struct group_rows *in, const stru
         in->rows[i] = group_values(&spare[i], rows, first + i, group);
         in->largest[i] = largest_magnitude(in->rows[i], rows->type);
         if (!isfinite(in->largest[i]))
-            return refuse_value(in->largest[i], first_in_matrix + i, out.type, err);
+            return refuse_value(in->largest[i], first_in_matrix + i, out.format.type, err);
     }
-    const struct weight_format *format = weight_format(out.type);
+    const struct weight_code *code = weight_code(out.format.type);
     uint16_t codes[TILE_ROWS * GROUP_COLUMNS];
-    int32_t refused = format->encode(codes, out.scales, in);
+    int32_t refused = code->encode(codes, out.scales, in);
     if (refused >= 0)
-        return refuse_value(in->largest[refused], first_in_matrix + refused, out.type, err);
-    interleave(out.data, (const char *)codes, HALF_WORDS * format->bits / 16);
+        return refuse_value(in->largest[refused], first_in_matrix + refused, out.format.type, err);
+    interleave(out.data, (const char *)codes, HALF_WORDS * code->bits / 16);
     return true;
 }
 
@@ -132,6 +132,7 @@ static void widen_sizes(struct magnitudes *sizes, const struct row_magnitudes *e
 bool tiling_convert(struct tile_run out, struct magnitudes *sizes, struct row_block rows,
                     struct error *err)
 {
+    assert(weight_format_is_own(out.format));
     struct row_magnitudes seen = {0};
     for (int32_t i = 0; i < TILE_ROWS; i++)
         seen.below_least[i] = INT32_MAX;
@@ -144,7 +145,8 @@ bool tiling_convert(struct tile_run out, struct magnitudes *sizes, struct row_bl
             note_maxima(&seen, in.largest);
             out = tile_run_skip(out, 1);
         }
-    widen_sizes(sizes, &seen, out.type != rows.type && range_type(out.type) == DTYPE_F16);
+    widen_sizes(sizes, &seen,
+                out.format.type != rows.type && range_type(out.format.type) == DTYPE_F16);
     return true;
 }
 
@@ -157,9 +159,9 @@ void tiling_to_rows(void *rows, const void *tile, int32_t n_columns)
                    (const char *)tile + word * LINE_BYTES + row * WORD_BYTES, WORD_BYTES);
 }
 
-int64_t tiling_held_bytes(enum dtype type, int32_t n_rows, int32_t n_columns)
+int64_t tiling_held_bytes(struct weight_format format, int32_t n_rows, int32_t n_columns)
 {
     if (n_columns == 0)
         return n_rows * (int64_t)sizeof(float);
-    return ceil_div(n_rows, TILE_ROWS) * tile_bytes(type, n_columns);
+    return ceil_div(n_rows, TILE_ROWS) * tile_bytes(format, n_columns);
 }

@@ -34,6 +34,6 @@ MUST_CHECK bool tiling_convert(struct tile_run out, struct magnitudes *sizes, st
 void tiling_to_rows(void *rows, const void *tile, int32_t n_columns);
 
 /* The bytes in memory of a matrix's tiles and scales, or of a vector (0 columns) as f32. */
-int64_t tiling_held_bytes(enum dtype type, int32_t n_rows, int32_t n_columns);
+int64_t tiling_held_bytes(struct weight_format format, int32_t n_rows, int32_t n_columns);
 
 #endif

@@ -35,11 +35,11 @@ static const char *holder_of(enum dtype type)
 static bool measure(struct magnitudes *sizes, struct weights *weights,
                     const struct tensor_spec *tensor, float enough, struct error *err)
 {
-    enum dtype type = weights_type_of(weights, tensor);
-    int64_t data_bytes = tile_data_bytes(type, tensor->n_columns);
+    struct weight_format format = weights_type_of(weights, tensor);
+    int64_t data_bytes = tile_data_bytes(format, tensor->n_columns);
     int32_t end = tensor_tiles(tensor).end;
     int32_t step = (int32_t)min_i64(ceil_div(READ_BYTES, data_bytes), end);
-    struct tile_run out = tile_run_open(type, tensor->n_columns, step);
+    struct tile_run out = tile_run_open(format, tensor->n_columns, step);
     bool ok = true;
     for (int32_t tile = 0; ok && sizes->largest < enough && tile < end; tile += step)
         ok = weights->ops->read_tiles(out, sizes, weights, tensor,
@@ -62,7 +62,7 @@ static bool search_matrix(struct weights *weights, const struct tensor_spec *ten
     }
     if (!is_small(sizes))
         return true;
-    enum dtype type = weights_type_of(weights, tensor);
+    enum dtype type = weights_type_of(weights, tensor).type;
     error_fill(err, ERROR_INPUT, "%s: %s: its weights are at most %g in size, and underflow %s%s",
                weights->model_name, tensor->name, (double)sizes.largest, holder_of(type),
                dtype_name(type));
@@ -80,7 +80,7 @@ static bool search_layer(struct weights *weights, const struct tensor_spec *larg
         if (tensor.n_columns > 0 && !measure(&sizes, weights, &tensor, INFINITY, err))
             return false;
         if (sizes.least_at_risk > 0 && sizes.least_at_risk < SMALL_GROUP) {
-            enum dtype type = weights_type_of(weights, &tensor);
+            enum dtype type = weights_type_of(weights, &tensor).type;
             error_fill(err, ERROR_INPUT,
                        "%s: %s has weights of size %g, which underflow %s%s, and %s has some of "
                        "size %g to amplify the loss",

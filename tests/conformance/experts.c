@@ -43,13 +43,14 @@ static void complete(struct experts_case *c, struct arena *arena, enum dtype typ
         .then = c->then,
         .n_tokens = c->n_tokens,
         .n_out = n_out,
-        .w = matrix_make(arena, type, c->n_experts * tiles_an_expert(c), c->n_columns, false),
+        .w = matrix_make(arena, weight_format_of(type), c->n_experts * tiles_an_expert(c),
+                         c->n_columns, false),
         .in = arena_take(arena, (size_t)c->n_tokens * c->n_columns, sizeof(float)),
         .residual = arena_take(arena, (size_t)c->n_tokens * n_out, sizeof(float)),
         .norm = c->has_no_norm ? (struct norm_problem){.n = c->n_columns}
                                : norm_make(arena, NORM_RMS, c->n_columns, false)};
-    c->second =
-        matrix_make(arena, type, c->has_second ? c->n_experts * c->n_tiles : 0, n_out, false);
+    c->second = matrix_make(arena, weight_format_of(type),
+                            c->has_second ? c->n_experts * c->n_tiles : 0, n_out, false);
     c->logits = arena_take(arena, (size_t)c->n_tokens * c->n_experts, sizeof(float));
     for (int32_t i = 0; i < c->n_tokens * c->n_columns; i++)
         c->first.in[i] = random_bell(SEED_IN, 0, i);
@@ -189,7 +190,7 @@ void experts_cases(struct suite *suite)
     for (int32_t i = 0; i < N_DTYPES * COUNT_OF(cases); i++) {
         enum dtype type = i / COUNT_OF(cases);
         struct experts_case c = cases[i % COUNT_OF(cases)];
-        if (!weight_format_find(type) ||
+        if (!weight_codes[type].encode ||
             !suite_admits(suite, "experts/%s/%s=%d/chosen=%d-of-%d/tiles=%d/columns=%d/%s%s",
                           dtype_name(type), c.on_outputs ? "outputs" : "tokens", c.n_tokens,
                           c.n_chosen, c.n_experts, c.n_tiles, c.n_columns, then_name(c.then),

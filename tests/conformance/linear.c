@@ -91,7 +91,8 @@ static struct linear_problem make_problem(struct arena *arena, const struct line
                                    : ROWS_TOKENS,
         .n_tokens = c->n_tokens,
         .n_out = n_out,
-        .w = matrix_make(arena, type, c->n_tiles << then_is_gated(c->then), n, c->flags & BIAS),
+        .w = matrix_make(arena, weight_format_of(type), c->n_tiles << then_is_gated(c->then), n,
+                         c->flags & BIAS),
         .in = arena_take(arena, (size_t)c->n_tokens * n, sizeof(float)),
         .residual = arena_take(arena, (size_t)c->n_tokens * n_out, sizeof(float)),
         .gate = c->flags & GATE ? arena_take(arena, (size_t)n_out, sizeof(float)) : NULL,
@@ -209,7 +210,7 @@ void linear_cases(struct suite *suite)
     for (int32_t i = 0; i < N_DTYPES * COUNT_OF(cases); i++) {
         enum dtype type = i / COUNT_OF(cases);
         const struct linear_case *c = &cases[i % COUNT_OF(cases)];
-        if (!weight_format_find(type) ||
+        if (!weight_codes[type].encode ||
             !suite_admits(
                 suite, "linear/%s/%s=%d/tiles=%d/columns=%d/%s%s%s%s%s%s%s", dtype_name(type),
                 c->flags & OUTPUTS ? "outputs"

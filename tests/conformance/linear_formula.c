@@ -92,14 +92,14 @@ struct expected *linear_formula(struct arena *arena, const struct linear_problem
     struct expected *x = arena_take(arena, (size_t)n, sizeof *x);
     /* The activations are then rounded before the norm's factor is applied. */
     bool norms_late =
-        p->norm.gain && p->norm.kind == NORM_RMS && !p->norm.bias && p->w.type != DTYPE_F16;
+        p->norm.gain && p->norm.kind == NORM_RMS && !p->norm.bias && p->w.format.type != DTYPE_F16;
     for (int32_t token = 0; token < p->n_tokens; token++) {
         double shrink = norm_formula(x, &p->norm, p->in + token * n, n);
         scale(x, n, norms_late ? 1 / shrink : 1);
-        if (dtype_takes_int8(p->w.type))
+        if (dtype_takes_int8(p->w.format.type))
             quantize(x, n);
         else
-            narrow(x, n, weight_format(p->w.type)->input_type);
+            narrow(x, n, weight_code(p->w.format.type)->input_type);
         scale(x, n, norms_late ? shrink : 1);
         for (int32_t row = 0; row < p->n_out; row++)
             result[token * p->n_out + row] = finished(p, token, row, x);

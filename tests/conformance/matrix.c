@@ -1,85 +1,99 @@
 #include "tests/conformance/matrix.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "base/memory.h"
 #include "tests/conformance/suite.h"
 
 enum { SEED_VALUES = 10, SEED_SCALES, SEED_BIAS };
 
-static void store_number(uint8_t *at, enum dtype type, float x)
-{
-    uint16_t half = type == DTYPE_BF16 ? bf16_from_f32(x) : f16_from_f32(x);
-    uint8_t fp8 = fp8_from_f32(x);
-    assert(type == DTYPE_F32 || type == DTYPE_F16 || type == DTYPE_BF16 || type == DTYPE_FP8);
-    memcpy(at,
-           type == DTYPE_F32   ? (void *)&x
-           : type == DTYPE_FP8 ? (void *)&fp8
-                               : (void *)&half,
-           (size_t)dtype_bytes(type));
-}
-
 /* Any bytes that decode to numbers. One group in 8 has only the lowest code or only the highest,
- * which in an integer format overflow a 16-bit sum of products. Gives the codes' rms. */
-static float draw_codes(uint8_t *codes, const struct weight_format *f, int32_t row, int32_t group)
+ * which in an integer format overflow a 16-bit sum of products. Gives the sum of their squares. */
+static float draw_codes(uint8_t *codes, enum dtype type, int32_t row, int32_t group)
 {
-    for (uint64_t attempt = 0;; attempt++) {
-        uint64_t seed = random_bits(random_bits(SEED_VALUES + (attempt << 8), row), group);
-        bool is_extreme = attempt == 0 && (row + group) % 8 == 5;
-        for (int32_t i = 0; i < GROUP_COLUMNS * f->bits / 8; i++)
-            codes[i] = is_extreme ? (row % 16 < 8 ? 0xFF : 0) : (uint8_t)random_bits(seed, i);
-        float values[GROUP_COLUMNS], squares = 0;
-        f->decode(values, codes);
-        for (int32_t i = 0; i < GROUP_COLUMNS; i++)
-            squares += values[i] * values[i];
-        if (isfinite(squares) && squares > 0)
-            return sqrtf(squares / GROUP_COLUMNS);
+    const struct weight_code *code = weight_code(type);
+    bool is_extreme = (row + group) % 8 == 5;
+    uint8_t highest = type == DTYPE_FP4 ? 0x77 : 0xFF, lowest = type == DTYPE_FP4 ? 0xFF : 0;
+    uint64_t seed = random_bits(random_bits(SEED_VALUES, row), group);
+    for (int32_t i = 0; i < GROUP_COLUMNS * code->bits / 8; i++) {
+        codes[i] = is_extreme ? (row % 16 < 8 ? highest : lowest) : (uint8_t)random_bits(seed, i);
+        if (type == DTYPE_FP8 && isnan(fp8_to_f32(codes[i])))
+            codes[i]--;
+        /* Rows with only small codes show a mistake in the subnormal ones. */
+        if (type == DTYPE_FP8 && row % 16 == 3)
+            codes[i] &= 0x8F;
     }
+    float values[GROUP_COLUMNS], squares = 0;
+    code->decode(values, codes);
+    for (int32_t i = 0; i < GROUP_COLUMNS; i++)
+        squares += values[i] * values[i];
+    return squares;
 }
 
-/* Fills one row of `tile`, which is one group wide. One scale in three is negative. */
-static void draw_group(struct tile_run tile, int32_t row, int32_t group, float size)
+/* Scales differ by up to a factor of 4, and one in three is negative if its type has a sign. */
+static void draw_scales(struct tile_run run, int32_t row, float size)
 {
-    const struct weight_format *f = weight_format(tile.type);
-    uint16_t codes[GROUP_COLUMNS];
-    int32_t lane = row % TILE_ROWS;
-    if (dtype_is_quantized(tile.type)) {
-        size /= draw_codes((uint8_t *)codes, f, row, group);
-        for (int32_t i = 0; i < GROUP_COLUMNS / f->group_columns; i++) {
-            float factor = 1 + random_bell(SEED_SCALES, row, group * GROUP_COLUMNS + i) / 4;
-            store_number((uint8_t *)tile.scales +
-                             (i * TILE_ROWS + lane) * dtype_bytes(f->scale_type),
-                         f->scale_type, size * ((row + group + i) % 3 ? factor : -factor));
-        }
-    } else {
-        for (int32_t i = 0; i < GROUP_COLUMNS; i++)
-            store_number((uint8_t *)codes + i * f->bits / 8, tile.type,
+    struct weight_format f = run.format;
+    int32_t n = tile_scale_layout(f, run.n_columns).n_groups;
+    float *scales = memory_zeroed((size_t)n, sizeof *scales);
+    uint8_t *zeros = memory_zeroed((size_t)n, 1);
+    if (f.factor) {
+        float stretch = (float)(300 + 170 * (row / TILE_ROWS % 5));
+        tile_run_write_factor(run, row, f.factor == FACTOR_DIVIDES ? stretch : 1 / stretch);
+        size *= stretch;
+    }
+    for (int32_t i = 0; i < n; i++) {
+        uint64_t seed = random_bits(random_bits(SEED_SCALES, row), i);
+        float scale = size * (float)(0.4 + 1.2 * random_unit(seed, 0));
+        number_store(&scales[i], f.scale_type, (row + i) % 3 ? scale : -scale);
+        zeros[i] = (uint8_t)(random_bits(seed, 1) % (1U << weight_code(f.type)->bits));
+    }
+    tile_run_write_scales(run, row, scales, sizeof *scales);
+    if (f.has_zero_points)
+        tile_run_write_zero_points(run, row, zeros);
+    free(zeros);
+    free(scales);
+}
+
+static void draw_row(struct tile_run run, int32_t row)
+{
+    enum dtype type = run.format.type;
+    int32_t n_groups = tile_groups(run.n_columns), bits = weight_code(type)->bits;
+    uint8_t *words =
+        (uint8_t *)tile_run_skip(run, row / TILE_ROWS).data + tile_offset(type, row % TILE_ROWS, 0);
+    float size = 1 / sqrtf((float)run.n_columns), squares = 1;
+    for (int32_t group = 0; group < n_groups; group++) {
+        uint8_t codes[GROUP_COLUMNS * sizeof(uint16_t)];
+        if (dtype_is_quantized(type))
+            squares += draw_codes(codes, type, row, group);
+        for (int32_t i = 0; bits == 16 && i < GROUP_COLUMNS; i++)
+            number_store(codes + 2 * i, type,
                          size * random_bell(SEED_VALUES, row, group * GROUP_COLUMNS + i));
+        for (int32_t at = 0; at < GROUP_COLUMNS * bits / 8; at += WORD_BYTES, words += LINE_BYTES)
+            memcpy(words, codes + at, WORD_BYTES);
     }
-    for (int32_t word = 0; word < GROUP_COLUMNS * f->bits / 8 / WORD_BYTES; word++)
-        memcpy((uint8_t *)tile.data + word * LINE_BYTES + lane * WORD_BYTES,
-               (uint8_t *)codes + word * WORD_BYTES, WORD_BYTES);
+    if (dtype_is_quantized(type))
+        draw_scales(run, row, size / sqrtf(squares / (float)(n_groups * GROUP_COLUMNS)));
 }
 
-struct matrix matrix_make(struct arena *arena, enum dtype type, int32_t n_tiles, int32_t n_columns,
-                          bool has_bias)
+struct matrix matrix_make(struct arena *arena, struct weight_format format, int32_t n_tiles,
+                          int32_t n_columns, bool has_bias)
 {
-    int32_t n_rows = n_tiles * TILE_ROWS, n_groups = tile_groups(n_columns);
+    int32_t n_rows = n_tiles * TILE_ROWS;
     struct matrix m = {
-        .type = type,
+        .format = format,
         .n_tiles = n_tiles,
         .n_columns = n_columns,
-        .data = arena_take(arena, (size_t)n_tiles, (size_t)tile_data_bytes(type, n_columns)),
-        .scales = arena_take(arena, (size_t)n_tiles, (size_t)tile_scale_bytes(type, n_columns)),
+        .data = arena_take(arena, (size_t)n_tiles, (size_t)tile_data_bytes(format, n_columns)),
+        .scales = arena_take(arena, (size_t)n_tiles, (size_t)tile_scale_bytes(format, n_columns)),
         .values = arena_take(arena, (size_t)n_rows * (size_t)n_columns, sizeof(float)),
         .bias = has_bias ? arena_take(arena, (size_t)n_rows, sizeof(float)) : NULL,
     };
-    struct tile_run whole = {m.data, m.scales, type, n_columns};
-    struct tile_run groups = {m.data, m.scales, type, GROUP_COLUMNS};
+    struct tile_run whole = {m.data, m.scales, format, n_columns};
     for (int32_t row = 0; row < n_rows; row++)
-        for (int32_t group = 0; group < n_groups; group++)
-            draw_group(tile_run_skip(groups, row / TILE_ROWS * n_groups + group), row, group,
-                       1 / sqrtf((float)n_columns));
+        draw_row(whole, row);
     tile_run_clear_padding(whole, n_rows);
     for (int32_t row = 0; row < n_rows; row++) {
         tile_run_read_row(m.values + row * n_columns, whole, row);
@@ -100,8 +114,8 @@ static bool read_tiles(struct tile_run out, struct range tiles, void *context, s
     const struct part *part = context;
     const struct matrix *m = part->matrix;
     int64_t first = part->first_tile + tiles.begin, n = range_size(tiles);
-    int64_t data_bytes = tile_data_bytes(m->type, m->n_columns);
-    int64_t scale_bytes = tile_scale_bytes(m->type, m->n_columns);
+    int64_t data_bytes = tile_data_bytes(m->format, m->n_columns);
+    int64_t scale_bytes = tile_scale_bytes(m->format, m->n_columns);
     memcpy(out.data, m->data + first * data_bytes, (size_t)(n * data_bytes));
     if (scale_bytes > 0)
         memcpy(out.scales, m->scales + first * scale_bytes, (size_t)(n * scale_bytes));
@@ -116,8 +130,8 @@ struct weight matrix_load(struct rig *rig, const struct matrix *matrix, const st
     for (int32_t i = 0; i < n_runs; i++)
         n_tiles += range_size(runs[i]);
     struct weight w = {0};
-    rig->ok =
-        rig->ok && backend_alloc_weight(b, &w, matrix->type, n_tiles, matrix->n_columns, &rig->err);
+    rig->ok = rig->ok &&
+              backend_alloc_weight(b, &w, matrix->format, n_tiles, matrix->n_columns, &rig->err);
 
     size_t bias_bytes = TILE_ROWS * sizeof(float);
     float *bias = arena_take(&rig->arena, (size_t)n_tiles, bias_bytes);

@@ -5,7 +5,7 @@
 #include "tests/conformance/rig.h"
 
 struct matrix {
-    enum dtype type;
+    struct weight_format format;
     int32_t n_tiles, n_columns;
     uint8_t *data, *scales;
     float *values; /* [row][column] */
@@ -14,8 +14,8 @@ struct matrix {
 
 /* Takes any weight format, and gives the values that its reference decoder finds. Rows have a
  * length near 1. */
-struct matrix matrix_make(struct arena *arena, enum dtype type, int32_t n_tiles, int32_t n_columns,
-                          bool has_bias);
+struct matrix matrix_make(struct arena *arena, struct weight_format format, int32_t n_tiles,
+                          int32_t n_columns, bool has_bias);
 
 /* A weight of these runs of tiles end to end, each loaded on its own as a model's parts are. */
 struct weight matrix_load(struct rig *rig, const struct matrix *matrix, const struct range *runs,

@@ -69,12 +69,13 @@ static void embed_cases(struct suite *suite)
     for (int32_t i = 0; i < N_DTYPES * COUNT_OF(cases); i++) {
         enum dtype type = i / COUNT_OF(cases);
         struct embed_case c = cases[i % COUNT_OF(cases)];
-        if (!weight_format_find(type) || weight_format(type)->vocabulary_type != type ||
+        if (!weight_code_find(type) || weight_code(type)->vocabulary_type != type ||
             !suite_admits(suite, "embed/%s/tokens=%d/columns=%d/rows=%d-%d", dtype_name(type),
                           c.n_tokens, c.n_columns, c.vocab_rows.begin, c.vocab_rows.end))
             continue;
-        struct matrix matrix = matrix_make(
-            &suite->arena, type, range_size(tiles_covering(c.vocab_rows)), c.n_columns, false);
+        struct matrix matrix =
+            matrix_make(&suite->arena, weight_format_of(type),
+                        range_size(tiles_covering(c.vocab_rows)), c.n_columns, false);
         c.matrix = &matrix;
         try_exact(suite, (struct trial){&c, c.n_tokens, c.n_columns, .run = embed_run},
                   embed_formula);

@@ -12,9 +12,9 @@ static bool read_tensor(struct source *source, const struct tensor_spec *t, stru
         free(values);
         return ok;
     }
-    enum dtype type = source_tensor_type(source, t);
+    struct weight_format format = source_tensor_type(source, t);
     int32_t end = tensor_tiles(t).end;
-    struct tile_run run = tile_run_open(type, t->n_columns, 1);
+    struct tile_run run = tile_run_open(format, t->n_columns, 1);
     bool ok = source_read_tiles(run, source, t, (struct range){end - 1, end}, err);
     tile_run_close(run);
     return ok;

@@ -110,8 +110,8 @@ static bool upload_routing(struct routing *r, int32_t *n_needed, struct backend 
 static bool read_noise(struct tile_run out, struct range tiles, void *context, struct error *err)
 {
     (void)context, (void)err;
-    int64_t data_bytes = tile_data_bytes(out.type, out.n_columns);
-    int64_t scale_bytes = tile_scale_bytes(out.type, out.n_columns);
+    int64_t data_bytes = tile_data_bytes(out.format, out.n_columns);
+    int64_t scale_bytes = tile_scale_bytes(out.format, out.n_columns);
     noise_copy(out.data, tiles.begin * data_bytes, range_size(tiles) * data_bytes);
     noise_copy(out.scales, tiles.begin * scale_bytes, range_size(tiles) * scale_bytes);
     return true;
@@ -121,14 +121,14 @@ static bool noisy_weight(struct trial *t, struct weight *out, int32_t n_tiles, s
 {
     struct backend *b = t->backend;
     const struct workload *w = t->w;
-    if (!backend_alloc_weight(b, out, w->type, n_tiles, w->n_columns, err))
+    if (!backend_alloc_weight(b, out, weight_format_of(w->type), n_tiles, w->n_columns, err))
         return false;
     if (t->is_faithful)
         return b->load(b, out, (struct range){0, n_tiles}, (struct tile_reader){read_noise}, err);
-    return noise_write(b, t->is_gpu, out->data, n_tiles * tile_data_bytes(w->type, w->n_columns),
-                       err) &&
-           noise_write(b, t->is_gpu, out->scales, n_tiles * tile_scale_bytes(w->type, w->n_columns),
-                       err);
+    return noise_write(b, t->is_gpu, out->data,
+                       n_tiles * tile_data_bytes(weight_format_of(w->type), w->n_columns), err) &&
+           noise_write(b, t->is_gpu, out->scales,
+                       n_tiles * tile_scale_bytes(weight_format_of(w->type), w->n_columns), err);
 }
 
 /* OP_LINEAR or OP_EXPERTS. Experts past the last one chosen need no memory. */
@@ -150,8 +150,8 @@ static bool record_products(struct trial *t, struct error *err)
         noisy_weight(t, &all, t->n_copies * n_needed * n_tiles, err);
     for (int32_t i = 0; ok && i < t->n_copies; i++) {
         int32_t first = i * n_needed * n_tiles;
-        l->w = (struct weight){w->type, n_tiles, w->n_columns, weight_tile(&all, first),
-                               weight_tile_scales(&all, first)};
+        l->w = (struct weight){weight_format_of(w->type), n_tiles, w->n_columns,
+                               weight_tile(&all, first), weight_tile_scales(&all, first)};
         if (w->kind == OP_LINEAR)
             op_linear(&t->program, *l);
         else

@@ -19,7 +19,7 @@ static struct op_cost on_cpu(struct op op)
 
 static struct op linear_of(enum dtype type)
 {
-    return (struct op){OP_LINEAR, .linear.w = {type, 2, 100}};
+    return (struct op){OP_LINEAR, .linear.w = {weight_format_of(type), 2, 100}};
 }
 
 /* 32 rows of 100 columns are stored as 128, in two groups with an f16 scale each. */
@@ -51,7 +51,8 @@ static void test_an_op_on_outputs_counts_those_and_costs_nothing_without(void)
 
 static void test_tokens_read_the_experts_that_they_are_likely_to_choose(void)
 {
-    struct op op = {OP_EXPERTS, .n_routed = 2, .experts = {{.w = {DTYPE_BF16, 1, 64}}, {8, 2}}};
+    struct op op = {OP_EXPERTS, .n_routed = 2,
+                    .experts = {{.w = {weight_format_of(DTYPE_BF16), 1, 64}}, {8, 2}}};
     const double one_expert = 16 * 64 * 2;
     CHECK(fabs(op_cost(&op, &(struct step){.n_tokens = 1}, COST_ON_CPU).weight_bytes -
                2 * one_expert) < 1e-6);

@@ -20,10 +20,10 @@ static int32_t check_gathers(const struct program *p)
             continue;
         const struct gather *gather = &p->ops[i].gather;
         const struct linear *next = i + 1 < p->n_ops ? linear_of(&p->ops[i + 1]) : NULL;
-        bool may =
-            gather->by == GATHER_COLUMNS && next && next->in.data.addr == gather->x.data.addr &&
-            next->label != LABEL_ROUTER &&
-            (!next->norm.gain.addr || (next->norm.kind == NORM_RMS && next->w.type != DTYPE_F16));
+        bool may = gather->by == GATHER_COLUMNS && next &&
+                   next->in.data.addr == gather->x.data.addr && next->label != LABEL_ROUTER &&
+                   (!next->norm.gain.addr ||
+                    (next->norm.kind == NORM_RMS && next->w.format.type != DTYPE_F16));
         if (!p->ops[i].n_routed)
             CHECK_MSG(gather->may_prepare == may, "op %d of %d", i, p->n_ops);
         for (int32_t member = 0; member < gather->n_members; member++)
@@ -46,7 +46,7 @@ static struct backend *open_backend(void)
 /* Nothing runs, so weights need only a type, and norms only an address. */
 static int32_t count_in_llama(struct model_config config, enum dtype type, int32_t tp)
 {
-    struct weight w = {type, 2, 64};
+    struct weight w = {weight_format_of(type), 2, 64};
     struct norm norm = {{64}};
     struct layer_weights layer = {.attn_norm = norm,
                                   .ffn_norm = norm,
@@ -54,7 +54,7 @@ static int32_t count_in_llama(struct model_config config, enum dtype type, int32
                                   .gate_up = w,
                                   .out = w,
                                   .down = w,
-                                  .router = {DTYPE_BF16, 1, 64}};
+                                  .router = {weight_format_of(DTYPE_BF16), 1, 64}};
     struct layer_weights layers[2] = {layer, layer};
     struct decoder_weights weights = {w, layers, norm, w};
     struct kv_layer kv[2] = {0};
@@ -119,7 +119,7 @@ static int32_t count_in_dit(enum dtype type, int32_t tp)
 {
     struct dit_shape shape = {{1152, 16, 72, 1, 3072, 16, 8, 64, 8}, .n_cond = 4, DTYPE_BF16};
     shape.plan = dit_plan_make(&shape.config, (struct dit_layout){2, 1, 1, tp, 1}, tp - 1);
-    struct weight w = {type, 2, 64};
+    struct weight w = {weight_format_of(type), 2, 64};
     struct norm n = {{64}, .kind = NORM_LAYER};
     struct dit_block_weights block = {w, w, n, n, w, w, w, n, n, n, n, w, w};
     struct backend *backend = open_backend();

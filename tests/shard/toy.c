@@ -151,10 +151,11 @@ static bool read_tiles(uint8_t **data, uint16_t **scales, struct source *source,
 {
     enum dtype type = source_matrix_type(source);
     size_t n = (size_t)range_size(tiles);
-    *data = memory_zeroed(n, (size_t)tile_data_bytes(type, tensor->n_columns));
-    *scales = memory_zeroed(n, (size_t)tile_scale_bytes(type, tensor->n_columns));
-    return source_read_tiles((struct tile_run){*data, *scales, type, tensor->n_columns}, source,
-                             tensor, tiles, err);
+    *data = memory_zeroed(n, (size_t)tile_data_bytes(weight_format_of(type), tensor->n_columns));
+    *scales = memory_zeroed(n, (size_t)tile_scale_bytes(weight_format_of(type), tensor->n_columns));
+    return source_read_tiles(
+        (struct tile_run){*data, *scales, weight_format_of(type), tensor->n_columns}, source,
+        tensor, tiles, err);
 }
 
 static bool load_tensor(struct source *source, const struct tensor_spec *tensor, struct range tiles,
@@ -204,8 +205,8 @@ float *toy_decode(const struct opened *model, const struct tensor_spec *tensor, 
     float *out = memory_zeroed((size_t)n, sizeof *out);
     for (int32_t i = 0; i < n; i++) {
         int32_t tile = i / width / TILE_ROWS, row = i / width % TILE_ROWS, column = i % width;
-        const uint8_t *at =
-            data + tile * tile_data_bytes(type, width) + tile_offset(type, row, column);
+        const uint8_t *at = data + tile * tile_data_bytes(weight_format_of(type), width) +
+                            tile_offset(type, row, column);
         if (type == DTYPE_INT8) {
             int32_t group = tile * n_groups + column / GROUP_COLUMNS;
             out[i] = (float)(*at - 128) * f16_to_f32(scales[group * TILE_ROWS + row]);

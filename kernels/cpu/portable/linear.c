@@ -65,7 +65,7 @@ static inline int32_t dot_int4(const uint8_t *words, const int8_t *x)
 
 static const struct block_head *block_of(const struct panel *p, int32_t token)
 {
-    int64_t block_bytes = prepared_block_bytes(p->type, p->n_groups, BF16_OPERAND_BYTES);
+    int64_t block_bytes = prepared_block_bytes(p->format.type, p->n_groups, BF16_OPERAND_BYTES);
     return (const struct block_head *)(p->x + token / BLOCK_ROWS * block_bytes);
 }
 
@@ -75,7 +75,7 @@ static inline float sum_integers(group_dot *dot, const struct panel *p, int32_t 
 {
     const struct q8_group *x = (const struct q8_group *)(block_of(p, token) + 1);
     const uint16_t *scales = p->scales[tile];
-    int64_t group_bytes = tile_data_bytes(p->type, GROUP_COLUMNS);
+    int64_t group_bytes = tile_data_bytes(p->format, GROUP_COLUMNS);
     int32_t t = token % BLOCK_ROWS;
     float total = 0;
     for (int32_t first = 0; first < p->n_groups; first += CHUNK_GROUPS) {
@@ -107,7 +107,7 @@ static float sum_16_bit(const struct panel *p, int32_t tile, int32_t row, int32_
         (const float(*)[BLOCK_ROWS][GROUP_COLUMNS])(block_of(p, token) + 1);
     float sum = 0;
     for (int64_t g = 0; g < p->n_groups; g++)
-        sum = dot_lane(sum, p->type, p->tiles[tile] + g * GROUP_BYTES + row * WORD_BYTES,
+        sum = dot_lane(sum, p->format.type, p->tiles[tile] + g * GROUP_BYTES + row * WORD_BYTES,
                        LINE_BYTES, x[g][token % BLOCK_ROWS], GROUP_COLUMNS);
     return sum;
 }
@@ -128,8 +128,8 @@ bool FOR_ISA(has_panel)(enum dtype type)
 
 static float sum_of(const struct panel *p, int32_t tile, int32_t row, int32_t token)
 {
-    float sum =
-        row_sums[p->type](p, tile, row, token) * block_of(p, token)->shrinks[token % BLOCK_ROWS];
+    float sum = row_sums[p->format.type](p, tile, row, token) *
+                block_of(p, token)->shrinks[token % BLOCK_ROWS];
     return p->bias[tile] ? sum + p->bias[tile][row] : sum;
 }
 
@@ -141,7 +141,7 @@ static float finished(const struct panel *p, int32_t tile, int32_t row, int32_t 
         return sum;
     if (p->then == THEN_ADD)
         return p->gate[tile] ? fmaf(p->gate[tile][row], sum, *out) : *out + sum;
-    return activate(p->then, sum, then_is_gated(p->then) ? sum_of(p, 1, row, token) : 0);
+    return activate(p->then, sum, then_is_gated(p->then) ? sum_of(p, 1, row, token) : 0, p->limit);
 }
 
 void FOR_ISA(panel)(const struct panel *p)

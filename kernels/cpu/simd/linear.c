@@ -318,11 +318,15 @@ INLINE vec biased_sum(const struct panel *p, const float *sums, vec shrink, int3
     return p->bias[tile] ? vec_add(sum, vec_load(p->bias[tile])) : sum;
 }
 
-INLINE vec vec_activate(enum then then, vec x, vec up)
+INLINE vec vec_activate(enum then then, vec x, vec up, float limit)
 {
+    if (then == THEN_CLAMPED_SWIGLU) {
+        x = vec_min(vec_set(limit), x);
+        up = vec_add(vec_max(vec_set(-limit), vec_min(vec_set(limit), up)), vec_set(1));
+    }
     vec slope = then == THEN_GELU || then == THEN_GEGLU
                     ? vec_fma(vec_mul(x, x), vec_set(GELU_CUBIC), vec_set(GELU_LINEAR))
-                    : vec_set(-LOG2_E);
+                    : vec_set(then == THEN_CLAMPED_SWIGLU ? CLAMPED_SLOPE : -LOG2_E);
     vec decay = vec_exp2(vec_min(vec_set(EXP2_LIMIT), vec_mul(x, slope)));
     vec y = vec_div(x, vec_add(vec_set(1), decay));
     return then_is_gated(then) ? vec_mul(y, up) : y;
@@ -337,7 +341,7 @@ INLINE vec finished(const struct panel *p, const float *sums, vec shrink, int32_
     if (p->then == THEN_ADD)
         return p->gate[tile] ? vec_fma(vec_load(p->gate[tile]), sum, vec_load(out))
                              : vec_add(vec_load(out), sum);
-    return vec_activate(p->then, sum, biased_sum(p, sums, shrink, 1));
+    return vec_activate(p->then, sum, biased_sum(p, sums, shrink, 1), p->limit);
 }
 
 INLINE void finish_token(const struct panel *p, const float *sums, vec shrink, int64_t offset)
@@ -348,13 +352,13 @@ INLINE void finish_token(const struct panel *p, const float *sums, vec shrink, i
 
 void FOR_ISA(panel)(const struct panel *p)
 {
-    int64_t block_bytes = prepared_block_bytes(p->type, p->n_groups, BF16_OPERAND_BYTES);
-    int32_t group_lines = (int32_t)(tile_data_bytes(p->type, GROUP_COLUMNS) / LINE_BYTES);
+    int64_t block_bytes = prepared_block_bytes(p->format.type, p->n_groups, BF16_OPERAND_BYTES);
+    int32_t group_lines = (int32_t)(tile_data_bytes(p->format, GROUP_COLUMNS) / LINE_BYTES);
     int32_t n_blocks = (int32_t)ceil_div(p->n_tokens, BLOCK_ROWS);
     /* The next panel's tiles follow these in memory. Several blocks each fetch one run of them. */
     int32_t lines_a_block = n_blocks > 1 ? (int32_t)ceil_div(group_lines, n_blocks) : 0;
 
-    block_kernel *multiply = block_kernels[p->type];
+    block_kernel *multiply = block_kernels[p->format.type];
     struct block b;
     b.panel = p;
     for (int32_t i = 0; i < n_blocks; i++) {

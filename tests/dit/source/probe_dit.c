@@ -15,11 +15,13 @@ static bool hash_tiles(struct sha256 *hash, struct dit_source *source, const str
 {
     enum dtype type = dit_source_matrix_type(source, t);
     struct range tiles = dit_tensor_tiles(t);
-    size_t n_data = (size_t)(tiles.end * tile_data_bytes(type, t->n_columns));
-    size_t n_bytes = n_data + (size_t)(tiles.end * tile_scale_bytes(type, t->n_columns));
+    size_t n_data = (size_t)(tiles.end * tile_data_bytes(weight_format_of(type), t->n_columns));
+    size_t n_bytes =
+        n_data + (size_t)(tiles.end * tile_scale_bytes(weight_format_of(type), t->n_columns));
     char *bytes = memory_zeroed(n_bytes, 1);
-    bool ok = dit_source_read_tiles((struct tile_run){bytes, bytes + n_data, type, t->n_columns},
-                                    source, t, tiles, err);
+    bool ok = dit_source_read_tiles(
+        (struct tile_run){bytes, bytes + n_data, weight_format_of(type), t->n_columns}, source, t,
+        tiles, err);
     sha256_add(hash, bytes, n_bytes);
     free(bytes);
     return ok;

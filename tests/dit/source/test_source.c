@@ -101,15 +101,16 @@ static bool tiles_hold(struct dit_source *source, const struct dit_tensor *t, co
     struct range tiles = dit_tensor_tiles(t);
     struct error err;
     enum dtype type = dit_source_matrix_type(source, t);
-    struct tile_run run = {data, scales, type, t->n_columns};
+    struct tile_run run = {data, scales, weight_format_of(type), t->n_columns};
     REQUIRE_OK(dit_source_read_tiles(run, source, t, tiles, &err), &err);
     int32_t n_groups = tile_groups(t->n_columns);
     bool same = true;
     for (int32_t r = 0; r < tiles.end * TILE_ROWS; r++)
         for (int32_t c = 0; c < n_groups * GROUP_COLUMNS; c++) {
             int32_t tile = r / TILE_ROWS, i = r % TILE_ROWS;
-            const uint8_t *at =
-                data + tile * tile_data_bytes(type, t->n_columns) + tile_offset(type, i, c);
+            const uint8_t *at = data +
+                                tile * tile_data_bytes(weight_format_of(type), t->n_columns) +
+                                tile_offset(type, i, c);
             int32_t scale = (tile * n_groups + c / GROUP_COLUMNS) * TILE_ROWS + i;
             float got = type == DTYPE_INT8 ? (float)(*at - 128) * f16_to_f32(scales[scale])
                                            : number_load(type, at);

@@ -220,7 +220,7 @@ static bool read_first_tile(struct opened *model, struct error *err)
 {
     uint32_t data[256], scales[8];
     struct tensor_spec embedding = tensor_at(&model->config, 0);
-    struct tile_run run = {data, scales, DTYPE_INT8, embedding.n_columns};
+    struct tile_run run = {data, scales, weight_format_of(DTYPE_INT8), embedding.n_columns};
     return source_read_tiles(run, model->source, &embedding, (struct range){0, 1}, err);
 }
 
