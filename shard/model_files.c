@@ -45,7 +45,8 @@ static bool open_any(struct file_view *view, const struct model_files *files, co
     if (!file)
         return error_input(err, "%s is missing", view->path);
     view->bytes = file->bytes;
-    view->size = (int64_t)file->size;
+    view->size = (int64_t)file->size + file->n_unfetched;
+    view->n_unfetched = file->n_unfetched;
     return true;
 }
 
@@ -99,6 +100,8 @@ bool file_view_read(void *out, const struct file_view *view, int64_t offset, int
     assert(offset >= 0 && n >= 0 && n <= view->size - offset);
     if (!view->bytes)
         return file_read_at(out, view->fd, view->path, offset, (size_t)n, err);
+    if (offset + n > view->size - view->n_unfetched)
+        return error_runtime(err, "%s has not been downloaded yet", view->path);
     memcpy(out, view->bytes + offset, (size_t)n);
     return true;
 }
@@ -108,6 +111,7 @@ bool model_files_read(struct buffer *out, const struct model_files *files, const
 {
     struct file_view view;
     bool ok = file_view_open(&view, files, name, err);
+    assert(view.n_unfetched == 0);
     if (ok && view.bytes)
         buffer_append(out, view.bytes, (size_t)view.size);
     else if (ok)

@@ -24,6 +24,7 @@ struct memory_file {
     const char *name;
     const void *bytes;
     size_t size;
+    int64_t n_unfetched; /* bytes that follow these. To read them is a runtime error. */
 };
 
 struct model_files {
@@ -54,6 +55,7 @@ struct file_view {
     int64_t size;
     const char *bytes; /* in memory, or else read through fd */
     int fd;
+    int64_t n_unfetched; /* at the end of a file in memory */
 };
 
 /* Refuses a Git LFS pointer or a GGUF file, and leaves the view closed on failure. */

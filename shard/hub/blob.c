@@ -76,7 +76,7 @@ static bool receive(struct download *d, struct error *err)
     d->progress = progress_start(d->address.file, PROGRESS_BYTES, d->n_held, size);
     for (int32_t n_failures = 0; d->n_held < size;) {
         int64_t before = d->n_held;
-        outcome = hub_http_read((struct hub_sink){take, d}, d->http, d->address, before, err);
+        outcome = hub_http_read((struct hub_sink){take, d}, d->http, d->address, before, 0, err);
         if (outcome == HUB_DONE && d->n_held < size)
             error_fill(err, ERROR_INPUT, "the server ended the file early; try again later");
         if (outcome != HUB_DONE && outcome != HUB_INTERRUPTED)

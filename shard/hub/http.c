@@ -34,7 +34,7 @@ struct request {
     struct hub_address address;
     const struct hub_sink *sink; /* NULL for HEAD */
     long timeout_s;              /* for a HEAD; 0 for a download */
-    int64_t offset, n_taken;
+    int64_t offset, end, n_taken;
     size_t n_ignored; /* bytes of error pages, which must not go on for ever */
     bool sink_failed;
     struct hub_reply reply;
@@ -189,8 +189,10 @@ static CURLcode send_once(struct request *request, const char *url, const char *
     struct hub_http *http = request->http;
     CURL *curl = http->curl;
     bool is_endpoint = strcmp(origin, http->origin) == 0;
-    char range[32];
-    snprintf(range, sizeof range, "%" PRId64 "-", request->offset);
+    char range[48];
+    int n = snprintf(range, sizeof range, "%" PRId64 "-", request->offset);
+    if (request->end > 0)
+        snprintf(range + n, sizeof range - (size_t)n, "%" PRId64, request->end - 1);
     /* libcurl reads every proxy variable but this spelling, which other hub clients do read. */
     const char *proxy = is_plain(origin) && !getenv("http_proxy") ? getenv("HTTP_PROXY") : NULL;
 
@@ -200,7 +202,7 @@ static CURLcode send_once(struct request *request, const char *url, const char *
     curl_easy_setopt(curl, CURLOPT_TIMEOUT, request->timeout_s);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME,
                      request->sink ? http->settings->stall_timeout_s : 0L);
-    curl_easy_setopt(curl, CURLOPT_RANGE, request->offset > 0 ? range : NULL);
+    curl_easy_setopt(curl, CURLOPT_RANGE, request->offset > 0 || request->end > 0 ? range : NULL);
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER,
                      is_endpoint ? http->headers_with_token : http->headers);
     curl_easy_setopt(curl, CURLOPT_HEADERDATA, request);
@@ -278,9 +280,11 @@ enum hub_outcome hub_http_describe(struct hub_file *out, struct hub_http *http,
 }
 
 enum hub_outcome hub_http_read(struct hub_sink sink, struct hub_http *http,
-                               struct hub_address address, int64_t offset, struct error *err)
+                               struct hub_address address, int64_t offset, int64_t end,
+                               struct error *err)
 {
-    return perform(&(struct request){http, address, &sink, .offset = offset, .err = err});
+    return perform(
+        &(struct request){http, address, &sink, .offset = offset, .end = end, .err = err});
 }
 
 /* The hub rounds the wait that it asks for down, so one second is added, in one step or, for a wait

@@ -54,9 +54,10 @@ MUST_CHECK enum hub_outcome hub_http_describe(struct hub_file *out, struct hub_h
                                               struct hub_address address, bool retry,
                                               struct error *err);
 
-/* Asks for the bytes from `offset` on. A server may start at 0 instead. */
+/* Asks for the bytes from `offset` up to `end`, or, if that is 0, for all the rest. A server may
+ * send the whole file instead. */
 MUST_CHECK enum hub_outcome hub_http_read(struct hub_sink sink, struct hub_http *http,
-                                          struct hub_address address, int64_t offset,
+                                          struct hub_address address, int64_t offset, int64_t end,
                                           struct error *err);
 
 /* How long to wait after the last request, which was the n-th in a row to fail. False when there

@@ -14,7 +14,8 @@ enum hub_need {
 };
 
 /* Judges the model's folder when its config has arrived, and again when its vocabulary has. A
- * refusal saves the download of its weights. */
+ * refusal saves the download of its weights. With a check, a quantised model is also judged by the
+ * headers of its weight files. */
 struct hub_check {
     bool (*accepts)(const char *folder, enum hub_need arrived, const void *context,
                     struct error *err);

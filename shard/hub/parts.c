@@ -5,6 +5,7 @@
 
 #include "base/json.h"
 #include "shard/checkpoint/files.h"
+#include "shard/hub/preview.h"
 #include "shard/source.h"
 
 /* A SPARE file is one that this command does not read. It is downloaded for the next, which may
@@ -16,6 +17,7 @@ struct walk {
     struct model_files files; /* the snapshot's folder */
     struct hub_gaps *gaps;
     struct error *err;
+    bool previews;
 };
 
 static void list_add(const char **list, struct arena *arena, const char *item)
@@ -115,6 +117,23 @@ static bool want_templates(const struct walk *w, enum demand demand)
            want(w, TOOL_TEMPLATE_PLACE, demand);
 }
 
+static bool passes_preview(const struct walk *w, const struct checkpoint_files *listing)
+{
+    return !w->previews || hub_preview_check(w->snapshot, listing, w->err);
+}
+
+/* A lone weight file is its own entry file, which is downloaded as soon as it is sought. */
+static bool passes_preview_alone(const struct walk *w, const char *name)
+{
+    if (name_ends_with(name, ".index.json"))
+        return true;
+    struct checkpoint_files listing;
+    bool ok =
+        checkpoint_files_list(&listing, &w->files, name, w->err) && passes_preview(w, &listing);
+    checkpoint_files_close(&listing);
+    return ok;
+}
+
 /* Obtains the files that an entry file lists, once all of their names have been checked. */
 static bool want_shards(const struct walk *w, const char *entry_file)
 {
@@ -128,6 +147,7 @@ static bool want_shards(const struct walk *w, const char *entry_file)
             ok = error_input(w->err, "%s lists %s, which is not a %s file inside the model",
                              entry_file, json_brief(value).text, listing.format->name);
     }
+    ok = ok && (!listing.weight_map || passes_preview(w, &listing));
     json_object_foreach (listing.names, name, value)
         ok = ok && want(w, name, REQUIRED);
     checkpoint_files_close(&listing);
@@ -137,7 +157,7 @@ static bool want_shards(const struct walk *w, const char *entry_file)
 static bool want_usual_weights(const struct walk *w)
 {
     int32_t chosen;
-    if (!choose(&chosen, w, ENTRY_FILES, N_ENTRY_FILES))
+    if (!passes_preview_alone(w, ENTRY_FILES[0]) || !choose(&chosen, w, ENTRY_FILES, N_ENTRY_FILES))
         return false;
     if (chosen == N_ENTRY_FILES)
         return error_input(w->err, "it has no weights as model.safetensors, pytorch_model.bin or "
@@ -152,7 +172,8 @@ static bool want_named_weights(const struct walk *w, const char *name)
         return error_input(w->err, "config.json names its weights with characters that are not "
                                    "supported on the hub; download the model, and name its folder");
     enum hub_presence found;
-    return seek(&found, w, name, REQUIRED) && (found != HUB_PRESENT || want_shards(w, name));
+    return passes_preview_alone(w, name) && seek(&found, w, name, REQUIRED) &&
+           (found != HUB_PRESENT || want_shards(w, name));
 }
 
 static bool want_weights(const struct walk *w)
@@ -179,7 +200,8 @@ static bool check_no_adapter(const struct walk *w)
 }
 
 /* A command that needs only the tokenizer wants the config too, which may name the tokenizer's
- * class. */
+ * class. transformers never asks for ModelOpt's file, and weights that need it are refused without
+ * it, so a cache with no word on it will do. */
 static bool want_config(const struct walk *w, unsigned needs)
 {
     if (!(needs & HUB_CONFIG))
@@ -187,7 +209,8 @@ static bool want_config(const struct walk *w, unsigned needs)
     enum hub_presence found;
     return seek(&found, w, "config.json", SPARE) &&
            ((found != HUB_ABSENT && !(needs & HUB_WEIGHTS)) || check_no_adapter(w)) &&
-           want(w, "config.json", REQUIRED) && want(w, "generation_config.json", OPTIONAL);
+           want(w, "config.json", REQUIRED) && want(w, "generation_config.json", OPTIONAL) &&
+           want(w, MODELOPT_FILE, SPARE);
 }
 
 static bool passes(const struct walk *w, const struct hub_check *check, enum hub_need arrived)
@@ -198,8 +221,8 @@ static bool passes(const struct walk *w, const struct hub_check *check, enum hub
 bool hub_parts_obtain(struct hub_gaps *gaps, const struct hub_snapshot *snapshot, unsigned needs,
                       const struct hub_check *check, struct error *err)
 {
-    const struct walk *w = &(struct walk){snapshot, {snapshot->folder}, gaps, err};
     check = needs & HUB_WEIGHTS ? check : NULL;
+    const struct walk *w = &(struct walk){snapshot, {snapshot->folder}, gaps, err, check != NULL};
     if (!want_config(w, needs) || !passes(w, check, HUB_CONFIG))
         return false;
     enum demand templates = needs & HUB_TEMPLATES ? OPTIONAL : SPARE;

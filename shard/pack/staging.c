@@ -19,6 +19,7 @@
 const char *const pack_small_files[N_SMALL_FILES] = {
     "config.json",
     "generation_config.json",
+    MODELOPT_FILE,
     "tokenizer.json",
     "tokenizer_config.json",
     "special_tokens_map.json",

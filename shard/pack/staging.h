@@ -10,7 +10,7 @@
 #define SHARD_NAME_FORMAT "stage-%03d.bin"
 
 /* The files that a pack takes over from its model, where the model has them. */
-enum { N_SMALL_FILES = 13 };
+enum { N_SMALL_FILES = 14 };
 extern const char *const pack_small_files[N_SMALL_FILES];
 
 /* Whether the pack writer gives a file this name. */

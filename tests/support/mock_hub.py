@@ -164,12 +164,13 @@ class _Handler(BaseHTTPRequestHandler):
         hub = self.server.hub
         if file in hub.damaged:
             data = data[:-1] + bytes([data[-1] ^ 1])
-        start = 0
+        start, end = 0, len(data)
         if "Range" in self.headers and not hub.ignores_range:
-            start = int(self.headers["Range"].removeprefix("bytes=").split("-")[0])
-            headers["Content-Range"] = f"bytes {start}-{len(data) - 1}/{len(data)}"
+            first, last = self.headers["Range"].removeprefix("bytes=").split("-")
+            start, end = int(first), min(int(last or end) + 1, end)
+            headers["Content-Range"] = f"bytes {start}-{end - 1}/{len(data)}"
         cut = hub.cuts[file].pop(0) if self.command == "GET" and hub.cuts.get(file) else None
-        self.answer(206 if "Content-Range" in headers else 200, headers, data[start:], cut)
+        self.answer(206 if "Content-Range" in headers else 200, headers, data[start:end], cut)
 
     def answer(self, status, headers=None, body=b"", cut=None):
         hub = self.server.hub
