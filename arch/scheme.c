@@ -152,12 +152,14 @@ static bool parse_block(struct scheme_format *format, const json_t *object, cons
 static bool parse_group_size(struct scheme_format *format, const json_t *object, struct error *err)
 {
     const json_t *value = json_member(object, "group_size");
-    bool has_nibbles = format->code == CODE_INT4;
     int64_t size = format->block_columns ? format->block_columns : -1;
-    if ((value && !json_as_integer(&size, value, -1, MAX_BLOCK_SIDE)) || size == 0 ||
-        (size != -1 && size % 32 != 0 && !(has_nibbles && size == 16)))
+    int64_t least = format->code == CODE_INT4 ? 16 : 32;
+    if ((value && !json_as_integer(&size, value, -1, MAX_BLOCK_SIDE)) ||
+        (size != -1 && (size < least || (size & (size - 1)) != 0)))
         return refuse(object, "group_size",
-                      has_nibbles ? "-1, 16 and multiples of 32" : "-1 and multiples of 32", err);
+                      least == 16 ? "-1 and the powers of two from 16"
+                                  : "-1 and the powers of two from 32",
+                      err);
     format->block_rows = 1;
     format->block_columns = size == -1 ? 0 : (int32_t)size;
     return true;
@@ -434,13 +436,13 @@ bool checkpoint_scheme_parse(struct checkpoint_scheme *scheme, struct scheme_mod
                              const json_t *config, struct error *err)
 {
     *scheme = (struct checkpoint_scheme){0};
-    const json_t *json = json_member(config, "quantization_config");
+    const json_t *json = json_member(config, SCHEME_KEY);
     if (!json || json_is_false(json))
         return true;
     /* ModelOpt has not always named its method. */
     bool is_modelopt = member_is(json_member(json, "producer"), "name", "modelopt");
     if (!json_member(json, "quant_method") && !is_modelopt)
-        return refuse(config, "quantization_config", NULL, err);
+        return refuse(config, SCHEME_KEY, NULL, err);
     enum scheme_method method = json_member(json, "quant_method") ? METHOD_NONE : METHOD_MODELOPT;
     for (int32_t i = METHOD_NONE + 1; i < COUNT_OF(METHODS); i++)
         if (member_is(json, "quant_method", METHODS[i].name))

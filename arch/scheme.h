@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 
+#define SCHEME_KEY "quantization_config"
 #define MODELOPT_FILE "hf_quant_config.json"
 
 enum { MAX_SCHEME_FORMATS = 8 };

@@ -12,7 +12,7 @@
 #include "shard/checkpoint/checkpoint.h"
 #include "shard/checkpoint/files.h"
 #include "shard/checkpoint/safetensors.h"
-#include "shard/dummy.h"
+#include "shard/declared.h"
 #include "shard/pack/weights.h"
 #include "shard/quant/underflow.h"
 
@@ -177,9 +177,15 @@ bool source_read_file(struct buffer *out, struct source *source, const char *nam
     return ok;
 }
 
-typedef bool config_reader(struct model_config *config, const json_t *json, struct error *err);
+/* What the config files are read into. */
+struct description {
+    struct model_config *config;
+    struct scheme_modules *modules; /* may be NULL */
+};
 
-static bool apply_file(struct model_config *config, struct source *source, const char *name,
+typedef bool config_reader(struct description d, json_t *json, struct error *err);
+
+static bool apply_file(struct description d, struct source *source, const char *name,
                        enum json_need need, config_reader *apply, struct error *err)
 {
     struct buffer text;
@@ -194,7 +200,7 @@ static bool apply_file(struct model_config *config, struct source *source, const
     char *path = string_format("%s/%s", source->files.name, name);
     json_t *json = NULL;
     bool ok = json_parse(&json, text.data, text.size, path, err);
-    if (ok && !apply(config, json, err))
+    if (ok && !apply(d, json, err))
         ok = error_prefix(err, "%s", path);
     json_decref(json);
     free(path);
@@ -202,18 +208,59 @@ static bool apply_file(struct model_config *config, struct source *source, const
     return ok;
 }
 
-static bool add_modelopt(struct model_config *config, const json_t *json, struct error *err)
+static bool apply_config(struct description d, json_t *json, struct error *err)
 {
-    return checkpoint_scheme_parse_modelopt(&config->scheme, NULL, json, err);
+    const json_t *holder = json_member(json, SCHEME_KEY) ? json : json_member(json, "text_config");
+    struct checkpoint_scheme again;
+    return config_parse(d.config, json, err) &&
+           (!d.modules || checkpoint_scheme_parse(&again, d.modules, holder, err));
+}
+
+/* A pack's manifest gives its formats, whatever its checkpoint's were. */
+static bool apply_packed_config(struct description d, json_t *json, struct error *err)
+{
+    json_object_del(json, SCHEME_KEY);
+    json_object_del(json_member(json, "text_config"), SCHEME_KEY);
+    return config_parse(d.config, json, err);
+}
+
+static bool apply_modelopt(struct description d, json_t *json, struct error *err)
+{
+    return checkpoint_scheme_parse_modelopt(&d.config->scheme, d.modules, json, err);
+}
+
+static bool apply_generation(struct description d, json_t *json, struct error *err)
+{
+    return config_add_generation(d.config, json, err);
+}
+
+static bool describe(struct description d, struct source *source, struct error *err)
+{
+    if (source_is_pack(source))
+        return apply_file(d, source, "config.json", JSON_REQUIRED, apply_packed_config, err);
+    return apply_file(d, source, "config.json", JSON_REQUIRED, apply_config, err) &&
+           (!checkpoint_scheme_is_open(&d.config->scheme) ||
+            apply_file(d, source, MODELOPT_FILE, JSON_OPTIONAL, apply_modelopt, err));
 }
 
 bool source_read_config(struct model_config *config, struct source *source, struct error *err)
 {
-    return apply_file(config, source, "config.json", JSON_REQUIRED, config_parse, err) &&
-           (source_is_pack(source) || !checkpoint_scheme_is_open(&config->scheme) ||
-            apply_file(config, source, MODELOPT_FILE, JSON_OPTIONAL, add_modelopt, err)) &&
-           apply_file(config, source, "generation_config.json", JSON_OPTIONAL,
-                      config_add_generation, err);
+    struct description d = {config};
+    return describe(d, source, err) &&
+           apply_file(d, source, "generation_config.json", JSON_OPTIONAL, apply_generation, err);
+}
+
+/* A description has no room for the lists of modules, so they are read again. */
+static bool open_declared(struct source *source, enum dtype quantization, struct error *err)
+{
+    struct model_config again;
+    struct scheme_modules modules = {0};
+    bool ok = (source->config.scheme.n_formats == 0 ||
+               describe((struct description){&again, &modules}, source, err)) &&
+              (declared_open(&source->weights, &source->config, &modules, quantization, err) ||
+               error_prefix(err, "the quantisation config of %s", source->files.name));
+    scheme_modules_close(&modules);
+    return ok;
 }
 
 static bool open_kind(struct source *source, struct weight_options options, struct error *err)
@@ -229,11 +276,9 @@ static bool open_kind(struct source *source, struct weight_options options, stru
     if (!options.dummy && checkpoint_is_present(&source->files))
         log_info("%s lacks some of its weights, so the plan follows config.json alone",
                  source->files.name);
-    struct weights *dummy = source->weights = memory_zeroed(1, sizeof *dummy);
-    enum dtype declared = config->dtype == DTYPE_BF16 ? DTYPE_BF16 : DTYPE_F16;
-    dummy->ops = &DUMMY_WEIGHTS;
-    dummy->half_type = pack ? pack->manifest.half_type : declared;
-    dummy->matrix_type = quantized_type(options.quantization, pack ? pack->matrix_type : declared);
+    if (!pack)
+        return open_declared(source, options.quantization, err);
+    source->weights = declared_open_like(pack, config, options.quantization);
     return true;
 }
 
@@ -360,6 +405,13 @@ bool source_read_tiles(struct tile_run out, struct source *source, const struct 
     assert(weight_format_equal(out.format, source_tensor_type(source, tensor)) &&
            out.n_columns == tensor->n_columns);
     return underflow_read_tiles(out, source->weights, tensor, tiles, err);
+}
+
+bool source_read_column_order(int32_t *out, struct source *source, const struct tensor_spec *tensor,
+                              struct error *err)
+{
+    assert(source_tensor_type(source, tensor).has_column_order);
+    return source->weights->ops->read_column_order(out, source->weights, tensor, err);
 }
 
 bool source_read_stored_vector(void *out, enum dtype *type, struct source *source,

@@ -54,13 +54,13 @@ struct pack *source_pack(struct source *source);
 MUST_CHECK bool source_read_file(struct buffer *out, struct source *source, const char *name,
                                  struct error *err);
 
-/* config.json, with generation_config.json if there is one. */
+/* config.json, with generation_config.json and ModelOpt's file if there are any. */
 MUST_CHECK bool source_read_config(struct model_config *config, struct source *source,
                                    struct error *err);
 
 struct weight_options {
     enum dtype quantization; /* a quantised pack takes its own, or none */
-    bool dummy;        /* seeded random weights, the same on any layout, from the config alone */
+    bool dummy;        /* seeded random weights, the same on any layout, in the declared formats */
     bool plan_only;    /* a checkpoint without weights, or a manifest without shards, will do */
     bool defers_tying; /* the caller compares a spare head, or leaves it untied */
 };
@@ -118,6 +118,12 @@ void source_end_share(struct source *source);
 MUST_CHECK bool source_read_tiles(struct tile_run out, struct source *source,
                                   const struct tensor_spec *tensor, struct range tiles,
                                   struct error *err);
+
+/* For a matrix whose format has_column_order: out[j] is the column of the input that the tiles'
+ * column j reads. It is a permutation of [0, n_columns), and the same for all the matrices of one
+ * product in one expert. */
+MUST_CHECK bool source_read_column_order(int32_t *out, struct source *source,
+                                         const struct tensor_spec *tensor, struct error *err);
 
 MUST_CHECK bool source_read_vector(float *out, struct source *source,
                                    const struct tensor_spec *tensor, struct error *err);

@@ -44,6 +44,10 @@ struct weights_ops {
     struct weight_format (*type_of)(const struct weights *weights,
                                     const struct tensor_spec *tensor);
 
+    /* For a matrix whose format has a column order; see source_read_column_order(). */
+    bool (*read_column_order)(int32_t *out, struct weights *weights,
+                              const struct tensor_spec *tensor, struct error *err);
+
     /* The values as stored. `out` has room for f32. */
     bool (*read_vector)(void *out, enum dtype *type, struct weights *weights,
                         const struct tensor_spec *tensor, struct error *err);
