@@ -1,6 +1,5 @@
 #include "shard/checkpoint/checkpoint.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,21 +10,11 @@
 
 enum { COMPARED_VALUES = 1 << 16 };
 
-/* Tensors are read in runs, so one open file at a time will do for any number of files. */
-struct reader {
-    const struct checkpoint_file *file;
-    struct file_view view;
-    struct room {
-        void *bytes;
-        int64_t capacity_bytes;
-    } rows;
-};
-
 struct checkpoint {
     struct weights weights;
     const struct model_files *files;
     struct checkpoint_index index;
-    struct reader values, scales; /* a matrix and its scales may lie in two files */
+    struct placed_reader values, scales; /* a matrix and its scales may lie in two files */
     struct room converted;
 };
 
@@ -35,41 +24,12 @@ static const struct placed_weight *place_of(const struct checkpoint *checkpoint,
     return &checkpoint->index.tensors[tensor->index];
 }
 
-static void *make_room(struct room *room, int64_t n_bytes)
-{
-    if (n_bytes > room->capacity_bytes)
-        *room = (struct room){memory_resize(room->bytes, (size_t)n_bytes, 1), n_bytes};
-    return room->bytes;
-}
-
-static bool open_file(struct reader *r, const struct model_files *files,
-                      const struct checkpoint_file *file, struct error *err)
-{
-    if (r->file == file)
-        return true;
-    r->file = NULL;
-    file_view_close(&r->view);
-    if (!file_view_open(&r->view, files, file->name, err))
-        return false;
-    if (r->view.size != file->size)
-        return error_input(err,
-                           "%s went from %" PRId64 " to %" PRId64
-                           " bytes while in use; let the copy finish, then start again",
-                           r->view.path, file->size, r->view.size);
-    r->file = file;
-    return true;
-}
-
-static bool read_stored(struct row_block *block, struct reader *r, const struct model_files *files,
+static bool read_stored(struct row_block *block, struct placed_reader *r,
                         struct placed_tensor place, struct range rows, struct error *err)
 {
-    const struct stored_tensor *stored = place.stored;
-    int64_t n_columns = stored_columns(stored);
-    void *out = make_room(&r->rows, range_size(rows) * n_columns * dtype_bytes(stored->type));
-    *block =
-        (struct row_block){out, stored->type, rows.begin, range_size(rows), (int32_t)n_columns};
-    return open_file(r, files, place.file, err) &&
-           stored_read_rows(out, stored, &r->view, rows, err);
+    *block = (struct row_block){NULL, place.stored->type, rows.begin, range_size(rows),
+                                (int32_t)stored_columns(place.stored)};
+    return placed_read_rows(&block->values, r, place, rows, err);
 }
 
 /* The block lives until the next call. A vector is one row. fp8 comes out in 16 bits, even on its
@@ -77,15 +37,15 @@ static bool read_stored(struct row_block *block, struct reader *r, const struct 
 static bool read_rows(struct row_block *block, struct checkpoint *c,
                       const struct placed_weight *place, struct range rows, struct error *err)
 {
-    if (!read_stored(block, &c->values, c->files, place->values, rows, err))
+    if (!read_stored(block, &c->values, place->values, rows, err))
         return false;
     if (block->type != DTYPE_FP8)
         return true;
     struct row_block scales;
-    if (!read_stored(&scales, &c->scales, c->files, place->scales,
-                     checkpoint_fp8_scale_rows(place, rows), err))
+    if (!read_stored(&scales, &c->scales, place->scales, checkpoint_fp8_scale_rows(place, rows),
+                     err))
         return false;
-    uint16_t *out = make_room(&c->converted, (int64_t)block->n_rows * block->n_columns * 2);
+    uint16_t *out = room_make(&c->converted, (int64_t)block->n_rows * block->n_columns * 2);
     if (!checkpoint_fp8_convert(out, c->weights.half_type, place, *block, scales, err))
         return error_prefix(err, "%s: %s", c->scales.view.path, place->scales.stored->name);
     block->values = out;
@@ -134,7 +94,7 @@ static bool read_tiles(struct tile_run out, struct magnitudes *sizes, struct wei
     struct checkpoint *c = (struct checkpoint *)weights;
     const struct placed_weight *place = place_of(c, tensor);
     const struct stored_tensor *stored = place->values.stored;
-    int64_t value_bytes = dtype_bytes(stored->is_fp8 ? weights->half_type : stored->type);
+    int64_t value_bytes = dtype_bytes(!stored->is_float ? weights->half_type : stored->type);
     int32_t step = (int32_t)ceil_div(
         READ_BYTES, TILE_ROWS * round_up(tensor->n_columns, GROUP_COLUMNS) * value_bytes);
     for (int32_t tile = tiles.begin; tile < tiles.end; tile += step) {
@@ -146,7 +106,7 @@ static bool read_tiles(struct tile_run out, struct magnitudes *sizes, struct wei
         if (!tiling_convert(tile_run_skip(out, done), sizes, block, err))
             return error_prefix(err, "%s: %s", c->values.view.path, stored->name);
     }
-    if (stored->is_fp8 && weights->half_type == DTYPE_F16 && sizes->least_at_risk == 0)
+    if (!stored->is_float && weights->half_type == DTYPE_F16 && sizes->least_at_risk == 0)
         sizes->least_at_risk = sizes->largest; /* read_rows() has already rounded it to f16 */
     return true;
 }
@@ -155,13 +115,14 @@ static bool read_vector(void *out, enum dtype *type, struct weights *weights,
                         const struct tensor_spec *tensor, struct error *err)
 {
     struct checkpoint *c = (struct checkpoint *)weights;
+    int32_t n_rows = tensor->axis == AXIS_FLAT_ROUTER ? tensor->n_rows / weights->config->dim : 1;
     struct row_block block;
-    if (!read_rows(&block, c, place_of(c, tensor), (struct range){0, 1}, err) ||
-        !stored_check_finite(block.values, block.type, block.n_columns, c->values.view.path,
+    if (!read_rows(&block, c, place_of(c, tensor), (struct range){0, n_rows}, err) ||
+        !stored_check_finite(block.values, block.type, tensor->n_rows, c->values.view.path,
                              tensor->name, err))
         return false;
     *type = block.type;
-    memcpy(out, block.values, (size_t)block.n_columns * (size_t)dtype_bytes(block.type));
+    memcpy(out, block.values, (size_t)tensor->n_rows * (size_t)dtype_bytes(block.type));
     return true;
 }
 
@@ -180,10 +141,8 @@ static void release(struct weights *weights)
 {
     struct checkpoint *c = (struct checkpoint *)weights;
     checkpoint_index_close(&c->index);
-    file_view_close(&c->values.view);
-    file_view_close(&c->scales.view);
-    free(c->values.rows.bytes);
-    free(c->scales.rows.bytes);
+    placed_reader_close(&c->values);
+    placed_reader_close(&c->scales);
     free(c->converted.bytes);
 }
 
@@ -196,7 +155,7 @@ static void log_rounded_routers(const struct checkpoint *c)
         return;
     struct tensor_spec router = tensor_of(c->weights.config, ROLE_ROUTER, layer);
     const struct stored_tensor *stored = place_of(c, &router)->values.stored;
-    if (!stored->is_fp8 && stored->type != c->weights.half_type)
+    if (stored->is_float && stored->type != c->weights.half_type)
         log_info("%s has %s routers, which are rounded to %s", c->files->name,
                  dtype_name(stored->type), dtype_name(c->weights.half_type));
 }
@@ -208,8 +167,8 @@ static bool choose_types(struct checkpoint *c, enum dtype quantization, struct e
     int32_t n_fp8 = 0;
     for (int32_t i = 0; i < tensor_count(c->weights.config); i++) {
         const struct stored_tensor *stored = c->index.tensors[i].values.stored;
-        n_fp8 += stored->is_fp8;
-        if (stored->n_dims != 2 || stored->is_fp8)
+        n_fp8 += !stored->is_float;
+        if (tensor_at(c->weights.config, i).n_columns == 0 || !stored->is_float)
             continue;
         *(stored->type == DTYPE_BF16 ? &bf16 : &other) = stored;
         any_f32 = any_f32 || stored->type == DTYPE_F32;
@@ -250,7 +209,8 @@ bool checkpoint_open(struct weights **out, const struct model_files *files,
                                            .file_of = file_of,
                                            .release = release};
     struct checkpoint *c = memory_zeroed(1, sizeof *c);
-    *c = (struct checkpoint){{&ops, config, files->name}, files};
+    *c = (struct checkpoint){
+        {&ops, config, files->name}, files, .values = {files}, .scales = {files}};
     *out = &c->weights;
     if (!checkpoint_index_open(&c->index, files, config, err) ||
         !choose_types(c, quantization, err))

@@ -154,6 +154,19 @@ bool checkpoint_check_whole(const struct model_files *files, struct error *err)
     return ok;
 }
 
+bool checkpoint_count_draft_layers(int64_t *out, const struct model_files *files, struct error *err)
+{
+    static const char *const keys[] = {"num_nextn_predict_layers", "num_mtp_modules"};
+    json_t *config = NULL;
+    bool ok = read_config(&config, files, err);
+    const json_t *text = json_member(config, "text_config");
+    *out = 0;
+    for (int32_t i = 0; i < COUNT_OF(keys); i++)
+        *out = max_i64(*out, json_integer_value(json_member(text ? text : config, keys[i])));
+    json_decref(config);
+    return ok;
+}
+
 static bool read_index(struct checkpoint_files *listing, const struct model_files *files,
                        struct error *err)
 {

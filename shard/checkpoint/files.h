@@ -40,6 +40,10 @@ MUST_CHECK bool checkpoint_named_file(char **out, const struct model_files *file
  * the weights. checkpoint_files_open() calls this; a pack is not checked. */
 MUST_CHECK bool checkpoint_check_whole(const struct model_files *files, struct error *err);
 
+/* How many layers for multi-token prediction config.json says may follow the model's own. */
+MUST_CHECK bool checkpoint_count_draft_layers(int64_t *out, const struct model_files *files,
+                                              struct error *err);
+
 /* Lists the weight files that an entry file stands for. Close the listing even when this fails. */
 MUST_CHECK bool checkpoint_files_list(struct checkpoint_files *listing,
                                       const struct model_files *files, const char *entry_file,

@@ -47,7 +47,7 @@ bool checkpoint_fp8_match(struct placed_weight *weight, const struct checkpoint_
                           struct error *err)
 {
     const struct stored_tensor *values = weight->values.stored, *scales = weight->scales.stored;
-    if (!values->is_fp8)
+    if (values->is_float)
         return !scales || error_input(err,
                                       "%s scales a tensor that is %s, not fp8, so its meaning is "
                                       "unknown; use the model's original release",

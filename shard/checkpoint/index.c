@@ -16,6 +16,7 @@ struct search {
     struct model_config config; /* untied, so that a stored head has a place */
     struct checkpoint_files listing;
     json_t *positions; /* tensor name to its index in the table */
+    int64_t n_draft_layers;
     struct sha256 headers;
 };
 
@@ -40,11 +41,13 @@ static bool refuse_shape(const struct stored_tensor *stored, const struct tensor
 static bool check_form(const struct stored_tensor *stored, const struct tensor_spec *wanted,
                        const struct model_config *config, struct error *err)
 {
-    if (!stored->is_float && !(stored->is_fp8 && wanted->n_columns > 0))
+    if (!stored->is_float && !(stored_has_type(stored, "F8_E4M3") && wanted->n_columns > 0))
         return error_input(err,
                            "%s has type %s, which is not supported; use a model with BF16, F16 or "
                            "F32 weights, or F8_E4M3 matrices",
                            stored->name, stored->type_name);
+    if (wanted->axis == AXIS_ONE && stored->n_dims == 0)
+        return true;
     return (stored->n_dims == (wanted->n_columns > 0 ? 2 : 1) &&
             stored->shape[0] == wanted->n_rows && stored->shape[1] == wanted->n_columns) ||
            refuse_shape(stored, wanted, config, err);
@@ -93,6 +96,10 @@ static bool place_at(struct search *search, int32_t at, bool is_scales, struct p
                            place->stored->name, place->file->name);
     *place = found;
     struct tensor_spec wanted = tensor_at(&search->config, at);
+    if (wanted.axis == AXIS_FLAT_ROUTER) {
+        wanted.n_columns = search->config.dim;
+        wanted.n_rows /= wanted.n_columns;
+    }
     return is_scales || check_form(found.stored, &wanted, &search->config, err);
 }
 
@@ -101,14 +108,12 @@ static bool place_fused(struct search *search, struct fused_tensor fused,
 {
     const struct model_config *config = &search->config;
     bool ok = checkpoint_fused_check(fused, found.stored, config, err);
-    for (int32_t i = 0; ok && i < config_layer(config, fused.layer)->experts.n * fused.n_roles;
-         i++) {
-        struct tensor_spec tensor = tensor_of_expert(config, fused.first_role + i % fused.n_roles,
-                                                     fused.layer, i / fused.n_roles);
-        struct stored_tensor *part = arena_take(&search->index->arena, 1, sizeof *part);
-        *part = checkpoint_fused_part(fused, found.stored, tensor.expert, tensor.role);
-        ok = place_at(search, tensor.index, fused.is_scales,
-                      (struct placed_tensor){found.file, part}, err);
+    for (int32_t e = 0; ok && e < config_layer(config, fused.layer)->experts.n; e++) {
+        struct placed_tensor parts[2];
+        checkpoint_fused_cut(parts, &search->index->arena, fused, found, e);
+        for (int32_t i = 0; ok && i < fused.n_roles; i++)
+            ok = place_at(search, tensor_of_expert(config, fused.roles[i], fused.layer, e).index,
+                          strcmp(fused.suffix, "weight_scale") == 0, parts[i], err);
     }
     return ok;
 }
@@ -127,7 +132,10 @@ static void add_kv_scale(struct checkpoint_index *index, const char *name,
 static bool place_named(struct search *search, const char *name, struct placed_tensor found,
                         struct error *err)
 {
-    if (checkpoint_is_harmless(name, &search->config) ||
+    long layer = 0;
+    bool drafts = name_in_layer(&layer, name) && layer >= search->config.n_layers &&
+                  layer - search->config.n_layers < search->n_draft_layers;
+    if (drafts || checkpoint_is_harmless(name, &search->config) ||
         (search->config.scheme.fp8 && checkpoint_fp8_is_unused(name)))
         return true;
     if (checkpoint_is_kv_scale(name)) {
@@ -223,7 +231,8 @@ bool checkpoint_index_open(struct checkpoint_index *index, const struct model_fi
     for (int32_t i = 0; i < n_tensors; i++)
         json_object_set_new(search.positions, tensor_at(&search.config, i).name, json_integer(i));
 
-    bool ok = checkpoint_files_open(&search.listing, files, err);
+    bool ok = checkpoint_files_open(&search.listing, files, err) &&
+              checkpoint_count_draft_layers(&search.n_draft_layers, files, err);
     const char *name;
     json_t *value;
     json_object_foreach (search.listing.names, name, value)

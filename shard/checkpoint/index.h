@@ -7,16 +7,7 @@
 #include "base/error.h"
 #include "base/sha256.h"
 #include "shard/checkpoint/files.h"
-
-struct checkpoint_file {
-    const char *name;
-    int64_t size;
-};
-
-struct placed_tensor {
-    const struct checkpoint_file *file;
-    const struct stored_tensor *stored;
-};
+#include "shard/checkpoint/placed.h"
 
 struct placed_weight {
     struct placed_tensor values;

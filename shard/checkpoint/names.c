@@ -1,5 +1,7 @@
 #include "shard/checkpoint/names.h"
 
+#include <ctype.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "arch/family.h"
@@ -17,6 +19,15 @@ static const char *const WRAPPERS[] = {
 const char *name_after(const char *name, const char *prefix)
 {
     return name && strncmp(name, prefix, strlen(prefix)) == 0 ? name + strlen(prefix) : NULL;
+}
+
+const char *name_in_layer(long *layer, const char *name)
+{
+    const char *number = name_after(name, "model.layers.");
+    char *rest = NULL;
+    if (number && isdigit((unsigned char)*number))
+        *layer = strtol(number, &rest, 10);
+    return name_after(rest, ".");
 }
 
 static bool is_wrapper(const char *part)
@@ -45,14 +56,16 @@ char *checkpoint_plain_name(const char *stored_name, const struct model_config *
     return plain;
 }
 
-/* RoPE's tables, which we compute, the value head that TRL trains beside the model's own, and the
- * parts of a multimodal model that text never passes through. */
+/* RoPE's tables, which we compute, the value head that TRL trains beside the model's own, the
+ * parts of a multimodal model that text never passes through, and multi-token prediction. */
 bool checkpoint_is_harmless(const char *name, const struct model_config *config)
 {
     for (const char *const *module = family_find(config->model_type)->other_modules; *module;
          module++)
         if (name_after(name, *module))
             return true;
+    if (name_after(name, "model.mtp."))
+        return true;
     static const char *const suffixes[] = {
         ".rotary_emb.inv_freq",   ".rotary_emb.original_inv_freq", ".rotary_emb.cos_cached",
         ".rotary_emb.sin_cached", ".v_head.summary.weight",        ".v_head.summary.bias"};

@@ -7,6 +7,9 @@
 /* What follows the prefix in a name, or NULL if the name is NULL or starts otherwise. */
 const char *name_after(const char *name, const char *prefix);
 
+/* What follows "model.layers.N." in a plain name, or NULL. N may lie past the model's layers. */
+const char *name_in_layer(long *layer, const char *name);
+
 /* The name as arch/tensors.h spells it, without what wrappers such as torch.compile add. The
  * caller frees it. */
 char *checkpoint_plain_name(const char *stored_name, const struct model_config *config);

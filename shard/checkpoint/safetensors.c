@@ -19,20 +19,6 @@ struct extent {
     const char *name;
 };
 
-static void parse_type(struct stored_tensor *tensor)
-{
-    static const char *const names[] = {
-        [DTYPE_F32] = "F32", [DTYPE_F16] = "F16", [DTYPE_BF16] = "BF16"};
-    for (int32_t type = 0; type < COUNT_OF(names); type++)
-        if (strcmp(tensor->type_name, names[type]) == 0) {
-            tensor->is_float = true;
-            tensor->type = type;
-        }
-    tensor->is_fp8 = strcmp(tensor->type_name, "F8_E4M3") == 0;
-    if (tensor->is_fp8)
-        tensor->type = DTYPE_FP8;
-}
-
 static bool parse_shape(struct stored_tensor *tensor, int64_t *n_values, const json_t *shape,
                         struct error *err)
 {
@@ -56,8 +42,7 @@ static bool parse_entry(struct stored_tensor *tensor, struct extent *extent, str
     if (!json_get_string(&type_name, entry, "dtype", JSON_REQUIRED, err) ||
         !parse_shape(tensor, &n_values, json_member(entry, "shape"), err))
         return false;
-    tensor->type_name = arena_copy(arena, type_name, strlen(type_name));
-    parse_type(tensor);
+    stored_set_type(tensor, arena_copy(arena, type_name, strlen(type_name)));
 
     const json_t *offsets = json_member(entry, "data_offsets");
     if (json_array_size(offsets) != 2 ||
@@ -68,8 +53,8 @@ static bool parse_entry(struct stored_tensor *tensor, struct extent *extent, str
     if (extent->end > data.end - data.begin)
         return error_input(err, "it ends at byte %" PRId64 ", but the file has %" PRId64 " bytes",
                            data.begin + extent->end, data.end);
-    int64_t n_bytes = n_values * dtype_bytes(tensor->type);
-    if ((tensor->is_float || tensor->is_fp8) && extent->end - extent->begin != n_bytes)
+    int64_t n_bytes = n_values * tensor->item_bytes;
+    if (tensor->item_bytes > 0 && extent->end - extent->begin != n_bytes)
         return error_input(err, "it has %" PRId64 " bytes, but its shape and type need %" PRId64,
                            extent->end - extent->begin, n_bytes);
     tensor->offset = data.begin + extent->begin;

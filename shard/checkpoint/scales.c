@@ -1,6 +1,5 @@
 #include "shard/checkpoint/scales.h"
 
-#include <ctype.h>
 #include <float.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,6 +7,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/range.h"
+#include "shard/checkpoint/names.h"
 
 enum { KEYS = 1, VALUES = 2 };
 
@@ -24,13 +24,9 @@ static const struct {
 /* The sides that a tensor scales, or 0 if it is no KV scale. */
 static unsigned parse_name(long *layer, const char *name)
 {
-    static const char before[] = "model.layers.", after[] = ".self_attn.";
-    if (strncmp(name, before, strlen(before)) != 0 || !isdigit((unsigned char)name[strlen(before)]))
-        return 0;
-    char *rest = NULL;
-    *layer = strtol(name + strlen(before), &rest, 10);
-    for (int32_t i = 0; i < COUNT_OF(spellings) && strncmp(rest, after, strlen(after)) == 0; i++)
-        if (strcmp(rest + strlen(after), spellings[i].name) == 0)
+    const char *rest = name_after(name_in_layer(layer, name), "self_attn.");
+    for (int32_t i = 0; rest && i < COUNT_OF(spellings); i++)
+        if (strcmp(rest, spellings[i].name) == 0)
             return spellings[i].sides;
     return 0;
 }

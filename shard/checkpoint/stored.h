@@ -12,17 +12,18 @@
 
 enum { MAX_TENSOR_DIMS = 8 };
 
-/* When is_float or is_fp8 holds, all of it lies inside the file; `type` means nothing otherwise. */
+/* Unless item_bytes is 0, which marks a type that we do not know, all of it lies inside the file.
+ */
 struct stored_tensor {
-    const char *name, *type_name;
-    bool is_float; /* f32, f16 or bf16 */
-    bool is_fp8;
-    enum dtype type;
+    const char *name, *type_name; /* the type as safetensors spells it */
+    int32_t item_bytes;
+    bool is_float;   /* f32, f16 or bf16 */
+    enum dtype type; /* if is_float */
     int32_t n_dims;
     int64_t shape[MAX_TENSOR_DIMS];
     int64_t offset; /* of its first value, from the start of the file */
 
-    /* Tensors are row-major, except that a PyTorch file may hold a view of a vector or a matrix. */
+    /* Tensors are row-major, except for views of a vector or a matrix. */
     bool is_strided;
     int64_t row_stride, column_stride; /* in values */
 };
@@ -32,6 +33,10 @@ struct stored_list {
     int32_t n_tensors;
     struct digest digest; /* of the header */
 };
+
+/* Sets type_name, which is borrowed, and what follows from it. */
+void stored_set_type(struct stored_tensor *tensor, const char *type_name);
+bool stored_has_type(const struct stored_tensor *tensor, const char *type_name);
 
 int64_t stored_count(const struct stored_tensor *tensor);
 
@@ -44,6 +49,18 @@ struct shape_text {
 };
 struct shape_text stored_shape(const struct stored_tensor *tensor);
 struct shape_text stored_shape_of(int32_t n_rows, int32_t n_columns); /* 0 columns for a vector */
+
+/* Refuses a tensor that lacks the shape of `wanted`, which config.json implies. */
+MUST_CHECK bool stored_check_shape(const struct stored_tensor *tensor,
+                                   const struct stored_tensor *wanted, struct error *err);
+
+/* Views. A stack is row-major, and each of its entries comes out as a matrix: one of a single
+ * column, or one whose rows run through all later dimensions. */
+struct stored_tensor stored_unstack(const struct stored_tensor *stack, int32_t entry);
+struct stored_tensor stored_transpose(const struct stored_tensor *matrix);
+struct stored_tensor stored_pick_rows(const struct stored_tensor *matrix, int32_t first, int32_t n,
+                                      int32_t step);
+struct stored_tensor stored_as_vector(const struct stored_tensor *column);
 
 /* Refuses NaN and infinity among n values of the tensor `name` in the file or model `place`. */
 MUST_CHECK bool stored_check_finite(const void *values, enum dtype type, int64_t n,

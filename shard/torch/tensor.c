@@ -7,7 +7,8 @@ static const char TENSOR_V2[] = "torch._utils._rebuild_tensor_v2",
                   TENSOR_V3[] = "torch._utils._rebuild_tensor_v3",
                   PARAMETER[] = "torch._utils._rebuild_parameter",
                   F32_STORAGE[] = "torch.FloatStorage", F16_STORAGE[] = "torch.HalfStorage",
-                  BF16_STORAGE[] = "torch.BFloat16Storage",
+                  BF16_STORAGE[] = "torch.BFloat16Storage", U8_STORAGE[] = "torch.ByteStorage",
+                  I8_STORAGE[] = "torch.CharStorage", I32_STORAGE[] = "torch.IntStorage",
                   BYTE_STORAGE[] = "torch.storage.UntypedStorage",
                   FP8_TYPE[] = "torch.float8_e4m3fn";
 
@@ -19,6 +20,9 @@ const char *const torch_globals[] = {
     F32_STORAGE,
     F16_STORAGE,
     BF16_STORAGE,
+    U8_STORAGE,
+    I8_STORAGE,
+    I32_STORAGE,
     BYTE_STORAGE,
     FP8_TYPE,
     NULL,
@@ -26,13 +30,9 @@ const char *const torch_globals[] = {
 
 static const struct {
     const char *storage, *name;
-    enum dtype type;
-} TYPES[] = {
-    {F32_STORAGE, "F32", DTYPE_F32},
-    {F16_STORAGE, "F16", DTYPE_F16},
-    {BF16_STORAGE, "BF16", DTYPE_BF16},
-    {BYTE_STORAGE, "F8_E4M3", DTYPE_FP8},
-};
+} TYPES[] = {{F32_STORAGE, "F32"},     {F16_STORAGE, "F16"}, {BF16_STORAGE, "BF16"},
+             {U8_STORAGE, "U8"},       {I8_STORAGE, "I8"},   {I32_STORAGE, "I32"},
+             {BYTE_STORAGE, "F8_E4M3"}};
 
 /* The arguments of a rebuilding call. Only the third version has a type, and either may end with
  * flags, such as one that negates every value. */
@@ -64,11 +64,8 @@ static bool parse_storage(struct stored_tensor *tensor, struct torch_storage *st
         return false;
     for (int32_t i = 0; i < COUNT_OF(TYPES); i++)
         if (is_named(id->items[STORAGE_TYPE], PICKLE_GLOBAL, TYPES[i].storage)) {
-            tensor->type = TYPES[i].type;
-            tensor->type_name = TYPES[i].name;
-            tensor->is_fp8 = tensor->type == DTYPE_FP8;
-            tensor->is_float = !tensor->is_fp8;
-            int64_t size = dtype_bytes(tensor->type);
+            stored_set_type(tensor, TYPES[i].name);
+            int64_t size = tensor->item_bytes;
             *storage = (struct torch_storage){id->items[KEY]->text, count * size, size};
             return true;
         }
@@ -117,7 +114,7 @@ bool torch_tensor_parse(struct stored_tensor *tensor, struct torch_storage *stor
     int32_t n_plain = N_COMMON_ARGUMENTS + typed;
     int64_t first = 0, reach = 0;
     if (value->n_items < n_plain || !parse_storage(tensor, storage, arguments[STORAGE]) ||
-        typed != tensor->is_fp8 ||
+        typed != stored_has_type(tensor, "F8_E4M3") ||
         (typed && !is_named(arguments[N_COMMON_ARGUMENTS], PICKLE_GLOBAL, FP8_TYPE)) ||
         !as_count(&first, arguments[OFFSET]) ||
         !parse_view(tensor, &reach, arguments[SHAPE], arguments[STRIDES]))

@@ -25,10 +25,10 @@ static void read_listed(const struct stored_list *list, const struct file_view *
         const struct stored_tensor *t = &list->tensors[i];
         int64_t n = stored_count(t);
         EXPECT(t->n_dims <= MAX_TENSOR_DIMS && n >= 0 && is_utf8(span_of_text(t->name)));
-        if ((!t->is_float && !t->is_fp8) || n == 0 || n > MAX_READ_VALUES)
+        if (t->item_bytes == 0 || n == 0 || n > MAX_READ_VALUES)
             continue;
         struct error err;
-        void *values = memory_zeroed((size_t)n, (size_t)dtype_bytes(t->type));
+        void *values = memory_zeroed((size_t)n, (size_t)t->item_bytes);
         struct range rows = {0, (int32_t)(n / stored_columns(t))};
         EXPECT_OK(stored_read_rows(values, t, file, rows, &err), &err);
         free(values);
