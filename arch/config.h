@@ -13,7 +13,7 @@
 #include "base/number.h"
 #include "base/sha256.h"
 
-enum { MAX_HEAD_DIM = 256, MAX_STOP_IDS = 64, MAX_LAYER_KINDS = 8 };
+enum { MAX_HEAD_DIM = 512, MAX_STOP_IDS = 64, MAX_LAYER_KINDS = 8 };
 
 /* Far above real models, and low enough that any row count fits int32_t and any model's byte count
  * fits int64_t. MAX_WIDTH bounds dim, ffn_dim and n_heads * head_dim. */
@@ -57,7 +57,7 @@ enum tensor_role {
     ROLE_UP_BIAS,
     ROLE_DOWN_BIAS,
     ROLE_ROUTER_BIAS,       /* added to the router's logits */
-    ROLE_ROUTER_NORM,       /* of the router's input, in place of ROLE_FFN_NORM */
+    ROLE_ROUTER_NORM,       /* the router's own ROLE_FFN_NORM, stored times sqrt(dim) */
     ROLE_EXACT_ROUTER,      /* in place of ROLE_ROUTER, for one that may be f32 and must stay so */
     ROLE_CHOICE_BIAS,       /* added to the experts' scores to choose them, but not to weigh them */
     ROLE_EXPERT_FACTORS,    /* multiply the chosen experts' weights */

@@ -2,6 +2,7 @@
 #include "arch/family.h"
 
 #include <assert.h>
+#include <math.h>
 
 #include "arch/tensors.h"
 #include "base/range.h"
@@ -18,13 +19,6 @@ const struct tensor_rule MLP_TENSORS[] = {
     {ROLE_GATE, "mlp.gate_proj.weight", AXIS_FFN, AXIS_DIM},
     {ROLE_UP, "mlp.up_proj.weight", AXIS_FFN, AXIS_DIM},
     {ROLE_DOWN, "mlp.down_proj.weight", AXIS_DIM, AXIS_FFN},
-    {0},
-};
-
-const struct tensor_rule EXPERT_TENSORS[] = {
-    {ROLE_GATE, "mlp.experts.*.gate_proj.weight", AXIS_FFN, AXIS_DIM},
-    {ROLE_UP, "mlp.experts.*.up_proj.weight", AXIS_FFN, AXIS_DIM},
-    {ROLE_DOWN, "mlp.experts.*.down_proj.weight", AXIS_DIM, AXIS_FFN},
     {0},
 };
 
@@ -65,6 +59,36 @@ bool family_read_llama_blocks(struct family_reader *r, struct layer_spec *layer)
            require_off(r->json, "mlp_bias", "no biases in the MLP", r->err);
 }
 
+bool family_read_gemma_blocks(struct family_reader *r, struct layer_spec *layer)
+{
+    enum { BOS_ID = 2 };
+    static const struct tensor_rule norms[] = {
+        {ROLE_ATTN_NORM, "input_layernorm.weight", AXIS_DIM},
+        {ROLE_ATTN_POST_NORM, "post_attention_layernorm.weight", AXIS_DIM},
+        {ROLE_FFN_NORM, "pre_feedforward_layernorm.weight", AXIS_DIM},
+        {ROLE_FFN_POST_NORM, "post_feedforward_layernorm.weight", AXIS_DIM},
+        {0},
+    };
+    struct model_config *c = r->config;
+    if (!json_object_get(r->json, "bos_token_id") && c->vocab_size > BOS_ID)
+        c->bos_id = BOS_ID;
+
+    /* The published models were trained in bf16, which rounds this factor. */
+    c->embedding_scale = sqrtf((float)c->dim);
+    if (c->dtype == DTYPE_BF16)
+        c->embedding_scale = bf16_to_f32(bf16_from_f32(c->embedding_scale));
+
+    *layer = (struct layer_spec){.activation = ACTIVATION_GELU, .ffn_dim = r->defaults->ffn_dim};
+    layer_add_tensors(layer, norms);
+    layer_add_tensors(layer, ATTENTION_TENSORS);
+    layer_add_tensors(layer, HEAD_NORM_TENSORS);
+    layer_add_tensors(layer, MLP_TENSORS);
+    return require_text(r->json, "hidden_activation", "gelu_pytorch_tanh", r->err) &&
+           get_size(&layer->ffn_dim, r->json, "intermediate_size", MAX_WIDTH, r->err) &&
+           family_read_attention_bias(r, layer) &&
+           require_off(r->json, "attn_logit_softcapping", "no soft-capping", r->err);
+}
+
 bool family_read_llama_layer(struct family_reader *r, struct layer_spec *layer)
 {
     return family_read_llama_blocks(r, layer) && family_read_rope(r, &layer->rope);
@@ -74,7 +98,7 @@ bool family_read_attention_bias(struct family_reader *r, struct layer_spec *laye
 {
     static const struct tensor_rule out_bias[] = {
         {ROLE_OUT_BIAS, "self_attn.o_proj.bias", AXIS_DIM}, {0}};
-    bool has_bias = false;
+    bool has_bias = r->defaults->has_attention_bias;
     if (!json_get_bool(&has_bias, r->json, "attention_bias", JSON_OPTIONAL, r->err))
         return false;
     if (has_bias) {
@@ -82,15 +106,6 @@ bool family_read_attention_bias(struct family_reader *r, struct layer_spec *laye
         layer_add_tensors(layer, out_bias);
     }
     return true;
-}
-
-bool family_read_experts(struct family_reader *r, struct experts_config *e)
-{
-    const char *key = json_member(r->json, "num_experts") ? "num_experts" : "num_local_experts";
-    int32_t most = min_i32(MAX_EXPERTS, MAX_TENSORS / 3 / r->config->n_layers);
-    return get_size(&e->n, r->json, key, most, r->err) &&
-           get_size(&e->n_chosen, r->json, "num_experts_per_tok", min_i32(e->n, MAX_CHOSEN_EXPERTS),
-                    r->err);
 }
 
 bool family_read_window(struct family_reader *r, int32_t *size)

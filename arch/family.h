@@ -13,7 +13,7 @@ struct family_defaults {
     int32_t n_layers, dim, ffn_dim, vocab_size, n_heads, n_kv_heads, head_dim, max_positions;
     double rope_base, norm_eps;
     double rope_share; /* the part of a head that turns; with 0, all must */
-    bool tied_head;
+    bool tied_head, has_attention_bias;
 };
 
 struct family_reader {
@@ -67,6 +67,7 @@ void layer_add_tensors(struct layer_spec *layer, const struct tensor_rule *table
 extern const struct tensor_rule ATTENTION_TENSORS[]; /* q, k, v and the output */
 extern const struct tensor_rule MLP_TENSORS[];       /* gate, up and down */
 extern const struct tensor_rule EXPERT_TENSORS[];    /* the same of each expert, without a router */
+extern const struct tensor_rule MIXTRAL_EXPERT_TENSORS[]; /* those, under Mixtral's names */
 extern const struct tensor_rule QKV_BIAS_TENSORS[];
 extern const struct tensor_rule HEAD_NORM_TENSORS[]; /* one gain for every q head, and one for k */
 
@@ -86,6 +87,9 @@ MUST_CHECK bool family_read_llama_blocks(struct family_reader *r, struct layer_s
 /* Reads the RoPE of a model that has one for all its layers. yarn may lengthen the context. */
 MUST_CHECK bool family_read_rope(struct family_reader *r, struct rope_config *rope);
 
+/* Finds the block of RoPE's settings, which a family requires if its default is not plain RoPE. */
+MUST_CHECK bool family_find_rope_block(struct family_reader *r, const json_t **block);
+
 /* Reads the RoPE of the layers with a window, or of those without, in a model where they differ.
  * transformers 5 has a block of "rope_parameters" for each. Older configs have the base under
  * `base_key`, and a "rope_scaling" that only layers without a window take. */
@@ -98,6 +102,14 @@ MUST_CHECK bool family_read_attention_bias(struct family_reader *r, struct layer
 
 /* Reads how many experts there are, and how many a token chooses. */
 MUST_CHECK bool family_read_experts(struct family_reader *r, struct experts_config *experts);
+
+/* Gives a layer DeepSeek's router, which scores by a sigmoid and chooses with a bias, perhaps from
+ * the best groups; its experts, of "moe_intermediate_size"; and any shared expert. */
+MUST_CHECK bool family_read_biased_experts(struct family_reader *r, struct layer_spec *layer,
+                                           int32_t usual_n_shared);
+
+/* Fills in the blocks of a Gemma layer, each between two norms, and sets the embedding's scale. */
+MUST_CHECK bool family_read_gemma_blocks(struct family_reader *r, struct layer_spec *layer);
 
 /* Which layers have a sliding window. A zeroed rule gives none. */
 struct window_rule {
@@ -140,6 +152,25 @@ static inline bool require_off(const json_t *json, const char *key, const char *
     return !value || json_is_false(value) || unsupported(key, value, supported, err);
 }
 
+/* Refuses a key unless it is absent, null or this text. */
+static inline bool require_text(const json_t *json, const char *key, const char *text,
+                                struct error *err)
+{
+    const json_t *value = json_member(json, key);
+    return !value || json_is_text(value, text) ||
+           error_input(err, "\"%s\" is %s, which is not supported; use a model with \"%s\"", key,
+                       json_brief(value).text, text);
+}
+
+/* Refuses a key unless it is absent, null or this number. */
+static inline bool require_number(const json_t *json, const char *key, double number,
+                                  const char *supported, struct error *err)
+{
+    const json_t *value = json_member(json, key);
+    return !value || (json_is_number(value) && json_number_value(value) == number) ||
+           unsupported(key, value, supported, err);
+}
+
 /* Reads a size from 1 to `most`. The key is required unless *out holds a default. */
 static inline bool get_size(int32_t *out, const json_t *json, const char *key, int32_t most,
                             struct error *err)
@@ -155,6 +186,15 @@ static inline bool get_positive(double *out, const json_t *json, const char *key
         return false;
     return !json_member(json, key) || (*out >= 1e-30 && *out <= 1e30) ||
            error_input(err, "\"%s\" is %g, but must be from 1e-30 to 1e30", key, *out);
+}
+
+/* The same, of an optional key. */
+static inline bool get_factor(float *out, const json_t *json, const char *key, struct error *err)
+{
+    double value = *out;
+    bool ok = get_positive(&value, json, key, JSON_OPTIONAL, err);
+    *out = ok ? (float)value : 0;
+    return ok;
 }
 
 #endif

@@ -62,8 +62,9 @@ static bool parse_scaling(struct rope_config *rope, const json_t *block, struct 
                            "\"%s\" is \"dynamic\", which is not supported; set it to \"default\", "
                            "which gives the same results up to \"max_position_embeddings\"",
                            key);
-    if (json_is_text(kind, "proportional")) { /* on the whole head, it is linear */
+    if (json_is_text(kind, "proportional")) {
         rope->kind = ROPE_LINEAR;
+        rope->keeps_pairs = true;
         return get_positive(&rope->factor, block, "factor", JSON_OPTIONAL, err);
     }
     rope->kind = json_is_text(kind, "linear")   ? ROPE_LINEAR
@@ -77,26 +78,40 @@ static bool parse_scaling(struct rope_config *rope, const json_t *block, struct 
            (rope->kind != ROPE_YARN || parse_yarn(rope, block, err));
 }
 
-/* Reads what may stand both at the top level and in a RoPE block. A base of 0 is unset. */
-static bool parse_rotation(double *base, const json_t *json, struct error *err)
+/* Reads a number that may stand both at the top level and in a RoPE block. 0 is unset. */
+static bool parse_once(double *value, const json_t *json, const char *key, struct error *err)
 {
-    const json_t *share = json_member(json, "partial_rotary_factor");
-    if (share && json_number_value(share) != 1)
-        return unsupported("partial_rotary_factor", share, "RoPE on the whole head", err);
-    double earlier = *base;
-    if (!get_positive(base, json, "rope_theta", JSON_OPTIONAL, err))
+    double earlier = *value;
+    if (!get_positive(value, json, key, JSON_OPTIONAL, err))
         return false;
-    return earlier == 0 || earlier == *base ||
-           error_input(err, "\"rope_theta\" is given as both %g and %g; keep one", earlier, *base);
+    return earlier == 0 || earlier == *value ||
+           error_input(err, "\"%s\" is given as both %g and %g; keep one", key, earlier, *value);
+}
+
+struct rotation {
+    double base, share;
+    bool may_be_partial;
+};
+
+static bool parse_rotation(struct rotation *rotation, const json_t *json, struct error *err)
+{
+    static const char key[] = "partial_rotary_factor";
+    const json_t *share = json_member(json, key);
+    if (share && json_number_value(share) != 1 &&
+        (!rotation->may_be_partial || json_number_value(share) > 1))
+        return unsupported(key, share, "RoPE on the whole head", err);
+    return parse_once(&rotation->share, json, key, err) &&
+           parse_once(&rotation->base, json, "rope_theta", err);
 }
 
 /* Model cards advise adding "rope_scaling", so it wins over default "rope_parameters", whose base
  * still holds. Any other disagreement has no one meaning. */
-static bool parse_forms(struct rope_config *rope, const json_t *json, struct error *err)
+static bool parse_forms(struct rope_config *rope, double usual_share, const json_t *json,
+                        struct error *err)
 {
     static const char *const forms[] = {"rope_scaling", "rope_parameters"};
-    double base = 0;
-    if (!parse_rotation(&base, json, err))
+    struct rotation rotation = {.may_be_partial = usual_share > 0};
+    if (!parse_rotation(&rotation, json, err))
         return false;
     *rope = (struct rope_config){.factor = 1};
     for (int32_t i = 0, n_forms = 0; i < COUNT_OF(forms); i++) {
@@ -107,7 +122,7 @@ static bool parse_forms(struct rope_config *rope, const json_t *json, struct err
             return error_input(err, "\"%s\" is %s, but must be an object or null", forms[i],
                                json_brief(block).text);
         struct rope_config parsed = {.factor = 1};
-        if (!parse_rotation(&base, block, err) || !parse_scaling(&parsed, block, err))
+        if (!parse_rotation(&rotation, block, err) || !parse_scaling(&parsed, block, err))
             return error_prefix(err, "in \"%s\"", forms[i]);
         if (n_forms > 0 && parsed.kind == ROPE_PLAIN)
             continue;
@@ -115,7 +130,10 @@ static bool parse_forms(struct rope_config *rope, const json_t *json, struct err
             return error_input(err, "\"%s\" and \"%s\" disagree; keep one", forms[0], forms[1]);
         *rope = parsed;
     }
-    rope->base = base;
+    double share = rotation.share > 0 ? rotation.share : usual_share;
+    rope->base = rotation.base;
+    rope->turned_share = share < 1 ? share : 0;
+    rope->keeps_pairs &= rope->turned_share > 0;
     return true;
 }
 
@@ -146,7 +164,7 @@ static bool read_rope(struct family_reader *r, struct rope_config *rope, const j
 {
     struct model_config *config = r->config;
     struct error *err = r->err;
-    if (!parse_forms(rope, json, err) ||
+    if (!parse_forms(rope, r->rope_share, json, err) ||
         !parse_outer_length(rope, r->defaults->max_positions, json, err))
         return false;
     if (rope->base == 0)
@@ -162,6 +180,16 @@ static bool read_rope(struct family_reader *r, struct rope_config *rope, const j
 bool family_read_rope(struct family_reader *r, struct rope_config *rope)
 {
     return read_rope(r, rope, r->json, r->defaults->rope_base);
+}
+
+bool family_find_rope_block(struct family_reader *r, const json_t **block)
+{
+    *block = json_member(r->json, "rope_scaling");
+    if (json_object_size(*block) == 0)
+        *block = json_member(r->json, "rope_parameters");
+    return json_object_size(*block) > 0 ||
+           error_input(r->err, "it has no \"rope_parameters\", which this family needs; use the "
+                               "config that came with the model");
 }
 
 bool family_read_rope_by_window(struct family_reader *r, struct rope_config *rope, bool has_window,

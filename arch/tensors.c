@@ -128,6 +128,9 @@ static const char *flaw_of(const struct layer_spec *layer, struct role_form form
         return "the tensors of experts have a '*' in their names, and no other tensor has";
     if (form.place == IN_MIXTURE && !has_experts)
         return "the layer has no experts";
+    if ((form.role == ROLE_EXPERTS_POST_NORM || form.role == ROLE_SHARED_POST_NORM) &&
+        !layer_has(layer, ROLE_FFN_POST_NORM))
+        return "a mixture's terms have norms only if their sum has one";
     for (enum tensor_role other = 0; other < form.role; other++)
         if (strcmp(layer->tensors[other].name, rule->name) == 0)
             return "two roles have that name";

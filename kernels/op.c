@@ -136,10 +136,15 @@ void op_sample(struct program *p, struct sample sample)
     record(p, (struct op){.kind = OP_SAMPLE, .sample = sample});
 }
 
-void op_gather(struct program *p, struct gather gather)
+void op_gather_routed(struct program *p, struct gather gather, int32_t n_chosen)
 {
     if (gather.n_members > 1)
-        record(p, (struct op){.kind = OP_GATHER, .gather = gather});
+        record(p, (struct op){OP_GATHER, .n_routed = n_chosen, .gather = gather});
+}
+
+void op_gather(struct program *p, struct gather gather)
+{
+    op_gather_routed(p, gather, 0);
 }
 
 /* Lets the gather prepare its reader's operands, where that changes no bit. */
@@ -166,8 +171,7 @@ void op_gather_experts(struct program *p, struct gather gather, struct experts e
     assert(!experts.reads_tokens);
     pair_up(&gather, &experts.linear);
     gather.may_prepare = gather.may_prepare_whole_groups; /* the reader makes room only for those */
-    if (gather.n_members > 1)
-        record(p, (struct op){OP_GATHER, .n_routed = experts.routing.n_chosen, .gather = gather});
+    op_gather_routed(p, gather, experts.routing.n_chosen);
     op_experts(p, experts);
 }
 

@@ -50,6 +50,7 @@ struct weight {
     int32_t n_tiles, n_columns;
     struct dev_ptr data, scales;
     struct dev_ptr bias; /* f32 for each row of the tiles, added to its finished sum; or none */
+    struct dev_ptr column_order; /* for an OP_REORDER of the input, if the format has one */
 };
 
 static inline struct dev_ptr weight_tile(const struct weight *w, int32_t tile)
@@ -504,6 +505,7 @@ void op_attend(struct program *p, struct attention attention);
 void op_select(struct program *p, struct tensor out, struct tensor in, int32_t n_columns);
 void op_sample(struct program *p, struct sample sample);
 void op_gather(struct program *p, struct gather gather);
+void op_gather_routed(struct program *p, struct gather gather, int32_t n_chosen);
 void op_send(struct program *p, struct tensor in, int32_t n_columns);
 void op_recv(struct program *p, struct tensor out, int32_t n_columns);
 

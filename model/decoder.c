@@ -3,9 +3,9 @@
  *   x += norm(attention(norm(x)))
  *   x += norm(mlp(norm(x)))
  *
- * The logits are Whead norm(x). Every norm is an RMS norm with a gain of its own, and a layer takes
- * only those whose gain it has. A rank makes its own() columns of each product, and a gather brings
- * in the rest. */
+ * The logits are Whead norm(x), perhaps soft-capped. Every norm is an RMS norm with a gain of its
+ * own, and a layer takes only those whose gain it has. A rank makes its own() columns of each
+ * product, and a gather brings in the rest. */
 #include "model/decoder.h"
 
 #include "model/pass.h"
@@ -20,12 +20,14 @@ enum { USUAL_EDITS = 2048 };
 
 static void record_layer(struct pass *f, struct layer l)
 {
-    *f->mark = (struct layer_mark){f->p->n_ops, .x = f->x};
+    *f->mark = (struct layer_mark){f->p->n_ops, .x = f->x.tensor};
     add_attention(f, l);
     if (l.spec->experts.n > 0)
         add_experts(f, l);
     else
         add_mlp(f, l);
+    if (l.w->factor.gain.addr)
+        op_norm(f->p, (struct normalize){f->x.tensor, f->x.tensor, f->config->dim, 1, l.w->factor});
     f->mark++;
 }
 
@@ -33,11 +35,12 @@ static void record_layer(struct pass *f, struct layer l)
 static void embed(const struct pass *f, const struct decoder_weights *w)
 {
     struct cut vocab = pass_cut(f, NULL, AXIS_VOCAB);
-    op_embed(f->p, (struct embed){f->x, w->embedding, own_columns(vocab), f->chosen});
-    op_gather(f->p, (struct gather){f->x, f->config->dim, GATHER_TOKENS, vocab.columns,
+    op_embed(f->p, (struct embed){f->x.tensor, w->embedding, own_columns(vocab), f->chosen});
+    op_gather(f->p, (struct gather){f->x.tensor, f->config->dim, GATHER_TOKENS, vocab.columns,
                                     vocab.n_members, .chosen = f->chosen});
     if (w->embedding_scale.gain.addr)
-        op_norm(f->p, (struct normalize){f->x, f->x, f->config->dim, 1, w->embedding_scale});
+        op_norm(f->p, (struct normalize){f->x.tensor, f->x.tensor, f->config->dim, 1,
+                                         w->embedding_scale});
 }
 
 static void record_body(struct pass *f, const struct decoder_weights *w,
@@ -46,24 +49,23 @@ static void record_body(struct pass *f, const struct decoder_weights *w,
     const struct plan *plan = f->plan;
     bool past_the_layers = plan->layers.begin == f->config->n_layers;
     f->p->rows = past_the_layers ? ROWS_OUTPUTS : ROWS_TOKENS;
-    f->x = past_the_layers ? f->s.kept : f->s.x;
+    f->x = (struct sum){past_the_layers ? f->s.kept : f->s.x, .is_whole = true};
     f->heads = f->s.heads;
 
     if (plan->stage == 0)
         embed(f, w);
     else
-        op_recv(f->p, f->x, f->config->dim);
-    f->x_is_whole = true;
+        op_recv(f->p, f->x.tensor, f->config->dim);
     for (int32_t i = 0, layer = plan->layers.begin; layer < plan->layers.end; i++, layer++)
         record_layer(f, (struct layer){config_layer(f->config, layer), &w->layers[i],
                                        &cache->layers[i], layer == f->config->n_layers - 1});
-    pass_complete_x(f);
-    *f->mark = (struct layer_mark){f->p->n_ops, .x = f->x};
+    pass_complete(f, &f->x);
+    *f->mark = (struct layer_mark){f->p->n_ops, .x = f->x.tensor};
     if (plan->stage < plan->layout.pp - 1)
-        op_send(f->p, f->x, f->config->dim);
+        op_send(f->p, f->x.tensor, f->config->dim);
 }
 
-static bool record_head(struct decoder_pass *out, const struct pass *f, struct backend *backend,
+static bool record_head(struct decoder_pass *out, struct pass *f, struct backend *backend,
                         const struct decoder_weights *w, bool whole_logits, struct error *err)
 {
     struct cut vocab = pass_cut(f, NULL, AXIS_VOCAB);
@@ -73,9 +75,12 @@ static bool record_head(struct decoder_pass *out, const struct pass *f, struct b
     if (!backend_alloc_tensor(backend, &out->logits, out->largest_sampling.n_outputs,
                               f->config->vocab_size, err))
         return false;
-    op_linear(&programs[PROGRAM_HEAD],
-              (struct linear){own(out->logits, vocab), f->s.kept, w->final_norm, w->head,
-                              .label = LABEL_HEAD});
+    f->p = &programs[PROGRAM_HEAD];
+    pass_linear(f, (struct linear){own(out->logits, vocab), f->s.kept, w->final_norm, w->head,
+                                   .label = LABEL_HEAD});
+    if (f->config->logit_cap > 0)
+        op_cap(f->p, (struct cap){own(out->logits, vocab), range_size(own_columns(vocab)),
+                                  f->config->logit_cap});
     if (whole_logits)
         op_gather(&programs[PROGRAM_WHOLE_LOGITS], gather_of(out->logits, vocab));
     bool ok = sampler_pass_record(&out->sampler, backend, out->logits, vocab, out->results,
@@ -123,7 +128,7 @@ bool decoder_pass_record(struct decoder_pass *out, struct backend *backend,
     struct pass f = {&out->programs[PROGRAM_BODY],      config, plan,
                      plan_members(arena, config, plan), arena,  cuts};
     f.mark = out->marks = arena_take(arena, (size_t)range_size(plan->layers) + 1, sizeof *f.mark);
-    if (!pass_allocate(&f, backend, &cache->totals, err) ||
+    if (!pass_allocate(&f, backend, &cache->totals, weights->has_column_orders, err) ||
         !backend->alloc(backend, &out->results,
                         (int64_t)decoder_result_bytes(out, limits->largest.n_outputs), err))
         return false;

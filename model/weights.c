@@ -1,167 +1,80 @@
 #include "model/weights.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/memory.h"
-#include "base/progress.h"
+#include "model/loader.h"
 #include "model/rope.h"
 
 enum { ROPE_POSITIONS_AT_ONCE = 1024 };
 
-struct loader {
-    struct backend *backend;
-    struct source *source;
-    const struct model_config *config;
-    const struct plan *plan;
-    struct progress progress;
-    struct error *err;
-};
-
-/* The tiles of one tensor that this rank holds. */
-struct part {
-    struct source *source;
-    struct tensor_spec tensor;
-    struct range tiles;
-};
-
-static struct part part_of(const struct loader *l, enum tensor_role role, int32_t layer,
-                           int32_t expert)
-{
-    struct tensor_spec tensor = tensor_of_expert(l->config, role, layer, expert);
-    return (struct part){l->source, tensor, plan_tiles(l->plan, l->config, &tensor)};
-}
-
-static bool read_part(struct tile_run out, struct range tiles, void *context, struct error *err)
-{
-    const struct part *part = context;
-    tiles = (struct range){part->tiles.begin + tiles.begin, part->tiles.begin + tiles.end};
-    return source_read_tiles(out, part->source, &part->tensor, tiles, err);
-}
-
-/* Loads a product's matrices end to end, as one weight, and any further experts' after them. */
-static bool load_matrices(struct weight *w, struct loader *l, const struct part *parts, int32_t n)
-{
-    struct tensor_spec leader = parts[0].tensor;
-    int32_t n_tiles = 0, n_columns = leader.n_columns;
-    for (int32_t i = 0; i < n; i++)
-        n_tiles += range_size(parts[i].tiles);
-    if (!backend_alloc_weight(l->backend, w, source_tensor_type(l->source, &leader),
-                              leader.n_copies * n_tiles, n_columns, l->err))
-        return false;
-    struct range filled = {0, 0};
-    for (int32_t expert = 0; !l->backend->is_dry_run && expert < leader.n_copies; expert++) {
-        for (int32_t i = 0; i < n; i++) {
-            struct part part = part_of(l, parts[i].tensor.role, leader.layer, expert);
-            filled = (struct range){filled.end, filled.end + range_size(part.tiles)};
-            if (range_size(filled) > 0 &&
-                !l->backend->load(l->backend, w, filled, (struct tile_reader){read_part, &part},
-                                  l->err))
-                return false;
-        }
-        progress_update(&l->progress,
-                        l->progress.done + n_tiles * tile_data_bytes(w->format, n_columns));
-    }
-    w->n_tiles = n_tiles;
-    return true;
-}
-
-/* Zero-padded to whole groups. The caller frees it. */
-static float *room_for_vector(int32_t n)
-{
-    return memory_zeroed((size_t)round_up(n, GROUP_COLUMNS), sizeof(float));
-}
-
-/* Gives a product one bias for all its tiles, if any of its matrices has one. */
-static bool load_biases(struct weight *w, struct loader *l, const struct part *parts, int32_t n)
-{
-    const struct layer_spec *layer = config_layer(l->config, parts->tensor.layer);
-    bool ok = true, has_any = false;
-    for (int32_t i = 0; i < n; i++)
-        has_any |= layer_has(layer, role_bias(parts[i].tensor.role));
-    struct buffer bias = {0};
-    for (const struct part *matrix = parts; ok && has_any && matrix < parts + n; matrix++) {
-        enum tensor_role role = role_bias(matrix->tensor.role);
-        float *whole = room_for_vector(matrix->tensor.n_rows);
-        if (layer_has(layer, role)) {
-            struct tensor_spec tensor = tensor_of(l->config, role, matrix->tensor.layer);
-            ok = l->backend->is_dry_run || source_read_vector(whole, l->source, &tensor, l->err);
-        }
-        buffer_append(&bias, whole + matrix->tiles.begin * TILE_ROWS,
-                      (size_t)range_size(matrix->tiles) * LINE_BYTES);
-        free(whole);
-    }
-    ok = ok && (!has_any || backend_upload(l->backend, &w->bias, bias.data, bias.size, l->err));
-    buffer_close(&bias);
-    return ok;
-}
-
-/* Loads the matrices that run as one product. Their tiles lie in the order of their roles. */
-static bool load_product(struct weight *w, struct loader *l, enum tensor_role leader, int32_t layer)
-{
-    struct part parts[N_ROLES] = {part_of(l, leader, layer, 0)};
-    int32_t n = 1;
-    for (enum tensor_role role = leader + 1; layer >= 0 && role < N_ROLES; role++)
-        if (role_product(role) == leader && layer_has(config_layer(l->config, layer), role))
-            parts[n++] = part_of(l, role, layer, 0);
-    return load_matrices(w, l, parts, n) && (layer < 0 || load_biases(w, l, parts, n));
-}
-
-/* Makes a norm of n columns whose gain is the tensor's times the factor. Without a tensor, the norm
- * only multiplies by the factor. */
-static bool load_gain(struct norm *norm, struct loader *l, const struct tensor_spec *tensor,
-                      int32_t n, float factor)
-{
-    float *gain = room_for_vector(n);
-    *norm = (struct norm){.eps = l->config->norm_eps, .kind = tensor ? NORM_RMS : NORM_AFFINE};
-    bool ok =
-        !tensor || l->backend->is_dry_run || source_read_gain(gain, l->source, tensor, l->err);
-    for (int32_t i = 0; !l->backend->is_dry_run && i < n; i++)
-        gain[i] = tensor ? gain[i] * factor : factor;
-    ok = ok && backend_upload(l->backend, &norm->gain, gain,
-                              (size_t)round_up(n, GROUP_COLUMNS) * sizeof *gain, l->err);
-    free(gain);
-    return ok;
-}
-
-static bool load_norm(struct norm *norm, struct loader *l, enum tensor_role role, int32_t layer,
-                      float factor)
-{
-    struct tensor_spec tensor = tensor_of(l->config, role, layer);
-    return load_gain(norm, l, &tensor, tensor.n_rows, factor);
-}
-
 /* The kernels divide scores by sqrt(head_dim). Any other factor on them goes onto the queries. */
 static float query_factor(const struct layer_spec *spec)
 {
-    double yarn = spec->rope.kind == ROPE_YARN ? spec->rope.attention_factor : 1;
-    return (float)(yarn * yarn * spec->score_scale);
+    return (float)(rope_score_factor(&spec->rope) * spec->score_scale);
+}
+
+static float gain_factor(const struct loader *l, const struct layer_spec *spec,
+                         enum tensor_role role)
+{
+    return role == ROLE_Q_NORM        ? query_factor(spec)
+           : role == ROLE_ROUTER_NORM ? 1 / sqrtf((float)l->config->dim)
+                                      : 1;
+}
+
+static bool load_layer_factor(struct norm *norm, struct loader *l, int32_t layer)
+{
+    struct tensor_spec tensor = tensor_of(l->config, ROLE_LAYER_FACTOR, layer);
+    float factor = 1;
+    return (l->backend->is_dry_run || source_read_vector(&factor, l->source, &tensor, l->err)) &&
+           load_even_norm(norm, l, NORM_AFFINE, l->config->dim, factor);
+}
+
+/* Biases, and the later matrices of a product, go with its first. */
+static bool load_role(struct layer_weights *w, struct loader *l, enum tensor_role role,
+                      int32_t layer)
+{
+    struct weight *const products[N_ROLES] = {[ROLE_Q] = &w->qkv,
+                                              [ROLE_OUT] = &w->out,
+                                              [ROLE_GATE] = &w->mlp.gate_up,
+                                              [ROLE_DOWN] = &w->mlp.down,
+                                              [ROLE_SHARED_GATE] = &w->shared.gate_up,
+                                              [ROLE_SHARED_DOWN] = &w->shared.down,
+                                              [ROLE_ROUTER] = &w->router.matrix};
+    struct norm *const norms[N_ROLES] = {
+        [ROLE_ATTN_NORM] = &w->attn_norm,     [ROLE_ATTN_POST_NORM] = &w->attn_post_norm,
+        [ROLE_Q_NORM] = &w->q_norm,           [ROLE_K_NORM] = &w->k_norm,
+        [ROLE_FFN_NORM] = &w->mlp.norm,       [ROLE_FFN_POST_NORM] = &w->mlp.post_norm,
+        [ROLE_SHARED_NORM] = &w->shared.norm, [ROLE_SHARED_POST_NORM] = &w->shared.post_norm,
+        [ROLE_ROUTER_NORM] = &w->router.norm, [ROLE_EXPERTS_POST_NORM] = &w->experts_post_norm};
+    struct dev_ptr *const vectors[N_ROLES] = {[ROLE_SINKS] = &w->sinks,
+                                              [ROLE_CHOICE_BIAS] = &w->router.choice_bias,
+                                              [ROLE_EXPERT_FACTORS] = &w->router.expert_factors};
+    if (products[role])
+        return load_product(products[role], l, role, layer);
+    if (norms[role])
+        return load_norm(norms[role], l, role, layer,
+                         gain_factor(l, config_layer(l->config, layer), role));
+    if (vectors[role])
+        return load_vector(vectors[role], l, role, layer);
+    if (role == ROLE_EXACT_ROUTER)
+        return load_exact_router(&w->router.matrix, &w->router.n_parts, l, layer);
+    return role != ROLE_LAYER_FACTOR || load_layer_factor(&w->factor, l, layer);
 }
 
 static bool load_layer(struct layer_weights *w, struct loader *l, int32_t layer)
 {
-    /* Where each role goes. Biases, and the later matrices of a product, go with its first. */
-    struct weight *const products[N_ROLES] = {[ROLE_Q] = &w->qkv,
-                                              [ROLE_OUT] = &w->out,
-                                              [ROLE_GATE] = &w->gate_up,
-                                              [ROLE_DOWN] = &w->down,
-                                              [ROLE_ROUTER] = &w->router};
-    struct norm *const norms[N_ROLES] = {[ROLE_ATTN_NORM] = &w->attn_norm,
-                                         [ROLE_FFN_NORM] = &w->ffn_norm,
-                                         [ROLE_ATTN_POST_NORM] = &w->attn_post_norm,
-                                         [ROLE_FFN_POST_NORM] = &w->ffn_post_norm,
-                                         [ROLE_Q_NORM] = &w->q_norm,
-                                         [ROLE_K_NORM] = &w->k_norm};
     const struct layer_spec *spec = config_layer(l->config, layer);
-    float factor = query_factor(spec);
-    bool ok = true;
-    for (enum tensor_role role = 0; ok && role < N_ROLES; role++) {
-        if (layer_has(spec, role) && products[role])
-            ok = load_product(products[role], l, role, layer);
-        else if (layer_has(spec, role) && norms[role])
-            ok = load_norm(norms[role], l, role, layer, role == ROLE_Q_NORM ? factor : 1);
-    }
-    return ok && (layer_has(spec, ROLE_Q_NORM) || factor == 1 ||
-                  load_gain(&w->q_norm, l, NULL, l->config->head_dim, factor));
+    for (enum tensor_role role = 0; role < N_ROLES; role++)
+        if (layer_has(spec, role) && !load_role(w, l, role, layer))
+            return false;
+    if (!layer_has(spec, ROLE_Q_NORM) && query_factor(spec) != 1 &&
+        !load_even_norm(&w->q_norm, l, NORM_AFFINE, spec->head_dim, query_factor(spec)))
+        return false;
+    return (!spec->norms_values && spec->value_factor == 0) ||
+           load_even_norm(&w->v_norm, l, spec->norms_values ? NORM_RMS : NORM_AFFINE,
+                          spec->value_dim, spec->value_factor != 0 ? spec->value_factor : 1);
 }
 
 static bool load_tensors(struct decoder_weights *w, struct loader *l)
@@ -170,7 +83,8 @@ static bool load_tensors(struct decoder_weights *w, struct loader *l)
     bool first = plan->stage == 0, last = plan->stage == plan->layout.pp - 1;
     float scale = l->config->embedding_scale;
     if (first && (!load_product(&w->embedding, l, ROLE_EMBEDDING, -1) ||
-                  (scale != 1 && !load_gain(&w->embedding_scale, l, NULL, l->config->dim, scale))))
+                  (scale != 1 &&
+                   !load_even_norm(&w->embedding_scale, l, NORM_AFFINE, l->config->dim, scale))))
         return false;
     for (int32_t layer = plan->layers.begin; layer < plan->layers.end; layer++)
         if (!load_layer(&w->layers[layer - plan->layers.begin], l, layer))
@@ -182,17 +96,33 @@ static bool load_tensors(struct decoder_weights *w, struct loader *l)
            ((first && l->config->tied_head) || load_product(&w->head, l, ROLE_HEAD, -1));
 }
 
-static bool load_rope(struct dev_ptr *table, const struct loader *l, const struct rope_config *rope,
-                      int32_t n_positions)
+static bool read_share(struct decoder_weights *w, struct loader *l)
 {
-    int64_t row_bytes = l->config->head_dim * (int64_t)sizeof(float);
+    int64_t bytes = source_share_bytes(l->source, l->plan);
+    l->progress = progress_start("loading", PROGRESS_BYTES, 0, bytes);
+    bool ok = source_begin_share(l->source, l->plan, l->err) && load_tensors(w, l);
+    if (ok) {
+        source_end_share(l->source);
+        progress_update(&l->progress, bytes);
+    }
+    progress_finish(&l->progress);
+    return ok;
+}
+
+typedef void table_filler(float *out, const struct rope_config *rope, int32_t width,
+                          struct range positions);
+
+static bool load_table(struct dev_ptr *table, const struct loader *l, table_filler *fill,
+                       const struct rope_config *rope, int32_t width, int32_t n_positions)
+{
+    int64_t row_bytes = width * (int64_t)sizeof(float);
     bool ok = l->backend->alloc(l->backend, table, n_positions * row_bytes, l->err);
     if (l->backend->is_dry_run)
         return ok;
     float *rows = memory_zeroed(ROPE_POSITIONS_AT_ONCE, (size_t)row_bytes);
     for (int32_t first = 0; ok && first < n_positions; first += ROPE_POSITIONS_AT_ONCE) {
         struct range positions = {first, min_i32(first + ROPE_POSITIONS_AT_ONCE, n_positions)};
-        rope_table(rows, rope, l->config->head_dim, positions);
+        fill(rows, rope, width, positions);
         ok = l->backend->write(l->backend, dev_ptr_at(*table, first * row_bytes), rows,
                                (size_t)(range_size(positions) * row_bytes), l->err);
     }
@@ -200,16 +130,27 @@ static bool load_rope(struct dev_ptr *table, const struct loader *l, const struc
     return ok;
 }
 
+static bool load_rope(struct rope_tables *tables, const struct loader *l,
+                      const struct layer_spec *spec, int32_t n_positions)
+{
+    const struct rope_config *rope = &spec->rope;
+    return load_table(&tables->turns, l, rope_table, rope, rope_width(rope, spec->head_dim),
+                      n_positions) &&
+           (rope->query_growth == 0 ||
+            load_table(&tables->query_factors, l, rope_query_factors, rope, 1, n_positions));
+}
+
 static bool load_ropes(struct decoder_weights *w, const struct loader *l, int32_t n_positions)
 {
     const struct model_config *c = l->config;
-    struct dev_ptr tables[MAX_LAYER_KINDS] = {0}; /* by the first kind of layer with each RoPE */
+    struct rope_tables tables[MAX_LAYER_KINDS] = {0}; /* by the first kind of layer to have each */
     for (int32_t layer = l->plan->layers.begin; layer < l->plan->layers.end; layer++) {
-        const struct rope_config *rope = &config_layer(c, layer)->rope;
+        const struct layer_spec *spec = config_layer(c, layer);
         int32_t kind = 0;
-        while (!rope_equal(&c->kinds[kind].rope, rope))
+        while (!rope_equal(&c->kinds[kind].rope, &spec->rope) ||
+               c->kinds[kind].head_dim != spec->head_dim)
             kind++;
-        if (!tables[kind].addr && !load_rope(&tables[kind], l, rope, n_positions))
+        if (!tables[kind].turns.addr && !load_rope(&tables[kind], l, spec, n_positions))
             return false;
         w->layers[layer - l->plan->layers.begin].rope = tables[kind];
     }
@@ -223,16 +164,8 @@ bool decoder_weights_load(struct decoder_weights *weights, struct backend *backe
     struct loader l = {backend, source, config, plan, .err = err};
     *weights = (struct decoder_weights){
         .layers = memory_zeroed((size_t)range_size(plan->layers), sizeof *weights->layers)};
-    if (backend->is_dry_run)
-        return load_tensors(weights, &l) && load_ropes(weights, &l, max_positions);
-    int64_t bytes = source_share_bytes(source, plan);
-    l.progress = progress_start("loading", PROGRESS_BYTES, 0, bytes);
-    bool ok = source_begin_share(source, plan, err) && load_tensors(weights, &l);
-    if (ok) {
-        source_end_share(source);
-        progress_update(&l.progress, bytes);
-    }
-    progress_finish(&l.progress);
+    bool ok = backend->is_dry_run ? load_tensors(weights, &l) : read_share(weights, &l);
+    weights->has_column_orders = l.met_column_order;
     return ok && load_ropes(weights, &l, max_positions);
 }
 

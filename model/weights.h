@@ -7,18 +7,42 @@
 #include "shard/plan.h"
 #include "shard/source.h"
 
+/* An f32 is the sum of three bf16, each of which takes 8 of its 24 bits. */
+enum { MAX_ROUTER_PARTS = 3 };
+
+/* In a mixture, the matrices are the first expert's, and the others' tiles follow. */
+struct mlp_weights {
+    struct norm norm, post_norm; /* of the input, and of the result */
+    struct weight gate_up;       /* this rank's tiles of the gate, then those of up */
+    struct weight down;
+};
+
+struct router_weights {
+    struct norm norm;
+    struct weight matrix;
+    int32_t n_parts; /* as in struct route */
+    struct dev_ptr choice_bias, expert_factors;
+};
+
+/* By position. Layers with the same RoPE and heads share them. */
+struct rope_tables {
+    struct dev_ptr turns, query_factors;
+};
+
 /* What the layer lacks is zeroed. */
 struct layer_weights {
-    struct norm attn_norm, ffn_norm;           /* of each block's input */
-    struct norm attn_post_norm, ffn_post_norm; /* of each block's result */
-    struct weight qkv;     /* the tiles that cover this rank's q rows, then k's, then v's */
-    struct weight gate_up; /* this rank's tiles of the gate, then those of up */
-    struct weight out, down;
-    struct norm q_norm, k_norm; /* q_norm's gain includes the layer's factor on the scores */
-    struct dev_ptr rope;        /* layers with the same RoPE share one table */
+    struct norm attn_norm, attn_post_norm; /* of attention's input, and of its result */
+    struct weight qkv; /* the tiles that cover this rank's q rows, then k's, then v's */
+    struct weight out;
+    struct norm q_norm, k_norm,
+        v_norm; /* q_norm's gain includes the layer's factor on the scores */
+    struct rope_tables rope;
+    struct dev_ptr sinks; /* of all heads */
 
-    /* With a router, gate_up and down are the first expert's, and the others' tiles follow. */
-    struct weight router;
+    struct mlp_weights mlp, shared;
+    struct router_weights router;
+    struct norm experts_post_norm;
+    struct norm factor; /* only multiplies */
 };
 
 struct decoder_weights {
@@ -27,6 +51,7 @@ struct decoder_weights {
     struct norm final_norm;       /* on the last stage, as is the head */
     struct weight head;
     struct norm embedding_scale; /* only multiplies; zeroed for a scale of 1 */
+    bool has_column_orders;      /* in any of this rank's weights */
 };
 
 /* Local. Reads only this rank's bytes. The memory belongs to the back end. */

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
 FOLDER = Path(__file__).resolve().parents[1] / "tests" / "fixtures" / "families"
 N_TOKENS = 24
@@ -56,6 +56,42 @@ VISION = {
     "patch_size": 2,
 }
 
+GEMMA4 = {
+    "model_type": "gemma4_text",
+    "num_hidden_layers": 2,
+    "num_key_value_heads": 3,
+    "head_dim": 6,
+    "global_head_dim": 16,
+    "num_global_key_value_heads": 2,
+    "hidden_size_per_layer_input": 0,
+    "layer_types": ["sliding_attention", "full_attention"],
+    "sliding_window": 5,
+    "final_logit_softcapping": 2.0,
+    "rope_parameters": {
+        "sliding_attention": {"rope_type": "default", "rope_theta": 20.0},
+        "full_attention": {
+            "rope_type": "proportional",
+            "rope_theta": 50.0,
+            "partial_rotary_factor": 0.25,
+        },
+    },
+}
+GEMMA4_EXPERTS = {
+    "attention_k_eq_v": True,
+    "enable_moe_block": True,
+    "num_experts": 4,
+    "top_k_experts": 2,
+    "moe_intermediate_size": 18,
+}
+MINISTRAL3 = {
+    "model_type": "ministral3",
+    "head_dim": 8,
+    "rope_parameters": YARN
+    | {"rope_theta": 30.0, "mscale": 1.0, "mscale_all_dim": 1.0, "llama_4_scaling_beta": 0.5}
+    | {"factor": 8.0, "original_max_position_embeddings": 8},
+}
+MIMO_ROPE = {"rope_type": "default", "partial_rotary_factor": 0.334}
+
 FAMILIES: dict[str, dict[str, Any]] = {
     "gemma3": GEMMA3,
     "gemma3-vision": {
@@ -63,6 +99,37 @@ FAMILIES: dict[str, dict[str, Any]] = {
         "text_config": SIZES | GEMMA3 | {"num_hidden_layers": 2},
         "vision_config": VISION,
         "mm_tokens_per_image": 4,
+    },
+    "gemma4": GEMMA4,
+    "gemma4-experts": {
+        "model_type": "gemma4",
+        "text_config": SIZES | GEMMA4 | GEMMA4_EXPERTS,
+        "vision_config": VISION
+        | {"num_key_value_heads": 1, "head_dim": 4, "position_embedding_size": 4},
+    },
+    "glm4-moe": {
+        "model_type": "glm4_moe",
+        "head_dim": 12,
+        "attention_bias": True,
+        "use_qk_norm": True,
+        "n_routed_experts": 9,
+        "num_experts_per_tok": 3,
+        "n_group": 3,
+        "topk_group": 2,
+        "n_shared_experts": 2,
+        "moe_intermediate_size": 10,
+        "routed_scaling_factor": 2.5,
+        "rope_parameters": YARN | {"rope_theta": 30.0, "partial_rotary_factor": 0.5},
+    },
+    "gpt-oss": {
+        "model_type": "gpt_oss",
+        "head_dim": 8,
+        "intermediate_size": 22,
+        "num_local_experts": 4,
+        "num_experts_per_tok": 2,
+        "sliding_window": 5,
+        "swiglu_limit": 1.0,
+        "rope_parameters": YARN | {"rope_theta": 100.0, "truncate": False},
     },
     "llama2": {"model_type": "llama", "num_key_value_heads": 6, "attention_bias": True},
     "llama3": {
@@ -75,7 +142,38 @@ FAMILIES: dict[str, dict[str, Any]] = {
         "model_type": "llama",
         "rope_parameters": {"rope_type": "linear", "factor": 8.0, "rope_theta": 1e4},
     },
+    "mimo-v2-flash": {
+        "model_type": "mimo_v2_flash",
+        "num_hidden_layers": 3,
+        "num_key_value_heads": 1,
+        "head_dim": 12,
+        "v_head_dim": 8,
+        "layer_types": ["full_attention", "sliding_attention", "full_attention"],
+        "sliding_window": 5,
+        "n_routed_experts": 4,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 18,
+        "rope_parameters": {
+            "full_attention": MIMO_ROPE | {"rope_theta": 300.0},
+            "sliding_attention": MIMO_ROPE | {"rope_theta": 5.0},
+        },
+    },
+    "minimax-m2": {
+        "model_type": "minimax_m2",
+        "head_dim": 8,
+        "rotary_dim": 4,
+        "rope_theta": 30.0,
+        "intermediate_size": 18,
+        "num_local_experts": 4,
+        "num_experts_per_tok": 2,
+    },
     "mistral": {"model_type": "mistral", "sliding_window": 5},
+    "mistral3": {
+        "model_type": "mistral3",
+        "text_config": SIZES | MINISTRAL3,
+        "vision_config": VISION | {"model_type": "pixtral", "head_dim": 4},
+        "tie_word_embeddings": False,
+    },
     "mixtral": {"model_type": "mixtral", "num_local_experts": 4, "num_experts_per_tok": 2},
     "olmo2": {"model_type": "olmo2"},
     "qwen2": {
@@ -109,24 +207,45 @@ FAMILIES: dict[str, dict[str, Any]] = {
 }
 
 
+# transformers keeps these among its buffers, although they are trained.
+TRAINED_BUFFERS = ("layer_scalar", "e_score_correction_bias")
+GAINS = ("norm", "router.scale", "per_expert_scale", "layer_scalar")
+
+
 def randomise(model: torch.nn.Module) -> None:
     """Far from the initial values, at which biases and norms would have no effect."""
-    for name, parameter in sorted(model.named_parameters()):
-        noise = torch.randn_like(parameter)
-        if parameter.dim() > 1:
-            parameter.data = noise / parameter.shape[-1] ** 0.5
+    buffers = [entry for entry in model.named_buffers() if entry[0].endswith(TRAINED_BUFFERS)]
+    for name, tensor in sorted([*model.named_parameters(), *buffers]):
+        noise = torch.randn_like(tensor)
+        if tensor.dim() > 1:
+            tensor.data = noise / tensor.shape[-1] ** 0.5
         else:
-            parameter.data = noise / 3 + ("norm" in name)
+            tensor.data = noise / 3 + any(part in name for part in GAINS)
+
+
+def narrow(model: torch.nn.Module) -> None:
+    """To f16, but for the routers that MiMo and MiniMax publish in f32."""
+    keeps_routers = model.config.model_type in ("mimo_v2_flash", "minimax_m2")
+    kept = [
+        (tensor, tensor.data)
+        for name, tensor in model.named_parameters()
+        if keeps_routers and name.endswith("mlp.gate.weight")
+    ]
+    model.half()
+    for tensor, values in kept:
+        tensor.data = values
 
 
 def write_family(folder: Path, settings: dict[str, Any], prompt: list[int]) -> None:
     torch.manual_seed(1)
     sizes = {} if "text_config" in settings else SIZES
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**sizes | settings))
+    kind = AutoModelForImageTextToText if "text_config" in settings else AutoModelForCausalLM
+    model = kind.from_config(AutoConfig.for_model(**sizes | settings))
     randomise(model)
-    model.half().save_pretrained(folder)
+    narrow(model)
+    model.save_pretrained(folder)
     (folder / "generation_config.json").unlink()
-    saved = AutoModelForCausalLM.from_pretrained(
+    saved = kind.from_pretrained(
         folder, dtype=torch.float32, attn_implementation="eager", experts_implementation="eager"
     )
     with torch.no_grad():

@@ -66,13 +66,21 @@ static bool read_tiles(struct tile_run out, struct magnitudes *sizes, struct wei
     return true;
 }
 
+/* Near 1, as gains are, these would send every token to the same experts. */
+static bool would_steer_routing(enum tensor_role role)
+{
+    return role == ROLE_EXACT_ROUTER || role == ROLE_GATE_BIAS || role == ROLE_UP_BIAS ||
+           role == ROLE_DOWN_BIAS;
+}
+
 static bool read_vector(void *out, enum dtype *type, struct weights *weights,
                         const struct tensor_spec *tensor, struct error *err)
 {
     (void)weights, (void)err;
     *type = DTYPE_F32;
+    double least = would_steer_routing(tensor->role) ? -0.05 : 0.95;
     for (int32_t i = 0; i < tensor->n_rows; i++)
-        ((float *)out)[i] = (float)(0.95 + 0.1 * random_unit(seed_of(tensor), (uint64_t)i));
+        ((float *)out)[i] = (float)(least + 0.1 * random_unit(seed_of(tensor), (uint64_t)i));
     return true;
 }
 

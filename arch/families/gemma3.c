@@ -6,36 +6,15 @@
 
 #include "arch/family.h"
 
-enum { BOS_ID = 2 };
-
-static const struct tensor_rule NORMS[] = {
-    {ROLE_ATTN_NORM, "input_layernorm.weight", AXIS_DIM},
-    {ROLE_ATTN_POST_NORM, "post_attention_layernorm.weight", AXIS_DIM},
-    {ROLE_FFN_NORM, "pre_feedforward_layernorm.weight", AXIS_DIM},
-    {ROLE_FFN_POST_NORM, "post_feedforward_layernorm.weight", AXIS_DIM},
-    {0},
-};
-
 /* Reads all of a layer but its window and its RoPE. */
 static bool read_layer(struct family_reader *r, struct layer_spec *layer)
 {
-    const json_t *activation = json_member(r->json, "hidden_activation");
-    if (activation && !json_is_text(activation, "gelu_pytorch_tanh"))
-        return unsupported("hidden_activation", activation, "\"gelu_pytorch_tanh\"", r->err);
     double divisor = 256;
-    if (!get_positive(&divisor, r->json, "query_pre_attn_scalar", JSON_OPTIONAL, r->err))
+    if (!family_read_gemma_blocks(r, layer) ||
+        !get_positive(&divisor, r->json, "query_pre_attn_scalar", JSON_OPTIONAL, r->err))
         return false;
-    *layer = (struct layer_spec){.score_scale = sqrt(r->config->head_dim / divisor),
-                                 .activation = ACTIVATION_GELU,
-                                 .ffn_dim = r->defaults->ffn_dim};
-    layer_add_tensors(layer, NORMS);
-    layer_add_tensors(layer, ATTENTION_TENSORS);
-    layer_add_tensors(layer, HEAD_NORM_TENSORS);
-    layer_add_tensors(layer, MLP_TENSORS);
-    return get_size(&layer->ffn_dim, r->json, "intermediate_size", MAX_WIDTH, r->err) &&
-           family_read_attention_bias(r, layer) &&
-           require_off(r->json, "attn_logit_softcapping", "no soft-capping", r->err) &&
-           require_off(r->json, "final_logit_softcapping", "no soft-capping", r->err) &&
+    layer->score_scale = sqrt(r->config->head_dim / divisor);
+    return require_off(r->json, "final_logit_softcapping", "no soft-capping", r->err) &&
            require_off(r->json, "use_bidirectional_attention", "causal attention", r->err);
 }
 
@@ -43,14 +22,6 @@ static bool describe(struct family_reader *r)
 {
     struct model_config *c = r->config;
     c->gain_offset = 1;
-    if (!json_object_get(r->json, "bos_token_id") && c->vocab_size > BOS_ID)
-        c->bos_id = BOS_ID;
-
-    /* The published models were trained in bf16, which rounds this factor. */
-    c->embedding_scale = sqrtf((float)c->dim);
-    if (c->dtype == DTYPE_BF16)
-        c->embedding_scale = bf16_to_f32(bf16_from_f32(c->embedding_scale));
-
     struct layer_spec layer;
     struct rope_config local, global;
     struct window_rule windows = {.size = 4096, .global_every = 6, .follows_list = true};

@@ -1,13 +1,8 @@
 /* Mixtral: Llama's layer with a mixture of experts, whose chosen weights sum to 1. */
 #include "arch/family.h"
 
-static const struct tensor_rule EXPERTS[] = {
-    {ROLE_ROUTER, "block_sparse_moe.gate.weight", AXIS_EXPERTS, AXIS_DIM},
-    {ROLE_GATE, "block_sparse_moe.experts.*.w1.weight", AXIS_FFN, AXIS_DIM},
-    {ROLE_UP, "block_sparse_moe.experts.*.w3.weight", AXIS_FFN, AXIS_DIM},
-    {ROLE_DOWN, "block_sparse_moe.experts.*.w2.weight", AXIS_DIM, AXIS_FFN},
-    {0},
-};
+static const struct tensor_rule ROUTER[] = {
+    {ROLE_ROUTER, "block_sparse_moe.gate.weight", AXIS_EXPERTS, AXIS_DIM}, {0}};
 
 static bool describe(struct family_reader *r)
 {
@@ -15,7 +10,8 @@ static bool describe(struct family_reader *r)
     struct window_rule windows = {0};
     if (!family_read_llama_layer(r, &layer))
         return false;
-    layer_add_tensors(&layer, EXPERTS);
+    layer_add_tensors(&layer, ROUTER);
+    layer_add_tensors(&layer, MIXTRAL_EXPERT_TENSORS);
     layer.experts.among_chosen = true;
     return require_off(r->json, "attention_bias", "no biases", r->err) &&
            family_read_experts(r, &layer.experts) && family_read_window(r, &windows.size) &&

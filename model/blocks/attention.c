@@ -1,15 +1,16 @@
 /* Attention:
  *
  *   q, k, v = Wqkv norm(x)
- *   x += norm(Wout attention(RoPE(norm(q)), RoPE(norm(k)), v)) */
+ *   x += norm(Wout attention(RoPE(norm(q)), RoPE(norm(k)), norm(v))) */
 #include "model/pass.h"
 #include "shard/share.h"
 
 /* q, k and v each fill whole tiles of the qkv buffer, and a head may start inside a tile. This
- * gives the first of some heads, which follow `n_tiles_before`. */
-static struct tensor heads_in_qkv(const struct pass *f, int32_t *n_tiles_before, struct range heads)
+ * gives the first of this rank's heads on an axis, which follow `n_tiles_before`. */
+static struct tensor heads_in_qkv(const struct pass *f, struct layer l, int32_t *n_tiles_before,
+                                  enum tensor_axis axis)
 {
-    struct range columns = rows_of_heads(heads, f->config->head_dim);
+    struct range columns = plan_share(f->plan, f->config, l.spec, axis);
     int32_t first = *n_tiles_before * TILE_ROWS + columns.begin % TILE_ROWS;
     *n_tiles_before += range_size(tiles_covering(columns));
     return tensor_from_column(f->s.qkv, first);
@@ -40,9 +41,9 @@ static struct cut cut_of_heads(const struct pass *f, int32_t n_heads)
  * squares and add those in head order, so the cut changes no bit. The sums lie in the buffer that
  * attention is about to fill. */
 static void normalize_across_heads(const struct pass *f, struct tensor t, struct range heads,
-                                   int32_t n_heads, struct norm norm)
+                                   int32_t n_heads, int32_t head_dim, struct norm norm)
 {
-    int32_t head_dim = f->config->head_dim, n_own = range_size(heads);
+    int32_t n_own = range_size(heads);
     struct tensor squares = f->s.heads;
     op_squares(f->p,
                (struct normalize){tensor_from_column(squares, heads.begin), t, head_dim, n_own});
@@ -53,14 +54,16 @@ static void normalize_across_heads(const struct pass *f, struct tensor t, struct
 }
 
 /* The axis of the norm's gain says whether it spans one head or all of them. */
-static void normalize_heads(const struct pass *f, struct tensor t, struct range heads,
-                            struct norm norm, enum tensor_axis axis)
+static void normalize_heads(const struct pass *f, struct layer l, struct tensor t,
+                            struct range heads, struct norm norm, enum tensor_role role)
 {
-    const struct model_config *c = f->config;
+    enum tensor_axis axis = l.spec->tensors[role].rows;
     if (axis == AXIS_Q || axis == AXIS_K)
-        normalize_across_heads(f, t, heads, axis == AXIS_Q ? c->n_heads : c->n_kv_heads, norm);
+        normalize_across_heads(f, t, heads,
+                               axis == AXIS_Q ? f->config->n_heads : l.spec->n_kv_heads,
+                               l.spec->head_dim, norm);
     else if (norm.gain.addr)
-        op_norm(f->p, (struct normalize){t, t, c->head_dim, range_size(heads), norm});
+        op_norm(f->p, (struct normalize){t, t, l.spec->head_dim, range_size(heads), norm});
 }
 
 /* Takes the qkv buffer to `heads`, this rank's part of attention's result. */
@@ -70,26 +73,35 @@ static void attend(struct pass *f, struct layer l, struct tensor heads)
     const struct kv_layer *kv = l.kv;
     struct attention a = {.out = kv_is_latent(&kv->streams[KV_VALUES]) ? f->s.v_sums : heads,
                           .q_heads = plan->q_heads,
-                          .heads_per_kv = f->config->n_heads / f->config->n_kv_heads,
+                          .heads_per_kv = f->config->n_heads / l.spec->n_kv_heads,
                           .keys = kv->streams[KV_KEYS],
                           .values = kv->streams[KV_VALUES],
-                          .rope = l.w->rope,
+                          .rope = l.w->rope.turns,
                           .window = l.spec->window,
                           .key_lifts = kv->key_lifts,
-                          .key_means = kv->key_means};
-    int32_t n_tiles = 0, n_unread_v_heads = plan->kv_heads.begin - plan->v_heads.begin;
-    a.q = heads_in_qkv(f, &n_tiles, plan->q_heads);
-    a.k = heads_in_qkv(f, &n_tiles, plan->kv_heads);
-    a.v = heads_in_qkv(f, &n_tiles, plan->v_heads);
+                          .key_means = kv->key_means,
+                          .rope_dim = rope_width(&l.spec->rope, l.spec->head_dim),
+                          .query_factors = l.w->rope.query_factors};
+    if (l.w->sinks.addr)
+        a.sinks = dev_ptr_at(l.w->sinks, plan->q_heads.begin * (int64_t)sizeof(float));
+    struct range kv_heads = plan_kv_heads(plan, f->config, l.spec);
+    struct range v_heads = plan_value_heads(plan, f->config, l.spec);
+    int32_t n_tiles = 0;
+    a.q = heads_in_qkv(f, l, &n_tiles, AXIS_Q);
+    a.k = heads_in_qkv(f, l, &n_tiles, AXIS_K);
+    a.v = heads_in_qkv(f, l, &n_tiles, AXIS_V);
 
-    normalize_heads(f, a.q, plan->q_heads, l.w->q_norm, l.spec->tensors[ROLE_Q_NORM].rows);
-    normalize_heads(f, a.k, plan->kv_heads, l.w->k_norm, l.spec->tensors[ROLE_K_NORM].rows);
+    if (l.w->v_norm.gain.addr)
+        op_norm(f->p, (struct normalize){a.v, layer_has(l.spec, ROLE_V) ? a.v : a.k,
+                                         l.spec->value_dim, range_size(v_heads), l.w->v_norm});
+    normalize_heads(f, l, a.q, plan->q_heads, l.w->q_norm, ROLE_Q_NORM);
+    normalize_heads(f, l, a.k, kv_heads, l.w->k_norm, ROLE_K_NORM);
     if (kv_is_latent(&a.keys))
         a.k = project(f, f->s.k_latents, a.k, kv->down[KV_KEYS]);
     if (kv_is_latent(&a.values))
         a.v = project(f, f->s.v_latents, a.v, kv->down[KV_VALUES]);
     else
-        a.v = tensor_from_column(a.v, n_unread_v_heads * a.values.head_dim);
+        a.v = tensor_from_column(a.v, (kv_heads.begin - v_heads.begin) * a.values.head_dim);
     f->mark->append_op = f->p->n_ops;
     op_append(f->p, a);
     op_attend(f->p, a);
@@ -98,21 +110,22 @@ static void attend(struct pass *f, struct layer l, struct tensor heads)
 }
 
 /* After the last layer's attention, only the tokens whose logits are wanted still matter. */
-static void keep_only_outputs(struct pass *f)
+static void keep_only_outputs(struct pass *f, struct layer l)
 {
     f->p->rows = ROWS_OUTPUTS;
-    op_select(f->p, f->s.kept, f->x, f->config->dim);
-    op_select(f->p, f->s.kept_heads, f->heads, f->config->n_heads * f->config->head_dim);
-    f->x = f->s.kept;
+    op_select(f->p, f->s.kept, f->x.tensor, f->config->dim);
+    op_select(f->p, f->s.kept_heads, f->heads, axis_size(f->config, l.spec, AXIS_ATTENDED));
+    f->x.tensor = f->s.kept;
     f->heads = f->s.kept_heads;
 }
 
 void add_attention(struct pass *f, struct layer l)
 {
     struct cut heads = pass_cut(f, l.spec, AXIS_ATTENDED);
-    pass_read_x(f, (struct linear){f->s.qkv, f->x, l.w->attn_norm, l.w->qkv, .label = LABEL_QKV});
+    pass_read_x(
+        f, (struct linear){f->s.qkv, f->x.tensor, l.w->attn_norm, l.w->qkv, .label = LABEL_QKV});
     attend(f, l, own(f->heads, heads));
     if (l.is_last)
-        keep_only_outputs(f);
-    pass_add_product(f, LABEL_OUT, &l.w->out, f->heads, heads, l.w->attn_post_norm);
+        keep_only_outputs(f, l);
+    pass_add_product(f, &f->x, LABEL_OUT, &l.w->out, f->heads, heads, l.w->attn_post_norm);
 }

@@ -49,12 +49,10 @@ static int32_t count_in_llama(struct model_config config, enum dtype type, int32
     struct weight w = {weight_format_of(type), 2, 64};
     struct norm norm = {{64}};
     struct layer_weights layer = {.attn_norm = norm,
-                                  .ffn_norm = norm,
                                   .qkv = w,
-                                  .gate_up = w,
                                   .out = w,
-                                  .down = w,
-                                  .router = {weight_format_of(DTYPE_BF16), 1, 64}};
+                                  .mlp = {norm, .gate_up = w, .down = w},
+                                  .router.matrix = {weight_format_of(DTYPE_BF16), 1, 64}};
     struct layer_weights layers[2] = {layer, layer};
     struct decoder_weights weights = {w, layers, norm, w};
     struct kv_layer kv[2] = {0};
