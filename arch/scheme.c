@@ -461,3 +461,9 @@ bool checkpoint_scheme_parse_modelopt(struct checkpoint_scheme *scheme,
 {
     return parse_method(scheme, modules, METHOD_MODELOPT, file, err);
 }
+
+void scheme_remove(json_t *config)
+{
+    json_object_del(config, SCHEME_KEY);
+    json_object_del(json_member(config, "text_config"), SCHEME_KEY);
+}

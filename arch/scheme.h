@@ -70,6 +70,9 @@ MUST_CHECK bool checkpoint_scheme_parse(struct checkpoint_scheme *scheme,
                                         struct scheme_modules *modules, const json_t *config,
                                         struct error *err);
 
+/* Takes the scheme out of a whole config. */
+void scheme_remove(json_t *config);
+
 /* Whether config.json leaves the settings to MODELOPT_FILE, should there be one. */
 static inline bool checkpoint_scheme_is_open(const struct checkpoint_scheme *scheme)
 {

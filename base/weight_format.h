@@ -78,8 +78,9 @@ struct weight_code {
      * type itself if OP_EMBED reads weight_format_of() that on every back end. */
     enum dtype vocabulary_type;
 
-    const char *pack_encoding; /* which, with `bits`, names a quantised format in a manifest */
-    int32_t pack_version;      /* the first that holds the code */
+    /* With `bits`, this names weight_format_of() the type in a manifest, if it has an encoder. */
+    const char *pack_encoding;
+    int32_t pack_version; /* the first that holds it */
 
     /* Encoding moves a weight by at most its row's largest magnitude over this. */
     float precision;

@@ -20,7 +20,6 @@ const struct options default_options = {
     .max_body_mb = 16,
     .max_queue = 1024,
     .client_timeout_s = 60,
-    .bits = 8,
     .shard_mb = 512,
     .workload = {.n_seqs = 1, .n_prefill = 512, .n_decode = 128},
     .bench.repeats = 5,
@@ -198,7 +197,7 @@ const struct flag flags[] = {
     {"--layout", FLAGS_DIT, TEXT, AT(dit.byte_layout), "NAME",
      "The byte order of a trellis-webgpu-pack (detected)"},
 
-    {"--bits", FLAGS_PACK, CHOICE, AT(bits), "8|4|16", "Bits a weight (8)", .choices = bits},
+    {"--bits", FLAGS_PACK, CHOICE, AT(bits), "8|4|16", "Bits a weight (8, or a quantised model's own)", .choices = bits},
     {"--shard-mb", FLAGS_PACK, INT32, AT(shard_mb), "N", "The size of a shard in MiB (512)",
      1, 1 << 20},
     {"--overwrite", FLAGS_PACK, SWITCH, AT(overwrite), NULL, "Replace a pack that is at OUT"},

@@ -84,7 +84,7 @@ struct options {
     int32_t port, max_body_mb, max_queue;
     double client_timeout_s;
 
-    int32_t bits, shard_mb;
+    int32_t bits, shard_mb; /* bits is 0 unless given */
     bool overwrite;
 
     struct cluster_settings cluster;

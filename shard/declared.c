@@ -132,7 +132,7 @@ struct weights *declared_open_like(const struct pack *pack, const struct model_c
     for (int32_t i = 0, n = tensor_count(config); quantization == QUANTIZE_NONE && i < n; i++) {
         struct tensor_spec t = tensor_at(config, i);
         if (t.n_columns > 0)
-            d->formats[t.layer + 1][t.role] = weight_format_of(pack->tensors[i]->type);
+            d->formats[t.layer + 1][t.role] = pack->tensors[i]->format;
     }
     return &d->weights;
 }

@@ -2,6 +2,7 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -22,7 +23,9 @@ struct source {
 
     /* Set by source_open_weights(). */
     struct model_config config;
-    struct tensor_spec *tensors; /* kept, because a plan may be costed for thousands of ranks */
+    struct tensor_spec *tensors;  /* kept, because a plan may be costed for thousands of ranks */
+    struct tensor_spec *distinct; /* those of them that are not a later expert's */
+    int32_t n_distinct;
     struct weights *weights;
 };
 
@@ -115,6 +118,7 @@ void source_close(struct source *source)
         return;
     close_weights(source);
     free(source->tensors);
+    free(source->distinct);
     pack_close(&source->pack);
     free(source->files.name);
     free(source);
@@ -219,8 +223,7 @@ static bool apply_config(struct description d, json_t *json, struct error *err)
 /* A pack's manifest gives its formats, whatever its checkpoint's were. */
 static bool apply_packed_config(struct description d, json_t *json, struct error *err)
 {
-    json_object_del(json, SCHEME_KEY);
-    json_object_del(json_member(json, "text_config"), SCHEME_KEY);
+    scheme_remove(json);
     return config_parse(d.config, json, err);
 }
 
@@ -282,6 +285,19 @@ static bool open_kind(struct source *source, struct weight_options options, stru
     return true;
 }
 
+static void list_tensors(struct source *s)
+{
+    size_t n = (size_t)tensor_count(&s->config);
+    s->tensors = memory_resize(s->tensors, n, sizeof *s->tensors);
+    s->distinct = memory_resize(s->distinct, n, sizeof *s->distinct);
+    s->n_distinct = 0;
+    for (size_t i = 0; i < n; i++) {
+        s->tensors[i] = tensor_at(&s->config, (int32_t)i);
+        if (s->tensors[i].expert == 0)
+            s->distinct[s->n_distinct++] = s->tensors[i];
+    }
+}
+
 bool source_open_weights(struct source *source, struct model_config *config,
                          struct weight_options options, struct error *err)
 {
@@ -294,10 +310,7 @@ bool source_open_weights(struct source *source, struct model_config *config,
     assert(source->weights);
     if (source->weights->has_spare_head)
         source->config.tied_head = config->tied_head = false;
-    int32_t n_tensors = tensor_count(config);
-    source->tensors = memory_resize(source->tensors, (size_t)n_tensors, sizeof *source->tensors);
-    for (int32_t i = 0; i < n_tensors; i++)
-        source->tensors[i] = tensor_at(config, i);
+    list_tensors(source);
     bool same = false;
     if (!options.defers_tying && !source_compare_head(&same, source, 0, 1, err))
         return false;
@@ -318,11 +331,46 @@ bool source_compare_head(bool *same, struct source *source, int32_t part, int32_
 void source_tie_head(struct source *source, struct model_config *config)
 {
     source->config.tied_head = config->tied_head = true;
+    list_tensors(source);
 }
 
 enum dtype source_matrix_type(const struct source *source)
 {
     return source->weights->matrix_type;
+}
+
+struct formats_name source_formats_name(const struct source *source)
+{
+    enum { MAX_NAMED = 4 };
+    struct {
+        struct format_name name;
+        int64_t n_weights;
+    } found[MAX_NAMED] = {0};
+    bool has_more = false;
+    for (int32_t i = 0; i < source->n_distinct; i++) {
+        const struct tensor_spec *t = &source->distinct[i];
+        if (t->layer < 0 || t->n_columns == 0 || t->role == ROLE_ROUTER)
+            continue;
+        struct format_name name = weight_format_name(source_tensor_type(source, t));
+        int32_t at = 0;
+        while (at < MAX_NAMED && found[at].n_weights && strcmp(found[at].name.text, name.text) != 0)
+            at++;
+        has_more = has_more || at == MAX_NAMED;
+        if (at == MAX_NAMED)
+            continue;
+        int64_t n_weights = found[at].n_weights + (int64_t)t->n_copies * t->n_rows * t->n_columns;
+        for (; at > 0 && found[at - 1].n_weights < n_weights; at--)
+            found[at] = found[at - 1];
+        found[at].name = name;
+        found[at].n_weights = n_weights;
+    }
+    struct buffer text = {0};
+    for (int32_t at = 0; at < MAX_NAMED && found[at].n_weights; at++)
+        buffer_format(&text, "%s%s", at > 0 ? " + " : "", found[at].name.text);
+    struct formats_name name;
+    snprintf(name.text, sizeof name.text, "%s%s", text.data, has_more ? " + others" : "");
+    buffer_close(&text);
+    return name;
 }
 
 struct weight_format source_tensor_type(const struct source *source,
@@ -344,22 +392,31 @@ struct digest source_pack_digest(const struct source *source)
 struct digest source_identity(const struct source *source)
 {
     const struct digest parts[] = {config_digest(&source->config), source->weights->identity};
-    const char *type = dtype_name(source->weights->matrix_type);
     struct sha256 hash = {0};
     sha256_add(&hash, parts, sizeof parts);
-    sha256_add(&hash, type, strlen(type));
+    for (int32_t i = 0; i < source->n_distinct; i++)
+        if (source->distinct[i].n_columns > 0) {
+            struct weight_format format = source_tensor_type(source, &source->distinct[i]);
+            sha256_add(&hash, &format, sizeof format);
+        }
     return sha256_finish(&hash);
 }
 
+/* The experts of a layer are alike, so the first stands for all. */
 int64_t source_share_bytes(const struct source *source, const struct plan *plan)
 {
     int64_t bytes = 0;
-    for (int32_t i = 0, n = tensor_count(&source->config); i < n; i++) {
-        const struct tensor_spec *tensor = &source->tensors[i];
-        int64_t held_bytes = tiling_held_bytes(source_tensor_type(source, tensor),
-                                               tensor->n_columns > 0 ? TILE_ROWS : tensor->n_rows,
-                                               tensor->n_columns);
-        bytes += range_size(plan_tiles(plan, &source->config, tensor)) * held_bytes;
+    for (int32_t i = 0; i < source->n_distinct; i++) {
+        const struct tensor_spec *tensor = &source->distinct[i];
+        struct weight_format format = source_tensor_type(source, tensor);
+        int32_t n_tiles = range_size(plan_tiles(plan, &source->config, tensor));
+        int64_t held =
+            n_tiles * tiling_held_bytes(format, tensor->n_columns > 0 ? TILE_ROWS : tensor->n_rows,
+                                        tensor->n_columns);
+        if (n_tiles > 0 && tensor->n_columns > 0 && format.has_column_order &&
+            role_product(tensor->role) == tensor->role)
+            held += tensor->n_columns * (int64_t)sizeof(int32_t);
+        bytes += tensor->n_copies * held;
     }
     return bytes;
 }

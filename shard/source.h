@@ -80,8 +80,15 @@ MUST_CHECK bool source_compare_head(bool *same, struct source *source, int32_t p
                                     int32_t n_parts, struct error *err);
 void source_tie_head(struct source *source, struct model_config *config);
 
-/* The format by which reports name the model: that of its first layer's queries. */
+/* The code of the first layer's queries, which is what the model was converted to, if it was. */
 enum dtype source_matrix_type(const struct source *source);
+
+/* The name that reports give the weights: the formats of the layers' matrices, routers apart, with
+ * those that hold the most weights first. Examples are "int8" and "mxfp4 + bf16". */
+struct formats_name {
+    char text[128];
+};
+struct formats_name source_formats_name(const struct source *source);
 
 /* The format in which this matrix comes out. Each has its own, but those that run as one product
  * (role_product()) have the same. */
@@ -96,11 +103,12 @@ enum dtype source_half_type(const struct source *source);
 struct digest source_pack_digest(const struct source *source);
 
 /* A digest that is equal on two hosts that see the same model, whatever its path. For a pack it
- * covers every byte; for a checkpoint, the config and the tensor headers. Both cover the matrix
- * type. */
+ * covers every byte; for a checkpoint, the config and the tensor headers. Both cover each matrix's
+ * format. */
 struct digest source_identity(const struct source *source);
 
-/* The bytes that a rank holds in memory: whole tiles, their scales, and vectors as f32. */
+/* The bytes that a rank holds in memory: whole tiles, their scales, each product's column order,
+ * and vectors as f32. */
 int64_t source_share_bytes(const struct source *source, const struct plan *plan);
 
 /* Appends to `names`, a JSON array, the weight files that the rank reads, each once. */

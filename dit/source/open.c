@@ -71,8 +71,9 @@ static bool open_pack(struct dit_source *s, const char *path, const char *manife
     struct dit_entry *entries = arena_take(&s->arena, (size_t)m->n_tensors, sizeof *entries);
     for (int32_t i = 0; i < m->n_tensors; i++) {
         const struct pack_tensor *t = &m->tensors[i];
-        bool is_row_major = m->is_webgpu && !dtype_is_quantized(t->type);
-        entries[i] = (struct dit_entry){t->name, t->type, t->n_rows, t->n_columns, is_row_major, t};
+        bool is_row_major = m->is_webgpu && !dtype_is_quantized(t->format.type);
+        entries[i] =
+            (struct dit_entry){t->name, t->format.type, t->n_rows, t->n_columns, is_row_major, t};
     }
     return match(s, entries, m->n_tensors, manifest_path, err);
 }

@@ -13,7 +13,7 @@ static struct dit_tensor nth_tensor(const struct dit_source *source, int32_t ind
 static struct pack_item describe(void *source, int32_t index)
 {
     struct dit_tensor tensor = nth_tensor(source, index);
-    struct pack_item item = {.matrix_type = dit_source_matrix_type(source, &tensor),
+    struct pack_item item = {.format = weight_format_of(dit_source_matrix_type(source, &tensor)),
                              .n_rows = tensor.n_rows,
                              .n_columns = tensor.n_columns};
     snprintf(item.name, sizeof item.name, "%s", tensor.name);

@@ -46,7 +46,7 @@ static bool read_in_layout(struct tile_run out, struct dit_source *s, const stru
         return error_input(err, "the byte layout of %s is not known; give --layout", s->name);
     const struct pack_tensor *t = entry->packed;
     int32_t n_tiles = range_size(tiles);
-    struct tile_run stored = tile_run_open(weight_format_of(t->type), t->n_columns, n_tiles);
+    struct tile_run stored = tile_run_open(t->format, t->n_columns, n_tiles);
     bool ok = pack_whole_read(stored.data, &s->pack, t->data, byte_layout_data(s->layout, t, tiles),
                               err) &&
               pack_whole_read(stored.scales, &s->pack, t->scales,

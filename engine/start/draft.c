@@ -75,7 +75,7 @@ bool draft_open(struct draft *d, const struct job_settings *settings, const stru
         !check_same_source(comm, m->source, &m->config, err) || !model_tie_equal_head(m, comm, err))
         return error_prefix(err, "--draft-model");
     log_info("drafting with %s: %d layers, %s weights", d->settings.name, m->config.n_layers,
-             dtype_name(source_matrix_type(m->source)));
+             source_formats_name(m->source).text);
     return true;
 }
 

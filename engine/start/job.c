@@ -96,7 +96,7 @@ static void log_model(const struct job *job)
     const struct model *m = &job->model;
     log_info("%s: %d layers, %s%s weights, %s KV cache, context %d; %s", m->settings->name,
              m->config.n_layers, m->settings->dummy_weights ? "random " : "",
-             dtype_name(source_matrix_type(m->source)), dtype_name(m->kv_type), m->context,
+             source_formats_name(m->source).text, dtype_name(m->kv_type), m->context,
              layout_text(job->layout).text);
     cache_log(m);
 }

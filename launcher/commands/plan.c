@@ -47,7 +47,7 @@ static void print_model(const char *name, struct worker_setup s, const json_t *r
     struct layout l = s.plan.layout;
     const char *each = l.dp > 1 ? " in each replica" : "";
     printf("%s: %s, %s weights, %s KV cache\n", name, layout_text(l).text,
-           dtype_name(source_matrix_type(s.source)), dtype_name(cache_usual_type(&s.kv)));
+           source_formats_name(s.source).text, dtype_name(cache_usual_type(&s.kv)));
     if (s.kv.profile)
         printf("Low-rank profile: %s\n", s.kv.profile->name);
     cache_print_exceptions(&s.kv);
@@ -84,7 +84,7 @@ static bool report_model(const struct options *o, struct worker_setup s, const s
     if (o->json)
         return output_json(
             json_pack("{s:i, s:i, s:i, s:s, s:s, s:s?, s:i, s:I, s:b, s:I, s:o, s:o*}", "dp", l.dp,
-                      "tp", l.tp, "pp", l.pp, "weights", dtype_name(source_matrix_type(s.source)),
+                      "tp", l.tp, "pp", l.pp, "weights", source_formats_name(s.source).text,
                       "kv_cache_dtype", dtype_name(cache_usual_type(&s.kv)), "kv_profile",
                       s.kv.profile ? s.kv.profile->name : NULL, "max_model_len",
                       s.limits.max_positions, "rank_memory_bytes", (json_int_t)c->room_bytes,

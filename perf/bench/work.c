@@ -97,12 +97,12 @@ json_t *bench_describe(const struct bench *bench, const struct job *job)
     struct sampling s = bench->sampling;
     return json_pack(
         "{s:o, s:s, s:b, s:s, s:s?, s:i, s:i, s:i, s:i, s:i, s:i, s:f, s:f, s:i, s:f, s:I}",
-        "model", json_from_name(m->settings->name), "weights",
-        dtype_name(source_matrix_type(m->source)), "dummy_weights", m->settings->dummy_weights,
-        "kv_cache_dtype", dtype_name(m->kv_type), "kv_profile", m->kv_profile.name, "prefill",
-        w.n_prefill, "decode", w.n_decode, "seqs", w.n_seqs, "depth", w.depth, "repeats",
-        bench->settings.repeats, "head_dim", m->config.head_dim, "temperature", s.temperature,
-        "top_p", s.top_p, "top_k", s.top_k, "min_p", s.min_p, "seed", (json_int_t)s.seed);
+        "model", json_from_name(m->settings->name), "weights", source_formats_name(m->source).text,
+        "dummy_weights", m->settings->dummy_weights, "kv_cache_dtype", dtype_name(m->kv_type),
+        "kv_profile", m->kv_profile.name, "prefill", w.n_prefill, "decode", w.n_decode, "seqs",
+        w.n_seqs, "depth", w.depth, "repeats", bench->settings.repeats, "head_dim",
+        m->config.head_dim, "temperature", s.temperature, "top_p", s.top_p, "top_k", s.top_k,
+        "min_p", s.min_p, "seed", (json_int_t)s.seed);
 }
 
 struct sampling_text bench_sampling_text(const struct bench *bench)

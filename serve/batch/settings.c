@@ -102,8 +102,11 @@ static bool collect(json_t *settings, const struct model *m, const struct servic
                     struct error *err)
 {
     const char *custom = m->settings->chat_template;
+    /* A pack's digest covers its formats, so all that is left to say is how it was converted. */
     json_object_set_new(settings, "weight type",
-                        json_string(dtype_name(source_matrix_type(m->source))));
+                        source_is_pack(m->source)
+                            ? json_string(dtype_name(source_matrix_type(m->source)))
+                            : json_string(source_formats_name(m->source).text));
     json_object_set_new(settings, SETTING_CONTEXT, json_sprintf("%d", service->context));
     json_object_set_new(settings, "KV cache type", json_string(dtype_name(m->kv_type)));
     if (m->kv_type == DTYPE_FP8)

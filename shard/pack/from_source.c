@@ -14,7 +14,7 @@ static struct pack_item describe(void *model, int32_t index)
 {
     const struct language_model *m = model;
     struct tensor_spec tensor = tensor_at(m->config, index);
-    struct pack_item item = {.matrix_type = source_tensor_type(m->source, &tensor).type,
+    struct pack_item item = {.format = source_tensor_type(m->source, &tensor),
                              .n_rows = tensor.n_rows,
                              .n_columns = tensor.n_columns};
     snprintf(item.name, sizeof item.name, "%s", tensor.name);
@@ -27,6 +27,13 @@ static bool read_tiles(struct tile_run out, void *model, int32_t index, struct r
     const struct language_model *m = model;
     struct tensor_spec tensor = tensor_at(m->config, index);
     return source_read_tiles(out, m->source, &tensor, tiles, err);
+}
+
+static bool read_column_order(int32_t *out, void *model, int32_t index, struct error *err)
+{
+    const struct language_model *m = model;
+    struct tensor_spec tensor = tensor_at(m->config, index);
+    return source_read_column_order(out, m->source, &tensor, err);
 }
 
 static bool read_vector(void *out, enum dtype *type, void *model, int32_t index, struct error *err)
@@ -42,6 +49,7 @@ static bool untie_config(struct buffer *text, struct error *err)
     json_t *json = NULL;
     bool ok = json_parse(&json, text->data, text->size, "config.json", err);
     struct model_config stated;
+    scheme_remove(json);
     ok = ok && config_parse(&stated, json, err);
     if (ok && stated.tied_head) {
         json_decref(json);
@@ -75,6 +83,7 @@ bool pack_write(struct pack_summary *summary, const char *folder, struct source 
                                    .half_type = source_half_type(source),
                                    .describe = describe,
                                    .read_tiles = read_tiles,
+                                   .read_column_order = read_column_order,
                                    .read_vector = read_vector,
                                    .read_file = read_file};
     return pack_writer_run(summary, folder, &content, shard_bytes, overwrite, err);

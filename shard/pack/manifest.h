@@ -3,13 +3,14 @@
 #ifndef TRELLIS_SHARD_PACK_MANIFEST_H
 #define TRELLIS_SHARD_PACK_MANIFEST_H
 
+#include <jansson.h>
 #include <stdint.h>
 
 #include "base/arena.h"
 #include "base/buffer.h"
 #include "base/error.h"
-#include "base/number.h"
 #include "base/sha256.h"
+#include "base/weight_format.h"
 
 #define MANIFEST_NAME "manifest.json"
 #define PACK_SCHEMA "trellis-pack"
@@ -17,9 +18,10 @@
 #define LANGUAGE_STAGE "languageModel"
 #define DIT_STAGE "litoDit"
 #define PACK_LAYOUT "tile16-word4"
+#define SCALED_ENCODING "scaled"
 
-/* Version 2 adds int4. Every version is read, and the newest is written. */
-enum { PACK_VERSION = 2, BLOB_ALIGNMENT = 256 };
+/* Version 2 adds int4, and 3 the scaled encoding. All are read, and the newest is written. */
+enum { PACK_VERSION = 3, SCALED_VERSION = 3, BLOB_ALIGNMENT = 256 };
 
 /* A DiT takes only the weight formats that this version of a pack holds. */
 enum { DIT_FORMATS_VERSION = 1 };
@@ -44,10 +46,12 @@ struct blob {
  * are no digests, and an f16 matrix is row-major. */
 struct pack_tensor {
     const char *name;
-    enum dtype type;
-    int32_t n_rows, n_columns; /* as in struct tensor_spec */
+    struct weight_format format; /* of a vector, only the type */
+    int32_t n_rows, n_columns;   /* as in struct tensor_spec */
     struct blob data, scales, digests;
     struct digest digest; /* of a matrix's `digests` blob, or of a vector's `data` */
+    struct blob order;    /* int32_t[n_columns], if the format has a column order */
+    struct digest order_digest;
 };
 
 struct manifest {
@@ -80,6 +84,11 @@ const struct pack_file *manifest_file(const struct manifest *manifest, const cha
 
 /* Sets each blob's size from a trellis-pack tensor's type and shape. Blobs that it lacks get 0. */
 void manifest_size_blobs(struct pack_tensor *tensor);
+
+/* The members of an entry that give its format in SCALED_ENCODING. */
+json_t *manifest_format_scaled(struct weight_format format);
+MUST_CHECK bool manifest_parse_scaled(struct weight_format *format, const json_t *entry,
+                                      struct error *err);
 
 /* Appends the JSON text of a trellis-pack, which depends on the manifest's content alone. */
 void manifest_format(struct buffer *out, const struct manifest *manifest);

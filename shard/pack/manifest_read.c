@@ -15,11 +15,11 @@
 void manifest_size_blobs(struct pack_tensor *t)
 {
     int64_t n_tiles = t->n_columns > 0 ? ceil_div(t->n_rows, TILE_ROWS) : 0;
-    t->data.bytes = t->n_columns > 0
-                        ? n_tiles * tile_data_bytes(weight_format_of(t->type), t->n_columns)
-                        : (int64_t)t->n_rows * dtype_bytes(t->type);
-    t->scales.bytes = n_tiles * tile_scale_bytes(weight_format_of(t->type), t->n_columns);
+    t->data.bytes = t->n_columns > 0 ? n_tiles * tile_data_bytes(t->format, t->n_columns)
+                                     : (int64_t)t->n_rows * dtype_bytes(t->format.type);
+    t->scales.bytes = n_tiles * tile_scale_bytes(t->format, t->n_columns);
     t->digests.bytes = n_tiles * (int64_t)sizeof(struct digest);
+    t->order.bytes = t->format.has_column_order ? t->n_columns * (int64_t)sizeof(int32_t) : 0;
 }
 
 static bool has_text(const json_t *object, const char *key, const char *wanted)
@@ -130,11 +130,11 @@ static bool parse_quantized(struct pack_tensor *t, const char *encoding, int32_t
     const struct weight_code *found = NULL;
     for (enum dtype type = 0; type < N_DTYPES; type++) {
         const struct weight_code *f = &weight_codes[type];
-        if (dtype_is_quantized(type) && f->pack_version <= version &&
+        if (dtype_can_quantize(type) && f->pack_version <= version &&
             strcmp(f->pack_encoding, encoding) == 0 &&
             (!found || json_number_value(json_member(json, "bits")) == f->bits)) {
             found = f;
-            t->type = type;
+            t->format = weight_format_of(type);
         }
     }
     if (!found)
@@ -146,15 +146,23 @@ static bool parse_own_entry(struct pack_tensor *t, const char *encoding, const s
                             const json_t *json, struct error *err)
 {
     bool ok = false;
-    t->type = m->half_type;
+    int32_t version = m->is_dit ? DIT_FORMATS_VERSION : m->version;
+    t->format = weight_format_of(m->half_type);
     if (strcmp(encoding, "raw") == 0)
-        ok = parse_shape(t, json, 1, err) && get_dtype(&t->type, json, "dtype", DTYPE_F32, err);
+        ok = parse_shape(t, json, 1, err) &&
+             get_dtype(&t->format.type, json, "dtype", DTYPE_F32, err);
     else if (strcmp(encoding, "tiled") == 0)
-        ok = expect_text(json, "dtype", dtype_name(t->type), err) && parse_matrix(t, json, err);
+        ok =
+            expect_text(json, "dtype", dtype_name(m->half_type), err) && parse_matrix(t, json, err);
+    else if (strcmp(encoding, SCALED_ENCODING) == 0 && version >= SCALED_VERSION)
+        ok = manifest_parse_scaled(&t->format, json, err) && parse_matrix(t, json, err);
     else
-        ok = parse_quantized(t, encoding, m->is_dit ? DIT_FORMATS_VERSION : m->version, json, err);
+        ok = parse_quantized(t, encoding, version, json, err);
+    if (!ok)
+        return false;
     manifest_size_blobs(t);
-    return ok && get_digest(&t->digest, json, t->n_columns > 0 ? "digests_sha256" : "sha256", err);
+    return get_digest(&t->digest, json, t->n_columns > 0 ? "digests_sha256" : "sha256", err) &&
+           (t->order.bytes == 0 || get_digest(&t->order_digest, json, "column_order_sha256", err));
 }
 
 static bool parse_webgpu_entry(struct pack_tensor *t, const char *encoding, const json_t *json,
@@ -163,8 +171,8 @@ static bool parse_webgpu_entry(struct pack_tensor *t, const char *encoding, cons
     if (strcmp(encoding, "raw") == 0) {
         size_t n_dims = json_array_size(json_member(json, "shape")) > 1 ? 2 : 1;
         bool ok = parse_shape(t, json, n_dims, err) && expect_text(json, "dtype", "f16", err);
-        t->type = DTYPE_F16;
-        t->data.bytes = (int64_t)t->n_rows * max_i32(t->n_columns, 1) * dtype_bytes(t->type);
+        t->format = weight_format_of(DTYPE_F16);
+        t->data.bytes = (int64_t)t->n_rows * max_i32(t->n_columns, 1) * dtype_bytes(t->format.type);
         return ok;
     }
     if (!parse_quantized(t, encoding, DIT_FORMATS_VERSION, json, err))
@@ -207,7 +215,10 @@ static bool parse_tensor(struct pack_tensor *t, const struct manifest *m, const 
            parse_blob(&t->data, m, json, "data", err) &&
            parse_blob(&t->scales, m, json, "scales", err) &&
            parse_blob(&t->digests, m, json, "digests", err) &&
-           (m->is_webgpu || (lies_with(t->scales, t->data) && lies_with(t->digests, t->data)) ||
+           parse_blob(&t->order, m, json, "column_order", err) &&
+           (m->is_webgpu ||
+            (lies_with(t->scales, t->data) && lies_with(t->digests, t->data) &&
+             lies_with(t->order, t->data)) ||
             error_input(err, "its blobs lie in different shards"));
 }
 

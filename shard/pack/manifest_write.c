@@ -22,12 +22,19 @@ static void set_blob(json_t *json, const char *key, struct blob blob)
                                       (json_int_t)blob.offset, "bytes", (json_int_t)blob.bytes));
 }
 
+static json_t *format_encoding(struct weight_format format)
+{
+    if (!weight_format_is_own(format))
+        return manifest_format_scaled(format);
+    const struct weight_code *f = weight_code(format.type);
+    return dtype_is_quantized(format.type)
+               ? json_pack("{s:s, s:i}", "encoding", f->pack_encoding, "bits", f->bits)
+               : json_pack("{s:s, s:s}", "encoding", f->pack_encoding, "dtype", f->name);
+}
+
 static json_t *format_matrix(const struct pack_tensor *t)
 {
-    const struct weight_code *f = weight_code(t->type);
-    json_t *json = dtype_is_quantized(t->type)
-                       ? json_pack("{s:s, s:i}", "encoding", f->pack_encoding, "bits", f->bits)
-                       : json_pack("{s:s, s:s}", "encoding", f->pack_encoding, "dtype", f->name);
+    json_t *json = format_encoding(t->format);
     json_t *sizes =
         json_pack("{s:[i, i], s:i, s:i, s:i, s:i, s:i, s:i}", "shape", t->n_rows, t->n_columns,
                   "group_size", GROUP_COLUMNS, "output_tile", TILE_ROWS, "rows", t->n_rows,
@@ -43,12 +50,16 @@ static json_t *format_tensor(const struct pack_tensor *t)
     bool matrix = t->n_columns > 0;
     json_t *json = matrix ? format_matrix(t)
                           : json_pack("{s:s, s:s, s:[i]}", "encoding", "raw", "dtype",
-                                      dtype_name(t->type), "shape", t->n_rows);
+                                      dtype_name(t->format.type), "shape", t->n_rows);
     set_blob(json, "data", t->data);
     set_blob(json, "scales", t->scales);
     set_blob(json, "digests", t->digests);
     json_object_set_new(json, matrix ? "digests_sha256" : "sha256",
                         json_string(digest_text(t->digest).text));
+    set_blob(json, "column_order", t->order);
+    if (t->order.bytes > 0)
+        json_object_set_new(json, "column_order_sha256",
+                            json_string(digest_text(t->order_digest).text));
     return json;
 }
 

@@ -2,9 +2,11 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/fan_out.h"
 #include "base/file.h"
+#include "base/memory.h"
 #include "base/tile.h"
 #include "shard/weights.h"
 
@@ -52,23 +54,44 @@ static bool match_tensors(struct pack *pack, const struct model_config *config, 
                        json_object_iter_key(json_object_iter(unmatched)));
 }
 
+/* The matrices of a product take one input, in one order. Each expert has an order of its own. */
+static bool match_product(const struct pack *pack, const struct model_config *config,
+                          const struct tensor_spec *spec, struct error *err)
+{
+    enum tensor_role role = role_product(spec->role);
+    const struct pack_tensor *t = pack->tensors[spec->index];
+    const struct pack_tensor *first = pack->tensors[tensor_of(config, role, spec->layer).index];
+    if (!weight_format_equal(t->format, first->format)) {
+        struct format_name own = weight_format_name(t->format),
+                           wanted = weight_format_name(first->format);
+        return error_input(err, "%s is %s, but must be %s%s, since it runs as one product with %s",
+                           t->name, own.text, wanted.text,
+                           strcmp(own.text, wanted.text) == 0 ? " with scales of another kind" : "",
+                           first->name);
+    }
+    if (!t->format.has_column_order)
+        return true;
+    first = pack->tensors[tensor_of_expert(config, role, spec->layer, spec->expert).index];
+    return digest_equal(t->order_digest, first->order_digest) ||
+           error_input(err, "%s must have the column order of %s, since they run as one product",
+                       t->name, first->name);
+}
+
 /* Each matrix may have its own format, as far as the ops allow. */
 static bool match_types(struct pack *pack, const struct model_config *config, struct error *err)
 {
-    pack->matrix_type = pack->tensors[tensor_of(config, ROLE_Q, 0).index]->type;
-    const struct pack_tensor *embedding = pack->tensors[0];
-    if (weight_code(embedding->type)->vocabulary_type != embedding->type)
-        return error_input(err, "%s is %s, which an embedding cannot be", embedding->name,
-                           dtype_name(embedding->type));
+    pack->matrix_type = pack->tensors[tensor_of(config, ROLE_Q, 0).index]->format.type;
     for (int32_t i = 0; i < tensor_count(config); i++) {
         struct tensor_spec spec = tensor_at(config, i);
-        const struct pack_tensor *t = pack->tensors[i];
-        const struct pack_tensor *first =
-            pack->tensors[tensor_of(config, role_product(spec.role), spec.layer).index];
-        if (t->type != first->type)
-            return error_input(err,
-                               "%s is %s, but must be %s, since it runs as one product with %s",
-                               t->name, dtype_name(t->type), dtype_name(first->type), first->name);
+        struct weight_format f = pack->tensors[i]->format;
+        bool is_embedding = spec.role == ROLE_EMBEDDING;
+        if (((is_embedding || spec.role == ROLE_ROUTER) && !weight_format_is_own(f)) ||
+            (is_embedding && weight_code(f.type)->vocabulary_type != f.type))
+            return error_input(err, "%s is %s, which %s cannot be", spec.name,
+                               weight_format_name(f).text,
+                               is_embedding ? "an embedding" : "a router");
+        if (spec.n_columns > 0 && !match_product(pack, config, &spec, err))
+            return false;
     }
     return true;
 }
@@ -164,15 +187,14 @@ int32_t pack_tile_count(const struct pack_tensor *tensor)
 
 int32_t pack_tiles_per_read(const struct pack_tensor *tensor)
 {
-    return (int32_t)ceil_div(READ_BYTES,
-                             tile_data_bytes(weight_format_of(tensor->type), tensor->n_columns));
+    return (int32_t)ceil_div(READ_BYTES, tile_data_bytes(tensor->format, tensor->n_columns));
 }
 
 struct digest pack_tile_digest(const struct pack_tensor *tensor, const void *data,
                                const void *scales, int32_t i)
 {
-    int64_t data_bytes = tile_data_bytes(weight_format_of(tensor->type), tensor->n_columns);
-    int64_t scale_bytes = tile_scale_bytes(weight_format_of(tensor->type), tensor->n_columns);
+    int64_t data_bytes = tile_data_bytes(tensor->format, tensor->n_columns);
+    int64_t scale_bytes = tile_scale_bytes(tensor->format, tensor->n_columns);
     struct sha256 hash = {0};
     sha256_add(&hash, (const char *)data + i * data_bytes, (size_t)data_bytes);
     if (scale_bytes > 0)
@@ -196,11 +218,24 @@ static int32_t tiles_per_piece(const struct pack_tensor *tensor)
     return 4 * pack_tiles_per_read(tensor);
 }
 
+/* Digests show that the tiles are those that were written, but not that we wrote them. */
+static bool check_values(const struct matrix_read *r, struct range part, struct error *err)
+{
+    const struct pack_tensor *t = r->tensor;
+    struct tile_run run = {r->data, r->scales, t->format, t->n_columns};
+    int32_t row = 0;
+    const char *fault =
+        tile_run_fault(&row, tile_run_skip(run, part.begin), range_size(part) * TILE_ROWS);
+    return !fault ||
+           error_input(err, "%s: row %d of %s has %s; pack the model again", r->view->path,
+                       (r->tiles.begin + part.begin) * TILE_ROWS + row, t->name, fault);
+}
+
 static bool read_piece(int32_t index, void *context, struct error *err)
 {
     const struct matrix_read *r = context;
     const struct pack_tensor *t = r->tensor;
-    int64_t data_bytes = tile_data_bytes(weight_format_of(t->type), t->n_columns);
+    int64_t data_bytes = tile_data_bytes(t->format, t->n_columns);
     int64_t data_offset = t->data.offset + r->tiles.begin * data_bytes;
     int32_t step = tiles_per_piece(t), first = index * step;
     int32_t end = min_i32(first + step, range_size(r->tiles));
@@ -214,13 +249,13 @@ static bool read_piece(int32_t index, void *context, struct error *err)
                 err, "%s: tile %d of %s, at byte %" PRId64 ", does not match its SHA-256; %s",
                 r->view->path, r->tiles.begin + i, t->name, data_offset + i * data_bytes,
                 PACK_REMEDY);
-    return true;
+    return !r->digests || check_values(r, (struct range){first, end}, err);
 }
 
 static bool read_matrix(void *data, void *scales, struct pack *pack, const struct pack_tensor *t,
                         struct range tiles, bool check, struct error *err)
 {
-    int64_t scale_bytes = tile_scale_bytes(weight_format_of(t->type), t->n_columns);
+    int64_t scale_bytes = tile_scale_bytes(t->format, t->n_columns);
     int32_t n_tiles = range_size(tiles);
     struct matrix_read read = {data, scales, &pack->view, t, tiles};
     return (!check || load_table(&read.digests, pack, t, err)) &&
@@ -236,4 +271,26 @@ bool pack_read(void *data, void *scales, struct pack *pack, const struct pack_te
     return open_shard(pack, tensor->data.shard, err) &&
            (tensor->n_columns > 0 ? read_matrix(data, scales, pack, tensor, tiles, check, err)
                                   : read_described(data, pack, tensor, check, err));
+}
+
+bool pack_read_column_order(int32_t *out, struct pack *pack, const struct pack_tensor *t,
+                            struct error *err)
+{
+    if (!open_shard(pack, t->order.shard, err) ||
+        !file_view_read(out, &pack->view, t->order.offset, t->order.bytes, err))
+        return false;
+    if (!digest_equal(sha256_of(out, (size_t)t->order.bytes), t->order_digest))
+        return error_input(
+            err, "%s: the column order of %s, at byte %" PRId64 ", does not match its SHA-256; %s",
+            pack->view.path, t->name, t->order.offset, PACK_REMEDY);
+    bool *seen = memory_zeroed((size_t)t->n_columns, sizeof *seen);
+    int32_t at = 0;
+    for (; at < t->n_columns && out[at] >= 0 && out[at] < t->n_columns && !seen[out[at]]; at++)
+        seen[out[at]] = true;
+    free(seen);
+    return at == t->n_columns ||
+           error_input(err,
+                       "%s: the column order of %s has %d at place %d, but must have each of its "
+                       "%d columns once; pack the model again",
+                       pack->view.path, t->name, out[at], at, t->n_columns);
 }

@@ -41,7 +41,7 @@ MUST_CHECK bool pack_open(struct pack *pack, const char *manifest_path, struct e
 void pack_close(struct pack *pack);
 
 /* Checks that the pack holds the config's tensors and no others, and that matrices which run as one
- * product have one format. */
+ * product have one format and one column order. */
 MUST_CHECK bool pack_match(struct pack *pack, const struct model_config *config, struct error *err);
 
 /* Appends a small file to `out`, read from the folder and checked. */
@@ -53,10 +53,14 @@ MUST_CHECK bool pack_open_shard(struct file_state *state, struct pack *pack, int
                                 struct error *err);
 
 /* Reads a trellis-pack's tiles, or a whole vector, and with `check` holds them against their
- * digests. */
+ * digests, and refuses codes and scales that are not finite. */
 MUST_CHECK bool pack_read(void *data, void *scales, struct pack *pack,
                           const struct pack_tensor *tensor, struct range tiles, bool check,
                           struct error *err);
+
+/* Always checks it against its digest, and that it is a permutation. */
+MUST_CHECK bool pack_read_column_order(int32_t *out, struct pack *pack,
+                                       const struct pack_tensor *tensor, struct error *err);
 
 /* A tensor's tiles. A vector is read whole, and counts as one. */
 int32_t pack_tile_count(const struct pack_tensor *tensor);

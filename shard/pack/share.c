@@ -109,9 +109,8 @@ static bool quantise_tiles(struct tile_run out, struct magnitudes *sizes, struct
 {
     int32_t n_columns = tile_groups(tensor->n_columns) * GROUP_COLUMNS;
     int32_t step = min_i32(pack_tiles_per_read(tensor), range_size(tiles));
-    struct tile_run stored = tile_run_open(weight_format_of(tensor->type), n_columns, step);
-    char *rows =
-        memory_zeroed(1, (size_t)tile_data_bytes(weight_format_of(tensor->type), n_columns));
+    struct tile_run stored = tile_run_open(tensor->format, n_columns, step);
+    char *rows = memory_zeroed(1, (size_t)tile_data_bytes(tensor->format, n_columns));
     bool ok = true;
     for (int32_t i = 0; ok && i < range_size(tiles); i++) {
         int32_t tile = tiles.begin + i;
@@ -120,7 +119,8 @@ static bool quantise_tiles(struct tile_run out, struct magnitudes *sizes, struct
         if (!ok)
             break;
         tiling_to_rows(rows, tile_run_skip(stored, i % step).data, n_columns);
-        struct row_block block = {rows, tensor->type, tile * TILE_ROWS, TILE_ROWS, n_columns};
+        struct row_block block = {rows, tensor->format.type, tile * TILE_ROWS, TILE_ROWS,
+                                  n_columns};
         ok = tiling_convert(tile_run_skip(out, i), sizes, block, err);
         if (!ok)
             error_prefix(err, "%s: %s", pack->view.path, tensor->name);
@@ -133,7 +133,7 @@ static bool quantise_tiles(struct tile_run out, struct magnitudes *sizes, struct
 bool pack_share_read(struct tile_run out, struct magnitudes *sizes, struct pack_share *share,
                      struct pack *pack, struct share_run run, struct error *err)
 {
-    return out.format.type == run.tensor->type
+    return weight_format_equal(out.format, run.tensor->format)
                ? read_stored(out, share, pack, run.tensor, run.tiles, err)
                : quantise_tiles(out, sizes, share, pack, run.tensor, run.tiles, err);
 }

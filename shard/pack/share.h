@@ -26,8 +26,8 @@ struct pack_share {
 MUST_CHECK bool pack_share_begin(struct pack_share *share, struct pack *pack,
                                  const struct share_run *runs, int32_t n_runs, struct error *err);
 
-/* pack_read(), checked unless a stamp covers these tiles. `out` has the tensor's own type, or a
- * format to which a 16-bit matrix is quantised, which widens `sizes`. A vector goes to out.data. */
+/* pack_read(), checked unless a stamp covers these tiles. `out` has the tensor's own format, or
+ * one to which a 16-bit matrix is quantised, which widens `sizes`. A vector goes to out.data. */
 MUST_CHECK bool pack_share_read(struct tile_run out, struct magnitudes *sizes,
                                 struct pack_share *share, struct pack *pack, struct share_run run,
                                 struct error *err);

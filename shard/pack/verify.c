@@ -27,6 +27,9 @@ static bool check_tensor(struct pack *pack, const struct pack_tensor *t, struct 
         struct range tiles = {first, min_i32(first + step, n_tiles)};
         ok = pack_read(data, scales, pack, t, tiles, true, err);
     }
+    int32_t *order = memory_zeroed((size_t)t->order.bytes + 1, 1);
+    ok = ok && (t->order.bytes == 0 || pack_read_column_order(order, pack, t, err));
+    free(order);
     free(scales);
     free(data);
     return ok;

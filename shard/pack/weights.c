@@ -28,9 +28,16 @@ static bool read_tiles(struct tile_run out, struct magnitudes *sizes, struct wei
 static struct weight_format type_of(const struct weights *weights, const struct tensor_spec *tensor)
 {
     const struct pack_weights *w = (const struct pack_weights *)weights;
-    return weight_format_of(
-        w->is_as_stored ? entry_of(w, tensor)->type
-                        : role_type(tensor->role, weights->matrix_type, weights->half_type));
+    return w->is_as_stored ? entry_of(w, tensor)->format
+                           : weight_format_of(
+                                 role_type(tensor->role, weights->matrix_type, weights->half_type));
+}
+
+static bool read_column_order(int32_t *out, struct weights *weights,
+                              const struct tensor_spec *tensor, struct error *err)
+{
+    struct pack_weights *w = (struct pack_weights *)weights;
+    return pack_read_column_order(out, w->pack, entry_of(w, tensor), err);
 }
 
 static bool read_vector(void *out, enum dtype *type, struct weights *weights,
@@ -38,7 +45,7 @@ static bool read_vector(void *out, enum dtype *type, struct weights *weights,
 {
     struct pack_weights *w = (struct pack_weights *)weights;
     struct share_run run = {entry_of(w, tensor), tensor_tiles(tensor)};
-    *type = run.tensor->type;
+    *type = run.tensor->format.type;
     return pack_share_read((struct tile_run){out, .format = {*type}}, NULL, &w->share, w->pack, run,
                            err);
 }
@@ -74,6 +81,7 @@ bool pack_weights_open(struct weights **out, struct pack *pack, const struct mod
 {
     static const struct weights_ops ops = {.read_tiles = read_tiles,
                                            .type_of = type_of,
+                                           .read_column_order = read_column_order,
                                            .read_vector = read_vector,
                                            .file_of = file_of,
                                            .begin_share = begin_share,
@@ -88,15 +96,16 @@ bool pack_weights_open(struct weights **out, struct pack *pack, const struct mod
     *out = &w->weights;
     for (int32_t i = 0; !w->is_as_stored && i < tensor_count(config); i++) {
         struct tensor_spec tensor = tensor_at(config, i);
-        enum dtype stored = pack->tensors[i]->type, wanted = type_of(*out, &tensor).type;
-        if (dtype_is_quantized(stored) && stored != wanted)
+        struct weight_format stored = pack->tensors[i]->format;
+        bool changes = tensor.n_columns > 0 && !weight_format_equal(stored, type_of(*out, &tensor));
+        if (changes && dtype_is_quantized(stored.type))
             return error_input(
                 err,
                 "%s is %s already, and cannot be quantised again to %s; use it as it "
                 "is, or start from its checkpoint or a 16-bit pack",
-                pack->files.name, dtype_name(stored), dtype_name(quantization));
+                pack->files.name, weight_format_name(stored).text, dtype_name(quantization));
         /* The model keeps the name of its format, so its identity must show that it has changed. */
-        if (tensor.n_columns > 0 && stored != wanted && quantization == pack->matrix_type)
+        if (changes && quantization == pack->matrix_type)
             w->weights.identity = sha256_of(&pack->manifest.digest, sizeof pack->manifest.digest);
     }
     return true;

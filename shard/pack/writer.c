@@ -75,7 +75,7 @@ static bool output_finish(struct pack_file *entry, struct output *out, struct er
 /* Returns where the last blob ends. */
 static int64_t place_blobs(struct pack_tensor *tensor, int64_t offset)
 {
-    struct blob *blobs[] = {&tensor->data, &tensor->scales, &tensor->digests};
+    struct blob *blobs[] = {&tensor->data, &tensor->scales, &tensor->digests, &tensor->order};
     for (int32_t i = 0; i < COUNT_OF(blobs); i++)
         if (blobs[i]->bytes > 0) {
             blobs[i]->offset = round_up(offset, BLOB_ALIGNMENT);
@@ -104,15 +104,16 @@ static bool start_tensor(struct writer *w, struct pack_tensor *tensor, int64_t s
         m->shards[m->n_shards++].name = arena_copy(&m->arena, name, strlen(name));
         place_blobs(tensor, 0);
     }
-    tensor->data.shard = tensor->scales.shard = tensor->digests.shard = m->n_shards - 1;
+    tensor->data.shard = tensor->scales.shard = tensor->digests.shard = tensor->order.shard =
+        m->n_shards - 1;
     return output_pad_to(&w->output, tensor->data.offset, err);
 }
 
 /* Data streams through; scales and digests wait in memory for their turn in the file. */
 static bool write_matrix(struct writer *w, struct pack_tensor *t, int32_t index, struct error *err)
 {
-    int64_t data_bytes = tile_data_bytes(weight_format_of(t->type), t->n_columns);
-    int64_t scale_bytes = tile_scale_bytes(weight_format_of(t->type), t->n_columns);
+    int64_t data_bytes = tile_data_bytes(t->format, t->n_columns);
+    int64_t scale_bytes = tile_scale_bytes(t->format, t->n_columns);
     int32_t n_tiles = pack_tile_count(t), step = min_i32(pack_tiles_per_read(t), n_tiles);
     char *data = memory_zeroed((size_t)step, (size_t)data_bytes);
     char *scales = memory_zeroed((size_t)t->scales.bytes + 1, 1);
@@ -121,9 +122,8 @@ static bool write_matrix(struct writer *w, struct pack_tensor *t, int32_t index,
     for (int32_t first = 0; ok && first < n_tiles; first += step) {
         struct range tiles = {first, min_i32(first + step, n_tiles)};
         char *run_scales = scales + first * scale_bytes;
-        ok = w->content->read_tiles(
-                 (struct tile_run){data, run_scales, weight_format_of(t->type), t->n_columns},
-                 w->content->model, index, tiles, err) &&
+        ok = w->content->read_tiles((struct tile_run){data, run_scales, t->format, t->n_columns},
+                                    w->content->model, index, tiles, err) &&
              output_add(&w->output, data, range_size(tiles) * data_bytes, err);
         for (int32_t i = 0; ok && i < range_size(tiles); i++)
             digests[first + i] = pack_tile_digest(t, data, run_scales, i);
@@ -142,20 +142,34 @@ static bool write_matrix(struct writer *w, struct pack_tensor *t, int32_t index,
     return ok;
 }
 
+static bool write_column_order(struct writer *w, struct pack_tensor *t, int32_t index,
+                               struct error *err)
+{
+    int32_t *order = memory_zeroed((size_t)t->n_columns, sizeof *order);
+    bool ok = w->content->read_column_order(order, w->content->model, index, err) &&
+              output_pad_to(&w->output, t->order.offset, err) &&
+              output_add(&w->output, order, t->order.bytes, err);
+    t->order_digest = sha256_of(order, (size_t)t->order.bytes);
+    free(order);
+    return ok;
+}
+
 static bool write_tensor(struct writer *w, int32_t index, int64_t shard_bytes, struct error *err)
 {
     struct manifest *m = &w->manifest;
     struct pack_item item = w->content->describe(w->content->model, index);
     struct pack_tensor *t = &m->tensors[m->n_tensors++];
     *t = (struct pack_tensor){.name = arena_copy(&m->arena, item.name, strlen(item.name)),
-                              .type = item.matrix_type,
+                              .format =
+                                  item.n_columns > 0 ? item.format : weight_format_of(DTYPE_F32),
                               .n_rows = item.n_rows,
                               .n_columns = item.n_columns};
     if (t->n_columns > 0)
-        return start_tensor(w, t, shard_bytes, err) && write_matrix(w, t, index, err);
+        return start_tensor(w, t, shard_bytes, err) && write_matrix(w, t, index, err) &&
+               (t->order.bytes == 0 || write_column_order(w, t, index, err));
 
     void *values = memory_zeroed((size_t)t->n_rows, sizeof(float));
-    bool ok = w->content->read_vector(values, &t->type, w->content->model, index, err) &&
+    bool ok = w->content->read_vector(values, &t->format.type, w->content->model, index, err) &&
               start_tensor(w, t, shard_bytes, err) &&
               output_add(&w->output, values, t->data.bytes, err);
     t->digest = sha256_of(values, (size_t)t->data.bytes);
@@ -170,7 +184,7 @@ static int64_t content_bytes(const struct pack_content *content)
     int64_t bytes = 0;
     for (int32_t i = 0; i < content->n_tensors; i++) {
         struct pack_item item = content->describe(content->model, i);
-        bytes += tiling_held_bytes(weight_format_of(item.matrix_type), item.n_rows, item.n_columns);
+        bytes += tiling_held_bytes(item.format, item.n_rows, item.n_columns);
     }
     return bytes;
 }

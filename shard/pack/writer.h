@@ -12,8 +12,8 @@
 
 struct pack_item {
     char name[128];
-    enum dtype matrix_type;    /* a vector keeps the type in which it is read */
-    int32_t n_rows, n_columns; /* 0 columns for a vector */
+    struct weight_format format; /* a vector keeps the type in which it is read */
+    int32_t n_rows, n_columns;   /* 0 columns for a vector */
 };
 
 /* A model as the writer sees it. Tensors are numbered in the order in which they will lie. */
@@ -28,10 +28,12 @@ struct pack_content {
     int32_t n_heads;
     const char *source_layout;
 
-    /* The readers work as those of shard/source.h. read_file is NULL for a model without files. */
+    /* The readers work as those of shard/source.h. A model without files or without column
+     * orders may leave that reader NULL. */
     struct pack_item (*describe)(void *model, int32_t index);
     bool (*read_tiles)(struct tile_run out, void *model, int32_t index, struct range tiles,
                        struct error *err);
+    bool (*read_column_order)(int32_t *out, void *model, int32_t index, struct error *err);
     bool (*read_vector)(void *out, enum dtype *type, void *model, int32_t index, struct error *err);
     bool (*read_file)(struct buffer *out, void *model, const char *name, struct error *err);
 };

@@ -45,7 +45,7 @@ def test_version_1_packs_decode_to_the_formula():
 def test_the_same_model_gives_the_same_pack(tmp_path):
     product.run("pack", WEBGPU, tmp_path / "p", "--heads", 2, "--layout", LAYOUT)
     want = contents(OWN)
-    want["manifest.json"] = want["manifest.json"].replace(b'"version": 1', b'"version": 2')
+    want["manifest.json"] = want["manifest.json"].replace(b'"version": 1', b'"version": 3')
     assert contents(tmp_path / "p") == want
 
 

@@ -69,7 +69,7 @@ static void test_edited_manifests_are_refused(void)
     /* Old text, new text, and the expected words. */
     static const char *const cases[][3] = {
         {"trellis-pack", "trellis-webgpu-pack", "trellis-webgpu-pack"},
-        {"\"version\": 2", "\"version\": 3", "upgrade"},
+        {"\"version\": 3", "\"version\": 4", "upgrade"},
         {"tile16-word4", "row-major", "row-major"},
         {"languageModel", "voxelDecoder", "voxelDecoder"},
         {"languageModel", "litoDit", "\"heads\""},

@@ -139,7 +139,7 @@ def test_the_released_pack_computes_what_its_weights_say(tmp_path):
 def test_every_way_to_an_int4_pack_gives_the_same_one(packs, tmp_path):
     for bits in (16, 4):
         assert manifest_of(pack(packs[bits], tmp_path / str(bits), 4)) == manifest_of(packs[4])
-    assert {manifest_of(packs[bits])["version"] for bits in packs} == {2}
+    assert {manifest_of(packs[bits])["version"] for bits in packs} == {3}
 
 
 def test_a_pack_of_version_1_cannot_hold_int4(packs, tmp_path):
