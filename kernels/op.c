@@ -156,6 +156,7 @@ static void pair_up(struct gather *gather, struct linear *reader)
         may &= gather->cut[i].end % GROUP_COLUMNS == 0;
     gather->may_prepare_whole_groups = reader->follows_gather = may;
     gather->input_type = weight_code(reader->w.format.type)->input_type;
+    gather->reader_format = reader->w.format;
     gather->norm = reader->norm;
 }
 

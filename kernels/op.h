@@ -53,6 +53,12 @@ struct weight {
     struct dev_ptr column_order; /* for an OP_REORDER of the input, if the format has one */
 };
 
+/* A quantised row is summed in steps, each of which has one scale of weights and one of inputs. */
+SHARED_INLINE int32_t weight_step_columns(struct weight_format format)
+{
+    return min_i32(format.group_columns, GROUP_COLUMNS);
+}
+
 static inline struct dev_ptr weight_tile(const struct weight *w, int32_t tile)
 {
     return dev_ptr_at(w->data, tile * tile_data_bytes(w->format, w->n_columns));
@@ -416,6 +422,7 @@ struct gather {
     bool may_prepare;
     bool may_prepare_whole_groups; /* and every cut lies between groups */
     enum dtype input_type;
+    struct weight_format reader_format;
     struct norm norm;
 
     struct dev_ptr chosen; /* for GATHER_TOKENS, as in struct embed */

@@ -217,7 +217,8 @@ static bool cpu_ceilings(struct backend *b, struct ceilings *out, const struct b
 
 static bool cpu_has_kernels(const struct backend *b, struct weight_format format)
 {
-    return weight_format_is_own(format) && ((const struct cpu *)b)->isa->has_panel(format.type);
+    (void)b;
+    return !weight_format_fault(format);
 }
 
 static bool cpu_alloc(struct backend *b, struct dev_ptr *out, int64_t bytes, struct error *err)

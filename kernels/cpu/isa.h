@@ -31,7 +31,7 @@ struct q8_group {
 };
 
 /* A block of prepared tokens starts with this, and its groups follow: struct q8_group, or operands
- * [6 tokens][64]. */
+ * [6 tokens][64]. For some formats, the starts of takes_starts() come last. */
 struct block_head {
     alignas(LINE_BYTES) float shrinks[BLOCK_ROWS]; /* each token's factor of a late norm, or 1 */
 };
@@ -39,13 +39,15 @@ struct block_head {
 /* Two tiles of a linear, against prepared tokens. */
 struct panel {
     struct weight_format format;
+    struct scale_layout layout;
     enum then then;
     float limit;
     int32_t n_groups, n_tokens;
     const uint8_t *tiles[2];
-    const void *scales[2];
+    const uint8_t *scales[2];
     const float *bias[2], *gate[2]; /* or NULL */
     const uint8_t *x;               /* blocks of prepared tokens */
+    int64_t block_bytes;
     float *out[2]; /* the second is NULL for a lone tile, and under a gated activation */
     int64_t out_stride;
 };
@@ -152,7 +154,6 @@ struct isa {
     void (*project)(float out[][TILE_ROWS], const struct projection_tile *p);
     void (*quantize)(struct q8_group *out, int32_t token, const float *x, int32_t n_groups);
     void (*panel)(const struct panel *p);
-    bool (*has_panel)(enum dtype type); /* for weights of this format */
 
     /* Up to BLOCK_ROWS queries, each an operand at queries + r * QUERY_BYTES that is zero-padded to
      * whole words, dotted with the keys of the segment's first pages. */
@@ -235,7 +236,7 @@ static inline int32_t isa_operand_bytes(const struct isa *isa, enum dtype type)
     return takes_f32_operands(type) ? (int32_t)sizeof(float) : isa->bf16_operand_bytes;
 }
 
-/* One group of a block of tokens, prepared for weights of this format. */
+/* One group of a block of tokens, prepared for weights of this code. */
 static inline int64_t prepared_group_bytes(enum dtype type, int32_t bf16_operand_bytes)
 {
     enum dtype input = weight_code(type)->input_type;
@@ -244,11 +245,25 @@ static inline int64_t prepared_group_bytes(enum dtype type, int32_t bf16_operand
                                : BLOCK_ROWS * GROUP_COLUMNS * value_bytes;
 }
 
-static inline int64_t prepared_block_bytes(enum dtype type, int32_t n_groups,
+/* Tuned kernels multiply by unsigned codes, so they read fp4 as fp4_doubled() plus this. */
+enum { FP4_OFFSET = 12 };
+
+/* Whether prepared blocks end in int32 [step][6 tokens], from which each step's dot product starts:
+ * -sum(q) times the unsigned code of 0, or just -sum(q) if groups have zero points. Our own formats
+ * need only a q8_group's offset. */
+static inline bool takes_starts(struct weight_format format)
+{
+    return dtype_takes_int8(format.type) && !weight_format_is_own(format);
+}
+
+static inline int64_t prepared_block_bytes(struct weight_format format, int32_t n_groups,
                                            int32_t bf16_operand_bytes)
 {
+    int64_t n_steps =
+        takes_starts(format) ? n_groups * (GROUP_COLUMNS / weight_step_columns(format)) : 0;
     return (int64_t)sizeof(struct block_head) +
-           n_groups * prepared_group_bytes(type, bf16_operand_bytes);
+           n_groups * prepared_group_bytes(format.type, bf16_operand_bytes) +
+           round_up(n_steps * BLOCK_ROWS * (int64_t)sizeof(int32_t), LINE_BYTES);
 }
 
 MUST_CHECK bool isa_choose(const struct isa **out, const char *name, struct error *err);

@@ -19,15 +19,17 @@ void linear_run_panels(const struct task *task, const struct linear *op, const u
 {
     const struct weight *w = &op->w;
     struct panel panel = {.format = w->format,
+                          .layout = tile_scale_layout(w->format, w->n_columns),
                           .then = op->then,
                           .limit = op->limit,
                           .n_groups = tile_groups(w->n_columns),
                           .n_tokens = range_size(rows),
                           .x = x,
+                          .block_bytes = operands_block_bytes(task->isa, w),
                           .out_stride = op->out.stride};
     int32_t n_panels = linear_count_panels(w);
     int64_t data_bytes = tile_data_bytes(w->format, w->n_columns);
-    int64_t scale_bytes = tile_scale_bytes(w->format, w->n_columns);
+    int64_t scale_bytes = panel.layout.bytes;
     for (int32_t i = panels.begin; i < panels.end; i++) {
         bool paired = i + n_panels < w->n_tiles;
         int32_t tiles[2] = {i, paired ? i + n_panels : i};

@@ -32,7 +32,7 @@ static float *own_squares(const struct task *task, int32_t n_groups)
 
 int64_t operands_block_bytes(const struct isa *isa, const struct weight *w)
 {
-    return prepared_block_bytes(w->format.type, tile_groups(w->n_columns), isa->bf16_operand_bytes);
+    return prepared_block_bytes(w->format, tile_groups(w->n_columns), isa->bf16_operand_bytes);
 }
 
 struct scratch_need operands_scratch(const struct isa *isa, const struct weight *w, int32_t n_rows)
@@ -96,6 +96,39 @@ static void store_groups(struct block_head *block, int32_t token, const struct i
         isa->operands(operands_at(block, g, token, row_bytes), input, x, GROUP_COLUMNS);
 }
 
+/* Of 16 signed bytes, which are added as q + 128 in four 16-bit lanes. */
+static int32_t sum_16(const int8_t *q)
+{
+    const uint64_t lanes = 0x0001000100010001, evens = 0xFF * lanes;
+    uint64_t words[2], sums = 0;
+    memcpy(words, q, sizeof words);
+    for (int32_t i = 0; i < 2; i++) {
+        uint64_t shifted = words[i] ^ 0x8080 * lanes;
+        sums += (shifted & evens) + (shifted >> 8 & evens);
+    }
+    return (int32_t)(sums * lanes >> 48) - 16 * 128;
+}
+
+/* Completes a token whose groups are quantised, for a format that takes_starts(). */
+static void store_starts(struct block_head *block, int32_t token, const struct weight *w)
+{
+    if (!takes_starts(w->format))
+        return;
+    int32_t n_groups = tile_groups(w->n_columns), step = weight_step_columns(w->format);
+    int32_t zero = w->format.has_zero_points     ? 1
+                   : w->format.type == DTYPE_FP4 ? FP4_OFFSET
+                                                 : weight_code(w->format.type)->zero_point;
+    struct q8_group *groups = (struct q8_group *)(block + 1);
+    int32_t t = token % BLOCK_ROWS, *start = (int32_t *)(groups + n_groups) + t;
+    for (int32_t g = 0; g < n_groups; g++)
+        for (int32_t first = 0; first < GROUP_COLUMNS; first += step, start += BLOCK_ROWS) {
+            int32_t sum = 0;
+            for (int32_t column = first; column < first + step; column += 16)
+                sum += sum_16(&groups[g].q[t][column]);
+            *start = -zero * sum;
+        }
+}
+
 void operands_prepare_row(uint8_t *blocks, int32_t token, const struct task *task,
                           const struct linear *op, int32_t row)
 {
@@ -108,6 +141,7 @@ void operands_prepare_row(uint8_t *blocks, int32_t token, const struct task *tas
         linear_norms_late(op) ? late_shrink(isa, squares, op->w.n_columns, op->norm.eps) : 1;
     store_groups(block, token, isa, weight_code(op->w.format.type)->input_type, x,
                  (struct range){0, n_groups});
+    store_starts(block, token, &op->w);
 }
 
 void operands_take_row(uint8_t *blocks, int32_t token, const struct task *task,
@@ -130,6 +164,7 @@ void operands_take_row(uint8_t *blocks, int32_t token, const struct task *task,
         out[g].scale[i] = in[g].scale[j];
         out[g].offset[i] = in[g].offset[j];
     }
+    store_starts(to, token, w);
 }
 
 /* This thread's rows, in whole blocks. */
@@ -162,7 +197,7 @@ const uint8_t *operands_prepare(const struct task *task, const struct linear *op
 /* The weight of the gather's reader, as far as its operands depend on it. */
 static struct weight reader_of(const struct gather *op)
 {
-    return (struct weight){weight_format_of(op->input_type), 0, op->cut[op->n_members - 1].end};
+    return (struct weight){op->reader_format, 0, op->cut[op->n_members - 1].end};
 }
 
 struct scratch_need operands_gather_scratch(const struct isa *isa, const struct gather *op,
@@ -282,7 +317,8 @@ static void prepare_shared_groups(const struct joining *j, struct range columns)
 static void join_block(const struct joining *j, const void *const *parts)
 {
     const struct gather *op = j->op;
-    int32_t n_columns = reader_of(op).n_columns, n_prepared = 0;
+    struct weight reader = reader_of(op);
+    int32_t n_columns = reader.n_columns, n_prepared = 0;
     for (int32_t member = 0; member < op->n_members; member++) {
         struct part_shape shape = shape_of_part(op, member, j->task->n_rows);
         place_part(j, parts[member], &shape);
@@ -292,11 +328,13 @@ static void join_block(const struct joining *j, const void *const *parts)
         n_prepared = shape.inner.end;
     }
     prepare_shared_groups(j, (struct range){n_prepared, n_columns});
-    for (int32_t t = 0; t < range_size(j->rows); t++)
+    for (int32_t t = 0; t < range_size(j->rows); t++) {
+        store_starts(j->block, t, &reader);
         j->block->shrinks[t] =
             op->norm.gain.addr
                 ? late_shrink(j->task->isa, j->squares + t * j->n_groups, n_columns, op->norm.eps)
                 : 1;
+    }
 }
 
 void operands_join_parts(const struct task *task, const struct gather *op, const void *const *parts)

@@ -10,7 +10,8 @@ enum { SEED_IN = 80, SEED_LOGITS, SEED_RESIDUAL };
 struct experts_case {
     int32_t n_tokens, n_experts, n_chosen, n_columns, n_tiles;
     enum then then;
-    bool among_chosen, has_second, on_outputs, has_no_norm;
+    bool among_chosen, has_second, on_outputs, has_no_norm, has_bias;
+    bool takes_all_formats; /* and not just our own */
 
     struct linear_problem first; /* with all the experts' tiles */
     struct matrix second;
@@ -28,6 +29,10 @@ static const struct experts_case cases[] = {
     {2, 8, 2, 130, 3, THEN_GEGLU, true},
     {41, 3, 2, 70, 2, THEN_GEGLU, false, .has_no_norm = true},
     {9, 260, 32, 6, 1, THEN_STORE, false, .has_no_norm = true},
+    {1, 5, 2, 577, 2, THEN_CLAMPED_SWIGLU, true, .has_bias = true, .takes_all_formats = true},
+    {40, 3, 2, 130, 2, THEN_CLAMPED_SWIGLU, true, .has_no_norm = true, .has_bias = true,
+     .takes_all_formats = true},
+    {23, 4, 2, 70, 2, THEN_CLAMPED_SWIGLU, true, true, .has_bias = true},
 };
 
 static int32_t tiles_an_expert(const struct experts_case *c)
@@ -36,21 +41,22 @@ static int32_t tiles_an_expert(const struct experts_case *c)
 }
 
 /* Some tokens have tied logits, and expert 1 of many is never wanted. */
-static void complete(struct experts_case *c, struct arena *arena, enum dtype type)
+static void complete(struct experts_case *c, struct arena *arena, struct weight_format format)
 {
     int32_t n_out = c->n_tiles * TILE_ROWS;
     c->first = (struct linear_problem){
         .then = c->then,
+        .limit = CASE_LIMIT,
         .n_tokens = c->n_tokens,
         .n_out = n_out,
-        .w = matrix_make(arena, weight_format_of(type), c->n_experts * tiles_an_expert(c),
-                         c->n_columns, false),
+        .w = matrix_make(arena, format, c->n_experts * tiles_an_expert(c), c->n_columns,
+                         c->has_bias),
         .in = arena_take(arena, (size_t)c->n_tokens * c->n_columns, sizeof(float)),
         .residual = arena_take(arena, (size_t)c->n_tokens * n_out, sizeof(float)),
         .norm = c->has_no_norm ? (struct norm_problem){.n = c->n_columns}
                                : norm_make(arena, NORM_RMS, c->n_columns, false)};
-    c->second = matrix_make(arena, weight_format_of(type),
-                            c->has_second ? c->n_experts * c->n_tiles : 0, n_out, false);
+    c->second = matrix_make(arena, format, c->has_second ? c->n_experts * c->n_tiles : 0, n_out,
+                            c->has_bias);
     c->logits = arena_take(arena, (size_t)c->n_tokens * c->n_experts, sizeof(float));
     for (int32_t i = 0; i < c->n_tokens * c->n_columns; i++)
         c->first.in[i] = random_bell(SEED_IN, 0, i);
@@ -84,14 +90,14 @@ static double weight_of(const struct experts_case *c, int32_t token, int32_t exp
 static struct expected second_linear(const struct experts_case *c, int32_t row,
                                      const struct expected *x)
 {
-    double sum = 0, largest = 0, squares = 0;
+    double sum = c->has_bias ? c->second.bias[row] : 0, largest = 0, squares = 0;
     for (int32_t i = 0; i < c->second.n_columns; i++) {
         double weight = c->second.values[row * c->second.n_columns + i];
         sum += weight * x[i].value;
         squares += weight * weight;
         largest = fmax(largest, fabs(x[i].value));
     }
-    return (struct expected){sum, 0.02 * largest * sqrt(squares)};
+    return (struct expected){sum, 0.02 * largest * sqrt(squares) + WOBBLE * fabs(sum)};
 }
 
 static struct expected *formula(struct arena *arena, const struct experts_case *c)
@@ -103,6 +109,8 @@ static struct expected *formula(struct arena *arena, const struct experts_case *
     for (int32_t e = 0; e < c->n_experts; e++) {
         struct linear_problem expert = c->first;
         expert.w.values += e * tiles_an_expert(c) * TILE_ROWS * c->n_columns;
+        if (c->has_bias)
+            expert.w.bias += e * tiles_an_expert(c) * TILE_ROWS;
         const struct expected *rows = linear_formula(arena, &expert);
         for (int32_t token = 0; token < c->n_tokens; token++, rows += n_out) {
             double weight = weight_of(c, token, e);
@@ -154,8 +162,10 @@ static void apply(float *result, struct rig *rig, const struct experts_case *c, 
     struct program program =
         plain_program(c->on_outputs ? ROWS_OUTPUTS : ROWS_TOKENS, n + 1, n + 1);
     op_route(&program, (struct route){routing, logits.tensor, c->among_chosen});
-    struct linear first = {
-        .in = in.tensor, .norm = norm_load(rig, &c->first.norm), .then = c->then};
+    struct linear first = {.in = in.tensor,
+                           .norm = norm_load(rig, &c->first.norm),
+                           .then = c->then,
+                           .limit = c->first.limit};
     struct tensor rows =
         record_experts(&program, rig, (struct experts){first, routing, true}, &c->first.w, n_out);
     if (c->has_second)
@@ -187,20 +197,20 @@ static void vary(const float *whole, struct rig *rig, const void *problem)
 
 void experts_cases(struct suite *suite)
 {
-    for (int32_t i = 0; i < N_DTYPES * COUNT_OF(cases); i++) {
-        enum dtype type = i / COUNT_OF(cases);
+    for (int32_t i = 0; i < N_FORMAT_SAMPLES * COUNT_OF(cases); i++) {
+        const struct format_sample *sample = &format_samples[i / COUNT_OF(cases)];
         struct experts_case c = cases[i % COUNT_OF(cases)];
-        if (!weight_codes[type].encode ||
+        if ((!weight_format_is_own(sample->format) && !c.takes_all_formats) ||
             !suite_admits(suite, "experts/%s/%s=%d/chosen=%d-of-%d/tiles=%d/columns=%d/%s%s",
-                          dtype_name(type), c.on_outputs ? "outputs" : "tokens", c.n_tokens,
+                          sample->label, c.on_outputs ? "outputs" : "tokens", c.n_tokens,
                           c.n_chosen, c.n_experts, c.n_tiles, c.n_columns, then_name(c.then),
                           c.has_second ? "/twice" : ""))
             continue;
-        complete(&c, &suite->arena, type);
-        suite_try(suite,
-                  &(struct trial){&c, c.n_tokens, c.first.n_out, formula(&suite->arena, &c),
-                                  .same_bits_on_gpu = dtype_takes_int8(type) && c.has_no_norm,
-                                  .run = run, .vary = vary,
-                                  .has_variants = c.n_tokens == 5 || c.has_second});
+        complete(&c, &suite->arena, sample->format);
+        suite_try(suite, &(struct trial){&c, c.n_tokens, c.first.n_out, formula(&suite->arena, &c),
+                                         .same_bits_on_gpu =
+                                             dtype_takes_int8(sample->format.type) && c.has_no_norm,
+                                         .run = run, .vary = vary,
+                                         .has_variants = c.n_tokens == 5 || c.has_second});
     }
 }

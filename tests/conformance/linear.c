@@ -12,7 +12,8 @@ enum {
     GATE = 16,
     SHIFT = 32 /* the norm has a bias */,
     FIXED = 64,
-    VARIANTS = 128 /* runs in each of a back end's kernels */
+    VARIANTS = 128, /* runs in each of a back end's kernels */
+    ALL_FORMATS = 256
 };
 
 struct linear_case {
@@ -22,10 +23,11 @@ struct linear_case {
     enum norm_kind norm_kind;
 };
 
-/* Each case runs with every weight format. */
+/* Each case runs with our own formats, and some with all that a checkpoint may have. Between them,
+ * those have every size of a block of tokens, more than a chunk, and a scale group cut short. */
 static const struct linear_case cases[] = {
     {1, 1, 2, THEN_STORE, 0},
-    {1, 9, 1100, THEN_ADD, BIAS},
+    {1, 9, 1100, THEN_ADD, BIAS | ALL_FORMATS},
     {1, 3, 513, THEN_SWIGLU, NORM},
     {1, 2, 4700, THEN_STORE, NORM | OUTPUTS | VARIANTS},
     {2, 37, 64, THEN_STORE, NORM | BIAS},
@@ -47,8 +49,8 @@ static const struct linear_case cases[] = {
     {7, 0, 64, THEN_STORE, NORM},
     {1, 3, 1152, THEN_GELU, NORM | SHIFT | BIAS, NORM_LAYER},
     {1, 2, 64, THEN_SILU, BIAS | FIXED},
-    {3, 5, 130, THEN_ADD, GATE | BIAS},
-    {10, 2, 65, THEN_SILU, NORM | SHIFT, NORM_RMS},
+    {3, 5, 130, THEN_ADD, GATE | BIAS | ALL_FORMATS},
+    {10, 2, 65, THEN_SILU, NORM | SHIFT | ALL_FORMATS, NORM_RMS},
     {40, 3, 70, THEN_GELU, BIAS | FIXED},
     {35, 2, 513, THEN_SWIGLU, NORM | SHIFT, NORM_AFFINE},
     {530, 2, 32, THEN_ADD, GATE},
@@ -59,6 +61,8 @@ static const struct linear_case cases[] = {
     {1, 3, 577, THEN_GEGLU, NORM},
     {29, 1, 8300, THEN_SWIGLU, NORM | BIAS}, /* more partial sums than a GPU's block holds */
     {34, 3, 130, THEN_GEGLU, BIAS | VARIED | VARIANTS},
+    {2, 2, 200, THEN_CLAMPED_SWIGLU, NORM | BIAS | ALL_FORMATS},
+    {35, 2, 577, THEN_CLAMPED_SWIGLU, VARIED | VARIANTS | ALL_FORMATS},
 
     /* The CPU's threads draw the last panels by lot: over two runs of tokens, and in lots of two
      * with one left over. Adding shows a panel that ran twice. */
@@ -81,18 +85,18 @@ static float input_at(int32_t token, int32_t column)
 }
 
 static struct linear_problem make_problem(struct arena *arena, const struct linear_case *c,
-                                          enum dtype type)
+                                          struct weight_format format)
 {
     int32_t n = c->n_columns, n_out = c->n_tiles * TILE_ROWS;
     struct linear_problem p = {
         .then = c->then,
+        .limit = CASE_LIMIT,
         .rows = c->flags & OUTPUTS ? ROWS_OUTPUTS
                 : c->flags & FIXED ? ROWS_FIXED
                                    : ROWS_TOKENS,
         .n_tokens = c->n_tokens,
         .n_out = n_out,
-        .w = matrix_make(arena, weight_format_of(type), c->n_tiles << then_is_gated(c->then), n,
-                         c->flags & BIAS),
+        .w = matrix_make(arena, format, c->n_tiles << then_is_gated(c->then), n, c->flags & BIAS),
         .in = arena_take(arena, (size_t)c->n_tokens * n, sizeof(float)),
         .residual = arena_take(arena, (size_t)c->n_tokens * n_out, sizeof(float)),
         .gate = c->flags & GATE ? arena_take(arena, (size_t)n_out, sizeof(float)) : NULL,
@@ -126,7 +130,7 @@ static struct loaded load(struct rig *rig, const struct linear_problem *p, struc
     struct range runs[] = {tiles, {n_gates + tiles.begin, n_gates + tiles.end}};
     struct linear op = {tensor_from_column(l.out.tensor, TILE_ROWS), l.in.tensor,
                         .w = matrix_load(rig, &p->w, runs, then_is_gated(p->then) ? 2 : 1),
-                        .then = p->then};
+                        .then = p->then, .limit = p->limit};
     op.norm = norm_load(rig, &p->norm);
     if (p->gate)
         op.gate = rig_upload(rig, p->gate + l.columns.begin,
@@ -201,18 +205,19 @@ static void vary(const float *whole, struct rig *rig, const void *problem)
 
 const char *then_name(enum then then)
 {
-    static const char *const names[] = {"store", "add", "gelu", "silu", "swiglu", "geglu"};
+    static const char *const names[] = {"store",  "add",   "gelu",   "silu",
+                                        "swiglu", "geglu", "clamped"};
     return names[then];
 }
 
 void linear_cases(struct suite *suite)
 {
-    for (int32_t i = 0; i < N_DTYPES * COUNT_OF(cases); i++) {
-        enum dtype type = i / COUNT_OF(cases);
+    for (int32_t i = 0; i < N_FORMAT_SAMPLES * COUNT_OF(cases); i++) {
+        const struct format_sample *sample = &format_samples[i / COUNT_OF(cases)];
         const struct linear_case *c = &cases[i % COUNT_OF(cases)];
-        if (!weight_codes[type].encode ||
+        if ((!weight_format_is_own(sample->format) && !(c->flags & ALL_FORMATS)) ||
             !suite_admits(
-                suite, "linear/%s/%s=%d/tiles=%d/columns=%d/%s%s%s%s%s%s%s", dtype_name(type),
+                suite, "linear/%s/%s=%d/tiles=%d/columns=%d/%s%s%s%s%s%s%s", sample->label,
                 c->flags & OUTPUTS ? "outputs"
                 : c->flags & FIXED ? "fixed"
                                    : "tokens",
@@ -221,9 +226,10 @@ void linear_cases(struct suite *suite)
                 c->flags & SHIFT ? "/shift" : "", c->flags & GATE ? "/gate" : "",
                 c->flags & BIAS ? "/bias" : "", c->flags & VARIED ? "/varied" : ""))
             continue;
-        struct linear_problem p = make_problem(&suite->arena, c, type);
+        struct linear_problem p = make_problem(&suite->arena, c, sample->format);
         suite_try(suite, &(struct trial){&p, p.n_tokens, p.n_out, linear_formula(&suite->arena, &p),
-                                         .same_bits_on_gpu = dtype_takes_int8(type) && !p.norm.gain,
+                                         .same_bits_on_gpu =
+                                             dtype_takes_int8(sample->format.type) && !p.norm.gain,
                                          .run = run, .vary = c->flags & VARIED ? vary : NULL,
                                          .has_variants = c->flags & VARIANTS});
     }

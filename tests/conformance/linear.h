@@ -5,8 +5,12 @@
 #include "tests/conformance/matrix.h"
 #include "tests/conformance/norm.h"
 
+/* The limit of a clamped activation, which about half of the sums pass. */
+#define CASE_LIMIT 0.7F
+
 struct linear_problem {
     enum then then;
+    float limit;
     enum op_rows rows;
     int32_t n_tokens, n_out; /* n_out counts the result's columns */
     struct matrix w;

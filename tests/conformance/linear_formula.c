@@ -65,6 +65,12 @@ static struct expected soft_gate(struct expected x, double u)
                                     fabs(y) * (WOBBLE + fmax(-u, 0) * 0x1p-22)};
 }
 
+/* A clamp moves two values no further apart. */
+static struct expected clamped(struct expected x, double least, double most)
+{
+    return (struct expected){fmin(fmax(x.value, least), most), x.tolerance};
+}
+
 static struct expected finished(const struct linear_problem *p, int32_t token, int32_t row,
                                 const struct expected *x)
 {
@@ -74,13 +80,20 @@ static struct expected finished(const struct linear_problem *p, int32_t token, i
         double sum = gate * y.value + p->residual[token * p->n_out + row];
         return (struct expected){sum, fabs(gate) * y.tolerance + fabs(sum) * 0x1p-23};
     }
+    bool clamps = p->then == THEN_CLAMPED_SWIGLU;
+    if (clamps)
+        y = clamped(y, -INFINITY, p->limit);
     if (p->then == THEN_GELU || p->then == THEN_GEGLU)
         y = soft_gate(y, 2 * sqrt(2 / M_PI) * (y.value + 0.044715 * pow(y.value, 3)));
     else if (p->then != THEN_STORE)
-        y = soft_gate(y, y.value);
+        y = soft_gate(y, (clamps ? 1.702 : 1) * y.value);
     if (!then_is_gated(p->then))
         return y;
     struct expected up = dot(&p->w, p->n_out + row, x);
+    if (clamps) {
+        up = clamped(up, -p->limit, p->limit);
+        up = (struct expected){up.value + 1, up.tolerance + 0x1p-23};
+    }
     return (struct expected){y.value * up.value, y.tolerance * (fabs(up.value) + up.tolerance) +
                                                      fabs(y.value) * up.tolerance};
 }

@@ -35,7 +35,6 @@ void FOR_ISA(apply_gain)(float *out, float *squares, const float *x, const float
 void FOR_ISA(project)(float out[][TILE_ROWS], const struct projection_tile *p);
 void FOR_ISA(quantize)(struct q8_group *out, int32_t token, const float *x, int32_t n_groups);
 void FOR_ISA(panel)(const struct panel *p);
-bool FOR_ISA(has_panel)(enum dtype type);
 void FOR_ISA(attend)(struct attention_sum *out, const struct segment *s, const uint8_t *queries,
                      const struct range *keys, int32_t n_queries);
 void FOR_ISA(score)(struct score_row *rows, const struct segment *s, const uint8_t *queries,

@@ -156,7 +156,6 @@ const struct isa FOR_ISA(isa) = {
     .project = FOR_ISA(project),
     .quantize = FOR_ISA(quantize),
     .panel = FOR_ISA(panel),
-    .has_panel = FOR_ISA(has_panel),
     .attend = FOR_ISA(attend),
     .score = FOR_ISA(score),
     .place_keys = FOR_ISA(place_keys),

@@ -38,98 +38,114 @@ void FOR_ISA(quantize)(struct q8_group *out, int32_t token, const float *x, int3
     }
 }
 
-/* The exact dot of one group of a row, whose words are LINE_BYTES apart, with quantised inputs. */
-typedef int32_t group_dot(const uint8_t *words, const int8_t *x);
+/* One row of a panel, against one token. */
+struct product {
+    const struct panel *p;
+    const uint8_t *words; /* LINE_BYTES apart */
+    const uint8_t *scales;
+    const struct block_head *block;
+    int32_t row, token; /* in the tile, and in the block */
+};
 
-static inline int32_t row_byte(const uint8_t *words, int32_t index)
+static float scale_at(const struct product *r, int32_t column)
 {
-    return words[index / WORD_BYTES * LINE_BYTES + index % WORD_BYTES];
+    struct weight_format f = r->p->format;
+    const uint8_t *scales = r->scales + column / f.group_columns * r->p->layout.scale_stride;
+    return number_load(f.scale_type,
+                       scales + (f.rows_share_scales ? 0 : r->row * dtype_bytes(f.scale_type)));
 }
 
-static inline int32_t dot_int8(const uint8_t *words, const int8_t *x)
+static int32_t zero_point_at(const struct product *r, int32_t column)
 {
-    int32_t dot = 0;
-    for (int32_t k = 0; k < GROUP_COLUMNS; k++)
-        dot += (row_byte(words, k) - 128) * x[k];
+    const struct scale_layout *layout = &r->p->layout;
+    struct weight_format f = r->p->format;
+    if (!f.has_zero_points)
+        return weight_code(f.type)->zero_point;
+    return tile_zero_point(r->scales + layout->zeros_at +
+                               column / f.group_columns * layout->zero_stride,
+                           weight_code(f.type)->bits, r->row);
+}
+
+/* The exact dot of the step that starts at `column`, in which fp4 counts twice. */
+static int32_t step_dot(const struct product *r, int32_t column, const int8_t *x)
+{
+    enum { HALF = GROUP_COLUMNS / 2 };
+    enum dtype type = r->p->format.type;
+    int32_t dot = 0, zero = zero_point_at(r, column);
+    int32_t end = column + weight_step_columns(r->p->format);
+    for (uint32_t k = (uint32_t)column; k < (uint32_t)end; k += WORD_BYTES, x += WORD_BYTES) {
+        uint32_t byte = type == DTYPE_INT8 ? k : k / GROUP_COLUMNS * HALF + k % HALF;
+        const uint8_t *word = r->words + byte / WORD_BYTES * LINE_BYTES;
+        for (int32_t i = 0; i < WORD_BYTES; i++) {
+            int32_t code = type == DTYPE_INT8 ? word[i] : word[i] >> k / HALF % 2 * 4 & 15;
+            dot += (type == DTYPE_FP4 ? fp4_doubled((uint32_t)code) : code - zero) * x[i];
+        }
+    }
     return dot;
 }
 
-static inline int32_t dot_int4(const uint8_t *words, const int8_t *x)
+static float sum_integers(const struct product *r)
 {
-    int32_t dot = 0;
-    for (int32_t k = 0; k < GROUP_COLUMNS / 2; k++)
-        dot += ((row_byte(words, k) & 15) - 8) * x[k] +
-               ((row_byte(words, k) >> 4) - 8) * x[GROUP_COLUMNS / 2 + k];
-    return dot;
-}
-
-static const struct block_head *block_of(const struct panel *p, int32_t token)
-{
-    int64_t block_bytes = prepared_block_bytes(p->format.type, p->n_groups, BF16_OPERAND_BYTES);
-    return (const struct block_head *)(p->x + token / BLOCK_ROWS * block_bytes);
-}
-
-/* For formats with an f16 scale for each group of GROUP_COLUMNS. */
-static inline float sum_integers(group_dot *dot, const struct panel *p, int32_t tile, int32_t row,
-                                 int32_t token)
-{
-    const struct q8_group *x = (const struct q8_group *)(block_of(p, token) + 1);
-    const uint16_t *scales = p->scales[tile];
-    int64_t group_bytes = tile_data_bytes(p->format, GROUP_COLUMNS);
-    int32_t t = token % BLOCK_ROWS;
+    enum { CHUNK_COLUMNS = CHUNK_GROUPS * GROUP_COLUMNS };
+    const struct q8_group *groups = (const struct q8_group *)(r->block + 1);
+    int32_t n = r->p->n_groups * GROUP_COLUMNS, step = weight_step_columns(r->p->format);
     float total = 0;
-    for (int32_t first = 0; first < p->n_groups; first += CHUNK_GROUPS) {
+    for (int32_t first = 0; first < n; first += CHUNK_COLUMNS) {
         float chunk = 0;
-        for (int32_t g = first; g < min_i32(first + CHUNK_GROUPS, p->n_groups); g++) {
-            const uint8_t *words = p->tiles[tile] + g * group_bytes + row * WORD_BYTES;
-            float scale = f16_to_f32(scales[g * TILE_ROWS + row]) * x[g].scale[t];
-            chunk = fmaf((float)dot(words, x[g].q[t]), scale, chunk);
+        for (int32_t k = first; k < min_i32(first + CHUNK_COLUMNS, n); k += step) {
+            const struct q8_group *x = &groups[k / GROUP_COLUMNS];
+            int32_t dot = step_dot(r, k, &x->q[r->token][k % GROUP_COLUMNS]);
+            chunk = fmaf((float)dot, scale_at(r, k) * x->scale[r->token], chunk);
         }
         total += chunk;
     }
-    return total;
+    return r->p->format.type == DTYPE_FP4 ? total * 0.5F : total;
 }
 
-static float sum_int8(const struct panel *p, int32_t tile, int32_t row, int32_t token)
+/* Continues a sum over n columns of one group. */
+static float dot_floats(float sum, const struct product *r, int32_t column, int32_t n)
 {
-    return sum_integers(dot_int8, p, tile, row, token);
-}
-
-static float sum_int4(const struct panel *p, int32_t tile, int32_t row, int32_t token)
-{
-    return sum_integers(dot_int4, p, tile, row, token);
-}
-
-static float sum_16_bit(const struct panel *p, int32_t tile, int32_t row, int32_t token)
-{
-    enum { GROUP_BYTES = TILE_ROWS * GROUP_COLUMNS * sizeof(uint16_t) };
     const float(*x)[BLOCK_ROWS][GROUP_COLUMNS] =
-        (const float(*)[BLOCK_ROWS][GROUP_COLUMNS])(block_of(p, token) + 1);
+        (const float(*)[BLOCK_ROWS][GROUP_COLUMNS])(r->block + 1);
+    enum dtype type = r->p->format.type;
+    int64_t word = (int64_t)column * dtype_bytes(type) / WORD_BYTES;
+    return dot_lane(sum, type, r->words + word * LINE_BYTES, LINE_BYTES,
+                    &x[column / GROUP_COLUMNS][r->token][column % GROUP_COLUMNS], n);
+}
+
+static float sum_16_bit(const struct product *r)
+{
     float sum = 0;
-    for (int64_t g = 0; g < p->n_groups; g++)
-        sum = dot_lane(sum, p->format.type, p->tiles[tile] + g * GROUP_BYTES + row * WORD_BYTES,
-                       LINE_BYTES, x[g][token % BLOCK_ROWS], GROUP_COLUMNS);
+    for (int32_t g = 0; g < r->p->n_groups; g++)
+        sum = dot_floats(sum, r, g * GROUP_COLUMNS, GROUP_COLUMNS);
     return sum;
 }
 
-/* The portable kernel of each weight format. */
-static float (*const row_sums[N_DTYPES])(const struct panel *p, int32_t tile, int32_t row,
-                                         int32_t token) = {
-    [DTYPE_F16] = sum_16_bit,
-    [DTYPE_BF16] = sum_16_bit,
-    [DTYPE_INT8] = sum_int8,
-    [DTYPE_INT4] = sum_int4,
-};
-
-bool FOR_ISA(has_panel)(enum dtype type)
+static float sum_fp8(const struct product *r)
 {
-    return row_sums[type] != NULL;
+    int32_t step = weight_step_columns(r->p->format);
+    float total = 0;
+    for (int32_t k = 0; k < r->p->n_groups * GROUP_COLUMNS; k += step)
+        total = fmaf(dot_floats(0, r, k, step), scale_at(r, k), total);
+    return total;
 }
 
 static float sum_of(const struct panel *p, int32_t tile, int32_t row, int32_t token)
 {
-    float sum = row_sums[p->format.type](p, tile, row, token) *
-                block_of(p, token)->shrinks[token % BLOCK_ROWS];
+    struct product r = {p,
+                        p->tiles[tile] + row * WORD_BYTES,
+                        p->scales[tile],
+                        (const struct block_head *)(p->x + token / BLOCK_ROWS * p->block_bytes),
+                        row,
+                        token % BLOCK_ROWS};
+    float sum = dtype_takes_int8(p->format.type) ? sum_integers(&r)
+                : p->format.type == DTYPE_FP8    ? sum_fp8(&r)
+                                                 : sum_16_bit(&r);
+    if (p->format.factor) {
+        float factor = number_load(DTYPE_F32, r.scales + p->layout.factor_at);
+        sum = p->format.factor == FACTOR_DIVIDES ? sum / factor : sum * factor;
+    }
+    sum *= r.block->shrinks[r.token];
     return p->bias[tile] ? sum + p->bias[tile][row] : sum;
 }
 

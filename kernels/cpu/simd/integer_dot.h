@@ -1,7 +1,9 @@
 /* The exact dot product of lines of int8 or int4 weights with a word of activations.
  *
  * `offset` is that of a struct q8_group. A q4_sum is a group's dot in the making, and q4_carry()
- * must follow each half of the group. */
+ * must follow each half of the group, or each quarter for fp4's larger codes. q4_resume() and
+ * q4_whole() turn a plain sum into one and back. q8_zero_points() gives zero points on the scale on
+ * which q8_dot() reads codes, in the low 16 bits. */
 #ifndef TRELLIS_KERNELS_CPU_SIMD_INTEGER_DOT_H
 #define TRELLIS_KERNELS_CPU_SIMD_INTEGER_DOT_H
 
@@ -57,6 +59,21 @@ INLINE ivec q4_total(q4_sum sum, int32_t offset)
     return sum;
 }
 
+INLINE q4_sum q4_resume(ivec whole)
+{
+    return whole;
+}
+
+INLINE ivec q4_whole(q4_sum sum)
+{
+    return sum;
+}
+
+INLINE ivec q8_zero_points(ivec codes)
+{
+    return codes;
+}
+
 #else
 
 INLINE ivec add_pairs(ivec sum, ivec pairs)
@@ -109,6 +126,21 @@ INLINE q4_sum q4_carry(q4_sum sum)
 INLINE ivec q4_total(q4_sum sum, int32_t offset)
 {
     return ivec_add(sum.whole, q4_offset(offset));
+}
+
+INLINE q4_sum q4_resume(ivec whole)
+{
+    return (q4_sum){whole, ivec_set(0)};
+}
+
+INLINE ivec q4_whole(q4_sum sum)
+{
+    return sum.whole;
+}
+
+INLINE ivec q8_zero_points(ivec codes)
+{
+    return ivec_and(ivec_add(codes, ivec_set(-128)), ivec_set(0xFFFF));
 }
 
 #endif

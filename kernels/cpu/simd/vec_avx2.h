@@ -35,6 +35,7 @@ INLINE ivec ivec_add(ivec a, ivec b) { return BOTH(ivec, _mm256_add_epi32, a, b)
 INLINE ivec ivec_max(ivec a, ivec b) { return BOTH(ivec, _mm256_max_epi32, a, b); }
 INLINE ivec ivec_and(ivec a, ivec b) { return BOTH(ivec, _mm256_and_si256, a, b); }
 INLINE ivec ivec_or(ivec a, ivec b) { return BOTH(ivec, _mm256_or_si256, a, b); }
+INLINE ivec ivec_shift_right_by(ivec v, ivec n) { return BOTH(ivec, _mm256_srlv_epi32, v, n); }
 INLINE ivec ivec_xor(ivec a, ivec b) { return BOTH(ivec, _mm256_xor_si256, a, b); }
 /* clang-format on */
 
@@ -83,6 +84,26 @@ INLINE ivec ivec_shift_right_signed(ivec v, int n)
     return (ivec){_mm256_srai_epi32(v.low, n), _mm256_srai_epi32(v.high, n)};
 }
 
+INLINE vec vec_from_f16(__m256i halves)
+{
+    return (vec){_mm256_cvtph_ps(_mm256_castsi256_si128(halves)),
+                 _mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1))};
+}
+
+INLINE vec vec_load_bf16(const void *p)
+{
+    const __m128i_u *halves = p;
+    ivec wide = {_mm256_cvtepu16_epi32(_mm_loadu_si128(halves)),
+                 _mm256_cvtepu16_epi32(_mm_loadu_si128(halves + 1))};
+    return vec_from_bits(ivec_shift_left(wide, 16));
+}
+
+INLINE ivec ivec_load_nibbles(const void *p)
+{
+    __m256i bytes = _mm256_cvtepu8_epi32(_mm_loadu_si64(p));
+    return (ivec){_mm256_and_si256(bytes, _mm256_set1_epi32(15)), _mm256_srli_epi32(bytes, 4)};
+}
+
 INLINE float vec_fold_max(vec v)
 {
     __m256 both = _mm256_max_ps(v.low, v.high);
@@ -125,9 +146,7 @@ INLINE vec vec_first(vec v, int32_t n, vec rest)
 INLINE vec vec_from_f16_pairs(ivec words, int32_t which)
 {
     words = which ? ivec_shift_right(words, 16) : ivec_and(words, ivec_set(0xFFFF));
-    __m256i halves = in_lane_order(_mm256_packus_epi32(words.low, words.high));
-    return (vec){_mm256_cvtph_ps(_mm256_castsi256_si128(halves)),
-                 _mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1))};
+    return vec_from_f16(in_lane_order(_mm256_packus_epi32(words.low, words.high)));
 }
 
 INLINE ivec ivec_repeat(const void *run)

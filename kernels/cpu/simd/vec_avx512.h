@@ -12,6 +12,7 @@ enum { MAX_SUMS = 24, MAX_LINES = 4, Q8_ROWS = 6, Q4_ROWS = 6, EXP2_AT_ONCE = 6 
 INLINE vec vec_set(float x) { return _mm512_set1_ps(x); }
 INLINE vec vec_load(const void *p) { return _mm512_loadu_ps(p); }
 INLINE vec vec_load_f16(const void *p) { return _mm512_cvtph_ps(_mm256_loadu_si256(p)); }
+INLINE vec vec_from_f16(__m256i halves) { return _mm512_cvtph_ps(halves); }
 INLINE void vec_store(void *p, vec v) { _mm512_storeu_ps(p, v); }
 INLINE vec vec_add(vec a, vec b) { return _mm512_add_ps(a, b); }
 INLINE vec vec_sub(vec a, vec b) { return _mm512_sub_ps(a, b); }
@@ -40,9 +41,22 @@ INLINE ivec ivec_xor(ivec a, ivec b) { return _mm512_xor_si512(a, b); }
 INLINE ivec ivec_shift_left(ivec v, int n) { return _mm512_slli_epi32(v, (unsigned)n); }
 INLINE ivec ivec_shift_right(ivec v, int n) { return _mm512_srli_epi32(v, (unsigned)n); }
 INLINE ivec ivec_shift_right_signed(ivec v, int n) { return _mm512_srai_epi32(v, (unsigned)n); }
+INLINE ivec ivec_shift_right_by(ivec v, ivec n) { return _mm512_srlv_epi32(v, n); }
 INLINE int32_t ivec_fold_max(ivec v) { return _mm512_reduce_max_epi32(v); }
 INLINE void ivec_store_int8(void *p, ivec v) { _mm_storeu_si128(p, _mm512_cvtsepi32_epi8(v)); }
 /* clang-format on */
+
+INLINE vec vec_load_bf16(const void *p)
+{
+    return vec_from_bits(ivec_shift_left(_mm512_cvtepu16_epi32(_mm256_loadu_si256(p)), 16));
+}
+
+/* The low nibbles of 8 bytes, and then the high ones. */
+INLINE ivec ivec_load_nibbles(const void *p)
+{
+    __m128i bytes = _mm_loadu_si64(p), both = _mm_unpacklo_epi64(bytes, _mm_srli_epi64(bytes, 4));
+    return ivec_and(_mm512_cvtepu8_epi32(both), ivec_set(15));
+}
 
 INLINE float vec_fold_sum(vec v)
 {

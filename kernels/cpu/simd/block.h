@@ -1,0 +1,93 @@
+/* One block of tokens against a panel: what linear.c asks of each format's kernel.
+ *
+ * A panel's two tiles stay in the L2 cache while the tokens pass six at a time, with all sums in
+ * registers. With one block of tokens the same code is a matrix-vector product over two streams. */
+#ifndef TRELLIS_KERNELS_CPU_SIMD_BLOCK_H
+#define TRELLIS_KERNELS_CPU_SIMD_BLOCK_H
+
+#include "kernels/cpu/simd/dot.h"
+
+enum { PANEL_ROWS = 2 * TILE_ROWS, GROUP_WORDS = GROUP_COLUMNS / WORD_BYTES };
+
+struct block {
+    alignas(LINE_BYTES) float sums[BLOCK_ROWS][PANEL_ROWS];
+    const struct panel *panel;
+    const uint8_t *x;
+    int64_t ahead_bytes; /* from a tile's start to where each group prefetches n_ahead lines */
+    int32_t n_ahead;
+};
+
+/* Each fills a block's sums, all but for the tiles' factors and the halving of fp4. */
+typedef void block_kernel(struct block *b, int32_t n_tokens);
+block_kernel FOR_ISA(multiply_f16), FOR_ISA(multiply_bf16), FOR_ISA(multiply_fp8);
+block_kernel FOR_ISA(multiply_own_int8), FOR_ISA(multiply_own_int4);
+block_kernel FOR_ISA(multiply_int8), FOR_ISA(multiply_int4), FOR_ISA(multiply_fp4);
+
+INLINE void prefetch_share(const struct block *b, const uint8_t *tile, int64_t g)
+{
+    for (int32_t line = 0; line < b->n_ahead; line++)
+        __builtin_prefetch(tile + b->ahead_bytes + (g * b->n_ahead + line) * LINE_BYTES, 0, 2);
+}
+
+/* A few tokens are bound by memory. On Intel's cores from Skylake to Ice Lake, which have AVX-512
+ * but no bf16, fetching ahead gains 5 to 20%. On Zen 5 it only hinders the processor's prefetcher.
+ */
+INLINE void fetch_ahead(const uint8_t *line, int32_t n_tokens)
+{
+#if defined(__AVX512F__) && !defined(__AVX512BF16__)
+    if (n_tokens < BLOCK_ROWS)
+        __builtin_prefetch(line + 32 * LINE_BYTES, 0, 3);
+#endif
+    (void)line;
+    (void)n_tokens;
+}
+
+/* Some of a block's tokens against one or both tiles of its panel. */
+struct patch {
+    int32_t first_tile, n_tiles, first_token, n_tokens;
+};
+
+INLINE void clear_totals(struct block *b, struct patch p)
+{
+    vec zeros[MAX_LINES][BLOCK_ROWS];
+    clear_sums(zeros, p.n_tiles, p.n_tokens);
+    store_sums(&b->sums[p.first_token][p.first_tile * TILE_ROWS], sizeof b->sums[0], zeros,
+               p.n_tiles, p.n_tokens);
+}
+
+/* Keeps the totals in memory, or the compiler spills other sums to make room for them. */
+INLINE void pin_totals(struct block *b)
+{
+    __asm__ volatile("" : : "r"(b->sums) : "memory");
+}
+
+INLINE float *total_of(struct block *b, struct patch p, int32_t v, int32_t t)
+{
+    return &b->sums[p.first_token + t][(p.first_tile + v) * TILE_ROWS];
+}
+
+INLINE void add_to_totals(struct block *b, vec chunk[MAX_LINES][BLOCK_ROWS], struct patch p)
+{
+    UNROLL
+    for (int32_t v = 0; v < p.n_tiles; v++) {
+        UNROLL
+        for (int32_t t = 0; t < p.n_tokens; t++)
+            vec_store(total_of(b, p, v, t), vec_add(vec_load(total_of(b, p, v, t)), chunk[v][t]));
+    }
+}
+
+/* Calls an integer kernel on patches that fit the registers. Each sum is held twice: as an integer
+ * within a step, and as a float across steps. */
+#define EACH_INTEGER_PATCH(f, b, type, n)                                                          \
+    do {                                                                                           \
+        int32_t n_tiles = 4 * (n) <= MAX_SUMS ? 2 : 1;                                             \
+        int32_t n_first =                                                                          \
+            (n) <= ((type) == DTYPE_INT8 ? Q8_ROWS : Q4_ROWS) ? (n) : BLOCK_ROWS / 2;              \
+        for (int32_t tile = 0; tile < 2; tile += n_tiles) {                                        \
+            f(b, type, (struct patch){tile, n_tiles, 0, n_first});                                 \
+            if ((n) > n_first)                                                                     \
+                f(b, type, (struct patch){tile, n_tiles, n_first, (n)-n_first});                   \
+        }                                                                                          \
+    } while (0)
+
+#endif
