@@ -108,6 +108,9 @@ bool attention_check(const struct attention *a, struct error *err)
     if (has_latents && dense_only_feature(a))
         return error_input(err, "attention to a low-rank cache cannot have %s; use a dense cache",
                            dense_only_feature(a));
+    if (dense_only_feature(a) && (a->keys.head_dim % 2 || a->values.head_dim % 2))
+        return error_input(err, "attention with %s takes heads of even sizes, not %d and %d",
+                           dense_only_feature(a), a->keys.head_dim, a->values.head_dim);
     if (a->rope_dim < 0 || a->rope_dim > a->keys.head_dim || a->rope_dim % 2)
         return error_input(err, "RoPE turns an even count of a head's %d numbers, not %d",
                            a->keys.head_dim, a->rope_dim);

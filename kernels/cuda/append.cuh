@@ -1,4 +1,4 @@
-/* OP_APPEND: RoPE, and the store into the cache, with the CPU's bits.
+/* OP_APPEND: RoPE, the queries' factors, and the store into the cache, with the CPU's bits.
  *
  * Grid  (tokens, KV heads). A block also rotates the query heads that read its KV head, and the
  *       first KV head of a unit of values stores that unit.
@@ -144,33 +144,50 @@ DEVICE uint32_t store_unit(const kv_stream &stream, int32_t index, const float *
     return max(top_peak, bottom_peak);
 }
 
+/* The two channels of a head that one thread takes. The first n_turned pairs are those of RoPE. */
+DEVICE int2 channels_of_pair(int32_t pair, int32_t n_turned, int32_t n_pairs)
+{
+    return pair < n_turned ? int2{pair, pair + n_turned} : int2{pair + n_turned, pair + n_pairs};
+}
+
 /* Collective over a block: the pairs of a dense key, which it stores, then those of each query. */
 DEVICE uint32_t rotate_heads(const attention &op, int32_t token, int32_t position, cache_place at)
 {
-    static_assert(ROW_THREADS >= LATENT_HEAD_DIM_LIMIT / 2, "a thread meets one pair of the key");
+    static_assert(ROW_THREADS >= HEAD_DIM_LIMIT / 2, "a thread meets one pair of the key");
     int32_t head = blockIdx.y, head_dim = op.keys.head_dim, half = head_dim / 2;
-    const float *cos_sin = global<float>(op.rope) + int64_t{position} * head_dim;
+    int32_t n_turned = op.rope.addr ? attention_rope_dim(&op) / 2 : 0;
+    const float *cos_sin = global<float>(op.rope) + int64_t{position} * 2 * n_turned;
+    float factor = op.query_factors.addr ? global<float>(op.query_factors)[position] : 1;
+    int32_t n_query_pairs = op.query_factors.addr ? half : n_turned; /* that change */
+    int32_t n_key_pairs = kv_is_latent(&op.keys) ? 0 : half;
     range readers = attention_readers(&op, head);
     float2 key = {};
-    for (int32_t i = threadIdx.x + (kv_is_latent(&op.keys) ? half : 0);
-         i < (range_size(readers) + 1) * half; i += ROW_THREADS) {
-        int32_t dim = i % half;
-        bool is_key = i < half;
-        float *x = is_key ? tensor_row(op.k, token) + head * head_dim
-                          : tensor_row(op.q, token) + (readers.begin + i / half - 1) * head_dim;
-        float low = x[dim], high = x[dim + half], cos = cos_sin[dim], sin = cos_sin[dim + half];
-        float new_low = low * cos - high * sin, new_high = high * cos + low * sin;
-        x[dim] = new_low;
-        x[dim + half] = new_high;
+    for (int32_t i = int32_t(threadIdx.x) - n_key_pairs; i < range_size(readers) * n_query_pairs;
+         i += ROW_THREADS) {
+        bool is_key = i < 0;
+        int32_t pair = is_key ? threadIdx.x : i % n_query_pairs;
+        float *x = is_key
+                       ? tensor_row(op.k, token) + head * head_dim
+                       : tensor_row(op.q, token) + (readers.begin + i / n_query_pairs) * head_dim;
+        int2 dims = channels_of_pair(pair, n_turned, half);
+        float low = x[dims.x], high = x[dims.y];
+        float2 turned = {low, high};
+        if (pair < n_turned) {
+            float cos = cos_sin[dims.x], sin = cos_sin[dims.y];
+            turned = {low * cos - high * sin, high * cos + low * sin};
+        }
+        x[dims.x] = is_key ? turned.x : turned.x * factor;
+        x[dims.y] = is_key ? turned.y : turned.y * factor;
         if (is_key)
-            key = {new_low, new_high};
+            key = turned;
     }
     uint32_t key_peak = max(f32_size_bits(key.x), f32_size_bits(key.y));
     float scale = choose_scale(op.keys, head, at, key_peak);
-    if (!kv_is_latent(&op.keys) && threadIdx.x < half) {
+    if (threadIdx.x < n_key_pairs) {
+        int2 dims = channels_of_pair(threadIdx.x, n_turned, half);
         dev_ptr block = kv_block(&op.keys, head, at.page);
-        store_in_block(op.keys, scale, block, at, threadIdx.x, key.x);
-        store_in_block(op.keys, scale, block, at, threadIdx.x + half, key.y);
+        store_in_block(op.keys, scale, block, at, dims.x, key.x);
+        store_in_block(op.keys, scale, block, at, dims.y, key.y);
     }
     raise_peak(op.keys, head, key_peak);
     return key_peak;
@@ -215,8 +232,9 @@ KERNEL(ROW_THREADS) append_kv(const attention_args a)
                    !decodes_in_page(op, s, index + 1, at.page)) &&
                   (position - at.slot >= seq.first_position ||
                    decodes_in_page(op, s, index - at.slot, at.page));
-    uint32_t key_peak = op.rope.addr ? rotate_heads(op, token, position, at) : 0;
-    if (!op.rope.addr || kv_is_latent(&op.keys))
+    bool changes_heads = op.rope.addr || op.query_factors.addr;
+    uint32_t key_peak = changes_heads ? rotate_heads(op, token, position, at) : 0;
+    if (!changes_heads || kv_is_latent(&op.keys))
         key_peak = store_unit(op.keys, head, tensor_row(op.k, token), at);
 
     cache_place value_at = {at.page, at.slot, clears, false};

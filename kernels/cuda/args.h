@@ -229,6 +229,7 @@ enum {
     ATTEND_THREADS = 128,
     TILE_PAGES = ATTEND_THREADS / WARP,
     TILE_KEYS = TILE_PAGES * PAGE_TOKENS,
+    SEGMENT_TILES = SEGMENT_TOKENS / TILE_KEYS,
     MMA_QUERIES = 16,
     MMA_DIMS = 16,
     PREFILL_QUERIES = MMA_QUERIES * ATTEND_THREADS / WARP,
@@ -241,6 +242,8 @@ enum {
 
     /* Sizes for a dense cache. */
     ANY_HEAD_DIM = 0,
+    ANY_HEAD_DIM_LIMIT = 256, /* larger heads take the kernels of attend_wide.cuh */
+    LONG_KEY_DIM = 192, /* which, beside values of SLICE_DIMS, has a prefill kernel of its own */
     DECODE_QUERIES = MMA_QUERIES / 2,
     TILE_EXPONENT_BYTES = 2 * TILE_KEYS,
     TILE_POWER_BYTES = TILE_EXPONENT_BYTES * 4,
@@ -262,7 +265,7 @@ enum {
 struct attention_args {
     struct rows rows;
     struct attention op;
-    int32_t padded_dim;                       /* head_dim, rounded up to whole strips */
+    int32_t padded_dim;                       /* of a key, rounded up to whole strips */
     int32_t readers_a_block, n_reader_blocks; /* how the query heads of a KV head are divided */
     int32_t n_queries;                        /* of a block */
     int32_t out_width, padded_out;            /* of a query head, and that rounded up to MMA_DIMS */
@@ -275,6 +278,10 @@ struct attention_args {
     /* For latents. A lift that does not fit is at 0, and is read from global memory. */
     int32_t scores_at, wide_at, latents_at, lift_at, pairs_at;
     int32_t second_position; /* 1, unless the rope table has no such row */
+
+    /* For decode. If not 0, each sequence has this many units, from the segment in which its window
+     * starts. Otherwise it has one for each of its segments. */
+    int32_t n_window_units;
 
     /* For decode: each segment's sums, until they are merged. */
     struct dev_ptr values; /* f32 [unit][query head][padded_out] */

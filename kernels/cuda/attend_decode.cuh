@@ -11,17 +11,28 @@
 
 #include "kernels/cuda/attend_dense.cuh"
 
+/* A sequence's first unit. */
 struct first_segment {
+    const attention_args &a;
+
     __device__ __forceinline__ int32_t operator()(const step_seq &seq, int32_t index) const
     {
-        return first_unit(seq.first_page, SEGMENT_PAGES, index);
+        return a.n_window_units ? index * a.n_window_units
+                                : first_unit(seq.first_page, SEGMENT_PAGES, index);
     }
 };
 
 DEVICE int32_t count_segments(const attention_args &a)
 {
     const step *s = global<step>(a.rows.step);
-    return first_unit(s->n_pages, SEGMENT_PAGES, s->n_seqs);
+    return a.n_window_units ? s->n_seqs * a.n_window_units
+                            : first_unit(s->n_pages, SEGMENT_PAGES, s->n_seqs);
+}
+
+/* The segment that a sequence's first unit takes. */
+DEVICE int32_t segment_of_first_unit(const attention_args &a, range keys)
+{
+    return a.n_window_units ? keys.begin / SEGMENT_TOKENS : 0;
 }
 
 /* Empty or reversed if the block has nothing to do in its segment. */
@@ -29,7 +40,8 @@ DEVICE range decoded_keys(const attention_args &a, const assignment &job)
 {
     if (job.seq.n_tokens != 1 || range_size(job.heads) <= 0)
         return {};
-    return overlap(attention_keys(&a.op, job.seq.first_position), segment_keys(job.unit_in_seq));
+    range keys = attention_keys(&a.op, job.seq.first_position);
+    return overlap(keys, segment_keys(segment_of_first_unit(a, keys) + job.unit_in_seq));
 }
 
 /* nullptr for a row that holds no query. */
@@ -71,23 +83,31 @@ DEVICE void store_sums(const attention_args &a, const assignment &job, int32_t u
             to[first_dim(i) / 2] = {sums[i][2 * r], sums[i][2 * r + 1]};
 }
 
-template <dtype TYPE, int HEAD_DIM> DEVICE void attend_decode(const attention_args &a)
+/* Calls attend(job, unit, keys) for each of the warp's segments that has keys to read. */
+template <typename Attend> DEVICE void for_each_segment(const attention_args &a, Attend attend)
 {
     int32_t n_units = count_segments(a);
     for (int32_t unit = blockIdx.y; unit < n_units; unit += gridDim.y) {
-        assignment job = find_assignment(a, unit, blockIdx.x, first_segment{});
+        assignment job = find_assignment(a, unit, blockIdx.x, first_segment{a});
         range keys = decoded_keys(a, job);
         if (range_size(keys) <= 0)
             continue;
         await_earlier_kernels();
+        attend(job, unit, keys);
+    }
+    await_earlier_kernels(); /* for a block that had no work */
+}
+
+template <dtype TYPE, int HEAD_DIM> DEVICE void attend_decode(const attention_args &a)
+{
+    for_each_segment(a, [&](const assignment &job, int32_t unit, range keys) {
         dense_source<TYPE, HEAD_DIM, true> source(
             a, job, keys, [&](int32_t row) { return decoded_query(a, job, row); });
         auto sums = source.attend({keys}, keys);
         store_norm(a, job, unit, 0, sums.norms[0]);
         store_sums(a, job, unit, 0, sums.values, HEAD_DIM ? HEAD_DIM : a.padded_out,
                    [](int32_t i) { return 8 * i; });
-    }
-    await_earlier_kernels(); /* for a block that had no work */
+    });
 }
 
 #define DEFINE_ATTEND_DECODE(name, TYPE, HEAD_DIM)                                                 \

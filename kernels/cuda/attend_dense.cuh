@@ -4,17 +4,15 @@
 #define TRELLIS_KERNELS_CUDA_ATTEND_DENSE_CUH
 
 #include "kernels/cuda/attend_feed.cuh"
-#include "kernels/cuda/attend_fp8.cuh"
+#include "kernels/cuda/attend_tile.cuh"
 
 template <dtype TYPE, int HEAD_DIM, bool DECODES> struct dense_source {
+    using math = tile_math<TYPE>;
     using feeder_type = dense_feeder<TYPE, HEAD_DIM, DECODES>;
     static constexpr bool IS_FP8 = feeder_type::IS_FP8, HOLDS_QUERIES = DECODES && HEAD_DIM;
-    static constexpr dtype OPERAND = IS_FP8 ? DTYPE_F16 : TYPE;
     static constexpr int32_t N_ROWS = DECODES ? 1 : 2, N_RUNS = feeder_type::VALUE_DIMS / 8;
-    static constexpr int32_t STRIP_RUNS = feeder_type::STRIP_DIMS / 8;
     static constexpr int32_t UNROLLED = HEAD_DIM ? HEAD_DIM / MMA_DIMS : 1;
-    static constexpr int32_t MOST_DIM_TILES =
-        (HEAD_DIM ? HEAD_DIM : LATENT_HEAD_DIM_LIMIT) / MMA_DIMS;
+    static constexpr int32_t MOST_DIM_TILES = (HEAD_DIM ? HEAD_DIM : ANY_HEAD_DIM_LIMIT) / MMA_DIMS;
     using sums_type = query_sums<N_ROWS, N_RUNS>;
 
     const attention_args &a;
@@ -56,7 +54,7 @@ template <dtype TYPE, int HEAD_DIM, bool DECODES> struct dense_source {
 
     __device__ __forceinline__ int32_t n_dim_tiles() const
     {
-        return feeder.n_strips() * (STRIP_RUNS / 2);
+        return feeder.n_strips() * (math::STRIP_RUNS / 2);
     }
 
     /* The lane's mma operand for 16 channels. */
@@ -86,7 +84,9 @@ template <dtype TYPE, int HEAD_DIM, bool DECODES> struct dense_source {
             gain = invert_power(unit);
             factor = unit * WIDE_CODE_UNIT;
         }
-        auto narrow = [=](float2 x) { return narrow_operands<OPERAND>(x.x * gain, x.y * gain); };
+        auto narrow = [=](float2 x) {
+            return narrow_operands<math::OPERAND>(x.x * gain, x.y * gain);
+        };
         UNROLL
         for (int32_t tile = 0; tile < MOST_DIM_TILES; tile++)
             out[tile] = {narrow(pairs[2 * tile]), narrow(pairs[2 * tile + 1])};
@@ -96,82 +96,10 @@ template <dtype TYPE, int HEAD_DIM, bool DECODES> struct dense_source {
     __device__ __forceinline__ void score(float (&scores)[TILE_RUNS][4], int32_t at)
     {
 #pragma unroll UNROLLED
-        for (int32_t strip = 0; strip < feeder.n_strips(); strip++) {
-            uint4 q = query(IS_FP8 ? 2 * strip : strip), next_q = IS_FP8 ? query(2 * strip + 1) : q;
-            auto multiply = [&](float(&run)[4], uint32_t low, uint32_t high) {
-                if constexpr (IS_FP8) {
-                    uint2 first = widen_marked_codes(low, strip == 0), second = widen_codes(high);
-                    mma<OPERAND>(run, q, first.x, first.y);
-                    mma<OPERAND>(run, next_q, second.x, second.y);
-                } else {
-                    mma<OPERAND>(run, q, low, high);
-                }
-            };
-            UNROLL
-            for (int32_t page = 0; page < TILE_PAGES; page++) {
-                uint4 k =
-                    load_matrices_transposed(at + page * feeder.page_bytes() + strip * STRIP_BYTES);
-                multiply(scores[2 * page], k.x, k.y);
-                multiply(scores[2 * page + 1], k.z, k.w);
-            }
-        }
-    }
-
-    /* sums = sums * shrink + p * values */
-    __device__ __forceinline__ void mix(float (&sums)[N_RUNS][4], const tile_weights &p, int32_t at)
-    {
-        UNROLL
-        for (int32_t first = 0; first < N_RUNS; first += STRIP_RUNS) {
-            int32_t strip = first / STRIP_RUNS;
-            if (strip >= feeder.n_value_strips())
-                break;
-            UNROLL
-            for (int32_t i = 0; i < STRIP_RUNS * 2 * N_ROWS; i++)
-                sums[first + i % STRIP_RUNS][i / STRIP_RUNS] *= p.shrink[i / STRIP_RUNS / 2];
-            UNROLL
-            for (int32_t page = 0; page < TILE_PAGES; page++) {
-                uint4 v = load_matrices(at + page * feeder.page_bytes() + strip * STRIP_BYTES);
-                const uint32_t words[] = {v.x, v.y, v.z, v.w};
-                UNROLL
-                for (int32_t i = 0; i < STRIP_RUNS; i++) {
-                    uint2 b = IS_FP8 ? widen_codes(words[i])
-                                     : uint2{words[2 * i % 4], words[(2 * i + 1) % 4]};
-                    mma<OPERAND>(sums[first + i], p.pages[page], b.x, b.y);
-                }
-            }
-        }
-    }
-
-    /* Collective over a warp. */
-    __device__ __forceinline__ tile_weights weigh(softmax (&states)[N_ROWS],
-                                                  weight_range (&ranges)[N_ROWS],
-                                                  float (&scores)[TILE_RUNS][4]) const
-    {
-        tile_weights p;
-        UNROLL
-        for (int32_t r = 0; r < N_ROWS; r++) {
-            p.shrink[r] = IS_FP8 ? soften_by_power(states[r], scores, r, factors[r])
-                                 : soften(states[r], scores, r, factors[r]);
-            UNROLL
-            for (int32_t i = 0; i < 2 * TILE_RUNS; i++)
-                states[r].total += scores[i / 2][2 * r + i % 2];
-        }
-        if constexpr (IS_FP8) {
-            powers.multiply<N_ROWS>(scores, true);
-            UNROLL
-            for (int32_t r = 0; r < N_ROWS; r++)
-                p.shrink[r] = ranges[r].fit(scores, r, p.shrink[r]);
-        }
-        UNROLL
-        for (int32_t page = 0; page < TILE_PAGES; page++) {
-            p.pages[page] = narrow_page<OPERAND>(scores[2 * page], scores[2 * page + 1]);
-            /* Any bits do for the empty rows, and these are in registers already. */
-            if constexpr (DECODES) {
-                p.pages[page].y = __float_as_uint(scores[2 * page][0]);
-                p.pages[page].w = __float_as_uint(scores[2 * page + 1][0]);
-            }
-        }
-        return p;
+        for (int32_t strip = 0; strip < feeder.n_strips(); strip++)
+            math::score_strip(
+                scores, [&](int32_t tile) { return query(tile); }, strip, at + strip * STRIP_BYTES,
+                feeder.page_bytes());
     }
 
     /* Collective over the block. `keys` are the block's next, and lie in one segment. */
@@ -188,18 +116,16 @@ template <dtype TYPE, int HEAD_DIM, bool DECODES> struct dense_source {
                     powers.fill(exponents);
                 score(scores, at);
             });
-            if constexpr (IS_FP8)
-                powers.multiply<N_ROWS>(scores, false);
-            mask_scores<IS_FP8>(scores, visible, key);
-            tile_weights p = weigh(states, ranges, scores);
-            feeder.take_values([&](int32_t at) { mix(sums.values, p, at); });
+            tile_weights p = math::weigh(states, ranges, scores, factors, powers, visible, key);
+            feeder.take_values([&](int32_t at) {
+                math::template mix<N_ROWS>(sums.values, p, feeder.n_value_strips(), at,
+                                           feeder.page_bytes());
+            });
         }
         UNROLL
         for (int32_t r = 0; r < N_ROWS; r++) {
             sums.norms[r] = end_segment(states[r], IS_FP8 ? 1 : factors[r]);
-            UNROLL
-            for (int32_t i = 0; IS_FP8 && i < 2 * N_RUNS; i++)
-                sums.values[i / 2][2 * r + i % 2] *= ranges[r].unit();
+            math::unfit(sums.values, r, ranges[r]);
         }
         return sums;
     }

@@ -48,14 +48,32 @@ DEVICE bool lane_has_exponents(const attention &op)
     return lane_index() < WARP / 2 ? op.keys.has_exponents : op.values.has_exponents;
 }
 
+/* What stands for the word of a stream without exponents. */
+constexpr uint32_t EXPONENTS_OF_ONE = EXPONENT_OF_ONE * 0x01010101;
+
+/* Collective over the block. A lone warp refills a slot as soon as it has read it, so that its
+ * whole ring is in flight. A larger block refills it after the next barrier. */
+template <bool IS_LONE_WARP> DEVICE void await_slot(const attention_args &a)
+{
+    constexpr int32_t N_NOT_PENDING = IS_LONE_WARP ? 1 : 2;
+    wait_for_copies<DEEP_RING - N_NOT_PENDING>();
+    if (a.n_slots == SHALLOW_RING)
+        wait_for_copies<SHALLOW_RING - N_NOT_PENDING>();
+    if constexpr (IS_LONE_WARP)
+        __syncwarp();
+    else
+        __syncthreads();
+}
+
 /* A tile's keys and then its values pass through a ring of slots, and an fp8 tile's exponents come
  * with its keys. If DECODES, the block is one warp. Otherwise warp w fetches page w of each tile,
- * and of the values only the slice blockIdx.z. */
+ * and of the values only the slice blockIdx.z. A HEAD_DIM over 128 is that of the keys, beside
+ * values of 128. */
 template <dtype TYPE, int HEAD_DIM, bool DECODES> struct dense_feeder {
     static constexpr bool IS_FP8 = TYPE == DTYPE_FP8;
     static constexpr int32_t STRIP_DIMS = IS_FP8 ? 2 * MMA_DIMS : MMA_DIMS;
-    static constexpr int32_t VALUE_DIMS = HEAD_DIM  ? HEAD_DIM
-                                          : DECODES ? LATENT_HEAD_DIM_LIMIT
+    static constexpr int32_t VALUE_DIMS = HEAD_DIM ? (HEAD_DIM < SLICE_DIMS ? HEAD_DIM : SLICE_DIMS)
+                                          : DECODES ? ANY_HEAD_DIM_LIMIT
                                                     : SLICE_DIMS;
     static constexpr int32_t N_OWN_PAGES = DECODES ? TILE_PAGES : 1;
 
@@ -145,9 +163,10 @@ template <dtype TYPE, int HEAD_DIM, bool DECODES> struct dense_feeder {
 
     /* Only the head's last strip can be short, and it is filled up with zeros. */
     __device__ __forceinline__ void request_pages(int32_t at, const page_cursor &stream,
-                                                  int32_t first_strip, int32_t n) const
+                                                  int32_t known_dim, int32_t first_strip,
+                                                  int32_t n) const
     {
-        int32_t head_dim = HEAD_DIM ? HEAD_DIM : a.op.keys.head_dim;
+        int32_t head_dim = HEAD_DIM ? known_dim : a.op.keys.head_dim;
         int32_t n_pieces = head_dim * (IS_FP8 ? 1 : 2) - first_strip * WARP;
         int32_t n_whole = min(n, n_pieces / WARP);
         const uint8_t *from[N_OWN_PAGES];
@@ -175,7 +194,7 @@ template <dtype TYPE, int HEAD_DIM, bool DECODES> struct dense_feeder {
         for (int32_t i = 0; i < N_OWN_PAGES; i++)
             pages[i] = DECODES ? __shfl_sync(ALL_LANES, page, 4 * i) : page;
         if (list.has_tile(n_requested)) {
-            request_pages(copy_at + to_request, keys, 0, n_strips());
+            request_pages(copy_at + to_request, keys, HEAD_DIM, 0, n_strips());
             if (IS_FP8 && page_of_word() == own_page())
                 copy_small(word_at + to_request,
                            reinterpret_cast<const uint32_t *>(exponents.at(page, exponent_stride)));
@@ -186,36 +205,22 @@ template <dtype TYPE, int HEAD_DIM, bool DECODES> struct dense_feeder {
     __device__ __forceinline__ void request_values()
     {
         if (list.has_tile(n_requested))
-            request_pages(copy_at + to_request + values_offset(), values, first_value_strip(),
-                          n_value_strips());
+            request_pages(copy_at + to_request + values_offset(), values, VALUE_DIMS,
+                          first_value_strip(), n_value_strips());
         commit_copies();
         to_request ^= a.second_tile_at;
         n_requested++;
-    }
-
-    /* A lone warp refills a slot as soon as it has read it, so that its whole ring is in flight. A
-     * block refills it after the next barrier. */
-    __device__ __forceinline__ void await_slot() const
-    {
-        constexpr int32_t N_NOT_PENDING = DECODES ? 1 : 2;
-        wait_for_copies<DEEP_RING - N_NOT_PENDING>();
-        if (a.n_slots == SHALLOW_RING)
-            wait_for_copies<SHALLOW_RING - N_NOT_PENDING>();
-        if constexpr (DECODES)
-            __syncwarp();
-        else
-            __syncthreads();
     }
 
     /* Collective over the block, as is the next. read() gets the row that the lane names in an
      * ldmatrix of the next tile's first strip, and here also its word of the tile's exponents. */
     template <typename Read> __device__ __forceinline__ void take_keys(Read read)
     {
-        await_slot();
+        await_slot<DECODES>(a);
         if constexpr (!DECODES)
             request_values();
         uint32_t word = IS_FP8 ? shared<uint32_t>(word_at + to_take) : 0;
-        read(key_row_at + to_take, IS_FP8 && exponent_stride ? word : EXPONENT_OF_ONE * 0x01010101);
+        read(key_row_at + to_take, IS_FP8 && exponent_stride ? word : EXPONENTS_OF_ONE);
         if constexpr (DECODES) {
             __syncwarp();
             request_keys();
@@ -224,7 +229,7 @@ template <dtype TYPE, int HEAD_DIM, bool DECODES> struct dense_feeder {
 
     template <typename Read> __device__ __forceinline__ void take_values(Read read)
     {
-        await_slot();
+        await_slot<DECODES>(a);
         if constexpr (!DECODES)
             request_keys();
         read(value_row_at + to_take);

@@ -13,7 +13,6 @@
 #include "kernels/cuda/attend_prefill.cuh"
 #include "kernels/cuda/latent_feed.cuh"
 
-constexpr int32_t SEGMENT_TILES = SEGMENT_TOKENS / TILE_KEYS;
 constexpr int32_t SLICE_TILES = SLICE_DIMS / MMA_DIMS;
 
 /* In decode, each warp mixes a quarter of a slice. */
@@ -109,7 +108,7 @@ template <dtype TYPE> DEVICE void attend_latent_decode(const attention_args &a)
     await_earlier_kernels();
     for (int32_t unit = blockIdx.x; unit < n_units; unit += gridDim.x) {
         __syncthreads(); /* everyone has finished with the last segment */
-        assignment job = share_assignment(a, unit, first_segment{});
+        assignment job = share_assignment(a, unit, first_segment{a});
         range keys = decoded_keys(a, job);
         if (range_size(keys) <= 0)
             continue;

@@ -68,7 +68,7 @@ template <int N_CHANNELS> DEVICE void attend_merge(const attention_args &a)
     if (seq.n_tokens != 1 || first_dim >= output.width)
         return;
     range keys = attention_keys(&a.op, seq.first_position);
-    int32_t first = first_segment{}(seq, blockIdx.x);
+    int32_t first = first_segment{a}(seq, blockIdx.x) - segment_of_first_unit(a, keys);
     range units = {first + keys.begin / SEGMENT_TOKENS,
                    first + (keys.end - 1) / SEGMENT_TOKENS + 1};
 
@@ -97,7 +97,7 @@ template <int N_CHANNELS> DEVICE void attend_merge(const attention_args &a)
         }
     }
     float *out = tensor_row(a.op.out, seq.first_token) + blockIdx.y * a.out_width;
-    float share = output.scale / norm.total;
+    float share = output.scale / total_with_sink(a.op, blockIdx.y, norm);
     UNROLL
     for (int32_t c = 0; c < N_CHANNELS; c++)
         if (dim + c < output.width)

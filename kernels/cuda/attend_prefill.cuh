@@ -20,20 +20,55 @@ struct query_block {
         return tokens.begin + row / a.readers_a_block;
     }
 
+    __device__ __forceinline__ int32_t head_of(int32_t row) const
+    {
+        return job.heads.begin + row % a.readers_a_block;
+    }
+
     /* nullptr for a row that holds no query. */
     __device__ __forceinline__ float *head_in(tensor t, int32_t width, int32_t row) const
     {
-        int32_t head = job.heads.begin + row % a.readers_a_block;
+        int32_t head = head_of(row);
         if (token_of(row) >= tokens.end || head >= job.heads.end)
             return nullptr;
         return tensor_row(t, job.seq.first_token + token_of(row)) + head * width;
+    }
+
+    __device__ __forceinline__ const float *query_of(int32_t row) const
+    {
+        return head_in(a.op.q, a.op.keys.head_dim, row);
     }
 
     __device__ __forceinline__ range keys_of(int32_t row) const
     {
         return attention_keys(&a.op, job.seq.first_position + min(token_of(row), tokens.end - 1));
     }
+
+    /* Those that any row sees. */
+    __device__ __forceinline__ range keys() const
+    {
+        return {keys_of(0).begin, keys_of(PREFILL_QUERIES - 1).end};
+    }
+
+    __device__ __forceinline__ bool has_queries() const
+    {
+        return job.seq.n_tokens != 1 && range_size(tokens) > 0 && range_size(job.heads) > 0;
+    }
 };
+
+/* Collective over a block, and awaits the earlier kernels. */
+DEVICE query_block find_query_block(const attention_args &a)
+{
+    /* Later tokens have more keys, so they go first. */
+    int32_t block_tokens = a.n_queries / a.readers_a_block;
+    assignment job =
+        share_assignment(a, gridDim.x - 1 - blockIdx.x, [=](const step_seq &seq, int32_t i) {
+            return first_unit(seq.first_token, block_tokens, i);
+        });
+    await_earlier_kernels();
+    int32_t first_token = job.unit_in_seq * block_tokens;
+    return {a, job, {first_token, min(first_token + block_tokens, job.seq.n_tokens)}};
+}
 
 template <int N_RUNS>
 DEVICE void merge_segment(query_sums<2, N_RUNS> &sum, const query_sums<2, N_RUNS> &next,
@@ -43,9 +78,7 @@ DEVICE void merge_segment(query_sums<2, N_RUNS> &sum, const query_sums<2, N_RUNS
     for (int32_t r = 0; r < 2; r++) {
         if (range_size(overlap(visible[r], keys)) <= 0)
             continue;
-        softmax_norm &norm = sum.norms[r];
-        merger merge = merger_of(norm.top, next.norms[r].top);
-        norm = {fmaxf(norm.top, next.norms[r].top), merge(norm.total, next.norms[r].total)};
+        merger merge = merge_norm(sum.norms[r], next.norms[r]);
         UNROLL
         for (int32_t i = 0; i < 2 * N_RUNS; i++) {
             float &value = sum.values[i / 2][2 * r + i % 2];
@@ -63,7 +96,8 @@ DEVICE void store_queries(const query_block &block, const query_sums<2, N_RUNS> 
         float *head = block.head_in(block.a.op.out, block.a.out_width, first_row + 8 * r);
         if (!head)
             continue;
-        float share = output.scale / sum.norms[r].total;
+        float share = output.scale /
+                      total_with_sink(block.a.op, block.head_of(first_row + 8 * r), sum.norms[r]);
         int32_t first_dim = blockIdx.z * SLICE_DIMS + lane_index() % 4 * 2;
         UNROLL
         for (int32_t i = 0; i < N_RUNS; i++)
@@ -75,21 +109,12 @@ DEVICE void store_queries(const query_block &block, const query_sums<2, N_RUNS> 
 /* A Source is a dense_source, or has its constructor, sums_type and attend(). */
 template <typename Source> DEVICE void attend_prefill(const attention_args &a)
 {
-    /* Later tokens have more keys, so they go first. */
-    int32_t block_tokens = a.n_queries / a.readers_a_block;
-    assignment job =
-        share_assignment(a, gridDim.x - 1 - blockIdx.x, [=](const step_seq &seq, int32_t i) {
-            return first_unit(seq.first_token, block_tokens, i);
-        });
-    await_earlier_kernels();
-    int32_t first_token = job.unit_in_seq * block_tokens;
-    query_block block = {a, job, {first_token, min(first_token + block_tokens, job.seq.n_tokens)}};
-    if (job.seq.n_tokens == 1 || range_size(block.tokens) <= 0 || range_size(job.heads) <= 0 ||
-        blockIdx.z * SLICE_DIMS >= head_output(a, job.kv_head).width)
+    query_block block = find_query_block(a);
+    const assignment &job = block.job;
+    if (!block.has_queries() || blockIdx.z * SLICE_DIMS >= head_output(a, job.kv_head).width)
         return;
-    range keys = {block.keys_of(0).begin, block.keys_of(PREFILL_QUERIES - 1).end};
-    Source source(a, job, keys,
-                  [&](int32_t row) { return block.head_in(a.op.q, a.op.keys.head_dim, row); });
+    range keys = block.keys();
+    Source source(a, job, keys, [&](int32_t row) { return block.query_of(row); });
 
     int32_t row = warp_index() * MMA_QUERIES + lane_index() / 4;
     const range visible[2] = {block.keys_of(row), block.keys_of(row + 8)};
@@ -110,5 +135,6 @@ template <typename Source> DEVICE void attend_prefill(const attention_args &a)
     }
 
 EACH_DENSE_CACHE(DEFINE_ATTEND_PREFILL)
+EACH_DENSE_TYPE(DEFINE_ATTEND_PREFILL, 192, LONG_KEY_DIM)
 
 #endif

@@ -163,4 +163,21 @@ DEVICE merger merger_of(float old_top, float next_top)
     return {exp2_in_hardware(old_top - top), exp2_in_hardware(next_top - top)};
 }
 
+/* Takes the next segment into a norm, and gives what merges its sums. */
+DEVICE merger merge_norm(softmax_norm &norm, softmax_norm next)
+{
+    merger merge = merger_of(norm.top, next.top);
+    norm = {fmaxf(norm.top, next.top), merge(norm.total, next.total)};
+    return merge;
+}
+
+/* What a query's merged sums are divided by. Under a sink that is far above every score it is
+ * infinite, and the result zero. */
+DEVICE float total_with_sink(const attention &op, int32_t head, softmax_norm norm)
+{
+    if (!op.sinks.addr)
+        return norm.total;
+    return norm.total + exp2_in_hardware(fmaf(global<float>(op.sinks)[head], LOG2_E, -norm.top));
+}
+
 #endif

@@ -11,7 +11,8 @@
 #define IN_INPUT_TYPES(X, name) IN_16_BITS(X, name) X(name##_int8)
 #define IN_CACHE_TYPES(X, name) IN_16_BITS(X, name) X(name##_fp8)
 #define OF_DENSE_CACHES(X, name) \
-    IN_CACHE_TYPES(X, name##_64) IN_CACHE_TYPES(X, name##_128) IN_CACHE_TYPES(X, name##_any)
+    IN_CACHE_TYPES(X, name##_64) IN_CACHE_TYPES(X, name##_128) IN_CACHE_TYPES(X, name##_any) \
+    IN_CACHE_TYPES(X, name##_wide)
 #define OF_FORMAT(format, type, input, bits, threads, blocks, X, name) X(name##_##format)
 #define IN_ALL_FORMATS(X, name) EACH_CUDA_FORMAT(OF_FORMAT, X, name)
 #define OF_BLOCK(X, name, ...) IN_ALL_FORMATS(X, linear_##name)
@@ -24,6 +25,7 @@
     IN_INPUT_TYPES(X, linear_prepare) IN_ALL_FORMATS(X, linear_few) \
     EACH_LINEAR_BLOCK(OF_BLOCK, X) \
     X(append_kv) OF_DENSE_CACHES(X, attend_decode) OF_DENSE_CACHES(X, attend_prefill) \
+    IN_CACHE_TYPES(X, attend_prefill_192) \
     X(attend_merge_few) X(attend_merge_many) IN_16_BITS(X, attend_full) \
     IN_16_BITS(X, attend_latent_decode) IN_16_BITS(X, attend_latent_prefill)
 

@@ -5,6 +5,7 @@
 #include "kernels/cuda/attend_latent.cuh"
 #include "kernels/cuda/attend_merge.cuh"
 #include "kernels/cuda/attend_prefill.cuh"
+#include "kernels/cuda/attend_wide.cuh"
 #include "kernels/cuda/linear_few.cuh"
 #include "kernels/cuda/linear_many.cuh"
 #include "kernels/cuda/norm.cuh"

@@ -23,16 +23,33 @@ static int32_t kernel_of_cache(int32_t bf16_kernel, const struct attention *a)
     return bf16_kernel + (a->keys.type == DTYPE_F16);
 }
 
+/* The kinds of dense kernel, in the order of kernel_list.h. The last only prefills. */
+enum dense_size { SIZE_64, SIZE_128, SIZE_ANY, SIZE_WIDE, SIZE_LONG_KEYS };
+
+static enum dense_size dense_size_of(const struct attention *a, bool decodes)
+{
+    int32_t key_dim = a->keys.head_dim, value_dim = a->values.head_dim;
+    if (!decodes && key_dim == LONG_KEY_DIM && value_dim == SLICE_DIMS)
+        return SIZE_LONG_KEYS;
+    if (key_dim != value_dim || key_dim > ANY_HEAD_DIM_LIMIT)
+        return SIZE_WIDE;
+    return key_dim == 64 ? SIZE_64 : key_dim == 128 ? SIZE_128 : SIZE_ANY;
+}
+
+static bool is_wide(const struct attention *a, bool decodes)
+{
+    return is_dense_cache(a) && dense_size_of(a, decodes) == SIZE_WIDE;
+}
+
 static int32_t kernel_of_phase(const struct attention *a, bool decodes)
 {
     if (!is_dense_cache(a))
         return kernel_of_cache(
             decodes ? KERNEL_attend_latent_decode_bf16 : KERNEL_attend_latent_prefill_bf16, a);
     enum { N_TYPES = KERNEL_attend_decode_128_bf16 - KERNEL_attend_decode_64_bf16 };
-    int32_t size = a->keys.head_dim == 64 ? 0 : a->keys.head_dim == 128 ? 1 : 2;
     int32_t type = a->keys.type == DTYPE_FP8 ? 2 : a->keys.type == DTYPE_F16;
     return (decodes ? KERNEL_attend_decode_64_bf16 : KERNEL_attend_prefill_64_bf16) +
-           size * N_TYPES + type;
+           (int32_t)dense_size_of(a, decodes) * N_TYPES + type;
 }
 
 static int32_t padded_width(const struct kv_stream *s)
@@ -99,14 +116,15 @@ static bool fit_latent(struct attention_args *a, bool decodes)
 static void fit_dense(struct attention_args *a, bool decodes, int32_t most_slots)
 {
     const struct kv_stream *keys = &a->op.keys;
-    bool is_fp8 = keys->type == DTYPE_FP8;
+    bool is_fp8 = keys->type == DTYPE_FP8, takes_parts = is_wide(&a->op, decodes);
     int32_t n_warps = decodes ? 1 : ATTEND_THREADS / WARP, size = dtype_bytes(keys->type);
     a->padded_dim = (int32_t)round_up(keys->head_dim, STRIP_BYTES / PAGE_TOKENS / size);
-    a->n_queries = decodes ? DECODE_QUERIES : PREFILL_QUERIES;
+    a->n_queries = !decodes ? PREFILL_QUERIES : takes_parts ? MMA_QUERIES : DECODE_QUERIES;
     a->queries_at = decodes ? 0 : SEQ_NOTE_BYTES;
     a->powers_at = a->queries_at + n_warps * MMA_QUERIES * a->padded_dim * 2;
     a->ring_at = a->powers_at + (is_fp8 ? n_warps * TILE_POWER_BYTES : 0);
-    a->slot_bytes = TILE_KEYS * a->padded_dim * size + (is_fp8 ? TILE_EXPONENT_BYTES : 0);
+    a->slot_bytes = TILE_KEYS * (takes_parts ? SLICE_DIMS : a->padded_dim) * size +
+                    (is_fp8 ? TILE_EXPONENT_BYTES : 0);
     a->n_slots = most_slots;
     if (count_shared_bytes(a) > MAX_SHARED_BYTES)
         a->n_slots = SHALLOW_RING;
@@ -140,14 +158,27 @@ static bool make_args(struct attention_args *a, const struct op *op, bool decode
     return true;
 }
 
-static int32_t count_decode_units(const struct step *bound)
+static int32_t count_all_segments(const struct step *bound)
 {
     return first_unit(bound->n_pages, SEGMENT_PAGES, bound->n_seqs);
 }
 
+/* The most segments that a window touches, or 0 if numbering them all makes no more units. */
+static int32_t count_window_units(const struct attention *a, const struct step *bound)
+{
+    int64_t n = a->window && !a->n_keys ? ceil_div(a->window - 1, SEGMENT_TOKENS) + 1 : 0;
+    return n * bound->n_seqs < count_all_segments(bound) ? (int32_t)n : 0;
+}
+
+static int32_t count_decode_units(const struct attention *a, const struct step *bound)
+{
+    int32_t n = count_window_units(a, bound);
+    return n ? n * bound->n_seqs : count_all_segments(bound);
+}
+
 static int64_t count_decode_sums(const struct op *op, const struct step *bound)
 {
-    return (int64_t)count_decode_units(bound) * range_size(op->attention.q_heads);
+    return (int64_t)count_decode_units(&op->attention, bound) * range_size(op->attention.q_heads);
 }
 
 bool attend_needs(struct launch_needs *needs, const struct op *op, const struct step *largest,
@@ -156,6 +187,8 @@ bool attend_needs(struct launch_needs *needs, const struct op *op, const struct 
     enum dtype key_type = op->attention.keys.type, value_type = op->attention.values.type;
     const struct launch_space nowhere = {0};
     struct attention_args a;
+    if (!attention_check(&op->attention, err))
+        return false;
     if (!make_args(&a, op, false, DEEP_RING, &nowhere) ||
         !make_args(&a, op, true, DEEP_RING, &nowhere) ||
         (key_type == DTYPE_F16) != (value_type == DTYPE_F16))
@@ -181,7 +214,7 @@ struct launch launch_append(const struct op *op, const struct step *bound,
 static uint32_t count_unit_blocks(const struct attention_args *a, const struct step *bound,
                                   int32_t most_blocks)
 {
-    return (uint32_t)min_i32(count_decode_units(bound),
+    return (uint32_t)min_i32(count_decode_units(&a->op, bound),
                              max_i32(most_blocks / count_head_blocks(a), 1));
 }
 
@@ -193,7 +226,7 @@ static struct launch launch_dense_decode(struct attention_args a, const struct s
     struct attention_variant v = variant_of(&a.op, true, space);
     int32_t n_sms = space->chip.n_sms;
     int64_t n_at_once = (int64_t)n_sms * (space->chip.shared_bytes / count_shared_bytes(&a));
-    if (count_decode_units(bound) * (int64_t)count_head_blocks(&a) > n_at_once)
+    if (count_decode_units(&a.op, bound) * (int64_t)count_head_blocks(&a) > n_at_once)
         fit_dense(&a, true, v.n_slots);
     return (struct launch){
         kernel_of_phase(&a.op, true),
@@ -234,6 +267,7 @@ static void launch_decode(struct launch out[2], const struct op *op, const struc
 {
     struct attention_args a;
     make_args(&a, op, true, DEEP_RING, space);
+    a.n_window_units = count_window_units(&a.op, bound);
     a.values = space->scratch;
     a.norms = dev_ptr_at(space->scratch, count_decode_sums(op, bound) * a.padded_out * 4);
     out[0] = is_dense_cache(&a.op) ? launch_dense_decode(a, bound, space)
@@ -247,9 +281,9 @@ static struct launch launch_prefill(const struct op *op, const struct step *boun
     struct attention_args a;
     make_args(&a, op, false, variant_of(&op->attention, false, space).n_slots, space);
     int32_t n_units = first_unit(bound->n_tokens, a.n_queries / a.readers_a_block, bound->n_seqs);
+    int64_t n_slices = is_wide(&a.op, false) ? 1 : ceil_div(a.padded_out, SLICE_DIMS);
     return (struct launch){kernel_of_phase(&a.op, false),
-                           {(uint32_t)n_units, (uint32_t)count_head_blocks(&a),
-                            (uint32_t)ceil_div(a.padded_out, SLICE_DIMS)},
+                           {(uint32_t)n_units, (uint32_t)count_head_blocks(&a), (uint32_t)n_slices},
                            ATTEND_THREADS,
                            count_shared_bytes(&a),
                            {.attention = a}};
@@ -257,8 +291,9 @@ static struct launch launch_prefill(const struct op *op, const struct step *boun
 
 static bool is_full(const struct attention *a)
 {
-    return a->n_keys > 0 && !a->window && a->keys.head_dim == FULL_HEAD_DIM &&
-           a->keys.type != DTYPE_FP8 && a->values.type != DTYPE_FP8;
+    return a->n_keys > 0 && !a->window && !a->sinks.addr && a->keys.head_dim == FULL_HEAD_DIM &&
+           a->values.head_dim == FULL_HEAD_DIM && a->keys.type != DTYPE_FP8 &&
+           a->values.type != DTYPE_FP8;
 }
 
 static struct launch launch_full(const struct op *op, const struct step *bound,

@@ -263,12 +263,14 @@ static bool record_attention(struct trial *t, struct error *err)
     struct attention op = {.q_heads = {0, w->n_heads},
                            .heads_per_kv = w->n_heads / w->n_kv_heads,
                            .n_keys = w->is_full ? w->n_keys : 0,
-                           .window = w->window};
+                           .window = w->window,
+                           .rope_dim = w->rope_dim};
     bool ok = open_stream(&op.keys, t->backend, w, false, err) &&
               open_stream(&op.values, t->backend, w, true, err) &&
               noisy_tensor(t, &op.q, w->n_tokens, n_query + 2 * n_key, err) &&
               noisy_result(t, &op.out, w->n_tokens, w->n_heads * attention_out_width(&op), err) &&
               (w->is_full || make_rope(t, &op.rope, err)) &&
+              (!w->has_sinks || alloc_noise(t, &op.sinks, 4L * w->n_heads, err)) &&
               (!w->key_width || (alloc_noise(t, &op.key_lifts, 2L * n_key * w->key_width, err) &&
                                  alloc_noise(t, &op.key_means, 4L * n_key, err)));
     op.k = tensor_from_column(op.q, n_query);

@@ -32,7 +32,8 @@ struct kv_stream workload_stream(const struct workload *w, bool is_values)
 {
     int32_t width = is_values ? w->value_width : w->key_width;
     int32_t heads_per_unit = is_values ? w->heads_per_unit : 1;
-    struct kv_stream s = {w->type, w->n_kv_heads, w->head_dim,
+    struct kv_stream s = {w->type, w->n_kv_heads,
+                          is_values && w->value_dim ? w->value_dim : w->head_dim,
                           w->n_seqs * (int32_t)ceil_div(w->n_keys, PAGE_TOKENS)};
     s.has_exponents = w->type == DTYPE_FP8 && !width;
     if (width)

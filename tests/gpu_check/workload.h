@@ -1,5 +1,5 @@
-/* What gpu-check runs at real sizes: one op of Llama-8B, Llama-70B, a mixture of experts or the
- * diffusion transformer, in one step. */
+/* What gpu-check runs at real sizes: one op of a language model or of the diffusion transformer, in
+ * one step. */
 #ifndef TRELLIS_TESTS_GPU_CHECK_WORKLOAD_H
 #define TRELLIS_TESTS_GPU_CHECK_WORKLOAD_H
 
@@ -20,6 +20,8 @@ struct workload {
     int32_t n_experts, n_chosen; /* the matrix is then one expert's, and with a norm reads tokens */
 
     int32_t n_heads, n_kv_heads, head_dim, window;
+    int32_t value_dim, rope_dim; /* 0 stands for head_dim */
+    bool has_sinks;
     bool is_full;                   /* neither causal nor rotated */
     int32_t key_width, value_width; /* of latents, or 0 */
     int32_t heads_per_unit;         /* of latent values */

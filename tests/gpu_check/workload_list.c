@@ -50,6 +50,21 @@ static const struct named {
      {.kind = OP_ATTEND, .type = DTYPE_FP8, .value_width = 256, .heads_per_unit = 4}},
 };
 
+/* The kinds of attention layer in other families, each whole. */
+static const struct layer_kind {
+    const char *family, *name;
+    int32_t n_heads, n_kv_heads, head_dim, value_dim, rope_dim, window;
+    bool has_sinks;
+} layer_kinds[] = {
+    {"gpt-oss", "local", 64, 8, 64, .window = 128, .has_sinks = true},
+    {"gpt-oss", "global", 64, 8, 64, .has_sinks = true},
+    {"glm4", "global", 96, 8, 128, .rope_dim = 64},
+    {"mimo", "local", 64, 8, 192, 128, 64, .window = 128, .has_sinks = true},
+    {"mimo", "global", 64, 4, 192, 128, 64},
+    {"gemma4", "local", 32, 16, 256, .window = 1024},
+    {"gemma4", "global", 32, 4, 512},
+};
+
 static const struct named dit_parts[] = {
     {"dit",
      "qkv",
@@ -215,6 +230,24 @@ static void add_cache_variant(struct list *l, const struct named *v, struct phas
     add(l, v->family, v->name, phase, w);
 }
 
+static void add_layer_kind(struct list *l, const struct layer_kind *k, enum dtype type)
+{
+    struct workload w = {.kind = OP_ATTEND,
+                         .type = type,
+                         .n_heads = k->n_heads,
+                         .n_kv_heads = k->n_kv_heads,
+                         .head_dim = k->head_dim,
+                         .value_dim = k->value_dim,
+                         .rope_dim = k->rope_dim,
+                         .window = k->window,
+                         .has_sinks = k->has_sinks};
+    for (int32_t i = 0; i < N_USUAL_PHASES; i++)
+        add(l, k->family, k->name, usual_phase(l, i), w);
+    w.kind = OP_APPEND;
+    if (!k->window)
+        add(l, k->family, "append", prefilling(l->n_prefill_tokens), w);
+}
+
 static void add_dit_part(struct list *l, const struct named *part)
 {
     struct workload w = part->w;
@@ -253,6 +286,9 @@ struct workload *workload_list(int32_t *n, int32_t n_prefill_tokens)
     for (const struct named *v = cache_variants; v < cache_variants + COUNT_OF(cache_variants); v++)
         if (v->w.kind == OP_ATTEND)
             add_cache_variant(&l, v, beside_prompt(&l, 2 * DEPTH));
+    for (const struct layer_kind *k = layer_kinds; k < layer_kinds + COUNT_OF(layer_kinds); k++)
+        for (int32_t i = 0; i < COUNT_OF(cache_types); i++)
+            add_layer_kind(&l, k, cache_types[i]);
     for (int32_t i = 0; i < COUNT_OF(dit_parts); i++)
         add_dit_part(&l, &dit_parts[i]);
     for (int32_t i = 0; i < 2 * COUNT_OF(samplings); i++)

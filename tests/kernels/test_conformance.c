@@ -169,8 +169,51 @@ static void test_a_result_that_depends_on_the_batch_is_caught(void)
                "changed in chunks of 1");
 }
 
+static struct attention alteration;
+
+static bool compile_altered(struct backend *b, struct executable **out,
+                            const struct program *program, struct error *err)
+{
+    for (struct op *op = program->ops; op < program->ops + program->n_ops; op++) {
+        op->attention.sinks = alteration.sinks;
+        op->attention.query_factors = alteration.query_factors;
+        op->attention.rope_dim = alteration.rope_dim;
+        op->attention.values.head_dim += alteration.values.head_dim;
+    }
+    return sound.compile(b, out, program, err);
+}
+
+static void alter_attention(struct backend *b)
+{
+    b->compile = compile_altered;
+}
+
+static void expect_altered(struct attention by, const char *filter, const char *wanted)
+{
+    alteration = by;
+    expect_log(alter_attention, CONFORMANCE_GPU, filter, wanted);
+}
+
+static void test_the_tolerances_do_not_hide_dropped_sinks_or_query_factors(void)
+{
+    expect_altered((struct attention){0}, "300+3,0+2/window=128/sinks", "the formula gives");
+    expect_altered((struct attention){0}, "5+15/factors", "the formula gives");
+}
+
+static void test_latent_streams_refuse_what_only_dense_ones_have(void)
+{
+    const char *latent = "heads=2-7/0+35/latent-k";
+    expect_altered((struct attention){.sinks = {1}}, latent, "cannot have sinks");
+    expect_altered((struct attention){.query_factors = {1}}, latent, "cannot have query factors");
+    expect_altered((struct attention){.rope_dim = 32}, latent, "cannot have partial RoPE");
+    expect_altered((struct attention){.values.head_dim = -2}, latent, "of different sizes");
+    expect_altered((struct attention){.values.head_dim = 448}, latent, "up to 256, not 512");
+}
+
 TEST_MAIN(TEST(test_every_instruction_set_and_thread_count_has_the_portable_bits),
           TEST(test_a_last_bit_matters_where_the_mode_says),
           TEST(test_a_write_past_the_last_row_is_caught),
           TEST(test_the_tolerances_do_not_hide_a_dropped_column_or_key),
-          TEST(test_a_result_that_depends_on_the_batch_is_caught))
+          TEST(test_a_result_that_depends_on_the_batch_is_caught),
+          TEST(test_the_tolerances_do_not_hide_dropped_sinks_or_query_factors),
+          TEST(test_latent_streams_refuse_what_only_dense_ones_have))

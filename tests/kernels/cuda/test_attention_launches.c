@@ -95,14 +95,40 @@ static void test_every_dense_cache_fits_the_smallest_shared_memory(void)
 {
     static const enum dtype types[] = {DTYPE_BF16, DTYPE_F16, DTYPE_FP8};
     for (int32_t i = 0; i < COUNT_OF(types); i++) {
-        for (int32_t head_dim = 2; head_dim <= LATENT_HEAD_DIM_LIMIT; head_dim += 2) {
-            struct launches l = launch(attend(types[i], head_dim, 32, 2), 1, 100, 100);
-            CHECK(l.all[0].shared_bytes <= SMALLEST_SHARED_BYTES &&
-                  l.all[2].shared_bytes <= SMALLEST_SHARED_BYTES);
+        for (int32_t head_dim = 2; head_dim <= HEAD_DIM_LIMIT; head_dim += 2) {
+            const int32_t value_dims[] = {head_dim, 128, HEAD_DIM_LIMIT};
+            for (int32_t j = 0; j < COUNT_OF(value_dims); j++) {
+                struct op op = attend(types[i], head_dim, 32, 2);
+                op.attention.values.head_dim = value_dims[j];
+                struct launches l = launch(op, 1, 100, 100);
+                CHECK(l.all[0].shared_bytes <= SMALLEST_SHARED_BYTES &&
+                      l.all[2].shared_bytes <= SMALLEST_SHARED_BYTES);
+            }
         }
     }
 }
 
+static void test_large_and_unequal_heads_divide_neither_readers_nor_values(void)
+{
+    struct op mimo = attend(DTYPE_BF16, 192, 64, 4);
+    mimo.attention.values.head_dim = 128;
+    struct launches unequal = launch(mimo, 1, 1024, 512);
+    struct launches large = launch(attend(DTYPE_FP8, 512, 32, 4), 1, 1024, 512);
+    CHECK(runs(&unequal, 0, "attend_decode_wide_bf16") &&
+          runs(&unequal, 2, "attend_prefill_192_bf16"));
+    CHECK(runs(&large, 0, "attend_decode_wide_fp8") && runs(&large, 2, "attend_prefill_wide_fp8"));
+    CHECK(unequal.all[0].grid[0] == 4 && large.all[0].grid[0] == 4 && large.all[2].grid[2] == 1);
+}
+
+static void test_a_window_bounds_the_decode_grid(void)
+{
+    struct op op = attend(DTYPE_BF16, 64, 64, 8);
+    op.attention.window = 128;
+    CHECK(launch(op, 16, 32768, 0).all[0].grid[1] == 16 * 2);
+}
+
 TEST_MAIN(TEST(test_a_step_launches_only_the_kernels_that_have_work),
           TEST(test_a_full_batch_keeps_enough_bytes_in_flight),
-          TEST(test_every_dense_cache_fits_the_smallest_shared_memory))
+          TEST(test_every_dense_cache_fits_the_smallest_shared_memory),
+          TEST(test_large_and_unequal_heads_divide_neither_readers_nor_values),
+          TEST(test_a_window_bounds_the_decode_grid))
