@@ -70,6 +70,7 @@ static bool prepare(struct limits *limits, const struct job *job, void *context,
                     "use %d or more, of the kind that the model will see",
                     s->text.ids.n, ENOUGH_TOKENS);
     limits->prompt_logits = limits->whole_logits = true;
+    limits->keeps_all_pages = true; /* the hooks make their own steps */
     s->limits = *limits;
     return true;
 }

@@ -1,7 +1,6 @@
 #include "engine/attention_timer.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
@@ -11,6 +10,7 @@ bool attention_timer_open(struct attention_timer *t, const struct worker *worker
     const struct program *body = &worker->decoder_pass.programs[PROGRAM_BODY];
     *t = (struct attention_timer){
         .backend = worker->setup.backend,
+        .window = worker->setup.limits.window,
         .program = {.largest = body->largest, .max_positions = body->max_positions},
         .step = memory_zeroed(1, step_bytes(&body->largest))};
     for (int32_t i = 0; i < body->n_ops; i++)
@@ -36,8 +36,7 @@ bool attention_timer_run(double *seconds, struct attention_timer *t, const struc
     *t->step = (struct step){n_requests, n_requests, 0, n_requests * n_pages};
     for (int32_t i = 0; i < n_requests; i++) {
         step_seqs(t->step)[i] = (struct step_seq){i, 1, position, i * n_pages};
-        memcpy(step_pages(t->step) + i * n_pages, requests[i].sequence.pages.ids,
-               (size_t)n_pages * sizeof(int32_t));
+        paging_fill_step(t->step, &step_seqs(t->step)[i], &requests[i].sequence, t->window);
     }
     if (!t->backend->wait(t->backend, err)) /* for a step that overlaps */
         return false;

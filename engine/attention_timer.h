@@ -7,6 +7,7 @@
 
 struct attention_timer {
     struct backend *backend;
+    int32_t window; /* of the limits */
     struct program program;
     struct executable *executable;
     struct step *step;

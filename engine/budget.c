@@ -12,8 +12,7 @@ static struct budget budget_of_one(const struct worker_setup *s, const struct si
     dry_run_open(&dry_run, s);
     struct kv_totals kv = kv_totals_of(&s->kv, &s->plan);
     struct budget budget = {
-        dry_run.weight_bytes + kv.factor_bytes,
-        kv.bytes_per_token * PAGE_TOKENS * limits_pages(&s->limits),
+        dry_run.weight_bytes + kv.factor_bytes, worker_cache_bytes(s),
         dry_run.activation_bytes + kv.table_bytes +
             sizer->bytes(sizer, dry_run.decoder_pass.programs, N_DECODER_PROGRAMS)};
     dry_run_close(&dry_run);
@@ -31,33 +30,35 @@ struct budget budget_of(const struct worker_setup *s, const struct sizer *sizer)
                            own.cache_bytes + draft.cache_bytes, own.work_bytes + draft.work_bytes};
 }
 
+struct room {
+    const struct worker_setup *setup;
+    const struct sizer *sizer;
+    int64_t bytes;
+};
+
 /* Collective if the setup has a comm. */
-static bool fits(const struct worker_setup *s, const struct sizer *sizer, int64_t room_bytes)
+static bool fits(const struct limits *limits, const void *context)
 {
-    bool fits_here = budget_total(budget_of(s, sizer)) <= room_bytes;
-    return s->comm ? comm_least(s->comm, fits_here) : fits_here;
+    const struct room *room = context;
+    struct worker_setup s = *room->setup;
+    s.limits = *limits;
+    bool fits_here = budget_total(budget_of(&s, room->sizer)) <= room->bytes;
+    return s.comm ? comm_least(s.comm, fits_here) : fits_here;
 }
 
 /* The need can fall as the cache grows, where the head comes to share the body's scratch. So the
  * ranks try each size together, and keep only one that they have tried. */
-int32_t budget_most_pages(const struct worker_setup *setup, const struct sizer *sizer,
-                          int64_t room_bytes, struct range pages)
+int64_t budget_most_scale(const struct worker_setup *setup, const struct sizer *sizer,
+                          int64_t room_bytes, int64_t begin, int64_t end)
 {
-    struct worker_setup trial = *setup;
-    while (range_size(pages) > 1) {
-        trial.limits.max_pages = pages.begin + range_size(pages) / 2;
-        if (fits(&trial, sizer, room_bytes))
-            pages.begin = trial.limits.max_pages;
-        else
-            pages.end = trial.limits.max_pages;
-    }
-    return pages.begin;
+    return cache_size_search(&setup->limits, begin, end, fits,
+                             &(struct room){setup, sizer, room_bytes});
 }
 
 static bool check_room(const struct worker_setup *s, struct error *err)
 {
     struct worker_setup least = *s;
-    least.limits.max_pages = limits_fewest_pages(&s->limits);
+    least.limits = cache_size_at(&s->limits, cache_size_least(&s->limits));
     struct budget need = budget_of(&least, &s->backend->sizer);
     int64_t total = budget_total(need);
     int64_t room = s->backend->room_bytes(s->backend);
@@ -78,18 +79,26 @@ static bool check_room(const struct worker_setup *s, struct error *err)
     return false;
 }
 
+static void log_shortage(int64_t n_pages, int64_t n_wanted, const char *where)
+{
+    if (n_pages < n_wanted)
+        log_info("memory leaves room to cache %" PRId64 " of %" PRId64
+                 " tokens%s, so fewer sequences run at once",
+                 n_pages * PAGE_TOKENS, n_wanted * PAGE_TOKENS, where);
+}
+
 bool budget_fit_cache(struct worker_setup *s, struct error *err)
 {
-    const struct sizer *sizer = &s->backend->sizer;
-    int64_t room = s->backend->room_bytes(s->backend), n_wanted = limits_pages(&s->limits);
-    if (fits(s, sizer, room))
+    struct limits wanted = s->limits;
+    struct room room = {s, &s->backend->sizer, s->backend->room_bytes(s->backend)};
+    if (fits(&wanted, &room))
         return true;
     if (!comm_agree(s->comm, check_room(s, err), err))
         return false;
-    struct range pages = {limits_fewest_pages(&s->limits), (int32_t)min_i64(n_wanted, INT32_MAX)};
-    s->limits.max_pages = budget_most_pages(s, sizer, room, pages);
-    log_info("memory leaves room to cache %" PRId64 " of %" PRId64
-             " tokens, so fewer sequences run at once",
-             limits_pages(&s->limits) * PAGE_TOKENS, n_wanted * PAGE_TOKENS);
+    s->limits = cache_size_at(&wanted, cache_size_search(&wanted, cache_size_least(&wanted),
+                                                         cache_size_whole(&wanted), fits, &room));
+    log_shortage(limits_pages(&s->limits), limits_pages(&wanted), "");
+    log_shortage(limits_window_pages(&s->limits), limits_window_pages(&wanted),
+                 " in the layers with a window");
     return true;
 }

@@ -2,6 +2,7 @@
 #ifndef TRELLIS_ENGINE_BUDGET_H
 #define TRELLIS_ENGINE_BUDGET_H
 
+#include "engine/cache_size.h"
 #include "engine/worker.h"
 
 /* An upper bound on the memory that worker_open() allocates. */
@@ -18,12 +19,12 @@ static inline int64_t budget_total(struct budget b)
 /* The budget of the rank that has setup->plan. Needs no comm and no back end. */
 struct budget budget_of(const struct worker_setup *setup, const struct sizer *sizer);
 
-/* Searches from `pages.begin`, which is taken to fit, to below `pages.end` for the size of a cache
- * that fits with no page to spare. Collective if the setup has a comm: it then fits every rank. */
-int32_t budget_most_pages(const struct worker_setup *setup, const struct sizer *sizer,
-                          int64_t room_bytes, struct range pages);
+/* Searches from `begin`, which is taken to fit, to below `end` for the scale of a cache that fits
+ * with no page to spare. Collective if the setup has a comm: it then fits every rank. */
+int64_t budget_most_scale(const struct worker_setup *setup, const struct sizer *sizer,
+                          int64_t room_bytes, int64_t begin, int64_t end);
 
-/* Collective. Lowers limits.max_pages to what every rank's back end has room for, or fails on all
+/* Collective. Lowers the limits' pages to what every rank's back end has room for, or fails on all
  * alike if the work cannot be done in that. */
 MUST_CHECK bool budget_fit_cache(struct worker_setup *setup, struct error *err);
 

@@ -1,7 +1,6 @@
 #include "engine/draft_model.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
@@ -29,14 +28,15 @@ static int32_t first_lacking(const struct draft_model *d, const struct sequence 
 {
     int32_t last = seq->tokens.n - 1, first = min_i32(seq->n_drafted, last);
     for (int32_t i = first / PAGE_TOKENS;
-         i < last / PAGE_TOKENS && d->scheduler->pool.pages[seq->pages.ids[i]].is_drafted; i++)
+         i < last / PAGE_TOKENS && d->scheduler->paging.full.pages[seq->pages.ids[i]].is_drafted;
+         i++)
         first = (i + 1) * PAGE_TOKENS;
     return first;
 }
 
 static void mark_drafted(const struct draft_model *d, struct sequence *seq, int32_t end)
 {
-    struct page *pages = d->scheduler->pool.pages;
+    struct page *pages = d->scheduler->paging.full.pages;
     seq->n_drafted = end;
     for (int32_t i = min_i32(end / PAGE_TOKENS, seq->n_listed) - 1;
          i >= 0 && !pages[seq->pages.ids[i]].is_drafted; i--)
@@ -92,12 +92,11 @@ static void fill_step(const struct draft_model *d, struct step *step, struct dra
         struct range at = run->positions;
         if (range_size(at) == 0)
             continue;
-        *part++ = (struct step_seq){token, range_size(at), at.begin, page};
+        *part = (struct step_seq){token, range_size(at), at.begin, page};
+        paging_fill_step(step, part++, seq, 0);
         for (int32_t position = at.begin; position < at.end; position++)
             step_tokens(step)[token++] =
                 round == 0 ? seq->tokens.ids[position] : token_placeholder(run->rows[round - 1]);
-        memcpy(step_pages(step) + page, seq->pages.ids,
-               (size_t)pages_for(at.end) * sizeof(int32_t));
         page += pages_for(at.end);
         run->positions =
             run->n_wanted > round + 1 ? (struct range){at.end, at.end + 1} : (struct range){0};

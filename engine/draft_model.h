@@ -1,6 +1,7 @@
 /* Drafts tokens with a smaller model, which draws with the same noise as the model itself.
  *
- * Its cache has the same pages as the model's, and is filled only for sequences that it drafts for.
+ * Its cache has the same pages as the model's full layers, and is filled only for sequences that it
+ * drafts for. It may start on one at any time, so it keeps every position even if it has a window.
  * Whatever that cache holds can change which drafts are accepted, and nothing else. */
 #ifndef TRELLIS_ENGINE_DRAFT_MODEL_H
 #define TRELLIS_ENGINE_DRAFT_MODEL_H

@@ -5,7 +5,8 @@
 #include <stdint.h>
 
 #include "kernels/sample.h"
-#include "kv/pages.h"
+#include "kv/format.h"
+#include "kv/window_pages.h"
 #include "model/decoder.h"
 
 struct limits {
@@ -25,8 +26,18 @@ struct limits {
 
     bool overlaps_steps; /* a step is launched before the one before it has been collected */
     bool drafts_ngrams, has_draft_model;
-    int32_t draft_length; /* 0 to follow acceptance and load */
+    int32_t draft_length;  /* 0 to follow acceptance and load */
+    int32_t max_in_flight; /* steps */
+
+    /* Layers with a sliding window have a pool of their own, and max_pages is for the others.
+     * worker_set_limits() sets the first two, or leaves them 0 with keeps_all_pages. */
+    int32_t window;
+    int32_t window_share;     /* those layers' part of a token's bytes, out of WHOLE_SHARE */
+    int32_t max_window_pages; /* 0 for no limit */
+    bool keeps_all_pages;
 };
+
+enum { WHOLE_SHARE = 1024 };
 
 static inline int64_t limits_pages(const struct limits *limits)
 {
@@ -38,6 +49,40 @@ static inline int64_t limits_pages(const struct limits *limits)
 static inline int32_t limits_fewest_pages(const struct limits *limits)
 {
     return (limits->seqs_hold_pages ? limits->max_seqs : 1) * pages_for(limits->max_positions);
+}
+
+/* The window pages that sequences can hold while steps feed them. Each has a page more than a
+ * window for its guesses, and one that holds its pages also has the window to which it goes back.
+ */
+static inline int64_t limits_busy_window_pages(const struct limits *limits, int32_t n_seqs,
+                                               int32_t n_steps)
+{
+    int64_t n_each = (limits->seqs_hold_pages ? 2 : 1) * window_span(limits->window) + 1;
+    return n_seqs * n_each + (int64_t)n_steps * pages_for(limits->max_tokens);
+}
+
+/* The prefix cache gets room for a window for each sequence, and for at least this many. It gets a
+ * quarter as many bytes as the full layers have if that is more. */
+enum { FEWEST_CACHED_WINDOWS = 16, CACHED_WINDOWS_DIVISOR = 4 };
+
+static inline int64_t limits_window_pages(const struct limits *limits)
+{
+    if (limits->window == 0)
+        return 0;
+    int64_t n_full = limits_pages(limits), share = limits->window_share;
+    int64_t n = limits_busy_window_pages(limits, limits->max_seqs, limits->max_in_flight);
+    if (limits->caches_prefixes)
+        n += max_i64((int64_t)max_i32(limits->max_seqs, FEWEST_CACHED_WINDOWS) *
+                         window_span(limits->window),
+                     n_full * (WHOLE_SHARE - share) / (CACHED_WINDOWS_DIVISOR * share));
+    return min_i64(min_i64(n, n_full),
+                   limits->max_window_pages > 0 ? limits->max_window_pages : INT32_MAX);
+}
+
+static inline int64_t limits_fewest_window_pages(const struct limits *limits)
+{
+    return limits->seqs_hold_pages ? limits_window_pages(limits)
+                                   : limits_busy_window_pages(limits, 1, 1);
 }
 
 /* A step lists a shared page once for each of its sequences, up to this many times the cache.
@@ -62,10 +107,11 @@ static inline struct step limits_largest_step(const struct limits *limits)
                                min_i32(limits->max_tokens, MOST_SCORED));
     int64_t n_pages = (int64_t)n_seqs * pages_for(limits->max_positions);
     int64_t sharing = limits->caches_prefixes || drafts ? MOST_SHARING : 1;
+    n_pages = min_i64(min_i64(n_pages, INT32_MAX / PAGE_TOKENS), limits_pages(limits) * sharing);
+    int64_t n_window_pages = limits->window ? limits_busy_window_pages(limits, n_seqs, 1) : 0;
     return (struct step){n_seqs, limits->max_tokens,
-                         max_i32(n_seqs, limits->prompt_logits ? n_scored : 0),
-                         (int32_t)min_i64(min_i64(n_pages, INT32_MAX / PAGE_TOKENS),
-                                          limits_pages(limits) * sharing)};
+                         max_i32(n_seqs, limits->prompt_logits ? n_scored : 0), (int32_t)n_pages,
+                         .n_window_pages = (int32_t)min_i64(n_window_pages, n_pages)};
 }
 
 static inline struct decoder_limits limits_of_decoder(const struct limits *limits)

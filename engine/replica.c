@@ -42,15 +42,15 @@ struct replica *replica_open(struct worker *worker)
 {
     const struct worker_setup *setup = &worker->setup;
     struct replica *replica = memory_zeroed(1, sizeof *replica);
-    *replica = (struct replica){
-        .worker = worker,
-        .compiler = compiler_open(),
-        .timer = step_timer_start(setup->config, setup->backend->runs_ahead),
-        .most_in_flight = setup->limits.overlaps_steps ? MOST_LAUNCHED : setup->plan.layout.pp};
+    *replica =
+        (struct replica){.worker = worker,
+                         .compiler = compiler_open(),
+                         .timer = step_timer_start(setup->config, setup->backend->runs_ahead),
+                         .most_in_flight = setup->limits.max_in_flight};
     TAILQ_INIT(&replica->compiling);
     scheduler_open(&replica->scheduler, &setup->limits, setup->plan.layout.pp);
     replica->scheduler.max_words = worker->decoder_pass.max_list_words;
-    outputs_open(&replica->outputs, setup, &replica->scheduler.pool);
+    outputs_open(&replica->outputs, setup, &replica->scheduler.paging.full);
     speculation_open(&replica->speculation, worker, &replica->scheduler, &replica->timer.costs);
     replica->flights = memory_zeroed((size_t)replica->most_in_flight, sizeof *replica->flights);
     for (struct flight *f = replica->flights; f < replica->flights + replica->most_in_flight; f++) {
@@ -115,12 +115,15 @@ bool replica_is_busy(const struct replica *replica)
 struct engine_stats replica_stats(const struct replica *replica)
 {
     const struct scheduler *s = &replica->scheduler;
+    const struct page_pool *full = &s->paging.full, *window = &s->paging.window.pool;
     return (struct engine_stats){.n_running = s->n_running,
                                  .n_waiting = s->n_waiting + replica->n_compiling,
                                  .max_running = s->max_running,
-                                 .n_pages = s->pool.n_pages,
-                                 .n_used_pages = s->pool.n_pages - s->pool.n_free,
-                                 .n_reused = s->n_reused,
+                                 .n_pages = full->n_pages,
+                                 .n_used_pages = full->n_pages - full->n_free,
+                                 .n_window_pages = window->n_pages,
+                                 .n_used_window_pages = window->n_pages - window->n_free,
+                                 .n_reused = s->paging.n_reused,
                                  .n_drafted = replica->speculation.n_drafted,
                                  .n_accepted = replica->speculation.n_accepted,
                                  .n_preempted = s->n_preempted,
@@ -146,7 +149,8 @@ static void settle(struct replica *replica, struct request *r)
     scheduler_retire(&replica->scheduler, &r->sequence);
     /* The overflow may lie in any page after the last finite logits. */
     if (r->finish == FINISH_NOT_FINITE)
-        page_pool_withdraw(&replica->scheduler.pool, r->sequence.pages.ids, r->sequence.pages.n);
+        page_pool_withdraw(&replica->scheduler.paging.full, r->sequence.pages.ids,
+                           r->sequence.pages.n);
     if (!r->holds_cache)
         scheduler_release(&replica->scheduler, &r->sequence);
     if (r->constraint.compilation)
@@ -247,10 +251,10 @@ static void time_step(struct replica *replica, const struct flight *f)
 }
 
 /* A sequence whose masks are slow is set aside while its next one is made. */
-static void land(struct replica *replica, struct request *r)
+static void land(struct replica *replica, struct request *r, int32_t end)
 {
     struct sequence *seq = &r->sequence;
-    scheduler_land(&replica->scheduler, seq);
+    scheduler_land(&replica->scheduler, seq, end);
     if (r->grammar.text && r->finish == FINISH_NOT_YET && seq->n_in_flight == 0 &&
         constraint_goes_aside(r)) {
         seq->takes_no_guess = true;
@@ -269,7 +273,7 @@ static void take_back_aside(struct replica *replica)
             continue;
         }
         replica->n_aside--;
-        land(replica, request_of(seq));
+        land(replica, request_of(seq), seq->n_scheduled);
         seq = TAILQ_FIRST(&replica->scheduler.running);
     }
 }
@@ -294,7 +298,8 @@ static void finish_oldest(struct replica *replica)
     replica->oldest = (replica->oldest + 1) % replica->most_in_flight;
     replica->n_in_flight--;
     for (int32_t i = 0; i < batch->step->n_seqs; i++) {
-        land(replica, request_of(batch->seqs[i]));
+        struct step_seq part = step_seqs(batch->step)[i];
+        land(replica, request_of(batch->seqs[i]), part.first_position + part.n_tokens);
     }
     if (f->order.overlaps && replica->n_in_flight > 0)
         post_masks(replica, &replica->flights[replica->oldest]);

@@ -13,6 +13,7 @@
 struct engine_stats {
     int64_t n_running, n_waiting, max_running; /* sequences */
     int64_t n_pages, n_used_pages;
+    int64_t n_window_pages, n_used_window_pages;
     int64_t n_chosen;              /* tokens so far; left 0 for whoever hands them out to count */
     int64_t n_reused;              /* tokens so far */
     int64_t n_drafted, n_accepted; /* draft tokens that have been checked, and those that held */

@@ -3,7 +3,6 @@
 #include <assert.h>
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/memory.h"
 
@@ -13,17 +12,14 @@ void scheduler_open(struct scheduler *s, const struct limits *limits, int32_t n_
                             .max_running = limits->max_seqs,
                             .n_stages = n_stages};
     s->shares = memory_zeroed((size_t)s->largest.n_seqs, sizeof *s->shares);
-    page_pool_open(&s->pool, (int32_t)limits_pages(limits));
-    if (limits->caches_prefixes)
-        s->scorings = memory_zeroed((size_t)s->pool.n_pages, sizeof *s->scorings);
+    paging_open(&s->paging, limits);
     TAILQ_INIT(&s->waiting);
     TAILQ_INIT(&s->running);
 }
 
 void scheduler_close(struct scheduler *s)
 {
-    page_pool_close(&s->pool);
-    free(s->scorings);
+    paging_close(&s->paging);
     free(s->shares);
     *s = (struct scheduler){0};
 }
@@ -45,12 +41,14 @@ void sequence_close(struct sequence *seq)
 {
     id_list_close(&seq->tokens);
     id_list_close(&seq->pages);
+    id_list_close(&seq->window.pages);
     *seq = (struct sequence){0};
 }
 
 void scheduler_add(struct scheduler *s, struct sequence *seq)
 {
-    assert(seq->n_scheduled < seq->tokens.n && pages_for(seq->tokens.n) <= s->pool.n_pages);
+    assert(seq->n_scheduled < seq->tokens.n);
+    paging_add(&s->paging, seq);
     TAILQ_INSERT_TAIL(&s->waiting, seq, queue);
     s->n_waiting++;
 }
@@ -67,112 +65,29 @@ void scheduler_retire(struct scheduler *s, struct sequence *seq)
 
 void scheduler_release(struct scheduler *s, struct sequence *seq)
 {
-    page_pool_give_back(&s->pool, seq->pages.ids, seq->pages.n);
-    seq->pages.n = seq->n_listed = seq->n_drafted = seq->n_drafts = 0;
+    paging_release(&s->paging, seq);
+    seq->n_drafted = seq->n_drafts = 0;
 }
 
-static int32_t pages_lacking(const struct sequence *seq, int32_t n_positions)
-{
-    return max_i32(pages_for(n_positions) - seq->pages.n, 0);
-}
-
-static struct page_key key_of(const struct sequence *seq, int32_t index, uint64_t follows)
-{
-    struct page_key key = {seq->scope, follows};
-    memcpy(key.tokens, seq->tokens.ids + (ptrdiff_t)index * PAGE_TOKENS, sizeof key.tokens);
-    return key;
-}
-
-static uint64_t prefix_before(const struct scheduler *s, const struct sequence *seq, int32_t index)
-{
-    return index > 0 ? s->pool.pages[seq->pages.ids[index - 1]].prefix : 0;
-}
-
-/* A listed page that will do for the sequence's page at `index`, or -1. The last token is always
- * computed, for its logits. */
-static int32_t find_reusable(const struct scheduler *s, const struct sequence *seq, int32_t index,
-                             uint64_t follows)
-{
-    int32_t end = (index + 1) * PAGE_TOKENS;
-    if (!s->scorings || end >= seq->tokens.n || end > max_i32(seq->first_output, seq->n_scored))
-        return -1;
-    struct page_key key = key_of(seq, index, follows);
-    int32_t page = page_pool_find(&s->pool, &key);
-    if (page < 0 || end <= seq->first_output)
-        return page;
-    struct page_scoring has = s->scorings[page];
-    bool has_scores =
-        has.exists && has.n_top >= seq->n_top && has.next_token == seq->tokens.ids[end];
-    return has_scores ? page : -1;
-}
-
-/* Skips the pages that the cache has already. */
-static void reuse_pages(struct scheduler *s, struct sequence *seq)
-{
-    while (seq->n_scheduled == seq->pages.n * PAGE_TOKENS) {
-        int32_t page = find_reusable(s, seq, seq->pages.n, prefix_before(s, seq, seq->pages.n));
-        if (page < 0)
-            return;
-        page_pool_hold(&s->pool, page);
-        id_list_push(&seq->pages, page);
-        seq->n_listed++;
-        seq->n_scheduled += PAGE_TOKENS;
-        seq->n_reused += seq->was_preempted ? 0 : PAGE_TOKENS;
-        s->n_reused += PAGE_TOKENS;
-    }
-}
-
-/* How many of a waiting sequence's first pages others hold already. */
-static int32_t count_shared(const struct scheduler *s, const struct sequence *seq)
-{
-    int32_t n = 0;
-    for (uint64_t follows = 0; seq->pages.n == 0; n++) {
-        int32_t page = find_reusable(s, seq, n, follows);
-        if (page < 0 || s->pool.pages[page].n_holders == 0)
-            break;
-        follows = s->pool.pages[page].prefix;
-    }
-    return n;
-}
-
-/* Each running sequence is left room for one more token, or a newcomer would soon be preempted. A
- * newcomer takes hold of its shared pages at once, so that it can count on them. */
+/* Each running sequence is left room for one more token, or a newcomer would soon be preempted. */
 static void admit_waiting(struct scheduler *s)
 {
-    int64_t n_spare = s->pool.n_free;
+    paging_forget_promises(&s->paging);
     for (struct sequence *seq = TAILQ_FIRST(&s->running); seq; seq = TAILQ_NEXT(seq, queue))
-        n_spare -= pages_lacking(seq, seq->tokens.n + 1);
+        paging_promise(&s->paging, seq);
     while (!TAILQ_EMPTY(&s->waiting) && s->n_running < s->max_running) {
         struct sequence *seq = TAILQ_FIRST(&s->waiting);
-        int32_t n_lacking = pages_lacking(seq, seq->tokens.n) - count_shared(s, seq);
-        if (n_lacking > max_i64(n_spare, 0))
+        if (!paging_admit(&s->paging, seq, s->n_running == 0))
             return;
-        n_spare -= n_lacking;
         scheduler_retire(s, seq);
         TAILQ_INSERT_TAIL(&s->running, seq, queue);
         s->n_running++;
         seq->is_running = true;
         seq->first_scored = seq->first_output;
-        reuse_pages(s, seq);
     }
 }
 
-/* Lists the pages that are full of the sequence's own tokens. */
-static void list_pages(struct scheduler *s, struct sequence *seq)
-{
-    int32_t n_full = min_i32(seq->n_scheduled, seq->tokens.n) / PAGE_TOKENS;
-    while (s->scorings && seq->n_listed < n_full) {
-        int32_t i = seq->n_listed++;
-        int32_t page = seq->pages.ids[i], begin = i * PAGE_TOKENS, end = begin + PAGE_TOKENS;
-        bool is_scored = seq->first_scored <= begin && end <= seq->n_scored;
-        s->scorings[page] =
-            (struct page_scoring){is_scored, seq->n_top, is_scored ? seq->tokens.ids[end] : 0};
-        struct page_key key = key_of(seq, i, prefix_before(s, seq, i));
-        page_pool_list(&s->pool, page, &key, is_scored);
-    }
-}
-
-void scheduler_land(struct scheduler *s, struct sequence *seq)
+void scheduler_land(struct scheduler *s, struct sequence *seq, int32_t end)
 {
     seq->n_in_flight--;
     seq->is_aside = false;
@@ -180,7 +95,8 @@ void scheduler_land(struct scheduler *s, struct sequence *seq)
         seq->n_scheduled = seq->tokens.n - 1;
         seq->n_drafts = 0;
     }
-    list_pages(s, seq);
+    paging_list(&s->paging, seq);
+    paging_advance(&s->paging, seq, min_i32(end, seq->tokens.n - 1));
 }
 
 void sequence_set_aside(struct sequence *seq)
@@ -203,22 +119,23 @@ static void preempt(struct scheduler *s, struct sequence *seq)
 /* Takes pages up to position `end`, from younger sequences if need be, and tells how far it got. */
 static int32_t grow(struct scheduler *s, struct sequence *seq, int32_t end)
 {
-    while (pages_lacking(seq, end) > 0) {
+    while (seq->pages.n < pages_for(end) && paging_may_grow(&s->paging, seq)) {
         struct sequence *youngest = TAILQ_LAST(&s->running, sequence_queue);
-        if (s->pool.n_free > 0)
-            id_list_push(&seq->pages, page_pool_take(&s->pool));
+        if (paging_count_free(&s->paging) > 0)
+            paging_grow(&s->paging, seq);
         else if (youngest != seq && youngest->n_in_flight == 0)
             preempt(s, youngest);
         else
-            return seq->pages.n * PAGE_TOKENS;
+            break;
     }
-    return end;
+    return min_i32(end, seq->pages.n * PAGE_TOKENS);
 }
 
 int32_t scheduler_reserve(struct scheduler *s, struct sequence *seq, int32_t end)
 {
-    while (pages_lacking(seq, end) > 0 && s->pool.n_free >= s->n_running)
-        id_list_push(&seq->pages, page_pool_take(&s->pool));
+    while (seq->pages.n < pages_for(end) && paging_may_grow(&s->paging, seq) &&
+           paging_count_free(&s->paging) >= s->n_running)
+        paging_grow(&s->paging, seq);
     return min_i32(end, seq->pages.n * PAGE_TOKENS);
 }
 
@@ -283,7 +200,7 @@ static int32_t add_to_step(struct scheduler *s, struct microbatch *batch, struct
     s->shares[step->n_seqs] = 0;
     batch->seqs[step->n_seqs] = seq;
     extend(s, batch, step->n_seqs++, end);
-    list_pages(s, seq);
+    paging_list(&s->paging, seq);
     return end - begin;
 }
 
@@ -347,7 +264,7 @@ static void add_prompts(struct scheduler *s, struct microbatch *batch)
          seq && step->n_tokens < s->largest.n_tokens; seq = TAILQ_NEXT(seq, queue)) {
         if (count_ready(s, seq) <= 1)
             continue;
-        reuse_pages(s, seq);
+        paging_reuse(&s->paging, seq);
         if (!s->steady) {
             add_to_step(s, batch, seq, s->largest.n_tokens);
             continue;
@@ -363,6 +280,15 @@ static void add_prompts(struct scheduler *s, struct microbatch *batch)
     }
 }
 
+/* Prompts that got no room in the step keep up with those whose start they share. A window's pages
+ * may be gone by their turn. */
+static void follow_prompts(struct scheduler *s)
+{
+    for (struct sequence *seq = TAILQ_FIRST(&s->running); seq; seq = TAILQ_NEXT(seq, queue))
+        if (seq->n_in_flight == 0 && count_ready(s, seq) > 1)
+            paging_reuse(&s->paging, seq);
+}
+
 static int32_t token_at(const struct sequence *seq, int32_t position)
 {
     if (position < seq->tokens.n)
@@ -373,11 +299,11 @@ static int32_t token_at(const struct sequence *seq, int32_t position)
 
 static void fill_step(const struct scheduler *s, const struct microbatch *batch)
 {
-    const struct step *step = batch->step;
+    struct step *step = batch->step;
     int32_t token = 0, page = 0, *output = step_outputs(step);
     for (int32_t i = 0; i < step->n_seqs; i++) {
         struct sequence *seq = batch->seqs[i];
-        int32_t begin = seq->n_scheduled - s->shares[i], n_pages = pages_for(seq->n_scheduled);
+        int32_t begin = seq->n_scheduled - s->shares[i];
         step_seqs(step)[i] = (struct step_seq){token, s->shares[i], begin, page};
         for (int32_t position = begin; position < seq->n_scheduled; position++, token++) {
             step_tokens(step)[token] = token_at(seq, position);
@@ -385,8 +311,8 @@ static void fill_step(const struct scheduler *s, const struct microbatch *batch)
                 *output++ = token;
         }
         seq->last_row = (int32_t)(output - step_outputs(step)) - 1;
-        memcpy(step_pages(step) + page, seq->pages.ids, (size_t)n_pages * sizeof(int32_t));
-        page += n_pages;
+        paging_fill_step(step, &step_seqs(step)[i], seq, s->paging.window.window);
+        page += pages_for(seq->n_scheduled);
     }
 }
 
@@ -398,6 +324,7 @@ bool scheduler_next(struct scheduler *s, struct microbatch *batch)
     add_decodes(s, batch);
     add_drafts(s, batch);
     add_prompts(s, batch);
+    follow_prompts(s);
     assert(batch->step->n_outputs <= s->largest.n_outputs);
     fill_step(s, batch);
     return batch->step->n_tokens > 0;

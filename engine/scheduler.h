@@ -17,50 +17,9 @@
 #include <stdint.h>
 #include <sys/queue.h>
 
-#include "base/buffer.h"
-#include "engine/limits.h"
+#include "engine/paging.h"
 #include "engine/step_time.h"
 #include "kernels/step.h"
-#include "kv/pages.h"
-
-/* The caller fills in the fields above `pages`. */
-struct sequence {
-    struct id_list tokens; /* the prompt, then each token as it is chosen */
-    int32_t n_scheduled;   /* positions that are in the cache, or on their way */
-    int32_t first_output;  /* logits are wanted from this position on; raised as they come */
-    bool is_stopped;       /* it goes into no further step */
-    bool takes_no_guess;   /* neither drafts nor a placeholder */
-    struct digest scope;   /* pages are shared only within one */
-
-    /* Before position n_scored, logits are wanted only to score the next token, with n_top of the
-     * likeliest. A shared page that has such scores will do instead. */
-    int32_t n_scored, n_top;
-
-    int32_t max_length;  /* the most tokens that it may come to have; no guess goes beyond */
-    int32_t n_words;     /* that the sampler's lists for it take, at most */
-    int32_t n_row_words; /* that each of its rows that chooses a token takes as well */
-
-    /* The caller's guesses at the next tokens, for a sequence that lacks only its last token and
-     * has no step in flight. A step takes those that fit, and drops the rest. */
-    int32_t drafts[MAX_DRAFTS], n_drafts;
-
-    struct id_list pages;
-    int32_t n_listed;  /* of its pages */
-    int32_t n_drafted; /* positions that are in the draft model's cache */
-    int32_t last_row;  /* its last output in its latest step */
-    bool is_running, is_aside;
-    int32_t n_in_flight;  /* steps */
-    int32_t first_scored; /* first_output when it last started */
-    int32_t n_reused;     /* positions found in shared pages, until it was first preempted */
-    bool was_preempted;
-    TAILQ_ENTRY(sequence) queue;
-};
-
-/* The scores that the holder who filled a page makes of its 16 positions' logits. */
-struct page_scoring {
-    bool exists;
-    int32_t n_top, next_token; /* the last of them scores this token, which lies past the page */
-};
 
 /* A step, and the sequence behind each of its step_seqs. */
 struct microbatch {
@@ -80,10 +39,9 @@ struct scheduler {
 
     struct step largest;
     int32_t max_running, n_running, n_stages;
-    struct page_pool pool;
-    struct page_scoring *scorings; /* by page; NULL if prefixes are not cached */
+    struct paging paging;
     TAILQ_HEAD(sequence_queue, sequence) waiting, running;
-    int64_t n_waiting, n_preempted, n_reused;
+    int64_t n_waiting, n_preempted;
     int32_t *shares; /* scratch: the token count of each sequence of a step */
     int64_t n_words; /* scratch: of the step that is being filled */
 };
@@ -103,8 +61,9 @@ void scheduler_add(struct scheduler *s, struct sequence *seq);
 bool scheduler_next(struct scheduler *s, struct microbatch *batch);
 
 /* Call this for each sequence of a batch, once its step has finished and it has its new tokens. The
- * positions of drafts that did not hold are fed again later. */
-void scheduler_land(struct scheduler *s, struct sequence *seq);
+ * step fed it up to position `end`. The positions of drafts that did not hold are fed again later.
+ */
+void scheduler_land(struct scheduler *s, struct sequence *seq, int32_t end);
 
 /* Keeps a running sequence out of steps, as if it were in one, until it lands. */
 void sequence_set_aside(struct sequence *seq);

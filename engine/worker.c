@@ -7,9 +7,37 @@
 #include "engine/budget.h"
 #include "engine/wiring.h"
 
+static int64_t count_bytes(const struct worker_setup *s, int64_t n_full, int64_t n_in_window)
+{
+    struct kv_totals kv = kv_totals_of(&s->kv, &s->plan);
+    return kv.bytes_per_token[STATE_FULL] * n_full + kv.bytes_per_token[STATE_WINDOW] * n_in_window;
+}
+
+void worker_set_limits(struct worker_setup *s, struct limits limits)
+{
+    s->limits = limits;
+    s->limits.window = s->kv.window =
+        limits.keeps_all_pages ? 0 : kv_useful_window(s->config, limits.max_positions);
+    struct worker_setup whole = *s;
+    whole.plan = plan_make(s->config, (struct layout){.tp = 1, .pp = 1}, 0);
+    s->limits.window_share =
+        (int32_t)ceil_div(count_bytes(&whole, 0, WHOLE_SHARE), count_bytes(&whole, 1, 1));
+}
+
 int64_t worker_bytes_per_token(const struct worker_setup *s)
 {
-    return kv_totals_of(&s->kv, &s->plan).bytes_per_token;
+    return count_bytes(s, 1, 1);
+}
+
+int64_t worker_bytes_per_sequence(const struct worker_setup *s)
+{
+    return PAGE_TOKENS *
+           count_bytes(s, pages_for(s->limits.max_positions), window_span(s->limits.window));
+}
+
+int64_t worker_cache_bytes(const struct worker_setup *s)
+{
+    return PAGE_TOKENS * count_bytes(s, limits_pages(&s->limits), limits_window_pages(&s->limits));
 }
 
 struct worker_setup worker_draft_setup(const struct worker_setup *setup)
@@ -28,10 +56,11 @@ static bool build_share(struct worker *w, struct error *err)
     const struct worker_setup *s = &w->setup;
     struct backend *b = s->backend;
     struct decoder_limits limits = limits_of_decoder(&s->limits);
+    int32_t n_pages[N_STATE_KINDS] = {(int32_t)limits_pages(&s->limits),
+                                      (int32_t)limits_window_pages(&s->limits)};
     return decoder_weights_load(&w->weights, b, s->source, s->config, &s->plan,
                                 s->limits.max_positions, err) &&
-           kv_cache_open(&w->cache, b, &s->kv, &s->plan, (int32_t)limits_pages(&s->limits),
-                         s->keeps_all_peaks, err) &&
+           kv_cache_open(&w->cache, b, &s->kv, &s->plan, n_pages, s->keeps_all_peaks, err) &&
            decoder_pass_record(&w->decoder_pass, b, s->config, &s->plan, &w->weights, &w->cache,
                                &limits, err);
 }

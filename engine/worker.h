@@ -27,7 +27,7 @@ struct worker_setup {
     bool keeps_all_peaks;
 
     /* The draft model's source, config, plan and cache, on the ranks of the last stage, which hold
-     * all of it. It uses the same pages as the model. */
+     * all of it. All of its layers use the pages of the model's full layers. */
     const struct worker_setup *draft;
 };
 
@@ -64,8 +64,15 @@ struct worker {
     struct buffer message;
 };
 
-/* The bytes that one token takes in this rank's cache. Needs no comm and no back end. */
+/* The next four need no comm and no back end. This one also groups the layers by their state, as
+ * suits the limits and alike on all ranks. */
+void worker_set_limits(struct worker_setup *setup, struct limits limits);
+
+/* The bytes of this rank's cache: for a token that every layer still holds, for the longest
+ * sequence between steps, and in all. */
 int64_t worker_bytes_per_token(const struct worker_setup *setup);
+int64_t worker_bytes_per_sequence(const struct worker_setup *setup);
+int64_t worker_cache_bytes(const struct worker_setup *setup);
 
 /* Collective: every rank succeeds, or every rank holds the same error. The limits in w->setup are
  * those that hold afterwards. */

@@ -31,8 +31,8 @@ size_t kv_cache_peak_bytes(const struct kv_cache *cache, const struct plan *plan
 }
 
 bool kv_cache_open(struct kv_cache *cache, struct backend *backend, const struct kv_format *format,
-                   const struct plan *plan, int32_t n_pages, bool keeps_all_peaks,
-                   struct error *err)
+                   const struct plan *plan, const int32_t n_pages[N_STATE_KINDS],
+                   bool keeps_all_peaks, struct error *err)
 {
     struct kv_share share;
     cache->totals = kv_totals_of(format, plan);
@@ -44,7 +44,7 @@ bool kv_cache_open(struct kv_cache *cache, struct backend *backend, const struct
     for (int32_t i = 0, layer = plan->layers.begin; layer < plan->layers.end; i++, layer++) {
         struct kv_layer *kv = &cache->layers[i];
         for (enum kv_side side = KV_KEYS; side <= KV_VALUES; side++) {
-            kv_share_of(&share, format, plan, layer, side, n_pages);
+            kv_share_of(&share, format, plan, layer, side, n_pages[kv_state_kind(format, layer)]);
             kv->first_heads[side] = share.first_unit * share.heads_per_unit;
             struct projection_source from = {format, plan, &share, layer, side};
             if (!open_stream(&kv->streams[side], backend, &share,

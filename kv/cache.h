@@ -31,7 +31,8 @@ struct kv_cache {
  * request. */
 MUST_CHECK bool kv_cache_open(struct kv_cache *cache, struct backend *backend,
                               const struct kv_format *format, const struct plan *plan,
-                              int32_t n_pages, bool keeps_all_peaks, struct error *err);
+                              const int32_t n_pages[N_STATE_KINDS], bool keeps_all_peaks,
+                              struct error *err);
 void kv_cache_close(struct kv_cache *cache);
 
 size_t kv_cache_peak_bytes(const struct kv_cache *cache, const struct plan *plan);

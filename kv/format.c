@@ -1,6 +1,32 @@
 #include "kv/format.h"
 
 #include "kernels/op.h"
+#include "kv/window_pages.h"
+
+int32_t kv_useful_window(const struct model_config *config, int32_t max_positions)
+{
+    int32_t longest = 0;
+    for (int32_t layer = 0; layer < config->n_layers; layer++) {
+        int32_t window = config_layer(config, layer)->window;
+        if (window > longest && window_span(window) < pages_for(max_positions))
+            longest = window;
+    }
+    return longest;
+}
+
+enum state_kind kv_state_kind(const struct kv_format *f, int32_t layer)
+{
+    int32_t window = config_layer(f->config, layer)->window;
+    return window > 0 && window <= f->window ? STATE_WINDOW : STATE_FULL;
+}
+
+int32_t kv_count_layers(const struct kv_format *f, enum state_kind kind)
+{
+    int32_t n = 0;
+    for (int32_t layer = 0; layer < f->config->n_layers; layer++)
+        n += kv_state_kind(f, layer) == kind;
+    return n;
+}
 
 /* The widths of a stream's latents, or NULL for a dense stream. */
 static const struct latent_spec *spec_of(const struct kv_format *f, int32_t layer,
@@ -52,6 +78,7 @@ void kv_share_of(struct kv_share *share, const struct kv_format *f, const struct
     share->heads_per_unit = spec ? kv_profile_unit_heads(f->profile, side) : 1;
     share->first_unit = heads.begin / share->heads_per_unit;
     share->n_columns = 0;
+    s->is_windowed = kv_state_kind(f, layer) == STATE_WINDOW;
     s->has_exponents = !spec && s->type == DTYPE_FP8 && !f->scales->are_fixed;
     share->page_bytes = spec ? 0 : kv_page_bytes(s);
     share->bytes = share->page_bytes * n_pages;
@@ -94,7 +121,7 @@ struct kv_totals kv_totals_of(const struct kv_format *f, const struct plan *plan
     for (int32_t layer = plan->layers.begin; layer < plan->layers.end; layer++) {
         for (enum kv_side side = KV_KEYS; side <= KV_VALUES; side++) {
             kv_share_of(&share, f, plan, layer, side, 0);
-            totals.bytes_per_token += share.page_bytes / PAGE_TOKENS;
+            totals.bytes_per_token[kv_state_kind(f, layer)] += share.page_bytes / PAGE_TOKENS;
             totals.latent_columns[side] = max_i32(totals.latent_columns[side], share.n_columns);
             totals.factor_bytes += most_factor_bytes(&share);
             totals.table_bytes += STREAM_TABLE_BYTES + HEAD_TABLE_BYTES * n_heads;

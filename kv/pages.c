@@ -7,12 +7,15 @@
 #include "base/memory.h"
 #include "base/random.h"
 
+enum { MINOR_DIVISOR = 4 };
+
 void page_pool_open(struct page_pool *pool, int32_t n_pages)
 {
     *pool =
         (struct page_pool){memory_zeroed((size_t)n_pages, sizeof *pool->pages), n_pages, n_pages,
                            .buckets = memory_zeroed((size_t)n_pages, sizeof *pool->buckets)};
     TAILQ_INIT(&pool->unused);
+    TAILQ_INIT(&pool->minor);
     for (int32_t i = 0; i < n_pages; i++)
         TAILQ_INSERT_TAIL(&pool->unused, &pool->pages[i], unused);
 }
@@ -33,16 +36,25 @@ static void unlist(struct page *page)
 
 void page_pool_hold(struct page_pool *pool, int32_t page)
 {
-    if (pool->pages[page].n_holders++ > 0)
+    struct page *held = &pool->pages[page];
+    if (held->n_holders++ > 0)
         return;
-    TAILQ_REMOVE(&pool->unused, &pool->pages[page], unused);
+    TAILQ_REMOVE(held->is_minor ? &pool->minor : &pool->unused, held, unused);
+    pool->n_minor -= held->is_minor;
     pool->n_free--;
+}
+
+static const struct page *next_to_take(const struct page_pool *pool)
+{
+    const struct page *page = TAILQ_FIRST(&pool->unused);
+    bool takes_minor = !page || (page->is_listed && pool->n_minor > pool->n_free / MINOR_DIVISOR);
+    return takes_minor ? TAILQ_FIRST(&pool->minor) : page;
 }
 
 int32_t page_pool_take(struct page_pool *pool)
 {
     assert(pool->n_free > 0);
-    int32_t page = (int32_t)(TAILQ_FIRST(&pool->unused) - pool->pages);
+    int32_t page = (int32_t)(next_to_take(pool) - pool->pages);
     unlist(&pool->pages[page]);
     pool->pages[page].is_sound = pool->pages[page].is_drafted = false;
     page_pool_hold(pool, page);
@@ -58,8 +70,10 @@ void page_pool_give_back(struct page_pool *pool, const int32_t *pages, int32_t n
         if (--page->n_holders > 0)
             continue;
         pool->n_free++;
+        page->is_minor &= page->is_listed;
+        pool->n_minor += page->is_minor;
         if (page->is_listed)
-            TAILQ_INSERT_TAIL(&pool->unused, page, unused);
+            TAILQ_INSERT_TAIL(page->is_minor ? &pool->minor : &pool->unused, page, unused);
         else
             TAILQ_INSERT_HEAD(&pool->unused, page, unused);
     }

@@ -1,9 +1,10 @@
 /* Who holds each page of the KV cache, and which pages can be found again by their tokens. One page
- * number means the same positions on every rank and in every layer, so the scheduler holds the only
- * pool.
+ * number means the same positions on every rank and in every layer of a group, so the scheduler
+ * holds the only pools.
  *
  * A full page may be listed under its tokens and the prefix that they follow. It stays listed when
- * its last holder lets go, until it is the longest unused and a page is needed. */
+ * its last holder lets go, until it is the longest unused and a page is needed. Minor pages, which
+ * are unlikely to be looked for, go first while they are more than a quarter of the free ones. */
 #ifndef TRELLIS_KV_PAGES_H
 #define TRELLIS_KV_PAGES_H
 
@@ -25,6 +26,7 @@ struct page_key {
 struct page {
     int32_t n_holders;
     bool is_listed;
+    bool is_minor;   /* a holder may change this */
     bool is_sound;   /* finite logits have followed it */
     bool is_drafted; /* the draft model's cache has all of its positions too */
     uint64_t prefix; /* the one that ends with this page */
@@ -35,8 +37,9 @@ struct page {
 
 struct page_pool {
     struct page *pages;
-    int32_t n_pages, n_free;   /* a free page has no holder, but may be listed */
-    TAILQ_HEAD(, page) unused; /* the next to be taken is first */
+    int32_t n_pages, n_free; /* a free page has no holder, but may be listed */
+    int32_t n_minor;
+    TAILQ_HEAD(, page) unused, minor; /* the free pages; in each, the next to be taken is first */
     LIST_HEAD(page_bucket, page) * buckets;
     uint64_t n_prefixes;
 };

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "engine/cache_size.h"
 #include "engine/start/model_text.h"
 #include "text/grammar/token_table.h"
 
@@ -11,15 +12,35 @@ enum { USUAL_SEQS = 64, MOST_PAGES = INT32_MAX / PAGE_TOKENS };
 static const int64_t HOST_CACHE_BYTES = (int64_t)4 << 30;
 enum { HOST_CACHE_DIVISOR = 4 };
 
-/* The replicas of a host divide its share of the free memory. */
-static int32_t usual_host_pages(const struct job *job, struct layout layout)
+struct host_cache {
+    struct worker_setup whole;
+    int64_t bytes;
+};
+
+static bool fits_host(const struct limits *limits, const void *context)
 {
-    struct worker_setup whole =
-        model_worker_setup(&job->model, (struct layout){.tp = 1, .pp = 1}, 0);
+    struct host_cache cache = *(const struct host_cache *)context;
+    cache.whole.limits = *limits;
+    return worker_cache_bytes(&cache.whole) <= cache.bytes;
+}
+
+/* The replicas of a host divide its share of the free memory. A cache gets at least the memory
+ * that --kv-cache-tokens would give it for one context. */
+static void size_host_cache(struct limits *limits, const struct job *job, struct layout layout)
+{
     int64_t n_here = ceil_div(comm_self(job->comm)->n_local_ranks, layout_replica_size(layout));
-    int64_t bytes =
-        min_i64(HOST_CACHE_BYTES, memory_available_bytes() / HOST_CACHE_DIVISOR / n_here);
-    return (int32_t)min_i64(bytes / (worker_bytes_per_token(&whole) * PAGE_TOKENS), MOST_PAGES);
+    struct host_cache cache = {
+        model_worker_setup(&job->model, (struct layout){.tp = 1, .pp = 1}, 0),
+        min_i64(HOST_CACHE_BYTES, memory_available_bytes() / HOST_CACHE_DIVISOR / n_here)};
+    worker_set_limits(&cache.whole, job_limits_on(*limits, job->settings, layout, false));
+    struct limits wanted = cache.whole.limits;
+    cache.whole.limits.max_pages = pages_for(limits->max_positions);
+    cache.bytes = max_i64(cache.bytes, worker_cache_bytes(&cache.whole));
+    struct limits found =
+        cache_size_at(&wanted, cache_size_search(&wanted, cache_size_least(&wanted),
+                                                 cache_size_whole(&wanted) + 1, fits_host, &cache));
+    limits->max_pages = found.max_pages;
+    limits->max_window_pages = found.max_window_pages;
 }
 
 bool service_limits(struct limits *limits, const struct job *job, struct layout layout,
@@ -40,13 +61,14 @@ bool service_limits(struct limits *limits, const struct job *job, struct layout 
                            "--kv-cache-tokens %d cannot hold a sequence of --max-model-len %d%s; "
                            "raise the one or lower the other",
                            n_tokens, max_model_len, layout.dp > 1 ? " in each replica" : "");
-    *limits = (struct limits){
-        .max_positions = context,
-        .max_seqs = max_seqs ? max_seqs / layout.dp : USUAL_SEQS,
-        .prompt_logits = true,
-        .max_pages = asked ? asked : max_i32(usual_host_pages(job, layout), pages_for(context)),
-        .max_gpu_pages = asked ? asked : MOST_PAGES,
-        .caches_prefixes = !settings->no_prefix_cache};
+    *limits = (struct limits){.max_positions = context,
+                              .max_seqs = max_seqs ? max_seqs / layout.dp : USUAL_SEQS,
+                              .prompt_logits = true,
+                              .max_pages = asked ? asked : MOST_PAGES,
+                              .max_gpu_pages = asked ? asked : MOST_PAGES,
+                              .caches_prefixes = !settings->no_prefix_cache};
+    if (!asked)
+        size_host_cache(limits, job, layout);
     return true;
 }
 

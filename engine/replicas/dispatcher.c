@@ -387,6 +387,8 @@ struct engine_stats dispatcher_stats(const struct dispatcher *d)
         total.max_running += s->max_running;
         total.n_pages += s->n_pages;
         total.n_used_pages += s->n_used_pages;
+        total.n_window_pages += s->n_window_pages;
+        total.n_used_window_pages += s->n_used_window_pages;
         total.n_reused += s->n_reused;
         total.n_drafted += s->n_drafted;
         total.n_accepted += s->n_accepted;

@@ -1,5 +1,6 @@
 #include "engine/start/job.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -25,6 +26,8 @@ int32_t job_default_tp(const struct comm *comm)
     return tp;
 }
 
+/* A pipeline overlaps no steps: it keeps its stages busy with other steps, and its first stage
+ * lacks the sampler's ids. */
 static void size_steps(struct limits *limits, const struct job_settings *settings,
                        struct layout layout, bool on_gpus)
 {
@@ -33,18 +36,19 @@ static void size_steps(struct limits *limits, const struct job_settings *setting
         (on_gpus ? GPU_STEP_TOKENS : CPU_STEP_TOKENS) / (layout.pp > 1 ? PIPELINE_DIVISOR : 1);
     limits->max_tokens =
         (int32_t)min_i64(asked ? asked : usual, (int64_t)limits->max_seqs * limits->max_positions);
+    limits->overlaps_steps = layout.pp == 1 && (settings->async_scheduling ||
+                                                (on_gpus && !settings->no_async_scheduling));
+    limits->max_in_flight = limits->overlaps_steps ? MOST_LAUNCHED : layout.pp;
 }
 
-/* A pipeline overlaps no steps: it keeps its stages busy with other steps, and its first stage
- * lacks the sampler's ids. */
 struct limits job_limits_on(struct limits limits, const struct job_settings *settings,
                             struct layout layout, bool on_gpus)
 {
-    if (on_gpus && limits.max_gpu_pages > 0)
+    if (on_gpus && limits.max_gpu_pages > 0) {
         limits.max_pages = limits.max_gpu_pages;
+        limits.max_window_pages = 0;
+    }
     size_steps(&limits, settings, layout, on_gpus);
-    limits.overlaps_steps = layout.pp == 1 && (settings->async_scheduling ||
-                                               (on_gpus && !settings->no_async_scheduling));
     limits.drafts_ngrams = settings->speculation.kind == SPECULATE_NGRAM;
     limits.has_draft_model = settings->speculation.draft_model != NULL;
     limits.draft_length = settings->speculation.draft_length;
@@ -101,6 +105,20 @@ static void log_model(const struct job *job)
     cache_log(m);
 }
 
+static void log_windows(const struct job *job)
+{
+    struct worker_setup whole = model_worker_setup(&job->model, (struct layout){1, 1}, 0);
+    worker_set_limits(&whole, job->worker.setup.limits);
+    const struct limits *l = &whole.limits;
+    if (l->window > 0)
+        log_info("%d of %d layers keep only a window of %d tokens, so a sequence of %d takes %s of "
+                 "cache; %s holds %" PRId64 " tokens, and %" PRId64 " in those layers",
+                 kv_count_layers(&whole.kv, STATE_WINDOW), whole.config->n_layers, l->window,
+                 l->max_positions, size_text(worker_bytes_per_sequence(&whole)).text,
+                 job->layout.dp > 1 ? "each replica's" : "it", limits_pages(l) * PAGE_TOKENS,
+                 limits_window_pages(l) * PAGE_TOKENS);
+}
+
 static struct worker_setup own_setup(const struct job *job, struct layout layout)
 {
     return model_worker_setup(&job->model, layout,
@@ -135,11 +153,12 @@ static bool start(struct job *job, const struct job_work *work, struct error *er
     setup.comm = job->replica_comm;
     setup.backend = job->backend;
     setup.transport = device.transport;
-    setup.limits = limits;
+    worker_set_limits(&setup, limits);
     setup.draft = draft_worker_setup(&job->draft, &setup.plan);
     setup.keeps_all_peaks = work->use_peaks != NULL;
     if (!comm_agree(comm, worker_open(&job->worker, &setup, err), err))
         return false;
+    log_windows(job);
     job->ranks = rank_map_collect(&setup, comm);
     if (!work->shows_ranks)
         rank_map_log(job->ranks);

@@ -51,17 +51,25 @@ static void print_model(const char *name, struct worker_setup s, const json_t *r
     if (s.kv.profile)
         printf("Low-rank profile: %s\n", s.kv.profile->name);
     cache_print_exceptions(&s.kv);
+    worker_set_limits(&s, fit.limits);
     for (int32_t rank = 0; rank < c->n_ranks; rank++) {
         s.plan = plan_make(s.config, l, rank % layout_replica_size(l));
         size_t n_files = json_array_size(print_rank(json_array_get(ranks, (size_t)rank)));
         if (n_files > 0)
             printf(" in %zu file%s", n_files, n_files == 1 ? "" : "s");
-        printf(", KV %s a token\n", size_text(worker_bytes_per_token(&s)).text);
+        printf(", KV %s a token", size_text(worker_bytes_per_token(&s)).text);
+        if (s.limits.window > 0)
+            printf(" and %s a sequence", size_text(worker_bytes_per_sequence(&s)).text);
+        printf("\n");
     }
+    if (s.limits.window > 0)
+        printf("%d of %d layers keep only a window of %d tokens.\n",
+               kv_count_layers(&s.kv, STATE_WINDOW), s.config->n_layers, s.limits.window);
     printf("With %d sequence%s of %d tokens%s", fit.limits.max_seqs,
            fit.limits.max_seqs == 1 ? "" : "s", fit.limits.max_positions, each);
     print_need(fit.largest_bytes, c);
-    printf("There is room for %lld tokens of cache%s.\n", (long long)fit.cache_tokens, each);
+    printf("There is room for %lld tokens of cache%s%s.\n", (long long)fit.cache_tokens, each,
+           s.limits.window > 0 ? ", in sequences of that length" : "");
 }
 
 static bool report_model(const struct options *o, struct worker_setup s, const struct estimates *e,
@@ -76,6 +84,8 @@ static bool report_model(const struct options *o, struct worker_setup s, const s
     for (int32_t rank = 0; rank < c->n_ranks; rank++) {
         s.plan = plan_make(s.config, l, rank % n_each);
         json_t *entry = rank_map_entry(&s, rank);
+        json_object_set_new(entry, "kv_bytes_per_sequence",
+                            json_integer(worker_bytes_per_sequence(&s)));
         if (l.dp > 1)
             json_object_set_new(entry, "replica", json_integer(rank / n_each));
         add_rank(ranks, entry, rank_bytes[rank % n_each]);
@@ -116,8 +126,9 @@ static bool plan_model(const struct options *o, const struct cluster *c, struct 
     if (ok) {
         struct worker_setup s = model_worker_setup(&m, layout, 0);
         int32_t n_seqs = max_i32(o->job.max_num_seqs, 1);
-        ok = job_limits(&s.limits, &o->job, layout, n_seqs, m.context, err) &&
-             (!c->hardware_name || estimates_make(&estimates, &m, &o->job, err)) &&
+        ok = job_limits(&s.limits, &o->job, layout, n_seqs, m.context, err);
+        worker_set_limits(&s, s.limits);
+        ok = ok && (!c->hardware_name || estimates_make(&estimates, &m, &o->job, err)) &&
              report_model(o, s, &estimates, err);
     }
     free(estimates.layouts);

@@ -1,5 +1,6 @@
 #include "perf/estimate/cluster.h"
 
+#include <math.h>
 #include <unistd.h>
 
 #include "base/memory.h"
@@ -55,24 +56,33 @@ bool cluster_make(struct cluster *c, struct job_settings *job, const struct clus
            cpu_sizer(&c->sizer, job->device.n_threads ? job->device.n_threads : n_cores, err);
 }
 
-/* The tokens of cache that a rank could hold, searched no further than `enough`. Past the cache
- * that the limits ask for, scratch grows no more. Below it, scratch shrinks too. */
-static int64_t count_cache_tokens(const struct cluster *c, const struct worker_setup *s,
-                                  int64_t need_bytes, int64_t enough)
+/* Lowers the fit's cache to what a rank could hold. Past the cache that the limits ask for, scratch
+ * grows no more, and the memory is counted in sequences of the most positions. Below it, scratch
+ * shrinks too. */
+static void fit_cache(struct memory_fit *fit, const struct cluster *c, const struct worker_setup *s,
+                      int64_t need_bytes)
 {
-    int64_t n_pages = limits_pages(&s->limits), per_token = worker_bytes_per_token(s);
-    if (need_bytes <= c->room_bytes)
-        return per_token > 0 ? n_pages * PAGE_TOKENS + (c->room_bytes - need_bytes) / per_token
-                             : INT64_MAX;
-    int64_t end = min_i64(min_i64(n_pages, INT32_MAX), enough / PAGE_TOKENS + 1);
-    return (int64_t)PAGE_TOKENS *
-           budget_most_pages(s, &c->sizer, c->room_bytes, (struct range){0, (int32_t)end});
+    const struct limits *l = &s->limits;
+    double n_tokens = 0, sequence_bytes = (double)worker_bytes_per_sequence(s);
+    if (need_bytes > c->room_bytes) {
+        int64_t end = min_i64(cache_size_whole(l), fit->scale + 1);
+        fit->scale = budget_most_scale(s, &c->sizer, c->room_bytes, 0, end);
+        n_tokens = (double)cache_size_at(l, fit->scale).max_pages * PAGE_TOKENS;
+    } else if (sequence_bytes > 0) {
+        double token_bytes = sequence_bytes / pages_for(l->max_positions) / PAGE_TOKENS;
+        n_tokens = (double)limits_pages(l) * PAGE_TOKENS +
+                   floor((double)(c->room_bytes - need_bytes) / token_bytes);
+    } else {
+        return;
+    }
+    fit->cache_tokens = min_i64(fit->cache_tokens, (int64_t)fmin(n_tokens, 0x1p62));
 }
 
 /* Neighbouring ranks mostly need the same, so a rank is costed only if it differs from the last. */
 struct memory_fit cluster_fit(int64_t *rank_bytes, const struct cluster *c, struct worker_setup s)
 {
-    struct memory_fit fit = {.limits = s.limits, .cache_tokens = INT64_MAX};
+    struct memory_fit fit = {
+        .limits = s.limits, .cache_tokens = INT64_MAX, .scale = cache_size_whole(&s.limits)};
     struct plan costed = s.plan;
     int64_t bytes = 0;
     for (int32_t rank = 0; rank < layout_replica_size(s.plan.layout); rank++) {
@@ -82,8 +92,7 @@ struct memory_fit cluster_fit(int64_t *rank_bytes, const struct cluster *c, stru
             costed = s.plan;
             bytes = budget_total(budget_of(&s, &c->sizer));
             fit.largest_bytes = max_i64(fit.largest_bytes, bytes);
-            fit.cache_tokens =
-                min_i64(fit.cache_tokens, count_cache_tokens(c, &s, bytes, fit.cache_tokens));
+            fit_cache(&fit, c, &s, bytes);
         }
         if (rank_bytes)
             rank_bytes[rank] = bytes;

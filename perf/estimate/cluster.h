@@ -30,6 +30,7 @@ struct memory_fit {
     struct limits limits;  /* of a replica's part of the work that is fitted */
     int64_t largest_bytes; /* that any rank needs */
     int64_t cache_tokens;  /* that the rank with the least room could hold */
+    int64_t scale; /* of the largest cache, up to that of the limits, that fits every rank */
     bool fits;
 };
 

@@ -33,6 +33,7 @@ static bool add_layout(struct estimates *e, struct layout layout, const struct m
     /* bench times a prefill and a decode apart, but a job holds the prompt while it decodes. */
     if (!job_limits(&s.limits, job, layout, w.n_seqs, w.depth + w.n_prefill + w.n_decode, err))
         return false;
+    worker_set_limits(&s, s.limits);
     e->layouts = memory_resize(e->layouts, (size_t)e->n_layouts + 1, sizeof *e->layouts);
     e->layouts[e->n_layouts++] = (struct layout_estimate){
         layout, cluster_fit(NULL, c, s), estimate_layout(&s, &c->hardware, c->per_host, w)};

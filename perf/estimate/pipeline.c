@@ -82,7 +82,7 @@ static void land(struct scheduler *s, const struct microbatch *batch, struct req
     for (int32_t i = 0; i < batch->step->n_seqs; i++) {
         struct sequence *seq = batch->seqs[i];
         struct step_seq part = step_seqs(batch->step)[i];
-        scheduler_land(s, seq);
+        scheduler_land(s, seq, part.first_position + part.n_tokens);
         if (part.first_position + part.n_tokens < seq->tokens.n)
             continue;
         seq->first_output = seq->tokens.n++;
@@ -91,12 +91,14 @@ static void land(struct scheduler *s, const struct microbatch *batch, struct req
     }
 }
 
-/* The sequences come with their pages, so the scheduler's own pool can be small. */
+/* The sequences come with their pages, so the scheduler's own pool can be small. An
+ * attention op knows its window, so its time needs no windowed pages. */
 static struct sequence *start_requests(struct scheduler *s, const struct pipeline *p,
                                        struct requests r)
 {
     struct limits limits = p->limits;
     limits.max_pages = pages_for(limits.max_positions);
+    limits.window = 0;
     scheduler_open(s, &limits, p->layout.pp);
     s->largest = limits_largest_step(&p->limits);
     struct sequence *seqs = memory_zeroed((size_t)r.n_seqs, sizeof *seqs);

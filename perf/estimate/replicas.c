@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "engine/cache_size.h"
 #include "perf/estimate/cluster.h"
 #include "perf/estimate/pipeline.h"
 
@@ -26,36 +27,45 @@ struct judge {
     struct hardware hardware;
 };
 
-/* The tokens of cache that a replica would have in a share of its room. *is_whole tells whether
- * those are all that its limits ask for. */
-static int64_t count_cache_tokens(bool *is_whole, const struct judge *j,
-                                  const struct layout_choice *c, double room_share)
+/* The cache that a replica would have in a share of its room. */
+struct replica_cache {
+    int64_t n_tokens,
+        n_usual_tokens; /* of the longest sequences, and of those of a usual request */
+    bool is_whole;      /* it is all that the limits ask for */
+};
+
+static struct replica_cache find_cache(const struct judge *j, const struct layout_choice *c,
+                                       double room_share)
 {
     struct draft draft = j->job->draft; /* a copy, in which each rank's set-up is made */
     struct cluster cluster = {.room_bytes = (int64_t)(room_share * (double)j->room.bytes),
                               .sizer = j->job->backend->sizer,
                               .draft = &draft};
     struct worker_setup s = model_worker_setup(&j->job->model, c->layout, 0);
-    s.limits = job_limits_on(c->limits, j->job->settings, c->layout, j->room.is_gpu);
+    worker_set_limits(&s, job_limits_on(c->limits, j->job->settings, c->layout, j->room.is_gpu));
     struct memory_fit fit = cluster_fit(NULL, &cluster, s);
-    *is_whole = fit.fits;
-    return min_i64(fit.cache_tokens, limits_pages(&s.limits) * PAGE_TOKENS);
+    if (fit.scale == 0)
+        return (struct replica_cache){0};
+    struct limits has = cache_size_at(&s.limits, fit.scale);
+    return (struct replica_cache){limits_pages(&has) * PAGE_TOKENS,
+                                  cache_size_tokens(&has, USUAL_DEPTH + USUAL_PROMPT + USUAL_REPLY),
+                                  fit.fits};
 }
 
-/* The tokens of a replica's cache, or 0 if it is not good enough beside that of a single replica.
+/* The usual tokens of a replica's cache, or 0 if it is not good enough beside that of a single
+ * replica.
  */
 static int64_t count_good_cache(const struct judge *j, const struct layout_choice *c,
-                                int32_t context, int64_t single_tokens)
+                                int32_t context, struct replica_cache single)
 {
-    bool is_gpu = j->room.is_gpu, is_whole = false;
-    int64_t n_tokens =
-        count_cache_tokens(&is_whole, j, c, is_gpu ? GPU_ROOM_SHARE : CPU_ROOM_SHARE);
+    bool is_gpu = j->room.is_gpu;
+    struct replica_cache cache = find_cache(j, c, is_gpu ? GPU_ROOM_SHARE : CPU_ROOM_SHARE);
     int64_t healthy =
         (int64_t)min_i32(c->limits.max_seqs, HEALTHY_SEQS) * min_i32(context, HEALTHY_POSITIONS);
     bool may_shrink = is_gpu && !j->demand.cache_is_given;
-    bool is_good = c->limits.max_positions == context && (is_whole || may_shrink) &&
-                   n_tokens >= max_i64(context, min_i64(healthy, single_tokens));
-    return is_good ? n_tokens : 0;
+    bool is_good = c->limits.max_positions == context && (cache.is_whole || may_shrink) &&
+                   cache.n_tokens >= max_i64(context, min_i64(healthy, single.n_tokens));
+    return is_good ? cache.n_usual_tokens : 0;
 }
 
 /* The time of a round in which each replica takes n_seqs requests, with no drafts. */
@@ -115,11 +125,11 @@ struct layout_choice replicas_choose(const struct layout_choice *candidates, int
     if (!has_enough_requests(&j, single + 1))
         return because(*single, "too few sequences would run at once for replicas");
 
-    bool is_whole = false, any_fits = false;
-    int64_t single_tokens = count_cache_tokens(&is_whole, &j, single, 1);
-    double single_s = request_seconds(&j, single, single_tokens), best_s = single_s;
+    bool any_fits = false;
+    struct replica_cache single_cache = find_cache(&j, single, 1);
+    double single_s = request_seconds(&j, single, single_cache.n_usual_tokens), best_s = single_s;
     for (const struct layout_choice *c = single + 1; c < end && has_enough_requests(&j, c); c++) {
-        int64_t n_tokens = count_good_cache(&j, c, single->limits.max_positions, single_tokens);
+        int64_t n_tokens = count_good_cache(&j, c, single->limits.max_positions, single_cache);
         double seconds = n_tokens > 0 ? request_seconds(&j, c, n_tokens) : INFINITY;
         any_fits |= n_tokens > 0;
         if (seconds * LEAST_GAIN < best_s) {

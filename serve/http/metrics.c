@@ -49,6 +49,10 @@ void metrics_write(struct buffer *out, const struct engine_metrics *m,
     write_value(out, "sequences_waiting", "gauge", e->n_waiting, "Sequences that wait for room.");
     write_value(out, "kv_pages", "gauge", e->n_pages, "Pages of the KV cache.");
     write_value(out, "kv_pages_used", "gauge", e->n_used_pages, "Pages that sequences hold.");
+    write_value(out, "kv_window_pages", "gauge", e->n_window_pages,
+                "Pages of the layers that keep only a sliding window.");
+    write_value(out, "kv_window_pages_used", "gauge", e->n_used_window_pages,
+                "Those of them that sequences hold.");
     write_head(out, "kv_cache_clipping_ratio", "gauge",
                "The worst saturation of fixed fp8 scales, as a value over what its scale holds; 0 "
                "while nothing is clipped.");
