@@ -62,3 +62,18 @@ def write_toy(folder, **changes):
     for name in ("tokenizer.json", "tokenizer_config.json"):
         shutil.copy(BUILTIN / name, folder)
     return toy
+
+
+def write_windowed(folder, window, full_layers=(2,)):
+    """The built-in model, with a sliding window in all of its layers but these."""
+    shutil.copytree(BUILTIN, folder)
+    config = json.loads((folder / "config.json").read_text())
+    layers = range(config["num_hidden_layers"])
+    config |= {
+        "model_type": "ministral",
+        "architectures": ["MinistralForCausalLM"],
+        "sliding_window": window,
+        "layer_types": [f"{'full' if i in full_layers else 'sliding'}_attention" for i in layers],
+    }
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
