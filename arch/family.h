@@ -54,6 +54,9 @@ struct family {
                               */
     } stacking;
 
+    /* A key that elsewhere means something unsupported, and in this family changes nothing. */
+    const char *idle_key;
+
     bool reads_layer_overrides; /* otherwise "per_layer_config" is refused */
 };
 

@@ -114,4 +114,5 @@ const struct family family_mimo_v2_flash = {
                  .norm_eps = 1e-5,
                  .rope_share = 0.334},
     .describe = describe,
+    .idle_key = "attention_chunk_size", /* it repeats the window */
 };

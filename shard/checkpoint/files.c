@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "arch/family.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "shard/checkpoint/safetensors.h"
@@ -143,6 +144,10 @@ bool checkpoint_check_whole(const struct model_files *files, struct error *err)
         return true;
     json_t *config = NULL;
     bool ok = read_config(&config, files, err);
+    const char *type = json_string_value(json_member(config, "model_type"));
+    const struct family *family = type ? family_find(type) : NULL;
+    if (family && family->idle_key)
+        json_object_del(config, family->idle_key);
     for (int32_t i = 0; ok && i < COUNT_OF(keys); i++)
         if (json_member(config, keys[i][0]))
             ok = error_input(err,

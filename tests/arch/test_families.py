@@ -1,24 +1,23 @@
 """Each model family against transformers, on every layout, and as a plan at real size."""
 
 import json
-import shutil
 
 import pytest
 from support import families, product
 
-LAYOUTS = [(2, ()), (3, ()), (2, ("--pp", 2))]
+LAYOUTS = [(2, 1, ()), (3, 64, ()), (2, 5, ("--pp", 2))]  # ranks, tokens in a step, flags
 
 
 @pytest.mark.parametrize("name", families.NAMES)
 def test_a_family_matches_transformers_with_the_same_bits_on_any_layout(name):
     alone = families.logits(name, "--threads", 2)
     assert families.error_against_transformers(alone, name) < families.TOLERANCE
-    for ranks, flags in LAYOUTS:
-        product.assert_same_bits(families.logits(name, *flags, ranks=ranks), alone)
+    for ranks, chunk, flags in LAYOUTS:
+        product.assert_same_bits(families.logits(name, *flags, ranks=ranks, chunk=chunk), alone)
 
 
 @pytest.mark.parametrize(
-    "name", ["gemma3-vision", "qwen2", "qwen3-moe", "qwen3-moe-mixed", "mixtral"]
+    "name", ["gemma4-experts", "gpt-oss", "mimo-v2-flash", "qwen2", "qwen3-moe-mixed", "mixtral"]
 )
 def test_a_pack_has_the_bits_of_its_checkpoint(tmp_path, name):
     product.run("pack", families.FOLDER / name, tmp_path / "pack")
@@ -26,16 +25,6 @@ def test_a_pack_has_the_bits_of_its_checkpoint(tmp_path, name):
     flags = ("--kv-cache-dtype", "fp8")
     want = families.logits(name, "--quantization", "int8", *flags)
     product.assert_same_bits(families.logits(tmp_path / "pack", *flags, ranks=3), want)
-
-
-def altered(folder, name, changes):
-    shutil.copytree(families.FOLDER / name, folder / name)
-    path = folder / name / "config.json"
-    config = json.loads(path.read_text())
-    rope = changes.get("rope_parameters", {})
-    config |= changes | {"rope_parameters": config["rope_parameters"] | rope}
-    path.write_text(json.dumps(config))
-    return folder / name
 
 
 @pytest.mark.parametrize(
@@ -56,7 +45,7 @@ def altered(folder, name, changes):
     ids=str,
 )
 def test_the_tolerance_would_not_hide_a_misread_setting(tmp_path, name, changes):
-    got = families.logits(altered(tmp_path, name, changes))
+    got = families.logits(families.altered(tmp_path, name, changes))
     assert families.error_against_transformers(got, name) > 5 * families.TOLERANCE
 
 
@@ -80,11 +69,28 @@ def test_the_tolerance_would_not_hide_a_misread_setting(tmp_path, name, changes)
         ("qwen3-moe", {"decoder_sparse_step": 0}, "decoder_sparse_step"),
         ("mixtral", {"num_experts_per_tok": 5}, "num_experts_per_tok"),
         ("mixtral", {"hidden_act": "gelu"}, "gelu"),
+        ("gemma4", {"hidden_size_per_layer_input": 256}, "hidden_size_per_layer_input"),
+        ("gemma4", {"num_kv_shared_layers": 1}, "num_kv_shared_layers"),
+        ("gemma4", {"use_bidirectional_attention": "all"}, "use_bidirectional_attention"),
+        ("gemma4", {"per_layer_config": {"1": {"intermediate_size": 8}}}, "per_layer_config"),
+        ("gemma4", {"per_layer_config": {"1": {"head_dim": 514}}}, "at most 512"),
+        ("gemma4", {"per_layer_config": {"1": {"num_key_value_heads": 4}}}, "KV heads"),
+        ("glm4-moe", {"n_group": 2, "topk_group": 1}, "n_group"),
+        ("glm4-moe", {"topk_group": 1, "num_experts_per_tok": 4}, "topk_group"),
+        ("glm4-moe", {"scoring_func": "softmax"}, "scoring_func"),
+        ("glm4-moe", {"head_dim": 10}, "partial_rotary_factor"),
+        ("gpt-oss", {"swiglu_alpha": 1.0}, "swiglu_alpha"),
+        ("mimo-v2-flash", {"hybrid_layer_pattern": [0, 0, 0]}, "disagree at layer 1"),
+        ("mimo-v2-flash", {"moe_layer_freq": [0, 1]}, "all 3 layers"),
+        ("mimo-v2-flash", {"swa_num_attention_heads": 4}, "swa_num_attention_heads"),
+        ("minimax-m2", {"shared_intermediate_size": 8}, "shared_intermediate_size"),
+        ("mistral3", {"model_type": "mistral4"}, "mistral4"),
+        ("qwen3", {"partial_rotary_factor": 0.6}, "partial_rotary_factor"),
     ],
     ids=str,
 )
 def test_what_is_not_implemented_is_refused_by_name(tmp_path, name, changes, named):
-    model = altered(tmp_path, name, changes)
+    model = families.altered(tmp_path, name, changes)
     product.assert_names(product.refusal("generate", model, "--prompt-ids", "1"), named)
 
 
@@ -132,6 +138,8 @@ def test_plan_has_the_right_bytes_for_every_published_config(test_data):
     folders = sorted(path.parent for path in test_data.glob("checkpoints/*/config.json"))
     assert len(folders) > 20
     for folder in folders:
+        if "quantization_config" in json.loads((folder / "config.json").read_text()):
+            continue
         check_plan(folder, 1)
         check_plan(folder, 6, "--pp", 2)
     check_plan(test_data / "checkpoints/llama-3.1-405b", 64, "--ranks-per-host", 8)

@@ -1,20 +1,10 @@
 """Gemma 3 in the forms in which it is published. test_families.py checks its logits."""
 
 import json
-import shutil
 
 import numpy as np
 import pytest
 from support import families, product
-
-
-def rewritten(folder, name, edit):
-    shutil.copytree(families.FOLDER / name, folder / name)
-    path = folder / name / "config.json"
-    config = json.loads(path.read_text())
-    edit(config)
-    path.write_text(json.dumps(config))
-    return folder / name
 
 
 def test_the_keys_of_transformers_4_give_the_same_logits(tmp_path):
@@ -24,12 +14,12 @@ def test_the_keys_of_transformers_4_give_the_same_logits(tmp_path):
         config |= {"rope_theta": 300, "rope_local_base_freq": 20}
         config["rope_scaling"] = {"rope_type": "linear", "factor": 4}
 
-    got = families.logits(rewritten(tmp_path, "gemma3", edit))
+    got = families.logits(families.rewritten(tmp_path, "gemma3", edit))
     product.assert_same_bits(got, families.logits("gemma3"))
 
 
 def test_a_stored_head_is_used_and_packed_although_the_config_is_silent_on_tying(tmp_path):
-    model = rewritten(tmp_path, "gemma3", lambda config: config.pop("tie_word_embeddings"))
+    model = families.rewritten(tmp_path, "gemma3", lambda config: config.pop("tie_word_embeddings"))
     path = model / "model.safetensors"
     data = path.read_bytes()
     start = 8 + int.from_bytes(data[:8], "little")

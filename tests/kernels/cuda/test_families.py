@@ -16,8 +16,8 @@ INT4_TOLERANCE = 0.04
 def test_a_family_matches_transformers_with_the_same_bits_on_any_number_of_gpus(name):
     alone = families.logits(name, **ON_GPUS)
     assert families.error_against_transformers(alone, name) < families.TOLERANCE
-    for ranks in (2, 3):
-        product.assert_same_bits(families.logits(name, ranks=ranks, **ON_GPUS), alone)
+    for ranks, chunk in (2, 7), (3, 64):
+        product.assert_same_bits(families.logits(name, ranks=ranks, chunk=chunk, **ON_GPUS), alone)
 
 
 @pytest.mark.parametrize("name", ["gemma3", "llama3", "olmo2", "qwen3-moe"])
