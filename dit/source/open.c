@@ -193,6 +193,7 @@ static bool read_stored_heads(int32_t *n_heads, const struct file_view *file, st
 
 static bool choose_heads(struct dit_source *s, int32_t asked, struct error *err)
 {
+    enum { MAX_DIT_HEAD_DIM = 256 };
     int32_t stored = s->pack.manifest.n_heads, dim = s->config.dim;
     if (!dit_is_pack(s) && !read_stored_heads(&stored, &s->file, err) && asked == 0)
         return false;
@@ -202,11 +203,11 @@ static bool choose_heads(struct dit_source *s, int32_t asked, struct error *err)
                            "LiTo's; give the count with --heads",
                            s->name, dim);
     int32_t n_heads = asked > 0 ? asked : stored > 0 ? stored : LITO_HEADS;
-    if (dim % n_heads != 0 || dim / n_heads > MAX_HEAD_DIM)
+    if (dim % n_heads != 0 || dim / n_heads > MAX_DIT_HEAD_DIM)
         return error_input(err,
                            "%s has a width of %d, which %d heads do not cut into equal parts of at "
                            "most %d; give the right count with --heads",
-                           s->name, dim, n_heads, MAX_HEAD_DIM);
+                           s->name, dim, n_heads, MAX_DIT_HEAD_DIM);
     if (stored > 0 && n_heads != stored)
         log_warning("--heads %d overrides the %d heads that %s states", n_heads, stored, s->name);
     s->config.n_heads = n_heads;
