@@ -78,7 +78,8 @@ list(JOIN families "" families)
 file(GENERATE OUTPUT arch/families.inc CONTENT "${families}")
 target_include_directories(trellis_arch PRIVATE ${PROJECT_BINARY_DIR}/arch)
 add_folder(shard trellis_arch CURL::libcurl PkgConfig::LIBZIP PkgConfig::PCRE2)
-set_source_files_properties(shard/quant/tiling.c base/encoders/half.c base/encoders/int8.c
+set_source_files_properties(shard/quant/tiling.c shard/checkpoint/quantized.c
+  base/encoders/half.c base/encoders/int8.c
   base/tile.c base/weight_format.c PROPERTIES COMPILE_OPTIONS -O3)
 add_folder(comm trellis_base MPI::MPI_C)
 if(TRELLIS_NCCL_INCLUDE)

@@ -1,5 +1,26 @@
 #include "shard/matrix_rows.h"
 
+#include <stdlib.h>
+
+#include "base/memory.h"
+
+static bool restore_columns(float *rows, int32_t n_rows, struct source *source,
+                            const struct tensor_spec *tensor, struct error *err)
+{
+    size_t n = (size_t)tensor->n_columns;
+    int32_t *order = memory_zeroed(n, sizeof *order);
+    float *sorted = memory_zeroed(n, sizeof *sorted);
+    bool ok = source_read_column_order(order, source, tensor, err);
+    for (float *row = rows; ok && row < rows + (size_t)n_rows * n; row += n) {
+        memcpy(sorted, row, n * sizeof *row);
+        for (size_t i = 0; i < n; i++)
+            row[order[i]] = sorted[i];
+    }
+    free(sorted);
+    free(order);
+    return ok;
+}
+
 bool matrix_read_rows(float *out, struct source *source, const struct tensor_spec *tensor,
                       struct range rows, struct error *err)
 {
@@ -12,5 +33,6 @@ bool matrix_read_rows(float *out, struct source *source, const struct tensor_spe
         tile_run_read_row(out + (int64_t)(row - rows.begin) * n_columns, run,
                           row - tiles.begin * TILE_ROWS);
     tile_run_close(run);
-    return ok;
+    return ok && (!run.format.has_column_order ||
+                  restore_columns(out, range_size(rows), source, tensor, err));
 }

@@ -166,8 +166,9 @@ bool checkpoint_count_draft_layers(int64_t *out, const struct model_files *files
     bool ok = read_config(&config, files, err);
     const json_t *text = json_member(config, "text_config");
     *out = 0;
-    for (int32_t i = 0; i < COUNT_OF(keys); i++)
-        *out = max_i64(*out, json_integer_value(json_member(text ? text : config, keys[i])));
+    for (int32_t i = 0; *out == 0 && i < COUNT_OF(keys); i++)
+        if (!json_as_integer(out, json_member(text ? text : config, keys[i]), 0, INT32_MAX))
+            *out = 0;
     json_decref(config);
     return ok;
 }

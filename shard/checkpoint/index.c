@@ -6,7 +6,6 @@
 
 #include "arch/tensors.h"
 #include "base/json.h"
-#include "shard/checkpoint/fp8.h"
 #include "shard/checkpoint/fused.h"
 #include "shard/checkpoint/names.h"
 #include "shard/checkpoint/scales.h"
@@ -17,6 +16,7 @@ struct search {
     struct checkpoint_files listing;
     json_t *positions; /* tensor name to its index in the table */
     int64_t n_draft_layers;
+    const struct file_view *view; /* of the file that is being searched */
     struct sha256 headers;
 };
 
@@ -38,15 +38,28 @@ static bool refuse_shape(const struct stored_tensor *stored, const struct tensor
     return false;
 }
 
+/* The shape in which a checkpoint holds a tensor of the table. */
+static struct tensor_spec stored_spec(const struct model_config *config, int32_t index)
+{
+    struct tensor_spec tensor = tensor_at(config, index);
+    if (tensor.axis == AXIS_FLAT_ROUTER) {
+        tensor.n_columns = config->dim;
+        tensor.n_rows /= config->dim;
+    }
+    return tensor;
+}
+
+/* Packed codes are left to layout_match(). */
 static bool check_form(const struct stored_tensor *stored, const struct tensor_spec *wanted,
                        const struct model_config *config, struct error *err)
 {
-    if (!stored->is_float && !(stored_has_type(stored, "F8_E4M3") && wanted->n_columns > 0))
+    bool has_codes = stored_has_type(stored, "F8_E4M3") || stored_has_type(stored, "I8");
+    if (!stored->is_float && wanted->n_columns == 0)
         return error_input(err,
-                           "%s has type %s, which is not supported; use a model with BF16, F16 or "
-                           "F32 weights, or F8_E4M3 matrices",
+                           "%s has type %s, which is not supported; use a model whose vectors are "
+                           "BF16, F16 or F32",
                            stored->name, stored->type_name);
-    if (wanted->axis == AXIS_ONE && stored->n_dims == 0)
+    if (!(stored->is_float || has_codes) || (wanted->axis == AXIS_ONE && stored->n_dims == 0))
         return true;
     return (stored->n_dims == (wanted->n_columns > 0 ? 2 : 1) &&
             stored->shape[0] == wanted->n_rows && stored->shape[1] == wanted->n_columns) ||
@@ -86,21 +99,19 @@ static bool refuse_stray(const struct search *search, const char *stored_name, c
                        stored_name);
 }
 
-static bool place_at(struct search *search, int32_t at, bool is_scales, struct placed_tensor found,
-                     struct error *err)
+static bool place_at(struct search *search, int32_t at, const struct part_name *name,
+                     struct placed_tensor found, struct error *err)
 {
     struct placed_weight *weight = &search->index->tensors[at];
-    struct placed_tensor *place = is_scales ? &weight->scales : &weight->values;
+    struct placed_tensor *place = &weight->parts[name->part];
     if (place->stored)
         return error_input(err, "%s repeats %s of %s; keep one of the two", found.stored->name,
                            place->stored->name, place->file->name);
     *place = found;
-    struct tensor_spec wanted = tensor_at(&search->config, at);
-    if (wanted.axis == AXIS_FLAT_ROUTER) {
-        wanted.n_columns = search->config.dim;
-        wanted.n_rows /= wanted.n_columns;
-    }
-    return is_scales || check_form(found.stored, &wanted, &search->config, err);
+    weight->names[name->part] = name;
+    struct tensor_spec wanted = stored_spec(&search->config, at);
+    return name != layout_find_part("weight") ||
+           check_form(found.stored, &wanted, &search->config, err);
 }
 
 static bool place_fused(struct search *search, struct fused_tensor fused,
@@ -113,7 +124,7 @@ static bool place_fused(struct search *search, struct fused_tensor fused,
         checkpoint_fused_cut(parts, &search->index->arena, fused, found, e);
         for (int32_t i = 0; ok && i < fused.n_roles; i++)
             ok = place_at(search, tensor_of_expert(config, fused.roles[i], fused.layer, e).index,
-                          strcmp(fused.suffix, "weight_scale") == 0, parts[i], err);
+                          layout_find_part(fused.suffix), parts[i], err);
     }
     return ok;
 }
@@ -129,14 +140,55 @@ static void add_kv_scale(struct checkpoint_index *index, const char *name,
     index->kv_scales[index->n_kv_scales++] = (struct placed_tensor){found.file, renamed};
 }
 
+/* The index of the matrix of the module that a plain name lies in, or -1. */
+static int32_t find_matrix(const struct search *search, const char *name, const char *suffix)
+{
+    char *own = string_format("%.*sweight", (int)(suffix - name), name);
+    const json_t *position = json_object_get(search->positions, own);
+    free(own);
+    int32_t at = (int32_t)json_integer_value(position);
+    return position && stored_spec(&search->config, at).n_columns > 0 ? at : -1;
+}
+
+/* AutoGPTQ has saved a bias of zeros for each layer that has none. */
+static bool is_blank_bias(const struct search *search, const struct stored_tensor *stored,
+                          int32_t matrix)
+{
+    int32_t n = stored_spec(&search->config, matrix).n_rows;
+    if (search->config.scheme.method != METHOD_GPTQ || !stored->is_float || stored->n_dims != 1 ||
+        stored->shape[0] != n)
+        return false;
+    if (search->view->n_unfetched > 0)
+        return true; /* until the download, after which it is judged again */
+    struct error ignored;
+    char *values = memory_zeroed((size_t)n, (size_t)stored->item_bytes);
+    bool is_blank = stored_read_rows(values, stored, search->view, (struct range){0, 1}, &ignored);
+    for (int64_t i = 0; is_blank && i < n; i++)
+        is_blank = number_load(stored->type, values + i * stored->item_bytes) == 0;
+    free(values);
+    return is_blank;
+}
+
+static bool is_passed_over(const struct search *search, const char *name)
+{
+    const struct model_config *config = &search->config;
+    const struct part_name *part = layout_find_part(strrchr(name, '.') + 1);
+    long layer = 0;
+    return checkpoint_is_harmless(name, config) ||
+           (name_in_layer(&layer, name) && layer >= config->n_layers &&
+            layer - config->n_layers < search->n_draft_layers) ||
+           (config->scheme.n_formats > 0 &&
+            ((part && part->part == N_PARTS) || name_ends_with(name, "activation_scale")));
+}
+
 static bool place_named(struct search *search, const char *name, struct placed_tensor found,
                         struct error *err)
 {
-    long layer = 0;
-    bool drafts = name_in_layer(&layer, name) && layer >= search->config.n_layers &&
-                  layer - search->config.n_layers < search->n_draft_layers;
-    if (drafts || checkpoint_is_harmless(name, &search->config) ||
-        (search->config.scheme.fp8 && checkpoint_fp8_is_unused(name)))
+    const json_t *position = json_object_get(search->positions, name);
+    if (position)
+        return place_at(search, (int32_t)json_integer_value(position), layout_find_part("weight"),
+                        found, err);
+    if (is_passed_over(search, name))
         return true;
     if (checkpoint_is_kv_scale(name)) {
         add_kv_scale(search->index, name, found);
@@ -145,13 +197,14 @@ static bool place_named(struct search *search, const char *name, struct placed_t
     struct fused_tensor fused;
     if (checkpoint_fused_parse(&fused, name, &search->config))
         return place_fused(search, fused, found, err);
-    size_t n_suffix = checkpoint_fp8_scale_suffix(name);
-    char *own = string_format("%.*s", (int)(strlen(name) - n_suffix), name);
-    const json_t *position = json_object_get(search->positions, own);
-    free(own);
-    return position
-               ? place_at(search, (int32_t)json_integer_value(position), n_suffix > 0, found, err)
-               : refuse_stray(search, found.stored->name, name, err);
+    const char *suffix = strrchr(name, '.') + 1;
+    const struct part_name *part = layout_find_part(suffix);
+    int32_t matrix = find_matrix(search, name, suffix);
+    if (matrix >= 0 && part && part->part < N_PARTS)
+        return place_at(search, matrix, part, found, err);
+    return (matrix >= 0 && strcmp(suffix, "bias") == 0 &&
+            is_blank_bias(search, found.stored, matrix)) ||
+           refuse_stray(search, found.stored->name, name, err);
 }
 
 static bool place_tensor(struct search *search, struct placed_tensor found, struct error *err)
@@ -176,11 +229,13 @@ static bool search_file(struct search *search, const struct model_files *files, 
     struct checkpoint_file *file = arena_take(arena, 1, sizeof *file);
     *file = (struct checkpoint_file){arena_copy(arena, name, strlen(name)), view.size};
     sha256_add(&search->headers, &list.digest, sizeof list.digest);
+    search->view = &view;
     for (int32_t i = 0; ok && i < list.n_tensors; i++) {
         ok = place_tensor(search, (struct placed_tensor){file, &list.tensors[i]}, err);
         if (!ok)
             error_prefix(err, "%s", view.path);
     }
+    search->view = NULL;
     file_view_close(&view);
     return ok;
 }
@@ -189,7 +244,7 @@ static bool check_complete(const struct search *search, const struct model_files
                            const struct model_config *config, struct error *err)
 {
     for (int32_t i = 0; i < tensor_count(config); i++) {
-        if (search->index->tensors[i].values.stored)
+        if (weight_part(&search->index->tensors[i], PART_VALUES))
             continue;
         struct tensor_spec tensor = tensor_at(config, i);
         const char *file =
@@ -205,16 +260,27 @@ static bool check_complete(const struct search *search, const struct model_files
     return true;
 }
 
-static bool check_scales(const struct search *search, const struct model_files *files,
-                         struct error *err)
+static const struct placed_tensor *first_part(const struct placed_weight *weight)
+{
+    for (enum weight_part part = 0; part < N_PARTS; part++)
+        if (weight_part(weight, part))
+            return &weight->parts[part];
+    return NULL;
+}
+
+static bool check_layouts(const struct search *search, const struct model_files *files,
+                          struct error *err)
 {
     for (int32_t i = 0, n = tensor_count(&search->config); i < n; i++) {
         struct placed_weight *weight = &search->index->tensors[i];
-        if (!weight->values.stored && weight->scales.stored)
+        const struct placed_tensor *first = first_part(weight);
+        struct tensor_spec wanted = stored_spec(&search->config, i);
+        if (first && !weight_part(weight, PART_VALUES))
             return error_input(err, "%s/%s has %s, but not its matrix; download it again",
-                               files->name, weight->scales.file->name, weight->scales.stored->name);
-        if (weight->values.stored && !checkpoint_fp8_match(weight, &search->config.scheme, err))
-            return error_prefix(err, "%s/%s", files->name, weight->values.file->name);
+                               files->name, first->file->name, first->stored->name);
+        if (first &&
+            !layout_match(weight, &search->index->arena, &wanted, &search->config.scheme, err))
+            return error_prefix(err, "%s/%s", files->name, first->file->name);
     }
     return true;
 }
@@ -239,11 +305,11 @@ bool checkpoint_index_open(struct checkpoint_index *index, const struct model_fi
         ok = ok && search_file(&search, files, name, err);
 
     /* A tied model may keep the shared matrix under either name. */
-    if (config->tied_head && !index->tensors[0].values.stored && !index->tensors[0].scales.stored) {
+    if (config->tied_head && !first_part(&index->tensors[0])) {
         index->tensors[0] = *index->head;
         *index->head = (struct placed_weight){0};
     }
-    ok = ok && check_complete(&search, files, config, err) && check_scales(&search, files, err);
+    ok = ok && check_complete(&search, files, config, err) && check_layouts(&search, files, err);
     index->digest = sha256_finish(&search.headers);
     checkpoint_files_close(&search.listing);
     json_decref(search.positions);

@@ -7,17 +7,11 @@
 #include "base/error.h"
 #include "base/sha256.h"
 #include "shard/checkpoint/files.h"
-#include "shard/checkpoint/placed.h"
-
-struct placed_weight {
-    struct placed_tensor values;
-    struct placed_tensor scales;       /* for fp8 values; zeroed otherwise */
-    int32_t block_rows, block_columns; /* what one scale covers */
-};
+#include "shard/checkpoint/layouts.h"
 
 struct checkpoint_index {
     struct arena arena;
-    struct placed_weight *tensors;   /* by index in the table: floats of the config's shapes */
+    struct placed_weight *tensors;   /* by index in the table, with the config's shapes */
     struct placed_weight *head;      /* the last of them; zeroed if a tied model stores none */
     struct placed_tensor *kv_scales; /* not yet checked */
     int32_t n_kv_scales;

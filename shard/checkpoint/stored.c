@@ -140,6 +140,11 @@ struct stored_tensor stored_as_vector(const struct stored_tensor *column)
     return vector;
 }
 
+struct stored_tensor stored_as_column(const struct stored_tensor *vector)
+{
+    return view_of(vector, 0, axis_across(vector), (struct axis){1, 1});
+}
+
 bool stored_check_finite(const void *values, enum dtype type, int64_t n, const char *place,
                          const char *name, struct error *err)
 {

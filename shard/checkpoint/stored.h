@@ -61,6 +61,7 @@ struct stored_tensor stored_transpose(const struct stored_tensor *matrix);
 struct stored_tensor stored_pick_rows(const struct stored_tensor *matrix, int32_t first, int32_t n,
                                       int32_t step);
 struct stored_tensor stored_as_vector(const struct stored_tensor *column);
+struct stored_tensor stored_as_column(const struct stored_tensor *vector);
 
 /* Refuses NaN and infinity among n values of the tensor `name` in the file or model `place`. */
 MUST_CHECK bool stored_check_finite(const void *values, enum dtype type, int64_t n,

@@ -8,7 +8,8 @@ import shutil
 
 import numpy as np
 import pytest
-from support import families, product, toy_llama
+from support import families, product, quantized, toy_llama
+from support.quantized import entry
 from support.raw_tensors import read_safetensors, write_safetensors
 from support.reference_llama import relative_error
 
@@ -75,9 +76,6 @@ def test_fused_fp8_experts(tmp_path, block, scale_rows):
     spread = scales.repeat(40 // scale_rows, 1).repeat(8 if block else 12, 2)[:, :, :12]
     values = np.ldexp(8 + codes % 8, codes.astype(int) // 8 - 10).astype("<f4") * spread
 
-    def entry(dtype, array):
-        return {"dtype": dtype, "shape": array.shape, "data": array.tobytes()}
-
     fp8 = {name: entry("F8_E4M3", codes), f"{name}_scale_inv": entry("F32", scales)}
     fp8[f"{name}_activation_scale"] = entry("F32", np.ones(3, "<f4"))
     write_safetensors(folder / WEIGHTS, tensors | fp8)
@@ -85,7 +83,10 @@ def test_fused_fp8_experts(tmp_path, block, scale_rows):
     if scale_rows == 5:
         product.assert_names(refusal(folder), f"{name}_scale_inv", "[3, 5, 2]")
     else:
-        product.assert_same_bits(families.logits(folder), families.logits(twin))
+        got, want = quantized.decode(folder), quantized.decode(twin)
+        assert got.keys() == want.keys()
+        for key, (_, _, values) in got.items():
+            assert (values.astype("<f2") == want[key][2]).all(), key
 
 
 def test_fused_experts_of_another_shape_are_named(tmp_path):

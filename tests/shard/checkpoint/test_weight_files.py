@@ -11,12 +11,13 @@ import zipfile
 
 import numpy as np
 import pytest
-from support import launch, product, toy_llama
+from support import launch, product, quantized, toy_llama
 from support.raw_tensors import read_safetensors, write_safetensors
 
 FILES = launch.ROOT / "tests" / "fixtures" / "files"
 PROMPT = list(range(35))
 UP = "model.layers.0.mlp.up_proj.weight"
+GATE = UP.replace("up_proj", "gate_proj")
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 5\n"
 
 
@@ -55,6 +56,14 @@ def packed(folder, bits=16):
     shards = [path.read_bytes() for path in sorted(folder.glob("pack/stage-*.bin"))]
     assert shards
     return shards
+
+
+def assert_rounds_to(folder, twin, up_format, precision):
+    """The twin has the products in 16 bits, as have blocks of fp8 that tiles cannot hold."""
+    got, want = quantized.decode(folder), quantized.decode(twin)
+    assert got[UP][0] == up_format
+    for name, (form, _, values) in got.items():
+        np.testing.assert_allclose(want[name][2], values, precision * (form == "fp8"), 2**-25)
 
 
 def rezip(path, change=lambda name, data: data, compression=zipfile.ZIP_STORED):
@@ -122,9 +131,10 @@ def test_ranks_read_their_own_rows(tmp_path, file, scheme, twin):
 def test_fp8_becomes_what_torch_makes_of_it(tmp_path, kind, scheme):
     folder = model(tmp_path, f"fp8-{kind}.safetensors", scheme)
     twin = model(tmp_path, f"fp8-{kind}-meant.safetensors")
-    assert packed(folder) == packed(twin)
+    assert_rounds_to(folder, twin, "bf16" if kind == "block" else "fp8", 2**-8)
     assert packed(folder, bits=8) == packed(twin, bits=8)
-    assert "7 fp8 matrices" in product.run("pack", folder, tmp_path / "again").stderr
+    log = product.run("pack", folder, tmp_path / "again", "--bits", 8).stderr
+    assert "7 quantised matrices" in log
 
 
 @pytest.mark.parametrize(
@@ -139,16 +149,18 @@ def test_fp8_beside_f16_across_reads_and_files(tmp_path, scheme, block):
     spread = scales.repeat(block[0], 0).repeat(block[1], 1)[:7000, :84]
     values = np.ldexp(8 + codes % 8, codes.astype(int) // 8 - 10).astype("<f4") * spread
     path = toy.folder / "model.safetensors"
-    toy_llama.write_safetensors(path, toy.tensors | {UP: values}, "float16")
+    toy_llama.write_safetensors(path, toy.tensors | {UP: values, GATE: values}, "float16")
 
     folder = toy_llama.write_config(tmp_path / "fp8", quantization_config=scheme, **sizes).folder
     fp8 = {"dtype": "F8_E4M3", "shape": codes.shape, "data": codes.tobytes()}
-    write_safetensors(folder / "a.safetensors", read_safetensors(path) | {UP: fp8})
+    write_safetensors(folder / "a.safetensors", read_safetensors(path) | {UP: fp8, GATE: fp8})
     scales = scales.ravel() if block[0] == 1 else scales
-    toy_llama.write_safetensors(folder / "b.safetensors", {f"{UP}_scale": scales}, "float32")
-    homes = dict.fromkeys(toy.tensors, "a.safetensors") | {f"{UP}_scale": "b.safetensors"}
+    apart = {f"{UP}_scale": scales, f"{GATE}_scale": scales}
+    toy_llama.write_safetensors(folder / "b.safetensors", apart, "float32")
+    homes = dict.fromkeys(toy.tensors, "a.safetensors") | dict.fromkeys(apart, "b.safetensors")
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": homes}))
-    assert packed(folder) == packed(toy.folder)
+    assert_rounds_to(folder, toy.folder, "f16" if block[1] == 16 else "fp8", 2**-11)
+    assert packed(folder, bits=8) == packed(toy.folder, bits=8)
 
 
 @pytest.mark.parametrize(
@@ -175,11 +187,11 @@ def test_other_schemes_are_named(tmp_path, scheme, words):
         (f"{UP}_scale", None, "no weight_scale"),
         (f"{UP}_scale", {"data": struct.pack("<f", -1)}, "holds -1"),
         (f"{UP}_scale", {"data": struct.pack("<f", float("nan"))}, "nan"),
-        (f"{UP}_scale", {"dtype": "F8_E8M0"}, "F8_E8M0"),
+        (f"{UP}_scale", {"dtype": "I32"}, "I32"),
         (f"{UP}_scale_inv", {}, "keep one"),
-        (f"{UP}_zero_point", {}, "no place"),
+        (f"{UP}_zero_point", {}, "no use"),
         ("score.weight", {}, "classifier"),
-        ("lm_head.weight_scale", {}, "not fp8"),
+        ("lm_head.weight_scale", {}, "no use"),
         (UP, {"dtype": "F8_E5M2"}, "F8_E5M2"),
         (UP, {"data": b"\x7f" * 960}, "NaN"),
     ],
