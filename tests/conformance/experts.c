@@ -10,7 +10,7 @@ enum { SEED_IN = 80, SEED_LOGITS, SEED_RESIDUAL };
 struct experts_case {
     int32_t n_tokens, n_experts, n_chosen, n_columns, n_tiles;
     enum then then;
-    bool among_chosen, has_second, on_outputs, has_no_norm, has_bias;
+    bool among_chosen, has_second, on_outputs, has_no_norm, has_bias, stores;
     bool takes_all_formats; /* and not just our own */
 
     struct linear_problem first; /* with all the experts' tiles */
@@ -23,10 +23,10 @@ static const struct experts_case cases[] = {
     {1, 128, 8, 64, 1, THEN_STORE, false, .on_outputs = true},
     {5, 3, 3, 577, 2, THEN_STORE, false},
     {70, 5, 2, 65, 2, THEN_SWIGLU, true},
-    {19, 40, 1, 6, 9, THEN_STORE, false},
+    {19, 40, 1, 6, 9, THEN_STORE, false, .stores = true},
     {37, 6, 2, 63, 5, THEN_SWIGLU, true, true},
     {150, 3, 2, 70, 1, THEN_SWIGLU, false, true, .has_no_norm = true},
-    {2, 8, 2, 130, 3, THEN_GEGLU, true},
+    {2, 8, 2, 130, 3, THEN_GEGLU, true, .stores = true},
     {41, 3, 2, 70, 2, THEN_GEGLU, false, .has_no_norm = true},
     {9, 260, 32, 6, 1, THEN_STORE, false, .has_no_norm = true},
     {1, 5, 2, 577, 2, THEN_CLAMPED_SWIGLU, true, .has_bias = true, .takes_all_formats = true},
@@ -105,7 +105,7 @@ static struct expected *formula(struct arena *arena, const struct experts_case *
     int32_t n_out = c->first.n_out;
     struct expected *result = arena_take(arena, (size_t)c->n_tokens * n_out, sizeof *result);
     for (int32_t i = 0; i < c->n_tokens * n_out; i++)
-        result[i] = (struct expected){c->first.residual[i], WOBBLE};
+        result[i] = (struct expected){c->stores ? 0 : c->first.residual[i], WOBBLE};
     for (int32_t e = 0; e < c->n_experts; e++) {
         struct linear_problem expert = c->first;
         expert.w.values += e * tiles_an_expert(c) * TILE_ROWS * c->n_columns;
@@ -171,7 +171,7 @@ static void apply(float *result, struct rig *rig, const struct experts_case *c, 
     if (c->has_second)
         rows = record_experts(&program, rig, (struct experts){{.in = rows}, routing}, &c->second,
                               n_out);
-    op_mix(&program, (struct mix){out.tensor, rows, n_out, routing});
+    op_mix(&program, (struct mix){out.tensor, rows, n_out, routing, c->stores});
     rig_run(rig, rig_compile(rig, &program),
             c->on_outputs ? rig_plain_step(rig, n + 1, n) : rig_plain_step(rig, n, n / 2));
     sheet_collect(result, rig, &out, n, (struct range){0, n_out});

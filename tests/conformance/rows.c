@@ -1,4 +1,6 @@
-/* Cases for the ops that hold no sum, and so have no tolerance: embed and select. */
+/* Cases for the ops that hold no sum: embed, select, reorder and cap. */
+#include <math.h>
+
 #include "tests/conformance/matrix.h"
 #include "tests/conformance/suite.h"
 
@@ -132,8 +134,163 @@ static void select_cases(struct suite *suite)
                       select_formula);
 }
 
+/* Token t chooses the experts 0, 2, 4 and so on, counted from the (t mod 2)-th of those. */
+struct reorder_case {
+    int32_t n_tokens, n_columns, n_experts, n_chosen;
+    bool reads_tokens;
+};
+
+struct routed_row {
+    int32_t expert, token;
+};
+
+static bool chooses(const struct reorder_case *c, int32_t token, int32_t expert)
+{
+    return expert % 2 == 0 && range_has((struct range){0, c->n_chosen}, expert / 2 - token % 2);
+}
+
+static struct routed_row routed_row(const struct reorder_case *c, int32_t row)
+{
+    for (int32_t e = 0, n_before = 0; e < c->n_experts; e++)
+        for (int32_t t = 0; t < c->n_tokens; t++)
+            if (chooses(c, t, e) && n_before++ == row)
+                return (struct routed_row){e, t};
+    return (struct routed_row){0, row};
+}
+
+/* The step is a prime above every count of columns, so this is a permutation. */
+static int32_t source_column(const struct reorder_case *c, int32_t expert, int32_t column)
+{
+    return (column * 7919 + 5 * expert + 1) % c->n_columns;
+}
+
+static double reorder_formula(const void *problem, int32_t row, int32_t column)
+{
+    const struct reorder_case *c = problem;
+    struct routed_row from = routed_row(c, row);
+    if (column >= c->n_columns)
+        return 0;
+    return random_bell(SEED_ROWS, c->reads_tokens ? from.token : row,
+                       source_column(c, from.expert, column));
+}
+
+static void upload_tables(struct reorder *op, struct rig *rig, const struct reorder_case *c)
+{
+    int32_t n_orders = max_i32(c->n_experts, 1), n_rows = c->n_tokens * c->n_chosen;
+    int32_t *order = arena_take(&rig->arena, (size_t)n_orders * c->n_columns, sizeof *order);
+    for (int32_t i = 0; i < n_orders * c->n_columns; i++)
+        order[i] = source_column(c, i / c->n_columns, i % c->n_columns);
+    op->order = rig_upload(rig, order, (size_t)n_orders * c->n_columns * sizeof *order);
+    if (c->n_experts == 0)
+        return;
+    int32_t *tokens = arena_take(&rig->arena, (size_t)n_rows, sizeof *tokens);
+    int32_t starts[EXPERT_LIMIT + 1] = {0};
+    for (int32_t row = 0; row < n_rows; row++) {
+        tokens[row] = routed_row(c, row).token;
+        for (int32_t e = routed_row(c, row).expert; e < c->n_experts; e++)
+            starts[e + 1]++;
+    }
+    op->routing = (struct routing){
+        c->n_experts, c->n_chosen,
+        .starts = rig_upload(rig, starts, ((size_t)c->n_experts + 1) * sizeof *starts),
+        .tokens = rig_upload(rig, tokens, (size_t)n_rows * sizeof *tokens)};
+}
+
+static void reorder_run(float *result, struct rig *rig, const void *problem)
+{
+    const struct reorder_case *c = problem;
+    int32_t n_each = max_i32(c->n_chosen, 1), n_rows = c->n_tokens * n_each;
+    struct sheet in = sheet_open(rig, SHEET_IN, n_rows + n_each, c->n_columns);
+    struct sheet out = sheet_open(rig, SHEET_OUT, n_rows + n_each, c->n_columns + GROUP_COLUMNS);
+    for (int32_t row = 0; row < (c->reads_tokens ? c->n_tokens : n_rows); row++)
+        for (int32_t column = 0; column < c->n_columns; column++)
+            sheet_row(&in, row)[column] = random_bell(SEED_ROWS, row, column);
+    sheet_write(rig, &in);
+    sheet_write(rig, &out);
+    struct reorder op = {out.tensor, in.tensor, c->n_columns, .reads_tokens = c->reads_tokens};
+    upload_tables(&op, rig, c);
+    struct program program = plain_program(ROWS_TOKENS, c->n_tokens + 1, 0);
+    op_reorder(&program, op);
+    rig_run(rig, rig_compile(rig, &program), rig_plain_step(rig, c->n_tokens, 0));
+    sheet_collect(result, rig, &out, n_rows,
+                  (struct range){0, tile_groups(c->n_columns) * GROUP_COLUMNS});
+}
+
+static void reorder_cases(struct suite *suite)
+{
+    static const struct reorder_case cases[] = {
+        {1, 2100}, {7, 64}, {5, 3}, {1, 130, 8, 2, true}, {5, 65, 70, 32, true}, {6, 1100, 5, 2},
+    };
+    for (const struct reorder_case *c = cases; c < cases + COUNT_OF(cases); c++)
+        if (suite_admits(suite, "reorder/tokens=%d/columns=%d/chosen=%d-of-%d", c->n_tokens,
+                         c->n_columns, c->n_chosen, c->n_experts))
+            try_exact(suite,
+                      (struct trial){c, c->n_tokens * max_i32(c->n_chosen, 1),
+                                     tile_groups(c->n_columns) * GROUP_COLUMNS, .run = reorder_run},
+                      reorder_formula);
+}
+
+struct cap_case {
+    int32_t n_rows, n_columns;
+    float limit;
+};
+
+/* Sizes run from far below the limit to far above it. */
+static float cap_input(int32_t row, int32_t column)
+{
+    const float rare[] = {0, NAN, INFINITY, -INFINITY, 3e38F, -3e38F, 1e-30F};
+    int32_t index = (row + column) % 97;
+    return index < COUNT_OF(rare) ? rare[index]
+                                  : ldexpf(random_bell(SEED_ROWS, row, column), index % 24 - 12);
+}
+
+/* In a result, -1, 1 or 2 times this stands for an infinity or NaN, which no formula can hold. */
+#define NOT_FINITE 1000.0F
+
+static float stand_in(float x)
+{
+    return isnan(x) ? 2 * NOT_FINITE : isinf(x) ? copysignf(NOT_FINITE, x) : x;
+}
+
+static void cap_run(float *result, struct rig *rig, const void *problem)
+{
+    const struct cap_case *c = problem;
+    struct sheet x = sheet_open(rig, SHEET_OUT, c->n_rows + 1, c->n_columns + 2 * TILE_ROWS);
+    for (int32_t row = 0; row < c->n_rows; row++)
+        for (int32_t column = 0; column < c->n_columns; column++)
+            sheet_row(&x, row)[TILE_ROWS + column] = cap_input(row, column);
+    sheet_write(rig, &x);
+    struct program program = plain_program(ROWS_OUTPUTS, 0, c->n_rows + 1);
+    op_cap(&program, (struct cap){tensor_from_column(x.tensor, TILE_ROWS), c->n_columns, c->limit});
+    rig_run(rig, rig_compile(rig, &program), rig_plain_step(rig, 0, c->n_rows));
+    sheet_collect(result, rig, &x, c->n_rows, (struct range){TILE_ROWS, TILE_ROWS + c->n_columns});
+    for (int32_t i = 0; i < c->n_rows * c->n_columns; i++)
+        result[i] = stand_in(result[i]);
+}
+
+/* The tolerance is relative: that of exp2_minus_one(), and five roundings. */
+static void cap_cases(struct suite *suite)
+{
+    static const struct cap_case cases[] = {{1, 5003, 30}, {9, 1, 30}, {5, 1030, 0.7F}};
+    for (const struct cap_case *c = cases; c < cases + COUNT_OF(cases); c++) {
+        if (!suite_admits(suite, "cap/outputs=%d/columns=%d", c->n_rows, c->n_columns))
+            continue;
+        int32_t n = c->n_rows * c->n_columns;
+        struct expected *expected = arena_take(&suite->arena, (size_t)n, sizeof *expected);
+        for (int32_t i = 0; i < n; i++) {
+            float x = cap_input(i / c->n_columns, i % c->n_columns);
+            double y = isfinite(x) ? c->limit * tanh((double)x / c->limit) : stand_in(x);
+            expected[i] = (struct expected){y, 1.3e-6 * fabs(y)};
+        }
+        suite_try(suite, &(struct trial){c, c->n_rows, c->n_columns, expected,
+                                         .same_bits_on_gpu = true, .run = cap_run});
+    }
+}
+
 void row_cases(struct suite *suite)
 {
     embed_cases(suite);
     select_cases(suite);
+    reorder_cases(suite);
+    cap_cases(suite);
 }

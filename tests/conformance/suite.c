@@ -115,6 +115,7 @@ struct conformance_tally conformance_run(const struct conformance *conformance)
     struct suite suite = {.options = conformance};
     row_cases(&suite);
     linear_cases(&suite);
+    route_cases(&suite);
     experts_cases(&suite);
     norm_cases(&suite);
     project_cases(&suite);

@@ -35,6 +35,7 @@ void suite_try(struct suite *suite, const struct trial *trial);
 
 void row_cases(struct suite *suite);
 void linear_cases(struct suite *suite);
+void route_cases(struct suite *suite);
 void experts_cases(struct suite *suite);
 void norm_cases(struct suite *suite);
 void project_cases(struct suite *suite);

@@ -169,12 +169,52 @@ static bool record_routes(struct trial *t, struct error *err)
     bool ok = upload_routing(&op.routing, &(int32_t){0}, t->backend, w, err) &&
               noisy_tensor(t, &op.in, w->n_tokens * w->n_chosen, w->n_columns, err) &&
               noisy_result(t, &op.out, w->n_tokens, w->n_columns, err);
+    struct route route = {op.routing, op.in};
+    if (w->n_groups) {
+        route = (struct route){op.routing,
+                               op.in,
+                               true,
+                               ROUTE_SIGMOID,
+                               .n_groups = w->n_groups,
+                               .n_kept_groups = w->n_groups / 2,
+                               .n_parts = w->n_columns / w->n_experts};
+        ok = ok && alloc_noise(t, &route.bias, 4L * w->n_experts, err);
+    }
     for (int32_t i = 0; ok && i < t->n_copies; i++) {
         if (w->kind == OP_ROUTE)
-            op_route(&t->program, (struct route){op.routing, op.in});
+            op_route(&t->program, route);
         if (w->kind == OP_MIX || t->is_faithful)
             op_mix(&t->program, op);
     }
+    return ok;
+}
+
+/* The copies share the input, which the op before would have just written. The order scatters
+ * neighbours all over the row, as act-order does. */
+static bool record_reorders(struct trial *t, struct error *err)
+{
+    const struct workload *w = t->w;
+    struct reorder op = {.n_columns = w->n_columns, .reads_tokens = true};
+    size_t n = (size_t)max_i32(w->n_experts, 1) * (size_t)w->n_columns;
+    int32_t *order = memory_zeroed(n, sizeof *order);
+    for (size_t i = 0; i < n; i++)
+        order[i] = (int32_t)((i * 7919 + i / w->n_columns) % w->n_columns);
+    bool ok = (!w->n_experts || upload_routing(&op.routing, &(int32_t){0}, t->backend, w, err)) &&
+              backend_upload(t->backend, &op.order, order, n * sizeof *order, err) &&
+              noisy_tensor(t, &op.in, w->n_tokens, w->n_columns, err) &&
+              noisy_result(t, &op.out, w->n_tokens * max_i32(w->n_chosen, 1), w->n_columns, err);
+    free(order);
+    for (int32_t i = 0; ok && i < t->n_copies; i++)
+        op_reorder(&t->program, op);
+    return ok;
+}
+
+static bool record_caps(struct trial *t, struct error *err)
+{
+    struct cap op = {.n_columns = t->w->n_columns, .limit = 30};
+    bool ok = noisy_result(t, &op.x, t->w->n_tokens, op.n_columns, err);
+    for (int32_t i = 0; ok && i < t->n_copies; i++)
+        op_cap(&t->program, op);
     return ok;
 }
 
@@ -296,6 +336,8 @@ bool trial_record(struct trial *t, struct error *err)
     enum op_kind kind = t->w->kind;
     return (kind == OP_LINEAR || kind == OP_EXPERTS ? record_products
             : kind == OP_PROJECT                    ? record_projections
+            : kind == OP_REORDER                    ? record_reorders
+            : kind == OP_CAP                        ? record_caps
             : kind == OP_SAMPLE                     ? record_sampling
             : kind == OP_ROUTE || kind == OP_MIX    ? record_routes
             : kind == OP_NORM || kind == OP_SQUARES ? record_norms

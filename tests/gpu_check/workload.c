@@ -60,7 +60,9 @@ static int64_t position_bytes(const struct workload *w, bool is_values)
 
 int64_t workload_bytes(const struct workload *w)
 {
-    if (w->kind == OP_ROUTE || w->kind == OP_MIX || w->kind == OP_SAMPLE)
+    if (w->kind == OP_REORDER)
+        return 4L * w->n_columns * (w->n_tokens + max_i32(count_used_experts(w), 1));
+    if (w->kind == OP_ROUTE || w->kind == OP_CAP || w->kind == OP_MIX || w->kind == OP_SAMPLE)
         return 4L * w->n_tokens * w->n_columns * (w->kind == OP_MIX ? w->n_chosen + 1 : 1);
     if (w->kind == OP_LINEAR || w->kind == OP_EXPERTS)
         return max_i32(count_used_experts(w), 1) * (w->n_rows / TILE_ROWS) *

@@ -18,6 +18,7 @@ struct workload {
     bool has_norm, is_modulated; /* the second: a layer norm with a bias, or a gate */
     enum then then;
     int32_t n_experts, n_chosen; /* the matrix is then one expert's, and with a norm reads tokens */
+    int32_t n_groups;            /* if not 0, the router is the biased one, and keeps half */
 
     int32_t n_heads, n_kv_heads, head_dim, window;
     int32_t value_dim, rope_dim; /* 0 stands for head_dim */

@@ -65,6 +65,18 @@ static const struct layer_kind {
     {"gemma4", "global", 32, 4, 512},
 };
 
+/* An f32 router with groups; act-order in Llama-8B and in Qwen3's experts; Gemma 4's logits. */
+static const struct named small_ops[] = {
+    {"biased",
+     "route",
+     {.kind = OP_ROUTE, .n_columns = 3 * 256, .n_experts = 256, .n_chosen = 8, .n_groups = 8}},
+    {"act-order", "dense", {.kind = OP_REORDER, .n_columns = 14336}},
+    {"act-order",
+     "experts",
+     {.kind = OP_REORDER, .n_columns = 2048, .n_experts = 128, .n_chosen = 8}},
+    {"capped", "logits", {.kind = OP_CAP, .n_columns = 262144}},
+};
+
 static const struct named dit_parts[] = {
     {"dit",
      "qkv",
@@ -280,6 +292,9 @@ struct workload *workload_list(int32_t *n, int32_t n_prefill_tokens)
     }
     for (int32_t i = 0; i < COUNT_OF(mixtures) * N_USUAL_PHASES; i++)
         add_mixture(&l, &mixtures[i / N_USUAL_PHASES], usual_phase(&l, i % N_USUAL_PHASES));
+    for (const struct named *s = small_ops; s < small_ops + COUNT_OF(small_ops); s++)
+        for (int32_t i = 0; i < N_USUAL_PHASES - (s->w.kind == OP_CAP); i++)
+            add(&l, s->family, s->name, usual_phase(&l, i), s->w);
     for (int32_t i = 0; i < COUNT_OF(cache_variants) * N_USUAL_PHASES; i++)
         add_cache_variant(&l, &cache_variants[i / N_USUAL_PHASES],
                           usual_phase(&l, i % N_USUAL_PHASES));

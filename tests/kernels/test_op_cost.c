@@ -63,6 +63,17 @@ static void test_tokens_read_the_experts_that_they_are_likely_to_choose(void)
     CHECK(on_cpu(op).multiply_adds == 4 * 2 * 16 * 64);
 }
 
+static void test_small_ops_count_their_parts_and_their_routed_rows(void)
+{
+    struct routing routing = {8, 2};
+    CHECK(on_cpu((struct op){OP_ROUTE, .route = {routing, .n_parts = 3}}).n_values == 4 * 26);
+    CHECK(on_cpu((struct op){OP_CAP, .cap.n_columns = 10}).n_values == 4 * 2 * 10);
+    struct program p = {0};
+    op_reorder(&p, (struct reorder){.n_columns = 10, .routing = routing});
+    CHECK(on_cpu(p.ops[0]).n_values == 4 * 2 * 3 * 10);
+    program_close(&p);
+}
+
 /* Six query heads on two KV heads of 64. */
 static struct op attention_of(enum dtype type)
 {
@@ -126,6 +137,7 @@ TEST_MAIN(TEST(test_a_linear_reads_its_padded_tiles_once_for_all_tokens),
           TEST(test_only_the_cpu_multiplies_f16_in_f32),
           TEST(test_an_op_on_outputs_counts_those_and_costs_nothing_without),
           TEST(test_tokens_read_the_experts_that_they_are_likely_to_choose),
+          TEST(test_small_ops_count_their_parts_and_their_routed_rows),
           TEST(test_attention_reads_each_position_once_and_multiplies_each_pair),
           TEST(test_a_window_or_a_fixed_key_count_sets_what_is_seen),
           TEST(test_latent_keys_are_smaller_and_have_to_be_rebuilt),

@@ -165,6 +165,23 @@ def test_routing_and_mixing_have_no_bank_conflicts(tmp_path):
     assert [k["n_bank_conflicts"] for k in kernels] == [0] * len(kernels)
 
 
+def test_the_biased_router_is_one_kernel_in_decode(tmp_path):
+    kernels, _ = run_workloads(tmp_path, "biased/f32/decode")
+    assert [(k["name"], k["n_bank_conflicts"]) for k in kernels] == [("route_choose", 0)] * 2
+
+
+def test_capping_one_row_fills_the_chip_and_reads_it_once(tmp_path):
+    (kernel,), workloads = run_workloads(tmp_path, "capped/f32/decode1/")
+    assert kernel["n_sectors_read"] * SECTOR_BYTES <= READ_LIMIT * sum(workloads.values())
+    assert kernel["n_working_blocks"] >= H100_SMS
+
+
+def test_reordering_is_one_kernel_for_all_experts_and_writes_whole_sectors(tmp_path):
+    (dense, experts), _ = run_workloads(tmp_path, "act-order/f32/decode1/")
+    assert dense["n_sectors_written"] * SECTOR_BYTES == 4 * 14336
+    assert experts["n_sectors_written"] * SECTOR_BYTES == 4 * 8 * 2048
+
+
 def run_decode_attention(tmp_path, name):
     """The decode kernel, with what the merge reads added to its own."""
     (kernel, merge), workloads = run_workloads(tmp_path, name)
