@@ -129,6 +129,65 @@ def class_setups() -> Json:
     }
 
 
+def split(regex: str, behavior: str = "Isolated") -> Json:
+    pattern = {"Regex": regex}
+    return {
+        "type": "Split",
+        "pattern": pattern,
+        "behavior": behavior,
+        "invert": behavior == "Removed",
+    }
+
+
+def cased_words(ending: str, digits: str) -> str:
+    """The pattern of o200k and of Tekken, which start a word at a capital."""
+    lead, upper = r"[^\r\n\p{L}\p{N}]?", r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
+    lower = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+    words = [f"{lead}{upper}*{lower}+{ending}", f"{lead}{upper}+{lower}*{ending}", digits]
+    return "|".join([*words, r" ?[^\s\p{L}\p{N}]+[\r\n/]*", r"\s*[\r\n]+|\s+(?!\S)|\s+"])
+
+
+def family_setups() -> Json:
+    """Each has a setting that its model type must heed or pass over."""
+    o200k = cased_words("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", r"\p{N}{1,3}")
+    gemma = split(" ", "MergedWithPrevious") | {"pattern": {"String": " "}}
+    decoders = [
+        {"type": "Replace", "pattern": {"String": MARK}, "content": " "},
+        {"type": "ByteFallback"},
+        {"type": "Fuse"},
+    ]
+    spaced = {"add_prefix_space": True}
+    return {
+        "gpt-oss": setup("bytes", GENERIC, "gpt_oss", sections=before_byte_level(split(o200k))),
+        "MiniMax-M2": setup(
+            "bytes",
+            {"tokenizer_class": "GPT2Tokenizer"} | spaced,
+            "minimax_m2",
+            sections=before_byte_level(split(o200k, "Removed")) | {"normalizer": {"type": "NFC"}},
+        ),
+        "MiMo": setup("bytes", {"tokenizer_class": "Qwen2Tokenizer"} | spaced, "mimo_v2_flash"),
+        "GLM-4": setup("bytes", {"tokenizer_class": "GPT2Tokenizer"} | spaced, "glm4_moe"),
+        "Mistral 3": setup("marked", LLAMA | {"legacy": False}, "mistral3"),
+        "Ministral 3": setup(
+            "bytes",
+            LLAMA,
+            "ministral3",
+            sections=before_byte_level(split(cased_words("", r"\p{N}"))),
+        ),
+        "Gemma 4": setup(
+            "marked",
+            {"tokenizer_class": "GemmaTokenizer", "bos_token": "<s>", "eos_token": "</s>"}
+            | {"pad_token": "<pad>", "mask_token": "<end>", "image_token": "<img>"},
+            "gemma4",
+            sections={
+                "normalizer": REPLACE,
+                "pre_tokenizer": gemma,
+                "decoder": {"type": "Sequence", "decoders": decoders},
+            },
+        ),
+    }
+
+
 def token_setups() -> Json:
     lists = {"additional_special_tokens": ["<end>", "<new>"], "eos_token": "<end>"}
     decoder = {
@@ -203,8 +262,7 @@ def record(case: Json, bases: Json) -> Json:
 
 def record_mistral_regex(bases: Json) -> Json:
     """transformers mends only a vocabulary of over 100,000 tokens, so it is shown a padded one."""
-    split = {"type": "Split", "pattern": {"Regex": r" ?\S+"}, "behavior": "Isolated"}
-    sections = before_byte_level(split | {"invert": False})
+    sections = before_byte_level(split(r" ?\S+"))
     case = setup("bytes", GENERIC | {"fix_mistral_regex": True}, "mistral", sections=sections)
     padded = json.loads(json.dumps(bases["bytes"]))
     padded["model"]["vocab"] |= {f"pad{i}": i for i in range(306, 100_001)}
@@ -217,7 +275,7 @@ def main() -> None:
     folder = parser.parse_args().folder
     folder.mkdir(parents=True, exist_ok=True)
     bases = {"marked": make_marked(), "bytes": make_bytes()}
-    setups = step_setups() | class_setups() | token_setups()
+    setups = step_setups() | class_setups() | family_setups() | token_setups()
     cases = {name: record(case, bases) for name, case in setups.items()}
     cases["fix_mistral_regex"] = record_mistral_regex(bases)
     for name, content in (bases | {"cases": {"texts": TEXTS, "setups": cases}}).items():

@@ -118,7 +118,10 @@ DEVICE void choose_experts(const route_args &a, int32_t token)
     for (int32_t i = 0; i < n_chosen; i++) {
         last = next_preferred(keys, op.routing.n_experts, last);
         top = max(top, last.key);
-        expert = i == lane_index() ? last.expert : expert;
+        if (i == lane_index()) {
+            expert = last.expert;
+            atomicOr(&notes().masks[expert], 1U << warp_index());
+        }
     }
     bool has_choice = lane_index() < n_chosen;
     float weight = route_weight(&op, route_logit(&op, logits, expert), top), total = 0;
@@ -133,10 +136,8 @@ DEVICE void choose_experts(const route_args &a, int32_t token)
                                  __ffs(__ballot_sync(ALL_LANES, has_choice && place == i)) - 1);
     else if (op.scoring == ROUTE_SOFTMAX)
         total = total_of_all(op, logits, top);
-    if (has_choice) {
+    if (has_choice)
         choices_of(op.routing, token)[place].weight = route_finish(&op, weight, total, factor);
-        atomicOr(&notes().masks[expert], 1U << warp_index());
-    }
 }
 
 /* Collective over a block, whose masks are noted. The thread's expert has n_rows rows, of which

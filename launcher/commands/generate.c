@@ -126,6 +126,7 @@ static bool read_settings(struct generation *g, const struct model *model, struc
     struct generation_config *settings = &g->settings;
     if (!model_open_generation(settings, model, err))
         return false;
+    reply_syntax_stop_ids(&settings->stop_ids, g->format.syntax);
     if (o->ignore_eos)
         id_list_close(&settings->stop_ids);
     if (o->ignore_eos || g->format.grammar.text)
@@ -176,11 +177,14 @@ static bool start_text(struct generation *g, struct error *err)
     if (!g->tokenizer)
         return true;
     struct buffer prompt = {0};
-    continuation_open(&g->said, &prompt, g->tokenizer, false, &g->prompt, &g->settings.stops);
+    const struct turn *turn = &g->format.asked.turn;
+    bool parses = turn->syntax && turn->format && !turn->functions;
+    bool keeps_special = turn->syntax && !parses && reply_syntax_needs_special(turn->syntax);
+    continuation_open(&g->said, &prompt, g->tokenizer, keeps_special, &g->prompt,
+                      &g->settings.stops);
     if (g->format.grammar.text)
         continuation_keep_start(&g->said);
-    const struct turn *turn = &g->format.asked.turn;
-    if (turn->syntax && turn->format && !turn->functions)
+    if (parses)
         g->parser = reply_parser_open(turn, &g->said);
     bool ok = !o->echo || show(g, prompt.data, prompt.size, err);
     buffer_close(&prompt);

@@ -103,6 +103,8 @@ static bool read_stops(struct completion_params *params, const json_t *body,
         return false;
     for (int32_t i = 0; !ignores_eos && i < model->stop_ids.n; i++)
         id_list_push(&params->stop_ids, model->stop_ids.ids[i]);
+    if (!ignores_eos)
+        reply_syntax_stop_ids(&params->stop_ids, params->asked.turn.syntax);
     for (int32_t i = 0; !ignores_eos && !params->grammar.text && i < model->stops.n; i++)
         stop_set_add(&params->stops, model->stops.strings[i].text);
     continuation_stop_ids(&params->stop_ids, service->tokenizer, &params->stops);

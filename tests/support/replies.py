@@ -177,6 +177,14 @@ SYNTAXES = {
             + "</function>\n</tool_call>"
         )
     ),
+    "mimo": each(
+        lambda n, a: (
+            f"<tool_call>\n<function={n}>\n"
+            + tags(a, "<parameter={k}>{v}</parameter>\n")
+            + "</function>\n</tool_call>"
+        ),
+        "",
+    ),
     "glm47": each(
         lambda n, a: (
             f"<tool_call>{n}"

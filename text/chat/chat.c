@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "text/chat/control_tokens.h"
+#include "text/chat/messages.h"
 #include "text/chat/template.h"
 
 /* A model may have one template for conversations with tools and another for the rest. One that
@@ -25,6 +26,7 @@ struct chat {
     json_t *special_tokens;
     const char *needed[3]; /* special tokens that the model does not name; ends with NULL */
     struct control_tokens controls;
+    bool takes_thinking; /* as in chat_messages_read() */
 };
 
 /* Leaves out the blank lines before a first tag and after a last one, which editors add. After
@@ -221,6 +223,7 @@ bool chat_open(struct chat **out, const struct chat_files *files, struct tokeniz
     find_needed(chat, files);
     ok = ok && compile_first_found(chat, files, config, err) && check_parsed(&chat->plain, err);
     find_controls(chat, config, tokenizer);
+    chat->takes_thinking = ok && strstr(json_string_value(chat->plain.source), CHAT_THINK_OPEN);
     json_decref(config);
     json_decref(map);
     if (!ok)
@@ -275,7 +278,8 @@ bool chat_encode(struct id_list *ids, struct buffer *text, const struct chat *ch
 {
     struct chat_request request;
     struct chat_prompt prompt = {0};
-    bool ok = chat_request_read(&request, body, now, err) && render(&prompt, chat, &request, err);
+    bool ok = chat_request_read(&request, body, now, chat->takes_thinking, err) &&
+              render(&prompt, chat, &request, err);
     struct guarded_text guarded = {prompt.text.data, prompt.text.size,
                                    request.split_special_tokens ? prompt.guard : NULL,
                                    &chat->controls};

@@ -38,20 +38,75 @@ static const json_t *text_of_part(const json_t *part)
                                            : NULL;
 }
 
+const char *chat_media_type(const json_t *part)
+{
+    static const char *const types[] = {"image",     "image_url",   "input_image", "image_embeds",
+                                        "audio",     "audio_url",   "input_audio", "video",
+                                        "video_url", "input_video", "file",        "input_file",
+                                        NULL};
+    const char *type = json_string_value(json_member(part, "type"));
+    for (const char *const *known = types; type && *known; known++)
+        if (strcmp(type, *known) == 0)
+            return *known;
+    for (const char *const *known = types; !type && *known; known++)
+        if (strstr(*known, "_url") && json_member(json_member(part, *known), "url"))
+            return *known;
+    return NULL;
+}
+
+static bool check_no_media(const json_t *content, struct error *err)
+{
+    for (size_t i = 0; i < json_array_size(content); i++) {
+        const char *name = chat_media_type(json_array_get(content, i));
+        if (name)
+            return error_input(err,
+                               "its content has a part of the type \"%s\", but only text is "
+                               "supported; leave it out",
+                               name);
+    }
+    return true;
+}
+
+static bool is_thinking(const json_t *part)
+{
+    return json_is_text(json_member(part, "type"), "thinking");
+}
+
+static bool append_part(struct buffer *out, const json_t *part, struct error *err)
+{
+    const json_t *text = text_of_part(part);
+    buffer_append(out, json_string_value(text), json_string_length(text));
+    return json_is_string(text) ||
+           error_input(err,
+                       "its content has the part %s, but only text is supported, as in "
+                       "{\"type\": \"text\", \"text\": ...}",
+                       json_brief(part).text);
+}
+
+/* Mistral's clients give reasoning as a part, which holds a string or a list of text parts. */
+static bool append_thinking(struct buffer *out, const json_t *part, struct error *err)
+{
+    const json_t *inner = json_member(part, "thinking");
+    buffer_format(out, CHAT_THINK_OPEN);
+    bool ok = json_is_array(inner) || append_part(out, json_is_string(inner) ? inner : part, err);
+    for (size_t i = 0; ok && i < json_array_size(inner); i++)
+        ok = append_part(out, json_array_get(inner, i), err);
+    buffer_format(out, CHAT_THINK_CLOSE);
+    return ok;
+}
+
 /* Templates for text models expect a string, and would print a list of parts as Python does. */
-static bool join_parts(json_t *message, const json_t *parts, struct error *err)
+static bool join_parts(json_t *message, const json_t *parts, bool may_think, struct error *err)
 {
     struct buffer joined = {0};
-    bool ok = true;
+    buffer_append(&joined, "", 0);
+    bool ok = true, follows_text = false;
     for (size_t i = 0; ok && i < json_array_size(parts); i++) {
-        const json_t *part = json_array_get(parts, i), *text = text_of_part(part);
-        ok = json_is_string(text) ||
-             error_input(err,
-                         "its content has the part %s, but only text is supported, as in "
-                         "{\"type\": \"text\", \"text\": ...}",
-                         json_brief(part).text);
-        buffer_append(&joined, "\n", i > 0);
-        buffer_append(&joined, json_string_value(text), json_string_length(text));
+        const json_t *part = json_array_get(parts, i);
+        bool thinks = may_think && is_thinking(part);
+        buffer_append(&joined, "\n", follows_text && !thinks);
+        ok = (thinks ? append_thinking : append_part)(&joined, part, err);
+        follows_text = !thinks;
     }
     json_object_set_new(message, "content", json_text(joined.data, joined.size));
     buffer_close(&joined);
@@ -83,8 +138,10 @@ static bool is_empty_reply(const json_t *message)
     return true;
 }
 
-static bool read_content(json_t *message, struct error *err)
+static bool read_content(json_t *message, bool takes_thinking, struct error *err)
 {
+    bool may_think =
+        takes_thinking && (chat_has_role(message, "assistant") || chat_is_instruction(message));
     json_t *content = json_incref(json_member(message, "content"));
     bool is_function = chat_has_role(message, "function");
     bool is_result =
@@ -92,7 +149,7 @@ static bool read_content(json_t *message, struct error *err)
     bool is_data = is_result && content && !json_member(json_array_get(content, 0), "type");
     bool ok = true;
     if (json_is_array(content) && !is_data)
-        ok = join_parts(message, content, err);
+        ok = join_parts(message, content, may_think, err);
     else if ((!content && is_function) || is_empty_reply(message))
         json_object_set_new(message, "content", json_string(""));
     else if (!json_is_string(content) && !is_data && (content || !may_lack_content(message)))
@@ -117,7 +174,7 @@ static bool read_refusal(json_t *message, struct error *err)
     if (json_string_length(refusal) > 0)
         json_array_append(parts, refusal);
     json_object_del(message, "refusal");
-    bool ok = join_parts(message, parts, err);
+    bool ok = join_parts(message, parts, false, err);
     json_decref(parts);
     return ok;
 }
@@ -200,7 +257,7 @@ static void copy_members(json_t *out, const json_t *message)
         json_object_set(out, "reasoning_content", reasoning);
 }
 
-static bool read_message(json_t *out, const json_t *message, struct error *err)
+static bool read_message(json_t *out, const json_t *message, bool takes_thinking, struct error *err)
 {
     const char *role = NULL;
     if (!json_is_object(message))
@@ -209,12 +266,15 @@ static bool read_message(json_t *out, const json_t *message, struct error *err)
     if (json_member(message, "audio"))
         return error_input(err, "\"audio\" is not supported; give its words as \"content\", and "
                                 "leave it out");
+    if (json_array_size(json_member(message, "images")) > 0)
+        return error_input(err, "it has \"images\", but only text is supported; leave them out");
     copy_members(out, message);
-    return json_get_string(&role, message, "role", JSON_REQUIRED, err) && read_content(out, err) &&
-           read_refusal(out, err) && read_calls(out, err);
+    return json_get_string(&role, message, "role", JSON_REQUIRED, err) &&
+           check_no_media(json_member(message, "content"), err) &&
+           read_content(out, takes_thinking, err) && read_refusal(out, err) && read_calls(out, err);
 }
 
-bool chat_messages_read(json_t *out, const json_t *messages, struct error *err)
+bool chat_messages_read(json_t *out, const json_t *messages, bool takes_thinking, struct error *err)
 {
     if (json_array_size(messages) == 0)
         return error_input(err, "the messages are %s, but must be an array of at least one",
@@ -222,7 +282,7 @@ bool chat_messages_read(json_t *out, const json_t *messages, struct error *err)
     for (size_t i = 0; i < json_array_size(messages); i++) {
         json_t *copy = json_object();
         json_array_append_new(out, copy);
-        if (!read_message(copy, json_array_get(messages, i), err))
+        if (!read_message(copy, json_array_get(messages, i), takes_thinking, err))
             return error_prefix(err, "messages[%zu]", i);
     }
     return true;

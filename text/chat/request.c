@@ -118,13 +118,14 @@ static bool read_ending(struct chat_request *request, const json_t *body, struct
 }
 
 bool chat_request_read(struct chat_request *request, const json_t *body, time_t now,
-                       struct error *err)
+                       bool takes_thinking, struct error *err)
 {
     *request = (struct chat_request){.messages = json_array(),
                                      .arguments = json_object(),
                                      .split_special_tokens = true,
                                      .now = now};
-    return chat_messages_read(request->messages, json_member(body, "messages"), err) &&
+    return chat_messages_read(request->messages, json_member(body, "messages"), takes_thinking,
+                              err) &&
            read_tools(request, body, err) && read_arguments(request, body, err) &&
            read_effort(request, body, err) && read_ending(request, body, err) &&
            json_get_bool(&request->add_special_tokens, body, "add_special_tokens", JSON_OPTIONAL,

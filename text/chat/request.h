@@ -20,7 +20,7 @@ struct chat_request {
 
 /* Borrows from the body. Close the request even when this fails. */
 MUST_CHECK bool chat_request_read(struct chat_request *request, const json_t *body, time_t now,
-                                  struct error *err);
+                                  bool takes_thinking, struct error *err);
 void chat_request_close(struct chat_request *request);
 
 #endif

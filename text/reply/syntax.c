@@ -235,3 +235,27 @@ const struct id_list *reply_syntax_marker_ids(const struct reply_syntax *syntax)
 {
     return &syntax->marker_ids;
 }
+
+void reply_syntax_stop_ids(struct id_list *ids, const struct reply_syntax *syntax)
+{
+    const char *token = syntax && syntax->calls ? syntax->calls->hand_over : NULL;
+    if (!token)
+        return;
+    int32_t id = added_tokens_find(&syntax->tokenizer->added, (struct span){token, strlen(token)});
+    if (id >= 0 && !id_list_has(ids, id))
+        id_list_push(ids, id);
+}
+
+static bool has_special_token(const struct reply_syntax *syntax, enum slot slot)
+{
+    for (const char *at = syntax->patterns[slot]; at && (at = strchr(at, *MARK)); at += 2)
+        if (decoder_kind(&syntax->tokenizer->decoder, syntax->marker_ids.ids[mark_index(at)]) ==
+            TOKEN_SPECIAL)
+            return true;
+    return false;
+}
+
+bool reply_syntax_needs_special(const struct reply_syntax *syntax)
+{
+    return has_special_token(syntax, THINK_CLOSE) || has_special_token(syntax, CALL_HEAD);
+}

@@ -25,4 +25,11 @@ struct parser_names reply_syntax_names(const struct reply_syntax *syntax);
 /* The added tokens that its markers hold. A grammar can ask for these only by their ids. */
 const struct id_list *reply_syntax_marker_ids(const struct reply_syntax *syntax);
 
+/* Appends the token with which the model awaits the results of its calls, if it has one of its own.
+ * Many checkpoints leave that out of their stop tokens. The syntax may be NULL. */
+void reply_syntax_stop_ids(struct id_list *ids, const struct reply_syntax *syntax);
+
+/* Whether a reply's parts would run together in a text that leaves out special tokens. */
+bool reply_syntax_needs_special(const struct reply_syntax *syntax);
+
 #endif

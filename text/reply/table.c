@@ -33,6 +33,15 @@
 const struct row call_rows[] = {
     {{"hermes"},
      {[CALL_HEAD] = "<tool_call>" GAP USUAL_HEAD, [CALL_TAIL] = LATE_NAME "}" GAP "</tool_call>"}},
+
+    /* Qwen's tags, but a newline beside a value is part of it. Qwen's row would fit too. */
+    {{"mimo"},
+     {[CALL_HEAD] = "<tool_call>" GAP "<function=" NAME ">",
+      [TAG_OPEN] = "<parameter=" KEY ">",
+      [TAG_CLOSE] = "</parameter>",
+      [TAGS_END] = "</function>",
+      [CALL_TAIL] = "</tool_call>"},
+     .has_python_words = true},
     {{"qwen3_coder", "qwen3_xml"},
      {[CALL_HEAD] = "<tool_call>" GAP "<function=" NAME ">",
       [TAG_OPEN] = "<parameter=" KEY ">" EITHER("\n", LOOSE),
@@ -44,7 +53,8 @@ const struct row call_rows[] = {
      {[CALL_HEAD] = "<tool_call>" NAME,
       [TAG_OPEN] = "<arg_key>" KEY "</arg_key>" GAP "<arg_value>",
       [TAG_CLOSE] = "</arg_value>",
-      [TAGS_END] = "</tool_call>"}},
+      [TAGS_END] = "</tool_call>"},
+     .hand_over = "<|observation|>"},
 
     /* Three syntaxes share this name, and the template tells which of them a model has. */
     {{"mistral"}, {[CALL_HEAD] = "[TOOL_CALLS]" NAME EITHER("", LOOSE "[CALL_ID]" WORD) "[ARGS]"}},
@@ -90,10 +100,12 @@ const struct row call_rows[] = {
      {[CALL_HEAD] = "<|tool_call>call:" NAME,
       [TAG_OPEN] = KEY ":",
       [STRING_QUOTE] = "<|\"|>",
-      [CALL_TAIL] = "<tool_call|>"}},
+      [CALL_TAIL] = "<tool_call|>"},
+     .hand_over = "<|tool_response>"},
     {{"openai"},
      {[CALL_HEAD] = CALL_CHANNEL " to=functions." NAME CALL_TYPE,
       [CALL_OTHER_HEAD] = "to=functions." NAME CALL_CHANNEL CALL_TYPE},
+     .hand_over = "<|call|>",
      .is_single = true},
     {{"llama3_json", "llama4_json"},
      {[CALL_HEAD] = LINE LLAMA_HEAD,
@@ -112,7 +124,7 @@ const struct row call_rows[] = {
 
 const struct row reasoning_rows[] = {
     {{"minimax_m3"}, {[THINK_OPEN] = "<mm:think>", [THINK_CLOSE] = "</mm:think>"}},
-    {{"qwen3", "deepseek_r1", "deepseek_v3", "deepseek_v4", "glm45", "glm47", "kimi_k2",
+    {{"qwen3", "deepseek_r1", "deepseek_v3", "deepseek_v4", "glm45", "glm47", "kimi_k2", "mimo",
       "minimax_m2", "nemotron_v3"},
      {[THINK_OPEN] = "<think>", [THINK_CLOSE] = "</think>", [THINK_SEPARATOR] = "\n\n"}},
     {{"mistral"}, {[THINK_OPEN] = "[THINK]", [THINK_CLOSE] = "[/THINK]"}},

@@ -36,11 +36,12 @@ enum slot {
     N_SLOTS
 };
 
-enum { MAX_ROW_NAMES = 10 };
+enum { MAX_ROW_NAMES = 11 };
 
 struct row {
     const char *names[MAX_ROW_NAMES]; /* as in vLLM; ends with NULL */
     const char *patterns[N_SLOTS];
+    const char *hand_over; /* the token that ends a turn with calls, if that is not the usual one */
     const char *bare_key;  /* if a call is a JSON object with no marker, the key of its arguments */
     bool is_single;        /* the model knows only one call a turn */
     bool has_python_words; /* a tag may hold True, False or None */

@@ -139,10 +139,16 @@ static bool is_class(const json_t *name, const char *wanted)
 
 static enum tokenizer_class class_of(const json_t *name, const json_t *model_type)
 {
-    bool is_qwen3 = json_is_text(model_type, "qwen3") || json_is_text(model_type, "qwen3_moe");
-    if (json_is_text(model_type, "mistral") || json_is_text(model_type, "mixtral") ||
-        json_is_text(model_type, "ministral"))
+    /* For these types, transformers passes over the class that the files name. */
+    static const char *const mistrals[] = {"mistral",    "mixtral",  "ministral",
+                                           "ministral3", "mistral3", NULL};
+    static const char *const classless[] = {"glm4_moe", "mimo_v2_flash", "minimax_m2", NULL};
+    const char *type = json_is_string(model_type) ? json_string_value(model_type) : "";
+    if (json_key_is_among(type, mistrals))
         return CLASS_MISTRAL;
+    if (json_key_is_among(type, classless))
+        return CLASS_GENERIC;
+    bool is_qwen3 = json_is_text(model_type, "qwen3") || json_is_text(model_type, "qwen3_moe");
     if (json_is_text(model_type, "qwen2") || (name ? is_class(name, "Qwen2Tokenizer") : is_qwen3))
         return CLASS_QWEN2;
     if (is_class(name, "GPT2Tokenizer"))
@@ -155,7 +161,9 @@ static bool read_model(struct tokenizer_config *config, json_t *model_config, st
 {
     (void)err; /* a bad vocab_size is for the model's own reader to refuse */
     int64_t vocab_size = 0;
-    if (json_as_integer(&vocab_size, json_member(model_config, "vocab_size"), 1, MAX_TOKEN_ID))
+    const json_t *size = json_member(json_member(model_config, "text_config"), "vocab_size");
+    if (json_as_integer(&vocab_size, size ? size : json_member(model_config, "vocab_size"), 1,
+                        MAX_TOKEN_ID))
         config->n_model_ids = (int32_t)vocab_size;
     const json_t *name = json_member(config->settings, "tokenizer_class");
     config->kind = class_of(name ? name : json_member(model_config, "tokenizer_class"),

@@ -1,6 +1,7 @@
 #include "serve/openai/responses/input.h"
 
 #include "serve/openai/responses/tools.h"
+#include "text/chat/messages.h"
 
 /* The assistant's items that follow each other make one message. */
 struct assistant_turn {
@@ -44,12 +45,11 @@ static bool read_text(struct buffer *text, const json_t *item, const char *key, 
     for (size_t i = 0; i < json_array_size(given); i++) {
         const json_t *part = json_array_get(given, i), *type = json_member(part, "type");
         const json_t *line = json_member(part, json_is_text(type, "refusal") ? "refusal" : "text");
-        if (!json_is_string(line))
-            return error_field(
-                err, key,
-                "has a part of the type %s without text, but only text is supported, "
-                "as in {\"type\": \"input_text\", \"text\": ...}",
-                json_brief(type).text);
+        if (!json_is_string(line) || chat_media_type(part))
+            return error_field(err, key,
+                               "has a part of the type %s, but only text is supported, "
+                               "as in {\"type\": \"input_text\", \"text\": ...}",
+                               json_brief(type).text);
         append_line(text, line);
     }
     return true;

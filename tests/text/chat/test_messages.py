@@ -243,3 +243,14 @@ def test_a_token_that_the_model_does_not_name_is_asked_for(tmp_path):
     assert chats.encode(model, [HI])["text"] == "Hi"
     chats.make_model(model, ANY_ROLE + "{{ eos_token if eos_token is defined }}", config={})
     assert chats.encode(model, [HI])["text"] == "[user]Hi"
+
+
+def test_mistrals_thinking_parts_are_for_a_template_with_its_markers(render):
+    text = {"type": "text", "text": "A"}
+    plain, nested = ({"type": "thinking", "thinking": inner} for inner in ("B", [text, text]))
+    talk = [say("system", [text, plain, text]), HI, say("assistant", [nested, text, text])]
+    spells = ANY_ROLE + "{{ '[THINK]' if false }}"
+    want = "[system]A[THINK]B[/THINK]A[user]Hi[assistant][THINK]AA[/THINK]A\nA"
+    assert render(spells, talk) == want
+    assert "only text is supported" in render(ANY_ROLE, talk)
+    assert "only text is supported" in render(spells, [say("user", [plain])])

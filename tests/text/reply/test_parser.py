@@ -265,3 +265,17 @@ def test_time_is_linear_in_the_output(tmp_path, parser, start, unit):
     before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
     (reply,) = model.replies([start + unit * (500_000 // len(unit))], functions=FUNCTIONS)
     assert reply["parts"] and resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - before < 20
+
+
+@pytest.mark.parametrize(("parser", "edge"), [("mimo", ""), ("qwen3_coder", "\\n")])
+def test_the_template_tells_whether_newlines_beside_a_value_belong_to_it(tmp_path, parser, edge):
+    template = (
+        "{{ tools }}{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}"
+        "<tool_call><function={{ c.function.name }}>{% for k, v in c.function.arguments.items() %}"
+        "<parameter={{ k }}>{{ 'EDGE' ~ (v if v is string else v | tojson) ~ 'EDGE' }}</parameter>"
+        "{% endfor %}</function></tool_call>{% endfor %}</s>{% endfor %}"
+    )
+    model = Model(tmp_path, template.replace("EDGE", edge), "added")
+    assert replies.run(tmp_path)["tool_parser"] == parser
+    call = ("find", {"code": "\nline\n", "count": 1})
+    assert model.parts(write_calls(parser, call), functions=FUNCTIONS) == [call]

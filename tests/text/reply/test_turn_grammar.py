@@ -8,7 +8,7 @@ from support.replies import ARGUMENTS, FUNCTIONS, SYNTAXES, function, model_of, 
 
 jsonschema = pytest.importorskip("jsonschema")
 
-TAGGED = ["qwen3_coder", "glm47", "minimax_m2", "deepseek_v32", "minimax_m3", "gemma4"]
+TAGGED = ["qwen3_coder", "mimo", "glm47", "minimax_m2", "deepseek_v32", "minimax_m3", "gemma4"]
 WAIT = write_calls("hermes", ("wait", {}))
 NODE = {
     "type": "object",
