@@ -5,7 +5,7 @@ import re
 import shutil
 
 import pytest
-from support import batches, launch, low_rank, product, simulated, toy_dit, toy_llama
+from support import batches, drafting, launch, low_rank, product, simulated, toy_dit, toy_llama
 
 GPU_MIB = 1024
 UNITS = {"KiB": 2**-10, "MiB": 1}
@@ -76,6 +76,19 @@ def test_scratch_that_outweighs_the_cache_stays_within_the_share(tmp_path, ranks
     assert batch.answers()["one"][0]["finish_reason"] == "length"
     assert "room to cache" in done.stderr
     assert 0.95 * mib * 2**20 < sum(allocated(done)) <= mib * 2**20
+
+
+def test_stages_with_other_kinds_of_layer_agree_on_how_to_divide_memory(tmp_path):
+    """The first stage has only windowed layers, and the second has the one full layer."""
+    model = drafting.write_windowed(tmp_path / "model", window=1024, full_layers=(4,))
+    batch = batches.Batch(tmp_path, [batches.request("one", [3, 4], max_tokens=2)], model)
+    limits = ["--max-model-len", 16384, "--max-num-batched-tokens", 64, "--pp", 2]
+    done = run(*batch.words(*limits, device="cuda"), mib=128, ranks=2)
+    assert batch.answers()["one"][0]["finish_reason"] == "length"
+    found = re.search(r"holds (\d+) tokens, and (\d+) in those layers", done.stderr)
+    n_full, n_window = map(int, found.groups())
+    assert n_window / n_full == pytest.approx(0.2 + 0.8 * 1040 / 16384, rel=0.01)
+    assert 0.95 * 64 * 2**20 < max(allocated(done)) <= 64 * 2**20
 
 
 EXPERTS = {"model_type": "mixtral", "architectures": ["MixtralForCausalLM"]}

@@ -138,3 +138,17 @@ def test_a_sampled_step_of_256_sequences_copies_little_and_waits_once(tmp_path):
     # The first step runs kernel by kernel. The third is launched before the second is awaited.
     calls = [event["event"] for event in events if event["event"] in ("download", "wait")]
     assert calls[-3:] == ["download", "wait", "wait"]
+
+
+def test_windowed_layers_reuse_their_pages_in_graphs_and_beside_drafts(tmp_path):
+    """The reference has a page for every position, and the other run reuses each at once."""
+    kinds = {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 9}
+    kinds |= {"model_type": "ministral", "architectures": ["MinistralForCausalLM"]}
+    model = drafting.write_toy(tmp_path / "model", num_hidden_layers=2, **kinds)
+    requests = [request(f"r{n}", [70, 71, 70] * n, **FEW) for n in (14, 19)]
+    limits = ("--max-model-len", 80, "--max-num-seqs", 2)
+    ample, tight = (Batch(tmp_path / name, requests, model) for name in ("ample", "tight"))
+    ample.run(*limits, *PLAIN, **ON_GPUS)
+    flags = ("--no-enable-prefix-caching", "--max-num-batched-tokens", 16, "--draft-tokens", 3)
+    summary = tight.run(*limits, *flags, **ON_GPUS)
+    assert tight.answers() == ample.answers() and summary["accepted_tokens"] > 0
