@@ -157,6 +157,15 @@ struct weight_format weight_format_of(enum dtype type)
     }
 }
 
+/* NULL for any other way to scale fp4. */
+static const char *fp4_name(struct weight_format f)
+{
+    return f.rows_share_scales                                   ? NULL
+           : f.scale_type == DTYPE_FP8 && f.group_columns == 16  ? "nvfp4"
+           : f.scale_type == DTYPE_E8M0 && f.group_columns == 32 ? "mxfp4"
+                                                                 : NULL;
+}
+
 const char *weight_format_fault(struct weight_format f)
 {
     if (!weight_code_find(f.type))
@@ -168,8 +177,10 @@ const char *weight_format_fault(struct weight_format f)
         return is_narrow ? "a group must be a whole row, or a power of two from 16 columns up"
                          : "a group must be a whole row, or a power of two from 32 columns up";
     if (f.scale_type != DTYPE_F32 && f.scale_type != DTYPE_F16 && f.scale_type != DTYPE_BF16 &&
-        f.scale_type != DTYPE_E8M0 && (f.scale_type != DTYPE_FP8 || !is_narrow))
-        return "scales must be f32, f16, bf16, e8m0 or, for 4-bit codes, fp8";
+        f.scale_type != DTYPE_E8M0 && f.type != DTYPE_FP4)
+        return "scales must be f32, f16, bf16 or e8m0";
+    if (f.type == DTYPE_FP4 && !fp4_name(f))
+        return "fp4 needs an e8m0 scale for every 32 columns of a row, or an fp8 one for every 16";
     if (f.has_zero_points && f.type != DTYPE_INT4 && f.type != DTYPE_INT8)
         return "only integer codes take zero points";
     return f.factor > FACTOR_DIVIDES ? "a factor must multiply or divide" : NULL;
@@ -179,10 +190,8 @@ struct format_name weight_format_name(struct weight_format f)
 {
     const char *code = dtype_name(f.type);
     char groups[16] = "";
-    if (f.type == DTYPE_FP4 && f.scale_type == DTYPE_FP8 && f.group_columns == 16)
-        code = "nvfp4";
-    else if (f.type == DTYPE_FP4 && f.scale_type == DTYPE_E8M0 && f.group_columns == 32)
-        code = "mxfp4";
+    if (f.type == DTYPE_FP4 && fp4_name(f))
+        code = fp4_name(f);
     else if (f.type == DTYPE_FP8 || !weight_code_find(f.type) || weight_format_is_own(f))
         groups[0] = 0;
     else if (f.group_columns == WHOLE_ROW)

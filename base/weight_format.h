@@ -20,7 +20,7 @@ enum weight_factor { FACTOR_NONE, FACTOR_MULTIPLIES, FACTOR_DIVIDES };
 /* It has no padding, so it may be hashed as bytes. A 16-bit format has only its `type`. */
 struct weight_format {
     enum dtype type;       /* of the codes */
-    enum dtype scale_type; /* f16, bf16, f32, e8m0, or with 4-bit codes fp8 */
+    enum dtype scale_type; /* f16, bf16, f32, e8m0, or in NVFP4 fp8 */
     int32_t group_columns; /* that share a scale: a power of two, of at least 32, or 16 at 4 bits */
     bool rows_share_scales; /* a group has one scale for all the rows of a tile */
     bool has_zero_points;   /* each row's group has its own, as wide as a code; for integers only */

@@ -27,11 +27,12 @@ enum {
 struct q8_group {
     alignas(LINE_BYTES) int8_t q[BLOCK_ROWS][GROUP_COLUMNS];
     float scale[BLOCK_ROWS];
-    int32_t offset[BLOCK_ROWS]; /* -128 * sum(q), which cancels the +128 in stored weights */
+    int32_t sum[BLOCK_ROWS]; /* of q */
 };
 
 /* A block of prepared tokens starts with this, and its groups follow: struct q8_group, or operands
- * [6 tokens][64]. For some formats, the starts of takes_starts() come last. */
+ * [6 tokens][64]. After q8_groups come int32 [step][6 tokens], from which each step's dot product
+ * starts: -sum(q) times the unsigned code of 0, or just -sum(q) if groups have zero points. */
 struct block_head {
     alignas(LINE_BYTES) float shrinks[BLOCK_ROWS]; /* each token's factor of a late norm, or 1 */
 };
@@ -248,19 +249,12 @@ static inline int64_t prepared_group_bytes(enum dtype type, int32_t bf16_operand
 /* Tuned kernels multiply by unsigned codes, so they read fp4 as fp4_doubled() plus this. */
 enum { FP4_OFFSET = 12 };
 
-/* Whether prepared blocks end in int32 [step][6 tokens], from which each step's dot product starts:
- * -sum(q) times the unsigned code of 0, or just -sum(q) if groups have zero points. Our own formats
- * need only a q8_group's offset. */
-static inline bool takes_starts(struct weight_format format)
-{
-    return dtype_takes_int8(format.type) && !weight_format_is_own(format);
-}
-
 static inline int64_t prepared_block_bytes(struct weight_format format, int32_t n_groups,
                                            int32_t bf16_operand_bytes)
 {
-    int64_t n_steps =
-        takes_starts(format) ? n_groups * (GROUP_COLUMNS / weight_step_columns(format)) : 0;
+    int64_t n_steps = dtype_takes_int8(format.type)
+                          ? n_groups * (GROUP_COLUMNS / weight_step_columns(format))
+                          : 0;
     return (int64_t)sizeof(struct block_head) +
            n_groups * prepared_group_bytes(format.type, bf16_operand_bytes) +
            round_up(n_steps * BLOCK_ROWS * (int64_t)sizeof(int32_t), LINE_BYTES);

@@ -109,10 +109,10 @@ static int32_t sum_16(const int8_t *q)
     return (int32_t)(sums * lanes >> 48) - 16 * 128;
 }
 
-/* Completes a token whose groups are quantised, for a format that takes_starts(). */
+/* Completes a token, if its groups are quantised. */
 static void store_starts(struct block_head *block, int32_t token, const struct weight *w)
 {
-    if (!takes_starts(w->format))
+    if (!dtype_takes_int8(w->format.type))
         return;
     int32_t n_groups = tile_groups(w->n_columns), step = weight_step_columns(w->format);
     int32_t zero = w->format.has_zero_points     ? 1
@@ -122,8 +122,9 @@ static void store_starts(struct block_head *block, int32_t token, const struct w
     int32_t t = token % BLOCK_ROWS, *start = (int32_t *)(groups + n_groups) + t;
     for (int32_t g = 0; g < n_groups; g++)
         for (int32_t first = 0; first < GROUP_COLUMNS; first += step, start += BLOCK_ROWS) {
-            int32_t sum = 0;
-            for (int32_t column = first; column < first + step; column += 16)
+            int32_t sum = step == GROUP_COLUMNS ? groups[g].sum[t] : 0;
+            for (int32_t column = first; step < GROUP_COLUMNS && column < first + step;
+                 column += 16)
                 sum += sum_16(&groups[g].q[t][column]);
             *start = -zero * sum;
         }
@@ -162,7 +163,7 @@ void operands_take_row(uint8_t *blocks, int32_t token, const struct task *task,
     for (int32_t g = 0; g < n_groups; g++) {
         memcpy(out[g].q[i], in[g].q[j], GROUP_COLUMNS);
         out[g].scale[i] = in[g].scale[j];
-        out[g].offset[i] = in[g].offset[j];
+        out[g].sum[i] = in[g].sum[j];
     }
     store_starts(to, token, w);
 }

@@ -34,7 +34,7 @@ void FOR_ISA(quantize)(struct q8_group *out, int32_t token, const float *x, int3
             sum += out[g].q[token][i];
         }
         out[g].scale[token] = largest / 127;
-        out[g].offset[token] = -128 * sum;
+        out[g].sum[token] = sum;
     }
 }
 

@@ -20,7 +20,6 @@ struct block {
 /* Each fills a block's sums, all but for the tiles' factors and the halving of fp4. */
 typedef void block_kernel(struct block *b, int32_t n_tokens);
 block_kernel FOR_ISA(multiply_f16), FOR_ISA(multiply_bf16), FOR_ISA(multiply_fp8);
-block_kernel FOR_ISA(multiply_own_int8), FOR_ISA(multiply_own_int4);
 block_kernel FOR_ISA(multiply_int8), FOR_ISA(multiply_int4), FOR_ISA(multiply_fp4);
 
 INLINE void prefetch_share(const struct block *b, const uint8_t *tile, int64_t g)
@@ -65,29 +64,5 @@ INLINE float *total_of(struct block *b, struct patch p, int32_t v, int32_t t)
 {
     return &b->sums[p.first_token + t][(p.first_tile + v) * TILE_ROWS];
 }
-
-INLINE void add_to_totals(struct block *b, vec chunk[MAX_LINES][BLOCK_ROWS], struct patch p)
-{
-    UNROLL
-    for (int32_t v = 0; v < p.n_tiles; v++) {
-        UNROLL
-        for (int32_t t = 0; t < p.n_tokens; t++)
-            vec_store(total_of(b, p, v, t), vec_add(vec_load(total_of(b, p, v, t)), chunk[v][t]));
-    }
-}
-
-/* Calls an integer kernel on patches that fit the registers. Each sum is held twice: as an integer
- * within a step, and as a float across steps. */
-#define EACH_INTEGER_PATCH(f, b, type, n)                                                          \
-    do {                                                                                           \
-        int32_t n_tiles = 4 * (n) <= MAX_SUMS ? 2 : 1;                                             \
-        int32_t n_first =                                                                          \
-            (n) <= ((type) == DTYPE_INT8 ? Q8_ROWS : Q4_ROWS) ? (n) : BLOCK_ROWS / 2;              \
-        for (int32_t tile = 0; tile < 2; tile += n_tiles) {                                        \
-            f(b, type, (struct patch){tile, n_tiles, 0, n_first});                                 \
-            if ((n) > n_first)                                                                     \
-                f(b, type, (struct patch){tile, n_tiles, n_first, (n)-n_first});                   \
-        }                                                                                          \
-    } while (0)
 
 #endif

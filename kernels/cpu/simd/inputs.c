@@ -56,6 +56,6 @@ void FOR_ISA(quantize)(struct q8_group *out, int32_t token, const float *x, int3
         }
         out[g].scale[token] = largest / 127;
         /* Small integers, so their sum in f32 is exact. */
-        out[g].offset[token] = (int32_t)lrintf(-128 * vec_fold_sum(vec_from_integers(sums)));
+        out[g].sum[token] = (int32_t)lrintf(vec_fold_sum(vec_from_integers(sums)));
     }
 }

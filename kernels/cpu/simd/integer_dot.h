@@ -1,18 +1,25 @@
-/* The exact dot product of lines of int8 or int4 weights with a word of activations.
+/* The exact dot product of lines of 8-bit or 4-bit codes with a word of activations.
  *
- * `offset` is that of a struct q8_group. A q4_sum is a group's dot in the making, and q4_carry()
- * must follow each half of the group, or each quarter for fp4's larger codes. q4_resume() and
- * q4_whole() turn a plain sum into one and back. q8_zero_points() gives zero points on the scale on
- * which q8_dot() reads codes, in the low 16 bits. */
+ * Codes are multiplied as they are stored, without a sign, so a sum starts from what cancels their
+ * zero point. q8_start() and q8_zero_points() adjust that to how q8_dot() reads codes. A q4_sum is
+ * a sum in the making, which q4_total() must end after 32 columns of int4, or 16 of fp4. */
 #ifndef TRELLIS_KERNELS_CPU_SIMD_INTEGER_DOT_H
 #define TRELLIS_KERNELS_CPU_SIMD_INTEGER_DOT_H
 
 #include "kernels/cpu/simd/vec.h"
 
-/* int4 is stored with 8 added, where int8 has 128. */
-INLINE ivec q4_offset(int32_t offset)
+/* The low nibble of each byte, as an unsigned code. */
+INLINE ivec q4_codes(ivec bytes, enum dtype type)
 {
-    return ivec_shift_right_signed(ivec_set(offset), 4);
+    enum { Z = FP4_OFFSET };
+    static const uint8_t values[16] = {Z, Z + 1, Z + 2, Z + 3, Z + 4, Z + 6, Z + 8, Z + 12,
+                                       Z, Z - 1, Z - 2, Z - 3, Z - 4, Z - 6, Z - 8, Z - 12};
+#ifdef __AVX512VBMI__
+    if (type == DTYPE_FP4) /* the table repeats, so the high nibbles need no mask */
+        return _mm512_permutexvar_epi8(bytes, ivec_repeat(values));
+#endif
+    ivec nibbles = ivec_and(bytes, ivec_set_bytes(0x0F));
+    return type == DTYPE_FP4 ? ivec_pick_bytes(ivec_repeat(values), nibbles) : nibbles;
 }
 
 #ifdef __AVX512VNNI__
@@ -24,9 +31,14 @@ INLINE q8_line q8_load(const uint8_t *line)
     return _mm512_load_si512(line);
 }
 
-INLINE ivec q8_start(int32_t offset)
+INLINE ivec q8_start(int32_t start)
 {
-    return ivec_set(offset);
+    return ivec_set(start);
+}
+
+INLINE ivec q8_zero_points(ivec codes)
+{
+    return codes;
 }
 
 /* Assembly, because GCC 12 copies the sum to another register around the intrinsic. */
@@ -38,40 +50,19 @@ INLINE ivec q8_dot(ivec sum, q8_line w, ivec x)
 
 typedef ivec q4_sum;
 
-INLINE q4_sum q4_start(int32_t offset)
-{
-    return q4_offset(offset);
-}
-
-INLINE q4_sum q4_dot(q4_sum sum, ivec nibbles, ivec x)
-{
-    return q8_dot(sum, nibbles, x);
-}
-
-INLINE q4_sum q4_carry(q4_sum sum)
-{
-    return sum;
-}
-
-INLINE ivec q4_total(q4_sum sum, int32_t offset)
-{
-    (void)offset;
-    return sum;
-}
-
-INLINE q4_sum q4_resume(ivec whole)
+INLINE q4_sum q4_start(ivec whole)
 {
     return whole;
 }
 
-INLINE ivec q4_whole(q4_sum sum)
+INLINE q4_sum q4_dot(q4_sum sum, ivec codes, ivec x)
 {
-    return sum;
+    return q8_dot(sum, codes, x);
 }
 
-INLINE ivec q8_zero_points(ivec codes)
+INLINE ivec q4_total(q4_sum sum)
 {
-    return codes;
+    return sum;
 }
 
 #else
@@ -82,7 +73,7 @@ INLINE ivec add_pairs(ivec sum, ivec pairs)
 }
 
 /* The stored q + 128 would saturate the 16-bit sums, so the weight's sign moves onto the
- * activation, and no offset is needed. */
+ * activation, and there is no 128 to cancel. */
 typedef signed_bytes q8_line;
 
 INLINE q8_line q8_load(const uint8_t *line)
@@ -90,10 +81,15 @@ INLINE q8_line q8_load(const uint8_t *line)
     return split_signs(vec_bits(vec_load(line)));
 }
 
-INLINE ivec q8_start(int32_t offset)
+INLINE ivec q8_start(int32_t start)
 {
-    (void)offset;
+    (void)start;
     return ivec_set(0);
+}
+
+INLINE ivec q8_zero_points(ivec codes)
+{
+    return ivec_and(ivec_add(codes, ivec_set(-128)), ivec_set(0xFFFF));
 }
 
 INLINE ivec q8_dot(ivec sum, q8_line w, ivec x)
@@ -101,46 +97,25 @@ INLINE ivec q8_dot(ivec sum, q8_line w, ivec x)
     return ivec_settled(add_pairs(sum, ivec_dot_bytes(w.size, times_signs(x, w))));
 }
 
-/* Half a group's products fit in 16 bits: 16 * 15 * 127 in each of a row's two sums. */
+/* The products fit in 16 bits: 16 * 15 * 127, or 8 * 24 * 127, in each of a row's two sums. */
 typedef struct {
     ivec whole, pairs;
 } q4_sum;
 
-INLINE q4_sum q4_start(int32_t offset)
-{
-    (void)offset;
-    return (q4_sum){ivec_set(0), ivec_set(0)};
-}
-
-INLINE q4_sum q4_dot(q4_sum sum, ivec nibbles, ivec x)
-{
-    sum.pairs = ivec_settled(ivec_add_16(sum.pairs, ivec_dot_bytes(nibbles, x)));
-    return sum;
-}
-
-INLINE q4_sum q4_carry(q4_sum sum)
-{
-    return (q4_sum){add_pairs(sum.whole, sum.pairs), ivec_set(0)};
-}
-
-INLINE ivec q4_total(q4_sum sum, int32_t offset)
-{
-    return ivec_add(sum.whole, q4_offset(offset));
-}
-
-INLINE q4_sum q4_resume(ivec whole)
+INLINE q4_sum q4_start(ivec whole)
 {
     return (q4_sum){whole, ivec_set(0)};
 }
 
-INLINE ivec q4_whole(q4_sum sum)
+INLINE q4_sum q4_dot(q4_sum sum, ivec codes, ivec x)
 {
-    return sum.whole;
+    sum.pairs = ivec_settled(ivec_add_16(sum.pairs, ivec_dot_bytes(codes, x)));
+    return sum;
 }
 
-INLINE ivec q8_zero_points(ivec codes)
+INLINE ivec q4_total(q4_sum sum)
 {
-    return ivec_and(ivec_add(codes, ivec_set(-128)), ivec_set(0xFFFF));
+    return add_pairs(sum.whole, sum.pairs);
 }
 
 #endif

@@ -3,18 +3,11 @@
 #include "kernels/activation.h"
 #include "kernels/cpu/simd/block.h"
 
-static block_kernel *kernel_of(struct weight_format format)
-{
-    static block_kernel *const kernels[N_DTYPES][2] = {
-        [DTYPE_F16] = {NULL, FOR_ISA(multiply_f16)},
-        [DTYPE_BF16] = {NULL, FOR_ISA(multiply_bf16)},
-        [DTYPE_INT8] = {FOR_ISA(multiply_int8), FOR_ISA(multiply_own_int8)},
-        [DTYPE_INT4] = {FOR_ISA(multiply_int4), FOR_ISA(multiply_own_int4)},
-        [DTYPE_FP8] = {FOR_ISA(multiply_fp8)},
-        [DTYPE_FP4] = {FOR_ISA(multiply_fp4)},
-    };
-    return kernels[format.type][weight_format_is_own(format)];
-}
+static block_kernel *const block_kernels[N_DTYPES] = {
+    [DTYPE_F16] = FOR_ISA(multiply_f16),   [DTYPE_BF16] = FOR_ISA(multiply_bf16),
+    [DTYPE_INT8] = FOR_ISA(multiply_int8), [DTYPE_INT4] = FOR_ISA(multiply_int4),
+    [DTYPE_FP8] = FOR_ISA(multiply_fp8),   [DTYPE_FP4] = FOR_ISA(multiply_fp4),
+};
 
 static void apply_factors(struct block *b, int32_t n_tokens)
 {
@@ -77,7 +70,7 @@ void FOR_ISA(panel)(const struct panel *p)
     /* The next panel's tiles follow these in memory. Several blocks each fetch one run of them. */
     int32_t lines_a_block = n_blocks > 1 ? (int32_t)ceil_div(group_lines, n_blocks) : 0;
 
-    block_kernel *multiply = kernel_of(p->format);
+    block_kernel *multiply = block_kernels[p->format.type];
     struct block b;
     b.panel = p;
     for (int32_t i = 0; i < n_blocks; i++) {

@@ -1,5 +1,4 @@
-/* The scales and zero points of a tile's 16 rows, as vectors. Their type is not a constant: a
- * branch on it is always predicted, and costs less than a kernel for each. */
+/* The scales and zero points of a tile's 16 rows, as vectors. */
 #ifndef TRELLIS_KERNELS_CPU_SIMD_SCALES_H
 #define TRELLIS_KERNELS_CPU_SIMD_SCALES_H
 
@@ -18,25 +17,40 @@ INLINE vec e8m0_scales(const uint8_t *codes)
     return vec_from_bits(ivec_max(ivec_shift_left(ivec_load_uint8(codes), 23), ivec_set(0x400000)));
 }
 
-/* scales[v] = those of one scale group of the patch's tile v. */
-INLINE void load_scales(vec scales[2], const struct panel *panel, int64_t group, struct patch p)
+/* A word of copies of the number at `bytes`. */
+INLINE int32_t repeated_word(const uint8_t *bytes, enum dtype type)
 {
-    enum dtype type = panel->format.scale_type;
-    const uint8_t *first = panel->scales[p.first_tile] + group * panel->layout.scale_stride;
-    const uint8_t *last =
-        panel->scales[p.first_tile + p.n_tiles - 1] + group * panel->layout.scale_stride;
-    if (panel->format.rows_share_scales)
-        scales[0] = vec_set(number_load(type, first)), scales[1] = vec_set(number_load(type, last));
-    else if (type == DTYPE_E8M0)
-        scales[0] = e8m0_scales(first), scales[1] = e8m0_scales(last);
-    else if (type == DTYPE_FP8)
-        scales[0] = fp8_scales(first), scales[1] = fp8_scales(last);
+    uint16_t half;
+    if (dtype_bytes(type) != sizeof half)
+        return type == DTYPE_F32 ? load_word(bytes) : (int32_t)(*bytes * 0x01010101U);
+    memcpy(&half, bytes, sizeof half);
+    return (int32_t)(half * 0x00010001U);
+}
+
+/* scales[v] = those of one scale group of the patch's tile v. The format need not be a constant: a
+ * branch on it is always predicted, and costs less than a kernel for each. */
+INLINE void load_scales(vec scales[2], const struct panel *panel, struct weight_format format,
+                        int64_t group, struct patch p)
+{
+    enum dtype type = format.scale_type;
+    int64_t at = group * panel->layout.scale_stride;
+    const uint8_t *first = panel->scales[p.first_tile] + at;
+    const uint8_t *last = panel->scales[p.first_tile + p.n_tiles - 1] + at;
+    ivec shared[2];
+    if (format.rows_share_scales) {
+        shared[0] = ivec_set(repeated_word(first, type)), first = (const uint8_t *)&shared[0];
+        shared[1] = ivec_set(repeated_word(last, type)), last = (const uint8_t *)&shared[1];
+    }
+    if (type == DTYPE_F16)
+        scales[0] = vec_load_f16(first), scales[1] = vec_load_f16(last);
     else if (type == DTYPE_BF16)
         scales[0] = vec_load_bf16(first), scales[1] = vec_load_bf16(last);
-    else if (type == DTYPE_F16)
-        scales[0] = vec_load_f16(first), scales[1] = vec_load_f16(last);
-    else
+    else if (type == DTYPE_F32)
         scales[0] = vec_load(first), scales[1] = vec_load(last);
+    else if (type == DTYPE_FP8 && format.type == DTYPE_FP4)
+        scales[0] = fp8_scales(first), scales[1] = fp8_scales(last);
+    else
+        scales[0] = e8m0_scales(first), scales[1] = e8m0_scales(last);
 }
 
 INLINE ivec load_zero_points(const struct panel *panel, enum dtype type, int32_t tile,

@@ -35,7 +35,6 @@ INLINE ivec ivec_add(ivec a, ivec b) { return BOTH(ivec, _mm256_add_epi32, a, b)
 INLINE ivec ivec_max(ivec a, ivec b) { return BOTH(ivec, _mm256_max_epi32, a, b); }
 INLINE ivec ivec_and(ivec a, ivec b) { return BOTH(ivec, _mm256_and_si256, a, b); }
 INLINE ivec ivec_or(ivec a, ivec b) { return BOTH(ivec, _mm256_or_si256, a, b); }
-INLINE ivec ivec_shift_right_by(ivec v, ivec n) { return BOTH(ivec, _mm256_srlv_epi32, v, n); }
 INLINE ivec ivec_xor(ivec a, ivec b) { return BOTH(ivec, _mm256_xor_si256, a, b); }
 /* clang-format on */
 

@@ -41,7 +41,6 @@ INLINE ivec ivec_xor(ivec a, ivec b) { return _mm512_xor_si512(a, b); }
 INLINE ivec ivec_shift_left(ivec v, int n) { return _mm512_slli_epi32(v, (unsigned)n); }
 INLINE ivec ivec_shift_right(ivec v, int n) { return _mm512_srli_epi32(v, (unsigned)n); }
 INLINE ivec ivec_shift_right_signed(ivec v, int n) { return _mm512_srai_epi32(v, (unsigned)n); }
-INLINE ivec ivec_shift_right_by(ivec v, ivec n) { return _mm512_srlv_epi32(v, n); }
 INLINE int32_t ivec_fold_max(ivec v) { return _mm512_reduce_max_epi32(v); }
 INLINE void ivec_store_int8(void *p, ivec v) { _mm_storeu_si128(p, _mm512_cvtsepi32_epi8(v)); }
 /* clang-format on */
