@@ -47,6 +47,8 @@ static void draw_scales(struct tile_run run, int32_t row, float size)
     for (int32_t i = 0; i < n; i++) {
         uint64_t seed = random_bits(random_bits(SEED_SCALES, row), i);
         float scale = size * (float)(0.4 + 1.2 * random_unit(seed, 0));
+        if (f.scale_type == DTYPE_FP8 && (row + i) % 7 == 2)
+            scale = (float)(i % 8) * 0x1p-9F; /* subnormal */
         number_store(&scales[i], f.scale_type, (row + i) % 3 ? scale : -scale);
         zeros[i] = (uint8_t)(random_bits(seed, 1) % (1U << weight_code(f.type)->bits));
     }
