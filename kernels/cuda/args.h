@@ -107,8 +107,9 @@ struct gather_args {
 struct reorder_args {
     struct dev_ptr data, scales;
     int64_t n_fragments;
-    uint32_t zero_word;      /* a word of weights of 0 */
-    int32_t group_fragments; /* that share a tile's 16 scales, or 0 for no scales */
+    enum dtype type;
+    uint32_t flip;           /* what makes a word of integers signed, or 0 */
+    int32_t group_fragments; /* that share a tile's 16 scales, or 0 to leave the scales alone */
 };
 
 enum {
@@ -124,10 +125,29 @@ enum {
     COUNTER_FIRST_BLOCK = 96,
 };
 
+/* How a scale of any type becomes f32. From the top of a word, an arithmetic shift and a mask leave
+ * its sign in f32's place, and its exponent at the bottom of f32's. The unit then mends the bias,
+ * of subnormal numbers too. */
+struct scale_code {
+    int32_t bits, shift;
+    uint32_t mask;
+    float unit;
+    float least; /* for e8m0, whose exponent of 0 is no zero */
+};
+
+/* For weights that run as stored. Sizes are in bytes. */
+struct scale_args {
+    struct scale_layout layout;
+    struct scale_code code;
+    int32_t group_shift, row_stride;
+    int32_t scale_window, zero_window, room; /* of a tile in shared memory; the last holds both */
+};
+
 struct linear_args {
     struct rows rows; /* of the input */
     struct linear op;
     int32_t n_slabs, n_chunks;
+    struct scale_args scales;
 
     /* For OP_EXPERTS, from its routing. There are `tokens` only if it reads them. */
     int32_t n_experts;

@@ -25,6 +25,7 @@ template <dtype TYPE> struct format;
         static constexpr int32_t BITS = N_BITS;                                                    \
     };
 EACH_CUDA_FORMAT(DEFINE_FORMAT, )
+DEFINE_FORMAT(fp8, DTYPE_FP8, DTYPE_BF16, 8, )
 
 /* Whether a format's linears multiply integers. */
 template <dtype TYPE> constexpr bool IS_INTEGER = format<TYPE>::INPUT == DTYPE_INT8;
@@ -245,6 +246,15 @@ DEVICE void mma_int8(uint32_t (&sums)[4], uint4 a, uint32_t b0, uint32_t b1)
     asm volatile("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 " MMA_OPERANDS
                  : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
                  : MMA_FACTORS);
+}
+
+/* The same over 16 values instead of 32. */
+DEVICE void mma_int8_half(uint32_t (&sums)[4], uint2 a, uint32_t b)
+{
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32 "
+                 "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+                 : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+                 : "r"(a.x), "r"(a.y), "r"(b));
 }
 
 template <dtype TYPE> DEVICE uint32_t narrow_pair(float low, float high)

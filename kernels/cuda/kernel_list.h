@@ -16,6 +16,7 @@
 #define OF_FORMAT(format, type, input, bits, threads, blocks, X, name) X(name##_##format)
 #define IN_ALL_FORMATS(X, name) EACH_CUDA_FORMAT(OF_FORMAT, X, name)
 #define OF_BLOCK(X, name, ...) IN_ALL_FORMATS(X, linear_##name)
+#define AS_STORED(X, name) EACH_STORED_FORMAT(OF_FORMAT, X, linear_##name)
 
 #define EACH_KERNEL(X) \
     X(embed_rows) X(select_rows) X(gather_pack) X(gather_unpack) X(reorder_tiles) \
@@ -23,7 +24,7 @@
     X(route_choose) X(route_deal) X(mix_rows) X(reorder_columns) X(cap_columns) \
     X(sample_offer) X(sample_weigh) X(sample_choose_rows) X(gather_push) \
     IN_INPUT_TYPES(X, linear_prepare) IN_ALL_FORMATS(X, linear_few) \
-    EACH_LINEAR_BLOCK(OF_BLOCK, X) \
+    EACH_LINEAR_BLOCK(OF_BLOCK, X) AS_STORED(X, few) EACH_STORED_BLOCK(AS_STORED, X) \
     X(append_kv) OF_DENSE_CACHES(X, attend_decode) OF_DENSE_CACHES(X, attend_prefill) \
     IN_CACHE_TYPES(X, attend_prefill_192) \
     X(attend_merge_few) X(attend_merge_many) IN_16_BITS(X, attend_full) \
@@ -39,6 +40,7 @@ enum { EACH_KERNEL(AS_NUMBER) EACH_HOPPER_KERNEL(AS_NUMBER) N_KERNELS };
 enum { FIRST_HOPPER_KERNEL = KERNEL_linear_wgmma16_bf16 };
 #define AS_FORMAT_INDEX(name, ...) FORMAT_##name,
 enum { EACH_CUDA_FORMAT(AS_FORMAT_INDEX, ) N_CUDA_FORMATS };
+enum { EACH_STORED_FORMAT(AS_FORMAT_INDEX, ) N_STORED_FORMATS };
 /* clang-format on */
 
 static inline struct rows rows_of(const struct op *op, const struct launch_space *space)
@@ -55,7 +57,15 @@ int32_t launch_linear(struct launch out[MAX_OP_LAUNCHES], const struct op *op,
                       const struct step *bound, const struct launch_space *space);
 
 /* Shared memory for a slab of some tiles and some tokens, with their scales. */
-int32_t slab_shared_bytes(enum dtype type, int32_t n_tiles, int32_t n_tokens);
+int32_t slab_shared_bytes(struct weight_format format, int32_t n_tiles, int32_t n_tokens);
+
+/* launch_stored.c. A plain kernel's stand-in is itself if weights that run as stored have it, and
+ * otherwise the largest of their blocks that is no larger. */
+enum linear_kernel stored_stand_in(enum linear_kernel kernel);
+int32_t kernel_of_stored(enum linear_kernel kernel, enum dtype type);
+
+/* With windows for linear_few's chunks, or else for linear_many's slabs. */
+struct scale_args scale_args_of(struct weight_format format, int32_t n_columns, bool by_chunks);
 
 /* launch_hopper.c: the product of a wgmma variant, over at most n_runs runs of its tile's tokens.
  */

@@ -10,13 +10,11 @@ const char *kernel_name(int32_t kernel)
     return kernel < N_KERNELS ? names[kernel] : NULL;
 }
 
-/* A format's place in EACH_CUDA_FORMAT, counted from 1; or 0. */
-#define AS_PLACE(name, type, ...) [type] = 1 + FORMAT_##name,
-static const int32_t format_places[N_DTYPES] = {EACH_CUDA_FORMAT(AS_PLACE, )};
-
 int32_t cuda_format_index(enum dtype type)
 {
-    return format_places[type] - 1;
+#define AS_PLACE(name, type, ...) [type] = FORMAT_##name,
+    static const int32_t places[N_DTYPES] = {EACH_CUDA_FORMAT(AS_PLACE, )};
+    return places[type];
 }
 
 struct step_class step_class_of(const struct step *step)
@@ -27,10 +25,11 @@ struct step_class step_class_of(const struct step *step)
     return steps;
 }
 
-static bool check_embedding(enum dtype type, struct error *err)
+static bool check_embedding(struct weight_format f, struct error *err)
 {
-    return type == DTYPE_BF16 || type == DTYPE_F16 || type == DTYPE_INT8 ||
-           error_input(err, "CUDA has no kernel for an embedding of %s", dtype_name(type));
+    return (weight_format_is_own(f) && f.type != DTYPE_INT4) ||
+           error_input(err, "CUDA has no kernel for an embedding of %s",
+                       weight_format_name(f).text);
 }
 
 /* Routing's scratch holds the keys, and then the masks. */
@@ -58,7 +57,7 @@ bool launch_needs_of(struct launch_needs *needs, const struct program *program, 
                 route_scratch_bytes(&op->route, op_count_rows(op, &program->largest));
         bool multiplies = op->kind == OP_LINEAR || op->kind == OP_EXPERTS;
         if ((multiplies && !linear_needs(&one, op, &program->largest, err)) ||
-            (op->kind == OP_EMBED && !check_embedding(op->embed.w.format.type, err)) ||
+            (op->kind == OP_EMBED && !check_embedding(op->embed.w.format, err)) ||
             (op->kind == OP_ATTEND && !attend_needs(&one, op, &program->largest, err)))
             return false;
         needs->scratch_bytes = max_i64(needs->scratch_bytes, one.scratch_bytes);
@@ -223,13 +222,16 @@ struct launch launch_reorder(const struct weight *w, struct range tiles)
     int64_t n_fragments =
         range_size(tiles) * tile_data_bytes(w->format, w->n_columns) / FRAGMENT_BYTES;
     const struct weight_code *f = weight_code(w->format.type);
+    bool is_own = weight_format_is_own(w->format);
     uint32_t zero_word = (uint32_t)f->zero_point * (UINT32_MAX / ((1U << f->bits) - 1));
-    int32_t group_fragments = TILE_ROWS * w->format.group_columns * f->bits / 8 / FRAGMENT_BYTES;
+    int32_t group_fragments =
+        is_own ? TILE_ROWS * w->format.group_columns * f->bits / 8 / FRAGMENT_BYTES : 0;
     return (struct launch){
         .kernel = KERNEL_reorder_tiles,
         .grid = {(uint32_t)ceil_div(n_fragments, ROW_THREADS / WARP), 1, 1},
         .n_threads = ROW_THREADS,
         .args.reorder = {weight_tile(w, tiles.begin), weight_tile_scales(w, tiles.begin),
-                         n_fragments, zero_word, group_fragments},
+                         n_fragments, w->format.type, is_own || f->bits == 8 ? zero_word : 0,
+                         group_fragments},
     };
 }

@@ -56,8 +56,10 @@ struct step_class step_class_of(const struct step *step);
 int32_t launch_op(struct launch out[MAX_OP_LAUNCHES], const struct op *op,
                   const struct step_class *steps, const struct launch_space *space);
 
-/* Whether a variant's blocks have room on the chip. If not, it is run in a smaller form. */
-bool linear_variant_fits(struct linear_variant variant, enum dtype type, const struct chip *chip);
+/* Whether a format has a variant, and its blocks have room on the chip. If not, it is run in a
+ * smaller form. */
+bool linear_variant_fits(struct linear_variant variant, struct weight_format format,
+                         const struct chip *chip);
 
 /* A gather passes through a box, in which the members' parts lie end to end. This gives the offset
  * of one, or for n_members the box's size. */
@@ -84,7 +86,7 @@ struct launch launch_unpack(const struct op *op, const struct step *bound,
  * which tensor cores take them. Each tile must pass through this exactly once. */
 struct launch launch_reorder(const struct weight *w, struct range tiles);
 
-/* The row of a weight format in formats.h, or -1 if it has no kernels. */
+/* The row of one of our own formats in formats.h. */
 int32_t cuda_format_index(enum dtype type);
 
 #endif

@@ -14,7 +14,8 @@ static int32_t stage_bytes(enum dtype type, int32_t n_panels, int32_t n_tokens)
 {
     int32_t n_slabs = HOPPER_STAGE_GROUPS(n_tokens, dtype_takes_int8(type)) *
                       dtype_bytes(weight_code(type)->input_type);
-    return (int32_t)round_up((int64_t)n_slabs * slab_shared_bytes(type, 2 * n_panels, n_tokens),
+    return (int32_t)round_up((int64_t)n_slabs *
+                                 slab_shared_bytes(weight_format_of(type), 2 * n_panels, n_tokens),
                              SWIZZLE_BYTES);
 }
 

@@ -42,45 +42,60 @@ static int32_t slab_weight_bytes(enum dtype type)
            dtype_bytes(input_of(type));
 }
 
-int32_t slab_shared_bytes(enum dtype type, int32_t n_tiles, int32_t n_tokens)
+/* The tokens' part of a slab, with their scales. */
+static int32_t slab_input_bytes(enum dtype type, int32_t n_tokens)
 {
-    int32_t tile =
-        (int32_t)tile_bytes(weight_format_of(type), GROUP_COLUMNS) / dtype_bytes(input_of(type));
-    return n_tiles * tile + n_tokens * (SLAB_ROW_BYTES + (dtype_takes_int8(type) ? 4 : 0));
+    return n_tokens * (SLAB_ROW_BYTES + (dtype_takes_int8(type) ? 4 : 0));
+}
+
+/* Shared memory for one tile's codes and scales, in a chunk or else in a slab. */
+static int32_t tile_shared_bytes(struct weight_format f, bool by_chunks)
+{
+    int32_t n_slabs = by_chunks ? slabs_in_chunk(input_of(f.type)) : 1;
+    return n_slabs * slab_weight_bytes(f.type) +
+           (weight_format_is_own(f) ? n_slabs * (int32_t)tile_scale_bytes(f, GROUP_COLUMNS)
+                                    : scale_args_of(f, GROUP_COLUMNS, by_chunks).room);
+}
+
+int32_t slab_shared_bytes(struct weight_format f, int32_t n_tiles, int32_t n_tokens)
+{
+    return n_tiles * tile_shared_bytes(f, false) + slab_input_bytes(f.type, n_tokens);
 }
 
 static int32_t kernel_of_weight(enum linear_kernel kernel, const struct weight *w)
 {
-    assert(cuda_format_index(w->format.type) >= 0);
+    if (!weight_format_is_own(w->format))
+        return kernel_of_stored(kernel, w->format.type);
     return KERNEL_linear_few_bf16 + (int32_t)kernel * N_CUDA_FORMATS +
            cuda_format_index(w->format.type);
 }
 
-static int32_t ring_bytes(struct linear_block b, enum dtype type, int32_t n_stages)
+static int32_t ring_bytes(struct linear_block b, struct weight_format f, int32_t n_stages)
 {
-    return b.n_teams * n_stages * b.n_slabs *
-           slab_shared_bytes(type, 2 * b.n_panels, block_tokens(b));
+    int32_t n_slabs = weight_format_is_own(f) ? b.n_slabs : 1;
+    return b.n_teams * n_stages * n_slabs * slab_shared_bytes(f, 2 * b.n_panels, block_tokens(b));
 }
 
 /* Shared memory holds the rings, the sums that teams hand over, the run's note and its shrinks. */
-static int32_t note_offset(struct linear_block b, enum dtype type, int32_t n_stages)
+static int32_t note_offset(struct linear_block b, struct weight_format f, int32_t n_stages)
 {
-    return ring_bytes(b, type, n_stages) + (b.n_teams > 1 ? block_warps(b) * HANDED_BYTES : 0);
+    return ring_bytes(b, f, n_stages) + (b.n_teams > 1 ? block_warps(b) * HANDED_BYTES : 0);
 }
 
-static int32_t many_shared_bytes(struct linear_block b, enum dtype type, int32_t n_stages)
+static int32_t many_shared_bytes(struct linear_block b, struct weight_format f, int32_t n_stages)
 {
-    return note_offset(b, type, n_stages) + RUN_NOTE_BYTES + block_tokens(b) * 4;
+    return note_offset(b, f, n_stages) + RUN_NOTE_BYTES + block_tokens(b) * 4;
 }
 
-bool linear_variant_fits(struct linear_variant v, enum dtype type, const struct chip *chip)
+bool linear_variant_fits(struct linear_variant v, struct weight_format f, const struct chip *chip)
 {
     if (is_wgmma_kernel(v.kernel))
-        return v.size <= HOPPER_PANELS && wgmma_kernel_tokens(v.kernel, type) > 0;
+        return v.size <= HOPPER_PANELS && wgmma_kernel_tokens(v.kernel, tuned_type(f)) > 0;
     if (v.kernel == LINEAR_few)
-        return v.size * slabs_in_chunk(input_of(type)) * slab_weight_bytes(type) <=
+        return v.size * slabs_in_chunk(input_of(f.type)) * slab_weight_bytes(f.type) <=
                FEW_WEIGHT_BYTES;
-    return many_shared_bytes(linear_kernel_block(v.kernel), type, v.size) <= chip->shared_bytes;
+    return (weight_format_is_own(f) || stored_stand_in(v.kernel) == v.kernel) &&
+           many_shared_bytes(linear_kernel_block(v.kernel), f, v.size) <= chip->shared_bytes;
 }
 
 /* Experts count as one matrix of all that are likely to be used, with twice their mean of tokens,
@@ -89,20 +104,23 @@ bool linear_variant_fits(struct linear_variant v, enum dtype type, const struct 
 static struct linear_variant choose_variant(const struct product *p, const struct chip *chip)
 {
     const struct weight *w = &p->linear->w;
+    enum dtype type = tuned_type(w->format);
+    bool is_own = weight_format_is_own(w->format);
     int32_t n_rows = max_i32(p->n_tokens * p->n_chosen, 1), n_used = min_i32(p->n_experts, n_rows);
     int32_t n_tokens = (int32_t)min_i64(p->n_tokens, 2 * ceil_div(n_rows, n_used));
     int64_t n_used_rows = (int64_t)n_used * w->n_tiles * TILE_ROWS;
-    struct linear_variant v =
-        tuning_linear(chip, w->format.type, n_used_rows, w->n_columns, n_tokens);
+    struct linear_variant v = tuning_linear(chip, type, n_used_rows, w->n_columns, n_tokens);
     if (v.kernel == LINEAR_few && p->n_tokens > FEW_TOKENS)
-        v = chip->features & FEATURE_WGMMA
-                ? tuning_estimate_wgmma(chip, w->format.type, n_used_rows, n_tokens)
-                : (struct linear_variant){LINEAR_128x32, 6};
-    while (!linear_variant_fits(v, w->format.type, chip)) {
+        v = chip->features & FEATURE_WGMMA && is_own
+                ? tuning_estimate_wgmma(chip, type, n_used_rows, n_tokens)
+                : (struct linear_variant){is_own ? LINEAR_128x32 : LINEAR_128x16, 6};
+    while (!linear_variant_fits(v, w->format, chip)) {
         if (is_wgmma_kernel(v.kernel))
             v = (struct linear_variant){LINEAR_wgmma128, min_i32(v.size, HOPPER_PANELS)};
         else if (v.kernel == LINEAR_few)
             v.size /= 2;
+        else if (!is_own && stored_stand_in(v.kernel) != v.kernel)
+            v.kernel = stored_stand_in(v.kernel);
         else if (v.size > 2)
             v.size = min_i32(v.size - 1, 4);
         else
@@ -145,6 +163,8 @@ static int64_t make_args(struct linear_args *a, const struct product *p, bool ha
                               .token_stride = n_rows,
                               .counters = space->counters,
                               .partial_stride = n_rows};
+    if (!weight_format_is_own(w->format))
+        a->scales = scale_args_of(w->format, w->n_columns, has_partials);
     if (p->op->kind == OP_EXPERTS) {
         a->n_experts = p->n_experts;
         a->starts = p->op->experts.routing.starts;
@@ -177,8 +197,9 @@ bool linear_needs(struct launch_needs *needs, const struct op *op, const struct 
 {
     struct product whole = product_of(op, largest), few = whole;
     const struct linear *l = whole.linear;
-    if (cuda_format_index(l->w.format.type) < 0)
-        return error_input(err, "CUDA has no kernels for %s weights", dtype_name(l->w.format.type));
+    if (weight_format_fault(l->w.format))
+        return error_input(err, "CUDA has no kernels for %s weights: %s",
+                           weight_format_name(l->w.format).text, weight_format_fault(l->w.format));
     if (!is_aligned(l->in) || !is_aligned(l->out))
         return error_runtime(err, "a linear's rows must be aligned to %d bytes", PIECE_BYTES);
     few.n_tokens = min_i32(whole.n_tokens, FEW_TOKENS);
@@ -213,7 +234,8 @@ static struct launch launch_few(const struct product *p, int32_t n_warps,
     launch.grid[1] = (uint32_t)n_halves;
     launch.grid[2] = (uint32_t)count_runs(p, FEW_TOKENS);
     launch.n_threads = (uint32_t)(n_warps * WARP);
-    a->note_at = n_slabs * slab_shared_bytes(w->format.type, n_warps, a->token_room);
+    a->note_at = n_warps * tile_shared_bytes(w->format, true) +
+                 n_slabs * slab_input_bytes(w->format.type, a->token_room);
     launch.shared_bytes = (uint32_t)(a->note_at + RUN_NOTE_BYTES);
     return launch;
 }
@@ -241,12 +263,12 @@ static struct launch launch_many(const struct product *p, struct linear_variant 
     const struct weight *w = &p->linear->w;
     struct linear_block b = linear_kernel_block(v.kernel);
     a.n_stages = v.size;
-    a.note_at = note_offset(b, w->format.type, v.size);
+    a.note_at = note_offset(b, w->format, v.size);
     return (struct launch){kernel_of_weight(v.kernel, w),
                            {(uint32_t)count_runs(p, block_tokens(b)),
                             (uint32_t)ceil_div((w->n_tiles + 1) / 2, b.n_panels), 1},
                            (uint32_t)(block_warps(b) * WARP),
-                           (uint32_t)many_shared_bytes(b, w->format.type, v.size),
+                           (uint32_t)many_shared_bytes(b, w->format, v.size),
                            {.linear = a}};
 }
 

@@ -1,5 +1,5 @@
-/* The blocks that linear_many.cuh is compiled for. Each is a kernel for every type of weight, and
- * all give the same bits.
+/* The blocks that linear_many.cuh is compiled for. Each is a kernel for each of our own formats,
+ * and all give the same bits.
  *
  * A warp multiplies a panel of 32 rows by n_runs runs of 8 tokens. A team of n_panels x n_sides
  * warps covers the block's rows and tokens, and each of n_teams takes chunks of columns of its
@@ -26,6 +26,12 @@
     X(context, 128x64b, 4, 2, 4, 1, 2)                                                             \
     X(context, 128x128, 4, 2, 8, 1, 1)                                                             \
     X(context, 128x128b, 4, 2, 8, 1, 2)
+
+/* X(context, name) for those that weights also have if they run as stored, by rising tokens. Each
+ * costs three large kernels to compile. Their stages then hold one slab, and none has more sides
+ * than it needs, because each side widens the same codes. */
+#define EACH_STORED_BLOCK(X, context)                                                              \
+    X(context, 32x16) X(context, 128x16) X(context, 64x32) X(context, 128x128)
 
 struct linear_block {
     int32_t n_panels, n_sides, n_runs, n_teams, n_slabs;

@@ -14,7 +14,7 @@
 
 #include "kernels/cuda/linear_prepare.cuh"
 #include "kernels/cuda/linear_run.cuh"
-#include "kernels/cuda/linear_slab.cuh"
+#include "kernels/cuda/linear_stored.cuh"
 
 /* A block's share of the work, and of shared memory: [warp][slab] of weights, [slab][token] of the
  * input, and then the scales of each. */
@@ -26,7 +26,7 @@ struct few_block {
     slab at;
 };
 
-template <dtype TYPE> DEVICE few_block describe_block(const linear_args &a)
+template <dtype TYPE, bool AS_STORED> DEVICE few_block describe_block(const linear_args &a)
 {
     const int32_t room = slabs_in_chunk(format<TYPE>::INPUT), n_warps = blockDim.x / WARP;
     few_block b;
@@ -42,11 +42,13 @@ template <dtype TYPE> DEVICE few_block describe_block(const linear_args &a)
     b.at.w = warp_index() * room * SLAB_BYTES<TYPE>;
     b.at.x = n_warps * room * SLAB_BYTES<TYPE>;
     b.at.x_scales = b.at.x + room * a.token_room * SLAB_ROW_BYTES;
-    b.at.w_scales = b.at.x_scales + room * a.token_room * 4 + warp_index() * room * SCALE_BYTES;
+    b.at.w_scales = b.at.x_scales + (IS_INTEGER<TYPE> ? room * a.token_room * 4 : 0) +
+                    warp_index() * (AS_STORED ? a.scales.room : room * SCALE_BYTES);
     return b;
 }
 
-template <dtype TYPE> DEVICE void request_weights(const linear_args &a, const few_block &b)
+template <dtype TYPE, bool AS_STORED>
+DEVICE void request_weights(const linear_args &a, const few_block &b)
 {
     int64_t first = int64_t{b.run.first_tile + b.tile} * a.n_slabs + b.first_slab;
     int32_t offset = lane_index() * PIECE_BYTES;
@@ -54,7 +56,10 @@ template <dtype TYPE> DEVICE void request_weights(const linear_args &a, const fe
 #pragma unroll 8
     for (int32_t i = 0; i < SLAB_BYTES<TYPE> / FRAGMENT_BYTES * b.n_slabs; i++)
         copy_piece(b.at.w + i * FRAGMENT_BYTES + offset, data + i * FRAGMENT_BYTES);
-    if (IS_INTEGER<TYPE> && offset < b.n_slabs * SCALE_BYTES)
+    if constexpr (AS_STORED)
+        request_windows<WARP, true>(a, b.at.w_scales, tile_scales(a, b.run.first_tile + b.tile),
+                                    b.chunk * CHUNK_COLUMNS, lane_index());
+    else if (IS_INTEGER<TYPE> && offset < b.n_slabs * SCALE_BYTES)
         copy_piece(b.at.w_scales + offset,
                    global<uint8_t>(a.op.w.scales) + first * SCALE_BYTES + offset);
 }
@@ -122,19 +127,24 @@ DEVICE float *partial_at(const linear_args &a, int32_t chunk, int32_t token, int
            (int64_t{chunk} * a.partial_stride + token) * a.op.w.n_tiles * TILE_ROWS + row;
 }
 
-template <dtype TYPE> DEVICE void multiply_chunk(const linear_args &a, const few_block &b)
+template <dtype TYPE, bool AS_STORED>
+DEVICE void multiply_chunk(const linear_args &a, const few_block &b)
 {
+    scale_place stored = place_in_windows(a, b.at.w_scales, b.chunk * CHUNK_COLUMNS);
     for (int32_t first = 0; first < b.run.n_rows; first += MMA_TOKENS) {
         float sums[1][1][4] = {};
-#pragma unroll 4
-        for (int32_t s = 0; s < b.n_slabs; s++) {
-            int32_t entry = s * a.token_room + first;
-            multiply_slab<TYPE>(sums,
-                                {b.at.w + s * SLAB_BYTES<TYPE>, b.at.w_scales + s * SCALE_BYTES,
-                                 b.at.x + entry * SLAB_ROW_BYTES,
-                                 b.at.x_scales + few_scale_offset(s, first)},
-                                MMA_TOKENS);
-        }
+        with_slab_loop<TYPE, AS_STORED>(a, [&](auto loop) {
+#pragma unroll(AS_STORED ? 2 : 4)
+            for (int32_t s = 0; s < b.n_slabs; s++) {
+                int32_t entry = s * a.token_room + first;
+                stored.column = s * SLAB_COLUMNS<TYPE>;
+                loop.multiply(sums, a,
+                              {b.at.w + s * SLAB_BYTES<TYPE>, b.at.w_scales + s * SCALE_BYTES,
+                               b.at.x + entry * SLAB_ROW_BYTES,
+                               b.at.x_scales + few_scale_offset(s, first), stored},
+                              MMA_TOKENS);
+            }
+        });
         UNROLL
         for (int32_t i = 0; i < 4; i++) {
             int32_t token = first + lane_index() % 4 * 2 + i % 2;
@@ -213,7 +223,7 @@ DEVICE void add_chunks(float4 (&sums)[2][FINISHED_TOKENS], const linear_args &a,
     }
 }
 
-DEVICE void finish_rows(const linear_args &a, const few_block &b)
+template <bool AS_STORED> DEVICE void finish_rows(const linear_args &a, const few_block &b)
 {
     int32_t row = b.tile % b.n_output_tiles * TILE_ROWS + lane_index() % 4 * 4;
     float4 sums[2][FINISHED_TOKENS] = {};
@@ -230,12 +240,29 @@ DEVICE void finish_rows(const linear_args &a, const few_block &b)
         if (exists && a.op.then == THEN_ADD)
             sums[1][i] = *out_at(i);
     }
+    const float *bias = global<float>(a.op.w.bias) + b.run.first_tile * TILE_ROWS;
+    int32_t tile = b.run.first_tile + row / TILE_ROWS;
+    float factors[2] = {1, 1};
+    if (AS_STORED && a.op.w.format.factor) {
+        factors[0] = tile_factor(a, tile);
+        factors[1] = tile_factor(a, tile + (gridDim.y - 1) * b.n_output_tiles);
+    }
     add_chunks(sums, a, b, row);
+    UNROLL
+    for (int32_t half = 0; AS_STORED && half < 2 && half < gridDim.y && a.op.w.format.factor;
+         half++) {
+        auto whole = [&](float sum) { return apply_factor(a, sum, factors[half]); };
+        UNROLL
+        for (int32_t i = 0; i < FINISHED_TOKENS && i * MMA_TOKENS < b.run.n_rows; i++) {
+            float4 &s = sums[half][i];
+            s = {whole(s.x), whole(s.y), whole(s.z), whole(s.w)};
+        }
+    }
     UNROLL
     for (int32_t i = 0; i < FINISHED_TOKENS; i++) {
         auto whole = [&](float sum, int32_t r) {
-            return a.op.w.bias.addr ? sum * shrinks[i] + global<float>(a.op.w.bias)[r]
-                                    : sum * shrinks[i];
+            sum *= shrinks[i];
+            return a.op.w.bias.addr ? sum + bias[r] : sum;
         };
         auto finished = [&](float sum, float other, int32_t r) {
             if (a.op.then == THEN_ADD)
@@ -262,10 +289,10 @@ DEVICE void count_finished(int32_t *counters, int32_t n_expected)
     atomicExch(&counters[COUNTER_FINISHED], 0);
 }
 
-template <dtype TYPE> DEVICE void linear_few(const linear_args &a)
+template <dtype TYPE, bool AS_STORED> DEVICE void linear_few(const linear_args &a)
 {
     int32_t n_rows = count_rows(a.rows), *counters = global<int32_t>(a.counters);
-    few_block b = describe_block<TYPE>(a);
+    few_block b = describe_block<TYPE, AS_STORED>(a);
     if (is_routed(a)) {
         await_earlier_kernels();
         b.run = routed_run<FEW_TOKENS>(a, blockIdx.z);
@@ -273,7 +300,7 @@ template <dtype TYPE> DEVICE void linear_few(const linear_args &a)
             return;
     }
     if (b.has_tile)
-        request_weights<TYPE>(a, b);
+        request_weights<TYPE, AS_STORED>(a, b);
     if (!is_routed(a))
         await_earlier_kernels();
     if (n_rows == 0) {
@@ -292,24 +319,26 @@ template <dtype TYPE> DEVICE void linear_few(const linear_args &a)
         store_shrinks(a, b);
     wait_for_copies<0>();
     __syncthreads();
-    if (b.has_tile)
-        multiply_chunk<TYPE>(a, b);
+    b.run.n_rows = warp_uniform<AS_STORED>(b.run.n_rows);
+    if (warp_uniform<AS_STORED>(b.has_tile))
+        multiply_chunk<TYPE, AS_STORED>(a, b);
 
     int32_t *arrivals = &counters[COUNTER_FIRST_BLOCK + blockIdx.z * a.n_row_blocks + b.row_block];
     if (!arrives_last(arrivals, a.n_chunks * gridDim.y))
         return;
     if (b.has_tile)
-        finish_rows(a, b);
+        finish_rows<AS_STORED>(a, b);
     if (threadIdx.x == 0 && !a.op.follows_gather)
         count_finished(counters, a.n_row_blocks * b.run.n_runs);
 }
 
-#define DEFINE_LINEAR_FEW(name, TYPE, INPUT, BITS, MAX_THREADS, MIN_BLOCKS, ...)                   \
+#define DEFINE_LINEAR_FEW(name, TYPE, INPUT, BITS, MAX_THREADS, MIN_BLOCKS, AS_STORED)             \
     KERNEL(MAX_THREADS, MIN_BLOCKS) linear_few_##name(const linear_args a)                         \
     {                                                                                              \
-        linear_few<TYPE>(a);                                                                       \
+        linear_few<TYPE, AS_STORED>(a);                                                            \
     }
 
-EACH_CUDA_FORMAT(DEFINE_LINEAR_FEW, )
+EACH_CUDA_FORMAT(DEFINE_LINEAR_FEW, false)
+EACH_STORED_FORMAT(DEFINE_LINEAR_FEW, true)
 
 #endif

@@ -27,11 +27,11 @@ DEVICE void note_shrinks(const linear_args &a, const row_run &run, int32_t n_tok
     }
 }
 
-/* shrinks_at is where first_token's factor is. Every load comes before the first store, or each
- * would wait for the one before it. */
-template <int N_RUNS>
-DEVICE void finish_panel(const linear_args &a, float (&totals)[2][N_RUNS][4], int32_t panel,
-                         int32_t first_token, int32_t n_rows, int32_t shrinks_at)
+/* first_tile is the expert's, and shrinks_at is where first_token's factor is. Every load comes
+ * before the first store, or each would wait for the one before it. */
+template <bool AS_STORED = false, int N_RUNS>
+DEVICE void finish_panel(const linear_args &a, float (&totals)[2][N_RUNS][4], int32_t first_tile,
+                         int32_t panel, int32_t first_token, int32_t n_rows, int32_t shrinks_at)
 {
     int32_t first_row = panel * TILE_ROWS + lane_index() / 4, second = count_panels(a) * TILE_ROWS;
     bool has_second = panel + count_panels(a) < a.op.w.n_tiles;
@@ -52,13 +52,20 @@ DEVICE void finish_panel(const linear_args &a, float (&totals)[2][N_RUNS][4], in
         if (token < n_rows)
             tensor_row(a.op.out, token)[row_at(r)] = sum;
     };
+    if (AS_STORED && a.op.w.format.factor) {
+        const float factors[] = {tile_factor(a, first_tile + panel),
+                                 tile_factor(a, first_tile + panel + has_second * count_panels(a))};
+        for_both_tiles([&](float &sum, float, int32_t r, int32_t) {
+            sum = apply_factor(a, sum, factors[r / 2]);
+        });
+    }
     if (a.x_squares.addr)
         for_both_tiles([&](float &sum, float, int32_t, int32_t token) {
             sum *= shared<float>(shrinks_at + token * 4);
         });
     if (a.op.w.bias.addr)
         for_both_tiles([&](float &sum, float, int32_t r, int32_t) {
-            sum += global<float>(a.op.w.bias)[row_at(r)];
+            sum += global<float>(a.op.w.bias)[first_tile * TILE_ROWS + row_at(r)];
         });
     if (a.op.then == THEN_ADD) {
         const float gates[] = {row_gate(a.op, row_at(0)), row_gate(a.op, row_at(1)),

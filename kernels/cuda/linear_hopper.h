@@ -31,7 +31,7 @@ struct hopper_notes {
     float shrinks[HOPPER_TOKENS];
     uint64_t full[HOPPER_STAGES], empty[HOPPER_STAGES]; /* the ring's barriers */
     uint64_t noted, finished; /* the barriers of the shrinks and of the tile's place */
-    int32_t first_panel, first_row, n_rows;
+    int32_t first_tile, first_panel, first_row, n_rows;
 };
 
 /* The ring starts at the first multiple of SWIZZLE_BYTES from here. */

@@ -145,6 +145,7 @@ template <typename S> DEVICE void note_tiles(const linear_args &a)
         barrier_wait(NOTE_AT(finished), parity);
         parity ^= 1;
         if (lane_index() == 0) {
+            notes.first_tile = t.run.first_tile;
             notes.first_panel = t.first_panel;
             notes.first_row = t.run.first_row;
             notes.n_rows = t.run.n_rows;

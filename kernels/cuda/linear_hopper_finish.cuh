@@ -92,8 +92,8 @@ DEVICE void finish_tile(const linear_args &a, float (&totals)[S::N_SUMS], int32_
         if (then_is_gated(a.op.then) && !a.op.w.bias.addr)
             finish_gated(a, sums, panel, token);
         else if (token < notes.n_rows)
-            finish_panel(a, sums, panel, notes.first_row + token, notes.first_row + notes.n_rows,
-                         NOTE_AT(shrinks) + token * 4);
+            finish_panel(a, sums, notes.first_tile, panel, notes.first_row + token,
+                         notes.first_row + notes.n_rows, NOTE_AT(shrinks) + token * 4);
         UNROLL
         for (int32_t i = ROUND_SUMS; i < S::N_SUMS; i++)
             totals[i - ROUND_SUMS] = totals[i];

@@ -1,4 +1,5 @@
-/* The arithmetic that all linear kernels share, so that no choice among them changes a bit.
+/* The arithmetic of our own formats. All linear kernels share it, so that no choice among them
+ * changes a bit.
  *
  * Order  Integers: each group's exact dot joins an fmaf chain over its chunk, as on the CPU.
  *        16-bit: one chain of mma instructions over the chunk. The caller adds chunks left to
@@ -9,17 +10,20 @@
 
 #include "kernels/activation.h"
 #include "kernels/cuda/linear_prepare.cuh"
+#include "kernels/cuda/linear_scales.cuh"
 
 /* The codes of one tile's slab, which is a group, or against 16-bit input half a group. */
 template <dtype TYPE>
 constexpr int32_t SLAB_BYTES = TILE_ROWS *GROUP_COLUMNS *format<TYPE>::BITS /
                                (IS_INTEGER<TYPE> ? 8 : 16);
+template <dtype TYPE> constexpr int32_t SLAB_COLUMNS = GROUP_COLUMNS / (IS_INTEGER<TYPE> ? 1 : 2);
 constexpr int32_t SCALE_BYTES = TILE_ROWS * sizeof(uint16_t); /* of a tile's slab */
 
 /* Where a warp's operands for one slab start in shared memory. Its tiles, and its tokens, are
  * consecutive in each. */
 struct slab {
     int32_t w, w_scales, x, x_scales;
+    scale_place stored; /* in place of w_scales, for weights that run as stored */
 };
 
 /* The high nibbles, as int8 values 16 times their own. */

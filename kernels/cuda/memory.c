@@ -49,7 +49,7 @@ static int64_t cuda_taken_bytes(const struct backend *b)
 static bool cuda_has_kernels(const struct backend *b, struct weight_format format)
 {
     (void)b;
-    return weight_format_is_own(format) && cuda_format_index(format.type) >= 0;
+    return weight_format_fault(format) == NULL;
 }
 
 static bool cuda_alloc(struct backend *b, struct dev_ptr *out, int64_t bytes, struct error *err)

@@ -50,6 +50,11 @@ uint32_t tuning_passed_features(const struct tuning *t, const char *gpu, int32_t
     return chip_distance(t, gpu, capability, n_sms) == 0 ? t->features : 0;
 }
 
+static bool is_stored(enum dtype tuned)
+{
+    return tuned == DTYPE_FP8 || tuned == DTYPE_FP4;
+}
+
 static float times_apart(float x, float y)
 {
     return x > y ? x / y : y / x;
@@ -134,17 +139,19 @@ struct linear_variant tuning_linear(const struct chip *chip, enum dtype type, in
     const struct linear_tuning *best = t->linears;
     float least = INFINITY, like_rows = (float)n_rows * (float)t->n_sms / (float)chip->n_sms;
     for (const struct linear_tuning *l = t->linears; l < t->linears + t->n_linears; l++) {
-        if (weight_code(l->type)->bits != weight_code(type)->bits)
+        if (weight_code(l->type)->bits != weight_code(type)->bits ||
+            is_stored(l->type) > is_stored(type))
             continue;
         float distance = times_apart((float)l->n_rows, like_rows) *
-                         times_apart((float)l->n_columns, (float)n_columns);
+                         times_apart((float)l->n_columns, (float)n_columns) *
+                         (is_stored(l->type) == is_stored(type) ? 1.0F : 2.0F);
         if (distance < least) {
             least = distance;
             best = l;
         }
     }
     int32_t bucket = token_bucket(n_tokens);
-    if (!(chip->features & FEATURE_WGMMA))
+    if (!(chip->features & FEATURE_WGMMA) || is_stored(type))
         return best->variants[bucket];
     if (best->with_wgmma[bucket].size > 0)
         return best->with_wgmma[bucket];
@@ -160,8 +167,11 @@ void tuning_force_linear(struct forced_tuning *forced, struct chip *chip,
     forced->tuning.linears = &forced->linear;
     forced->tuning.n_linears = 1;
     forced->linear = (struct linear_tuning){DTYPE_BF16, TILE_ROWS, GROUP_COLUMNS};
-    for (int32_t i = 0; i < N_TOKEN_BUCKETS; i++)
-        forced->linear.variants[i] = forced->linear.with_wgmma[i] = variant;
+    for (int32_t i = 0; i < N_TOKEN_BUCKETS; i++) {
+        forced->linear.variants[i] =
+            is_wgmma_kernel(variant.kernel) ? (struct linear_variant){LINEAR_64x32, 2} : variant;
+        forced->linear.with_wgmma[i] = variant;
+    }
     chip->tuning = &forced->tuning;
     chip->features &= ~(uint32_t)FEATURE_WGMMA;
     chip->features |= is_wgmma_kernel(variant.kernel) ? FEATURE_WGMMA : 0;
@@ -190,5 +200,6 @@ int32_t wgmma_kernel_tokens(enum linear_kernel kernel, enum dtype type)
     static const int32_t tokens[] = {EACH_HOPPER_TILE(AS_TOKENS, )
                                          EACH_WIDE_HOPPER_TILE(AS_TOKENS, )};
     int32_t n_tokens = tokens[kernel - LINEAR_wgmma16];
-    return dtype_takes_int8(type) && n_tokens > HOPPER_INTEGER_TOKENS ? 0 : n_tokens;
+    bool is_too_wide = dtype_takes_int8(type) && n_tokens > HOPPER_INTEGER_TOKENS;
+    return is_too_wide || is_stored(type) ? 0 : n_tokens;
 }

@@ -48,8 +48,17 @@ enum { N_TOKEN_BUCKETS = 9 };
 extern const int32_t bucket_tokens[N_TOKEN_BUCKETS];
 int32_t token_bucket(int32_t n_tokens);
 
+/* The type that a format has in a table. Weights that run as stored go by fp8 or fp4, which are
+ * none of our own formats. */
+static inline enum dtype tuned_type(struct weight_format f)
+{
+    return weight_format_is_own(f)          ? f.type
+           : weight_code(f.type)->bits == 4 ? DTYPE_FP4
+                                            : DTYPE_FP8;
+}
+
 struct linear_tuning {
-    enum dtype type; /* stands for every format with as many bits */
+    enum dtype type; /* a tuned_type(), which stands for every format with as many bits */
     int32_t n_rows, n_columns;
     struct linear_variant variants[N_TOKEN_BUCKETS]; /* the best of the plain kernels */
 
@@ -90,7 +99,8 @@ uint32_t tuning_passed_features(const struct tuning *t, const char *gpu, int32_t
                                 int32_t n_sms);
 
 /* The variant of the measured matrix that is nearest in its columns and in its rows for each SM.
- * With FEATURE_WGMMA, an estimate stands in for what was not measured. */
+ * With FEATURE_WGMMA, an estimate stands in for what was not measured. Weights that run as stored
+ * get a plain kernel, and prefer a row of their own unless another is much nearer. */
 struct linear_variant tuning_linear(const struct chip *chip, enum dtype type, int64_t n_rows,
                                     int32_t n_columns, int32_t n_tokens);
 
@@ -104,8 +114,8 @@ struct forced_tuning {
     struct linear_tuning linear;
 };
 
-/* Makes the chip choose one variant for every linear, with the feature that it needs. The chip
- * borrows `forced`. */
+/* Makes the chip choose one variant for every linear, with the feature that it needs. Weights
+ * that lack it get another. The chip borrows `forced`. */
 void tuning_force_linear(struct forced_tuning *forced, struct chip *chip,
                          struct linear_variant variant);
 

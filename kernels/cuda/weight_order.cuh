@@ -1,10 +1,34 @@
 /* Weights on the device. Each 512 bytes of a tile are rewritten as one mma's A operand, 16 bytes a
- * lane, or for 4-bit codes as two, in the low and the high nibbles. Integers become signed. A
+ * lane. Codes that are widened in registers make two operands: int4 in the low and the high
+ * nibbles, e2m1 in the low and the high halves of words, and fp8 in a lane's first two words and
+ * its last.
+ *
+ * Integers become signed, unless they are 4-bit codes that run as stored. In our own formats, a
  * group's scales are paired as rows g and g + 8. */
 #ifndef TRELLIS_KERNELS_CUDA_WEIGHT_ORDER_CUH
 #define TRELLIS_KERNELS_CUDA_WEIGHT_ORDER_CUH
 
 #include "kernels/cuda/device.cuh"
+
+/* A word's low nibbles side by side, in its low half. */
+DEVICE uint32_t low_nibbles_together(uint32_t word)
+{
+    word &= 0x0F0F0F0F;
+    return __byte_perm(word | word >> 4, 0, 0x4420);
+}
+
+/* Word i of the lane's 16 bytes, from a fragment as base/tile.h has it. */
+DEVICE uint32_t operand_word(const reorder_args &a, const uint32_t *words, int32_t i)
+{
+    int32_t t = lane_index() % 4;
+    const uint32_t *row = words + i / 2 * 4 * TILE_ROWS + i % 2 * 8 + lane_index() / 4;
+    if (a.type == DTYPE_FP8)
+        return __byte_perm(row[t / 2 * TILE_ROWS], row[(t / 2 + 2) * TILE_ROWS],
+                           t % 2 ? 0x7632 : 0x5410);
+    uint32_t word = row[t * TILE_ROWS];
+    return a.type == DTYPE_FP4 ? low_nibbles_together(word) | low_nibbles_together(word >> 4) << 16
+                               : word ^ a.flip;
+}
 
 /* One warp for each fragment, in place. */
 KERNEL(ROW_THREADS) reorder_tiles(const reorder_args a)
@@ -13,11 +37,10 @@ KERNEL(ROW_THREADS) reorder_tiles(const reorder_args a)
     int64_t index = int64_t{blockIdx.x} * (ROW_THREADS / WARP) + warp_index();
     if (index >= a.n_fragments)
         return;
-    int32_t lane = lane_index(), first = lane % 4 * TILE_ROWS + lane / 4;
+    int32_t lane = lane_index();
     uint32_t *words = global<uint32_t>(dev_ptr_at(a.data, index * FRAGMENT_BYTES));
-    uint32_t flip = a.zero_word;
-    uint4 fragment = {words[first] ^ flip, words[first + 8] ^ flip,
-                      words[first + 4 * TILE_ROWS] ^ flip, words[first + 4 * TILE_ROWS + 8] ^ flip};
+    uint4 fragment = {operand_word(a, words, 0), operand_word(a, words, 1),
+                      operand_word(a, words, 2), operand_word(a, words, 3)};
 
     int64_t group = index / max(a.group_fragments, 1);
     bool moves_scale =

@@ -31,6 +31,7 @@ static bool time_workload(struct timing *timing, struct backend *gpu, const stru
 {
     struct workload in_bf16 = *w;
     in_bf16.type = DTYPE_BF16;
+    in_bf16.stored = NULL;
     struct trial t = {gpu, w, true, false, trial_count_copies(w, o->working_set_mb)};
     bool ok = trial_open(&t, err) &&
               cuda_time_step(&timing->seconds, gpu, t.executable, t.step, o->n_runs, err) &&

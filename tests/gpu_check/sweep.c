@@ -68,7 +68,7 @@ static bool try_variant(double *seconds, struct contest *c, const char *name, st
 static bool is_worth_trying(struct linear_variant v, const struct workload *w,
                             const struct chip *chip)
 {
-    if (!linear_variant_fits(v, w->type, chip))
+    if (!linear_variant_fits(v, workload_format(w), chip))
         return false;
     if (v.kernel == LINEAR_few)
         return w->n_tokens <= FEW_TOKENS && (v.size & (v.size - 1)) == 0;
@@ -135,7 +135,7 @@ static bool sweep_linear(const struct sweep *s, struct contest *c, struct error 
     for (int32_t i = 0; ok && i < N_PLAIN_LINEAR_KERNELS; i++)
         ok = sweep_kernel(s->table, c,
                           (enum linear_kernel)(is_large ? N_PLAIN_LINEAR_KERNELS - 1 - i : i), err);
-    return ok && (!can_run_wgmma(c->trial.backend) || sweep_wgmma(s, c, err));
+    return ok && (!can_run_wgmma(c->trial.backend) || c->trial.w->stored || sweep_wgmma(s, c, err));
 }
 
 static bool sweep_attention(struct sweep_table *table, struct contest *c, struct error *err)
@@ -165,11 +165,13 @@ static bool sweep_workload(const struct sweep *s, struct backend *gpu, const str
                            struct error *err)
 {
     const struct check_options *o = s->options;
-    /* Noise as it is would put NaN in an fp8 cache, which hides any difference. */
+    /* Noise as it is would put NaN in an fp8 cache or in stored weights, which hides any
+     * difference. */
     bool attends = w->kind == OP_ATTEND;
     int32_t n_copies = (int32_t)fmin(trial_count_copies(w, o->working_set_mb),
                                      1 + ceil(MOST_OPERATIONS / workload_operations(w)));
-    struct contest c = {{gpu, w, true, attends, n_copies}, o->n_runs, .least_seconds = INFINITY};
+    struct contest c = {
+        {gpu, w, true, attends || w->stored, n_copies}, o->n_runs, .least_seconds = INFINITY};
     bool ok = trial_open(&c.trial, err);
     c.want = memory_zeroed(trial_result_floats(&c.trial), sizeof *c.want);
     c.got = memory_zeroed(trial_result_floats(&c.trial), sizeof *c.got);
@@ -197,7 +199,11 @@ static bool list_contests(struct backend *gpu, const void *context, struct error
     for (const struct workload *w = s->options->workloads;
          ok && w < s->options->workloads + s->options->n_workloads; w++) {
         bool is_dense = w->kind == OP_ATTEND && !w->key_width && !w->is_full;
-        if ((w->kind != OP_LINEAR && !is_dense) || !case_begin(w->name))
+        /* One format speaks for all that run as stored and have as many bits. */
+        bool has_row = w->kind == OP_LINEAR &&
+                       weight_format_equal(workload_format(w),
+                                           weight_format_of(tuned_type(workload_format(w))));
+        if ((!has_row && !is_dense) || !case_begin(w->name))
             continue;
         case_finish(sweep_workload(s, gpu, w, err), err);
         ok = sweep_table_write(s->table, s->options->table_out, err);

@@ -107,6 +107,20 @@ static bool upload_routing(struct routing *r, int32_t *n_needed, struct backend 
     return ok;
 }
 
+/* Noise as it is would make NaN of some fp8 codes, and e8m0 scales that overflow a sum. */
+static void tame_stored_tile(struct tile_run tile, int32_t index)
+{
+    struct weight_format f = tile.format;
+    struct scale_layout layout = tile_scale_layout(f, tile.n_columns);
+    uint8_t *codes = tile.data, *scales = tile.scales;
+    for (int64_t i = 0, n = tile_data_bytes(f, tile.n_columns); f.type == DTYPE_FP8 && i < n; i++)
+        codes[i] &= 0xF7;
+    for (int32_t at = 0; at < layout.zeros_at; at += dtype_bytes(f.scale_type))
+        number_store(scales + at, f.scale_type, (float)(1 + scales[at]) / 256);
+    if (f.factor)
+        tile_run_write_factor(tile, 0, (float)(3 + index % 5));
+}
+
 static bool read_noise(struct tile_run out, struct range tiles, void *context, struct error *err)
 {
     (void)context, (void)err;
@@ -114,6 +128,8 @@ static bool read_noise(struct tile_run out, struct range tiles, void *context, s
     int64_t scale_bytes = tile_scale_bytes(out.format, out.n_columns);
     noise_copy(out.data, tiles.begin * data_bytes, range_size(tiles) * data_bytes);
     noise_copy(out.scales, tiles.begin * scale_bytes, range_size(tiles) * scale_bytes);
+    for (int32_t i = 0; !weight_format_is_own(out.format) && i < range_size(tiles); i++)
+        tame_stored_tile(tile_run_skip(out, i), tiles.begin + i);
     return true;
 }
 
@@ -121,14 +137,14 @@ static bool noisy_weight(struct trial *t, struct weight *out, int32_t n_tiles, s
 {
     struct backend *b = t->backend;
     const struct workload *w = t->w;
-    if (!backend_alloc_weight(b, out, weight_format_of(w->type), n_tiles, w->n_columns, err))
+    if (!backend_alloc_weight(b, out, workload_format(w), n_tiles, w->n_columns, err))
         return false;
     if (t->is_faithful)
         return b->load(b, out, (struct range){0, n_tiles}, (struct tile_reader){read_noise}, err);
     return noise_write(b, t->is_gpu, out->data,
-                       n_tiles * tile_data_bytes(weight_format_of(w->type), w->n_columns), err) &&
+                       n_tiles * tile_data_bytes(workload_format(w), w->n_columns), err) &&
            noise_write(b, t->is_gpu, out->scales,
-                       n_tiles * tile_scale_bytes(weight_format_of(w->type), w->n_columns), err);
+                       n_tiles * tile_scale_bytes(workload_format(w), w->n_columns), err);
 }
 
 /* OP_LINEAR or OP_EXPERTS. Experts past the last one chosen need no memory. */
@@ -150,8 +166,8 @@ static bool record_products(struct trial *t, struct error *err)
         noisy_weight(t, &all, t->n_copies * n_needed * n_tiles, err);
     for (int32_t i = 0; ok && i < t->n_copies; i++) {
         int32_t first = i * n_needed * n_tiles;
-        l->w = (struct weight){weight_format_of(w->type), n_tiles, w->n_columns,
-                               weight_tile(&all, first), weight_tile_scales(&all, first)};
+        l->w = (struct weight){workload_format(w), n_tiles, w->n_columns, weight_tile(&all, first),
+                               weight_tile_scales(&all, first)};
         if (w->kind == OP_LINEAR)
             op_linear(&t->program, *l);
         else

@@ -66,7 +66,7 @@ int64_t workload_bytes(const struct workload *w)
         return 4L * w->n_tokens * w->n_columns * (w->kind == OP_MIX ? w->n_chosen + 1 : 1);
     if (w->kind == OP_LINEAR || w->kind == OP_EXPERTS)
         return max_i32(count_used_experts(w), 1) * (w->n_rows / TILE_ROWS) *
-               tile_bytes(weight_format_of(w->type), w->n_columns);
+               tile_bytes(workload_format(w), w->n_columns);
     if (w->kind == OP_PROJECT)
         return w->n_runs * projection_lines(w->n_columns, w->n_rows) * LINE_BYTES;
     if (w->kind == OP_NORM || w->kind == OP_SQUARES)

@@ -7,9 +7,10 @@
 #include "kernels/sample.h"
 
 struct workload {
-    char name[48]; /* such as "tp8/int8/decode1/qkv" */
+    char name[64]; /* such as "tp8/int8/decode1/qkv" */
     enum op_kind kind;
-    enum dtype type; /* of the weights or the cache */
+    enum dtype type;                    /* of the weights or the cache */
+    const struct format_sample *stored; /* for weights that run as stored, or NULL */
     int32_t n_seqs, n_tokens;
     int32_t n_keys; /* of each sequence, the step's included */
 
@@ -32,6 +33,11 @@ struct workload {
 
 /* Lists every workload. Release with free(). */
 struct workload *workload_list(int32_t *n, int32_t n_prefill_tokens);
+
+static inline struct weight_format workload_format(const struct workload *w)
+{
+    return w->stored ? w->stored->format : weight_format_of(w->type);
+}
 
 /* Those that the step feeds. Every sequence but the last has one token. They end at n_keys, except
  * that a prompt beside decoding sequences starts at 0. */

@@ -1,5 +1,6 @@
 /* The workloads: the ops of a model's layer as one rank sees them. */
 #include <stdio.h>
+#include <string.h>
 
 #include "base/memory.h"
 #include "kernels/cuda/tuning.h"
@@ -19,13 +20,20 @@ static const struct model {
         {"tp2-70b", 2, 8192, 28672, 64},  {"tp8-70b", 8, 8192, 28672, 64},
         {"tp1-small", 1, 1024, 3072, 16},
 },
+  gpt_oss = {"tp1-gptoss", 1, 2880, 2880, 64, 32, 4},
   mixtures[] = {
       {"tp1-qwen3moe", 1, 2048, 768, 32, 128, 8},
       {"tp1-mixtral", 1, 4096, 14336, 32, 8, 2},
       {"tp8-mixtral", 8, 4096, 14336, 32, 8, 2},
 };
 
-static const enum dtype weight_types[] = {DTYPE_BF16, DTYPE_INT8, DTYPE_INT4};
+static const char *const own_labels[] = {"bf16", "int8", "int4"};
+
+/* Labels of format_samples[], for weights that run as stored. The first two are those that a tuning
+ * table has rows for. */
+enum { N_TUNED_LABELS = 2 };
+static const char *const stored_labels[] = {
+    "fp8-block", "mxfp4", "fp8-channel", "int8-channel", "nvfp4", "int4-g32", "int4-g128-zeros"};
 static const enum dtype cache_types[] = {DTYPE_BF16, DTYPE_FP8};
 
 /* Workloads with names of their own. Each keeps half of each key unless it has a window. */
@@ -150,8 +158,8 @@ static void add(struct list *l, const char *family, const char *part, struct pha
     w.n_tokens = phase.n_tokens;
     w.n_keys = w.n_keys ? w.n_keys : phase.n_keys;
     const char *kind = workload_decodes(&w) ? "decode" : w.n_seqs > 1 ? "mixed" : "prefill";
-    snprintf(w.name, sizeof w.name, "%s/%s/%s%d/%s", family, dtype_name(w.type), kind, w.n_tokens,
-             part);
+    snprintf(w.name, sizeof w.name, "%s/%s/%s%d/%s", family,
+             w.stored ? w.stored->label : dtype_name(w.type), kind, w.n_tokens, part);
     l->all = memory_resize(l->all, (size_t)l->n + 1, sizeof *l->all);
     l->all[l->n++] = w;
 }
@@ -164,11 +172,21 @@ static struct workload with_heads(struct workload w, const struct model *m)
     return w;
 }
 
-static struct workload matrix(const struct model *m, enum dtype type, int32_t n_rows,
+static const struct format_sample *sample_of(const char *label)
+{
+    const struct format_sample *sample = format_samples;
+    while (strcmp(sample->label, label) != 0)
+        sample++;
+    return sample;
+}
+
+static struct workload matrix(const struct model *m, const char *label, int32_t n_rows,
                               int32_t n_columns, enum then then, bool has_norm)
 {
+    const struct format_sample *sample = sample_of(label);
     return (struct workload){.kind = m->n_experts ? OP_EXPERTS : OP_LINEAR,
-                             .type = type,
+                             .type = sample->format.type,
+                             .stored = weight_format_is_own(sample->format) ? NULL : sample,
                              .n_rows = n_rows / m->tp,
                              .n_columns = n_columns,
                              .has_norm = has_norm,
@@ -177,27 +195,31 @@ static struct workload matrix(const struct model *m, enum dtype type, int32_t n_
                              .n_chosen = m->n_chosen};
 }
 
-static void add_mlp(struct list *l, const struct model *m, enum dtype type, struct phase phase)
+static void add_mlp(struct list *l, const struct model *m, const char *label, struct phase phase)
 {
-    add(l, m->family, "gate_up", phase, matrix(m, type, 2 * m->ffn_dim, m->dim, THEN_SWIGLU, true));
+    add(l, m->family, "gate_up", phase,
+        matrix(m, label, 2 * m->ffn_dim, m->dim, THEN_SWIGLU, true));
     add(l, m->family, "down", phase,
-        matrix(m, type, m->dim, m->ffn_dim, m->n_experts ? THEN_STORE : THEN_ADD, false));
+        matrix(m, label, m->dim, m->ffn_dim, m->n_experts ? THEN_STORE : THEN_ADD, false));
 }
 
-/* At the tokens of each of a table's buckets. */
-static void add_linears(struct list *l, const struct model *m, enum dtype type)
+/* At the tokens of each of a table's buckets, or else at 1 and 64 and in a prefill. */
+static void add_linears(struct list *l, const struct model *m, const char *label, bool is_tuned)
 {
     int32_t n_query = m->n_heads * HEAD_DIM, n_qkv = n_query + 2 * N_KV_HEADS * HEAD_DIM;
     for (int32_t i = 0; i < N_TOKEN_BUCKETS; i++) {
         struct phase phase =
             i < N_TOKEN_BUCKETS - 1 ? decoding(bucket_tokens[i]) : prefilling(l->n_prefill_tokens);
         phase.n_keys = 1;
-        add(l, m->family, "qkv", phase, matrix(m, type, n_qkv, m->dim, THEN_STORE, true));
-        add(l, m->family, "out", phase, matrix(m, type, m->dim, n_query, THEN_ADD, false));
-        add_mlp(l, m, type, phase);
-        if (m == dense_models && bucket_tokens[i] <= MOST_HEAD_ROWS)
+        if (!is_tuned && i < N_TOKEN_BUCKETS - 1 && phase.n_tokens != 1 && phase.n_tokens != 64)
+            continue;
+        add(l, m->family, "qkv", phase, matrix(m, label, n_qkv, m->dim, THEN_STORE, true));
+        add(l, m->family, "out", phase, matrix(m, label, m->dim, n_query, THEN_ADD, false));
+        add_mlp(l, m, label, phase);
+        if (m == dense_models && bucket_tokens[i] <= MOST_HEAD_ROWS &&
+            weight_format_is_own(sample_of(label)->format))
             add(l, "tp1-head", "head", phase,
-                matrix(m, type, VOCAB_SIZE, m->dim, THEN_STORE, true));
+                matrix(m, label, VOCAB_SIZE, m->dim, THEN_STORE, true));
     }
 }
 
@@ -231,8 +253,23 @@ static void add_mixture(struct list *l, const struct model *m, struct phase phas
     add(l, m->family, "route", phase, w);
     w.kind = OP_MIX, w.n_columns = m->dim / m->tp;
     add(l, m->family, "mix", phase, w);
-    for (int32_t i = 0; i < COUNT_OF(weight_types); i++)
-        add_mlp(l, m, weight_types[i], phase);
+    for (int32_t i = 0; i < COUNT_OF(own_labels); i++)
+        add_mlp(l, m, own_labels[i], phase);
+}
+
+/* A rank of 8 has every format. The whole layer, which takes longer, has those that are tuned. */
+static void add_stored(struct list *l)
+{
+    for (int32_t i = 0; i < COUNT_OF(stored_labels); i++) {
+        if (i < N_TUNED_LABELS)
+            add_linears(l, &dense_models[0], stored_labels[i], true);
+        add_linears(l, &dense_models[1], stored_labels[i], i < N_TUNED_LABELS);
+    }
+    for (int32_t i = 0; i < N_USUAL_PHASES; i++) {
+        add_mlp(l, &gpt_oss, "mxfp4", usual_phase(l, i));
+        add_mlp(l, &mixtures[0], "fp8-block", usual_phase(l, i));
+        add_mlp(l, &mixtures[0], "nvfp4", usual_phase(l, i));
+    }
 }
 
 static void add_cache_variant(struct list *l, const struct named *v, struct phase phase)
@@ -285,8 +322,8 @@ struct workload *workload_list(int32_t *n, int32_t n_prefill_tokens)
 {
     struct list l = {.n_prefill_tokens = n_prefill_tokens};
     for (const struct model *m = dense_models; m < dense_models + COUNT_OF(dense_models); m++) {
-        for (int32_t i = 0; i < COUNT_OF(weight_types); i++)
-            add_linears(&l, m, weight_types[i]);
+        for (int32_t i = 0; i < COUNT_OF(own_labels); i++)
+            add_linears(&l, m, own_labels[i], true);
         for (int32_t i = 0; i < COUNT_OF(cache_types) && (m == dense_models || m->tp == 8); i++)
             add_attention(&l, m, cache_types[i]);
     }
@@ -295,6 +332,7 @@ struct workload *workload_list(int32_t *n, int32_t n_prefill_tokens)
     for (const struct named *s = small_ops; s < small_ops + COUNT_OF(small_ops); s++)
         for (int32_t i = 0; i < N_USUAL_PHASES - (s->w.kind == OP_CAP); i++)
             add(&l, s->family, s->name, usual_phase(&l, i), s->w);
+    add_stored(&l);
     for (int32_t i = 0; i < COUNT_OF(cache_variants) * N_USUAL_PHASES; i++)
         add_cache_variant(&l, &cache_variants[i / N_USUAL_PHASES],
                           usual_phase(&l, i % N_USUAL_PHASES));

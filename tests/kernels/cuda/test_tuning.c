@@ -63,11 +63,9 @@ static void expect_launches_to_fit(struct chip chip)
 {
     struct launch_space space = {.chip = chip};
     uint32_t most = 0;
-    for (int32_t i = 0; i < 2 * N_DTYPES; i++) {
-        if (!weight_codes[i / 2].encode)
-            continue;
+    for (int32_t i = 0; i < 2 * N_FORMAT_SAMPLES; i++) {
         for (int32_t n_tiles = 2; n_tiles <= 8192; n_tiles *= 4) {
-            struct linear linear = {.w = {weight_format_of(i / 2), n_tiles, 4096}};
+            struct linear linear = {.w = {format_samples[i / 2].format, n_tiles, 4096}};
             struct op op = {OP_LINEAR, .linear = linear};
             if (i % 2)
                 op = (struct op){OP_EXPERTS, .n_routed = 2, .experts = {linear, {64, 2}}};
