@@ -31,7 +31,7 @@ struct saturation kv_peaks_saturation(const struct kv_scales *peaks, const struc
     for (int32_t layer = 0; layer < peaks->n_layers; layer++) {
         bool clipped = false;
         for (enum kv_side side = KV_KEYS; side <= KV_VALUES; side++) {
-            for (int32_t head = 0; head < peaks->n_heads; head++) {
+            for (int32_t head = 0; head < peaks->layer_heads[layer]; head++) {
                 double code = (double)fminf(kv_scales_of(peaks, layer, side)[head], FLT_MAX) /
                               kv_scales_of(scales, layer, side)[head];
                 clipped |= code > FP8_ROUNDS_TO_LARGEST;

@@ -59,8 +59,8 @@ static struct range heads_of_rank(int32_t n_heads, int32_t rank, int32_t n_ranks
 static bool read_rank(struct kv_scales *scales, const json_t *layers, int32_t rank,
                       struct error *err)
 {
-    struct range heads = heads_of_rank(scales->n_heads, rank, scales->n_file_ranks);
     for (int32_t layer = 0; layer < scales->n_layers; layer++) {
+        struct range heads = heads_of_rank(scales->layer_heads[layer], rank, scales->n_file_ranks);
         const json_t *entry = numbered_member(layers, layer);
         if (!entry)
             return error_input(err,
@@ -116,15 +116,22 @@ static void warn_of_doubts(const struct kv_scales *scales, const json_t *root, c
     bool ranks_differ = false;
     for (int32_t rank = 1; rank < scales->n_file_ranks; rank++)
         ranks_differ |= !json_equal(numbered_member(ranks, rank), numbered_member(ranks, 0));
-    if (ranks_differ && !divide_evenly(scales->n_heads, scales->n_file_ranks))
+    int32_t layer = 0;
+    while (layer < scales->n_layers &&
+           divide_evenly(scales->layer_heads[layer], scales->n_file_ranks))
+        layer++;
+    if (ranks_differ && layer < scales->n_layers)
         log_warning("the %d ranks of %s do not map onto %d KV heads, so every head takes its "
                     "layer's largest scale",
-                    scales->n_file_ranks, path, scales->n_heads);
+                    scales->n_file_ranks, path, scales->layer_heads[layer]);
 }
 
 void kv_scales_fill(struct kv_scales *scales, const struct model_config *config, float value)
 {
     *scales = (struct kv_scales){.n_layers = config->n_layers, .n_heads = config->n_kv_heads};
+    scales->layer_heads = memory_zeroed((size_t)config->n_layers, sizeof(int32_t));
+    for (int32_t layer = 0; layer < config->n_layers; layer++)
+        scales->layer_heads[layer] = config_layer(config, layer)->n_kv_heads;
     scales->table = memory_zeroed(kv_scales_count(scales), sizeof(float));
     for (size_t i = 0; i < kv_scales_count(scales); i++)
         scales->table[i] = value;
@@ -186,7 +193,8 @@ void kv_scales_format(struct buffer *out, const struct kv_scales *scales, const 
         json_t *layers = json_object();
         for (int32_t layer = 0; layer < scales->n_layers; layer++)
             add_numbered(layers,
-                         make_entry(scales, layer, heads_of_rank(scales->n_heads, rank, n_ranks),
+                         make_entry(scales, layer,
+                                    heads_of_rank(scales->layer_heads[layer], rank, n_ranks),
                                     one_scale));
         add_numbered(ranks, layers);
     }
@@ -201,6 +209,7 @@ void kv_scales_format(struct buffer *out, const struct kv_scales *scales, const 
 void kv_scales_close(struct kv_scales *scales)
 {
     free(scales->table);
+    free(scales->layer_heads);
     *scales = (struct kv_scales){0};
 }
 

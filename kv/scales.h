@@ -16,8 +16,9 @@
 enum kv_side { KV_KEYS, KV_VALUES };
 
 struct kv_scales {
-    int32_t n_layers, n_heads;
-    int32_t n_file_ranks; /* 0 without a file */
+    int32_t n_layers, n_heads; /* the most that a layer has */
+    int32_t *layer_heads;      /* [layer]; the rest of a layer's row in the table means nothing */
+    int32_t n_file_ranks;      /* 0 without a file */
     bool are_fixed; /* the user gave them; with any others, each position has an exponent too */
     float *table;   /* [layer][side][head] */
 };

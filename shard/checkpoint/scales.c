@@ -58,7 +58,8 @@ static bool read_tensor(float *out, const struct stored_tensor *stored,
     return true;
 }
 
-/* The table is [layer][head][keys, values], with 0 where there is no scale yet. */
+/* The table is [layer][head][keys, values], with 0 where there is no scale yet. A layer with fewer
+ * heads than the most repeats each. */
 static bool add_tensor(float *table, struct placed_tensor place, const struct model_files *files,
                        const struct model_config *config, struct error *err)
 {
@@ -68,13 +69,15 @@ static bool add_tensor(float *table, struct placed_tensor place, const struct mo
     struct file_view view;
     if (!file_view_open(&view, files, place.file->name, err))
         return false;
-    bool ok = layer < config->n_layers
-                  ? read_tensor(scales, place.stored, &view, config->n_kv_heads, err)
-                  : error_input(err, "the model has only %d layers", config->n_layers);
+    int32_t n_heads =
+        layer < config->n_layers ? config_layer(config, (int32_t)layer)->n_kv_heads : 0;
+    bool ok = n_heads > 0 ? read_tensor(scales, place.stored, &view, n_heads, err)
+                          : error_input(err, "the model has only %d layers", config->n_layers);
     for (int32_t i = 0; ok && i < 2 * config->n_kv_heads; i++) {
         float *scale = &table[layer * 2 * config->n_kv_heads + i];
-        if (sides & (i % 2 ? VALUES : KEYS) && scales[i / 2] > *scale)
-            *scale = scales[i / 2];
+        float given = scales[i / 2 * n_heads / config->n_kv_heads];
+        if (sides & (i % 2 ? VALUES : KEYS) && given > *scale)
+            *scale = given;
     }
     if (!ok) {
         error_prefix(err, "%s: %s", view.path, place.stored->name);

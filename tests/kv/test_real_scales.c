@@ -7,8 +7,10 @@
 
 static struct kv_scales open_real(const char *name, int32_t n_layers, int32_t n_heads)
 {
-    struct model_config config = {
-        .model_type = "llama", .n_layers = n_layers, .n_kv_heads = n_heads};
+    struct model_config config = {.model_type = "llama",
+                                  .n_layers = n_layers,
+                                  .n_kv_heads = n_heads,
+                                  .kinds[0].n_kv_heads = n_heads};
     struct kv_scales scales;
     struct error err;
     REQUIRE_OK(kv_scales_open(&scales, test_data_path(name), &config, &err), &err);
@@ -61,7 +63,8 @@ static void test_the_two_rank_sample_matches_the_maxima_it_was_made_from(void)
     json_decref(maxima);
     kv_scales_close(&s);
 
-    struct model_config config = {.model_type = "llama", .n_layers = 48, .n_kv_heads = 8};
+    struct model_config config = {
+        .model_type = "llama", .n_layers = 48, .n_kv_heads = 8, .kinds[0].n_kv_heads = 8};
     CHECK_REFUSED(kv_scales_open(&s, path, &config, &err), &err, "scaling_factor");
     kv_scales_close(&s);
 }

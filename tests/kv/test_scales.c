@@ -13,8 +13,10 @@ static bool open_document(struct kv_scales *scales, int32_t n_layers, int32_t n_
         buffer_append(&text, *c == '\'' ? "\"" : c, 1);
     const char *path = scratch_file("scales.json", text.data, text.size);
     buffer_close(&text);
-    struct model_config config = {
-        .model_type = "llama", .n_layers = n_layers, .n_kv_heads = n_heads};
+    struct model_config config = {.model_type = "llama",
+                                  .n_layers = n_layers,
+                                  .n_kv_heads = n_heads,
+                                  .kinds[0].n_kv_heads = n_heads};
     return kv_scales_open(scales, path, &config, &err);
 }
 
@@ -75,7 +77,9 @@ static void test_no_file_gives_ones_and_the_digest_follows_the_values(void)
 {
     struct kv_scales none, ones, other;
     REQUIRE(kv_scales_open(
-        &none, NULL, &(struct model_config){.model_type = "llama", .n_layers = 1, .n_kv_heads = 2},
+        &none, NULL,
+        &(struct model_config){
+            .model_type = "llama", .n_layers = 1, .n_kv_heads = 2, .kinds[0].n_kv_heads = 2},
         &err));
     REQUIRE(open_document(&ones, 1, 2, RANKS("'0': {'0': 1}")));
     REQUIRE(open_document(&other, 1, 2, RANKS("'0': {'0': 1}, '1': {'0': [1, 2]}")));
