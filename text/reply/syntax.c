@@ -246,16 +246,11 @@ void reply_syntax_stop_ids(struct id_list *ids, const struct reply_syntax *synta
         id_list_push(ids, id);
 }
 
-static bool has_special_token(const struct reply_syntax *syntax, enum slot slot)
+bool reply_syntax_needs_special(const struct reply_syntax *syntax)
 {
-    for (const char *at = syntax->patterns[slot]; at && (at = strchr(at, *MARK)); at += 2)
+    for (const char *at = syntax->patterns[THINK_CLOSE]; at && (at = strchr(at, *MARK)); at += 2)
         if (decoder_kind(&syntax->tokenizer->decoder, syntax->marker_ids.ids[mark_index(at)]) ==
             TOKEN_SPECIAL)
             return true;
     return false;
-}
-
-bool reply_syntax_needs_special(const struct reply_syntax *syntax)
-{
-    return has_special_token(syntax, THINK_CLOSE) || has_special_token(syntax, CALL_HEAD);
 }

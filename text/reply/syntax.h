@@ -29,7 +29,7 @@ const struct id_list *reply_syntax_marker_ids(const struct reply_syntax *syntax)
  * Many checkpoints leave that out of their stop tokens. The syntax may be NULL. */
 void reply_syntax_stop_ids(struct id_list *ids, const struct reply_syntax *syntax);
 
-/* Whether a reply's parts would run together in a text that leaves out special tokens. */
+/* Whether reasoning and the answer would run together in a text that leaves out special tokens. */
 bool reply_syntax_needs_special(const struct reply_syntax *syntax);
 
 #endif
