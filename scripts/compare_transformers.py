@@ -105,10 +105,9 @@ def compare(args: argparse.Namespace) -> None:
         print_row(name, f"{score.perplexity:.4f}", f"{difference:+.3%}")
 
 
-def parse_arguments() -> argparse.Namespace:
+def parse_arguments(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    """Adds the options for scoring to a parser."""
     default_binary = Path(__file__).resolve().parents[1] / "build" / "trellis-dist"
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", help="a Hugging Face checkpoint folder or hub name")
     parser.add_argument("--text", type=Path, required=True, help="a UTF-8 text file")
     parser.add_argument("--binary", type=Path, default=default_binary)
     parser.add_argument("--context", type=int, default=1024)
@@ -128,7 +127,9 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def main() -> None:
-    args = parse_arguments()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", help="a Hugging Face checkpoint folder or hub name")
+    args = parse_arguments(parser)
     try:
         compare(args)
     except ModuleNotFoundError as error:
