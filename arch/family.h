@@ -57,6 +57,10 @@ struct family {
     /* A key that elsewhere means something unsupported, and in this family changes nothing. */
     const char *idle_key;
 
+    /* Blocks of fp8 may run over each head's keys and values together (shard/checkpoint/layouts.h).
+     */
+    bool has_blocks_by_head;
+
     bool reads_layer_overrides; /* otherwise "per_layer_config" is refused */
 };
 

@@ -59,6 +59,22 @@ GPT_OSS = {
     "rope_parameters": {"rope_type": "default", "rope_theta": 100.0},
 }
 
+MIMO = F16 | {  # with blocks of 32, its heads are the published ones at a quarter of their size
+    "model_type": "mimo_v2_flash",
+    "hidden_size": 32,
+    "intermediate_size": 32,
+    "num_hidden_layers": 2,
+    "num_key_value_heads": 2,
+    "head_dim": 48,
+    "v_head_dim": 32,
+    "layer_types": ["full_attention", "sliding_attention"],
+    "mlp_layer_types": ["dense", "sparse"],
+    "sliding_window": 5,
+    "n_routed_experts": 2,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 32,
+}
+
 Choices = dict[str, Callable[[], q.Quantizer]]
 
 
@@ -76,6 +92,7 @@ FORMATS: dict[str, tuple[dict[str, Any], Choices]] = {
     "fp8-block": (LONG, everywhere(compressed("FP8_BLOCK"))),
     "fp8-block-32": ({"head_dim": 32}, everywhere(partial(q.transformers_fp8, (32, 32)))),
     "fp8-block-e8m0": ({}, everywhere(partial(q.transformers_fp8, (8, 32), "ue8m0"))),
+    "fp8-mimo": (MIMO, everywhere(partial(q.mimo_fp8, 32))),
     "mxfp4": ({}, everywhere(compressed("MXFP4A16"))),
     "mxfp4-gpt-oss": (GPT_OSS, {r"experts\.\w+_proj$": q.gpt_oss_mxfp4}),
     "nvfp4": ({}, everywhere(compressed("NVFP4"))),

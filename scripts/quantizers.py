@@ -12,7 +12,7 @@ import shutil
 import sys
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -27,12 +27,20 @@ PROJECTIONS = r"_proj$"
 
 
 @dataclass(frozen=True)
+class Module:
+    name: str
+    weight: torch.Tensor
+    model: Tensors
+    config: dict[str, Any]
+
+
+@dataclass(frozen=True)
 class Quantizer:
     config: dict[str, Any]  # for "quantization_config"
 
-    # From a module's name and matrix to the tensors that are stored under the module, and the f32
-    # matrix that the library decodes from them.
-    apply: Callable[[str, torch.Tensor], tuple[Tensors, torch.Tensor]]
+    # From a module to the tensors that are stored under it, and the f32 matrix that the library
+    # decodes from them.
+    apply: Callable[[Module], tuple[Tensors, torch.Tensor]]
 
 
 def import_alone(name: str) -> ModuleType:
@@ -79,7 +87,8 @@ def compressed_tensors(preset: str, **changes: Any) -> Quantizer:
         divisor = stored["weight_global_scale"]
         return dequantize(codes, scale.float(), args=args, global_scale=divisor)
 
-    def apply(_module: str, weight: torch.Tensor) -> tuple[Tensors, torch.Tensor]:
+    def apply(module: Module) -> tuple[Tensors, torch.Tensor]:
+        weight = module.weight
         block = args.block_structure or (1, args.group_size or weight.shape[1])
         extremes = block_extremes(weight, *block)
         state = {"weight": weight}
@@ -108,19 +117,47 @@ def transformers_fp8(block: tuple[int, int], scale_fmt: str = "float") -> Quanti
     config = FineGrainedFP8Config(weight_block_size=block, scale_fmt=scale_fmt)
     owner = SimpleNamespace(quantization_config=config)
 
-    def apply(_module: str, weight: torch.Tensor) -> tuple[Tensors, torch.Tensor]:
-        stored = Fp8Quantize(owner).convert({"weight": weight})
+    def apply(module: Module) -> tuple[Tensors, torch.Tensor]:
+        stored = Fp8Quantize(owner).convert({"weight": module.weight})
         codes, scales = stored["weight"], stored["weight_scale_inv"]
         return stored, Fp8Dequantize(owner)._dequantize_one(codes, scales, torch.float32)
 
     return Quantizer(config.to_dict(), apply)
 
 
+def mimo_fp8(block: int) -> Quantizer:
+    """As MiMo-V2-Flash is published. A layer with full attention had each KV head's keys and values
+    quantised as one matrix, and the result was then cut in two, scales and all."""
+    plain = compressed_tensors("FP8_BLOCK", block_structure=[block, block])
+
+    def apply(module: Module) -> tuple[Tensors, torch.Tensor]:
+        config, found = (
+            module.config,
+            re.fullmatch(r"(.*\.(\d+)\.self_attn\.)([kv])_proj", module.name),
+        )
+        if not found or config["layer_types"][int(found[2])] != "full_attention":
+            stored, decoded = plain.apply(replace(module, weight=module.weight.float()))
+            return {"weight": stored["weight"], "weight_scale_inv": stored["weight_scale"]}, decoded
+        side, n_keys = "kv".index(found[3]), config["head_dim"]
+        sides = [module.model[f"{found[1]}{name}_proj.weight"].float() for name in "kv"]
+        pairs = zip(*(rows.chunk(config["num_key_value_heads"]) for rows in sides), strict=True)
+        heads = [plain.apply(replace(module, weight=torch.cat(pair))) for pair in pairs]
+
+        def own(parts: list[torch.Tensor], cut: int) -> torch.Tensor:
+            return torch.cat([part.tensor_split([cut])[side] for part in parts])
+
+        codes = own([head["weight"] for head, _ in heads], n_keys)
+        scales = own([head["weight_scale"] for head, _ in heads], -(-n_keys // block))
+        return {"weight": codes, "weight_scale_inv": scales}, own([x for _, x in heads], n_keys)
+
+    return Quantizer({"quant_method": "fp8", "weight_block_size": [block, block]}, apply)
+
+
 def modelopt_nvfp4() -> Quantizer:
     from modelopt.torch.quantization.qtensor import NVFP4QTensor
 
-    def apply(_module: str, weight: torch.Tensor) -> tuple[Tensors, torch.Tensor]:
-        codes, scale, factor = NVFP4QTensor.quantize(weight, 16)
+    def apply(module: Module) -> tuple[Tensors, torch.Tensor]:
+        codes, scale, factor = NVFP4QTensor.quantize(module.weight, 16)
         stored = {"weight": codes._quantized_data, "weight_scale": scale}
         stored |= {"weight_scale_2": factor, "input_scale": torch.tensor(1.0)}
         scales = {"scale": scale, "double_scale": factor, "block_sizes": {-1: 16}}
@@ -140,11 +177,11 @@ def gptq(group_size: int, sym: bool, desc_act: bool = False, version: str = "gpt
     solver_type = import_alone("auto_gptq.quantization.gptq").GPTQ
     packer_type = import_alone("auto_gptq.nn_modules.qlinear.qlinear_cuda").QuantLinear
 
-    def apply(module: str, weight: torch.Tensor) -> tuple[Tensors, torch.Tensor]:
-        n_rows, n_columns = weight.shape
-        product = re.sub(r"([qkv]|gate|up)_proj$", "", module)
+    def apply(module: Module) -> tuple[Tensors, torch.Tensor]:
+        n_rows, n_columns = module.weight.shape
+        product = re.sub(r"([qkv]|gate|up)_proj$", "", module.name)
         random = torch.Generator().manual_seed(zlib.crc32(product.encode()))
-        solver = solver_type(linear := linear_of(weight))
+        solver = solver_type(linear := linear_of(module.weight))
         solver.quantizer.configure(4, perchannel=True, sym=sym)
         solver.add_batch(torch.randn(8 * n_columns, n_columns, generator=random), None)
         with mock.patch("torch.cuda.synchronize"):
@@ -165,7 +202,8 @@ def awq(group_size: int) -> Quantizer:
     packer_type = import_alone("awq.modules.linear.gemm").WQLinear_GEMM
     dequantize = import_alone("awq.utils.packing_utils").dequantize_gemm
 
-    def apply(_module: str, weight: torch.Tensor) -> tuple[Tensors, torch.Tensor]:
+    def apply(module: Module) -> tuple[Tensors, torch.Tensor]:
+        weight = module.weight
         least, most = (x.T.contiguous() for x in block_extremes(weight, 1, group_size))
         scales = (most - least) / 14
         zeros = (-least / scales).round()
@@ -183,8 +221,9 @@ def gpt_oss_mxfp4() -> Quantizer:
     from gguf import GGMLQuantizationType, quants
     from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
-    def apply(_module: str, weight: torch.Tensor) -> tuple[Tensors, torch.Tensor]:
-        made = quants.quantize(weight.mT.float().contiguous().numpy(), GGMLQuantizationType.MXFP4)
+    def apply(module: Module) -> tuple[Tensors, torch.Tensor]:
+        rows = module.weight.mT.float().contiguous().numpy()
+        made = quants.quantize(rows, GGMLQuantizationType.MXFP4)
         groups = torch.from_numpy(made).unflatten(-1, (-1, 17))
         codes = torch.cat([groups[..., 1:] & 15, groups[..., 1:] >> 4], -1)
         blocks, scales = codes[..., ::2] | codes[..., 1::2] << 4, groups[..., 0]
@@ -211,19 +250,19 @@ def quantize_folder(source: Path, out: Path, twin: Path, choices: dict[str, Quan
     """Quantises each module whose name one of the patterns finds, by the first such. Writes the
     result to `out`, and the same model in f32 to `twin`. Returns the decoded matrices."""
     plain, stored, decoded = load_file(source / WEIGHTS), {}, {}
+    config = json.loads((source / "config.json").read_text())
     for name, tensor in plain.items():
         module = name.removesuffix(".weight")
         quantizer = next((q for key, q in choices.items() if re.search(key, module)), None)
         if quantizer is None:
             stored[name] = tensor
             continue
-        parts, decoded[name] = quantizer.apply(module, tensor)
+        parts, decoded[name] = quantizer.apply(Module(module, tensor, plain, config))
         separator = "_" if module == name else "."
         stored |= {f"{module}{separator}{part}": value for part, value in parts.items()}
     for folder, tensors in [(out, stored), (twin, plain | decoded)]:
         shutil.copytree(source, folder, ignore=shutil.ignore_patterns(WEIGHTS), dirs_exist_ok=True)
         save_file({name: t.contiguous() for name, t in tensors.items()}, folder / WEIGHTS)
-    config = json.loads((source / "config.json").read_text())
     config["quantization_config"] = join_configs(choices)
     (out / "config.json").write_text(json.dumps(config, indent=2) + "\n")
     return decoded

@@ -114,5 +114,6 @@ const struct family family_mimo_v2_flash = {
                  .norm_eps = 1e-5,
                  .rope_share = 0.334},
     .describe = describe,
+    .has_blocks_by_head = true,
     .idle_key = "attention_chunk_size", /* it repeats the window */
 };

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "arch/family.h"
 #include "arch/tensors.h"
 #include "base/json.h"
 #include "shard/checkpoint/fused.h"
@@ -271,15 +272,19 @@ static const struct placed_tensor *first_part(const struct placed_weight *weight
 static bool check_layouts(const struct search *search, const struct model_files *files,
                           struct error *err)
 {
-    for (int32_t i = 0, n = tensor_count(&search->config); i < n; i++) {
+    const struct model_config *config = &search->config;
+    for (int32_t i = 0, n = tensor_count(config); i < n; i++) {
         struct placed_weight *weight = &search->index->tensors[i];
         const struct placed_tensor *first = first_part(weight);
-        struct tensor_spec wanted = stored_spec(&search->config, i);
+        struct tensor_spec wanted = stored_spec(config, i);
+        if (wanted.role == ROLE_K && family_find(config->model_type)->has_blocks_by_head)
+            layout_find_head_blocks(
+                weight, &search->index->tensors[tensor_of(config, ROLE_V, wanted.layer).index],
+                config, config_layer(config, wanted.layer));
         if (first && !weight_part(weight, PART_VALUES))
             return error_input(err, "%s/%s has %s, but not its matrix; download it again",
                                files->name, first->file->name, first->stored->name);
-        if (first &&
-            !layout_match(weight, &search->index->arena, &wanted, &search->config.scheme, err))
+        if (first && !layout_match(weight, &search->index->arena, &wanted, &config->scheme, err))
             return error_prefix(err, "%s/%s", files->name, first->file->name);
     }
     return true;

@@ -230,8 +230,9 @@ static bool match_scales(struct match *m)
         return refuse_type(m, PART_SCALES, CODES[w->layout->code].scale_types);
     bool is_e4m3 = w->layout->code == CODE_NVFP4;
     w->format.scale_type = scales->is_float ? scales->type : is_e4m3 ? DTYPE_FP8 : DTYPE_E8M0;
-    bool ok = find_declared_block(m) && (w->block_rows > 0 || find_plain_block(m));
-    w->format.rows_share_scales = w->block_rows % TILE_ROWS == 0;
+    bool ok = w->heads.keys || (find_declared_block(m) && (w->block_rows || find_plain_block(m)));
+    w->format.rows_share_scales =
+        (w->block_rows | w->heads.key_rows | w->heads.value_rows) % TILE_ROWS == 0;
     return ok;
 }
 
@@ -297,6 +298,32 @@ static void put_rows_first(struct placed_weight *weight, struct arena *arena)
         struct stored_tensor *view = arena_take(arena, 1, sizeof *view);
         *view = stored->n_dims == 1 ? stored_as_column(stored) : stored_transpose(stored);
         weight->parts[part].stored = view;
+    }
+}
+
+void layout_find_head_blocks(struct placed_weight *keys, struct placed_weight *values,
+                             const struct model_config *config, const struct layer_spec *layer)
+{
+    struct placed_weight *sides[] = {keys, values};
+    int32_t side = config->scheme.block_rows, n_heads = layer->n_kv_heads;
+    if (side == 0 || n_heads * ceil_div(layer->head_dim, side) ==
+                         ceil_div((int64_t)n_heads * layer->head_dim, side))
+        return;
+    int64_t n_down[] = {ceil_div(layer->head_dim, side),
+                        ceil_div(layer->head_dim + layer->value_dim, side)};
+    n_down[1] -= n_down[0];
+    for (int32_t i = 0; i < COUNT_OF(sides); i++) {
+        const struct stored_tensor *scales = weight_part(sides[i], PART_SCALES);
+        if (!scales || !stored_has_type(weight_part(sides[i], PART_VALUES), "F8_E4M3") ||
+            !stored_has_type(scales, weight_part(keys, PART_SCALES)->type_name) ||
+            scales->n_dims != 2 || scales->shape[0] != n_heads * n_down[i] ||
+            scales->shape[1] != ceil_div(config->dim, config->scheme.block_columns))
+            return;
+    }
+    for (int32_t i = 0; i < COUNT_OF(sides); i++) {
+        sides[i]->heads = (struct head_blocks){keys, values, layer->head_dim, layer->value_dim};
+        sides[i]->block_rows = side;
+        sides[i]->format.group_columns = block_side(config->scheme.block_columns, config->dim);
     }
 }
 

@@ -33,11 +33,19 @@ struct file_layout {
     bool packs_rows;
 };
 
+/* Blocks that start again at each KV head, and run through its keys and on into its values. The
+ * scales of those that start among the keys lie with the keys. */
+struct head_blocks {
+    const struct placed_weight *keys, *values; /* NULL for blocks that follow the matrix */
+    int32_t key_rows, value_rows;              /* of one head */
+};
+
 struct placed_weight {
     struct placed_tensor parts[N_PARTS]; /* zeroed where absent */
     const struct part_name *names[N_PARTS];
 
-    /* The rest is set by layout_match(), and stays zeroed for a tensor of floats. */
+    /* The rest stays zeroed for a tensor of floats. */
+    struct head_blocks heads;
     const struct file_layout *layout;
     int32_t n_columns;
     int32_t block_rows;          /* that share a scale, with WHOLE_ROW for all */
@@ -50,6 +58,11 @@ static inline const struct stored_tensor *weight_part(const struct placed_weight
 {
     return weight->parts[part].stored;
 }
+
+/* Notes that a layer's keys and values have such blocks, if only that explains the shapes of their
+ * scales. It comes before layout_match(). */
+void layout_find_head_blocks(struct placed_weight *keys, struct placed_weight *values,
+                             const struct model_config *config, const struct layer_spec *layer);
 
 /* Checks that the parts make up a matrix of the wanted shape, and describes it. Transposed parts
  * are replaced by views, from the arena, that have the matrix's rows first. */

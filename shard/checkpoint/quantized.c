@@ -223,17 +223,42 @@ static bool check_scales(const struct copy *c, enum weight_part part, const uint
     return true;
 }
 
+static bool read_scales(struct block *b, const struct copy *c, int32_t n_served)
+{
+    return read_block(b, c, PART_SCALES, n_served) &&
+           check_scales(c, PART_SCALES, b->bytes, c->weight->format.scale_type, b->n_items);
+}
+
+/* Reads just the scales of one row, from the keys' tensor or the values'. */
+static bool read_head_scales(struct block *b, struct copy c, int32_t row)
+{
+    struct head_blocks h = c.weight->heads;
+    bool is_key = c.weight == h.keys;
+    int32_t side = c.weight->block_rows, n_rows = is_key ? h.key_rows : h.value_rows;
+    int32_t block = (row % n_rows + (is_key ? 0 : h.key_rows)) / side;
+    int32_t n_early = (int32_t)ceil_div(h.key_rows, side);
+    int32_t n_late = (int32_t)ceil_div(h.key_rows + h.value_rows, side) - n_early;
+    int32_t at =
+        block < n_early ? row / n_rows * n_early + block : row / n_rows * n_late + block - n_early;
+    c.weight = block < n_early ? h.keys : h.values;
+    c.rows = (struct range){at, at + 1};
+    bool ok = read_scales(b, &c, 1);
+    b->first = row;
+    return ok;
+}
+
 static bool copy_scales(const struct copy *c)
 {
     struct weight_format from = c->weight->format, to = c->out.format;
     int64_t size = dtype_bytes(to.scale_type), stored_size = dtype_bytes(from.scale_type);
     bool differs = to.scale_type != from.scale_type || to.group_columns != from.group_columns;
-    struct block b;
-    if (!read_block(&b, c, PART_SCALES, c->weight->block_rows) ||
-        !check_scales(c, PART_SCALES, b.bytes, from.scale_type, b.n_items))
+    struct block b = {0};
+    if (!c->weight->heads.keys && !read_scales(&b, c, c->weight->block_rows))
         return false;
     int32_t step = to.rows_share_scales ? TILE_ROWS : 1;
     for (int32_t row = c->rows.begin; row < c->rows.end; row += step) {
+        if (c->weight->heads.keys && !read_head_scales(&b, *c, row))
+            return false;
         const uint8_t *scales = block_row(&b, row);
         for (int32_t i = 0; differs && i < count_groups(c); i++)
             number_store(c->line + i * size, to.scale_type,

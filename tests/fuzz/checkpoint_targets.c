@@ -167,6 +167,20 @@ static void seed_checkpoint(struct corpus *seeds)
                    FIXTURES "families/qwen2/config.json", NULL);
 }
 
+static void seed_quantized(struct corpus *seeds)
+{
+    static const char *const names[] = {"awq",           "fp8-block-e8m0",         "fp8-mimo",
+                                        "gptq",          "gptq-act-order-experts", "mixed",
+                                        "mxfp4-gpt-oss", "nvfp4-modelopt-experts", "w8a16"};
+    for (int32_t i = 0; i < COUNT_OF(names); i++) {
+        char *weights = string_format(FIXTURES "quantized/%s/model.safetensors", names[i]);
+        char *config = string_format(FIXTURES "quantized/%s/config.json", names[i]);
+        add_checkpoint(seeds, weights, config, NULL);
+        free(config);
+        free(weights);
+    }
+}
+
 static const char *const shard_names[] = {"half-1.bin", "half-2.bin"};
 
 static const struct corpus *index_files(void)
@@ -293,6 +307,7 @@ const struct target checkpoint_targets[] = {
     {"torch", run_torch, seed_torch, "shard/torch/*.c", 600},
     {"safetensors", run_safetensors, seed_safetensors, "shard/checkpoint/safetensors.c", 500},
     {"checkpoint", run_checkpoint, seed_checkpoint, "shard/checkpoint/*.c", 300},
+    {"quantized", run_checkpoint, seed_quantized, "shard/checkpoint/{layouts,quantized}.c", 150},
     {"index", run_index, seed_index, "shard/checkpoint/files.c", 200},
     {"config", run_config, seed_config, "arch/{*,families/*}.c", 1000},
     {"hub_reply", run_hub_reply, seed_hub_reply, "shard/hub/reply.c", 3000},

@@ -17,6 +17,11 @@ static bool read_tensor(struct source *source, const struct tensor_spec *t, stru
     struct tile_run run = tile_run_open(format, t->n_columns, 1);
     bool ok = source_read_tiles(run, source, t, (struct range){end - 1, end}, err);
     tile_run_close(run);
+    int32_t *order = memory_zeroed((size_t)t->n_columns, sizeof *order);
+    ok = ok && (!format.has_column_order || source_read_column_order(order, source, t, err));
+    for (int32_t i = 0; ok && i < t->n_columns; i++)
+        EXPECT(order[i] >= 0 && order[i] < t->n_columns);
+    free(order);
     return ok;
 }
 
