@@ -1,5 +1,6 @@
 #!/usr/bin/env python3
-"""Prints the speed table of docs/benchmarks.md: trellis-dist against llama.cpp and its forks.
+"""Prints the speed tables of docs/benchmarks.md: trellis-dist against llama.cpp and its forks,
+and the formats of published checkpoints against our own.
 
 Each peer's settings are first tried on each workload, and the fastest then meets trellis-dist
 in interleaved rounds. The work folder keeps the models and those trials for later runs.
@@ -18,7 +19,9 @@ from pathlib import Path
 
 from rounds import interleave, ratios, run
 from speed import workloads
-from speed.models import Model
+from speed.formats import FORMAT_ROWS, FormatRow
+from speed.gpt_oss import GptOss
+from speed.models import DummyModel, Model
 from speed.peers import Peer
 from speed.trials import Trials
 from speed.workloads import Rates, Workload, seconds_of
@@ -60,6 +63,11 @@ ROWS = [
     Row("Start to first token", Workload(threads=2, only_starts=True), "start", (0, 1.0)),
 ]
 
+GPT_OSS_ROWS = [
+    Row("gpt-oss, prefill 512, 2 threads", Workload(4, threads=2, decode=0), "prefill", (0, 1.3)),
+    Row("gpt-oss, decode, 2 threads", Workload(4, threads=2, prefill=0), "decode", (0, 1.0)),
+]
+
 BANDWIDTH_TARGET, DIT_TARGET = 0.88, 2.8
 
 Contestant = Workload | tuple[Workload, Peer, str]
@@ -72,11 +80,17 @@ def figure(rate: float) -> str:
 def verdict(values: list[float], target: float) -> list[str]:
     median = statistics.median(values)
     judged = f"**{median:.2f}**" + ("" if median >= target else ", missed")
-    return [f"{target}", judged, f"{min(values):.2f} to {max(values):.2f}"]
+    return [f"{target or ''}", judged, f"{min(values):.2f} to {max(values):.2f}"]
 
 
 def print_cells(*cells: str) -> None:
     print("|", " | ".join(cells), "|", flush=True)
+
+
+def print_headings(*headings: str) -> None:
+    print()
+    print_cells(*headings)
+    print_cells(*["---"] * len(headings))
 
 
 def print_row(row: Row, target: float, ours: list[Rates], theirs: list[Rates], who: str) -> None:
@@ -142,6 +156,19 @@ def compete(model: Model, rows: list[Row], trials: Trials, n_rounds: int) -> Non
             print_cross_check(model, row, trials)
 
 
+def compare_formats(plain: Model, rows: list[FormatRow], n_rounds: int) -> None:
+    """Rows that meet the same format of ours share its runs."""
+    print_headings(plain.name, "Target", "Ratio", "Rounds", "Its rate", "Our format's")
+    for w in dict.fromkeys(row.workload for row in rows):
+        sharers = [row for row in rows if row.workload == w]
+        models = [plain, *(row.model(plain, i) for i, row in enumerate(sharers))]
+        results = interleave({m: partial(workloads.measure, m, w) for m in models}, n_rounds)
+        ours, *others = ([rates[w.phases[0]] for rates in results[m]] for m in models)
+        for row, rates in zip(sharers, others, strict=True):
+            medians = [figure(statistics.median(side)) for side in (rates, ours)]
+            print_cells(row.label, *verdict(ratios(rates, ours), row.target), *medians)
+
+
 def compare_dit(binary: Path, n_rounds: int) -> None:
     print(f"\nOne DiT block on two threads, with a target of {DIT_TARGET}\n")
     flags = ["--binary", binary, "--threads", 2, "--ranks", 1, "--torch", "bf16"]
@@ -162,6 +189,9 @@ def parse_arguments() -> argparse.Namespace:
     add("work", type=Path, help="a folder with room for 10 GB")
     add("--small", type=Path, help="a folder with SmolLM2-135M's config.json and tokenizer.json")
     add("--large", type=Path, help="likewise for Llama-3.2-1B")
+    add("--gpt-oss", type=Path, help="a folder with gpt-oss-20b's config.json")
+    add("--gpt-oss-layers", type=int, default=6, help="how many of its layers to run")
+    add("--formats", type=Path, help="a folder with the config.json in which to compare formats")
     add_peers = partial(add, action="append", default=[], type=parse_peer, metavar="NAME=FOLDER")
     add_peers("--peer", help="a native build's programs, named with its version")
     add_peers("--avx2-peer", help="likewise, built for AVX2 only")
@@ -179,23 +209,21 @@ def main() -> None:
     small = args.small and Model("SmolLM2-135M", args.small, work, binary, is_large=False)
     large = args.large and Model("Llama-3.2-1B", args.large, work, binary, is_large=True)
     trials = Trials(work / "trials.json", args.peer, args.avx2_peer, small)
-    for model in filter(None, (small, large)):
-        rows = [row for row in ROWS if row.target(model) and args.only.search(row.label)]
-        headings = [
-            model.name,
-            "Target",
-            "Ratio",
-            "Rounds",
-            "Ours",
-            "Rival's",
-            "Of limits",
-            "Rival",
-        ]
-        print()
-        print_cells(*headings)
-        print_cells(*["---"] * len(headings))
+    contests = [(model, ROWS) for model in (small, large) if model]
+    if args.gpt_oss:
+        whole = Model("gpt-oss-20b", args.gpt_oss, work, binary, is_large=True)
+        contests.append((GptOss.cut_from(whole, args.gpt_oss_layers), GPT_OSS_ROWS))
+    for model, all_rows in contests:
+        rows = [row for row in all_rows if row.target(model) and args.only.search(row.label)]
+        print_headings(
+            model.name, "Target", "Ratio", "Rounds", "Ours", "Rival's", "Of limits", "Rival"
+        )
         compete(model, rows, trials, args.rounds)
-    if args.only.search("DiT"):
+    if args.formats:
+        plain = DummyModel(args.formats.name, args.formats.resolve(), work, binary, is_large=True)
+        chosen = [row for row in FORMAT_ROWS if args.only.search(row.label)]
+        compare_formats(plain, chosen, args.rounds)
+    if args.only.search("DiT") and (small or large or args.only.pattern):
         compare_dit(args.binary, args.rounds)
 
 

@@ -41,6 +41,13 @@ def add_tokenizer(writer: "gguf.GGUFWriter", folder: Path, vocab_size: int) -> N
     writer.add_token_merges([pair if isinstance(pair, str) else " ".join(pair) for pair in merges])
 
 
+def finish_gguf(writer: "gguf.GGUFWriter") -> None:
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
 def write_gguf(path: Path, folder: Path, bits: int) -> None:
     c: dict[str, Any] = json.loads((folder / "config.json").read_text())
     if c["model_type"] != "llama" or not c.get("tie_word_embeddings"):
@@ -73,10 +80,13 @@ def write_gguf(path: Path, folder: Path, bits: int) -> None:
             writer.add_tensor(f"blk.{layer}.{name}.weight", np.ones(dim, np.float32))
         for name, shape in shapes.items():
             add(f"blk.{layer}.{name}", *shape, bits)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    finish_gguf(writer)
+
+
+def write_config(folder: Path, config: dict[str, Any]) -> Path:
+    folder.mkdir(exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
 
 
 @dataclass(frozen=True)
@@ -95,8 +105,20 @@ class Model:
         return 1 if self.is_large else 3
 
     @property
+    def config(self) -> dict[str, Any]:
+        return dict(json.loads((self.folder / "config.json").read_text()))
+
+    @property
     def n_layers(self) -> int:
-        return int(json.loads((self.folder / "config.json").read_text())["num_hidden_layers"])
+        return int(self.config["num_hidden_layers"])
+
+    @property
+    def has_experts(self) -> bool:
+        return False
+
+    def source(self, bits: int) -> list[object]:
+        """The arguments that give trellis-dist this model."""
+        return [self.pack(bits)]
 
     def pack(self, bits: int) -> Path:
         path = self.work / f"{self.name}-{bits}"
@@ -104,9 +126,21 @@ class Model:
             run([self.binary, "pack", self.folder, path, "--bits", bits, "--load-format", "dummy"])
         return path
 
+    def write_gguf(self, path: Path, bits: int) -> None:
+        write_gguf(path, self.folder, bits)
+
     def gguf(self, bits: int) -> Path:
         path = self.work / f"{self.name}-{bits}.gguf"
         if not path.exists():
-            write_gguf(path.with_suffix(".part"), self.folder, bits)
+            self.write_gguf(path.with_suffix(".part"), bits)
             path.with_suffix(".part").rename(path)
         return path
+
+
+class DummyModel(Model):
+    """Needs no pack, and keeps the formats that its config declares."""
+
+    def source(self, bits: int) -> list[object]:
+        declares = "quantization_config" in self.config
+        quantization = [] if declares or bits == 16 else ["--quantization", f"int{bits}"]
+        return [self.folder, "--load-format", "dummy", *quantization]

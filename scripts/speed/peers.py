@@ -19,6 +19,7 @@ IK_FAST = "-rtr 1 -thp 1"
 Q8_CACHE = "-ctk q8_0 -ctv q8_0"
 IK_EXTRAS = ["-fa 1", "-mqkv 1", "-ub 128", "-fa 0", Q8_CACHE]
 IK_SETTINGS = [*(f"{IK_FAST} {extra}" for extra in IK_EXTRAS), "-fa 1"]
+IK_EXPERT_SETTINGS = [f"{IK_FAST} -fa 1", f"{IK_FAST} -muge 1 -mqkv 1", "-fa 1", "-thp 1 -muge 1"]
 MAINLINE_SETTINGS = ["-fa on", "-fa off"]
 
 # The long workload takes minutes, so it has a shorter list.
@@ -44,10 +45,12 @@ class Peer:
     def is_ik(self) -> bool:
         return "--run-time-repack" in run([self.folder / "llama-bench", "--help"], with_log=True)
 
-    def settings(self, w: Workload, phase: str) -> list[str]:
+    def settings(self, model: Model, w: Workload, phase: str) -> list[str]:
         """Decoding from our fp8 cache is compared with a cache of the same size."""
         if w.ranks > 1:
             return RPC_SETTINGS
+        if model.has_experts and self.is_ik:
+            return IK_EXPERT_SETTINGS
         if not w.small_cache:
             return IK_SETTINGS if self.is_ik else MAINLINE_SETTINGS
         settings = IK_LONG_SETTINGS if self.is_ik else MAINLINE_LONG_SETTINGS

@@ -62,7 +62,7 @@ class Trials:
         """A large model's prefill is slow to try, so it gets only the small model's leaders."""
         w = w.only(phase)
         peers = self.avx2_peers if w.avx2 else self.peers
-        choices = [(peer, setting) for peer in peers for setting in peer.settings(w, phase)]
-        if model.is_large and self.small and w.prefill and not w.only_starts:
+        choices = [(peer, setting) for peer in peers for setting in peer.settings(model, w, phase)]
+        if model.is_large and self.small and w.prefill and not (w.only_starts or model.has_experts):
             choices = self.leaders(self.small, w, phase, choices)
         return self.leaders(model, w, phase, choices)[0]

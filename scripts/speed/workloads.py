@@ -64,7 +64,7 @@ def bench_command(model: Model, w: Workload, repeats: int) -> list[object]:
     flags += ["--warm-up", 1] if model.is_large else []
     flags += ["--kv-cache-dtype", "fp8"] if w.small_cache else []
     flags += ["--cpu-isa", "avx2"] if w.avx2 else []
-    return [*launcher, model.binary, "bench", model.pack(w.bits), *flags, "--json"]
+    return [*launcher, model.binary, "bench", *model.source(w.bits), *flags, "--json"]
 
 
 def measure(model: Model, w: Workload) -> Rates:
