@@ -4,18 +4,20 @@
 
 #include "base/memory.h"
 #include "base/random.h"
+#include "shard/checkpoint/formats.h"
 #include "shard/dummy.h"
 #include "shard/modules.h"
 
 struct declared {
     struct weights weights;
     struct weights_ops ops;
-    struct weight_format formats[][N_ROLES]; /* by layer + 1 */
+    struct weight_format formats[][N_ROLES]; /* by layer + 1, and by a product's first role */
 };
 
 static struct weight_format type_of(const struct weights *weights, const struct tensor_spec *tensor)
 {
-    return ((const struct declared *)weights)->formats[tensor->layer + 1][tensor->role];
+    return ((const struct declared *)weights)
+        ->formats[tensor->layer + 1][role_product(tensor->role)];
 }
 
 static bool read_column_order(int32_t *out, struct weights *weights,
@@ -61,8 +63,9 @@ static enum dtype scale_type_of(enum scheme_method method, struct scheme_format 
     return method == METHOD_COMPRESSED_TENSORS ? half_type : DTYPE_F32;
 }
 
+/* What shard/checkpoint/ makes of a matrix that is stored so. */
 static struct weight_format format_in_memory(enum scheme_method method, struct scheme_format f,
-                                             enum dtype half_type)
+                                             const struct tensor_spec *tensor, enum dtype half_type)
 {
     static const enum dtype types[] = {[CODE_FP8] = DTYPE_FP8,
                                        [CODE_INT8] = DTYPE_INT8,
@@ -70,14 +73,16 @@ static struct weight_format format_in_memory(enum scheme_method method, struct s
                                        [CODE_MXFP4] = DTYPE_FP4,
                                        [CODE_NVFP4] = DTYPE_FP4};
     enum weight_factor factor = method == METHOD_MODELOPT ? FACTOR_MULTIPLIES : FACTOR_DIVIDES;
-    struct weight_format format = {.type = types[f.code],
-                                   .scale_type = scale_type_of(method, f, half_type),
-                                   .group_columns = f.block_columns ? f.block_columns : WHOLE_ROW,
-                                   .rows_share_scales = f.block_rows % TILE_ROWS == 0,
-                                   .has_zero_points = f.is_asymmetric,
-                                   .factor = (uint8_t)(f.code == CODE_NVFP4 ? factor : FACTOR_NONE),
-                                   .has_column_order = f.has_act_order && f.block_columns > 0};
-    /* Blocks of fp8 that the tiles cannot hold are widened. */
+    bool has_groups =
+        f.block_columns > 0 && (f.block_columns < tensor->n_columns || types[f.code] == DTYPE_FP4);
+    struct weight_format format = {
+        .type = types[f.code],
+        .scale_type = scale_type_of(method, f, half_type),
+        .group_columns = has_groups ? f.block_columns & -f.block_columns : WHOLE_ROW,
+        .rows_share_scales = f.block_rows % TILE_ROWS == 0 || f.block_rows >= tensor->n_rows,
+        .has_zero_points = f.is_asymmetric,
+        .factor = (uint8_t)(f.code == CODE_NVFP4 ? factor : FACTOR_NONE),
+        .has_column_order = f.has_act_order && has_groups};
     return weight_format_fault(format) ? weight_format_of(half_type) : format;
 }
 
@@ -86,25 +91,31 @@ static bool follow_scheme(struct declared *d, const struct model_config *config,
                           struct module_matcher *matcher, struct error *err)
 {
     const struct checkpoint_scheme *scheme = &config->scheme;
+    enum dtype half_type = d->weights.half_type;
+    struct product_format products[N_ROLES] = {0}, widened = {weight_format_of(half_type), true};
     for (int32_t i = 0, n = tensor_count(config); i < n; i++) {
         struct tensor_spec t = tensor_at(config, i);
         if (t.n_columns == 0 || t.expert > 0 || t.role == ROLE_EMBEDDING || t.role == ROLE_ROUTER)
             continue;
-        struct weight_format *formats = d->formats[t.layer + 1];
         int32_t at = -1;
         if (!module_matcher_find(&at, matcher, t.name, err))
             return false;
-        if (at >= 0)
-            formats[t.role] =
-                format_in_memory(scheme->method, scheme->formats[at], d->weights.half_type);
         enum tensor_role first = role_product(t.role);
-        if (!weight_format_equal(formats[t.role], formats[first]))
+        struct weight_format own =
+            at < 0 ? widened.format
+                   : format_in_memory(scheme->method, scheme->formats[at], &t, half_type);
+        if (t.role == first)
+            products[first] = (struct product_format){0};
+        if (!product_format_join(&products[first],
+                                 (struct product_format){own, !dtype_is_quantized(own.type)},
+                                 widened))
             return error_input(err,
                                "it makes %s %s and %s %s, but they run as one product, and must "
                                "have one format; use another release, or give --quantization",
                                tensor_of(config, first, t.layer).name,
-                               weight_format_name(formats[first]).text, t.name,
-                               weight_format_name(formats[t.role]).text);
+                               weight_format_name(products[first].format).text, t.name,
+                               weight_format_name(own).text);
+        d->formats[t.layer + 1][first] = products[first].format;
     }
     return true;
 }

@@ -421,23 +421,35 @@ int64_t source_share_bytes(const struct source *source, const struct plan *plan)
     return bytes;
 }
 
-void source_share_files(json_t *names, const struct source *source, const struct plan *plan)
+static void add_share_files(json_t *found, const struct source *source, const struct plan *plan,
+                            struct range parts)
 {
     const struct weights *weights = source->weights;
-    if (!weights->ops->file_of)
-        return;
-    json_t *seen = json_object();
     for (int32_t i = 0, n = tensor_count(&source->config); i < n; i++) {
         const struct tensor_spec *tensor = &source->tensors[i];
         if (range_size(plan_rows(plan, &source->config, tensor)) == 0)
             continue;
-        const char *name = weights->ops->file_of(weights, tensor);
-        if (!json_object_get(seen, name)) {
-            json_object_set_new(seen, name, json_true());
-            json_array_append_new(names, json_string(name));
+        for (int32_t part = parts.begin; part < parts.end; part++) {
+            const char *name = weights->ops->file_of(weights, tensor, part);
+            if (name && !json_object_get(found, name))
+                json_object_set_new(found, name, json_true());
         }
     }
-    json_decref(seen);
+}
+
+/* A stored batch identifies a checkpoint by its files in this order. */
+void source_share_files(json_t *names, const struct source *source, const struct plan *plan)
+{
+    if (!source->weights->ops->file_of)
+        return;
+    json_t *found = json_object(), *value = NULL;
+    const char *name = NULL;
+    add_share_files(found, source, plan, (struct range){0, 1});
+    if (source->config.scheme.n_formats > 0)
+        add_share_files(found, source, plan, (struct range){1, MAX_TENSOR_PARTS});
+    json_object_foreach (found, name, value)
+        json_array_append_new(names, json_string(name));
+    json_decref(found);
 }
 
 bool source_begin_share(struct source *source, const struct plan *plan, struct error *err)

@@ -111,7 +111,8 @@ struct digest source_identity(const struct source *source);
  * and vectors as f32. */
 int64_t source_share_bytes(const struct source *source, const struct plan *plan);
 
-/* Appends to `names`, a JSON array, the weight files that the rank reads, each once. */
+/* Appends to `names`, a JSON array, the weight files that the rank reads, each once. Those that
+ * hold only scales and the like come last. */
 void source_share_files(json_t *names, const struct source *source, const struct plan *plan);
 
 /* Brackets the reads of a rank's share. A pack's bytes are checked against their digests as they

@@ -21,6 +21,9 @@ static inline enum dtype role_type(enum tensor_role role, enum dtype matrix_type
     return has_vocabulary ? weight_code(matrix_type)->vocabulary_type : matrix_type;
 }
 
+/* A matrix may be stored as codes, scales, zero points, groups and a factor. */
+enum { MAX_TENSOR_PARTS = 5 };
+
 /* What all kinds of weights have. It is the first member of each kind's own struct. */
 struct weights {
     const struct weights_ops *ops;
@@ -56,7 +59,10 @@ struct weights_ops {
     bool (*compare_head)(bool *same, struct weights *weights, struct range rows, struct error *err);
 
     bool (*read_kv_scales)(struct buffer *out, struct weights *weights, struct error *err);
-    const char *(*file_of)(const struct weights *weights, const struct tensor_spec *tensor);
+
+    /* The file of one of a tensor's MAX_TENSOR_PARTS, or NULL. Part 0 is its values. */
+    const char *(*file_of)(const struct weights *weights, const struct tensor_spec *tensor,
+                           int32_t part);
     bool (*begin_share)(struct weights *weights, const struct plan *plan, struct error *err);
     void (*end_share)(struct weights *weights);
 

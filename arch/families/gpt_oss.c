@@ -18,6 +18,8 @@ static bool describe(struct family_reader *r)
     const json_t *rope_block = NULL;
     if (!family_read_llama_layer(r, &layer) || !family_find_rope_block(r, &rope_block))
         return false;
+    if (!json_member(r->json, "dtype") && !json_member(r->json, "torch_dtype"))
+        r->config->dtype = DTYPE_BF16; /* as the published weights are, whose configs are silent */
     layer_add_tensors(&layer, EXPERT_TENSORS);
     layer_add_tensors(&layer, TENSORS);
     layer.activation = ACTIVATION_CLAMPED;

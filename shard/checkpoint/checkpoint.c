@@ -170,9 +170,12 @@ static bool read_kv_scales(struct buffer *out, struct weights *weights, struct e
     return checkpoint_scales_read(out, &c->index, c->files, c->weights.config, err);
 }
 
-static const char *file_of(const struct weights *weights, const struct tensor_spec *tensor)
+static const char *file_of(const struct weights *weights, const struct tensor_spec *tensor,
+                           int32_t part)
 {
-    return place_of((const struct checkpoint *)weights, tensor)->parts[PART_VALUES].file->name;
+    static_assert((int)N_PARTS == MAX_TENSOR_PARTS, "each part may have a file");
+    struct placed_tensor placed = place_of((const struct checkpoint *)weights, tensor)->parts[part];
+    return placed.stored ? placed.file->name : NULL;
 }
 
 static void release(struct weights *weights)

@@ -84,26 +84,33 @@ static bool may_convert(struct product_format product)
 }
 
 /* fp8 beside floats is widened, which adds little to the error that it has. */
-static bool join_product(const struct choice *c, const struct tensor_spec *tensor)
+bool product_format_join(struct product_format *product, struct product_format own,
+                         struct product_format widened)
 {
-    enum tensor_role first = role_product(tensor->role);
-    struct product_format *product = &c->layers[tensor->layer + 1].products[first];
-    struct product_format own = format_alone(c, tensor);
     if (!weight_code_find(product->format.type))
         *product = own;
     else if (!own.converts && own.format.type == product->format.type &&
              own.format.factor == product->format.factor)
         product->format = finer_of(product->format, own.format);
     else if (may_convert(own) && may_convert(*product))
-        *product = converted(c, first);
+        *product = widened;
     else
-        return error_input(c->err,
-                           "%s: %s is %s and %s is %s, but they run as one product, and must have "
-                           "one format; use another release, or give --quantization",
-                           c->weights->model_name, tensor_of(&c->config, first, tensor->layer).name,
-                           weight_format_name(product->format).text, tensor->name,
-                           weight_format_name(own.format).text);
+        return false;
     return true;
+}
+
+static bool join_product(const struct choice *c, const struct tensor_spec *tensor)
+{
+    enum tensor_role first = role_product(tensor->role);
+    struct product_format *product = &c->layers[tensor->layer + 1].products[first];
+    struct product_format own = format_alone(c, tensor);
+    return product_format_join(product, own, converted(c, first)) ||
+           error_input(c->err,
+                       "%s: %s is %s and %s is %s, but they run as one product, and must have "
+                       "one format; use another release, or give --quantization",
+                       c->weights->model_name, tensor_of(&c->config, first, tensor->layer).name,
+                       weight_format_name(product->format).text, tensor->name,
+                       weight_format_name(own.format).text);
 }
 
 static void log_conversions(const struct choice *c)

@@ -19,4 +19,9 @@ MUST_CHECK bool checkpoint_choose_formats(struct layer_formats *layers, struct w
                                           const struct checkpoint_index *index,
                                           enum dtype quantization, struct error *err);
 
+/* Makes a product, which starts zeroed, hold a matrix of the format `own` too. False if no format
+ * can. `widened` is what its matrices become if they are converted. */
+bool product_format_join(struct product_format *product, struct product_format own,
+                         struct product_format widened);
+
 #endif

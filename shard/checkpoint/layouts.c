@@ -157,7 +157,9 @@ static bool find_declared_block(struct match *m)
     for (int32_t i = 0; i < m->scheme->n_formats; i++) {
         const struct scheme_format *format = &m->scheme->formats[i];
         int32_t n_rows = block_side(format->block_rows, m->wanted->n_rows);
-        int32_t n_columns = block_side(format->block_columns, w->n_columns);
+        int32_t n_columns = w->format.type == DTYPE_FP4
+                                ? format->block_columns
+                                : block_side(format->block_columns, w->n_columns);
         if (format->code != w->layout->code ||
             !check_grid(scales, w->layout, ceil_div(m->wanted->n_rows, n_rows),
                         ceil_div(w->n_columns, n_columns), m->err))

@@ -50,10 +50,11 @@ static bool read_vector(void *out, enum dtype *type, struct weights *weights,
                            err);
 }
 
-static const char *file_of(const struct weights *weights, const struct tensor_spec *tensor)
+static const char *file_of(const struct weights *weights, const struct tensor_spec *tensor,
+                           int32_t part)
 {
     const struct pack_weights *w = (const struct pack_weights *)weights;
-    return w->pack->manifest.shards[entry_of(w, tensor)->data.shard].name;
+    return part == 0 ? w->pack->manifest.shards[entry_of(w, tensor)->data.shard].name : NULL;
 }
 
 static bool begin_share(struct weights *weights, const struct plan *plan, struct error *err)

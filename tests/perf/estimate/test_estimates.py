@@ -90,6 +90,21 @@ def test_a_token_reads_only_its_experts(plan):
     assert plan.seconds(hardware(READING), "decode", 1) == TOKEN_BYTES + more
 
 
+@pytest.mark.parametrize(
+    ("scheme", "weight_bytes", "tile_bytes"),
+    [
+        ({"quant_method": "fbgemm_fp8"}, 1, 16 * 4),
+        ({"quant_method": "awq", "group_size": 128}, (4 + 20 / 128) / 8, 0),
+        ({"quant_method": "modelopt", "quant_algo": "NVFP4"}, (4 + 8 / 16) / 8, 16),
+    ],
+)
+def test_quantised_layers_are_read_at_their_own_size(plan, scheme, weight_bytes, tile_bytes):
+    plan.configure(quantization_config=scheme)
+    n_tiles = (3 * DIM + 2 * KV_DIM + 2 * FFN) / 16
+    want = LAYERS * (LAYER * weight_bytes + n_tiles * tile_bytes) + 2 * (HEAD + DIM)
+    assert plan.seconds(hardware(READING), "decode", 1) == want
+
+
 @pytest.mark.parametrize("seqs", [1, 3, 2000])
 def test_prefill_multiplies_all_but_what_follows_the_last_attention(plan, seqs):
     one = 128 * ((LAYERS - 1) * LAYER + QKV) + LAYER - QKV + HEAD
