@@ -52,8 +52,7 @@ static inline int32_t limits_fewest_pages(const struct limits *limits)
 }
 
 /* The window pages that sequences can hold while steps feed them. Each has a page more than a
- * window for its guesses, and one that holds its pages also has the window to which it goes back.
- */
+ * window for its guesses, and one that holds its pages also has the window to go back to. */
 static inline int64_t limits_busy_window_pages(const struct limits *limits, int32_t n_seqs,
                                                int32_t n_steps)
 {

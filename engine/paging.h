@@ -2,9 +2,7 @@
  *
  * A model's layers form groups by the kind of state that they keep (kv/format.h), and each group
  * has a pool. The functions here act on all the groups at once, so the scheduler knows of none:
- * there is room only if every pool has it, and a prefix is found only if every group can go on from
- * it.
- */
+ * there is room only if every pool has it, and a prefix only if every group can go on from it. */
 #ifndef TRELLIS_ENGINE_PAGING_H
 #define TRELLIS_ENGINE_PAGING_H
 
@@ -45,8 +43,7 @@ void paging_forget_promises(struct paging *p);
 void paging_promise(struct paging *p, const struct sequence *seq);
 
 /* If there is room beside those promises for what a waiting sequence does not share of its tokens,
- * promises it that, and lets it take hold of what it shares. `is_alone` says that none is running.
- */
+ * promises it that, and lets it take hold of what it shares. `is_alone` says that none runs. */
 bool paging_admit(struct paging *p, struct sequence *seq, bool is_alone);
 
 /* Skips the positions that the cache has already. */

@@ -61,8 +61,7 @@ void scheduler_add(struct scheduler *s, struct sequence *seq);
 bool scheduler_next(struct scheduler *s, struct microbatch *batch);
 
 /* Call this for each sequence of a batch, once its step has finished and it has its new tokens. The
- * step fed it up to position `end`. The positions of drafts that did not hold are fed again later.
- */
+ * step fed it up to `end`. The positions of drafts that did not hold are fed again later. */
 void scheduler_land(struct scheduler *s, struct sequence *seq, int32_t end);
 
 /* Keeps a running sequence out of steps, as if it were in one, until it lands. */

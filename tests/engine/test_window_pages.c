@@ -170,7 +170,8 @@ static void check_division(struct limits l)
     struct limits whole = cache_size_at(&l, cache_size_whole(&l));
     CHECK(memory_of(&least) <= n_context && limits_window_pages(&least) > window_span(l.window));
     CHECK(memory_of(&whole) == memory_of(&l));
-    for (double memory = n_context; memory < 100 * n_context; memory *= 1.3) {
+    for (int32_t i = 0; i < 18; i++) {
+        double memory = n_context * pow(1.3, i);
         struct limits has =
             cache_size_at(&l, cache_size_search(&l, cache_size_least(&l), cache_size_whole(&l) + 1,
                                                 fits, &memory));
