@@ -23,6 +23,7 @@ import make_family_fixtures as families
 import numpy as np
 import quantizers as q
 import torch
+from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModelForCausalLM
 
 FOLDER = families.FOLDER.with_name("quantized")
@@ -78,7 +79,7 @@ MIMO = F16 | {  # with blocks of 32, its heads are the published ones at a quart
 Choices = dict[str, Callable[[], q.Quantizer]]
 
 
-def compressed(preset: str, **changes: Any) -> Callable[[], q.Quantizer]:
+def compressed(preset: str, **changes: object) -> Callable[[], q.Quantizer]:
     return partial(q.compressed_tensors, preset, **changes)
 
 
@@ -108,6 +109,7 @@ FORMATS: dict[str, tuple[dict[str, Any], Choices]] = {
         ROWS_BY_32 | EXPERTS,
         everywhere(partial(q.gptq, 32, sym=True, desc_act=True)),
     ),
+    "gptq-8-bit": (ROWS_BY_32, everywhere(partial(q.gptq, 32, sym=False, desc_act=True, bits=8))),
     "awq": (ROWS_BY_32, everywhere(partial(q.awq, 32))),
     "mixed": (  # the first layer's attention keeps its 16 bits
         {"num_hidden_layers": 2, "tie_word_embeddings": False, "hidden_size": 32},
@@ -147,6 +149,8 @@ def write_format(folder: Path, settings: dict[str, Any], choices: Choices, scrat
     (scratch / "plain" / "generation_config.json").unlink()
     quantizers = {pattern: make() for pattern, make in choices.items()}
     decoded = q.quantize_folder(scratch / "plain", folder, scratch / "twin", quantizers)
+    if folder.name == "awq":  # whose early releases are in this form
+        torch.save(load_file(folder / q.WEIGHTS), folder / "pytorch_model.bin")
     (folder / "decoded.json").write_text(json.dumps(digests_of(decoded), indent=2) + "\n")
 
     eager = {"attn_implementation": "eager", "experts_implementation": "eager"}

@@ -62,7 +62,7 @@ def block_extremes(weight: torch.Tensor, n_rows: int, n_columns: int) -> list[to
     return [blocks.amin((1, 3)), blocks.amax((1, 3))]
 
 
-def compressed_tensors(preset: str, **changes: Any) -> Quantizer:
+def compressed_tensors(preset: str, **changes: object) -> Quantizer:
     """Rounds to nearest in one of the library's preset schemes, with changes to its weights."""
     from compressed_tensors.compressors import BaseCompressor
     from compressed_tensors.compressors.format import infer_module_format
@@ -172,7 +172,9 @@ def linear_of(weight: torch.Tensor) -> torch.nn.Linear:
     return linear
 
 
-def gptq(group_size: int, sym: bool, desc_act: bool = False, version: str = "gptq") -> Quantizer:
+def gptq(
+    group_size: int, sym: bool, desc_act: bool = False, version: str = "gptq", bits: int = 4
+) -> Quantizer:
     """Calibrates on noise, which is the same for the matrices that share an input."""
     solver_type = import_alone("auto_gptq.quantization.gptq").GPTQ
     packer_type = import_alone("auto_gptq.nn_modules.qlinear.qlinear_cuda").QuantLinear
@@ -182,18 +184,18 @@ def gptq(group_size: int, sym: bool, desc_act: bool = False, version: str = "gpt
         product = re.sub(r"([qkv]|gate|up)_proj$", "", module.name)
         random = torch.Generator().manual_seed(zlib.crc32(product.encode()))
         solver = solver_type(linear := linear_of(module.weight))
-        solver.quantizer.configure(4, perchannel=True, sym=sym)
+        solver.quantizer.configure(bits, perchannel=True, sym=sym)
         solver.add_batch(torch.randn(8 * n_columns, n_columns, generator=random), None)
         with mock.patch("torch.cuda.synchronize"):
             found = solver.fasterquant(group_size=group_size, actorder=desc_act)
-        packer = packer_type(4, group_size, n_columns, n_rows, bias=False)
+        packer = packer_type(bits, group_size, n_columns, n_rows, bias=False)
         packer.pack(linear, *found)
         stored = dict(packer.state_dict())
         if version == "gptq_v2":  # which stores zero points as they are, not less 1
             stored["qzeros"] = stored["qzeros"] + 0x11111111
         return stored, packer.float()(torch.eye(n_columns)).T
 
-    config = {"quant_method": "gptq", "bits": 4, "group_size": group_size, "sym": sym}
+    config = {"quant_method": "gptq", "bits": bits, "group_size": group_size, "sym": sym}
     return Quantizer(config | {"desc_act": desc_act, "checkpoint_format": version}, apply)
 
 

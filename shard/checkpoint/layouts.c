@@ -232,6 +232,12 @@ static bool match_scales(struct match *m)
         return refuse_type(m, PART_SCALES, CODES[w->layout->code].scale_types);
     bool is_e4m3 = w->layout->code == CODE_NVFP4;
     w->format.scale_type = scales->is_float ? scales->type : is_e4m3 ? DTYPE_FP8 : DTYPE_E8M0;
+    if (w->format.type == DTYPE_FP4) {
+        w->block_rows = 1;
+        w->format.group_columns = is_e4m3 ? 16 : 32;
+        return check_grid(scales, w->layout, m->wanted->n_rows,
+                          ceil_div(w->n_columns, w->format.group_columns), m->err);
+    }
     bool ok = w->heads.keys || (find_declared_block(m) && (w->block_rows || find_plain_block(m)));
     w->format.rows_share_scales =
         (w->block_rows | w->heads.key_rows | w->heads.value_rows) % TILE_ROWS == 0;

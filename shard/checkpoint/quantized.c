@@ -164,29 +164,41 @@ static void pick_codes(uint8_t *restrict out, const struct copy *c, const struct
         out[i] = (uint8_t)(words[i] >> shift & mask);
 }
 
+static void split_nibbles(uint8_t *restrict out, const uint8_t *restrict bytes, int64_t n_bytes)
+{
+    for (int64_t i = 0; i < n_bytes; i++) {
+        out[2 * i] = bytes[i] & 15;
+        out[2 * i + 1] = bytes[i] >> 4;
+    }
+}
+
+static void reorder(uint8_t *restrict out, const uint8_t *restrict codes,
+                    const int32_t *restrict order, int32_t n)
+{
+    for (int32_t i = 0; i < n; i++)
+        out[i] = codes[order[i]];
+}
+
 static bool copy_codes(const struct copy *c)
 {
     const struct file_layout *layout = c->weight->layout;
-    bool has_nibbles = weight_code(c->out.format.type)->bits == 4;
+    bool unpacks = weight_code(c->out.format.type)->bits == 4 && (layout->packs_rows || c->order);
     uint8_t flip = stored_has_type(weight_part(c->weight, PART_VALUES), "I8") ? 0x80 : 0;
-    uint8_t *picked = c->line, *sorted = c->line + c->out.n_columns;
+    uint8_t *unpacked = c->line, *sorted = c->line + c->out.n_columns + 1;
     struct block b;
     if (!read_block(&b, c, PART_VALUES, layout->packs_rows ? layout->n_in_item : 1))
         return false;
-    for (int32_t row = c->rows.begin, n = c->out.n_columns; row < c->rows.end; row++) {
-        const uint8_t *codes = block_row(&b, row);
-        bool is_unpacked = has_nibbles && (layout->packs_rows || c->order);
+    for (int32_t row = c->rows.begin; row < c->rows.end; row++) {
+        const uint8_t *codes = unpacks ? unpacked : block_row(&b, row);
         if (layout->packs_rows)
-            pick_codes(picked, c, &b, row);
-        for (int32_t i = 0; is_unpacked && !layout->packs_rows && i < (n + 1) / 2; i++) {
-            picked[2 * i] = codes[i] & 15;
-            picked[2 * i + 1] = codes[i] >> 4;
+            pick_codes(unpacked, c, &b, row);
+        else if (unpacks)
+            split_nibbles(unpacked, block_row(&b, row), ceil_div(c->out.n_columns, 2));
+        if (c->order) {
+            reorder(sorted, codes, c->order, c->out.n_columns);
+            codes = sorted;
         }
-        codes = is_unpacked ? picked : codes;
-        for (int32_t i = 0; c->order && i < n; i++)
-            sorted[i] = codes[c->order[i]];
-        codes = c->order ? sorted : codes;
-        if (is_unpacked)
+        if (unpacks)
             tile_run_write_nibbles(c->out, row - c->rows.begin, codes);
         else
             tile_run_write_codes(c->out, row - c->rows.begin, codes, flip);

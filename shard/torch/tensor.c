@@ -7,8 +7,7 @@ static const char TENSOR_V2[] = "torch._utils._rebuild_tensor_v2",
                   TENSOR_V3[] = "torch._utils._rebuild_tensor_v3",
                   PARAMETER[] = "torch._utils._rebuild_parameter",
                   F32_STORAGE[] = "torch.FloatStorage", F16_STORAGE[] = "torch.HalfStorage",
-                  BF16_STORAGE[] = "torch.BFloat16Storage", U8_STORAGE[] = "torch.ByteStorage",
-                  I8_STORAGE[] = "torch.CharStorage", I32_STORAGE[] = "torch.IntStorage",
+                  BF16_STORAGE[] = "torch.BFloat16Storage", I32_STORAGE[] = "torch.IntStorage",
                   BYTE_STORAGE[] = "torch.storage.UntypedStorage",
                   FP8_TYPE[] = "torch.float8_e4m3fn";
 
@@ -20,8 +19,6 @@ const char *const torch_globals[] = {
     F32_STORAGE,
     F16_STORAGE,
     BF16_STORAGE,
-    U8_STORAGE,
-    I8_STORAGE,
     I32_STORAGE,
     BYTE_STORAGE,
     FP8_TYPE,
@@ -30,8 +27,10 @@ const char *const torch_globals[] = {
 
 static const struct {
     const char *storage, *name;
-} TYPES[] = {{F32_STORAGE, "F32"},     {F16_STORAGE, "F16"}, {BF16_STORAGE, "BF16"},
-             {U8_STORAGE, "U8"},       {I8_STORAGE, "I8"},   {I32_STORAGE, "I32"},
+} TYPES[] = {{F32_STORAGE, "F32"},
+             {F16_STORAGE, "F16"},
+             {BF16_STORAGE, "BF16"},
+             {I32_STORAGE, "I32"},
              {BYTE_STORAGE, "F8_E4M3"}};
 
 /* The arguments of a rebuilding call. Only the third version has a type, and either may end with

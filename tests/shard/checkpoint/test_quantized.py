@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from support import families, product, quantized
 from support.quantized import FOLDER, NAMES, decode, edited, entry, scheme_of, tensors_of
-from support.raw_tensors import widen
+from support.raw_tensors import narrow, widen
 from support.reference_llama import relative_error
 
 LAYER = "model.layers.0"
@@ -135,6 +135,37 @@ def test_signed_zero_points_and_negative_scales(tmp_path):
     groups["group_1"] = groups["group_0"] | {"weights": weights}
     found = decode(edited(tmp_path / "m", "w8a8", tensors, quantization_config=scheme))
     assert (found[f"{K}.weight"][2] == ((codes.astype("<f4") - zeros) * scales).ravel()).all()
+
+
+def test_a_group_of_96_columns_is_exact(tmp_path):
+    """Three blocks of 96 have as many scales as the fixture's blocks of 128."""
+    scheme, down = scheme_of("fp8-block"), f"{LAYER}.mlp.down_proj.weight"
+    scheme["config_groups"]["group_0"]["weights"]["block_structure"] = [128, 96]
+    form, _, got = decode(edited(tmp_path / "m", "fp8-block", quantization_config=scheme))[down]
+    scales = widen(np.frombuffer(tensors_of("fp8-block")[f"{down}_scale"]["data"], "<u2"))
+    codes = decode(FOLDER / "fp8-block")[down][2].reshape(-1, 288) / scales.repeat(128)[:288]
+    assert form == "fp8" and (got == (codes * scales.repeat(96)).ravel()).all()
+
+
+def test_an_embedding_and_a_router_in_fp8_are_decoded(tmp_path):
+    rng, stored, meant = np.random.default_rng(0), {}, {}
+    for module, n_rows, dtype in [("embed_tokens", 50, "BF16"), ("layers.1.mlp.gate", 2, "F32")]:
+        codes = rng.integers(0x40, 0x60, (n_rows, 32), "u1")
+        scales = rng.uniform(1e-3, 4e-3, (n_rows, 1)).astype("<f4")
+        scales = np.exp2(np.log2(scales).round()) if dtype == "BF16" else scales  # exact in bf16
+        values = np.ldexp(8 + codes % 8, codes.astype(int) // 8 - 10).astype("<f4") * scales
+        name = f"model.{module}.weight"
+        stored |= {name: entry("F8_E4M3", codes), f"{name}_scale": entry("F32", scales)}
+        meant[name] = entry(dtype, narrow(values, dtype))
+    got = families.logits(edited(tmp_path / "fp8", "fp8-mimo", stored))
+    want = families.logits(edited(tmp_path / "twin", "fp8-mimo", meant))
+    product.assert_same_bits(got, want)
+
+
+def test_integers_in_a_pytorch_file(tmp_path):
+    folder = edited(tmp_path / "m", "awq")
+    (folder / quantized.WEIGHTS).unlink()
+    assert_decodes(folder, digests_of("awq"))
 
 
 def test_the_mixed_checkpoint_has_each_format():

@@ -44,6 +44,7 @@ CASES = [
     ("fp8-block-e8m0", f"{UP}.weight_scale_inv", ending("u1", 255), ["holds nan"]),
     ("mxfp4", f"{UP}.weight_scale", ending("u1", 255), ["holds nan"]),
     ("mxfp4", f"{UP}.weight_scale", setting(dtype="F8_E4M3"), ["F8_E4M3", "must be U8"]),
+    ("mxfp4", f"{UP}.weight_scale", adding("U8", np.ones((96, 1), "u1")), ["[96, 1]", "[96, 2]"]),
     ("mxfp4", f"{UP}.weight_packed", setting(dtype="F16", shape=[96, 16]), ["type F16"]),
     ("mxfp4", f"{UP}.weight_global_scale", adding("F32", np.ones(1, "<f4")), ["no use"]),
     ("mxfp4-gpt-oss", f"{EXPERTS}.gate_up_proj_scales", ending("u1", 255), ["holds nan"]),

@@ -1,4 +1,4 @@
-"""A rank holds and reads about its own share of a quantised checkpoint, however that is laid out."""
+"""A rank holds and reads about its own share of a quantised checkpoint, in any layout."""
 
 import numpy as np
 import pytest
