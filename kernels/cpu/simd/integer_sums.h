@@ -11,7 +11,8 @@ enum { HALF_GROUP = GROUP_COLUMNS / 2 };
 /* One group of columns of a patch. */
 struct group {
     const uint8_t *codes[2]; /* of each tile */
-    const struct q8_group *x;
+    const int8_t *q;         /* from the patch's first token on, as are their scales */
+    const float *q_scales;
 };
 
 /* dots[v][t] += some columns of tile v, against token first_token + t. */
@@ -29,7 +30,7 @@ INLINE void byte_dots(ivec dots[2][BLOCK_ROWS], struct group g, int32_t first, i
         }
         UNROLL
         for (int32_t t = 0; t < p.n_tokens; t++) {
-            ivec q = ivec_set(load_word(&g.x->q[p.first_token + t][column]));
+            ivec q = ivec_set(load_word(g.q + t * GROUP_COLUMNS + column));
             UNROLL
             for (int32_t v = 0; v < p.n_tiles; v++)
                 dots[v][t] = q8_dot(dots[v][t], w[v], q);
@@ -64,7 +65,7 @@ INLINE void nibble_dots(ivec dots[2][BLOCK_ROWS], enum dtype type, struct group 
         }
         UNROLL
         for (int32_t t = 0; t < p.n_tokens; t++) {
-            ivec q = ivec_set(load_word(&g.x->q[p.first_token + t][column]));
+            ivec q = ivec_set(load_word(g.q + t * GROUP_COLUMNS + column));
             UNROLL
             for (int32_t v = 0; v < p.n_tiles; v++)
                 sums[v][t] = q4_dot(sums[v][t], w[v], q);
@@ -142,9 +143,8 @@ INLINE void add_step(vec chunk[MAX_LINES][BLOCK_ROWS], const struct block *b, st
     for (int32_t t = 0; t < p.n_tokens; t++) {
         UNROLL
         for (int32_t v = 0; v < p.n_tiles; v++)
-            chunk[v][t] =
-                vec_fma(vec_from_integers(dots[v][t]),
-                        vec_mul(scales[v], vec_set(g.x->scale[p.first_token + t])), chunk[v][t]);
+            chunk[v][t] = vec_fma(vec_from_integers(dots[v][t]),
+                                  vec_mul(scales[v], vec_set(g.q_scales[t])), chunk[v][t]);
     }
 }
 
@@ -153,7 +153,11 @@ INLINE void add_group(vec chunk[MAX_LINES][BLOCK_ROWS], const struct block *b,
 {
     int64_t group_bytes = TILE_ROWS * (k.format.type == DTYPE_INT8 ? GROUP_COLUMNS : HALF_GROUP);
     int32_t n_steps = GROUP_COLUMNS / k.step_columns;
-    struct group g = {.x = (const struct q8_group *)b->x + index};
+    const struct q8_group *x = (const struct q8_group *)b->x + index;
+    struct group g = {.q = (const int8_t *)x->q + p.first_token * GROUP_COLUMNS,
+                      .q_scales = x->scale + p.first_token};
+    /* Or the compiler keeps an offset for each word of each token, and spills them all. */
+    __asm__("" : "+r"(g.q));
     UNROLL
     for (int32_t v = 0; v < p.n_tiles; v++) {
         g.codes[v] = b->panel->tiles[p.first_tile + v] + index * group_bytes;
