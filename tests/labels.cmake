@@ -52,6 +52,7 @@ label_tests(slow-sanitized
   serve/http/test_lifetime
   serve/openai/test_openai_client
   serve/openai/test_same_answers
+  shard/checkpoint/test_quantized_shares
   text/grammar/test_schemas
   text/reply/test_published
   text/reply/test_turn_grammar)

@@ -17,15 +17,16 @@ enum { MAX_TENSOR_DIMS = 8 };
 struct stored_tensor {
     const char *name, *type_name; /* the type as safetensors spells it */
     int32_t item_bytes;
-    bool is_float;   /* f32, f16 or bf16 */
     enum dtype type; /* if is_float */
     int32_t n_dims;
-    int64_t shape[MAX_TENSOR_DIMS];
-    int64_t offset; /* of its first value, from the start of the file */
+    bool is_float; /* f32, f16 or bf16 */
 
     /* Tensors are row-major, except for views of a vector or a matrix. */
     bool is_strided;
     int64_t row_stride, column_stride; /* in values */
+
+    int64_t shape[MAX_TENSOR_DIMS];
+    int64_t offset; /* of its first value, from the start of the file */
 };
 
 struct stored_list {
