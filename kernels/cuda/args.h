@@ -262,8 +262,9 @@ enum {
 
     /* Sizes for a dense cache. */
     ANY_HEAD_DIM = 0,
-    ANY_HEAD_DIM_LIMIT = 256, /* larger heads take the kernels of attend_wide.cuh */
-    LONG_KEY_DIM = 192, /* which, beside values of SLICE_DIMS, has a prefill kernel of its own */
+    ANY_HEAD_DIM_LIMIT = 256,       /* larger heads take the kernels of attend_wide.cuh */
+    WIDE_PAD_DIMS = SLICE_DIMS / 2, /* which pad a key to a multiple of this */
+    LONG_KEY_DIM = 192,             /* beside values of 128, it has a prefill kernel of its own */
     DECODE_QUERIES = MMA_QUERIES / 2,
     TILE_EXPONENT_BYTES = 2 * TILE_KEYS,
     TILE_POWER_BYTES = TILE_EXPONENT_BYTES * 4,
@@ -294,6 +295,8 @@ struct attention_args {
     int32_t queries_at, powers_at, ring_at;
     int32_t n_slots, slot_bytes;
     int32_t second_tile_at; /* in a dense ring, from its start; 0 if it holds only one */
+
+    bool is_wide; /* the kernel is one of attend_wide.cuh */
 
     /* For latents. A lift that does not fit is at 0, and is read from global memory. */
     int32_t scores_at, wide_at, latents_at, lift_at, pairs_at;

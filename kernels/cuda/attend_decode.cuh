@@ -4,6 +4,7 @@
  * Grid      (KV heads x runs of their readers, segments of all the sequences). Blocks stride over
  *           the segments, so one grid serves any lengths. The runs of one KV head start together,
  *           so that they meet in L2.
+ *           Under a window, only the segments that it can touch are numbered.
  * Block     one warp, which has a segment and a ring to itself, and so waits for no other.
  * Scratch   each segment's sums, which attend_merge.cuh then joins. */
 #ifndef TRELLIS_KERNELS_CUDA_ATTEND_DECODE_CUH

@@ -109,9 +109,12 @@ template <dtype TYPE, bool DECODES> struct wide_source {
                 if (math::IS_FP8 && first + PART_STRIPS >= n_strips)
                     powers.fill(feeder.exponents_in(slot));
                 UNROLL
-                for (int32_t i = 0; i < PART_STRIPS && first + i < n_strips; i++)
+                for (int32_t i = 0; i < PART_STRIPS; i++) {
+                    if (i == WIDE_PAD_DIMS / math::STRIP_DIMS && first + i == n_strips)
+                        break;
                     math::score_strip(scores, query, first + i, slot + row_at + i * STRIP_BYTES,
                                       feeder_type::PAGE_BYTES);
+                }
             });
     }
 
@@ -149,11 +152,10 @@ template <dtype TYPE, bool DECODES> struct wide_source {
         return p;
     }
 
-    /* The weighed segment's sums, for the next slice of its values. */
-    __device__ __forceinline__ void mix_slice(float (&sums)[SLICE_RUNS][4], int32_t first_dim,
-                                              range keys)
+    /* The weighed segment's sums, for the next slice of its values. Past the head they are of
+     * whatever the slot held, and are dropped. */
+    __device__ __forceinline__ void mix_slice(float (&sums)[SLICE_RUNS][4], range keys)
     {
-        int32_t n_strips = (a.out_width - first_dim + math::STRIP_DIMS - 1) / math::STRIP_DIMS;
         int32_t row_at = math::IS_FP8 ? page_piece_offset(lane_index()) : value_row_offset();
 #pragma unroll 1
         for (int32_t tile = 0; tile < range_size(tiles_of(keys)); tile++) {
@@ -162,7 +164,7 @@ template <dtype TYPE, bool DECODES> struct wide_source {
             for (int32_t i = 1; i < SEGMENT_TILES; i++)
                 p = choose(i == tile, weights[i], p);
             feeder.take([&](int32_t slot) {
-                math::template mix<2>(sums, p, n_strips, slot + row_at, feeder_type::PAGE_BYTES);
+                math::template mix<2>(sums, p, PART_STRIPS, slot + row_at, feeder_type::PAGE_BYTES);
             });
         }
         UNROLL
@@ -184,7 +186,7 @@ template <dtype TYPE> DEVICE void attend_wide_decode(const attention_args &a)
 #pragma unroll 1
         for (int32_t first = 0; first < a.out_width; first += SLICE_DIMS) {
             float sums[SLICE_RUNS][4] = {};
-            source.mix_slice(sums, first, keys);
+            source.mix_slice(sums, keys);
             UNROLL
             for (int32_t r = 0; r < 2; r++)
                 store_sums(a, job, unit, r, sums, a.padded_out,
@@ -254,7 +256,7 @@ template <dtype TYPE> DEVICE void attend_wide_prefill(const attention_args &a)
 #pragma unroll 1
         for (int32_t first = 0; first < a.out_width; first += SLICE_DIMS) {
             float sums[SLICE_RUNS][4] = {};
-            source.mix_slice(sums, first, part);
+            source.mix_slice(sums, part);
             UNROLL
             for (int32_t r = 0; r < 2; r++)
                 outputs[r].add(sums, r, first, a.out_width);

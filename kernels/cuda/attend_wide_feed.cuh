@@ -90,27 +90,44 @@ template <dtype TYPE, bool DECODES> struct wide_feeder {
         return a.ring_at + (item & (a.n_slots - 1)) * SLOT_BYTES;
     }
 
+    /* A short part is filled up with zeros, to a multiple of WIDE_PAD_DIMS. */
     __device__ __forceinline__ void request_channels(int32_t slot) const
     {
+        constexpr int32_t N_OWN_PAGES = DECODES ? TILE_PAGES : 1;
         int32_t n_key_parts = count_parts(a.op.keys), lane = lane_index();
         bool is_keys = part < n_key_parts;
         int32_t head_dim = is_keys ? a.op.keys.head_dim : a.op.values.head_dim;
         int32_t first_piece = (is_keys ? part : part - n_key_parts) * PART_PIECES;
-        int32_t n_pieces = head_dim * CHANNEL_PIECES - first_piece;
-        dev_ptr blocks =
-            is_keys ? kv_block(&a.op.keys, kv_head, 0) : kv_block(&a.op.values, kv_head, 0);
-        const uint4 *first = global<uint4>(blocks) + first_piece + lane;
-        int32_t block_pieces = int32_t(kv_block_bytes(TYPE, head_dim)) / PIECE_BYTES;
+        int32_t n_pieces = min(head_dim * CHANNEL_PIECES - first_piece, PART_PIECES);
+        uint32_t first_page = kv_head * (is_keys ? a.op.keys.n_pages : a.op.values.n_pages);
+        page_cursor stream = {(is_keys ? a.op.keys.blocks.addr : a.op.values.blocks.addr) +
+                              uint32_t((first_piece + lane) * PIECE_BYTES + page_cursor::REACH)};
+        int32_t at = slot + (DECODES ? 0 : warp_index() * PAGE_BYTES) + page_piece_offset(lane);
+        int32_t numbers[N_OWN_PAGES];
+        const uint8_t *from[N_OWN_PAGES];
         UNROLL
-        for (int32_t i = 0; i < (DECODES ? TILE_PAGES : 1); i++) {
-            int32_t index = DECODES ? i : warp_index(), number = page_of(index);
-            const uint4 *from = first + int64_t{max(number, 0)} * block_pieces;
-            int32_t at = slot + index * PAGE_BYTES + page_piece_offset(lane);
-            int32_t n_wanted = number < 0 ? 0 : n_pieces - lane;
+        for (int32_t i = 0; i < N_OWN_PAGES; i++) {
+            numbers[i] = page_of(DECODES ? i : warp_index());
+            from[i] = stream.at(first_page + max(numbers[i], 0), kv_block_bytes(TYPE, head_dim));
+        }
+        auto copy = [&](int32_t strip, bool wanted) {
             UNROLL
-            for (int32_t piece = 0; piece < PART_PIECES; piece += WARP)
-                if (piece < n_pieces)
-                    copy_piece(at + piece * PIECE_BYTES, from + piece, piece < n_wanted);
+            for (int32_t i = 0; i < N_OWN_PAGES; i++)
+                copy_piece(at + i * PAGE_BYTES + strip * STRIP_BYTES, from[i] + strip * STRIP_BYTES,
+                           wanted && numbers[i] >= 0);
+        };
+        if (n_pieces == PART_PIECES) {
+            UNROLL
+            for (int32_t strip = 0; strip < PART_PIECES / WARP; strip++)
+                copy(strip, true);
+            return;
+        }
+        constexpr int32_t PAD_STRIPS = WIDE_PAD_DIMS * CHANNEL_PIECES / WARP;
+#pragma unroll 1
+        for (int32_t first = 0; first * WARP < n_pieces; first += PAD_STRIPS) {
+            UNROLL
+            for (int32_t i = 0; i < PAD_STRIPS; i++)
+                copy(first + i, (first + i) * WARP + lane < n_pieces);
         }
     }
 

@@ -23,33 +23,35 @@ static int32_t kernel_of_cache(int32_t bf16_kernel, const struct attention *a)
     return bf16_kernel + (a->keys.type == DTYPE_F16);
 }
 
-/* The kinds of dense kernel, in the order of kernel_list.h. The last only prefills. */
-enum dense_size { SIZE_64, SIZE_128, SIZE_ANY, SIZE_WIDE, SIZE_LONG_KEYS };
-
-static enum dense_size dense_size_of(const struct attention *a, bool decodes)
+static bool has_long_keys(const struct attention *a)
 {
-    int32_t key_dim = a->keys.head_dim, value_dim = a->values.head_dim;
-    if (!decodes && key_dim == LONG_KEY_DIM && value_dim == SLICE_DIMS)
-        return SIZE_LONG_KEYS;
-    if (key_dim != value_dim || key_dim > ANY_HEAD_DIM_LIMIT)
-        return SIZE_WIDE;
-    return key_dim == 64 ? SIZE_64 : key_dim == 128 ? SIZE_128 : SIZE_ANY;
+    return a->keys.head_dim == LONG_KEY_DIM && a->values.head_dim == SLICE_DIMS;
 }
 
-static bool is_wide(const struct attention *a, bool decodes)
+/* Whether only the kernels of attend_wide.cuh take this dense cache. */
+static bool needs_wide_kernel(const struct attention *a, bool decodes)
 {
-    return is_dense_cache(a) && dense_size_of(a, decodes) == SIZE_WIDE;
+    if (has_long_keys(a))
+        return decodes;
+    return a->keys.head_dim != a->values.head_dim || a->keys.head_dim > ANY_HEAD_DIM_LIMIT;
 }
 
-static int32_t kernel_of_phase(const struct attention *a, bool decodes)
+static int32_t kernel_of_phase(const struct attention_args *args, bool decodes)
 {
+    const struct attention *a = &args->op;
     if (!is_dense_cache(a))
         return kernel_of_cache(
             decodes ? KERNEL_attend_latent_decode_bf16 : KERNEL_attend_latent_prefill_bf16, a);
     enum { N_TYPES = KERNEL_attend_decode_128_bf16 - KERNEL_attend_decode_64_bf16 };
+    enum { SIZE_64, SIZE_128, SIZE_ANY, SIZE_WIDE, SIZE_LONG_KEYS }; /* as in kernel_list.h */
+    int32_t size = args->is_wide             ? SIZE_WIDE
+                   : has_long_keys(a)        ? SIZE_LONG_KEYS
+                   : a->keys.head_dim == 64  ? SIZE_64
+                   : a->keys.head_dim == 128 ? SIZE_128
+                                             : SIZE_ANY;
     int32_t type = a->keys.type == DTYPE_FP8 ? 2 : a->keys.type == DTYPE_F16;
     return (decodes ? KERNEL_attend_decode_64_bf16 : KERNEL_attend_prefill_64_bf16) +
-           (int32_t)dense_size_of(a, decodes) * N_TYPES + type;
+           size * N_TYPES + type;
 }
 
 static int32_t padded_width(const struct kv_stream *s)
@@ -116,19 +118,27 @@ static bool fit_latent(struct attention_args *a, bool decodes)
 static void fit_dense(struct attention_args *a, bool decodes, int32_t most_slots)
 {
     const struct kv_stream *keys = &a->op.keys;
-    bool is_fp8 = keys->type == DTYPE_FP8, takes_parts = is_wide(&a->op, decodes);
+    bool is_fp8 = keys->type == DTYPE_FP8;
     int32_t n_warps = decodes ? 1 : ATTEND_THREADS / WARP, size = dtype_bytes(keys->type);
-    a->padded_dim = (int32_t)round_up(keys->head_dim, STRIP_BYTES / PAGE_TOKENS / size);
-    a->n_queries = !decodes ? PREFILL_QUERIES : takes_parts ? MMA_QUERIES : DECODE_QUERIES;
+    a->padded_dim = (int32_t)round_up(
+        keys->head_dim, a->is_wide ? WIDE_PAD_DIMS : STRIP_BYTES / PAGE_TOKENS / size);
+    a->n_queries = !decodes ? PREFILL_QUERIES : a->is_wide ? MMA_QUERIES : DECODE_QUERIES;
     a->queries_at = decodes ? 0 : SEQ_NOTE_BYTES;
     a->powers_at = a->queries_at + n_warps * MMA_QUERIES * a->padded_dim * 2;
     a->ring_at = a->powers_at + (is_fp8 ? n_warps * TILE_POWER_BYTES : 0);
-    a->slot_bytes = TILE_KEYS * (takes_parts ? SLICE_DIMS : a->padded_dim) * size +
+    a->slot_bytes = TILE_KEYS * (a->is_wide ? SLICE_DIMS : a->padded_dim) * size +
                     (is_fp8 ? TILE_EXPONENT_BYTES : 0);
     a->n_slots = most_slots;
     if (count_shared_bytes(a) > MAX_SHARED_BYTES)
         a->n_slots = SHALLOW_RING;
     a->second_tile_at = (a->n_slots - SHALLOW_RING) * a->slot_bytes;
+}
+
+static void divide_readers(struct attention_args *a)
+{
+    int32_t n_readers = min_i32(a->op.heads_per_kv, range_size(a->op.q_heads));
+    a->readers_a_block = min_i32(n_readers, a->n_queries);
+    a->n_reader_blocks = (int32_t)ceil_div(n_readers, a->n_queries);
 }
 
 static int32_t count_head_blocks(const struct attention_args *a)
@@ -148,13 +158,12 @@ static bool make_args(struct attention_args *a, const struct op *op, bool decode
                                 .out_width = attention_out_width(attention),
                                 .padded_out = padded_width(&attention->values),
                                 .second_position = space->max_positions != 1};
+    a->is_wide = is_dense_cache(attention) && needs_wide_kernel(attention, decodes);
     if (is_dense_cache(attention))
         fit_dense(a, decodes, most_slots);
     else if (!fit_latent(a, decodes))
         return false;
-    int32_t n_readers = min_i32(attention->heads_per_kv, range_size(attention->q_heads));
-    a->readers_a_block = min_i32(n_readers, a->n_queries);
-    a->n_reader_blocks = (int32_t)ceil_div(n_readers, a->n_queries);
+    divide_readers(a);
     return true;
 }
 
@@ -219,17 +228,21 @@ static uint32_t count_unit_blocks(const struct attention_args *a, const struct s
 }
 
 /* Bytes in flight are what fills the memory's pipes. Many blocks supply them by their number, and a
- * few by the depth of their rings. */
+ * few by the depth of their rings. With blocks to spare, a KV head of more than 8 readers takes the
+ * wide kernel, which halves its reads of L2. */
 static struct launch launch_dense_decode(struct attention_args a, const struct step *bound,
                                          const struct launch_space *space)
 {
     struct attention_variant v = variant_of(&a.op, true, space);
     int32_t n_sms = space->chip.n_sms;
     int64_t n_at_once = (int64_t)n_sms * (space->chip.shared_bytes / count_shared_bytes(&a));
-    if (count_decode_units(&a.op, bound) * (int64_t)count_head_blocks(&a) > n_at_once)
+    if (count_decode_units(&a.op, bound) * (int64_t)count_head_blocks(&a) > n_at_once) {
+        a.is_wide |= a.n_reader_blocks > 1 && a.op.keys.head_dim == SLICE_DIMS;
         fit_dense(&a, true, v.n_slots);
+        divide_readers(&a);
+    }
     return (struct launch){
-        kernel_of_phase(&a.op, true),
+        kernel_of_phase(&a, true),
         {(uint32_t)count_head_blocks(&a), count_unit_blocks(&a, bound, n_sms * v.blocks_an_sm), 1},
         WARP,
         count_shared_bytes(&a),
@@ -241,7 +254,7 @@ static struct launch launch_latent_decode(struct attention_args a, const struct 
                                           const struct launch_space *space)
 {
     int32_t blocks_an_sm = a.lift_at ? LATENT_BLOCKS_AN_SM : 8 * LATENT_BLOCKS_AN_SM;
-    return (struct launch){kernel_of_phase(&a.op, true),
+    return (struct launch){kernel_of_phase(&a, true),
                            {count_unit_blocks(&a, bound, space->chip.n_sms * blocks_an_sm),
                             (uint32_t)count_head_blocks(&a), 1},
                            ATTEND_THREADS,
@@ -281,8 +294,8 @@ static struct launch launch_prefill(const struct op *op, const struct step *boun
     struct attention_args a;
     make_args(&a, op, false, variant_of(&op->attention, false, space).n_slots, space);
     int32_t n_units = first_unit(bound->n_tokens, a.n_queries / a.readers_a_block, bound->n_seqs);
-    int64_t n_slices = is_wide(&a.op, false) ? 1 : ceil_div(a.padded_out, SLICE_DIMS);
-    return (struct launch){kernel_of_phase(&a.op, false),
+    int64_t n_slices = a.is_wide ? 1 : ceil_div(a.padded_out, SLICE_DIMS);
+    return (struct launch){kernel_of_phase(&a, false),
                            {(uint32_t)n_units, (uint32_t)count_head_blocks(&a), (uint32_t)n_slices},
                            ATTEND_THREADS,
                            count_shared_bytes(&a),

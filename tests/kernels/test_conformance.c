@@ -146,7 +146,7 @@ static void drop_a_key(struct backend *b)
 static void test_the_tolerances_do_not_hide_a_dropped_column_or_key(void)
 {
     expect_log(drop_a_column, CONFORMANCE_GPU, "linear/f16/tokens=1/tiles=9/", "the formula gives");
-    expect_log(drop_a_key, CONFORMANCE_GPU, "bf16/decode/dim=128", "the formula gives");
+    expect_log(drop_a_key, CONFORMANCE_GPU, "bf16/decode/dim=128/per_kv=4", "the formula gives");
 }
 
 static bool submit_unlike_for_one_token(struct backend *b, struct executable *executable,
@@ -196,7 +196,7 @@ static void expect_altered(struct attention by, const char *filter, const char *
 
 static void test_the_tolerances_do_not_hide_dropped_sinks_or_query_factors(void)
 {
-    expect_altered((struct attention){0}, "300+3,0+2/window=128/sinks", "the formula gives");
+    expect_altered((struct attention){0}, "140+3,0+2/window=128/sinks", "the formula gives");
     expect_altered((struct attention){0}, "5+15/factors", "the formula gives");
 }
 

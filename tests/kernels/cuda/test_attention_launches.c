@@ -120,6 +120,14 @@ static void test_large_and_unequal_heads_divide_neither_readers_nor_values(void)
     CHECK(unequal.all[0].grid[0] == 4 && large.all[0].grid[0] == 4 && large.all[2].grid[2] == 1);
 }
 
+static void test_twelve_readers_share_a_warp_once_the_chip_is_full(void)
+{
+    struct op op = attend(DTYPE_BF16, 128, 96, 8);
+    struct launches one = launch(op, 1, 4096, 0), many = launch(op, 16, 4096, 0);
+    CHECK(runs(&one, 0, "attend_decode_128_bf16") && one.all[0].grid[0] == 16);
+    CHECK(runs(&many, 0, "attend_decode_wide_bf16") && many.all[0].grid[0] == 8);
+}
+
 static void test_a_window_bounds_the_decode_grid(void)
 {
     struct op op = attend(DTYPE_BF16, 64, 64, 8);
@@ -131,4 +139,5 @@ TEST_MAIN(TEST(test_a_step_launches_only_the_kernels_that_have_work),
           TEST(test_a_full_batch_keeps_enough_bytes_in_flight),
           TEST(test_every_dense_cache_fits_the_smallest_shared_memory),
           TEST(test_large_and_unequal_heads_divide_neither_readers_nor_values),
+          TEST(test_twelve_readers_share_a_warp_once_the_chip_is_full),
           TEST(test_a_window_bounds_the_decode_grid))

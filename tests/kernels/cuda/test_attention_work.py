@@ -71,6 +71,18 @@ def test_all_of_decode_takes_few_ptx_instructions_for_each_tile(tmp_path, cache,
     assert a_tile <= limit
 
 
+@pytest.mark.parametrize(
+    "workload, limit",
+    [("mimo/bf16", 2100), ("mimo/fp8", 2900), ("gemma4/bf16", 4800), ("gemma4/fp8", 6600)],
+)
+def test_the_wide_decode_kernel_takes_few_ptx_instructions_for_each_tile(tmp_path, workload, limit):
+    """A tile has 320 channels in MiMo, and 1,024 in Gemma 4. Both have 4 KV heads."""
+    kernel, _ = kernels_of(tmp_path, f"{workload}/decode1/global")
+    a_tile = kernel["n_warp_instructions"] / (4 * 4096 / TILE_KEYS)
+    print(f"{workload}: {a_tile:.0f} PTX instructions for each tile")
+    assert kernel["name"].startswith("attend_decode_wide") and a_tile <= limit
+
+
 def tile_loop(kernel):
     """The sm_90 instructions of the kernel's loop over tiles, by their addresses."""
     if not (shutil.which("cuobjdump") and shutil.which("nvdisasm")):
@@ -100,19 +112,21 @@ def count(code, word):
 
 
 @pytest.mark.parametrize(
-    "kernel, limit",
+    "kernel, key_dim, limit",
     [
-        ("attend_decode_128_bf16", 565),
-        ("attend_decode_128_f16", 565),
-        ("attend_decode_128_fp8", 775),
-        ("attend_prefill_128_bf16", 600),
-        ("attend_prefill_128_fp8", 950),
+        ("attend_decode_128_bf16", 128, 565),
+        ("attend_decode_128_f16", 128, 565),
+        ("attend_decode_128_fp8", 128, 775),
+        ("attend_prefill_128_bf16", 128, 600),
+        ("attend_prefill_128_fp8", 128, 950),
+        ("attend_prefill_192_bf16", 192, 660),
+        ("attend_prefill_192_fp8", 192, 1075),
     ],
 )
-def test_one_warp_takes_a_whole_tile_in_few_machine_instructions(kernel, limit):
+def test_one_warp_takes_a_whole_tile_in_few_machine_instructions(kernel, key_dim, limit):
     """Every instruction of the loop counts, except those that mask a tile that is partly seen."""
     loop = tile_loop(kernel)
-    assert count(loop, "HMMA.16816") == 2 * TILE_KEYS * 128 // (8 * 16)
+    assert count(loop, "HMMA.16816") == TILE_KEYS * (key_dim + 128) // (8 * 16)
     assert [at for at, to in branches(loop) if to < at] == [max(loop)], "it has an inner loop"
     skipped = (part(loop, at + 1, to) for at, to in branches(loop))
     masking = min((code for code in skipped if count(code, "-INF") >= 16), key=len)

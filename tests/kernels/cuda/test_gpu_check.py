@@ -73,6 +73,9 @@ def test_every_kind_of_workload_gives_the_cpus_result():
         "tp1-qwen3moe/f32/prefill",
         "tp8/fp8/decode1/attend",
         "tp8/bf16/prefill40/attend",
+        "mimo/fp8/decode1/local",
+        "mimo/bf16/prefill40/local",
+        "gemma4/bf16/prefill40/global",
         "k64/f32/decode16",
         "k64v64/mixed/prefill40",
         "dit/f32",
@@ -82,7 +85,7 @@ def test_every_kind_of_workload_gives_the_cpus_result():
     flags = ["--real-sizes", "--prefill", 40, "--runs", 2, "--filter", ",".join(names)]
     done = run([*GPU_CHECK, *flags], timeout=600)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.endswith("real-sizes: 23 passed, 0 failed\n")
+    assert done.stdout.endswith("real-sizes: 26 passed, 0 failed\n")
 
 
 def planted(folder, kernel, right, wrong):

@@ -203,6 +203,40 @@ def test_a_window_reads_no_key_before_it(tmp_path):
     assert_streams_once(kernel, *workloads.values())
 
 
+def assert_cache_read_once(kernel, size):
+    """The two streams are the largest allocations."""
+    streams = sorted(kernel["allocations"], key=lambda a: a["bytes"])[-2:]
+    assert sum(a["n_sectors_read"] for a in streams) * SECTOR_BYTES == size
+
+
+MISSES = pytest.mark.may_xfail
+
+
+@pytest.mark.parametrize(
+    "name, n_keys, position_bytes, limit",
+    [
+        ("gemma4/bf16/decode16/local", 1024, 16 * (256 + 256) * 2, READ_LIMIT),
+        ("gemma4/bf16/decode16/global", 4096, 4 * (512 + 512) * 2, READ_LIMIT),
+        pytest.param("glm4/bf16/decode16/global", 4096, 8 * 256 * 2, 1.11, marks=MISSES),
+        pytest.param("mimo/bf16/decode16/global", 4096, 4 * 320 * 2, 1.14, marks=MISSES),
+    ],
+)
+def test_large_heads_and_many_readers_stream_once(tmp_path, name, n_keys, position_bytes, limit):
+    """Queries and partial sums grow with the readers of a KV head, of which two have 12 and 16."""
+    kernel, workloads = run_decode_attention(tmp_path, name)
+    assert list(workloads.values()) == [16 * n_keys * position_bytes]
+    assert_cache_read_once(kernel, workloads[name])
+    report_known_miss([assert_streams_once(kernel, workloads[name], limit)])
+
+
+@pytest.mark.parametrize("family, n_channels", [("gpt-oss", 64 + 64), ("mimo", 192 + 128)])
+def test_a_window_of_128_starts_few_idle_blocks(tmp_path, family, n_channels):
+    kernel, _ = run_decode_attention(tmp_path, f"{family}/bf16/decode16/local")
+    assert_cache_read_once(kernel, 16 * 128 * 8 * n_channels * 2)
+    assert math.prod(kernel["grid"]) == 2 * kernel["n_working_blocks"] == 2 * 16 * 8
+    assert_no_bank_conflicts(kernel)
+
+
 # A mixed unit is 16 codes of 4 bits, 48 of 3, and two steps.
 @pytest.mark.may_xfail
 @pytest.mark.parametrize(
@@ -213,10 +247,9 @@ def test_decode_attention_streams_latents_once(tmp_path, family, head_bytes, lim
     kernel, workloads = run_decode_attention(tmp_path, f"{family}/decode16/attend")
     (size,) = workloads.values()
     assert size == 16 * 4096 * 8 * head_bytes
-    streams = sorted(kernel["allocations"], key=lambda a: a["bytes"])[-2:]
     # A page's 16 exponents are half a sector.
     spare = 16 * 4096 * 8 if family == "k64/fp8" else 0
-    assert sum(a["n_sectors_read"] for a in streams) * SECTOR_BYTES == size + spare
+    assert_cache_read_once(kernel, size + spare)
     report_known_miss([assert_streams_once(kernel, size, limit)])
 
 
@@ -242,6 +275,11 @@ def test_norms_read_their_input_once(tmp_path):
     [
         ("tp1/bf16/prefill160/attend", "attend_prefill_128_bf16"),
         ("tp8/fp8/prefill160/attend", "attend_prefill_128_fp8"),
+        ("mimo/bf16/prefill160/global", "attend_prefill_192_bf16"),
+        ("mimo/fp8/prefill160/local", "attend_prefill_192_fp8"),
+        ("gemma4/bf16/prefill160/global", "attend_prefill_wide_bf16"),
+        ("gemma4/fp8/prefill160/global", "attend_prefill_wide_fp8"),
+        ("gemma4/fp8/decode1/global", "attend_decode_wide_fp8"),
         ("k64/bf16/prefill160/attend", "attend_latent_prefill_bf16"),
         ("k64v64/mixed/prefill160/attend", "attend_latent_prefill_bf16"),
         ("k64v64/mixed/decode16/append", "append_kv"),
