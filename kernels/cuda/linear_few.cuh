@@ -34,7 +34,7 @@ template <dtype TYPE, bool AS_STORED> DEVICE few_block describe_block(const line
     b.chunk = blockIdx.x % a.n_chunks;
     b.first_slab = b.chunk * room;
     b.n_slabs = min(room, a.n_slabs - b.first_slab);
-    b.n_output_tiles = a.op.w.n_tiles / gridDim.y;
+    b.n_output_tiles = a.op.w.n_tiles >> (gridDim.y - 1); /* a quotient would keep a register */
     b.tile = b.row_block * n_warps + warp_index();
     b.has_tile = b.tile < b.n_output_tiles;
     b.tile += blockIdx.y * b.n_output_tiles;
@@ -127,14 +127,16 @@ DEVICE float *partial_at(const linear_args &a, int32_t chunk, int32_t token, int
            (int64_t{chunk} * a.partial_stride + token) * a.op.w.n_tiles * TILE_ROWS + row;
 }
 
-template <dtype TYPE, bool AS_STORED>
+/* Half of a lane's sums belong to odd tokens. If the run IS_LONE, those are never stored, so the
+ * compiler drops the instructions that scale them. */
+template <dtype TYPE, bool AS_STORED, bool IS_LONE>
 DEVICE void multiply_chunk(const linear_args &a, const few_block &b)
 {
     scale_place stored = place_in_windows(a, b.at.w_scales, b.chunk * CHUNK_COLUMNS);
-    for (int32_t first = 0; first < b.run.n_rows; first += MMA_TOKENS) {
+    for (int32_t first = 0; first < (IS_LONE ? 1 : b.run.n_rows); first += MMA_TOKENS) {
         float sums[1][1][4] = {};
         with_slab_loop<TYPE, AS_STORED>(a, [&](auto loop) {
-#pragma unroll(AS_STORED ? 2 : 4)
+#pragma unroll(!AS_STORED ? 4 : IS_INTEGER <TYPE> ? 1 : 2)
             for (int32_t s = 0; s < b.n_slabs; s++) {
                 int32_t entry = s * a.token_room + first;
                 stored.column = s * SLAB_COLUMNS<TYPE>;
@@ -146,7 +148,7 @@ DEVICE void multiply_chunk(const linear_args &a, const few_block &b)
             }
         });
         UNROLL
-        for (int32_t i = 0; i < 4; i++) {
+        for (int32_t i = 0; i < 4; i += IS_LONE ? 2 : 1) {
             int32_t token = first + lane_index() % 4 * 2 + i % 2;
             int32_t row = b.tile * TILE_ROWS + lane_index() / 4 + i / 2 * 8;
             if (token < b.run.n_rows)
@@ -184,6 +186,7 @@ DEVICE int32_t finished_token(int32_t i)
 
 /* Adds the chunks of these rows, and under a gate of the rows of the second half. As many as shared
  * memory holds are on their way at once, and a thread reads only what it asked for. */
+template <int IN_FLIGHT>
 DEVICE void add_chunks(float4 (&sums)[2][FINISHED_TOKENS], const linear_args &a, const few_block &b,
                        int32_t row)
 {
@@ -214,7 +217,7 @@ DEVICE void add_chunks(float4 (&sums)[2][FINISHED_TOKENS], const linear_args &a,
         wait_for_copies<0>();
         for_each_sum([&](int32_t half, int32_t i, int32_t at) {
             float4 &sum = sums[half][i];
-#pragma unroll 4
+#pragma unroll IN_FLIGHT
             for (int32_t c = 0; c < n; c++) {
                 float4 next = shared<float4>(at + c * slot_bytes);
                 sum = {sum.x + next.x, sum.y + next.y, sum.z + next.z, sum.w + next.w};
@@ -223,14 +226,37 @@ DEVICE void add_chunks(float4 (&sums)[2][FINISHED_TOKENS], const linear_args &a,
     }
 }
 
+/* Takes the totals of four rows, which count from the first expert's first, through the matrix's
+ * factor, a late norm's and the bias. Adding minus zero changes nothing. */
+template <bool AS_STORED>
+DEVICE void complete_sums(float4 (&sums)[FINISHED_TOKENS], const linear_args &a, int32_t row,
+                          float factor, const float (&shrinks)[FINISHED_TOKENS], int32_t n_tokens)
+{
+    const float *at = global<float>(a.op.w.bias) + row;
+    float4 bias =
+        a.op.w.bias.addr ? float4{at[0], at[1], at[2], at[3]} : float4{-0.0F, -0.0F, -0.0F, -0.0F};
+    UNROLL
+    for (int32_t i = 0; i < FINISHED_TOKENS && i * MMA_TOKENS < n_tokens; i++) {
+        float4 &s = sums[i];
+        if (AS_STORED && a.op.w.format.factor)
+            s = {apply_factor(a, s.x, factor), apply_factor(a, s.y, factor),
+                 apply_factor(a, s.z, factor), apply_factor(a, s.w, factor)};
+        s = {s.x * shrinks[i] + bias.x, s.y * shrinks[i] + bias.y, s.z * shrinks[i] + bias.z,
+             s.w * shrinks[i] + bias.w};
+    }
+}
+
 template <bool AS_STORED> DEVICE void finish_rows(const linear_args &a, const few_block &b)
 {
-    int32_t row = b.tile % b.n_output_tiles * TILE_ROWS + lane_index() % 4 * 4;
+    int32_t row = (b.tile - blockIdx.y * b.n_output_tiles) * TILE_ROWS + lane_index() % 4 * 4;
     float4 sums[2][FINISHED_TOKENS] = {};
     float shrinks[FINISHED_TOKENS];
     auto out_at = [&](int32_t i) {
         return reinterpret_cast<float4 *>(
             tensor_row(a.op.out, b.run.first_row + finished_token(i)) + row);
+    };
+    auto stored_row = [&](int32_t half) {
+        return (noted_first_tile(a) + half * b.n_output_tiles) * TILE_ROWS + row;
     };
     /* The residual waits where a gate's second half would. */
     UNROLL
@@ -240,36 +266,22 @@ template <bool AS_STORED> DEVICE void finish_rows(const linear_args &a, const fe
         if (exists && a.op.then == THEN_ADD)
             sums[1][i] = *out_at(i);
     }
-    const float *bias = global<float>(a.op.w.bias) + b.run.first_tile * TILE_ROWS;
-    int32_t tile = b.run.first_tile + row / TILE_ROWS;
-    float factors[2] = {1, 1};
-    if (AS_STORED && a.op.w.format.factor) {
-        factors[0] = tile_factor(a, tile);
-        factors[1] = tile_factor(a, tile + (gridDim.y - 1) * b.n_output_tiles);
-    }
-    add_chunks(sums, a, b, row);
+    /* Lanes take turns, so that one register holds the factors of both halves. */
+    bool has_factor = AS_STORED && a.op.w.format.factor;
+    float factors =
+        has_factor ? tile_factor(a, stored_row(lane_index() & (gridDim.y - 1)) / TILE_ROWS) : 1;
+    add_chunks<AS_STORED ? 2 : 4>(sums, a, b, row);
     UNROLL
-    for (int32_t half = 0; AS_STORED && half < 2 && half < gridDim.y && a.op.w.format.factor;
-         half++) {
-        auto whole = [&](float sum) { return apply_factor(a, sum, factors[half]); };
-        UNROLL
-        for (int32_t i = 0; i < FINISHED_TOKENS && i * MMA_TOKENS < b.run.n_rows; i++) {
-            float4 &s = sums[half][i];
-            s = {whole(s.x), whole(s.y), whole(s.z), whole(s.w)};
-        }
-    }
+    for (int32_t half = 0; half < 2 && half < gridDim.y; half++)
+        complete_sums<AS_STORED>(sums[half], a, stored_row(half),
+                                 has_factor ? __shfl_sync(ALL_LANES, factors, half) : 1, shrinks,
+                                 b.run.n_rows);
     UNROLL
     for (int32_t i = 0; i < FINISHED_TOKENS; i++) {
-        auto whole = [&](float sum, int32_t r) {
-            sum *= shrinks[i];
-            return a.op.w.bias.addr ? sum + bias[r] : sum;
-        };
         auto finished = [&](float sum, float other, int32_t r) {
             if (a.op.then == THEN_ADD)
-                return fmaf(row_gate(a.op, r), whole(sum, r), other);
-            float up = gridDim.y > 1 ? whole(other, r + b.n_output_tiles * TILE_ROWS) : 0;
-            return a.op.then == THEN_STORE ? whole(sum, r)
-                                           : activate(a.op.then, whole(sum, r), up, a.op.limit);
+                return fmaf(row_gate(a.op, r), sum, other);
+            return a.op.then == THEN_STORE ? sum : activate(a.op.then, sum, other, a.op.limit);
         };
         float4 s = sums[0][i], other = sums[1][i];
         if (finished_token(i) < b.run.n_rows)
@@ -320,8 +332,12 @@ template <dtype TYPE, bool AS_STORED> DEVICE void linear_few(const linear_args &
     wait_for_copies<0>();
     __syncthreads();
     b.run.n_rows = warp_uniform<AS_STORED>(b.run.n_rows);
-    if (warp_uniform<AS_STORED>(b.has_tile))
-        multiply_chunk<TYPE, AS_STORED>(a, b);
+    if (warp_uniform<AS_STORED>(b.has_tile)) {
+        if (AS_STORED && format<TYPE>::BITS == 4 && b.run.n_rows == 1)
+            multiply_chunk<TYPE, AS_STORED, true>(a, b);
+        else
+            multiply_chunk<TYPE, AS_STORED, false>(a, b);
+    }
 
     int32_t *arrivals = &counters[COUNTER_FIRST_BLOCK + blockIdx.z * a.n_row_blocks + b.row_block];
     if (!arrives_last(arrivals, a.n_chunks * gridDim.y))

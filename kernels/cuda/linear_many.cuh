@@ -280,12 +280,10 @@ template <typename B> DEVICE void linear_many(const linear_args &a)
         }
         add_round<B>(totals, chunk, B::N_TEAMS * ring_bytes);
     }
-    /* Reading this back leaves the loop a register more. */
-    int32_t first_tile = is_routed(a) ? shared<row_run>(a.note_at).first_tile : 0;
     int32_t panel = blockIdx.y * B::N_PANELS + tile / 2;
     token += B::team() * B::OWN_RUNS * MMA_TOKENS;
     if (panel < count_panels(a) && B::team() < B::N_OWNERS && token < run.n_rows)
-        finish_panel<B::AS_STORED>(a, totals, first_tile, panel, run.first_row + token,
+        finish_panel<B::AS_STORED>(a, totals, noted_first_tile(a), panel, run.first_row + token,
                                    run.first_row + run.n_rows, shrinks_at + token * 4);
 }
 

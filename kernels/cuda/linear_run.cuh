@@ -62,6 +62,12 @@ template <int SIZE> DEVICE row_run routed_run(const linear_args &a, int32_t inde
     return shared<row_run>(a.note_at);
 }
 
+/* That of the block's run. Reading it back at the end leaves the loops before a register more. */
+DEVICE int32_t noted_first_tile(const linear_args &a)
+{
+    return is_routed(a) ? shared<row_run>(a.note_at).first_tile : 0;
+}
+
 /* The prepared row that the run's row i reads. Past its end, the last repeats. */
 DEVICE int32_t input_row(const linear_args &a, const row_run &run, int32_t i)
 {

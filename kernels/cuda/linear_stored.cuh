@@ -33,10 +33,13 @@ DEVICE uint32_t widen_fp8_pair(uint32_t word, int32_t half)
 /* The four e2m1 codes of a word's low half, as int8 of 4 times their values. No byte of the tables
  * has a sign, so a negative code gets 0 from the first, and a positive one from the second, which
  * holds half of each byte that it stands for. */
-DEVICE uint32_t widen_fp4(uint32_t codes, uint32_t negated)
+DEVICE uint32_t widen_fp4(uint32_t codes)
 {
-    return permute_bytes(0x06040200, 0x18100C08, codes) +
-           2 * permute_bytes(0x7D7E7F00, 0x74787A7C, negated);
+    /* This is 0. It keeps a table's first word in a register, where a constant would be moved into
+     * one again for most of its uses. */
+    uint32_t held = threadIdx.y;
+    return permute_bytes(0x06040200 + held, 0x18100C08, codes) +
+           2 * permute_bytes(0x7D7E7F00 + held, 0x74787A7C, codes ^ 0x8888);
 }
 
 /* The low nibbles less a zero point, as int8. The offset of 128 keeps a borrow from a neighbour. */
@@ -78,7 +81,7 @@ template <dtype CODE, int STEP, bool ZERO_DOTS = false> struct stored_loop {
         for (int32_t i = 0; i < 4; i++) {
             auto widen = [=](uint32_t word, uint32_t zero) {
                 if constexpr (CODE == DTYPE_FP4)
-                    return widen_fp4(word >> i / 2 * 16, (word ^ 0x88888888) >> i / 2 * 16);
+                    return widen_fp4(word >> i / 2 * 16);
                 else
                     return CODE == DTYPE_INT4 ? widen_int4(word >> i / 2 * 4, zero) : word;
             };
