@@ -48,11 +48,12 @@ DEVICE uint32_t widen_int4(uint32_t codes, uint32_t zero)
     return ((codes & 15 * EACH_BYTE) + (BYTE_SIGNS - zero * EACH_BYTE)) ^ BYTE_SIGNS;
 }
 
-/* A slab's loop, for one code and one length of step. With ZERO_DOTS, the zero points have a
- * product of their own, because an 8-bit code less its zero point takes 9 bits. */
-template <dtype CODE, int STEP, bool ZERO_DOTS = false> struct stored_loop {
+/* A slab's loop, for one code and one length of step. An 8-bit code less its zero point takes 9
+ * bits, so with LATE_ZEROS a dot starts from the zero point's product with the sum of the inputs.
+ */
+template <dtype CODE, int STEP, bool LATE_ZEROS = false> struct stored_loop {
     static constexpr int32_t N_STEPS = GROUP_COLUMNS / STEP, STEP_QUARTERS = STEP / 16;
-    static constexpr int32_t BYTES = SLAB_BYTES < CODE == DTYPE_FP4 ? DTYPE_INT4 : CODE > ;
+    static constexpr int32_t BYTES = (CODE == DTYPE_INT8 ? 2 : 1) * FRAGMENT_BYTES; /* of a tile */
 
     /* As in add_integer_group(). e2m1 starts from 1.5 * 2^21, whose last bit is a quarter. */
     static constexpr uint32_t DOT_START = CODE == DTYPE_FP4 ? 0x4A400000 : 0x4B400000;
@@ -66,12 +67,8 @@ template <dtype CODE, int STEP, bool ZERO_DOTS = false> struct stored_loop {
     {
         operands w;
         UNROLL
-        for (int32_t i = 0; i < N_STEPS && (CODE == DTYPE_INT4 || ZERO_DOTS); i++) {
+        for (int32_t i = 0; i < N_STEPS && (CODE == DTYPE_INT4 || LATE_ZEROS); i++)
             w.zeros[i] = load_zeros < CODE == DTYPE_INT4 ? 4 : 8 > (s, at.stored, tile, group + i);
-            if (ZERO_DOTS)
-                w.zeros[i] = {w.zeros[i].x * EACH_BYTE ^ BYTE_SIGNS,
-                              w.zeros[i].y * EACH_BYTE ^ BYTE_SIGNS};
-        }
         int32_t offset = at.w + tile * BYTES + lane_index() * PIECE_BYTES;
         uint4 first = shared<uint4>(offset);
         uint4 second = CODE == DTYPE_INT8 ? shared<uint4>(offset + FRAGMENT_BYTES) : first;
@@ -103,22 +100,35 @@ template <dtype CODE, int STEP, bool ZERO_DOTS = false> struct stored_loop {
                      inputs[i + 1]);
     }
 
-    DEVICE void add_group(float (&sums)[4], const operands &w, uint4 x,
-                          const float2 (&w_scales)[N_STEPS], float2 x_scale)
+    /* The sums of the inputs of the lane's two tokens, for each step. */
+    DEVICE void sum_inputs(uint2 (&sums)[N_STEPS], uint4 x)
     {
+        auto ones = [](int32_t) { return uint2{EACH_BYTE, EACH_BYTE}; };
+        UNROLL
+        for (int32_t step = 0; step < N_STEPS; step++) {
+            uint32_t dots[4] = {};
+            dot_step(dots, ones, x, step);
+            sums[step] = {dots[0], dots[1]};
+        }
+    }
+
+    DEVICE void add_group(float (&sums)[4], const operands &w, uint4 x,
+                          const uint2 (&x_sums)[N_STEPS], const float2 (&w_scales)[N_STEPS],
+                          float2 x_scale)
+    {
+        auto codes = [&](int32_t i) { return w.codes[i]; };
         UNROLL
         for (int32_t step = 0; step < N_STEPS; step++) {
             uint32_t dots[4] = {DOT_START, DOT_START, DOT_START, DOT_START};
-            uint32_t starts[4] = {DOT_START, DOT_START, DOT_START, DOT_START};
-            auto codes = [&](int32_t i) { return w.codes[i]; };
-            auto zeros = [&](int32_t) { return w.zeros[step]; };
+            UNROLL
+            for (int32_t i = 0; i < 4 && LATE_ZEROS; i++)
+                dots[i] += (128 - (i < 2 ? w.zeros[step].x : w.zeros[step].y)) *
+                           (i % 2 ? x_sums[step].y : x_sums[step].x);
             dot_step(dots, codes, x, step);
-            if constexpr (ZERO_DOTS)
-                dot_step(starts, zeros, x, step);
             UNROLL
             for (int32_t i = 0; i < 4; i++) {
                 float w_scale = i < 2 ? w_scales[step].x : w_scales[step].y;
-                sums[i] = fmaf(__uint_as_float(dots[i]) - __uint_as_float(starts[i]),
+                sums[i] = fmaf(__uint_as_float(dots[i]) - __uint_as_float(DOT_START),
                                w_scale * (i % 2 ? x_scale.y : x_scale.x), sums[i]);
             }
         }
@@ -146,9 +156,12 @@ template <dtype CODE, int STEP, bool ZERO_DOTS = false> struct stored_loop {
                 return;
             uint4 x = load_matrices(at.x + run * MMA_TOKENS * SLAB_ROW_BYTES + lane_piece);
             float2 x_scale = shared<float2>(at.x_scales + (run * MMA_TOKENS + lane % 4 * 2) * 4);
+            uint2 x_sums[N_STEPS] = {};
+            if constexpr (LATE_ZEROS)
+                sum_inputs(x_sums, x);
             UNROLL
             for (int32_t tile = 0; tile < N_TILES; tile++)
-                add_group(sums[tile][run], w[tile], x, w_scales[tile], x_scale);
+                add_group(sums[tile][run], w[tile], x, x_sums, w_scales[tile], x_scale);
         }
     }
 };
