@@ -53,6 +53,13 @@ TOY = Shape(64, 128, 2, 4, 2, 32, 512)
 AS_MIXTURE: Json = {"architectures": ["MixtralForCausalLM"], "model_type": "mixtral"}
 AS_MIXTURE |= {"num_local_experts": 8, "num_experts_per_tok": 2}
 
+# Values of quantization_config, which dummy weights follow.
+SCHEMES: dict[str, Json] = {
+    "nvfp4": {"quant_method": "modelopt", "quant_algo": "NVFP4"},
+    "fp8": {"quant_method": "fp8", "weight_block_size": [128, 128]},
+    "awq": {"quant_method": "awq", "bits": 4, "group_size": 128, "version": "gemm"},
+}
+
 # Random weights spread the probability so widely that, at the usual temperature, top-p sorts tens
 # of thousands of tokens. At this one it costs under a tenth as much, as with a trained model.
 PEAKED_TEMPERATURE = 0.25

@@ -10,6 +10,7 @@ NAMES = (
     "conformance",
     "real-sizes",
     "same-bits",
+    "checkpoints",
     "nccl",
     "transformers",
     "kernels",

@@ -13,6 +13,9 @@ HEADLINES = (
     "tp1/bf16/decode128/down",
     "tp1/bf16/prefill2048/gate_up",
     "tp1/int8/prefill2048/gate_up",
+    "tp1/fp8-block/decode1/gate_up",
+    "tp1/fp8-block/prefill2048/gate_up",
+    "tp1-gptoss/mxfp4/decode1/gate_up",
     "tp1/bf16/decode16/attend",
     "tp8/int8/decode1/out",
 )

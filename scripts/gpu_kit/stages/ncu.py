@@ -14,6 +14,7 @@ WORKLOADS = (
     "tp1/bf16/decode128/down",
     "tp1/bf16/prefill2048/gate_up",
     "tp1/int8/prefill2048/gate_up",
+    "tp1/mxfp4/decode1/gate_up",
     "tp1/fp8/decode16/attend",
 )
 SECTIONS = (

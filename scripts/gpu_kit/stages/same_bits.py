@@ -10,7 +10,7 @@ from gpu_kit.product import Launch
 from gpu_kit.report import Json
 from gpu_kit.stage import Case, Stage
 
-LIMIT_S = 120
+LIMIT_S = 180
 
 # Jobs that run side by side also disturb each other's timing, which must not show in a result.
 AT_ONCE = 4
@@ -35,6 +35,23 @@ def check_layouts(stage: Stage, model: Path, shape: models.Shape, precision: str
     found = stage.cases(
         lambda case, launch: product.logits(case, words, launch),
         {f"{precision}-{name}": launch for name, launch in launches.items()},
+        AT_ONCE,
+    )
+    return stage.require_alike(found, arrays.require_same_bits)
+
+
+def check_scheme(stage: Stage, shape: models.Shape, scheme: str) -> int:
+    """Weights that run as stored. The chunks reach `few` and their larger and smaller blocks."""
+    model = models.write(stage, shape, scheme, {"quantization_config": models.SCHEMES[scheme]})
+    words = product.generate_words(model, shape.prompt(stage.size(600, 14)), stage.size(12, 2))
+    launches = {
+        f"{scheme}-whole": Launch(),
+        f"{scheme}-chunk7": Launch(flags=[CHUNK, 7]),
+        f"{scheme}-tp3": Launch(3, ["--tp", 3, CHUNK, stage.size(64, 5)]),
+    }
+    found = stage.cases(
+        lambda case, launch: product.logits(case, [*words, *product.DUMMY], launch),
+        launches,
         AT_ONCE,
     )
     return stage.require_alike(found, arrays.require_same_bits)
@@ -83,5 +100,7 @@ def run(stage: Stage) -> None:
     shape = stage.size(models.FEW_LAYERS, models.TOY)
     model = models.write(stage, shape)
     n_alike = sum(check_layouts(stage, model, shape, precision) for precision in PRECISIONS)
+    schemes = stage.size(list(models.SCHEMES), ["nvfp4"])
+    n_alike += sum(check_scheme(stage, shape, scheme) for scheme in schemes)
     n_alike += check_batches(stage, model, shape)
     stage.record({"runs_alike": n_alike}, f"{n_alike} runs match their reference")

@@ -11,6 +11,7 @@ LIMIT_S = 120
 # racecheck follows every access to shared memory, so it gets fewer and smaller workloads.
 WORKLOADS = {
     "memcheck": "tp8/int8/,tp8/bf16/,tp8/fp8/,tp8/int4/decode1/,tp8-mixtral/int8/decode16/,"
+    "tp8/fp8-block/decode1/,tp8/nvfp4/,tp8/int4-g128-zeros/decode64/,"
     "k64/fp8/decode1/,dit/bf16/prefill8192/cross",
     "racecheck": "tp8/int8/decode1/out,tp8/bf16/decode128/qkv,tp8/fp8/decode1/attend",
 }

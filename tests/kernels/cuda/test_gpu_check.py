@@ -70,6 +70,9 @@ def test_every_kind_of_workload_gives_the_cpus_result():
         "tp1-small/bf16/decode1/",
         "tp1-small/int8/decode64/qkv",
         "tp1-qwen3moe/int4/decode1/down",
+        "tp1-qwen3moe/nvfp4/decode1/down",
+        "tp8/fp8-block/decode1/out",
+        "tp8/int4-g128-zeros/decode1/out",
         "tp1-qwen3moe/f32/prefill",
         "tp8/fp8/decode1/attend",
         "tp8/bf16/prefill40/attend",
@@ -160,6 +163,17 @@ def test_the_sweep_writes_its_winner_into_a_table_that_builds(tmp_path):
     (tmp_path / "table.inc").rename(tmp_path / "tuning_tables.inc")
     compiler = ["cc", "-Werror", "-fsyntax-only", f"-I{ROOT}", f"-I{tmp_path}"]
     subprocess.run([*compiler, ROOT / "kernels/cuda/tuning.c"], check=True)
+
+
+def test_the_sweep_gives_weights_that_run_as_stored_a_row_of_their_own(tmp_path):
+    flags = ["--sweep", "--table-out", tmp_path / "table.inc", *BRIEFLY]
+    done = run([*GPU_CHECK, *flags, "--filter", "tp8/mxfp4/decode1/out"])
+    assert done.returncode == 0, done.stdout + done.stderr
+    times = {name: float(us) for name, us in re.findall(r"(\w+/\d)=([\d.]+)", done.stdout)}
+    assert {name.split("/")[0] for name in times} == {"few", "32x16", "128x16", "64x32"}
+    table = (tmp_path / "table.inc").read_text()
+    (winner,) = re.findall(r"DTYPE_FP4, +512, +4096, {V\((\w+), (\d)\)", table)
+    assert times["/".join(winner)] == min(times.values())
 
 
 @pytest.mark.parametrize("kernel", ["32x16", "wgmma16"])

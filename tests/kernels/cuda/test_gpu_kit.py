@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support import bare_root, launch, product, real_hub, simulated
+from support import bare_root, families, launch, product, quantized, real_hub, simulated
 
 sys.path.insert(0, str(launch.ROOT / "scripts"))
 from gpu_kit.stages import kernels, ncu, same_bits, sanitizer  # noqa: E402
@@ -20,7 +20,7 @@ from gpu_kit.stages import kernels, ncu, same_bits, sanitizer  # noqa: E402
 KIT = "my kit/gpu-kit"
 NEED_TOOLS = {"transformers", "pytorch", "sanitizer", "ncu"}
 NEED_NOTHING = {"conformance", "real-sizes", "same-bits", "nccl", "kernels"}
-NEED_NOTHING |= {"bench", "serve", "dit", "sweep", "features"}
+NEED_NOTHING |= {"checkpoints", "bench", "serve", "dit", "sweep", "features"}
 
 
 @pytest.fixture(scope="module")
@@ -102,7 +102,9 @@ def test_a_rehearsal_passes_and_reports(root):
     assert (report["version"], report["card"], report["gpus"]) == (1, "Simulated H100", 2)
     assert report["rehearsal"] and report["driver"].startswith("CUDA 1")
     assert stages["nccl"]["figures"]["runs_alike"] == 6
-    assert stages["same-bits"]["figures"]["runs_alike"] == 12
+    assert stages["same-bits"]["figures"]["runs_alike"] == 14
+    n_checkpoints = len(families.NAMES) + len(quantized.NAMES)
+    assert stages["checkpoints"]["figures"] == {"checkpoints": n_checkpoints, "runs_alike": 2}
     features = stages["features"]["figures"]
     assert features["runs_alike"] == 8 and features["all_decode1_tok_s"] > 0
     assert (features["mixtures_alike"], features["dits_alike"]) == (2, 1)

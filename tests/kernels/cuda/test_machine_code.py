@@ -9,6 +9,7 @@ from support.launch import BUILD
 
 KERNELS = BUILD / "kernels/cuda"
 REPORTS = {"kernels.fatbin": "ptxas.txt", "hopper.fatbin": "hopper-ptxas.txt"}
+INTEGERS = ("int8", "int4", "4bit")
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +69,7 @@ def wanted_instructions(kernel):
         return [r"LDGSTS\.E\.BYPASS(\.LTC128B)?\.128", r"LDS\.128"]
     if not kernel.startswith(("linear", "attend")) or kernel.startswith("attend_merge"):
         return []
-    product = r"IMMA\.16832" if kernel.endswith(("int8", "int4")) else r"HMMA\.16816\.F32"
+    product = r"IMMA\.16832" if kernel.endswith(INTEGERS) else r"HMMA\.16816\.F32"
     return [product, r"LDGSTS\.E\.BYPASS(\.LTC128B)?\.128", r"LDSM\.16\.MT?88\.4"]
 
 
@@ -103,9 +104,65 @@ def test_a_block_has_the_registers_that_its_warpgroups_divide(assembled, wgmma_l
         assert int(given, 16) + 2 * int(taken, 16) <= 3 * registers[kernel], kernel
 
 
+def instructions_of(body):
+    return [(int(at, 16), text) for at, text in re.findall(r"/\*(\w{4,5})\*/ +(.*?) ?;", body)]
+
+
+def slab_loops(body):
+    """The instructions of each innermost loop that reads a slab of the input."""
+    code = instructions_of(body)
+    jumps = [(re.search(r"BRA.* (0x\w+)$", text), at) for at, text in code]
+    ends = {(int(jump[1], 16), at) for jump, at in jumps if jump and int(jump[1], 16) < at}
+    reads = [at for at, text in code if "LDSM" in text]
+    loops = {
+        min((loop for loop in ends if loop[0] <= at <= loop[1]), key=lambda e: e[1] - e[0])
+        for at in reads
+    }
+    return [[text for at, text in code if begin <= at <= end] for begin, end in sorted(loops)]
+
+
+# At its memory's full speed, an H100 can issue 276 instructions for each 1,000 bytes. The limits are
+# for a kernel's shortest and longest loops, for each 1,000 bytes of codes. The longest of 4 bits
+# serves several tokens, and has a scale and a zero point for every 16 columns.
+@pytest.mark.parametrize(
+    "name, slab_bytes, n_loops, shortest, longest",
+    [
+        ("int8", 1024, 1, 28, 28),
+        ("int4", 512, 1, 78, 78),
+        ("stored_fp8", 512, 1, 120, 120),
+        ("stored_int8", 1024, 4, 48, 84),
+        ("stored_4bit", 512, 12, 150, 330),
+    ],
+)
+def test_decoding_takes_few_instructions_a_byte(listings, name, slab_bytes, n_loops, shortest, longest):
+    if (f"linear_few_{name}", "sm_90") not in listings:
+        pytest.skip("the build has no machine code for sm_90")
+    loops = slab_loops(listings[f"linear_few_{name}", "sm_90"])
+    costs = sorted(1000 * len(loop) / slab_bytes / sum("LDSM" in t for t in loop) for loop in loops)
+    print(f"linear_few_{name}: {[round(cost) for cost in costs]}")
+    assert len(costs) == n_loops and costs[0] <= shortest and costs[-1] <= longest
+
+
+def test_a_token_decodes_every_published_4_bit_format_within_what_memory_allows(listings):
+    """A lone token's loops have two sums for each step, where the others have four. Only e2m1 looks
+    its codes up, and no published integer format has steps of 16."""
+    if ("linear_few_stored_4bit", "sm_90") not in listings:
+        pytest.skip("the build has no machine code for sm_90")
+    costs = {}
+    for loop in slab_loops(listings["linear_few_stored_4bit", "sm_90"]):
+        n_shuffles, n_sums, n_lookups = (
+            sum(name in text for text in loop) for name in ("SHFL", "FFMA", "PRMT")
+        )
+        if n_sums == n_shuffles:
+            costs["e2m1" if n_lookups >= 16 else "int4", 128 // n_shuffles] = 1000 * len(loop) / 512
+    print(costs)
+    limits = {("int4", 64): 150, ("int4", 32): 180, ("e2m1", 32): 165, ("e2m1", 16): 220}
+    assert {key: costs[key] for key in limits if costs[key] > limits[key]} == {}
+
+
 def innermost_product_loop(body):
     """The instructions of the shortest loop that holds all of a kernel's wgmma."""
-    code = [(int(at, 16), text) for at, text in re.findall(r"/\*(\w{4,5})\*/ +(.*?) ?;", body)]
+    code = instructions_of(body)
     products = [at for at, text in code if "GMMA" in text]
     jumps = [(re.search(r"BRA.* (0x\w+)$", text), at) for at, text in code if at > products[-1]]
     loops = [(int(jump[1], 16), at) for jump, at in jumps if jump]

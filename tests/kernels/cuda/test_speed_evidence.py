@@ -77,8 +77,29 @@ def test_int4_linears_stream_four_bits_a_weight(tmp_path, tp, part, limit):
 
 
 @pytest.mark.parametrize(
+    "weights, bits, kernel",
+    [
+        ("fp8-block", 8 + 32 / 128 / 16, "fp8"),
+        ("fp8-channel", 8 + 16 / 4096, "fp8"),
+        ("int8-channel", 8 + 16 / 4096, "int8"),
+        ("mxfp4", 4 + 8 / 32, "4bit"),
+        ("nvfp4", 4 + 8 / 16 + 128 / 4096 / 16, "4bit"),
+        ("int4-g32", 4 + 16 / 32, "4bit"),
+        ("int4-g128-zeros", 4 + 20 / 128, "4bit"),
+    ],
+)
+def test_stored_weights_are_streamed_at_their_own_size(tmp_path, weights, bits, kernel):
+    (found,), workloads = run_workloads(tmp_path, f"tp8/{weights}/decode1/gate_up")
+    (size,) = workloads.values()
+    assert size == 2 * 14336 // 8 * 4096 * bits / 8
+    assert found["name"] == f"linear_few_stored_{kernel}"
+    assert_streams_once(found, size)
+
+
+@pytest.mark.parametrize(
     "name, n_weights, bits",
     [
+        ("tp1-gptoss/mxfp4/decode1/", 4 * 2880 * 2880, 4.25),
         ("tp1-qwen3moe/int4/decode1/", 8 * 768 * 2048, 4.25),
         ("tp1-qwen3moe/int8/decode1/", 8 * 768 * 2048, 8.25),
         ("tp1-qwen3moe/bf16/decode1/", 8 * 768 * 2048, 16),
@@ -119,11 +140,12 @@ def test_a_single_row_of_logits_is_sliced_among_blocks(tmp_path):
 
 def test_no_linear_kernel_has_bank_conflicts(tmp_path):
     """These cases run in every variant, and the experts' gather routed rows."""
-    names = "/tokens=69/,experts/int4/tokens=150"
+    names = "/tokens=69/,experts/int4/tokens=150,/tokens=35/tiles=2/columns=577/"
     command = [BUILD / "gpu-check", "--conformance", "--filter", names]
     kernels, _ = kernels_of(command, tmp_path / "report")
     products = [k for k in kernels if re.match(r"linear_(few|wgmma|\d)", k["name"])]
     assert {"linear_32x8_int4", "linear_128x128_bf16"} <= {k["name"] for k in products}
+    assert len({k["name"] for k in products if "_stored_" in k["name"]}) >= 3 * 4
     for kernel in products:
         assert_no_bank_conflicts(kernel)
 
@@ -134,6 +156,7 @@ SERVING_LINEARS = [
     for weights in ("bf16", "int8", "int4")
     for n_tokens in (64, 128)
 ]
+SERVING_LINEARS += [f"tp1/{weights}/decode64/out" for weights in ("fp8-block", "mxfp4")]
 HEAVY_LINEAR = "tp1/int4/decode128/out"
 
 

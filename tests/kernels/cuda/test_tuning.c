@@ -9,6 +9,7 @@ static const struct linear_tuning rows[] = {
     {DTYPE_BF16, 16384, 4096, {[4] = {LINEAR_128x64, 3}}, {[4] = {LINEAR_wgmma32, 3}}},
     {DTYPE_BF16, 4096, 16384, {[4] = {LINEAR_32x32, 3}}, {[4] = {LINEAR_32x32, 3}}},
     {DTYPE_INT8, 4096, 4096, {[4] = {LINEAR_32x16, 3}}},
+    {DTYPE_FP8, 6144, 4096, {[4] = {LINEAR_64x32, 3}}},
 };
 static const struct tuning table = {"", 90, 132, .linears = rows, .n_linears = COUNT_OF(rows)};
 
@@ -31,6 +32,13 @@ static void test_wgmma_runs_as_measured_and_only_with_its_feature(void)
     CHECK(tuning_linear(&on, DTYPE_BF16, 16384, 4096, 64).kernel == LINEAR_wgmma32);
     CHECK(tuning_linear(&on, DTYPE_BF16, 4096, 16384, 64).kernel == LINEAR_32x32);
     CHECK(is_wgmma_kernel(tuning_linear(&on, DTYPE_BF16, 4096, 4096, 64).kernel));
+}
+
+static void test_stored_weights_prefer_their_own_row_and_never_get_wgmma(void)
+{
+    const struct chip on = {132, 0, &table, FEATURE_WGMMA};
+    CHECK(tuning_linear(&on, DTYPE_FP8, 4096, 4096, 64).kernel == LINEAR_64x32);
+    CHECK(tuning_linear(&(struct chip){132, 0, &table}, DTYPE_INT8, 6144, 4096, 64).kernel == LINEAR_32x16);
 }
 
 /* The share of the tiles' room, in whole waves on an H100, that a product fills. */
@@ -88,5 +96,6 @@ static void test_every_launch_fits_in_shared_memory(void)
 
 TEST_MAIN(TEST(test_a_matrix_takes_the_nearest_row_of_its_type),
           TEST(test_wgmma_runs_as_measured_and_only_with_its_feature),
+          TEST(test_stored_weights_prefer_their_own_row_and_never_get_wgmma),
           TEST(test_the_estimate_fills_the_chip_or_keeps_the_plain_kernels),
           TEST(test_every_launch_fits_in_shared_memory))
