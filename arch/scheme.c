@@ -77,10 +77,7 @@ static bool add_target(struct reader *r, const char *pattern, struct scheme_form
     scheme->n_formats = max_i32(scheme->n_formats, at + 1);
     if (!json_object_get(r->modules->targets, pattern))
         json_object_set_new(r->modules->targets, pattern, json_integer(at));
-    if (format.code != CODE_FP8)
-        return true;
-    scheme->fp8 = true;
-    if (format.block_columns == 0)
+    if (format.code != CODE_FP8 || format.block_columns == 0)
         return true;
     if (scheme->block_columns &&
         (scheme->block_rows != format.block_rows || scheme->block_columns != format.block_columns))

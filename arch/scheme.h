@@ -48,9 +48,8 @@ struct checkpoint_scheme {
     struct scheme_format formats[MAX_SCHEME_FORMATS]; /* distinct */
     /* The block of the fp8 formats that have one, or else both are 0. */
     int32_t block_rows, block_columns;
-    bool fp8;                   /* one of the formats is CODE_FP8 */
     bool stores_zeros_less_one; /* GPTQ's first layout, as opposed to gptq_v2 */
-    char unused[2];
+    char unused[3];
 };
 
 #pragma GCC diagnostic pop

@@ -58,6 +58,11 @@ MUST_CHECK bool source_read_file(struct buffer *out, struct source *source, cons
 MUST_CHECK bool source_read_config(struct model_config *config, struct source *source,
                                    struct error *err);
 
+/* The lists of the config's scheme, for which a struct model_config has no room. `modules` starts
+ * zeroed, and must be closed even after a failure. */
+MUST_CHECK bool source_read_modules(struct scheme_modules *modules, struct source *source,
+                                    struct error *err);
+
 struct weight_options {
     enum dtype quantization; /* a quantised pack takes its own, or none */
     bool dummy;        /* seeded random weights, the same on any layout, in the declared formats */

@@ -7,8 +7,8 @@
 #include "tests/fuzz/model.h"
 #include "tests/fuzz/mutate.h"
 
-static const char *const packs[] = {"pack-v1-bf16", "pack-v1-int8", "pack-v1-dit",
-                                    "webgpu-pack-v1"};
+static const char *const packs[] = {"pack-v1-bf16",  "pack-v1-int8",           "pack-v1-dit",
+                                    "pack-v3-mixed", "pack-v3-gptq-act-order", "webgpu-pack-v1"};
 
 static void check_blob(const struct manifest *m, struct blob blob)
 {
@@ -28,6 +28,7 @@ static bool check_manifest(struct span input, bool *is_dit)
         check_blob(&m, m.tensors[i].data);
         check_blob(&m, m.tensors[i].scales);
         check_blob(&m, m.tensors[i].digests);
+        check_blob(&m, m.tensors[i].order);
     }
     *is_dit = m.is_dit;
     manifest_close(&m);

@@ -140,3 +140,11 @@ def test_dummy_weights_with_column_orders_keep_their_bits_on_any_layout(tmp_path
 )
 def test_what_cannot_run_is_refused_by_name(tmp_path, scheme, words):
     product.assert_names(product.refusal("plan", write(tmp_path, scheme)), *words)
+
+
+def test_ranks_whose_configs_list_other_modules_do_not_run_together(tmp_path):
+    for rank, module in enumerate(["o_proj", "down_proj"]):
+        write(tmp_path / str(rank), FP8 | {"modules_to_not_convert": [module]})
+    flags = ("--load-format", "dummy", "--prompt-ids", 1)
+    message = product.refusal("generate", tmp_path / "{rank}", *flags, ranks=2)
+    assert "copy the model there again" in message

@@ -149,7 +149,9 @@ class Forgery:
             return hashlib.sha256(blob(self.pack, self.entry, key)).hexdigest()
 
         n_tiles = self.entry["padded_rows"] // 16
-        parts = [blob(self.pack, self.entry, key).reshape(n_tiles, -1) for key in ("data", "scales")]
+        parts = [
+            blob(self.pack, self.entry, key).reshape(n_tiles, -1) for key in ("data", "scales")
+        ]
         self.write("digests", 0, b"".join(hashlib.sha256(t).digest() for t in np.hstack(parts)))
         for key in {"digests", "column_order"} & set(self.entry):
             self.entry[f"{key}_sha256"] = digest_of(key)
