@@ -76,6 +76,7 @@ label_tests(nccl
   kernels/cuda/test_gathers
   kernels/cuda/test_gpu_kit
   kernels/cuda/test_peer_stores
+  kernels/cuda/test_quantized
   kernels/cuda/test_replicas
   kernels/cuda/test_same_bits
   kernels/cuda/test_steps)

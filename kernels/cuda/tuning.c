@@ -91,8 +91,9 @@ static struct tile_cycles estimate_tile(struct linear_variant v, enum dtype type
 static int64_t count_tiles(struct linear_variant v, enum dtype type, int64_t n_rows,
                            int32_t n_tokens)
 {
-    return ceil_div(n_rows, (int64_t)v.size * 2 * TILE_ROWS) *
-           ceil_div(n_tokens, wgmma_kernel_tokens(v.kernel, type));
+    int32_t tile_tokens = wgmma_kernel_tokens(v.kernel, type);
+    assert(tile_tokens > 0);
+    return ceil_div(n_rows, (int64_t)v.size * 2 * TILE_ROWS) * ceil_div(n_tokens, tile_tokens);
 }
 
 /* A tie goes to more tokens, which read the weights less often, and then to more rows. */

@@ -121,20 +121,23 @@ def slab_loops(body):
     return [[text for at, text in code if begin <= at <= end] for begin, end in sorted(loops)]
 
 
-# At its memory's full speed, an H100 can issue 276 instructions for each 1,000 bytes. The limits are
-# for a kernel's shortest and longest loops, for each 1,000 bytes of codes. The longest of 4 bits
-# serves several tokens, and has a scale and a zero point for every 16 columns.
+# At its memory's full speed, an H100 can issue 276 instructions for each 1,000 bytes. The limits
+# are for a kernel's shortest and longest loops, for each 1,000 bytes of codes. Of two loops, the
+# longer takes the slabs that unrolling leaves over. The longest of stored_4bit serves several
+# tokens, and has a scale and a zero point for every 16 columns.
 @pytest.mark.parametrize(
     "name, slab_bytes, n_loops, shortest, longest",
     [
-        ("int8", 1024, 1, 28, 28),
-        ("int4", 512, 1, 78, 78),
-        ("stored_fp8", 512, 1, 120, 120),
+        ("int8", 1024, 2, 28, 48),
+        ("int4", 512, 2, 78, 120),
+        ("stored_fp8", 512, 2, 120, 205),
         ("stored_int8", 1024, 4, 48, 84),
         ("stored_4bit", 512, 12, 150, 330),
     ],
 )
-def test_decoding_takes_few_instructions_a_byte(listings, name, slab_bytes, n_loops, shortest, longest):
+def test_decoding_takes_few_instructions_a_byte(
+    listings, name, slab_bytes, n_loops, shortest, longest
+):
     if (f"linear_few_{name}", "sm_90") not in listings:
         pytest.skip("the build has no machine code for sm_90")
     loops = slab_loops(listings[f"linear_few_{name}", "sm_90"])

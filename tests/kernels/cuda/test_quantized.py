@@ -1,5 +1,7 @@
 """Quantised checkpoints that run as stored, on simulated GPUs."""
 
+import itertools
+
 import pytest
 from support import families, product, quantized, simulated
 from support.reference_llama import relative_error
@@ -17,6 +19,7 @@ EVERY_LAYOUT += ["nvfp4-modelopt-experts", "w8a8"]
 
 
 def logits(name, *flags, **options):
+    """`name` may also be a path."""
     found = product.generate(quantized.FOLDER / name, PROMPT, *flags, max_tokens=2, **options)
     return found["logits"]
 
@@ -42,8 +45,20 @@ def test_a_checkpoint_runs_as_stored_near_the_cpu_and_keeps_its_bits(tmp_path, n
         product.assert_same_bits(on_gpus(name, *flags, ranks=2), alone)
 
 
-def test_wgmma_leaves_stored_weights_to_the_plain_kernels(tmp_path):
-    got = on_gpus("fp8-block", "--gpu-kernels", "all", env={"GPUSIM_REPORT": tmp_path / "%p.jsonl"})
-    product.assert_same_bits(got, on_gpus("fp8-block", "--gpu-kernels", "plain"))
-    kernels = {event.get("name", "") for event in simulated.read_reports(tmp_path)}
-    assert any(kernel.endswith("x16_stored_fp8") for kernel in kernels)
+@pytest.mark.parametrize("name", ["awq", "fp8-block", "nvfp4"])
+def test_prepared_gathers_and_every_feature_keep_the_bits(tmp_path, name):
+    """Two ranks cut these sizes between groups, and the last matrix has more than one chunk."""
+    sizes = {"hidden_size": 128, "intermediate_size": 640, "head_dim": 64}
+    sizes |= {"num_attention_heads": 2, "num_key_value_heads": 2}
+    model, dummy = quantized.edited(tmp_path / name, name, **sizes), ("--load-format", "dummy")
+    flags, report = ("--tp", 2, "--gpu-kernels", "all"), {"GPUSIM_REPORT": tmp_path / "%p.jsonl"}
+    got = on_gpus(model, *dummy, *flags, ranks=2, env=report)
+    product.assert_same_bits(got, on_gpus(model, *dummy, "--gpu-kernels", "plain"))
+
+    names = [
+        e["name"]
+        for e in simulated.read_reports(tmp_path)
+        if e.get("device") == 0 and e["event"] == "kernel"
+    ]
+    products = {after for before, after in itertools.pairwise(names) if before == "gather_push"}
+    assert {"few" in kernel for kernel in products if "_stored_" in kernel} == {False, True}
