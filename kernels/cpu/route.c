@@ -23,7 +23,7 @@ static void list_best(int32_t *best, const int32_t *keys, int32_t n_keys, int32_
 static void drop_groups(int32_t *keys, const struct route *op)
 {
     int32_t size = op->routing.n_experts / op->n_groups;
-    int32_t group_keys[EXPERT_LIMIT], kept[EXPERT_LIMIT];
+    int32_t group_keys[EXPERT_LIMIT], kept[EXPERT_LIMIT] = {0};
     for (int32_t g = 0; g < op->n_groups; g++)
         group_keys[g] = route_group_key(keys + g * size, size);
     list_best(kept, group_keys, op->n_groups, op->n_kept_groups);

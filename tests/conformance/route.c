@@ -12,24 +12,25 @@ enum { SEED_LOGITS = 90, SEED_BIAS, SEED_FACTORS };
 
 struct route_case {
     int32_t n_tokens, n_experts, n_chosen;
-    struct route op;
     bool has_bias, has_factors;
     bool has_overflows; /* each odd token has one logit that is not finite */
+    struct route op;
 };
 
 #define SIGMOID .scoring = ROUTE_SIGMOID
 static const struct route_case cases[] = {
-    {1, 256, 8, {SIGMOID, .among_chosen = true, .n_parts = 3}, true},
-    {35, 160, 8, {SIGMOID, .among_chosen = true, .factor = 2.5F, .n_groups = 1}, true},
-    {9, 256, 8, {SIGMOID, .among_chosen = true, .n_groups = 8, .n_kept_groups = 4}, true},
-    {34, 18, 3, {SIGMOID, .n_groups = 6, .n_kept_groups = 1, .factor = 1.5F, .n_parts = 3}, true},
-    {6, 1000, 32, {SIGMOID, .n_groups = 100, .n_kept_groups = 40}},
-    {7, 5, 5, {SIGMOID}, .has_factors = true},
-    {9, 128, 8, {.among_chosen = true}, .has_factors = true},
-    {5, 40, 4, {.factor = 3, .n_parts = 3}},
-    {8, 40, 2, {.scoring = ROUTE_SOFTMAX}, .has_overflows = true},
-    {8, 40, 2, {.among_chosen = true}, .has_overflows = true},
-    {8, 40, 2, {SIGMOID, .n_groups = 4, .n_kept_groups = 2}, true, .has_overflows = true},
+    {1, 256, 8, true, .op = {SIGMOID, .among_chosen = true, .n_parts = 3}},
+    {35, 160, 8, true, .op = {SIGMOID, .among_chosen = true, .factor = 2.5F, .n_groups = 1}},
+    {9, 256, 8, true, .op = {SIGMOID, .among_chosen = true, .n_groups = 8, .n_kept_groups = 4}},
+    {34, 18, 3, true,
+     .op = {SIGMOID, .n_groups = 6, .n_kept_groups = 1, .factor = 1.5F, .n_parts = 3}},
+    {6, 1000, 32, .op = {SIGMOID, .n_groups = 100, .n_kept_groups = 40}},
+    {7, 5, 5, .has_factors = true, .op = {SIGMOID}},
+    {9, 128, 8, .has_factors = true, .op = {.among_chosen = true}},
+    {5, 40, 4, .op = {.factor = 3, .n_parts = 3}},
+    {8, 40, 2, .has_overflows = true},
+    {8, 40, 2, .has_overflows = true, .op = {.among_chosen = true}},
+    {8, 40, 2, true, .has_overflows = true, .op = {SIGMOID, .n_groups = 4, .n_kept_groups = 2}},
 };
 
 static bool overflows(const struct route_case *c, int32_t token)
@@ -80,7 +81,7 @@ static void drop_groups(double *scores, const struct route_case *c)
 static void formula(struct expected *row, const struct route_case *c, int32_t token)
 {
     bool is_softmax = c->op.scoring == ROUTE_SOFTMAX;
-    double weights[EXPERT_LIMIT], scores[EXPERT_LIMIT], total = 0;
+    double weights[EXPERT_LIMIT] = {0}, scores[EXPERT_LIMIT] = {0}, total = 0;
     for (int32_t e = 0; e < c->n_experts; e++) {
         double logit = 0;
         for (int32_t part = 0; part < max_i32(c->op.n_parts, 1); part++)
