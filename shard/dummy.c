@@ -66,11 +66,13 @@ static bool read_tiles(struct tile_run out, struct magnitudes *sizes, struct wei
     return true;
 }
 
-/* Near 1, as gains are, these would send every token to the same experts. */
-static bool would_steer_routing(enum tensor_role role)
+/* Near 1, as gains are, biases would swamp the tokens, and send them all to the same experts. */
+static bool is_centred(enum tensor_role role)
 {
-    return role == ROLE_EXACT_ROUTER || role == ROLE_GATE_BIAS || role == ROLE_UP_BIAS ||
-           role == ROLE_DOWN_BIAS;
+    for (enum tensor_role matrix = 0; matrix < N_ROLES; matrix++)
+        if (role_bias(matrix) == role)
+            return true;
+    return role == ROLE_EXACT_ROUTER;
 }
 
 static bool read_vector(void *out, enum dtype *type, struct weights *weights,
@@ -78,7 +80,7 @@ static bool read_vector(void *out, enum dtype *type, struct weights *weights,
 {
     (void)weights, (void)err;
     *type = DTYPE_F32;
-    double least = would_steer_routing(tensor->role) ? -0.05 : 0.95;
+    double least = is_centred(tensor->role) ? -0.05 : 0.95;
     for (int32_t i = 0; i < tensor->n_rows; i++)
         ((float *)out)[i] = (float)(least + 0.1 * random_unit(seed_of(tensor), (uint64_t)i));
     return true;
