@@ -29,16 +29,20 @@ INLINE void prefetch_share(const struct block *b, const uint8_t *tile, int64_t g
 }
 
 /* A few tokens are bound by memory. On Intel's cores from Skylake to Ice Lake, which have AVX-512
- * but no bf16, fetching ahead gains 5 to 20%. On Zen 5 it only hinders the processor's prefetcher.
- */
-INLINE void fetch_ahead(const uint8_t *line, int32_t n_tokens)
+ * but no bf16, fetching ahead gains 5 to 20%. On Zen 5 it gains as much for codes that must be
+ * unpacked, and for the others only hinders the processor's prefetcher. */
+INLINE void fetch_ahead(const uint8_t *line, enum dtype type, int32_t n_tokens)
 {
-#if defined(__AVX512F__) && !defined(__AVX512BF16__)
-    if (n_tokens < BLOCK_ROWS)
-        __builtin_prefetch(line + 32 * LINE_BYTES, 0, 3);
+#if defined(__AVX512BF16__)
+    bool gains = type == DTYPE_INT4 || type == DTYPE_FP4 || type == DTYPE_FP8;
+#elif defined(__AVX512F__)
+    bool gains = true;
+#else
+    bool gains = false;
 #endif
-    (void)line;
-    (void)n_tokens;
+    (void)type;
+    if (gains && n_tokens < BLOCK_ROWS)
+        __builtin_prefetch(line + 32 * LINE_BYTES, 0, 3);
 }
 
 /* Some of a block's tokens against one or both tiles of its panel. */

@@ -25,7 +25,7 @@ INLINE void byte_dots(ivec dots[2][BLOCK_ROWS], struct group g, int32_t first, i
         q8_line w[2];
         UNROLL
         for (int32_t v = 0; v < p.n_tiles; v++) {
-            fetch_ahead(g.codes[v] + column * TILE_ROWS, p.n_tokens);
+            fetch_ahead(g.codes[v] + column * TILE_ROWS, DTYPE_INT8, p.n_tokens);
             w[v] = q8_load(g.codes[v] + column * TILE_ROWS);
         }
         UNROLL
@@ -59,7 +59,7 @@ INLINE void nibble_dots(ivec dots[2][BLOCK_ROWS], enum dtype type, struct group 
         for (int32_t v = 0; v < p.n_tiles; v++) {
             const uint8_t *line = g.codes[v] + column % HALF_GROUP * TILE_ROWS;
             if (first < HALF_GROUP)
-                fetch_ahead(line, p.n_tokens);
+                fetch_ahead(line, type, p.n_tokens);
             ivec both = vec_bits(vec_load(line));
             w[v] = q4_codes(first < HALF_GROUP ? both : ivec_shift_right(both, 4), type);
         }

@@ -19,7 +19,7 @@ INLINE void add_step(struct block *b, uint32_t first, uint32_t step, struct patc
         int64_t offset = (first + k) * TILE_ROWS;
         UNROLL
         for (int32_t v = 0; v < p.n_tiles; v++)
-            fetch_ahead(tiles[v] + offset, p.n_tokens);
+            fetch_ahead(tiles[v] + offset, DTYPE_FP8, p.n_tokens);
         dot_lines(sums, DTYPE_FP8, tiles, offset, p.n_tiles, x + k * value_bytes, row_bytes,
                   p.n_tokens);
     }

@@ -20,7 +20,7 @@ INLINE void float_block(struct block *b, enum dtype type, int32_t n_tokens)
                 int64_t offset = (g * GROUP_LINES + line) * LINE_BYTES;
                 UNROLL
                 for (int32_t v = 0; v < n_tiles; v++)
-                    fetch_ahead(tiles[v] + offset, n_tokens);
+                    fetch_ahead(tiles[v] + offset, type, n_tokens);
                 dot_lines(sums, type, tiles, offset, n_tiles,
                           x + line * slices_per_line(type) * WORD_BYTES, row_bytes, n_tokens);
             }
