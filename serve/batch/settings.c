@@ -8,6 +8,8 @@
 #include "shard/checkpoint/weight_files.h"
 #include "shard/pack/pack.h"
 
+static const char WEIGHT_TYPE[] = "weight type";
+
 static void set_digest(json_t *settings, const char *name, struct digest digest)
 {
     json_object_set_new(settings, name, json_string(digest_text(digest).text));
@@ -103,7 +105,7 @@ static bool collect(json_t *settings, const struct model *m, const struct servic
 {
     const char *custom = m->settings->chat_template;
     /* A pack's digest covers its formats, so all that is left to say is how it was converted. */
-    json_object_set_new(settings, "weight type",
+    json_object_set_new(settings, WEIGHT_TYPE,
                         source_is_pack(m->source)
                             ? json_string(dtype_name(source_matrix_type(m->source)))
                             : json_string(source_formats_name(m->source).text));
@@ -131,7 +133,8 @@ static bool can_apply_generation_config(const struct model *m)
 
 /* Version 1 of the record had no parsers, "KV exponents" or "sampling defaults". It passed over
  * generation settings that are now refused, and such a batch can go on only without the model's
- * settings. */
+ * settings. It named a checkpoint's fp8 by the 16 bits that it was rounded to, which is a matter of
+ * the arithmetic version. */
 bool batch_settings_collect(struct batch_settings *settings, const struct model *m,
                             const struct service *service, struct error *err)
 {
@@ -139,6 +142,10 @@ bool batch_settings_collect(struct batch_settings *settings, const struct model 
     json_t *now = json_object();
     bool ok = collect(now, m, service, err);
     *settings = (struct batch_settings){now, json_copy(now)};
+    if (!m->settings->dummy_weights && m->settings->quantization == QUANTIZE_NONE &&
+        m->config.scheme.n_formats > 0)
+        json_object_set_new(settings->as_version_1, WEIGHT_TYPE,
+                            json_string(dtype_name(source_half_type(m->source))));
     if (service->given_parsers.tool_calls)
         json_object_set_new(now, SETTING_TOOL_PARSER,
                             json_string(service->given_parsers.tool_calls));

@@ -3,8 +3,11 @@ its version, and lacks the request "last"."""
 
 import shutil
 
+import numpy as np
 from support import launch
 from support.batches import Batch
+from support.quantized import entry
+from support.raw_tensors import read_safetensors, write_safetensors
 
 FIXTURES = launch.ROOT / "tests" / "fixtures"
 TEMPLATE = ("--chat-template", FIXTURES / "batch-v1" / "template.jinja")
@@ -71,3 +74,23 @@ def test_version_2(tmp_path):
     batch = half_done(tmp_path, "batch-v2")
     assert "chat template (was" in batch.refusal(*FP8)
     assert finish(batch, *FP8, *TEMPLATE) == (3, 4, 1)
+
+
+def store_as_fp8(path):
+    """Gives the layers' matrices e4m3 codes, cut from their own bits, and a scale each."""
+    tensors = read_safetensors(path)
+    for name in [name for name in tensors if name.endswith("_proj.weight")]:
+        bits = np.frombuffer(tensors[name]["data"], "<u2")
+        sizes = np.clip((bits & 0x7FFF).astype(int) // 16 - 8 * 114, 0, 0x7E)
+        codes = (bits >> 8 & 0x80 | sizes).astype("u1")
+        tensors[name] |= {"dtype": "F8_E4M3", "data": codes.tobytes()}
+        tensors[f"{name}_scale"] = entry("F32", np.array([1 / 61], "<f4"))
+    write_safetensors(path, tensors)
+
+
+def test_version_1_of_an_fp8_checkpoint_which_that_release_widened(tmp_path):
+    batch = half_done(tmp_path, "batch-v1-fp8-weights")
+    store_as_fp8(batch.model / "model.safetensors")
+    assert "was bf16, is int8" in batch.refusal("--quantization", "int8")
+    assert finish(batch) == (1, 2, 0)
+    assert batch.answers()["last"] == batch.answers()["a"]
