@@ -109,12 +109,13 @@ static bool start_tensor(struct writer *w, struct pack_tensor *tensor, int64_t s
     return output_pad_to(&w->output, tensor->data.offset, err);
 }
 
-/* Data streams through; scales and digests wait in memory for their turn in the file. */
+/* Data streams through; scales and digests wait in memory for their turn in the file. The runs are
+ * long because a transposed source takes a read for each column of each. */
 static bool write_matrix(struct writer *w, struct pack_tensor *t, int32_t index, struct error *err)
 {
     int64_t data_bytes = tile_data_bytes(t->format, t->n_columns);
     int64_t scale_bytes = tile_scale_bytes(t->format, t->n_columns);
-    int32_t n_tiles = pack_tile_count(t), step = min_i32(pack_tiles_per_read(t), n_tiles);
+    int32_t n_tiles = pack_tile_count(t), step = min_i32(16 * pack_tiles_per_read(t), n_tiles);
     char *data = memory_zeroed((size_t)step, (size_t)data_bytes);
     char *scales = memory_zeroed((size_t)t->scales.bytes + 1, 1);
     struct digest *digests = memory_zeroed((size_t)n_tiles, sizeof *digests);

@@ -67,3 +67,9 @@ def test_a_rank_holds_and_reads_its_share(tmp_path, name):
         n_columns = len(once[key][2]) // 64 if "down_proj" in key else 64
         want = np.tile(once[key][2].reshape(-1, n_columns), (24, 24))
         assert (found[key][2] == want.ravel()).all(), key
+
+
+def test_packing_reads_interleaved_experts_once(tmp_path):
+    folder = enlarged(tmp_path / "m", "mxfp4-gpt-oss", 48, 32)
+    [record] = product.run_recorded("pack", folder, tmp_path / "pack")[1]
+    assert record["read_bytes"] < 1.15 * (folder / WEIGHTS).stat().st_size
