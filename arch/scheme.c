@@ -231,8 +231,8 @@ static bool parse_group(struct reader *r, const json_t *group, const json_t *jso
     const json_t *weights = json_member(group, "weights"), *targets = json_member(group, "targets");
     const json_t *holder = json_member(group, "format") ? group : json;
     struct scheme_format format = {0};
-    if (!weights)
-        return refuse(group, "weights", NULL, r->err);
+    if (!weights) /* it narrows only activations, such as attention's */
+        return json_member(group, "input_activations") || refuse(group, "weights", NULL, r->err);
     bool ok = member_is(weights, "type", "float") ? parse_floats(&format, weights, holder, r->err)
               : member_is(weights, "type", "int")
                   ? parse_integers(&format, weights, holder, r->err)
@@ -241,20 +241,22 @@ static bool parse_group(struct reader *r, const json_t *group, const json_t *jso
            (targets ? add_targets(r, targets, "targets", format) : add_target(r, "Linear", format));
 }
 
-/* With no groups, llm-compressor has only measured scales for an fp8 cache. */
+/* With no groups, llm-compressor has only measured scales for an fp8 cache. A "dense" sparsity only
+ * reports how many weights are 0. */
 static bool parse_compressed(struct reader *r, const json_t *json)
 {
     json_t *groups = json_member(json, "config_groups"), *group = NULL;
     const json_t *cache = json_member(json, "kv_cache_scheme");
     const char *name = NULL;
-    bool ok = require_unused(json, "sparsity_config", r->err) &&
+    bool ok = (member_is(json_member(json, "sparsity_config"), "format", "dense") ||
+               require_unused(json, "sparsity_config", r->err)) &&
               require_unused(json, "transform_config", r->err) && ignore_listed(r, json, "ignore");
     json_object_foreach (groups, name, group)
         ok = ok && parse_group(r, group, json);
     if (ok && cache)
         ok = require(cache, "type", "float", r->err) &&
              require_number(cache, "num_bits", 8, "8", r->err);
-    else if (ok && r->scheme->n_formats == 0)
+    else if (ok && json_object_size(groups) == 0)
         ok = refuse(json, "config_groups", NULL, r->err);
     return ok || error_prefix(r->err, "compressed-tensors");
 }

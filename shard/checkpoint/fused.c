@@ -12,6 +12,7 @@ struct fused_kind {
     enum expert_stacking stacking;
     enum fused_shape {
         FUSED_MATRIX,     /* [experts][rows][columns] */
+        FUSED_PACKED,     /* [experts][rows][words] */
         FUSED_GRID,       /* [experts][blocks down][blocks across] */
         FUSED_TRANSPOSED, /* [experts][columns][rows] */
         FUSED_BIAS,       /* [experts][rows] */
@@ -22,6 +23,7 @@ struct fused_kind {
 
 static const struct fused_kind KINDS[] = {
     {"", "weight", STACKED_BY_ROWS, FUSED_MATRIX},
+    {"_packed", "weight_packed", STACKED_BY_ROWS, FUSED_PACKED},
     {"_scale", "weight_scale", STACKED_BY_ROWS, FUSED_GRID},
     {"_scale_inv", "weight_scale", STACKED_BY_ROWS, FUSED_GRID},
     {"", "weight", STACKED_INTERLEAVED, FUSED_TRANSPOSED},
@@ -65,9 +67,9 @@ static bool scales_divide(struct fused_tensor fused, const struct stored_tensor 
                           const struct model_config *config)
 {
     int32_t block_rows = max_i32(config->scheme.block_rows, 1);
-    return fused.n_roles == 1 || whole->shape[1] == 1 ||
-           (whole->shape[1] % 2 == 0 &&
-            config_layer(config, fused.layer)->ffn_dim % block_rows == 0);
+    int64_t n_rows = config_layer(config, fused.layer)->ffn_dim, n_down = whole->shape[1];
+    return fused.n_roles == 1 || n_down == 1 || n_down == 2 * n_rows ||
+           (n_down % 2 == 0 && n_rows % block_rows == 0);
 }
 
 bool checkpoint_fused_check(struct fused_tensor fused, const struct stored_tensor *whole,
@@ -85,6 +87,7 @@ bool checkpoint_fused_check(struct fused_tensor fused, const struct stored_tenso
     int64_t n_groups = ceil_div(part.n_columns, MX_COLUMNS);
     const struct stored_tensor shapes[] = {
         [FUSED_MATRIX] = {.n_dims = 3, .shape = {n, n_rows, part.n_columns}},
+        [FUSED_PACKED] = {.n_dims = 3, .shape = {n, n_rows, stored_columns(whole)}},
         [FUSED_TRANSPOSED] = {.n_dims = 3, .shape = {n, part.n_columns, n_rows}},
         [FUSED_BIAS] = {.n_dims = 2, .shape = {n, n_rows}},
         [FUSED_MX_CODES] = {.n_dims = 4, .shape = {n, n_rows, n_groups, MX_COLUMNS / 2}},

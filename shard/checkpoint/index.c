@@ -173,13 +173,10 @@ static bool is_blank_bias(const struct search *search, const struct stored_tenso
 static bool is_passed_over(const struct search *search, const char *name)
 {
     const struct model_config *config = &search->config;
-    const struct part_name *part = layout_find_part(strrchr(name, '.') + 1);
     long layer = 0;
     return checkpoint_is_harmless(name, config) ||
            (name_in_layer(&layer, name) && layer >= config->n_layers &&
-            layer - config->n_layers < search->n_draft_layers) ||
-           (config->scheme.n_formats > 0 &&
-            ((part && part->part == N_PARTS) || name_ends_with(name, "activation_scale")));
+            layer - config->n_layers < search->n_draft_layers);
 }
 
 static bool place_named(struct search *search, const char *name, struct placed_tensor found,
@@ -201,7 +198,7 @@ static bool place_named(struct search *search, const char *name, struct placed_t
     const char *suffix = strrchr(name, '.') + 1;
     const struct part_name *part = layout_find_part(suffix);
     int32_t matrix = find_matrix(search, name, suffix);
-    if (matrix >= 0 && part && part->part < N_PARTS)
+    if (matrix >= 0 && part)
         return place_at(search, matrix, part, found, err);
     return (matrix >= 0 && strcmp(suffix, "bias") == 0 &&
             is_blank_bias(search, found.stored, matrix)) ||

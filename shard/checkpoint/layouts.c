@@ -19,13 +19,6 @@ static const struct part_name PART_NAMES[] = {
     {"g_idx", PART_GROUPS},
     {"weight_scale_2", PART_FACTOR, FACTOR_MULTIPLIES},
     {"weight_global_scale", PART_FACTOR, FACTOR_DIVIDES},
-
-    /* The config gives the shape, and we narrow activations in our own way. */
-    {"weight_shape", N_PARTS},
-    {"input_scale", N_PARTS},
-    {"input_scale_ub", N_PARTS},
-    {"input_global_scale", N_PARTS},
-    {"input_zero_point", N_PARTS},
 };
 
 static const struct file_layout LAYOUTS[] = {

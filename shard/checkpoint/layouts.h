@@ -14,7 +14,7 @@ enum weight_part { PART_VALUES, PART_SCALES, PART_ZEROS, PART_GROUPS, PART_FACTO
 /* What follows a module's name and a dot. */
 struct part_name {
     const char *suffix;
-    enum weight_part part; /* N_PARTS for a tensor that no weight depends on */
+    enum weight_part part;
     enum weight_factor factor;
 };
 

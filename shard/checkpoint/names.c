@@ -10,10 +10,12 @@
 #include "shard/model_files.h"
 
 /* torch.compile, DistributedDataParallel, FSDP, activation checkpointing, PEFT and TRL each hold
- * the module that they wrap as a member, whose name then shows in the state_dict(). */
+ * the module that they wrap as a member, whose name then shows in the state_dict(). Some quantisers
+ * put Gemma 4's experts inside "moe.". Only the first part of an entry is taken off. */
 static const char *const WRAPPERS[] = {
-    "_orig_mod.",  "module.",     "_fsdp_wrapped_module.", "_checkpoint_wrapped_module.",
-    "base_model.", "base_layer.", "pretrained_model.",     "model.",
+    "_orig_mod.",   "module.",     "_fsdp_wrapped_module.", "_checkpoint_wrapped_module.",
+    "base_model.",  "base_layer.", "pretrained_model.",     "model.",
+    "moe.experts.",
 };
 
 const char *name_after(const char *name, const char *prefix)
@@ -56,6 +58,19 @@ char *checkpoint_plain_name(const char *stored_name, const struct model_config *
     return plain;
 }
 
+/* The config gives the shapes, and we narrow activations and the cache in our own way. */
+static bool is_quantizer_setting(const char *name)
+{
+    static const char *const endings[] = {
+        ".weight_shape",       "_proj_shape",       ".input_scale",     ".input_scale_ub",
+        ".input_global_scale", ".input_zero_point", "activation_scale", ".self_attn.q_scale",
+        ".k_proj.k_bias",      ".v_proj.v_bias"};
+    for (int32_t i = 0; i < COUNT_OF(endings); i++)
+        if (name_ends_with(name, endings[i]))
+            return true;
+    return false;
+}
+
 /* RoPE's tables, which we compute, the value head that TRL trains beside the model's own, the
  * parts of a multimodal model that text never passes through, and multi-token prediction. */
 bool checkpoint_is_harmless(const char *name, const struct model_config *config)
@@ -72,7 +87,7 @@ bool checkpoint_is_harmless(const char *name, const struct model_config *config)
     for (int32_t i = 0; i < COUNT_OF(suffixes); i++)
         if (name_ends_with(name, suffixes[i]))
             return true;
-    return false;
+    return config->scheme.method != METHOD_NONE && is_quantizer_setting(name);
 }
 
 const char *checkpoint_stray_cause(const char *name)

@@ -300,12 +300,14 @@ static bool refuse_zero(const struct copy *c, int32_t row, int32_t zero)
     return blame(c->reader, c->weight, PART_ZEROS, c->err);
 }
 
-/* Those of a symmetric matrix are only checked. */
+/* Those of a symmetric matrix are only checked. Some GPTQ files store the middle code itself there,
+ * although they name the format that stores one less. */
 static bool copy_zeros(const struct copy *c)
 {
     const struct stored_tensor *stored = weight_part(c->weight, PART_ZEROS);
     const struct weight_code *code = weight_code(c->out.format.type);
     bool is_packed = stored && stored_has_type(stored, "I32");
+    bool is_asymmetric = c->weight->format.has_zero_points;
     if (!stored && !c->out.format.has_zero_points)
         return true;
     struct block b = {0};
@@ -322,8 +324,9 @@ static bool copy_zeros(const struct copy *c)
                 zero += is_packed ? picked[at] : ((const int8_t *)block_row(&b, row))[at];
             else
                 zero = code->zero_point;
-            if (c->weight->format.has_zero_points ? zero >> code->bits != 0
-                                                  : zero != code->zero_point)
+            if (!is_asymmetric && c->weight->zero_offset == 1 && zero == code->zero_point + 1)
+                zero = code->zero_point;
+            if (is_asymmetric ? zero >> code->bits != 0 : zero != code->zero_point)
                 return refuse_zero(c, row, zero);
             zeros[i] = (uint8_t)zero;
         }

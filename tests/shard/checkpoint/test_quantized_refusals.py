@@ -69,7 +69,7 @@ CASES = [
         adding("I8", np.full((96, 2), 8, "i1")),
         ["of 8, outside 4 bits"],
     ),
-    ("gptq", f"{UP}.qzeros", ending("<u4", 0x88888888), ["row 280", "symmetric", "implies 7"]),
+    ("gptq", f"{UP}.qzeros", ending("<u4", 0x99999999), ["row 280", "symmetric", "implies 7"]),
     ("gptq", f"{UP}.bias", adding("F16", np.ones(288, "<f2")), ["no place"]),
     ("gptq", f"{UP}.scales", ending("<f2", np.nan), ["holds nan"]),
     ("gptq-v2", f"{UP}.g_idx", ending("<i4", 1), ["column 63 in group 1"]),
