@@ -38,6 +38,9 @@ def test_the_server_names_what_it_refuses():
         for route, body, name in REQUESTS:
             status, message = serving.error_of(server.fetch(route, body))
             assert status == 400 and f'"{name}"' in message and "only text" in message
+        body = {"input": [say("user", [{"type": "input_text"}])]}
+        _, message = serving.error_of(server.fetch("/v1/responses", body))
+        assert '"input_text" without text' in message
 
 
 def test_a_batch_names_what_it_refuses(tmp_path, template):

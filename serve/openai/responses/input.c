@@ -47,9 +47,9 @@ static bool read_text(struct buffer *text, const json_t *item, const char *key, 
         const json_t *line = json_member(part, json_is_text(type, "refusal") ? "refusal" : "text");
         if (!json_is_string(line) || chat_media_type(part))
             return error_field(err, key,
-                               "has a part of the type %s, but only text is supported, "
+                               "has a part of the type %s%s, but only text is supported, "
                                "as in {\"type\": \"input_text\", \"text\": ...}",
-                               json_brief(type).text);
+                               json_brief(type).text, chat_media_type(part) ? "" : " without text");
         append_line(text, line);
     }
     return true;
