@@ -98,7 +98,8 @@ bool budget_fit_cache(struct worker_setup *s, struct error *err)
     s->limits = cache_size_at(&wanted, cache_size_search(&wanted, cache_size_least(&wanted),
                                                          cache_size_whole(&wanted), fits, &room));
     log_shortage(limits_pages(&s->limits), limits_pages(&wanted), "");
-    log_shortage(limits_window_pages(&s->limits), limits_window_pages(&wanted),
+    struct limits needed = cache_size_needed(&wanted);
+    log_shortage(limits_window_pages(&s->limits), limits_window_pages(&needed),
                  " in the layers with a window");
     return true;
 }

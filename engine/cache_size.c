@@ -14,7 +14,7 @@ static int64_t window_pages_beside(const struct limits *limits, int64_t n_full)
 
 /* With a window, the scale past the least counts full pages from 0 again. The first of those are
  * there already, so for a while only the windows' pool grows. */
-struct limits cache_size_at(const struct limits *limits, int64_t scale)
+static struct limits needed_at(const struct limits *limits, int64_t scale)
 {
     struct limits at = *limits;
     int64_t least = cache_size_least(limits), n_full = scale;
@@ -29,7 +29,7 @@ struct limits cache_size_at(const struct limits *limits, int64_t scale)
     return at;
 }
 
-int64_t cache_size_whole(const struct limits *limits)
+static int64_t whole_need(const struct limits *limits)
 {
     int64_t n_full = limits_pages(limits);
     if (limits->window == 0)
@@ -37,6 +37,30 @@ int64_t cache_size_whole(const struct limits *limits)
     while (window_pages_beside(limits, n_full) < limits_window_pages(limits))
         n_full *= 2;
     return cache_size_least(limits) + n_full;
+}
+
+struct limits cache_size_needed(const struct limits *limits)
+{
+    struct limits needed = *limits;
+    needed.fills_memory = false;
+    return needed;
+}
+
+/* Past the whole need, each step of the scale is one more page for the windows. */
+struct limits cache_size_at(const struct limits *limits, int64_t scale)
+{
+    struct limits needed = cache_size_needed(limits), at = needed_at(&needed, scale);
+    int64_t n_spare = max_i64(scale - whole_need(&needed), 0);
+    at.max_window_pages =
+        (int32_t)min_i64(limits_window_pages(&at) + n_spare, limits_window_pages(limits));
+    at.fills_memory = limits->fills_memory;
+    return at;
+}
+
+int64_t cache_size_whole(const struct limits *limits)
+{
+    struct limits needed = cache_size_needed(limits);
+    return whole_need(&needed) + limits_window_pages(limits) - limits_window_pages(&needed);
 }
 
 int64_t cache_size_search(const struct limits *limits, int64_t begin, int64_t end,

@@ -5,11 +5,15 @@
  * between the two pools before the work is known. The cache first grows to what one sequence needs.
  * From there the pools grow in the ratio at which sequences shorter than the window and sequences
  * of the whole context lose the same share of what one common pool would hold of them. That share
- * is at most a half, and less once either pool has all that it can use. */
+ * is at most a half, and less once either pool has all that it needs. With fills_memory, the
+ * windows' pool then grows on alone, for the prefix cache. */
 #ifndef TRELLIS_ENGINE_CACHE_SIZE_H
 #define TRELLIS_ENGINE_CACHE_SIZE_H
 
 #include "engine/limits.h"
+
+/* The limits without the pages that only fill memory. */
+struct limits cache_size_needed(const struct limits *limits);
 
 /* The limits, with max_pages and max_window_pages at a scale of 1 or more. */
 struct limits cache_size_at(const struct limits *limits, int64_t scale);

@@ -35,6 +35,8 @@ struct limits {
     int32_t window_share;     /* those layers' part of a token's bytes, out of WHOLE_SHARE */
     int32_t max_window_pages; /* 0 for no limit */
     bool keeps_all_pages;
+    bool fills_memory; /* their prefix cache also gets the memory that nothing else can use */
+    int64_t draft_token_bytes; /* a draft model's cache lies in the pages of the full layers */
 };
 
 enum { WHOLE_SHARE = 1024 };
@@ -70,7 +72,9 @@ static inline int64_t limits_window_pages(const struct limits *limits)
         return 0;
     int64_t n_full = limits_pages(limits), share = limits->window_share;
     int64_t n = limits_busy_window_pages(limits, limits->max_seqs, limits->max_in_flight);
-    if (limits->caches_prefixes)
+    if (limits->caches_prefixes && limits->fills_memory)
+        n = n_full;
+    else if (limits->caches_prefixes)
         n += max_i64((int64_t)max_i32(limits->max_seqs, FEWEST_CACHED_WINDOWS) *
                          window_span(limits->window),
                      n_full * (WHOLE_SHARE - share) / (CACHED_WINDOWS_DIVISOR * share));

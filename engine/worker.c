@@ -20,8 +20,8 @@ void worker_set_limits(struct worker_setup *s, struct limits limits)
         limits.keeps_all_pages ? 0 : kv_useful_window(s->config, limits.max_positions);
     struct worker_setup whole = *s;
     whole.plan = plan_make(s->config, (struct layout){.tp = 1, .pp = 1}, 0);
-    s->limits.window_share =
-        (int32_t)ceil_div(count_bytes(&whole, 0, WHOLE_SHARE), count_bytes(&whole, 1, 1));
+    s->limits.window_share = (int32_t)ceil_div(
+        count_bytes(&whole, 0, WHOLE_SHARE), count_bytes(&whole, 1, 1) + limits.draft_token_bytes);
 }
 
 int64_t worker_bytes_per_token(const struct worker_setup *s)

@@ -17,28 +17,47 @@ struct host_cache {
     int64_t bytes;
 };
 
-static bool fits_host(const struct limits *limits, const void *context)
+static int64_t count_cache_bytes(struct worker_setup whole, struct limits limits)
 {
-    struct host_cache cache = *(const struct host_cache *)context;
-    cache.whole.limits = *limits;
-    return worker_cache_bytes(&cache.whole) <= cache.bytes;
+    whole.limits = limits;
+    return worker_cache_bytes(&whole);
 }
 
-/* The replicas of a host divide its share of the free memory. A cache gets at least the memory
- * that --kv-cache-tokens would give it for one context. */
+static bool fits_host(const struct limits *limits, const void *context)
+{
+    const struct host_cache *cache = context;
+    return count_cache_bytes(cache->whole, *limits) <= cache->bytes;
+}
+
+/* The least cache has a single window. Within the share of memory, it also gets the windows that
+ * --kv-cache-tokens would give it for one context. */
+static int64_t usual_cache_bytes(const struct worker_setup *whole, int64_t share_bytes)
+{
+    struct limits one_context = cache_size_needed(&whole->limits);
+    one_context.max_pages = pages_for(one_context.max_positions);
+    struct limits least = cache_size_at(&one_context, cache_size_least(&one_context));
+    return max_i64(min_i64(HOST_CACHE_BYTES, share_bytes),
+                   min_i64(count_cache_bytes(*whole, one_context),
+                           count_cache_bytes(*whole, least) + share_bytes));
+}
+
+/* The replicas of a host divide its share of the free memory. A draft model's cache grows with the
+ * full layers' pool, and its size is not known yet, so beside one that pool gains nothing by
+ * windows. */
 static void size_host_cache(struct limits *limits, const struct job *job, struct layout layout)
 {
     int64_t n_here = ceil_div(comm_self(job->comm)->n_local_ranks, layout_replica_size(layout));
     struct host_cache cache = {
-        model_worker_setup(&job->model, (struct layout){.tp = 1, .pp = 1}, 0),
-        min_i64(HOST_CACHE_BYTES, memory_available_bytes() / HOST_CACHE_DIVISOR / n_here)};
-    worker_set_limits(&cache.whole, job_limits_on(*limits, job->settings, layout, false));
-    struct limits wanted = cache.whole.limits;
-    cache.whole.limits.max_pages = pages_for(limits->max_positions);
-    cache.bytes = max_i64(cache.bytes, worker_cache_bytes(&cache.whole));
+        model_worker_setup(&job->model, (struct layout){.tp = 1, .pp = 1}, 0)};
+    struct limits on_host = job_limits_on(*limits, job->settings, layout, false);
+    on_host.keeps_all_pages = on_host.has_draft_model;
+    worker_set_limits(&cache.whole, on_host);
+    cache.bytes =
+        usual_cache_bytes(&cache.whole, memory_available_bytes() / HOST_CACHE_DIVISOR / n_here);
+    const struct limits *wanted = &cache.whole.limits;
     struct limits found =
-        cache_size_at(&wanted, cache_size_search(&wanted, cache_size_least(&wanted),
-                                                 cache_size_whole(&wanted) + 1, fits_host, &cache));
+        cache_size_at(wanted, cache_size_search(wanted, cache_size_least(wanted),
+                                                cache_size_whole(wanted) + 1, fits_host, &cache));
     limits->max_pages = found.max_pages;
     limits->max_window_pages = found.max_window_pages;
 }
@@ -66,7 +85,8 @@ bool service_limits(struct limits *limits, const struct job *job, struct layout 
                               .prompt_logits = true,
                               .max_pages = asked ? asked : MOST_PAGES,
                               .max_gpu_pages = asked ? asked : MOST_PAGES,
-                              .caches_prefixes = !settings->no_prefix_cache};
+                              .caches_prefixes = !settings->no_prefix_cache,
+                              .fills_memory = !asked};
     if (!asked)
         size_host_cache(limits, job, layout);
     return true;

@@ -79,6 +79,14 @@ bool draft_open(struct draft *d, const struct job_settings *settings, const stru
     return true;
 }
 
+int64_t draft_token_bytes(const struct draft *d)
+{
+    if (!d->model.source)
+        return 0;
+    struct worker_setup whole = model_worker_setup(&d->model, (struct layout){.tp = 1, .pp = 1}, 0);
+    return worker_bytes_per_token(&whole);
+}
+
 const struct worker_setup *draft_worker_setup(struct draft *d, const struct plan *plan)
 {
     if (!d->model.source || plan->stage < plan->layout.pp - 1)

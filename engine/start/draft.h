@@ -16,6 +16,9 @@ struct draft {
 MUST_CHECK bool draft_open(struct draft *d, const struct job_settings *settings,
                            const struct model *model, struct comm *comm, struct error *err);
 
+/* The bytes of cache that the whole draft model takes for a token, or 0 without one. */
+int64_t draft_token_bytes(const struct draft *d);
+
 /* What the rank with this plan holds of the draft model, or NULL. It lasts until the next call. */
 const struct worker_setup *draft_worker_setup(struct draft *d, const struct plan *plan);
 

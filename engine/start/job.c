@@ -144,6 +144,7 @@ static bool start(struct job *job, const struct job_work *work, struct error *er
     if (!device_choose_transport(&device, NULL, comm, job->layout.dp, err))
         return false;
     limits = job_limits_on(limits, job->settings, job->layout, device.is_gpu);
+    limits.draft_token_bytes = draft_token_bytes(&job->draft);
     comm_share_bytes(comm, &limits, sizeof limits);
     log_model(job);
     job->replica_comm = comm;

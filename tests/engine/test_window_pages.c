@@ -197,6 +197,23 @@ static void test_sequences_of_any_length_get_half_of_a_common_pool_or_more(void)
                                                .window_share = share});
 }
 
+static void test_filling_memory_takes_nothing_from_the_full_layers(void)
+{
+    struct limits plain = {
+        8192, 64, 512, .caches_prefixes = true, .window = 512, .window_share = 864};
+    struct limits fills = plain;
+    fills.fills_memory = true;
+    for (int32_t n = 600; n < memory_of(&fills); n += n / 5) {
+        double memory = n;
+        struct limits a = cache_size_at(
+            &plain, cache_size_search(&plain, 1, cache_size_whole(&plain) + 1, fits, &memory));
+        struct limits b = cache_size_at(
+            &fills, cache_size_search(&fills, 1, cache_size_whole(&fills) + 1, fits, &memory));
+        CHECK(limits_pages(&b) == limits_pages(&a));
+        CHECK(fits(&b, &memory) && memory_of(&b) > memory - 2);
+    }
+}
+
 TEST_MAIN(TEST(test_random_loads_always_read_their_own_window),
           TEST(test_a_long_sequence_holds_its_window_and_what_is_in_flight),
           TEST(test_long_prompts_keep_whole_chunks_in_a_small_pool),
@@ -205,4 +222,5 @@ TEST_MAIN(TEST(test_random_loads_always_read_their_own_window),
           TEST(test_a_system_prompt_whose_window_was_evicted_misses_only_once),
           TEST(test_prompts_that_arrive_together_compute_their_common_start_once),
           TEST(test_sequences_that_hold_their_pages_go_back_to_their_depth),
-          TEST(test_sequences_of_any_length_get_half_of_a_common_pool_or_more))
+          TEST(test_sequences_of_any_length_get_half_of_a_common_pool_or_more),
+          TEST(test_filling_memory_takes_nothing_from_the_full_layers))

@@ -4,6 +4,7 @@ The references feed a whole sequence in one step, so nothing is given back befor
 """
 
 import json
+import os
 
 import pytest
 from support import drafting, product, serving, toy_llama
@@ -72,6 +73,7 @@ def test_preempted_sequences_keep_their_answers(mixed):
 
 def test_a_system_prompt_and_a_next_turn_longer_than_the_pool_are_found(mixed):
     flags = ("--served-model-name", "m", "--max-model-len", 4096, "--max-num-seqs", 1)
+    flags += ("--kv-cache-tokens", 4096)
     with serving.serve(*flags, "--max-num-batched-tokens", 64, model=mixed) as server:
 
         def ask(ids):
@@ -87,6 +89,41 @@ def test_a_system_prompt_and_a_next_turn_longer_than_the_pool_are_found(mixed):
         assert ask(system + [2] * 100) == len(system) // 16 * 16
         assert ask([3] * 2000) == 0
         assert ask(system + [1] * 100 + [4] * 50) == len(system) + 100
+
+
+def test_a_draft_model_counts_among_the_full_layers(tmp_path):
+    """A token takes 960 bytes in the model's 5 windowed layers, and 768 in the draft model's 4."""
+    model = drafting.write_windowed(tmp_path / "model", WINDOW, full_layers=())
+    flags = ("--draft-model", drafting.write_draft_model(tmp_path / "draft"))
+    with serving.serve(*flags, "--max-model-len", 200_000, model=model) as server:
+        assert server.metrics()["kv_pages"] * 16 * 960 <= 4 * 2**30
+
+    # The prefix cache has a quarter of the full pool's bytes, and each sequence a few pages.
+    with serving.serve(*flags, *serving.LONG_CONTEXT, model=model) as server:
+        found = server.metrics()
+    assert 0 < found["kv_window_pages"] - found["kv_pages"] * 768 / 4 / 960 < 64 * 5
+
+
+def test_memory_that_the_full_layers_cannot_use_caches_more_short_prompts(mixed):
+    prompts = [[i] * 33 for i in range(3, 83)]
+    flags = ("--served-model-name", "m", "--max-model-len", 4096, "--max-num-seqs", 1)
+    with serving.serve(*flags, model=mixed) as server:
+        for _ in range(2):
+            server.complete(model="m", prompt=prompts, max_tokens=1)
+        server.wait_for(sequences_running=0)
+        assert server.metrics()["prefix_cache_hit_tokens_total"] == 32 * len(prompts)
+
+
+def test_windows_for_many_sequences_leave_the_host_most_of_its_memory(tmp_path):
+    """A token takes 512 KiB, so the windows of 256 sequences would take 128 GiB."""
+    model = drafting.write_windowed(tmp_path / "model", 1024, full_layers=())
+    config = json.loads((model / "config.json").read_text())
+    config |= {"num_hidden_layers": 64, "layer_types": None, "max_position_embeddings": 2**18}
+    config |= {"num_attention_heads": 64, "num_key_value_heads": 64, "head_dim": 32}
+    (model / "config.json").write_text(json.dumps(config))
+    with serving.serve("--load-format", "dummy", "--max-num-seqs", 256, model=model) as server:
+        n_bytes = server.metrics()["kv_window_pages"] * 16 * 2**19
+    assert n_bytes < 2**30 + os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 4
 
 
 def test_bench_goes_back_to_its_depth_for_every_run(tmp_path, mixed):
