@@ -383,9 +383,7 @@ static bool parse_fp8(struct reader *r, const json_t *json)
     if (!member_is(json, "fmt", "float8_e4m3fn") && !require_if_given(json, "fmt", "e4m3", r->err))
         return false;
     return ignore_listed(r, json, "ignored_layers") && target_all_but_head(r, json, format) &&
-           (member_is(json, "expert_dtype", "fp4")
-                ? add_target(r, "experts", MXFP4)
-                : require_if_given(json, "expert_dtype", "fp8", r->err));
+           require_if_given(json, "expert_dtype", "fp8", r->err);
 }
 
 static bool parse_fbgemm(struct reader *r, const json_t *json)

@@ -42,7 +42,9 @@ static struct replica_cache find_cache(const struct judge *j, const struct layou
                               .sizer = j->job->backend->sizer,
                               .draft = &draft};
     struct worker_setup s = model_worker_setup(&j->job->model, c->layout, 0);
-    worker_set_limits(&s, job_limits_on(c->limits, j->job->settings, c->layout, j->room.is_gpu));
+    struct limits limits = job_limits_on(c->limits, j->job->settings, c->layout, j->room.is_gpu);
+    limits.draft_token_bytes = draft_token_bytes(&draft);
+    worker_set_limits(&s, limits);
     struct memory_fit fit = cluster_fit(NULL, &cluster, s);
     if (fit.scale == 0)
         return (struct replica_cache){0};
