@@ -53,12 +53,14 @@ SHARED_INLINE float route_weight(const struct route *op, float logit, int32_t to
     return weight + best * 0;
 }
 
+/* Processors differ in the sign of the NaN that they make, so it is cleared. No weight is negative
+ * before its factor. */
 SHARED_INLINE float route_finish(const struct route *op, float weight, float total,
                                  float expert_factor)
 {
     bool normalises = op->among_chosen || op->scoring == ROUTE_SOFTMAX;
-    return (normalises ? weight / total : weight) * (op->factor != 0 ? op->factor : 1) *
-           expert_factor;
+    float share = f32_from_bits(f32_size_bits(normalises ? weight / total : weight));
+    return share * (op->factor != 0 ? op->factor : 1) * expert_factor;
 }
 
 #endif

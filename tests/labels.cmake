@@ -39,6 +39,7 @@ label_tests(longest
 
 # Sweeps and loads that .ci/run leaves out under the sanitizers. Shorter tests take the same paths.
 label_tests(slow-sanitized
+  arch/test_mechanisms
   calibrate/test_scales
   dit/test_golden
   dit/test_resuming

@@ -88,7 +88,7 @@ def test_every_kind_of_workload_gives_the_cpus_result():
     flags = ["--real-sizes", "--prefill", 40, "--runs", 2, "--filter", ",".join(names)]
     done = run([*GPU_CHECK, *flags], timeout=600)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.endswith("real-sizes: 26 passed, 0 failed\n")
+    assert done.stdout.endswith("real-sizes: 29 passed, 0 failed\n")
 
 
 def planted(folder, kernel, right, wrong):

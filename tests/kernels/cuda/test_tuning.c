@@ -38,7 +38,8 @@ static void test_stored_weights_prefer_their_own_row_and_never_get_wgmma(void)
 {
     const struct chip on = {132, 0, &table, FEATURE_WGMMA};
     CHECK(tuning_linear(&on, DTYPE_FP8, 4096, 4096, 64).kernel == LINEAR_64x32);
-    CHECK(tuning_linear(&(struct chip){132, 0, &table}, DTYPE_INT8, 6144, 4096, 64).kernel == LINEAR_32x16);
+    CHECK(tuning_linear(&(struct chip){132, 0, &table}, DTYPE_INT8, 6144, 4096, 64).kernel ==
+          LINEAR_32x16);
 }
 
 /* The share of the tiles' room, in whole waves on an H100, that a product fills. */
