@@ -190,13 +190,13 @@ static bool parse_strategy(struct scheme_format *format, const json_t *weights, 
 static bool parse_integers(struct scheme_format *format, const json_t *weights,
                            const json_t *holder, struct error *err)
 {
-    format->is_packed = member_is(holder, "format", "pack-quantized");
+    bool is_packed = member_is(holder, "format", "pack-quantized");
     if (!parse_bits(format, weights, "num_bits", err))
         return false;
-    if (!format->is_packed && !member_is(holder, "format", "int-quantized") &&
+    if (!is_packed && !member_is(holder, "format", "int-quantized") &&
         !member_is(holder, "format", "naive-quantized"))
         return refuse(holder, "format", "pack-quantized and int-quantized", err);
-    format->code = format->is_packed ? format->code : CODE_INT8;
+    format->code = is_packed ? format->code : CODE_INT8;
     format->is_asymmetric = json_is_false(json_member(weights, "symmetric"));
     format->has_act_order = json_is_true(json_member(weights, "actorder")) ||
                             member_is(weights, "actorder", "group") ||
@@ -339,7 +339,7 @@ static bool parse_gptq(struct reader *r, const json_t *json)
     r->scheme->stores_zeros_less_one = !member_is(json, key, "gptq_v2");
     if (json_member(json, key) && r->scheme->stores_zeros_less_one && !member_is(json, key, "gptq"))
         return refuse(json, key, "gptq and gptq_v2", r->err);
-    struct scheme_format format = {CODE_INT4, 1, USUAL_GROUP, .is_packed = true};
+    struct scheme_format format = {CODE_INT4, 1, USUAL_GROUP};
     if (!parse_bits(&format, json, "bits", r->err) || !parse_gptq_format(&format, json, r->err) ||
         !require_unused(json, "is_marlin_format", r->err) ||
         !require_unused(json, "rotation", r->err) || !require_unused(json, "adapter", r->err) ||
@@ -358,8 +358,7 @@ static bool parse_gptq(struct reader *r, const json_t *json)
 
 static bool parse_awq(struct reader *r, const json_t *json)
 {
-    struct scheme_format format = {CODE_INT4, 1, USUAL_GROUP, .is_packed = true,
-                                   .is_asymmetric = true};
+    struct scheme_format format = {CODE_INT4, 1, USUAL_GROUP, .is_asymmetric = true};
     if (member_is(json, "backend", "llm-awq"))
         return refuse(json, "backend", NULL, r->err);
     if (json_is_false(json_member(json, "zero_point")))

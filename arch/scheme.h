@@ -36,10 +36,10 @@ struct scheme_format {
     enum scheme_code code;
     /* What one scale covers, where 0 means all: a group is 1 by its size, and a channel 1 by 0. */
     int32_t block_rows, block_columns;
-    bool is_packed;       /* integers share int32 words, and have an offset in place of a sign */
     bool is_asymmetric;   /* zero points vary. GPTQ stores them even if they do not. */
     bool has_act_order;   /* a tensor gives each column's group */
     bool has_e8m0_scales; /* one byte each, a power of two */
+    char unused[1];
 };
 
 struct checkpoint_scheme {
