@@ -13,7 +13,7 @@
 struct kv_layer {
     struct kv_stream streams[2]; /* by side */
     int32_t first_heads[2];      /* the KV head at which each stream's first unit starts */
-    struct project down[2];      /* from the rank's first KV head, or first of v_heads */
+    struct project down[2];      /* from the rank's first KV head, or first of plan_value_heads() */
     struct project value_lift;   /* from attention's sums to the rank's query heads */
     struct dev_ptr key_lifts, key_means;
 };

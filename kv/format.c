@@ -74,7 +74,8 @@ void kv_share_of(struct kv_share *share, const struct kv_format *f, const struct
     struct range kv_heads = plan_kv_heads(plan, f->config, shape);
     *s = (struct kv_stream){kv_stream_type(f, layer, side), range_size(kv_heads),
                             side == KV_KEYS ? shape->head_dim : shape->value_dim, n_pages};
-    struct range heads = spec && side == KV_VALUES ? plan->v_heads : kv_heads;
+    struct range heads =
+        spec && side == KV_VALUES ? plan_value_heads(plan, f->config, shape) : kv_heads;
     share->heads_per_unit = spec ? kv_profile_unit_heads(f->profile, side) : 1;
     share->first_unit = heads.begin / share->heads_per_unit;
     share->n_columns = 0;

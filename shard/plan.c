@@ -245,12 +245,6 @@ static struct range heads_read_by(struct range q_heads, int32_t group)
     return (struct range){range_size(q_heads) > 0 ? q_heads.begin / group : end, end};
 }
 
-static struct range in_value_groups(struct range kv_heads, struct layout layout)
-{
-    int32_t n = range_size(kv_heads) > 0 ? max_i32(layout.value_group, 1) : 1;
-    return (struct range){kv_heads.begin / n * n, (int32_t)round_up(kv_heads.end, n)};
-}
-
 struct range plan_kv_heads(const struct plan *plan, const struct model_config *config,
                            const struct layer_spec *layer)
 {
@@ -260,7 +254,9 @@ struct range plan_kv_heads(const struct plan *plan, const struct model_config *c
 struct range plan_value_heads(const struct plan *plan, const struct model_config *config,
                               const struct layer_spec *layer)
 {
-    return in_value_groups(plan_kv_heads(plan, config, layer), plan->layout);
+    struct range kv_heads = plan_kv_heads(plan, config, layer);
+    int32_t n = range_size(kv_heads) > 0 ? max_i32(plan->layout.value_group, 1) : 1;
+    return (struct range){kv_heads.begin / n * n, (int32_t)round_up(kv_heads.end, n)};
 }
 
 struct plan plan_make(const struct model_config *config, struct layout layout, int32_t ordered_rank)
@@ -278,7 +274,6 @@ struct plan plan_make(const struct model_config *config, struct layout layout, i
         .layers = share_layers(config, stage, layout.pp),
         .q_heads = q_heads,
         .kv_heads = kv_heads,
-        .v_heads = in_value_groups(kv_heads, layout),
         .dim_rows = share_in_groups_or_tiles(config->dim, tp_rank, layout.tp),
         .vocab_rows = share_in_units(config->vocab_size, TILE_ROWS, tp_rank, layout.tp),
     };

@@ -29,7 +29,6 @@ struct plan {
     struct range layers;
     struct range q_heads;
     struct range kv_heads;             /* plan_kv_heads() of a layer with the config's n_kv_heads */
-    struct range v_heads;              /* kv_heads, widened to whole value groups */
     struct range dim_rows, vocab_rows; /* cut between tiles; the last may end in one */
 };
 
